@@ -1,0 +1,3 @@
+from nodeevictor.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The running process: the loop, the webhook, budgets, certificates and status."""

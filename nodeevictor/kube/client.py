@@ -1,0 +1,228 @@
+"""JSON calls to the API server. The generated API classes cost too much memory to import."""
+
+import contextlib
+import ssl
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import aiohttp
+import msgspec
+from kubernetes.aio.client import Configuration
+from kubernetes.aio.client.rest import RESTClientObject
+from yarl import URL
+
+from nodeevictor import __version__
+from nodeevictor.kube import retries
+from nodeevictor.kube.credentials import load_credentials
+from nodeevictor.kube.errors import (
+    CredentialsError,
+    NotFoundError,
+    UnreachableError,
+    refusal,
+)
+
+T = TypeVar("T")
+Json = dict[str, Any]
+Params = Mapping[str, str] | Sequence[tuple[str, str]]
+
+FIELD_MANAGER = "nodeevictor"
+_CALL_TIMEOUT = 15.0
+_CREDENTIALS_LIFETIME = 60.0
+_PAGE_SIZE = 500
+
+
+class _ListMeta(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct, Generic[T]):
+    metadata: _ListMeta
+    items: list[T] | None = None
+
+
+class Kube:
+    """Every method raises a `KubeError` on failure, after retrying what is worth retrying."""
+
+    def __init__(
+        self, session: aiohttp.ClientSession, kubeconfig: Path | None, credentials: Configuration
+    ):
+        self._session = session
+        self._kubeconfig = kubeconfig
+        self._identity: tuple[object, ...] = ()
+        self._adopt(credentials)
+
+    async def get(self, path: str, shape: type[T], *, attempts: int = retries.ATTEMPTS) -> T:
+        return msgspec.json.decode(await self.call("GET", path, attempts=attempts), type=shape)
+
+    async def find(
+        self, path: str, shape: type[T], *, attempts: int = retries.ATTEMPTS
+    ) -> T | None:
+        """The object, or None if it does not exist."""
+        try:
+            return await self.get(path, shape, attempts=attempts)
+        except NotFoundError:
+            return None
+
+    async def list_all(
+        self, path: str, shape: type[T], *, selector: str = "", attempts: int = retries.ATTEMPTS
+    ) -> list[T]:
+        return (await self.list_with_version(path, shape, selector=selector, attempts=attempts))[0]
+
+    async def list_with_version(
+        self, path: str, shape: type[T], *, selector: str = "", attempts: int = retries.ATTEMPTS
+    ) -> tuple[list[T], str]:
+        """A consistent list, read in pages, and the version to watch from."""
+        items: list[T] = []
+        params = {"limit": str(_PAGE_SIZE), "labelSelector": selector}
+        while True:
+            body = await self.call("GET", path, params=params, attempts=attempts)
+            page = msgspec.json.decode(body, type=_Page[shape])  # type: ignore[valid-type]
+            items += page.items or ()
+            if not page.metadata.next_page:
+                return items, page.metadata.resource_version
+            params["continue"] = page.metadata.next_page
+
+    async def create(self, path: str, body: object) -> Json:
+        return await self._write("POST", path, body, "application/json")
+
+    async def replace(self, path: str, body: object) -> Json:
+        return await self._write("PUT", path, body, "application/json")
+
+    async def patch(self, path: str, body: object) -> Json:
+        """A JSON merge patch. Put `metadata.resourceVersion` in it for a conflict check."""
+        return await self._write("PATCH", path, body, "application/merge-patch+json")
+
+    async def apply(self, path: str, body: object, *, manager: str = FIELD_MANAGER) -> Json:
+        """A forced server-side apply."""
+        return await self._write(
+            "PATCH", path, body, "application/apply-patch+yaml", fieldManager=manager, force="true"
+        )
+
+    async def delete(self, path: str, options: Json | None = None) -> None:
+        """Deletes the object. One that is already gone is no error."""
+        with contextlib.suppress(NotFoundError):
+            await self.call("DELETE", path, body=options)
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        *,
+        body: object = None,
+        params: Params | None = None,
+        content_type: str = "application/json",
+        attempts: int = retries.ATTEMPTS,
+    ) -> bytes:
+        async def once() -> bytes:
+            async with self.stream(
+                method, path, body=body, params=params, content_type=content_type
+            ) as response:
+                return await response.read()
+
+        return await retries.retrying(attempts)(once)
+
+    @contextlib.asynccontextmanager
+    async def stream(
+        self,
+        method: str,
+        path: str,
+        *,
+        body: object = None,
+        params: Params | None = None,
+        content_type: str = "application/json",
+        timeout: float = _CALL_TIMEOUT,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """One successful response, whose body must be read within `timeout` too."""
+        try:
+            for last_try in (False, True):
+                options = await self._options()
+                options["headers"]["Content-Type"] = content_type
+                async with self._session.request(
+                    method,
+                    self._url(path, params),
+                    data=None if body is None else msgspec.json.encode(body),
+                    timeout=aiohttp.ClientTimeout(total=timeout),
+                    allow_redirects=False,
+                    **options,
+                ) as response:
+                    if response.status == 401 and not last_try:
+                        self._loaded_at = None  # the token may have been rotated
+                        continue
+                    if response.status >= 300:
+                        retry_after = response.headers.get("Retry-After")
+                        raise refusal(response.status, await response.read(), retry_after)
+                    yield response
+                    return
+        except (aiohttp.ClientError, OSError) as error:
+            raise _unreachable(method, path, error) from None
+
+    @contextlib.asynccontextmanager
+    async def websocket(
+        self, path: str, *, params: Params, protocol: str
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        try:
+            async with self._session.ws_connect(
+                self._url(path, params), protocols=[protocol], **await self._options()
+            ) as socket:
+                yield socket
+        except aiohttp.WSServerHandshakeError as error:
+            if error.status == 401:
+                self._loaded_at = None
+            raise refusal(error.status, f"{path} was refused".encode()) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise _unreachable("GET", path, error) from None
+
+    async def _write(
+        self, method: str, path: str, body: object, content_type: str, **params: str
+    ) -> Json:
+        params.setdefault("fieldManager", FIELD_MANAGER)
+        answer = await self.call(method, path, body=body, params=params, content_type=content_type)
+        return msgspec.json.decode(answer, type=Json)
+
+    def _url(self, path: str, params: Params | None) -> URL:
+        return URL(self._credentials.host + path, encoded=True).with_query(params)
+
+    async def _options(self) -> dict[str, Any]:
+        if self._loaded_at is None or time.monotonic() - self._loaded_at > _CREDENTIALS_LIFETIME:
+            self._loaded_at = time.monotonic()
+            # A file caught in mid-rotation must not discard credentials that still work.
+            with contextlib.suppress(CredentialsError):
+                self._adopt(await load_credentials(self._kubeconfig))
+        token = self._credentials.api_key.get("BearerToken", "").strip()
+        return {
+            "headers": {"Authorization": token} if token else {},
+            "ssl": self._tls,
+            "server_hostname": self._credentials.tls_server_name,
+            "proxy": self._credentials.proxy,
+        }
+
+    def _adopt(self, credentials: Configuration) -> None:
+        try:
+            files = (credentials.ssl_ca_cert, credentials.cert_file, credentials.key_file)
+            identity = (credentials.verify_ssl, *(Path(f).read_bytes() for f in files if f))
+            if identity != self._identity:  # a new context would also drop the pooled connections
+                self._tls: ssl.SSLContext = RESTClientObject(credentials).ssl_context
+                self._identity = identity
+        except OSError as error:
+            raise CredentialsError(f"cannot load the certificates: {error}") from None
+        self._credentials = credentials
+        self._loaded_at: float | None = time.monotonic()
+
+
+def _unreachable(method: str, path: str, error: Exception) -> UnreachableError:
+    cause = "no answer in time" if isinstance(error, TimeoutError) else str(error) or repr(error)
+    return UnreachableError(f"{method} {path}: {cause}")
+
+
+@contextlib.asynccontextmanager
+async def connect(kubeconfig: Path | None) -> AsyncIterator[Kube]:
+    credentials = await load_credentials(kubeconfig)
+    async with aiohttp.ClientSession(
+        # Each watch holds a connection, so a pool limit would starve the other calls.
+        connector=aiohttp.TCPConnector(limit=0),
+        headers={"User-Agent": f"nodeevictor/{__version__}", "Accept": "application/json"},
+    ) as session:
+        yield Kube(session, kubeconfig, credentials)

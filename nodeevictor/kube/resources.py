@@ -1,0 +1,49 @@
+"""API paths."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    api_version: str
+    plural: str
+
+    def path(
+        self, namespace: str | None = None, name: str | None = None, subresource: str | None = None
+    ) -> str:
+        """The collection's or an object's path. Cluster-scoped objects pass `name=` alone."""
+        parts = ["/apis" if "/" in self.api_version else "/api", self.api_version]
+        if namespace:
+            parts += ["namespaces", _segment(namespace)]
+        parts.append(self.plural)
+        if name is not None:
+            parts.append(_segment(name))
+        if subresource:
+            parts.append(subresource)
+        return "/".join(parts)
+
+
+def _segment(name: str) -> str:
+    # Names come from policies and admission requests, and must never select another path.
+    if name in ("", ".", ".."):
+        raise ValueError(f"{name!r} is not an object's name")
+    return quote(name, safe=":")
+
+
+NODES = Resource("v1", "nodes")
+NAMESPACES = Resource("v1", "namespaces")
+PODS = Resource("v1", "pods")
+CLAIMS = Resource("v1", "persistentvolumeclaims")
+VOLUMES = Resource("v1", "persistentvolumes")
+SECRETS = Resource("v1", "secrets")
+CONFIG_MAPS = Resource("v1", "configmaps")
+EVENTS = Resource("v1", "events")
+STATEFUL_SETS = Resource("apps/v1", "statefulsets")
+DEPLOYMENTS = Resource("apps/v1", "deployments")
+BUDGETS = Resource("policy/v1", "poddisruptionbudgets")
+WEBHOOKS = Resource("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations")
+CRDS = Resource("apiextensions.k8s.io/v1", "customresourcedefinitions")
+SELF_REVIEWS = Resource("authentication.k8s.io/v1", "selfsubjectreviews")
+POLICIES = Resource("nodeevictor.io/v1alpha1", "drainpolicies")
+NODE_DRAINS = Resource("nodeevictor.io/v1alpha1", "nodedrains")

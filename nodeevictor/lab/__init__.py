@@ -1,0 +1,1 @@
+"""A rehearsal cluster on loopback. The daemon never imports it."""
