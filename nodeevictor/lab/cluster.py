@@ -1,0 +1,269 @@
+"""The lab: a real control plane, with stand-ins for the machines under it."""
+
+import contextlib
+import importlib
+import itertools
+import shutil
+import ssl
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from nodeevictor.kube import resources
+from nodeevictor.kube.client import Json, connect
+from nodeevictor.lab import programs, waiting
+from nodeevictor.lab.addresses import LOOPBACK, Addresses
+from nodeevictor.lab.cleaner import Cleaner
+from nodeevictor.lab.control_plane import ControlPlane
+from nodeevictor.lab.daemon import NAMESPACE, Daemon
+from nodeevictor.lab.errors import LabError
+from nodeevictor.lab.exec_server import serve_exec
+from nodeevictor.lab.kubectl import Kubectl
+from nodeevictor.lab.kubelet import Kubelet
+from nodeevictor.lab.objects import (
+    HOSTNAME_LABEL,
+    SERVICE_ACCOUNTS,
+    ZONE_LABEL,
+    Object,
+    View,
+    manifest,
+    path_of,
+)
+from nodeevictor.lab.processes import pod_user
+from nodeevictor.lab.sandbox import Sandboxes, request_token
+from nodeevictor.lab.tasks import Background
+from nodeevictor.lab.volumes import Volumes, storage_classes
+
+_NODE_CAPACITY = {"cpu": "64", "memory": "256Gi", "ephemeral-storage": "1Ti", "pods": "250"}
+
+
+class Lab:
+    """`async with Lab() as lab:` starts it. Leaving ends its processes and removes its files.
+
+    Logs are removed too, unless `logs` names a folder for them.
+    """
+
+    def __init__(self, *, logs: Path | None = None):
+        self.daemons: list[Daemon] = []
+        self.kubectl_runs: list[Kubectl] = []
+        self._kept_logs = logs
+        self._serial = itertools.count(1)
+        self._exit = contextlib.AsyncExitStack()
+        self._has_crds = False
+
+    async def __aenter__(self) -> Self:
+        if sys.platform != "linux":
+            raise LabError("the lab runs on Linux only")
+        try:
+            await self._start_control_plane()
+            await self._start_stand_ins()
+        except BaseException:
+            await self._exit.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._exit.aclose()
+
+    async def until(
+        self, condition: waiting.Condition, description: str, timeout: float = 60
+    ) -> Any:
+        """As `waiting.until`, but fails at once if a part of the lab has."""
+
+        def checked() -> object:
+            self.check()
+            return condition()
+
+        return await waiting.until(checked, description, timeout)
+
+    def check(self) -> None:
+        self.control_plane.check()
+        self.background.check()
+
+    async def apply(self, *manifests: Json) -> None:
+        for body in manifests:
+            await self.kube.apply(path_of(body), body, manager="lab")
+
+    async def create_namespace(self, name: str) -> None:
+        await self.apply(manifest("v1", "Namespace", name))
+        account = SERVICE_ACCOUNTS.path(name, "default")
+        await self.until(lambda: self.kube.find(account, Object), f"{name} can take pods")
+
+    async def add_node(
+        self, name: str, zone: str | None, *, labels: Mapping[str, str] | None = None
+    ) -> None:
+        place = {HOSTNAME_LABEL: name} | ({ZONE_LABEL: zone} if zone else {})
+        status = {
+            "capacity": _NODE_CAPACITY,
+            "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
+            "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": self._kubelet_port}},
+        }
+        metadata = {"name": name, "labels": {**place, **(labels or {})}}
+        await self.kube.create(resources.NODES.path(), {"metadata": metadata, "status": status})
+        self.kubelet.nodes.add(name)
+        await self.until(lambda: self.view.nodes.get(name), f"the node {name} is seen")
+
+    async def destroy_node(self, name: str) -> None:
+        """Ends the machine: its processes die, its local disks are wiped, and the Node goes."""
+        await self.kubelet.power_off(name)
+        self.volumes.wipe(name)
+        await self.kube.delete(resources.NODES.path(name=name))
+
+    async def pods(self, namespace: str, selector: str = "") -> list[Object]:
+        """A live read, in the order of their names."""
+        return await self.kube.list_all(resources.PODS.path(namespace), Object, selector=selector)
+
+    async def pod(self, namespace: str, name: str) -> Object | None:
+        return await self.kube.find(resources.PODS.path(namespace, name), Object)
+
+    async def wait_ready(self, namespace: str, count: int, selector: str = "") -> list[Object]:
+        """Waits until exactly `count` pods are Ready and not terminating, and returns them."""
+        ready: list[Object] = []
+
+        async def are_ready() -> bool:
+            pods = await self.pods(namespace, selector)
+            ready[:] = [pod for pod in pods if pod.is_ready and not pod.is_terminating]
+            return len(ready) == count
+
+        await self.until(are_ready, f"{count} pods are Ready in {namespace}")
+        return ready
+
+    async def kubectl(self, *args: str, check: bool = True, timeout: float = 120) -> Kubectl:
+        """Runs kubectl to its end. With `check`, a failure raises."""
+        run = await self.start_kubectl(*args)
+        try:
+            code = await run.wait(timeout)
+        finally:
+            await run.kill()
+        if code and check:
+            raise LabError(f"kubectl {' '.join(args)}: {' '.join(run.stderr.split())}")
+        return run
+
+    async def start_kubectl(self, *args: str) -> Kubectl:
+        log = self.logs / f"kubectl-{next(self._serial)}"
+        run = await Kubectl.start(self._programs, self.kubeconfig, args, log)
+        self.kubectl_runs.append(run)
+        return run
+
+    async def drain(self, node: str, *extra_args: str) -> Kubectl:
+        """Starts `kubectl drain`, and returns while it runs."""
+        flags = ("--ignore-daemonsets", "--delete-emptydir-data")
+        return await self.start_kubectl("drain", node, *flags, *extra_args)
+
+    async def restart_api_server(self, *extra_flags: str) -> None:
+        """Kills it if it runs, and starts it on the same port. The flags last for this run."""
+        if self.control_plane.api_server_is_running:
+            await self.control_plane.stop_api_server()
+        await self.control_plane.start_api_server(*extra_flags)
+
+    async def compact_etcd(self) -> None:
+        await self.control_plane.compact_etcd()
+
+    async def kubeconfig_of(self, namespace: str, service_account: str) -> Path:
+        """A kubeconfig with a new token of the account. Each call rewrites the same file."""
+        token = await request_token(self.kube, namespace, service_account)
+        path = self.kubeconfig.with_name(f"kubeconfig-{namespace}-{service_account}")
+        path.write_text(self.control_plane.kubeconfig_for({"token": token}))
+        return path
+
+    def daemon(
+        self,
+        settings: Mapping[str, object] | None = None,
+        *,
+        env: Mapping[str, str] | None = None,
+        kubeconfig: Path | None = None,
+    ) -> Daemon:
+        """A daemon that is not started yet."""
+        daemon = Daemon(
+            kubeconfig=kubeconfig or self.kubeconfig,
+            settings=settings or {},
+            env=env or {},
+            log_file=self.logs / f"daemon-{next(self._serial)}.log",
+            addresses=self.addresses,
+            prepare_cluster=self.install_crds,
+        )
+        self.daemons.append(daemon)
+        return daemon
+
+    async def install_crds(self) -> None:
+        """Installs the daemon's CRDs and creates its namespace, once."""
+        if self._has_crds:
+            return
+        definitions = importlib.import_module("nodeevictor.daemon.crds").definitions()
+        await self.apply(*definitions)
+        await self.create_namespace(NAMESPACE)
+
+        async def are_served() -> bool:
+            crds = [await self.kube.get(path_of(body), Object) for body in definitions]
+            return all(crd.condition("Established").get("status") == "True" for crd in crds)
+
+        await self.until(are_served, "the CRDs are served")
+        self._has_crds = True
+
+    async def _start_control_plane(self) -> None:
+        self._programs = await programs.install(programs.KUBERNETES)
+        self.folder = _make_folder()
+        self._exit.callback(shutil.rmtree, self.folder, ignore_errors=True)
+        self.logs = (self._kept_logs or self.folder / "logs").absolute()
+        self.logs.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.addresses = Addresses()
+        self._exit.callback(self.addresses.close)
+        self.control_plane = ControlPlane(
+            self._programs, self.folder / "control-plane", self.logs, self.addresses
+        )
+        self._exit.push_async_callback(self.control_plane.stop)
+        await self.control_plane.start()
+        self.kubeconfig = self.control_plane.kubeconfig
+        self.kube = await self._exit.enter_async_context(connect(self.kubeconfig))
+
+    async def _start_stand_ins(self) -> None:
+        self.background = Background()
+        self._exit.push_async_callback(self.background.close)
+        self._exit.push_async_callback(self._end_clients)
+        self.view = View(self.kube)
+        self.volumes = Volumes(self.kube, self.view, self.folder / "disks")
+        self.cleaner = Cleaner(self.kube, self.view)
+        sandboxes = Sandboxes(
+            self.kube,
+            self.volumes,
+            self.folder / "pods",
+            self.logs,
+            pod_user(),
+            self.control_plane.kubeconfig_for,
+        )
+        self.kubelet = Kubelet(
+            self.kube,
+            self.view,
+            sandboxes=sandboxes,
+            addresses=self.addresses,
+            background=self.background,
+        )
+        self._kubelet_port = self.addresses.take_port()
+        tls = self.control_plane.tls(ssl.Purpose.CLIENT_AUTH)
+        await self._exit.enter_async_context(serve_exec(self.kubelet, self._kubelet_port, tls))
+        for watch in self.view.watches:
+            self.background.spawn(watch.run(), f"watch of {watch.path}")
+        for stand_in in (self.kubelet, self.volumes, self.cleaner):
+            self.background.spawn(self.view.keep(stand_in.reconcile), type(stand_in).__name__)
+        await self.apply(*storage_classes())
+        await self.create_namespace("default")
+        await self.until(lambda: self.view.synced, "the stand-ins have read the cluster")
+
+    async def _end_clients(self) -> None:
+        for run in self.kubectl_runs:
+            await run.kill()
+        for daemon in self.daemons:
+            await daemon.close()
+
+
+def _make_folder() -> Path:
+    parent, user = Path(tempfile.gettempdir()).resolve(), pod_user()
+    if user and not user.can_enter(parent):
+        parent = Path("/tmp")  # root's TMPDIR is often private
+    folder = Path(tempfile.mkdtemp(prefix="nodeevictor-lab-", dir=parent))
+    if user:
+        folder.chmod(0o711)
+    return folder

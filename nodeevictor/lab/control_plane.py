@@ -1,0 +1,219 @@
+"""Real etcd, kube-apiserver, kube-controller-manager and kube-scheduler."""
+
+import asyncio
+import base64
+import json
+import ssl
+from collections.abc import Sequence
+from pathlib import Path
+
+import aiohttp
+
+from nodeevictor.kube import certificates
+from nodeevictor.kube.client import Json
+from nodeevictor.lab.addresses import LOOPBACK, Addresses
+from nodeevictor.lab.errors import LabError
+from nodeevictor.lab.processes import Process, bare_environment, last_line
+from nodeevictor.lab.waiting import until
+
+CONTEXT = "lab"
+_CONTROLLERS = (
+    "daemonset-controller",
+    "deployment-controller",
+    "disruption-controller",
+    "ephemeral-volume-controller",
+    "garbage-collector-controller",
+    "namespace-controller",
+    "node-lifecycle-controller",  # mirrors a cordon as a taint
+    "persistentvolume-binder-controller",
+    "persistentvolume-protection-controller",
+    "persistentvolumeclaim-protection-controller",
+    "replicaset-controller",
+    "serviceaccount-controller",
+    "statefulset-controller",
+    "taint-eviction-controller",
+)
+
+
+class ControlPlane:
+    """One key pair serves every part, as server and as administrator, in a private folder."""
+
+    def __init__(self, programs: Path, folder: Path, logs: Path, addresses: Addresses):
+        self._programs = programs
+        self._folder = folder
+        self._logs = logs
+        self._service_range = addresses.service_range
+        self._processes: dict[str, Process] = {}
+        self._etcd_url = f"https://{LOOPBACK}:{addresses.take_port()}"
+        self._etcd_peer_url = f"https://{LOOPBACK}:{addresses.take_port()}"
+        self.port = addresses.take_port()
+        self.url = f"https://{LOOPBACK}:{self.port}"
+        self.authority = certificates.new_authority("nodeevictor lab")
+        admin = certificates.issue(
+            self.authority, "lab-admin", hosts=[LOOPBACK], groups=["system:masters"]
+        )
+        folder.mkdir(mode=0o700)
+        self._ca = self._write("ca.crt", self.authority.certificate)
+        self._certificate = self._write("admin.crt", admin.certificate)
+        self._key = self._write("admin.key", admin.key)
+        user = {
+            "client-certificate-data": base64.b64encode(admin.certificate).decode(),
+            "client-key-data": base64.b64encode(admin.key).decode(),
+        }
+        self.kubeconfig = self._write("kubeconfig", self.kubeconfig_for(user).encode())
+
+    def kubeconfig_for(self, user: Json) -> str:
+        authority = base64.b64encode(self.authority.certificate).decode()
+        cluster = {"server": self.url, "certificate-authority-data": authority}
+        return json.dumps(
+            {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "current-context": CONTEXT,
+                "clusters": [{"name": CONTEXT, "cluster": cluster}],
+                "users": [{"name": CONTEXT, "user": user}],
+                "contexts": [{"name": CONTEXT, "context": {"cluster": CONTEXT, "user": CONTEXT}}],
+            }
+        )
+
+    def tls(self, purpose: ssl.Purpose) -> ssl.SSLContext:
+        """Mutual TLS with the other parts."""
+        context = ssl.create_default_context(purpose, cafile=self._ca)
+        context.load_cert_chain(self._certificate, self._key)
+        context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
+    async def start(self) -> None:
+        await self._start_etcd()
+        await self.start_api_server()
+        client = [
+            f"--kubeconfig={self.kubeconfig}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=200",
+            "--kube-api-burst=400",
+        ]
+        await self._launch("kube-scheduler", client)
+        await self._launch(
+            "kube-controller-manager",
+            [
+                *client,
+                f"--controllers={','.join(_CONTROLLERS)}",
+                "--node-monitor-grace-period=8760h",  # nodes send no heartbeats
+                "--pvclaimbinder-sync-period=2s",
+                f"--flex-volume-plugin-dir={self._folder / 'plugins'}",
+            ],
+        )
+
+    async def stop(self) -> None:
+        processes, self._processes = self._processes, {}
+        await asyncio.gather(*(process.kill() for process in processes.values()))
+
+    def check(self) -> None:
+        for name, process in self._processes.items():
+            if process.returncode is not None:
+                raise LabError(f"{name} has stopped: {last_line(self._logs / f'{name}.log')}")
+
+    async def start_api_server(self, *extra_flags: str) -> None:
+        await self._launch(
+            "kube-apiserver",
+            [
+                f"--bind-address={LOOPBACK}",
+                f"--advertise-address={LOOPBACK}",
+                f"--secure-port={self.port}",
+                "--endpoint-reconciler-type=none",
+                f"--service-cluster-ip-range={self._service_range}",
+                f"--etcd-servers={self._etcd_url}",
+                f"--etcd-cafile={self._ca}",
+                f"--etcd-certfile={self._certificate}",
+                f"--etcd-keyfile={self._key}",
+                f"--tls-cert-file={self._certificate}",
+                f"--tls-private-key-file={self._key}",
+                f"--client-ca-file={self._ca}",
+                "--authorization-mode=RBAC",
+                f"--service-account-issuer={self.url}",
+                f"--service-account-key-file={self._certificate}",
+                f"--service-account-signing-key-file={self._key}",
+                "--kubelet-preferred-address-types=InternalIP",
+                f"--kubelet-certificate-authority={self._ca}",
+                f"--kubelet-client-certificate={self._certificate}",
+                f"--kubelet-client-key={self._key}",
+                "--disable-admission-plugins=TaintNodesByCondition",  # nodes are born Ready
+                "--profiling=false",
+                *extra_flags,
+            ],
+        )
+        await self._wait_for(f"{self.url}/readyz", "the API server is ready")
+
+    async def stop_api_server(self) -> None:
+        await self._processes.pop("kube-apiserver").kill()
+
+    @property
+    def api_server_is_running(self) -> bool:
+        return "kube-apiserver" in self._processes
+
+    async def compact_etcd(self) -> None:
+        """Drops all history. The API server's watch cache keeps its own until it restarts."""
+        async with self._session() as session:
+            key = {"key": base64.b64encode(b"/lab/compaction").decode()}
+            # A write of our own, so that every version a client holds is older than what is kept.
+            for _ in range(2):
+                async with session.post(f"{self._etcd_url}/v3/kv/put", json=key) as response:
+                    revision = (await response.json())["header"]["revision"]
+            order = {"revision": revision, "physical": True}
+            async with session.post(f"{self._etcd_url}/v3/kv/compaction", json=order):
+                pass
+
+    async def _start_etcd(self) -> None:
+        tls = [
+            f"cert-file={self._certificate}",
+            f"key-file={self._key}",
+            f"trusted-ca-file={self._ca}",
+            "client-cert-auth",
+        ]
+        await self._launch(
+            "etcd",
+            [
+                f"--data-dir={self._folder / 'etcd'}",
+                f"--listen-client-urls={self._etcd_url}",
+                f"--advertise-client-urls={self._etcd_url}",
+                f"--listen-peer-urls={self._etcd_peer_url}",
+                f"--initial-advertise-peer-urls={self._etcd_peer_url}",
+                f"--initial-cluster=default={self._etcd_peer_url}",
+                "--unsafe-no-fsync",
+                "--logger=zap",
+                *(f"--{side}{flag}" for side in ("", "peer-") for flag in tls),
+            ],
+        )
+        await self._wait_for(f"{self._etcd_url}/health", "etcd is healthy")
+
+    async def _launch(self, name: str, flags: Sequence[str]) -> None:
+        if name in self._processes:
+            raise LabError(f"{name} is running already")
+        self._processes[name] = await Process.start_logged(
+            [self._programs / name, *flags],
+            env=bare_environment(self._folder),
+            log=self._logs / f"{name}.log",
+            cwd=self._folder,
+        )
+
+    async def _wait_for(self, url: str, description: str) -> None:
+        async def answers() -> bool:
+            self.check()
+            try:
+                async with session.get(url, timeout=aiohttp.ClientTimeout(total=5)):
+                    return True
+            except (aiohttp.ClientError, OSError):
+                return False
+
+        async with self._session() as session:
+            await until(answers, description, 120)
+
+    def _session(self) -> aiohttp.ClientSession:
+        connector = aiohttp.TCPConnector(ssl=self.tls(ssl.Purpose.SERVER_AUTH))
+        return aiohttp.ClientSession(connector=connector, raise_for_status=True)
+
+    def _write(self, name: str, content: bytes) -> Path:
+        path = self._folder / name
+        path.write_bytes(content)
+        return path

@@ -1,0 +1,62 @@
+"""The real kubectl."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from nodeevictor.lab.errors import WaitTimeoutError
+from nodeevictor.lab.processes import Process, bare_environment
+
+
+class Kubectl:
+    """One run. Its output can be read while it runs."""
+
+    def __init__(self, process: Process, args: Sequence[str], stdout: Path, stderr: Path):
+        self.args = args
+        self._process = process
+        self._stdout = stdout
+        self._stderr = stderr
+
+    @classmethod
+    async def start(cls, programs: Path, kubeconfig: Path, args: Sequence[str], log: Path) -> Self:
+        stdout, stderr = log.with_suffix(".out"), log.with_suffix(".err")
+        with stdout.open("wb") as out, stderr.open("wb") as err:
+            process = await Process.start(
+                [programs / "kubectl", *args],
+                env={**bare_environment(kubeconfig.parent), "KUBECONFIG": str(kubeconfig)},
+                stdout=out,
+                stderr=err,
+            )
+        return cls(process, args, stdout, stderr)
+
+    @property
+    def stdout(self) -> str:
+        return self._stdout.read_text(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self._stderr.read_text(errors="replace")
+
+    @property
+    def output(self) -> str:
+        """All of stdout, then all of stderr."""
+        return self.stdout + self.stderr
+
+    @property
+    def returncode(self) -> int | None:
+        return self._process.returncode
+
+    async def wait(self, timeout: float | None = None) -> int:
+        """The exit code. After a time-out it is still running."""
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._process.wait()
+        except TimeoutError:
+            last = self.output.strip().rpartition("\n")[2]
+            raise WaitTimeoutError(
+                f"kubectl {' '.join(self.args)} still runs after {timeout:g} s: {last}"
+            ) from None
+
+    async def kill(self) -> None:
+        await self._process.kill()

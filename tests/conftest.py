@@ -1,0 +1,68 @@
+"""Fixtures for tests on the lab's real control plane. The lab is imported only when one runs."""
+
+import itertools
+
+import pytest
+
+_serial = itertools.count(1)
+_LOG_LINES = 150
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "lab" in item.fixturenames:
+            item.add_marker(pytest.mark.lab)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Shows what the daemon and any drain said, under a test that fails."""
+    report = yield
+    lab = getattr(item, "funcargs", {}).get("lab")
+    if report.failed and lab:
+        outputs = [(daemon.log_file.name, daemon.log) for daemon in lab.daemons]
+        outputs += [(" ".join(r.args), r.output) for r in lab.kubectl_runs if "drain" in r.args]
+        for title, text in outputs:
+            report.sections.append((title, "\n".join(text.splitlines()[-_LOG_LINES:])))
+        report.sections.append(("lab logs", str(lab.logs)))
+    return report
+
+
+@pytest.fixture(scope="session")
+async def lab(tmp_path_factory):
+    """One control plane for each pytest process."""
+    from nodeevictor.lab.cluster import Lab
+
+    async with Lab(logs=tmp_path_factory.mktemp("lab-logs")) as lab:
+        yield lab
+
+
+@pytest.fixture
+async def namespace(lab):
+    """A fresh namespace. Afterwards all that the test added to the lab is removed, nodes too."""
+    from nodeevictor.lab.scope import scope
+
+    async with scope(lab):
+        name = f"test-{next(_serial)}"
+        await lab.create_namespace(name)
+        yield name
+
+
+@pytest.fixture
+def add_nodes(lab, namespace):
+    """`await add_nodes("a", "a", "b")` adds a node in each zone given, and returns their names."""
+
+    async def add(*zones):
+        names = [f"node-{zone}-{next(_serial)}" for zone in zones]
+        for name, zone in zip(names, zones, strict=True):
+            await lab.add_node(name, zone)
+        return names
+
+    return add
+
+
+@pytest.fixture
+async def nodes(add_nodes):
+    """The names of three fresh nodes, in the zones a, b and c."""
+    return await add_nodes("a", "b", "c")
