@@ -44,6 +44,11 @@ class Kubectl:
         return self.stdout + self.stderr
 
     @property
+    def last_complaint(self) -> str:
+        """The last line on stderr, without the words that a drain puts before each refusal."""
+        return self.stderr.strip().rpartition("\n")[2].rpartition("(will retry after 5s): ")[2]
+
+    @property
     def returncode(self) -> int | None:
         return self._process.returncode
 

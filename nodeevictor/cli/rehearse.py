@@ -1,0 +1,89 @@
+"""`nodeevictor rehearse`. The lab is an extra, so it is imported only when this runs."""
+
+import importlib.util
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Annotated, Any, NoReturn, TypeVar
+
+import typer
+
+T = TypeVar("T")
+_LAB_MODULES = ("asyncpg", "rattler")
+_FAILED, _USAGE = 1, 2
+
+
+def rehearse(
+    database: Annotated[str, typer.Option(metavar="NAME", help="The database.")] = "patroni",
+    seed: Annotated[int, typer.Option(metavar="N", help="Picks the order of the drains.")] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    logs: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Keep every program's log here.")
+    ] = None,
+) -> None:
+    """Replace every node under a database on loopback, unguarded and then guarded.
+
+    Exits 0 only if the guarded run replaced every node and lost nothing.
+    """
+    if not all(importlib.util.find_spec(module) for module in _LAB_MODULES):
+        _fail("rehearse needs the lab extra: run pip install '.[lab]' in a clone", _USAGE)
+    import structlog
+    from rich.console import Console
+
+    from nodeevictor.kube.errors import KubeError
+    from nodeevictor.lab.errors import LabError
+    from nodeevictor.lab.rehearsal import results, runs
+
+    if database not in runs.DATABASES:
+        _fail(f"unknown database {database!r}: choose from {', '.join(runs.DATABASES)}", _USAGE)
+    if logs:
+        try:
+            logs.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            _fail(f"cannot keep logs in {logs}: {error.strerror}", _USAGE)
+    # By default structlog prints to stdout, which belongs to the result.
+    structlog.configure(
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        wrapper_class=structlog.make_filtering_bound_logger("warning"),
+    )
+    try:
+        outcome = _run(runs.rehearse(database, seed=seed, logs=logs, console=Console(stderr=True)))
+    except (LabError, KubeError, OSError) as error:
+        _fail(str(error), _FAILED)
+    if as_json:
+        typer.echo(outcome.to_json())
+    else:
+        results.print_table(outcome, Console(highlight=False))
+    if not outcome.passed:
+        _fail("the guarded run lost rows or did not replace every node", _FAILED)
+
+
+def _run(work: Coroutine[Any, Any, T]) -> T:
+    """The first signal cancels `work`. Later ones are ignored, so that its clean-up finishes."""
+    import asyncio
+    import signal
+
+    caught: list[int] = []
+
+    async def run() -> T:
+        task = asyncio.create_task(work)
+
+        def interrupt(number: int) -> None:
+            if not caught:
+                task.cancel()
+            caught.append(number)
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
+        return await task
+
+    try:
+        return asyncio.run(run())
+    except asyncio.CancelledError:
+        _fail("interrupted; the lab is stopped and removed", 128 + caught[0])
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    typer.echo(f"nodeevictor: {message}", err=True)
+    raise typer.Exit(code)

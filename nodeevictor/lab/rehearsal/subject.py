@@ -1,0 +1,63 @@
+"""What a database must offer to be rehearsed."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from nodeevictor.kube.client import Json
+from nodeevictor.lab.cluster import Lab
+from nodeevictor.lab.ledger import Loss
+from nodeevictor.lab.programs import Bundle
+
+
+class Client(Protocol):
+    """A `Ledger` that writes, and can read back."""
+
+    @property
+    def acknowledged(self) -> set[int]: ...
+
+    @property
+    def longest_pause(self) -> float: ...
+
+    async def read_back(self) -> Loss:
+        """Stops writing, waits a bounded time for the database, and counts what is missing."""
+
+
+class Subject(Protocol):
+    """One database in one lab."""
+
+    @property
+    def members(self) -> int:
+        """The N of the budget that keeps N-1 pods."""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Selects those pods."""
+
+    @property
+    def policy(self) -> Json:
+        """The spec of its DrainPolicy."""
+
+    async def start(self) -> None:
+        """Returns once it is healthy, in the same state every time."""
+
+    def client(self) -> contextlib.AbstractAsyncContextManager[Client]: ...
+
+    async def zones_up(self) -> set[str]:
+        """The zones whose members all serve their data now, by the database's own answer."""
+
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Database:
+    """A kind of database."""
+
+    description: str
+    backend: Literal["real", "model"]
+    bundles: Sequence[Bundle]
+    node_zones: Sequence[str]
+    """The zone of each node that it needs."""
+    create: Callable[[Lab, str], Subject]
+    """Takes the lab and a namespace."""
