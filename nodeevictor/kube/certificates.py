@@ -2,6 +2,8 @@
 
 import datetime
 import ipaddress
+import ssl
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -52,6 +54,14 @@ def issue(
         names = x509.SubjectAlternativeName([_host(host) for host in hosts])
         builder = builder.add_extension(names, critical=False)
     return _pem(builder.sign(signer, hashes.SHA256()), key)
+
+
+def load_into(context: ssl.SSLContext, pair: KeyPair) -> None:
+    # The ssl module reads keys only from a file. This one is private, and gone on return.
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(pair.key + b"\n" + pair.certificate)
+        file.flush()
+        context.load_cert_chain(file.name, password="")  # never prompt
 
 
 def _template(

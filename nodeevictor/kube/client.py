@@ -52,6 +52,7 @@ class Kube:
         self._session = session
         self._kubeconfig = kubeconfig
         self._identity: tuple[object, ...] = ()
+        self._loaded_at: float | None = None
         self._adopt(credentials)
 
     async def get(self, path: str, shape: type[T], *, attempts: int = retries.ATTEMPTS) -> T:
@@ -209,7 +210,7 @@ class Kube:
         except OSError as error:
             raise CredentialsError(f"cannot load the certificates: {error}") from None
         self._credentials = credentials
-        self._loaded_at: float | None = time.monotonic()
+        self._loaded_at = time.monotonic()
 
 
 def _unreachable(method: str, path: str, error: Exception) -> UnreachableError:

@@ -1,0 +1,1 @@
+"""One package for each database: read it, judge the reading, and carry out an action."""

@@ -1,0 +1,1 @@
+"""PostgreSQL under Patroni, read through each member's own REST API."""

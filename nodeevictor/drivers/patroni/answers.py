@@ -1,0 +1,71 @@
+"""The parts of Patroni's REST answers that we read. What is missing proves nothing."""
+
+from typing import Any
+
+from msgspec import Struct
+
+_FALSE = ("false", "off", "no", "0", "")
+
+
+class Wal(Struct, frozen=True):
+    location: int | None = None  # a primary's
+    replayed_location: int | None = None
+
+
+class Sender(Struct, frozen=True):
+    application_name: str | None = None
+    state: str | None = None
+    sync_state: str | None = None
+
+
+class Agent(Struct, frozen=True):
+    name: str | None = None  # older versions leave it out
+
+
+class Status(Struct, frozen=True):
+    """GET /patroni."""
+
+    state: str = "unknown"
+    role: str | None = None
+    timeline: int | None = None
+    database_system_identifier: str | None = None
+    xlog: Wal = Wal()
+    replication_state: str | None = None
+    replication: tuple[Sender, ...] = ()
+    sync_standby: bool = False
+    quorum_standby: bool = False
+    pause: bool = False
+    cluster_unlocked: bool = False
+    tags: dict[str, Any] = {}
+    patroni: Agent = Agent()
+
+    @property
+    def leads(self) -> bool:
+        return self.state == "running" and self.role in ("primary", "master", "standby_leader")
+
+    @property
+    def may_lead(self) -> bool:
+        if "nofailover" in self.tags:
+            return not _is_on(self.tags["nofailover"])
+        priority = str(self.tags.get("failover_priority", 1))
+        return priority.isdecimal() and int(priority) > 0
+
+
+class Config(Struct, frozen=True):
+    """GET /config."""
+
+    synchronous_mode: bool | str | int | None = None
+    synchronous_mode_strict: bool | str | int | None = None
+    synchronous_node_count: int = 1
+
+    @property
+    def is_synchronous(self) -> bool:
+        return _is_on(self.synchronous_mode)
+
+    @property
+    def is_strict(self) -> bool:
+        return self.is_synchronous and _is_on(self.synchronous_mode_strict)
+
+
+def _is_on(value: object) -> bool:
+    return value is not None and str(value).lower() not in _FALSE

@@ -1,0 +1,140 @@
+"""Reads a Patroni cluster, and moves its leader."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from nodeevictor.drivers.patroni import membership
+from nodeevictor.drivers.patroni.answers import Config, Status
+from nodeevictor.drivers.patroni.judgement import PatroniReading, find_leader, judge
+from nodeevictor.drivers.patroni.rest import Access, Endpoint, Secret, access_from
+from nodeevictor.drivers.protocol import (
+    DriverError,
+    Roster,
+    Scope,
+    Seat,
+    Surroundings,
+    why_not_running,
+)
+from nodeevictor.kube.objects import Named, Pod, Workload
+from nodeevictor.kube.resources import PODS, SECRETS, STATEFUL_SETS
+from nodeevictor.model import names
+from nodeevictor.model.holds import Hold
+from nodeevictor.model.plan import Finish, Prepare
+from nodeevictor.model.policy import PatroniSpec
+from nodeevictor.model.progress import Move, Strategy
+from nodeevictor.model.reading import Reading, Traits
+from nodeevictor.model.selectors import Selector
+
+
+class PatroniDriver:
+    traits = Traits(
+        strategies=frozenset({Strategy.MAINTENANCE, Strategy.REBUILD}),
+        sees_data=True,
+        settle=10,
+        drain_interval=0.5,
+        rest_interval=30,
+        max_reading_age=6,
+        read_timeout=20,
+    )
+
+    def __init__(self, spec: PatroniSpec, surroundings: Surroundings):
+        self._spec = spec
+        self._kube = surroundings.kube
+        self._namespace = surroundings.namespace
+        self._clock = surroundings.clock
+        self._selectors = membership.possible_selectors(spec)
+        self._selector: Selector | None = None
+        self._sets: list[Workload] = []
+        self._access: dict[str, tuple[str, Access]] = {}  # Secret: (its version, what it gives)
+        self.presumed = tuple(Scope(selector=selector) for selector in self._selectors)
+
+    async def survey(self) -> Scope:
+        path = STATEFUL_SETS.path(self._namespace)
+        sets = await self._kube.list_all(path, Workload, attempts=1)
+        selector = self._selector or await self._find_selector(sets)
+        self._sets = [each for each in sets if selector.matches(each.spec.template.metadata.labels)]
+        return Scope(selector=selector)
+
+    def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
+        return membership.seat_members(pods, self._sets, memo, self._spec.members)
+
+    async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
+        endpoints = await self._endpoints(roster)
+        asked = (_ask(seat, endpoints.get(name)) for name, seat in roster.seats.items())
+        answers = dict(zip(roster.seats, await asyncio.gather(*asked), strict=True))
+        leader = find_leader(answers)
+        if isinstance(leader, Hold):
+            return Reading(taken_at=taken_at, size=roster.size, failure=leader)
+        try:
+            config = await endpoints[leader].get("/config", Config)
+        except DriverError as error:
+            raise DriverError(f"{leader} {error}") from None
+        max_lag = self._spec.max_lag_bytes
+        return judge(roster, answers, leader, config, max_lag=max_lag, taken_at=taken_at)
+
+    async def prepare(self, order: Prepare, roster: Roster) -> None:
+        reading = await self.read(roster, order.moves, self._clock())
+        if not isinstance(reading, PatroniReading) or not reading.needs_preparing(order):
+            return
+        endpoint = (await self._endpoints(roster))[reading.leader]
+        try:
+            # Naming the leader makes a repeated or a late call harmless: Patroni refuses it.
+            await endpoint.switch_over(reading.leader, reading.successor(order) or "")
+        except DriverError as error:
+            raise DriverError(f"{reading.leader} {error}") from None
+
+    async def finish(self, order: Finish, roster: Roster) -> None:
+        """Leadership stays where it went: moving it back would only pause writes again."""
+
+    async def _find_selector(self, sets: Sequence[Workload]) -> Selector:
+        for selector in self._selectors:
+            if any(
+                selector.matches(each.spec.template.metadata.labels) for each in sets
+            ) or await self._kube.list_all(
+                PODS.path(self._namespace), Named, selector=selector.as_query(), attempts=1
+            ):
+                self._selector = selector
+                return selector
+        return self._selectors[-1]
+
+    async def _endpoints(self, roster: Roster) -> dict[str, Endpoint]:
+        pods = [s.pod for s in roster.seats.values() if s.pod and not why_not_running(s.pod)]
+        shared = await self._load_access(self._spec.secret) if self._spec.secret else None
+        endpoints = {}
+        for pod in pods:
+            instance = pod.metadata.labels.get(membership.CRUNCHY_INSTANCE)
+            access = shared or (await self._load_access(f"{instance}-certs") if instance else None)
+            if pod.status.pod_ip:
+                endpoint = Endpoint(pod.status.pod_ip, self._spec.port, access or Access())
+                endpoints[pod.metadata.name] = endpoint
+        return endpoints
+
+    async def _load_access(self, name: str) -> Access:
+        secret = await self._kube.find(SECRETS.path(self._namespace, name), Secret, attempts=1)
+        if secret is None:
+            raise DriverError(f"Secret {name} does not exist")
+        labels = secret.metadata.labels
+        # Otherwise a policy's author could have any Secret sent to a pod of their choosing.
+        is_crunchys = (
+            labels.get(membership.CRUNCHY_CLUSTER) == self._spec.cluster
+            and "patroni.ca-roots" in secret.data
+            and "password" not in secret.data
+        )
+        if labels.get(names.CREDENTIALS) != "true" and not is_crunchys:
+            raise DriverError(f"Secret {name} is not labelled {names.CREDENTIALS}=true")
+        version = secret.metadata.resource_version
+        if name not in self._access or self._access[name][0] != version:
+            self._access[name] = version, access_from(secret)
+        return self._access[name][1]
+
+
+async def _ask(seat: Seat, endpoint: Endpoint | None) -> Status | str:
+    if endpoint is None:
+        return why_not_running(seat.pod) or "has no address"
+    try:
+        status = await endpoint.get("/patroni", Status)
+    except DriverError as error:
+        return str(error)
+    if status.patroni.name not in (None, seat.id):
+        return "answers under another member's name"
+    return status

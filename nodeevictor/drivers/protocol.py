@@ -1,0 +1,109 @@
+"""What the daemon asks of a driver."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from msgspec import Struct
+
+from nodeevictor.kube.client import Kube
+from nodeevictor.kube.objects import Pod, PodVolume
+from nodeevictor.model.clock import Clock
+from nodeevictor.model.plan import Finish, Prepare
+from nodeevictor.model.progress import Move
+from nodeevictor.model.reading import Reading, Traits
+from nodeevictor.model.selectors import Selector
+
+
+class DriverError(Exception):
+    """A failure that the driver can explain. The message is shown to users: no secrets."""
+
+
+class MissingDatabaseError(DriverError):
+    """The object that the policy names does not exist."""
+
+
+class Scope(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """Which pods of a namespace a policy guards."""
+
+    selector: Selector | None = None
+    owner_kind: str = ""  # with an owner, the selector only claims pods that have no controller
+    owner_name: str = ""
+    name_prefix: str = ""  # only where every member is sure to have it
+
+    def includes(self, pod: Pod) -> bool:
+        meta = pod.metadata
+        if not meta.name.startswith(self.name_prefix):
+            return False
+        owner = meta.controller
+        if owner is None or not self.owner_kind:
+            return self.selector is not None and self.selector.matches(meta.labels)
+        if self.owner_kind == "Deployment":
+            revision = meta.labels.get("pod-template-hash")
+            return (owner.kind, owner.name) == ("ReplicaSet", f"{self.owner_name}-{revision}")
+        return (owner.kind, owner.name) == (self.owner_kind, self.owner_name)
+
+
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """A member that exists or should."""
+
+    id: str  # the database's own name for it
+    pod_name: str
+    pod: Pod | None
+    volumes: tuple[PodVolume, ...]  # only those that hold its data
+
+
+@dataclass(frozen=True, slots=True)
+class Roster:
+    seats: Mapping[str, Seat]
+    size: int  # members at full health, without surge
+    memo: Mapping[str, str] = field(default_factory=dict)  # stored, and given to the next `roster`
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    kube: Kube
+    namespace: str
+    clock: Clock
+
+
+class Driver(Protocol):
+    """One database. The coroutines raise `DriverError` or `KubeError`, and either one holds.
+
+    `survey` and `read` never overlap each other, nor do `prepare` and `finish`. The daemon may die
+    at any point and call either of the last two again.
+    """
+
+    @property
+    def traits(self) -> Traits: ...
+
+    @property
+    def presumed(self) -> Sequence[Scope]:
+        """The pods to hold on the policy's word alone, before any survey has succeeded."""
+
+    async def survey(self) -> Scope:
+        """Reads the Kubernetes objects that describe the database. The scope has a selector."""
+
+    def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
+        """Pure: seats every pod, and adds the members that the last survey expects, if any."""
+
+    async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
+        """Asks the database. The roster comes from a live list of pods, begun at `taken_at`."""
+
+    async def prepare(self, order: Prepare, roster: Roster) -> None: ...
+
+    async def finish(self, order: Finish, roster: Roster) -> None: ...
+
+
+def why_not_running(pod: Pod | None) -> str:
+    """Empty if the pod may be serving. Otherwise a phrase to follow the member's name."""
+    if pod is None:
+        return "has no pod"
+    if pod.is_terminating:
+        return "is terminating"
+    if not pod.spec.node_name:
+        return "is not scheduled"
+    if pod.status.phase != "Running":
+        return f"is {pod.status.phase or 'Pending'}"
+    return ""

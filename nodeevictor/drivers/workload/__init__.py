@@ -1,0 +1,1 @@
+"""A StatefulSet or a Deployment, judged from its pods."""

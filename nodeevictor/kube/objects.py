@@ -1,0 +1,269 @@
+"""Kubernetes objects, with only the fields that we read. Everything else is skipped undecoded."""
+
+from typing import Any, TypedDict
+
+import msgspec
+from msgspec import Struct
+
+from nodeevictor.model.selectors import Requirement, Selector
+
+# Other annotations, such as a last-applied configuration, can be larger than all that we keep.
+Annotations = TypedDict(
+    "Annotations",
+    {
+        "nodeevictor.io/paused": str,
+        "nodeevictor.io/intent": str,
+        "nodeevictor.io/deadline": str,
+        "nodeevictor.io/force-release": str,
+        "nodeevictor.io/requested": str,
+        "nodeevictor.io/original": str,
+    },
+    total=False,
+)
+
+
+class Compact(Struct, frozen=True, kw_only=True, rename="camel", gc=False):
+    pass
+
+
+class Present(Compact, frozen=True):
+    """Stands for an object of which only the presence matters."""
+
+
+class Owner(Compact, frozen=True):
+    kind: str
+    name: str
+    uid: str = ""
+    controller: bool = False
+
+
+class Identity(Compact, frozen=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class Meta(Identity, frozen=True):
+    generation: int = 0
+    labels: dict[str, str] = {}
+    our_annotations: Annotations = msgspec.field(default_factory=Annotations, name="annotations")
+    owner_references: tuple[Owner, ...] = ()
+    finalizers: tuple[str, ...] = ()
+    creation_timestamp: str = ""
+    deletion_timestamp: str | None = None
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.our_annotations  # type: ignore[return-value]
+
+    @property
+    def controller(self) -> Owner | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class Named(Compact, frozen=True):
+    metadata: Meta
+
+
+class Taint(Compact, frozen=True):
+    key: str
+    effect: str = ""
+    value: str = ""
+
+
+class NodeSpec(Compact, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class Node(Named, frozen=True):
+    spec: NodeSpec = NodeSpec()
+
+
+class NodeTerm(Compact, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeTerms(Compact, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] = ()
+
+
+class NodeAffinity(Compact, frozen=True):
+    required_during_scheduling_ignored_during_execution: NodeTerms | None = None
+
+
+class Affinity(Compact, frozen=True):
+    node_affinity: NodeAffinity | None = None
+
+
+class ClaimSource(Compact, frozen=True):
+    claim_name: str
+
+
+class PodVolume(Compact, frozen=True):
+    name: str
+    persistent_volume_claim: ClaimSource | None = None
+    host_path: Present | None = None
+    empty_dir: Present | None = None
+    ephemeral: Present | None = None
+
+    @property
+    def is_persistent_kind(self) -> bool:
+        """A claim of either kind, or a host path."""
+        sources = (self.persistent_volume_claim, self.ephemeral, self.host_path)
+        return any(source is not None for source in sources)
+
+
+class PodSpec(Compact, frozen=True):
+    node_name: str = ""
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    volumes: tuple[PodVolume, ...] = ()
+
+
+class PodCondition(Compact, frozen=True):
+    type: str
+    status: str
+
+
+class ContainerStatus(Compact, frozen=True):
+    restart_count: int = 0
+
+
+class PodStatus(Compact, frozen=True):
+    phase: str = ""
+    pod_ip: str = msgspec.field(default="", name="podIP")
+    conditions: tuple[PodCondition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Named, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def is_terminating(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_ready(self) -> bool:
+        return any(c.type == "Ready" and c.status == "True" for c in self.status.conditions)
+
+    @property
+    def restarts(self) -> int:
+        return sum(container.restart_count for container in self.status.container_statuses)
+
+
+class ClaimSpec(Compact, frozen=True):
+    volume_name: str = ""
+
+
+class Claim(Compact, frozen=True):
+    metadata: Identity
+    spec: ClaimSpec = ClaimSpec()
+
+
+class VolumeAffinity(Compact, frozen=True):
+    required: NodeTerms | None = None
+
+
+class VolumeSpec(Compact, frozen=True):
+    node_affinity: VolumeAffinity | None = None
+    local: Present | None = None
+    host_path: Present | None = None
+    csi: Present | None = None
+    nfs: Present | None = None
+    iscsi: Present | None = None
+    fc: Present | None = None
+    rbd: Present | None = None
+    cephfs: Present | None = None
+    aws_elastic_block_store: Present | None = None
+    gce_persistent_disk: Present | None = None
+    azure_disk: Present | None = None
+    azure_file: Present | None = None
+    cinder: Present | None = None
+    vsphere_volume: Present | None = None
+
+
+class Volume(Compact, frozen=True):
+    metadata: Identity
+    spec: VolumeSpec = VolumeSpec()
+
+
+class BudgetSpec(Compact, frozen=True):
+    selector: Selector | None = None  # None selects nothing
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str | None = None
+
+
+class BudgetStatus(Compact, frozen=True):
+    disruptions_allowed: int = 0
+
+
+class Budget(Named, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+
+class Policy(Named, frozen=True):
+    """Left untyped, so that one bad policy cannot break the watch on all."""
+
+    spec: dict[str, Any] = {}
+    status: dict[str, Any] = {}
+
+
+class TemplateMeta(Compact, frozen=True):
+    name: str = ""
+    labels: dict[str, str] = {}
+
+
+class Template(Compact, frozen=True):
+    metadata: TemplateMeta = msgspec.field(default_factory=TemplateMeta)
+
+
+class PodTemplate(Template, frozen=True):
+    spec: PodSpec = PodSpec()
+
+
+class Ordinals(Compact, frozen=True):
+    start: int = 0
+
+
+class WorkloadSpec(Compact, frozen=True):
+    selector: Selector
+    template: PodTemplate
+    replicas: int = 1
+    ordinals: Ordinals = Ordinals()
+    volume_claim_templates: tuple[Template, ...] = ()
+
+
+class Workload(Named, frozen=True):
+    """A StatefulSet or a Deployment."""
+
+    spec: WorkloadSpec
+
+    def stateful_pods(self) -> dict[str, tuple[PodVolume, ...]]:
+        """The pods that a StatefulSet should have, each with its volumes."""
+        first = self.spec.ordinals.start
+        pods = (f"{self.metadata.name}-{n}" for n in range(first, first + self.spec.replicas))
+        claims = [template.metadata.name for template in self.spec.volume_claim_templates]
+        others = [volume for volume in self.spec.template.spec.volumes if volume.name not in claims]
+        return {
+            pod: (
+                *(
+                    PodVolume(
+                        name=name, persistent_volume_claim=ClaimSource(claim_name=f"{name}-{pod}")
+                    )
+                    for name in claims
+                ),
+                *others,
+            )
+            for pod in pods
+        }

@@ -1,0 +1,53 @@
+"""Reads the annotations that users set. A value that makes no sense gets the safe meaning."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from nodeevictor.model import names
+from nodeevictor.model.units import parse_instant
+
+_TRUE = frozenset({"true", "t", "yes", "y", "on", "1"})
+_FALSE = frozenset({"false", "f", "no", "n", "off", "0"})
+_LONGEST_QUOTE = 200
+
+
+class Controls(Struct, frozen=True):
+    paused: bool = False
+    reboots: bool = False
+    force_release: str | None = None
+    deadline: float | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def read_controls(annotations: Mapping[str, str]) -> Controls:
+    warnings: list[str] = []
+
+    def word(key: str, default: str) -> str:
+        return annotations.get(key, default).strip().strip("\"'").lower()
+
+    def warn(key: str, consequence: str) -> None:
+        warnings.append(f"{key} is {annotations[key][:_LONGEST_QUOTE]!r}, {consequence}")
+
+    paused = word(names.PAUSED, "false")
+    if paused not in _TRUE | _FALSE:
+        warn(names.PAUSED, "which is neither true nor false, so it pauses")
+
+    intent = word(names.INTENT, "replace")
+    if intent not in ("reboot", "replace"):
+        warn(names.INTENT, "which is neither reboot nor replace, so replace is assumed")
+
+    why = None
+    if not word(names.FORCE_RELEASE, "false"):
+        warn(names.FORCE_RELEASE, "which gives no reason, so it is ignored")
+    elif word(names.FORCE_RELEASE, "false") not in _FALSE:
+        why = annotations[names.FORCE_RELEASE].strip()[:_LONGEST_QUOTE]
+
+    deadline = None
+    if names.DEADLINE in annotations:
+        try:
+            deadline = parse_instant(annotations[names.DEADLINE])
+        except ValueError:
+            warn(names.DEADLINE, "which is no RFC 3339 time, so it is ignored")
+
+    return Controls(paused not in _FALSE, intent == "reboot", why, deadline, tuple(warnings))

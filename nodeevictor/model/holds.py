@@ -1,0 +1,121 @@
+"""Why a member is held, and what would end the hold."""
+
+import enum
+
+from msgspec import Struct
+
+from nodeevictor.model import names
+from nodeevictor.model.units import format_bytes, format_duration
+
+
+class Phase(enum.StrEnum):
+    """In order of precedence: a node shows the first phase that any of its members is in."""
+
+    PAUSED = "Paused"
+    BLOCKED = "Blocked"
+    PREPARING = "Preparing"
+    WAITING = "Waiting"
+    RELEASING = "Releasing"
+    RELEASED = "Released"
+
+
+_P = Phase
+_SOON = "This passes within seconds"
+_LOG = "See the daemon's log; it keeps trying"
+_FORCE = f"accept the risk with the node annotation {names.FORCE_RELEASE}"
+
+
+class Reason(enum.Enum):
+    """Each has its phase and a default sentence on what ends it."""
+
+    PAUSED = "Paused", _P.PAUSED, f"Remove the annotation {names.PAUSED} to resume"
+
+    INVALID_POLICY = "InvalidPolicy", _P.BLOCKED, "Correct the DrainPolicy"
+    POLICY_DELETED = "PolicyDeleted", _P.BLOCKED, f"Uncordon the node, or {_FORCE}"
+    UNREADABLE = "Unreadable", _P.BLOCKED, "The drain goes on once the database can be read"
+    NO_SAFE_STRATEGY = "NoSafeStrategy", _P.BLOCKED, "Choose a strategy that suits the data"
+    LAST_COPY = "LastCopy", _P.BLOCKED, f"Add a member on another node, or {_FORCE}"
+    CROWDED_NODE = "CrowdedNode", _P.BLOCKED, f"Move a member to another node, or {_FORCE}"
+    UNKNOWN_ZONE = "UnknownZone", _P.BLOCKED, "The drain goes on once the member reports its zone"
+    NO_SUCCESSOR = "NoSuccessor", _P.BLOCKED, "The drain goes on once another member can lead"
+    NO_CAPACITY = "NoCapacity", _P.BLOCKED, "Add capacity for the data"
+    STALLED = "Stalled", _P.BLOCKED, "The drain goes on once the data moves again"
+    BUDGET_FORBIDS = "BudgetForbids", _P.BLOCKED, "Change the PodDisruptionBudget"
+    ACTION_FAILED = "ActionFailed", _P.BLOCKED, _LOG
+    INTERNAL_ERROR = "InternalError", _P.BLOCKED, _LOG
+
+    MOVING_LEADER = "MovingLeader", _P.PREPARING, "The pod goes once another member leads"
+    ENTERING_MAINTENANCE = (
+        "EnteringMaintenance",
+        _P.PREPARING,
+        "The pod goes once the database confirms the maintenance",
+    )
+    REPLICATING = "Replicating", _P.PREPARING, "The pod goes once it holds no data"
+    IRREVERSIBLE = "Irreversible", _P.PREPARING, "It ends once the member holds no data"
+
+    NOT_SYNCED = "NotSynced", _P.WAITING, "The drain goes on once the daemon has caught up"
+    CHECKING = "Checking", _P.WAITING, _SOON
+    MARK_DELAY = "MarkDelay", _P.WAITING, "Drain the node to start now"
+    DRAINER_AT_WORK = "DrainerAtWork", _P.WAITING, "Drain the node to start now"
+    NEEDS_REQUEST = "NeedsRequest", _P.WAITING, "Drain the node to start"
+    WITHDRAWN = "Withdrawn", _P.WAITING, "Cordon and drain the node to start again"
+    STALE_READING = "StaleReading", _P.WAITING, "The drain goes on after a fresh reading"
+    UNHEALTHY = "Unhealthy", _P.WAITING, "The drain goes on once the database is healthy"
+    MEMBER_DOWN = "MemberDown", _P.WAITING, "The drain goes on once that member is back"
+    SETTLING = "Settling", _P.WAITING, "The drain goes on if it stays healthy"
+    OTHER_ZONE_OPEN = "OtherZoneOpen", _P.WAITING, "This zone's turn comes once that one recovers"
+    RECOVERING = "Recovering", _P.WAITING, "The drain goes on once that member has caught up"
+    MAINTENANCE_EXPIRED = (
+        "MaintenanceExpired",
+        _P.WAITING,
+        "The zone stays open until its members are back or the database has healed",
+    )
+    MAX_UNAVAILABLE = "MaxUnavailable", _P.WAITING, "The pod goes once one of those is back"
+    TOO_FEW_COPIES = "TooFewCopies", _P.WAITING, "The pod goes once another copy is proven"
+    BUDGET_EXHAUSTED = "BudgetExhausted", _P.WAITING, "The pod goes once the budget allows it"
+    SHARED_NODE = "SharedNode", _P.WAITING, "The pod goes once everything on the node can"
+    UNGUARDED_PODS = "UnguardedPods", _P.WAITING, "The pod goes once they have left"
+
+    EVICTING = "Evicting", _P.RELEASING, _SOON
+    FORCED = "Forced", _P.RELEASING, _SOON
+    TERMINATING = "Terminating", _P.RELEASING, "The drain goes on once the pod has stopped"
+
+    RELEASED = "Released", _P.RELEASED, "The drain may go on"
+
+    def __init__(self, label: str, phase: Phase, remedy: str):
+        self.label = label
+        self.phase = phase
+        self.remedy = remedy
+
+
+class Transfer(Struct, frozen=True):
+    """How far a copy has come."""
+
+    bytes_left: int
+    bytes_total: int
+    bytes_per_second: float | None = None
+
+    @property
+    def seconds_left(self) -> float | None:
+        return self.bytes_left / self.bytes_per_second if self.bytes_per_second else None
+
+    def __str__(self) -> str:
+        left = f"{format_bytes(self.bytes_left)} left to copy"
+        if self.bytes_per_second is None or self.seconds_left is None:
+            return f"{left}, no estimate yet"
+        rate = format_bytes(self.bytes_per_second)
+        return f"{left} at {rate}/s, about {format_duration(self.seconds_left)}"
+
+
+class Hold(Struct, frozen=True):
+    """`cause` is a clause; `remedy`, a sentence without its stop, replaces the reason's own."""
+
+    reason: Reason
+    cause: str
+    remedy: str = ""
+    transfer: Transfer | None = None
+
+    @property
+    def message(self) -> str:
+        progress = f": {self.transfer}" if self.transfer else ""
+        return f"{self.cause}{progress}. {self.remedy or self.reason.remedy}."

@@ -1,0 +1,22 @@
+"""The names that we put on, or read from, Kubernetes objects."""
+
+GROUP = "nodeevictor.io"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+# Set by users.
+PAUSED = f"{GROUP}/paused"
+INTENT = f"{GROUP}/intent"
+DEADLINE = f"{GROUP}/deadline"
+FORCE_RELEASE = f"{GROUP}/force-release"
+CREDENTIALS = f"{GROUP}/credentials"
+
+# Set by the daemon.
+REQUESTED = f"{GROUP}/requested"
+RELEASED = f"{GROUP}/released"
+SAVED_BUDGET = f"{GROUP}/original"
+TEMPORARY_BUDGET = f"{GROUP}/temporary"
+EVICTOR = f"{GROUP}/evictor"
+FINALIZER = f"{GROUP}/drain-in-progress"
+
+ZONE_LABEL = "topology.kubernetes.io/zone"

@@ -1,0 +1,178 @@
+"""The DrainPolicy resource. Its CRD is generated from these models."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, WithJsonSchema, field_validator, model_validator
+
+from nodeevictor.model import names
+from nodeevictor.model.schema import (
+    Duration,
+    LabelKey,
+    LabelValue,
+    ObjectName,
+    Schema,
+    Timestamp,
+    checked_duration,
+)
+from nodeevictor.model.units import DURATION_PATTERN, parse_duration
+
+DRIVER_FIELDS = ("workload", "patroni")
+_ONE_DRIVER = f"set exactly one of {', '.join(DRIVER_FIELDS)}"
+_BUDGET_GATE = "gate: Budget needs to write PDBs, so it cannot go with budgets: Leave"
+_MAX_UNAVAILABLE = "must be Zone, or a whole number of 1 or more"
+
+
+class WorkloadSpec(Schema):
+    kind: Literal["StatefulSet", "Deployment"] = Field(description="The workload's kind.")
+    name: ObjectName = Field(description="Its name, in the policy's namespace.")
+
+
+class PatroniSpec(Schema):
+    cluster: LabelValue = Field(
+        min_length=1,
+        description="The value of the pods' label cluster-name (plain Patroni, Zalando) or "
+        "postgres-operator.crunchydata.com/cluster (Crunchy).",
+    )
+    match_labels: dict[LabelKey, LabelValue] | None = Field(
+        None,
+        min_length=1,
+        max_length=16,
+        description="Selects the members where they carry other labels. Never name a role label.",
+    )
+    port: int = Field(8008, ge=1, le=65535, description="The port of Patroni's REST API.")
+    secret: ObjectName | None = Field(
+        None,
+        description=f'A Secret labelled {names.CREDENTIALS}: "true". With ca.crt, the API is '
+        "called over TLS. It may also hold tls.crt and tls.key, and username and password.",
+    )
+    members: int | None = Field(
+        None,
+        ge=1,
+        le=1000,
+        description="How many members there are at full health. By default, the replicas of "
+        "their StatefulSets, plus the most other member pods seen at once.",
+    )
+    max_lag_bytes: int = Field(
+        1024 * 1024, ge=0, description="A replica further behind than this in replay is down."
+    )
+
+
+class PolicySpec(Schema):
+    """Which database to guard, and how."""
+
+    model_config = Schema.with_rules(
+        (
+            f"[{', '.join(f'has(self.{name})' for name in DRIVER_FIELDS)}].exists_one(x, x)",
+            _ONE_DRIVER,
+        ),
+        ("!(self.gate == 'Budget' && self.budgets == 'Leave')", _BUDGET_GATE),
+    )
+
+    workload: WorkloadSpec | None = Field(
+        None, description="A StatefulSet or a Deployment, judged from its pods."
+    )
+    patroni: PatroniSpec | None = Field(None, description="A PostgreSQL cluster under Patroni.")
+
+    strategy: Literal["Auto", "Maintenance", "Exclusion", "Rebuild"] = Field(
+        "Auto", description="How a member leaves. Auto picks by whether its data comes back."
+    )
+    mark_delay: Annotated[
+        str, WithJsonSchema({"type": "string", "pattern": f"^(Never|{DURATION_PATTERN})$"})
+    ] = Field(
+        "5m",
+        description="How long a node is marked before moves start with no drainer asking. "
+        "Never waits for a request.",
+    )
+    gate: Literal["Webhook", "Budget"] = Field(
+        "Webhook",
+        description="What holds evictions. Budget keeps the PDB tight at all times, and treats "
+        "a mark as a request.",
+    )
+    budgets: Literal["Tighten", "Leave"] = Field(
+        "Tighten", description="Whether PDBs are tightened during a drain. Leave never writes one."
+    )
+    max_unavailable: Annotated[
+        int | str | None,
+        WithJsonSchema(
+            {
+                "x-kubernetes-int-or-string": True,
+                "x-kubernetes-validations": [
+                    {
+                        "rule": "type(self) == int ? self >= 1 : self == 'Zone'",
+                        "message": _MAX_UNAVAILABLE,
+                    }
+                ],
+            }
+        ),
+    ] = Field(
+        None,
+        description="How many members may be down at once: Zone, or a number. By default Zone "
+        "where the driver sees the data; for a workload, what its PDB allows at full health, "
+        "else 1.",
+    )
+    maintenance_limit: Duration = Field(
+        "30m", description="Maintenance ends after this long, even if the members are still away."
+    )
+    settle: Duration | None = Field(
+        None,
+        description="How long the database must be healthy before a zone opens. The default is "
+        "the driver's.",
+    )
+    zone_label: LabelKey = Field(
+        names.ZONE_LABEL,
+        description="The node label that names a zone. A node without it is a zone of its own.",
+    )
+
+    @field_validator("mark_delay")
+    @classmethod
+    def _check_mark_delay(cls, value: str) -> str:
+        return value if value == "Never" else checked_duration(value)
+
+    @field_validator("max_unavailable", mode="before")
+    @classmethod
+    def _check_max_unavailable(cls, value: object) -> object:
+        if value in (None, "Zone") or (type(value) is int and value >= 1):
+            return value
+        raise ValueError(_MAX_UNAVAILABLE)
+
+    @field_validator("maintenance_limit")
+    @classmethod
+    def _check_maintenance_limit(cls, value: str) -> str:
+        if parse_duration(value) < 1:
+            raise ValueError("must be at least 1s")
+        return value
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if sum(getattr(self, name) is not None for name in DRIVER_FIELDS) != 1:
+            raise ValueError(_ONE_DRIVER)
+        if self.gate == "Budget" and self.budgets == "Leave":
+            raise ValueError(_BUDGET_GATE)
+        return self
+
+
+class Condition(Schema):
+    type: str = Field(description="Valid, Guarded, Healthy or BudgetsManaged.")
+    status: Literal["True", "False", "Unknown"] = Field(description="Whether it holds.")
+    reason: str = Field(description="The cause, in one word.")
+    message: str = Field(description="The cause, for people.")
+    last_transition_time: Timestamp = Field(description="When the status last changed.")
+    observed_generation: int = Field(description="The generation that it was judged for.")
+
+
+class PolicyStatus(Schema):
+    """Written by the daemon."""
+
+    observed_generation: int | None = Field(None, description="The generation last acted on.")
+    conditions: list[Condition] | None = Field(
+        None,
+        description="Guarded is true once a probe shows that evictions reach the gate.",
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    driver: str | None = Field(None, description="The kind of database.")
+    members: int | None = Field(None, description="How many members there are.")
+    open_zone: str | None = Field(None, description="The zone whose members may be down.")
+    state: Annotated[
+        dict[str, Any] | None,
+        WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True}),
+    ] = Field(None, description="What the daemon needs to resume after a restart. Do not edit it.")

@@ -1,0 +1,90 @@
+"""What a drain has done to one database. It is stored in the policy's status."""
+
+import enum
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+
+class Strategy(enum.StrEnum):
+    MAINTENANCE = "Maintenance"
+    EXCLUSION = "Exclusion"
+    REBUILD = "Rebuild"
+
+
+class Stage(enum.StrEnum):
+    PREPARING = "Preparing"
+    RELEASING = "Releasing"  # an eviction may have been sent
+    RELEASED = "Released"  # the member has left, and the database has yet to recover
+    RECOVERED = "Recovered"  # this and the next last until the setup is lifted
+    WITHDRAWN = "Withdrawn"
+
+
+class Setup(enum.StrEnum):
+    """What we have set in the database for a move: maintenance, or an exclusion."""
+
+    NONE = "None"
+    STARTED = "Started"  # recorded before the driver's `prepare`, which may or may not have run
+    DONE = "Done"
+    LIFTED = "Lifted"
+
+
+class Stored(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """Times are Unix seconds."""
+
+
+class Move(Stored, frozen=True, kw_only=True):
+    """One member's way off its node."""
+
+    member: str
+    pod: str
+    pod_uid: str  # empty if only its disk was there
+    node: str
+    node_uid: str
+    zone: str | None  # None if the database loses nothing by it
+    strategy: Strategy | None  # None for a plain eviction
+    started_at: float
+    stage: Stage
+    setup: Setup = Setup.NONE
+    identity: str = ""  # the driver's own note of what the member held
+    draining: bool = True  # False for a restart on an unmarked node
+    forced: bool = False
+
+    @property
+    def key(self) -> tuple[str, float]:
+        return self.member, self.started_at
+
+    @property
+    def is_active(self) -> bool:
+        return self.stage in (Stage.PREPARING, Stage.RELEASING)
+
+    @property
+    def is_set_up(self) -> bool:
+        return self.setup in (Setup.STARTED, Setup.DONE)
+
+
+class FreedDisk(Stored, frozen=True, kw_only=True):
+    """A local disk that no longer holds its node."""
+
+    member: str
+    node_uid: str
+    for_reboot_only: bool = False
+
+
+class Progress(Stored, frozen=True, kw_only=True):
+    moves: tuple[Move, ...] = ()
+    freed: tuple[FreedDisk, ...] = ()
+    last_zone: str | None = None
+    size: int | None = None  # when the zone opened: members added since then are surge
+    database: str = ""  # the reading's `database` when the zone opened
+
+    @property
+    def open_zones(self) -> list[str]:
+        """At most one, unless a release was forced."""
+        return sorted({move.zone for move in self.moves if move.zone is not None})
+
+    def with_setup(self, moves: Iterable[Move], setup: Setup) -> "Progress":
+        keys = {move.key for move in moves}
+        changed = (replace(m, setup=setup) if m.key in keys else m for m in self.moves)
+        return replace(self, moves=tuple(changed))

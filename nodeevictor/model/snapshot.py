@@ -1,0 +1,117 @@
+"""Everything that the planner may know. Times are Unix seconds, and durations are seconds."""
+
+import enum
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from nodeevictor.model.annotations import Controls
+from nodeevictor.model.holds import Hold
+from nodeevictor.model.progress import Progress, Strategy
+from nodeevictor.model.reading import Reading, Traits
+
+
+class Storage(enum.IntEnum):
+    """Where a member's data lives. Of several volumes, the greatest counts."""
+
+    NONE = 0
+    NETWORK = 1
+    EPHEMERAL = 2  # dies with the pod
+    LOCAL = 3  # dies with the node
+
+
+class Request(Struct, frozen=True):
+    """An eviction attempt and its retries."""
+
+    first_at: float
+    last_at: float
+
+
+class Occupants(Struct, frozen=True):
+    """Pods on a node that a drain must remove, and that are no known member."""
+
+    unguarded: tuple[str, ...] = ()
+    unaccounted: tuple[str, ...] = ()  # guarded, by a policy that cannot list its members yet
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    name: str
+    uid: str
+    marked_since: float | None = None
+    request: Request | None = None  # a drainer's, made while the node was marked
+    controls: Controls = Controls()
+    occupants: Occupants | None = None  # None until listed
+
+    @property
+    def is_marked(self) -> bool:
+        return self.marked_since is not None
+
+
+class Member(Struct, frozen=True, kw_only=True):
+    id: str
+    pod: str
+    pod_uid: str = ""  # empty while the pod is missing
+    scheduled: bool = False
+    ready: bool = False
+    terminating: bool = False
+    node: str | None = None  # its pod's, or else its local disk's
+    zone: str | None = None  # from the node
+    storage: Storage = Storage.NONE
+    loses_data_with_pod: bool = False  # has ephemeral data, perhaps beside a local disk
+    restart: Request | None = None  # an eviction on an unmarked node
+
+
+class ObeyedBudget(Struct, frozen=True, kw_only=True):
+    """A PodDisruptionBudget that we leave alone, so that it applies to our evictions too."""
+
+    name: str
+    members: frozenset[str]
+    allowed: int
+    allows_nothing: bool  # even at full health
+
+
+class Rules(Struct, frozen=True, kw_only=True):
+    strategy: Strategy | None = None  # None is Auto
+    mark_delay: float | None = None  # None is Never
+    mark_is_request: bool = False
+    max_unavailable: int | None = None  # None is the whole zone
+    maintenance_limit: float = 1800
+    settle: float = 0
+
+
+class Steadiness(Struct, frozen=True):
+    """Since when the readings have been good, without a break."""
+
+    read_at: float = 0
+    calm_since: float | None = None
+    up_since: Mapping[str, tuple[str, float]] = {}  # member: (pod UID, time)
+
+
+class Database(Struct, frozen=True, kw_only=True):
+    key: str  # the policy's namespace/name
+    traits: Traits
+    rules: Rules
+    members: Mapping[str, Member]
+    progress: Progress = Progress()
+    reading: Reading | None = None
+    steadiness: Steadiness = Steadiness()
+    disrupted_at: float = 0  # our last action, or the last pod seen to fail
+    budgets: tuple[ObeyedBudget, ...] = ()
+    paused: bool = False
+    deleted: bool = False
+    invalid: Hold | None = None  # only a forced release goes ahead
+    blind: Hold | None = None  # our view is incomplete, so nothing is decided
+
+
+class Timing(Struct, frozen=True, kw_only=True):
+    request_lifetime: float = 600
+    drainer_quiet_period: float = 1200
+    unguarded_pod_wait: float = 120
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    nodes: Mapping[str, Node]  # at least those that the databases' members and moves name
+    databases: tuple[Database, ...]
+    timing: Timing = Timing()
+    last_request_at: float | None = None  # by any drainer, anywhere
+    paused: bool = False

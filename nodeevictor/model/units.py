@@ -1,0 +1,51 @@
+"""Durations, sizes and instants, as people write them."""
+
+import datetime
+import re
+from collections.abc import Iterable
+
+DURATION_PATTERN = r"0|([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_NAMES_SHOWN = 3
+
+
+def parse_duration(text: str) -> float:
+    if not re.fullmatch(DURATION_PATTERN, text):
+        raise ValueError(f"{text[:40]!r} is not a duration such as 30s, 5m or 1h30m")
+    parts = re.findall(r"([0-9.]+)(ms|s|m|h)", text)
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s" if seconds >= 1 else f"{seconds:.1g} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.0f} {unit}" if count >= 10 or unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} TiB"
+
+
+def format_instant(epoch_seconds: float) -> str:
+    moment = datetime.datetime.fromtimestamp(epoch_seconds, datetime.UTC)
+    return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def parse_instant(text: str) -> float:
+    moment = datetime.datetime.fromisoformat(text.strip().upper())
+    if moment.tzinfo is None:
+        raise ValueError(f"{text[:40]!r} names no time zone")
+    try:
+        return moment.astimezone(datetime.UTC).timestamp()
+    except OverflowError:
+        raise ValueError(f"{text[:40]!r} is out of range") from None
+
+
+def format_names(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    more = len(ordered) - _NAMES_SHOWN
+    return ", ".join(ordered[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

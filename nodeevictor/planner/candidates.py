@@ -1,0 +1,239 @@
+"""Finds the members that someone wants moved, and withdraws the moves that nobody wants now."""
+
+from dataclasses import dataclass
+
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.progress import FreedDisk, Move, Stage, Strategy
+from nodeevictor.model.reading import Reading
+from nodeevictor.model.snapshot import Member, Node, Request, Storage
+from nodeevictor.planner import signals
+from nodeevictor.planner.admission import is_retired
+from nodeevictor.planner.draft import Draft
+from nodeevictor.planner.review import end, must_end_maintenance
+from nodeevictor.planner.strategies import choose_strategy, waits_on_node
+
+
+@dataclass(eq=False)
+class Candidate:
+    draft: Draft
+    member: Member
+    node: Node
+    move: Move  # as recorded, or as proposed
+    request: Request | None
+
+    @property
+    def is_recorded(self) -> bool:
+        return self.move.key in self.draft.moves
+
+    @property
+    def takes_whole_node(self) -> bool:
+        return self.move.zone is not None and waits_on_node(
+            self.member, self.node, self.move.strategy
+        )
+
+
+def find_candidates(draft: Draft) -> list[Candidate]:
+    found = []
+    for move in [move for move in draft.moves.values() if move.is_active]:
+        if candidate := _continue(draft, move):
+            found.append(candidate)
+    busy = {move.member for move in draft.moves.values() if move.is_active}
+    for member in draft.database.members.values():
+        node = draft.snapshot.nodes.get(member.node or "")
+        if node is None or member.id in busy or not _is_wanted_off(draft, member, node):
+            continue
+        if not draft.holds_node(member):
+            continue
+        outcome = _propose(draft, member, node)
+        if isinstance(outcome, Hold):
+            draft.report(member, node.name, outcome)
+        else:
+            found.append(outcome)
+    return found
+
+
+def release(draft: Draft, move: Move, member: Member, node: Node) -> None:
+    """Records that the member has left, and lets its node go if a disk is still there."""
+    draft.away.add(draft.update(move, stage=Stage.RELEASED).key)
+    if member.node == node.name and not member.scheduled and node.is_marked:
+        for_reboot = move.strategy is Strategy.MAINTENANCE and not move.forced
+        draft.freed.append(
+            FreedDisk(member=member.id, node_uid=node.uid, for_reboot_only=for_reboot)
+        )
+
+
+def _is_wanted_off(draft: Draft, member: Member, node: Node) -> bool:
+    if node.is_marked:
+        return True
+    if not member.scheduled:
+        return False
+    request = signals.live_request(draft.snapshot, draft.database, member, node, draft.now)
+    return request is not None or node.controls.force_release is not None
+
+
+def _standstill(draft: Draft, node: Node) -> Hold | None:
+    database = draft.database
+    if paused := signals.standstill(draft.snapshot, database, node):
+        return paused
+    if node.controls.force_release is not None:
+        return None
+    if database.deleted:
+        cause = f"DrainPolicy {database.key} is being deleted, so it starts nothing"
+        return Hold(Reason.POLICY_DELETED, cause)
+    return database.invalid
+
+
+def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -> Candidate | Hold:
+    """The move that the signals call for now. One that has `begun` needs no fresh start signal."""
+    database = draft.database
+    if hold := _standstill(draft, node):
+        return hold
+    request = signals.live_request(draft.snapshot, database, member, node, draft.now)
+    forced = node.controls.force_release is not None
+    if not begun and (hold := _earlier_move(draft, member, node, forced)):
+        return hold
+
+    reading = draft.evidence()
+    retired = isinstance(reading, Reading) and is_retired(draft, reading, member.id)
+    strategy = None if forced or retired else choose_strategy(database, member, node)
+    if isinstance(strategy, Hold):
+        return strategy
+    if request is None and not forced:
+        if waits_on_node(member, node, strategy) and not retired:
+            cause = f"{member.id} would stay down until {node.name} is rebooted or deleted"
+            return Hold(Reason.NEEDS_REQUEST, cause)
+        if not begun and (hold := signals.mark_not_due(draft.snapshot, database, node, draft.now)):
+            return hold
+
+    standing = database.reading.members.get(member.id) if database.reading else None
+    zone = draft.zone_of(member.id) or (member.zone if forced else None)
+    move = Move(
+        member=member.id,
+        pod=member.pod,
+        pod_uid=member.pod_uid if member.scheduled else "",
+        node=node.name,
+        node_uid=node.uid,
+        zone=None if retired else zone,
+        strategy=strategy,
+        started_at=draft.now,
+        stage=Stage.PREPARING,
+        identity=standing.identity if standing else "",
+        draining=node.is_marked,
+        forced=forced,
+    )
+    return Candidate(draft, member, node, move, request)
+
+
+def _earlier_move(draft: Draft, member: Member, node: Node, forced: bool) -> Hold | None:
+    """A member makes one move at a time, unless only a disk that the last one left is at stake."""
+    for move in draft.moves.values():
+        if move.member != member.id:
+            continue
+        if move.stage is not Stage.RELEASED:
+            if not forced:
+                return Hold(Reason.CHECKING, f"the last move of {member.id} is being cleared up")
+        elif forced:
+            if move.forced and move.node_uid == node.uid and member.scheduled:
+                return Hold(Reason.RELEASED, f"{member.id} was forced off once, and has returned")
+        elif member.scheduled:
+            return Hold(Reason.RECOVERING, f"{member.id} has not recovered from its last move")
+    return None
+
+
+def _continue(draft: Draft, move: Move) -> Candidate | None:
+    member = draft.database.members.get(move.member)
+    node = draft.snapshot.nodes.get(move.node)
+    if node is not None and node.uid != move.node_uid:
+        node = None
+    pod_is_there = member is not None and member.scheduled and member.pod_uid == move.pod_uid
+    disk_is_there = (
+        member is not None
+        and not member.scheduled
+        and member.node == move.node
+        and member.storage is Storage.LOCAL
+    )
+
+    outcome: Candidate | Hold | None = None
+    if member and node and (pod_is_there or disk_is_there) and _is_wanted_off(draft, member, node):
+        outcome = _propose(draft, member, node, begun=True)
+    if isinstance(outcome, Candidate) and outcome.move.forced and not move.forced:
+        move = draft.update(move, forced=True)
+    wanted = outcome if isinstance(outcome, Candidate) and _agrees(move, outcome.move) else None
+    if wanted:
+        wanted.move = move
+
+    if move.strategy is Strategy.EXCLUSION and not (wanted and move.forced):
+        if _exclusion_runs_on(draft, move, pod_is_there, wanted, outcome):
+            return None
+    elif not pod_is_there and not (wanted and not must_end_maintenance(draft, move)):
+        draft.away.add(draft.update(move, stage=Stage.RELEASED).key)
+        return None
+
+    if member and pod_is_there and member.terminating:
+        draft.away.add(move.key)
+        if move.strategy is Strategy.MAINTENANCE and must_end_maintenance(draft, move):
+            if move.is_set_up:
+                draft.finishing.add(move.key)
+        elif not move.forced:
+            draft.preparing.add(move.key)
+        draft.report(member, move.node, Hold(Reason.TERMINATING, f"{move.pod} is stopping"))
+        return None
+    if wanted is None or (not move.forced and must_end_maintenance(draft, move)):
+        end(draft, move, Stage.WITHDRAWN)
+        return None
+    if not pod_is_there:
+        draft.away.add(move.key)
+    return wanted
+
+
+def _agrees(recorded: Move, proposed: Move) -> bool:
+    """Whether the recorded move is still the one that the signals call for."""
+    if recorded.forced or proposed.forced:
+        return recorded.forced and proposed.forced
+    if proposed.strategy is None and proposed.zone is None:
+        return True  # the member holds nothing any more
+    return (
+        (recorded.strategy, recorded.draining) == (proposed.strategy, proposed.draining)
+        # An unreadable database names no zone, which is no reason to start over.
+        and proposed.zone in (None, recorded.zone)
+    )
+
+
+def _exclusion_runs_on(
+    draft: Draft,
+    move: Move,
+    pod_is_there: bool,
+    wanted: Candidate | None,
+    outcome: Candidate | Hold | None,
+) -> bool:
+    """Settles an exclusion that no candidate stands for, if it cannot simply be withdrawn."""
+    reading = draft.evidence()
+    final = isinstance(reading, Reading) and reading.is_final(move)
+    if final:
+        draft.away.add(move.key)
+        draft.preparing.add(move.key)
+    if wanted:
+        return False
+    proof = draft.proof()
+    if not move.is_set_up and not final:
+        return False
+    if isinstance(reading, Hold):
+        pending: Hold | None = reading
+    else:
+        pending = reading.unprepared(move, draft.order(reading, (move,)))
+    if proof and not pending and not pod_is_there:
+        draft.away.add(draft.update(move, stage=Stage.RELEASED).key)
+        return True
+    if proof and not final:
+        return False
+
+    draft.away.add(move.key)
+    if isinstance(outcome, Hold) and outcome.reason is Reason.PAUSED:
+        draft.report(move, move.node, outcome)
+    elif pending and (outcome or pending.reason is not Reason.REPLICATING):
+        draft.report(move, move.node, pending)
+    else:
+        cause = f"the drain has ended, but the exclusion of {move.member} cannot be undone"
+        transfer = pending.transfer if pending else None
+        draft.report(move, move.node, Hold(Reason.IRREVERSIBLE, cause, transfer=transfer))
+    return True

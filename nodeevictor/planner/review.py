@@ -1,0 +1,75 @@
+"""Follows up on moves whose member has left: recovery, the maintenance limit and clean-up."""
+
+from nodeevictor.model.progress import FreedDisk, Move, Setup, Stage, Strategy
+from nodeevictor.planner.draft import Draft
+from nodeevictor.planner.strategies import data_returns
+
+
+def review(draft: Draft) -> None:
+    draft.freed = [disk for disk in draft.freed if _is_still_free(draft, disk)]
+    for move in list(draft.moves.values()):
+        if move.stage is Stage.RELEASED:
+            _await_recovery(draft, move)
+        elif not move.is_active:
+            end(draft, move, move.stage)
+
+
+def end(draft: Draft, move: Move, stage: Stage) -> None:
+    """Drops a move, as soon as nothing that we set for it remains."""
+    if move.is_set_up:
+        draft.finishing.add(draft.update(move, stage=stage).key)
+    else:
+        del draft.moves[move.key]
+
+
+def must_end_maintenance(draft: Draft, move: Move) -> bool:
+    if move.strategy is not Strategy.MAINTENANCE:
+        return False
+    # The clock is the zone's, or members that join one by one could keep it on for ever.
+    began = min(
+        each.started_at for each in draft.moves.values() if each.strategy is Strategy.MAINTENANCE
+    )
+    if draft.now - began > draft.database.rules.maintenance_limit:
+        return True
+    proof = draft.proof()
+    return proof is not None and proof.is_void(move)
+
+
+def _await_recovery(draft: Draft, move: Move) -> None:
+    proof = draft.proof()
+    node = draft.snapshot.nodes.get(move.node)
+    # While the annotation stands, the move is what keeps a returning pod from being forced again.
+    still_forced = move.forced and node is not None and node.controls.force_release is not None
+    database = draft.database
+    abandoned = database.deleted and not any(each.pod_uid for each in database.members.values())
+    if abandoned or (proof and not proof.unrecovered(move) and not still_forced):
+        end(draft, move, Stage.RECOVERED)
+        return
+    draft.away.add(move.key)
+    if move.strategy is not Strategy.MAINTENANCE or move.setup is Setup.LIFTED:
+        return
+    if not must_end_maintenance(draft, move) and not _disk_is_doomed(draft, move):
+        draft.preparing.add(move.key)
+    elif move.is_set_up:
+        draft.finishing.add(move.key)
+    else:
+        draft.update(move, setup=Setup.LIFTED)
+
+
+def _disk_is_doomed(draft: Draft, move: Move) -> bool:
+    member = draft.database.members.get(move.member)
+    node = draft.snapshot.nodes.get(move.node)
+    if member is None or member.scheduled or node is None or member.node != node.name:
+        return False
+    return not data_returns(member, node)
+
+
+def _is_still_free(draft: Draft, disk: FreedDisk) -> bool:
+    """A release is for one drain: it ends with the mark, or when the pod comes back."""
+    member = draft.database.members.get(disk.member)
+    node = draft.snapshot.nodes.get(member.node or "") if member else None
+    if member is None or node is None or node.uid != disk.node_uid:
+        return False
+    if member.scheduled or not node.is_marked:
+        return False
+    return node.controls.reboots or not disk.for_reboot_only

@@ -1,0 +1,46 @@
+"""Decides whether a mark or a request is enough to move a member."""
+
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.snapshot import Database, Member, Node, Request, Snapshot
+from nodeevictor.model.units import format_duration, format_instant
+
+
+def live_request(
+    snapshot: Snapshot, database: Database, member: Member, node: Node, now: float
+) -> Request | None:
+    if node.marked_since is not None and database.rules.mark_is_request:
+        return Request(node.marked_since, now)
+    request = node.request if node.is_marked else member.restart
+    if request and now - request.last_at < snapshot.timing.request_lifetime:
+        return request
+    return None
+
+
+def mark_not_due(snapshot: Snapshot, database: Database, node: Node, now: float) -> Hold | None:
+    """Why a mark that no request has followed starts nothing yet."""
+    delay = database.rules.mark_delay
+    if delay is None or node.marked_since is None:
+        return Hold(Reason.NEEDS_REQUEST, f"{node.name} is marked, and markDelay is Never")
+    if now < node.marked_since + delay:
+        start = format_instant(node.marked_since + delay)
+        return Hold(Reason.MARK_DELAY, f"{node.name} is marked, and markDelay runs until {start}")
+    quiet = snapshot.timing.drainer_quiet_period
+    if snapshot.last_request_at is not None and now < snapshot.last_request_at + quiet:
+        return Hold(
+            Reason.DRAINER_AT_WORK,
+            f"a drainer is at work and has not asked for {node.name}",
+            f"Drain the node, or wait until no request has come for {format_duration(quiet)}",
+        )
+    return None
+
+
+def standstill(snapshot: Snapshot, database: Database, node: Node) -> Hold | None:
+    """A pause, which stops even a forced release."""
+    for paused, where in (
+        (node.controls.paused, f"node {node.name}"),
+        (database.paused, f"DrainPolicy {database.key}"),
+        (snapshot.paused, "the daemon's namespace"),
+    ):
+        if paused:
+            return Hold(Reason.PAUSED, f"drains are paused on {where}")
+    return None
