@@ -1,7 +1,6 @@
 """The real daemon, as a child process."""
 
 import json
-import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Mapping
@@ -12,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from nodeevictor.lab.addresses import LOOPBACK, Addresses
 from nodeevictor.lab.errors import LabError
-from nodeevictor.lab.processes import Process, bare_environment, last_line
+from nodeevictor.lab.processes import Process, bare_environment, import_path, last_line
 from nodeevictor.lab.waiting import until
 
 NAMESPACE = "nodeevictor-system"
@@ -64,9 +63,7 @@ class Daemon:
             config.write_text(json.dumps(self.settings))
             argv += ["--config", config]
         home = self.log_file.parent
-        # It must find the code that this process runs, however that was installed.
-        imports = os.pathsep.join(os.path.realpath(entry) for entry in sys.path[1:])
-        env = {**bare_environment(home), "PYTHONPATH": imports, "PYTHONUNBUFFERED": "1"}
+        env = {**bare_environment(home), **import_path(), "PYTHONUNBUFFERED": "1"}
         self._process = await Process.start_logged(
             argv, env=env | self.env, log=self.log_file, cwd=home
         )

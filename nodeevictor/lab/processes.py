@@ -53,6 +53,11 @@ def bare_environment(home: Path) -> dict[str, str]:
     return environment
 
 
+def import_path() -> dict[str, str]:
+    """Lets a child Python find the code that this one runs, however that was installed."""
+    return {"PYTHONPATH": os.pathsep.join(os.path.realpath(entry) for entry in sys.path)}
+
+
 def last_line(log: Path) -> str:
     lines = log.read_text(errors="replace").strip().splitlines()
     return lines[-1] if lines else "no output"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nodeevictor.lab.errors import LabError
-from nodeevictor.lab.processes import Process, pod_user
+from nodeevictor.lab.processes import Process, import_path, pod_user
 
 CACHE_VARIABLE = "NODEEVICTOR_LAB_CACHE"
 COMPLETE_MARK = ".complete"
@@ -131,7 +131,7 @@ async def _run_installer(bundle: Bundle, prefix: Path) -> None:
             "--",
             *bundle.pip,
         ],
-        env=environment,
+        env=environment | import_path(),
         cwd=prefix.parent,
         stdout=asyncio.subprocess.PIPE,
         stderr=None,

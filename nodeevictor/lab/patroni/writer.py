@@ -46,13 +46,13 @@ class Writer(Ledger):
         self.close()
 
     async def read_back(self, timeout: float = LEADER_TTL + 5) -> Loss:
-        """Stops writing and counts. The default wait for a primary outlasts a failover."""
-        await self.__aexit__()
+        """Waits for a primary, stops writing and counts. The default outlasts a failover."""
         present: set[int] = set()
 
         async def read() -> bool:
             try:
                 async with self._connect() as connection:
+                    await self.__aexit__()
                     rows = await connection.fetch(f"select id from {self._table}")
             except asyncpg.UndefinedTableError:  # it has started afresh
                 return True
@@ -64,6 +64,7 @@ class Writer(Ledger):
         try:
             await self._lab.until(read, "a primary can be read", timeout)
         except WaitTimeoutError:
+            await self.__aexit__()
             return self.loss(None)
         return self.loss(present)
 

@@ -21,7 +21,7 @@ class Client(Protocol):
     def longest_pause(self) -> float: ...
 
     async def read_back(self) -> Loss:
-        """Stops writing, waits a bounded time for the database, and counts what is missing."""
+        """Waits a bounded time for the database, stops writing, and counts what is missing."""
 
 
 class Subject(Protocol):
