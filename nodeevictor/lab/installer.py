@@ -55,9 +55,11 @@ async def _install(prefix: Path, conda: list[str], pip: list[str], bar: _Bar) ->
 
 def _pip_install(prefix: Path, specs: list[str]) -> None:
     pip = [str(prefix / "bin/python"), "-I", "-m", "pip"]
+    # pip's build steps ignore -I, and would import our Python's modules into this other one.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     result = subprocess.run(
         [*pip, "install", "--no-user", "--no-input", "--disable-pip-version-check", *specs],
-        env={**os.environ, "PIP_REQUIRE_VIRTUALENV": "false", "PIP_ROOT_USER_ACTION": "ignore"},
+        env={**inherited, "PIP_REQUIRE_VIRTUALENV": "false", "PIP_ROOT_USER_ACTION": "ignore"},
         capture_output=True,
         text=True,
     )

@@ -36,6 +36,13 @@ async def test_two_first_uses_install_once_over_an_interrupted_install(cache, ca
 
 
 @pytest.mark.lab
+async def test_a_bundles_own_python_builds_a_source_package(cache):
+    # Patroni needs this one, which has no wheel.
+    bundle = programs.Bundle("built", ("python=3.12", "pip"), pip=("ydiff==1.4.2",))
+    assert (await programs.install(bundle) / "ydiff").exists()
+
+
+@pytest.mark.lab
 async def test_a_failed_install_says_why_in_one_line(cache):
     with pytest.raises(LabError, match=r"^cannot install small: .*bzip2.*$"):
         await programs.install(programs.Bundle("small", ("bzip2==0.0.1",)))

@@ -101,7 +101,9 @@ class PatroniCluster:
 
     async def is_healthy(self) -> bool:
         """Every member is Ready, labelled, caught up, and streaming from the one leader."""
-        members = self.members()
+        # A live read: the watch may not yet show what the caller has just done.
+        selector = ",".join(f"{key}={value}" for key, value in self.labels.items())
+        members = {pod.name: pod for pod in await self._lab.pods(self.namespace, selector)}
         if len(members) != self.layout.replicas or not (leader := await self._find_leader()):
             return False
         convention = self.layout.convention
