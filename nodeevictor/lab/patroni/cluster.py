@@ -5,12 +5,11 @@ import json
 import os
 import signal
 import ssl
-import tempfile
-from pathlib import Path
 
 import aiohttp
 import asyncpg
 
+from nodeevictor.kube import certificates
 from nodeevictor.kube.client import Json
 from nodeevictor.lab import programs, volumes
 from nodeevictor.lab.cluster import Lab
@@ -51,7 +50,7 @@ class PatroniCluster:
         synchronous: bool = False,
         rebuild_rate: str | None = None,
         style: Style = Style.PLAIN,
-        security: RestSecurity = RestSecurity.NONE,
+        security: RestSecurity | None = None,
     ):
         convention = Convention.of(Style(style), name)
         self.name = name
@@ -65,7 +64,7 @@ class PatroniCluster:
             storage_class=storage_class,
             synchronous=synchronous,
             convention=convention,
-            security=RestSecurity(security),
+            security=RestSecurity(security or Style(style).usual_security),
             rest=self.rest,
             port=lab.addresses.database_port,
         )
@@ -215,8 +214,5 @@ class PatroniCluster:
 
 def _client_tls(credentials: RestCredentials) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=credentials.ca.decode())
-    with tempfile.TemporaryDirectory() as folder:  # ssl loads a key from a file only
-        pair = Path(folder, "client.pem")
-        pair.write_bytes(credentials.client.certificate + credentials.client.key)
-        context.load_cert_chain(pair)
+    certificates.load_into(context, credentials.client)
     return context

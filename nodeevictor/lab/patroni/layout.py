@@ -12,6 +12,7 @@ from nodeevictor.lab import workloads
 from nodeevictor.lab.control_plane import CONTEXT
 from nodeevictor.lab.objects import manifest
 from nodeevictor.lab.sandbox import ROOT_VARIABLE
+from nodeevictor.model import names
 
 IMAGE = "lab/patroni"
 REST_PORT = 8008
@@ -27,6 +28,10 @@ class Style(enum.StrEnum):
     PLAIN = "plain"
     ZALANDO = "zalando"
     CRUNCHY = "crunchy"
+
+    @property
+    def usual_security(self) -> "RestSecurity":
+        return RestSecurity.CLIENT_CERTIFICATE if self is Style.CRUNCHY else RestSecurity.NONE
 
 
 class RestSecurity(enum.StrEnum):
@@ -69,7 +74,7 @@ class RestCredentials:
     """As under the operators, the server's certificate has a DNS name and no pod's address."""
 
     secret_name: str
-    """Holds ca.crt, tls.crt, tls.key, username and password, for a client."""
+    """Holds ca.crt, tls.crt, tls.key, username and password, and is labelled for a policy's use."""
     server_name: str
     ca: bytes
     server: certificates.KeyPair
@@ -130,14 +135,23 @@ class Layout:
             return {name: pem.decode() for name, pem in pems.items()}
 
         login = {"username": self.rest.username, "password": self.rest.password}
-        contents = {
-            f"{self.name}-server": files(self.rest.server),
-            self.rest.secret_name: files(self.rest.client) | login,
-        }
-        return [
-            manifest("v1", "Secret", name, self.namespace, stringData=data)
-            for name, data in contents.items()
+        client = files(self.rest.client) | login
+        made = [
+            self._secret(f"{self.name}-server", files(self.rest.server), {}),
+            self._secret(self.rest.secret_name, client, {names.CREDENTIALS: "true"}),
         ]
+        if instance := self.convention.labels.get(f"{_CRUNCHY}instance"):
+            data = {
+                "patroni.ca-roots": client["ca.crt"],
+                "patroni.crt-combined": client["tls.key"] + client["tls.crt"],
+            }
+            made.append(self._secret(f"{instance}-certs", data, self.convention.labels))
+        return made
+
+    def _secret(self, name: str, data: dict[str, str], labels: dict[str, str]) -> Json:
+        secret = manifest("v1", "Secret", name, self.namespace, stringData=data)
+        secret["metadata"]["labels"] = labels
+        return secret
 
     def _stateful_set(self) -> Json:
         fields = {"POD_NAME": "metadata.name", "POD_IP": "status.podIP"}
