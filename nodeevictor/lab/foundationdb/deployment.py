@@ -1,0 +1,153 @@
+"""One database in the lab, on either back end: its FoundationDBClusters and their operator."""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+from nodeevictor.kube.client import Json
+from nodeevictor.kube.errors import NotFoundError
+from nodeevictor.lab.cluster import Lab
+from nodeevictor.lab.foundationdb.backend import Backend, Output
+from nodeevictor.lab.foundationdb.clock import Clock
+from nodeevictor.lab.foundationdb.layout import CLUSTERS, Layout, definition
+from nodeevictor.lab.foundationdb.operator.loop import Operator
+from nodeevictor.lab.foundationdb.operator.resource import Cluster, Group
+from nodeevictor.lab.objects import Object, path_of
+from nodeevictor.lab.tasks import cancel
+
+_SETTLE = 75
+
+
+class Deployment:
+    """`async with` returns once it is healthy. Leaving stops the operator; the pods stay."""
+
+    def __init__(
+        self, lab: Lab, namespace: str, layouts: Sequence[Layout], backend: Backend, clock: Clock
+    ):
+        self.lab = lab
+        self.namespace = namespace
+        self.layouts = list(layouts) or [Layout()]
+        self.name = self.layouts[0].name
+        self.operator = Operator(lab, namespace, [x.name for x in self.layouts], backend, clock)
+        self.settle = f"{math.ceil(_SETTLE / clock.speed)}s"
+        self._backend = backend
+        self._image_name = f"lab/foundationdb-{namespace}-{self.name}"
+
+    async def __aenter__(self) -> Self:
+        await install_definition(self.lab)
+        self.lab.kubelet.images[self._image_name] = self._backend
+        for layout in self.layouts:
+            await self.lab.kube.call(
+                "POST",
+                CLUSTERS.path(self.namespace),
+                body=layout.manifest(self.namespace, self._image_name),
+                params={"fieldValidation": "Strict", "fieldManager": "lab"},
+            )
+        self._task = self.lab.background.spawn(self.operator.run(), "FoundationDB operator")
+        try:
+            await self.wait_healthy()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await cancel(self._task)
+        del self.lab.kubelet.images[self._image_name]
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Selects the pods of the first cluster."""
+        return self.operator.clusters[self.name].selector
+
+    def policy(self, cluster: str | None = None) -> Json:
+        """The spec of a DrainPolicy, with `settle` scaled to the clock."""
+        return {"foundationdb": {"cluster": cluster or self.name}, "settle": self.settle}
+
+    def groups(self, process_class: str | None = None) -> dict[str, Group]:
+        """What the operator last wrote of each group of every cluster, by ID."""
+        return {
+            group.id: group
+            for cluster in self.operator.clusters.values()
+            for group in cluster.groups
+            if process_class in (None, group.process_class)
+        }
+
+    def pod_of(self, group_id: str) -> Object | None:
+        for cluster in self.operator.clusters.values():
+            for group in cluster.groups:
+                if group.id == group_id:
+                    return self.lab.view.pods.get(cluster.pod_name(group), self.namespace)
+        return None
+
+    def node_of(self, group_id: str) -> str:
+        """Empty while it has no scheduled pod."""
+        pod = self.pod_of(group_id)
+        return pod.node_name if pod else ""
+
+    def groups_on(self, node: str) -> list[str]:
+        return [group for group in self.groups() if self.node_of(group) == node]
+
+    async def resource(self, cluster: str | None = None) -> Json:
+        """A live read of the FoundationDBCluster."""
+        return await self.lab.kube.get(CLUSTERS.path(self.namespace, cluster or self.name), Json)
+
+    async def patch_spec(self, spec: Json, cluster: str | None = None) -> None:
+        path = CLUSTERS.path(self.namespace, cluster or self.name)
+        await self.lab.kube.patch(path, {"spec": spec})
+
+    async def fdbcli(self, commands: str, timeout: float = 10) -> Output:
+        """As an administrator would, from outside the pods."""
+        return await self._backend.fdbcli(commands, timeout)
+
+    async def wait_passes(self, count: int = 2) -> None:
+        """Waits until the operator has had `count` whole chances to act."""
+        target = self.operator.passes + count + 1
+        await self.lab.until(lambda: self.operator.passes >= target, "the operator has run")
+
+    async def wait_healthy(self, timeout: float = 180) -> None:
+        await self.wait_passes(1)
+        await self.lab.until(self.is_healthy, f"{self.name} is healthy", timeout)
+
+    def is_healthy(self) -> bool:
+        """By the operator's last reading: every group reports, and no removal is under way."""
+        status, clusters = self.operator.status, self.operator.clusters.values()
+        return (
+            status.is_healthy
+            and status.recovery["name"] == "fully_recovered"
+            and all(status.has_fault_tolerance(cluster.mode) for cluster in clusters)
+            and all(self._is_at_rest(c, group) for c in clusters for group in c.groups)
+        )
+
+    def _is_at_rest(self, cluster: Cluster, group: Group) -> bool:
+        pod, processes = self.pod_of(group.id), self.operator.status.reporting[group.id]
+        if group.is_marked:
+            return group.is_excluded and not pod
+        serving = [
+            process
+            for process in processes
+            if group.process_class != "storage"
+            or any("stored_bytes" in r for r in process["roles"])
+        ]
+        return (
+            len(serving) == cluster.servers_per_pod(group.process_class)
+            and bool(pod and pod.is_ready)
+            and cluster.status.get("health", {}).get("available", False)
+            and not group.since("MissingProcesses")
+        )
+
+
+async def install_definition(lab: Lab) -> None:
+    """Leaves alone a CRD that is there already, such as the operator's own."""
+    body = definition()
+    if not await lab.kube.find(path_of(body), Object):
+        await lab.apply(body)
+
+    async def is_served() -> bool:
+        try:
+            await lab.kube.list_all(CLUSTERS.path(), Object)
+        except NotFoundError:
+            return False
+        return True
+
+    await lab.until(is_served, "FoundationDBClusters are served")

@@ -1,0 +1,53 @@
+"""A client of the model. Each row belongs to a shard, and is lost with that shard's last copy."""
+
+import asyncio
+from typing import Self
+
+from nodeevictor.lab.cluster import Lab
+from nodeevictor.lab.errors import WaitTimeoutError
+from nodeevictor.lab.foundationdb.model.database import Database
+from nodeevictor.lab.ledger import Ledger, Loss
+from nodeevictor.lab.tasks import cancel
+
+_INTERVAL = 0.05
+
+
+class ModelWriter(Ledger):
+    """Writes from the start of `async with` to its end."""
+
+    def __init__(self, lab: Lab, database: Database):
+        super().__init__()
+        self._lab = lab
+        self._database = database
+
+    async def __aenter__(self) -> Self:
+        self._task = self._lab.background.spawn(self._write(), "writer")
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await cancel(self._task)
+        self.close()
+
+    async def read_back(self, timeout: float = 15) -> Loss:
+        await self.__aexit__()
+        shards = self._database.distributor.shards
+
+        def has_settled() -> bool:
+            return self._is_available() and all(s.is_readable or not s.copies for s in shards)
+
+        try:
+            await self._lab.until(has_settled, "every surviving shard can be read", timeout)
+        except WaitTimeoutError:
+            if not self._is_available():
+                return self.loss(None)
+        return self.loss({r for r in self.acknowledged if shards[r % len(shards)].is_readable})
+
+    def _is_available(self) -> bool:
+        self._database.catch_up()
+        return self._database.is_available
+
+    async def _write(self) -> None:
+        while True:
+            if self._is_available():
+                self.record(len(self.acknowledged))
+            await asyncio.sleep(_INTERVAL)

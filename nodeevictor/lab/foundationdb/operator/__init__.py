@@ -1,0 +1,1 @@
+"""A stand-in for the FoundationDB operator. It knows the database only through fdbcli."""
