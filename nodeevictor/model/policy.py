@@ -16,10 +16,16 @@ from nodeevictor.model.schema import (
 )
 from nodeevictor.model.units import DURATION_PATTERN, parse_duration
 
-DRIVER_FIELDS = ("workload", "patroni")
+DRIVER_FIELDS = ("foundationdb", "workload", "patroni")
 _ONE_DRIVER = f"set exactly one of {', '.join(DRIVER_FIELDS)}"
 _BUDGET_GATE = "gate: Budget needs to write PDBs, so it cannot go with budgets: Leave"
 _MAX_UNAVAILABLE = "must be Zone, or a whole number of 1 or more"
+
+
+class FoundationDBSpec(Schema):
+    cluster: ObjectName = Field(
+        description="The name of the FoundationDBCluster, in the policy's namespace."
+    )
 
 
 class WorkloadSpec(Schema):
@@ -68,6 +74,9 @@ class PolicySpec(Schema):
         ("!(self.gate == 'Budget' && self.budgets == 'Leave')", _BUDGET_GATE),
     )
 
+    foundationdb: FoundationDBSpec | None = Field(
+        None, description="A FoundationDB cluster under its Kubernetes operator."
+    )
     workload: WorkloadSpec | None = Field(
         None, description="A StatefulSet or a Deployment, judged from its pods."
     )

@@ -1,0 +1,1 @@
+"""FoundationDB under fdb-kubernetes-operator."""

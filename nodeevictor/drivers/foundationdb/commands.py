@@ -1,0 +1,115 @@
+"""fdbcli's command lines, and what their output means. Pure."""
+
+import re
+import struct
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from nodeevictor.drivers.protocol import DriverError
+
+STATUS = "status json"
+SHOW_MAINTENANCE = "maintenance"
+END_MAINTENANCE = "maintenance off"
+IGNORE_FAILURES = "IgnoreSSFailures"  # what `datadistribution disable ssfailure` puts in the slot
+
+_RANGE_LIMIT = 10000  # getrange stops at 25 keys unless told otherwise
+_SYSTEM_KEYS = "option on ACCESS_SYSTEM_KEYS"
+_CLUSTER_ID = b"\xff/clusterId"  # 7.1's key, and the start of later versions' key
+_SPECIAL = re.compile(rb"[^A-Za-z0-9._/-]")
+_ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|\\)")
+_ZONE_SET = re.compile(rb"^Maintenance for zone (.*) will continue for (\d+) seconds\.$", re.M)
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """The database's one maintenance zone. It records no owner."""
+
+    zone: str | None = None
+    seconds_left: float = 0
+
+
+def escape(text: bytes) -> str:
+    """One fdbcli token, whatever bytes it holds."""
+    return _SPECIAL.sub(lambda found: rb"\x%02x" % found[0][0], text).decode()
+
+
+def unescape(printed: bytes) -> bytes:
+    def byte(found: re.Match[bytes]) -> bytes:
+        return b"\\" if found[1] == b"\\" else bytes.fromhex(found[1][1:].decode())
+
+    return _ESCAPE.sub(byte, printed)
+
+
+def start_maintenance(zone: str, seconds: int) -> str:
+    return f"maintenance on {escape(zone.encode())} {seconds}"
+
+
+def parse_slot(stdout: bytes) -> Slot:
+    if found := _ZONE_SET.search(stdout):
+        return Slot(found[1].decode(errors="replace"), int(found[2]))
+    if b"No ongoing maintenance" in stdout:
+        return Slot()
+    if b"disabled for all storage server failures" in stdout:
+        return Slot(IGNORE_FAILURES)
+    raise DriverError("fdbcli did not say whether a zone is under maintenance")
+
+
+def read_list(lock_prefix: bytes) -> str:
+    return _read_range(_list_key(lock_prefix, ""))
+
+
+def parse_list(stdout: bytes, lock_prefix: bytes) -> dict[str, int]:
+    """Each listed group's time, decoded as the operator does."""
+    return {
+        group.decode(errors="replace"): struct.unpack("<q", value[:8])[0] if len(value) >= 8 else 0
+        for group, value in _parse_range(stdout, _list_key(lock_prefix, ""))
+    }
+
+
+def add_to_list(lock_prefix: bytes, times: Mapping[str, int]) -> str:
+    # As text, a time would decode to one that never comes, and block the operator for good.
+    values = {g: "".join(rf"\x{b:02x}" for b in struct.pack("<q", t)) for g, t in times.items()}
+    return _write(f"set {escape(_list_key(lock_prefix, g))} {v}" for g, v in values.items())
+
+
+def drop_from_list(lock_prefix: bytes, groups: Iterable[str]) -> str:
+    return _write(f"clear {escape(_list_key(lock_prefix, group))}" for group in groups)
+
+
+def read_cluster_id() -> str:
+    return _read_range(_CLUSTER_ID)
+
+
+def parse_cluster_id(stdout: bytes) -> str:
+    """Empty for a database that has none."""
+    found = _parse_range(stdout, _CLUSTER_ID)
+    return found[-1][1].hex() if found else ""
+
+
+def _list_key(lock_prefix: bytes, group: str) -> bytes:
+    return lock_prefix + b"/maintenance/" + group.encode()
+
+
+def _write(commands: Iterable[str]) -> str:
+    return "; ".join(["writemode on", _SYSTEM_KEYS, *commands])
+
+
+def _read_range(prefix: bytes) -> str:
+    end = prefix[:-1] + bytes([prefix[-1] + 1])
+    return f"{_SYSTEM_KEYS}; getrange {escape(prefix)} {escape(end)} {_RANGE_LIMIT}"
+
+
+def _parse_range(stdout: bytes, prefix: bytes) -> list[tuple[bytes, bytes]]:
+    """Each key without the prefix, and its value."""
+    # An empty list lets a zone open, so silence must not pass for one.
+    if b"Range limited to" not in stdout:
+        raise DriverError("fdbcli did not print the keys that were asked for")
+    pairs = []
+    for line in stdout.splitlines():
+        if line.startswith(b"`"):
+            row = unescape(line[1:])
+            key, separator, value = row.removeprefix(prefix).partition(b"' is `")
+            if not (row.startswith(prefix) and separator and value.endswith(b"'")):
+                raise DriverError("fdbcli printed a key that cannot be decoded")
+            pairs.append((key, value[:-1]))
+    return pairs

@@ -1,0 +1,132 @@
+"""Judges exclusions: whether one may be asked for, how far it is, and why it stalls. Pure."""
+
+from collections.abc import Sequence
+
+from nodeevictor.drivers.foundationdb import capacity, health
+from nodeevictor.drivers.foundationdb.copying import Copying, Step
+from nodeevictor.drivers.foundationdb.identity import identity_of
+from nodeevictor.drivers.foundationdb.resource import LONGEST_REMOVAL_LIST, Cluster
+from nodeevictor.drivers.foundationdb.sample import Group
+from nodeevictor.drivers.foundationdb.scene import Scene
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.progress import Move, Strategy
+from nodeevictor.model.units import format_duration, format_names
+
+_ANSWER_WITHIN = 60  # the operator marks a group in the reconciliation that the patch triggers
+_ADVANCE_WITHIN = 600  # its own waits add up to 7 minutes
+_START_WITHIN = 120
+_RESERVE = 0.05  # FoundationDB moves no data to a disk with less free than this
+_OPERATOR_LOG = "Check that the operator is running, and read its log"
+
+
+def removal_list(cluster: Cluster, keep: Sequence[Move], drop: Sequence[Move]) -> tuple[str, ...]:
+    """What `processGroupsToRemove` should be. Other writers' entries stay, in their order."""
+    # A pruned ID can be given to a new group, so only a group that is waiting is ever listed.
+    waiting = {group.id for group in cluster.status.process_groups if not group.is_marked}
+    wanted = [move.member for move in keep if _is_ours(move) and move.member in waiting]
+    spent = {move.member for move in (*keep, *drop) if _is_ours(move)} - set(wanted)
+    listed = cluster.spec.process_groups_to_remove
+    kept = (name for name in listed if name not in spent)
+    return (*kept, *(name for name in dict.fromkeys(wanted) if name not in listed))
+
+
+def is_requested(scene: Scene, member: str) -> bool:
+    group = scene.groups.get(member)
+    return group is not None and (group.is_listed or scene.records[member].was_marked)
+
+
+def refusal(scene: Scene, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
+    """Why these exclusions, which nobody has asked for yet, must not be."""
+    cluster = scene.sample.cluster
+    for move in going:
+        if scene.groups[move.member].entry is None:
+            cause = f"{move.member} is not in the status of {cluster.title}"
+            return Hold(Reason.STALLED, cause, _OPERATOR_LOG)
+        if not _is_ours(move):
+            # The planner withdraws a refused move, and the next one owns its entry.
+            cause = f"someone else's request to remove {move.member} was withdrawn"
+            return Hold(Reason.CHECKING, cause, "The exclusion starts afresh within a minute")
+    others = [move for move in away if move.strategy is Strategy.EXCLUSION]
+    if len(removal_list(cluster, [*going, *others], ())) > LONGEST_REMOVAL_LIST:
+        cause = f"processGroupsToRemove of {cluster.title} is full"
+        return Hold(Reason.STALLED, cause, "Delete the entries of groups that no longer exist")
+    return capacity.shortfall(scene, [m.member for m in going], [m.member for m in others])
+
+
+def progress(scene: Scene, member: str) -> Hold | None:
+    """What is left of the group's exclusion. None once the database can do without it."""
+    group, record = scene.groups.get(member), scene.records.get(member)
+    if group is None or record is None or record.is_retired:
+        return None
+    if record.skipped_exclusion:
+        cause = f"{member} is being removed without an exclusion, so its data is not copied first"
+        return Hold(Reason.STALLED, cause, "The drain goes on once its data is proven rebuilt")
+    copying = record.copying
+    if copying is None:
+        return Hold(Reason.REPLICATING, f"the operator is being asked to exclude {member}")
+    transfer = copying.transfer if group.roles("storage") else None
+    if stall := _stall(scene, group, copying):
+        return Hold(Reason.STALLED, stall.cause, stall.remedy, transfer)
+    cause = {
+        Step.LISTED: f"the operator has been asked to exclude {member}",
+        Step.MARKED: f"the operator is preparing to exclude {member}",
+        Step.EXCLUDED: f"{member} is being excluded",
+        Step.EMPTY: f"{member} is empty, and the operator has yet to confirm it",
+    }[copying.step]
+    return Hold(Reason.REPLICATING, cause, transfer=transfer)
+
+
+def _is_ours(move: Move) -> bool:
+    return move.strategy is Strategy.EXCLUSION and not identity_of(move).listed_by_others
+
+
+def _stall(scene: Scene, group: Group, copying: Copying) -> Hold | None:
+    if stopped := health.operator_stopped(scene.sample.cluster):
+        return stopped
+    step, idle = copying.step, scene.sample.taken_at - copying.advanced_at
+    if step is Step.LISTED:
+        if idle < _ANSWER_WITHIN:
+            return None
+        cause = f"the operator has not answered the request to remove {group.id}"
+        return Hold(Reason.STALLED, cause, _OPERATOR_LOG)
+    if step is not Step.EMPTY and (obstacle := _obstacle(scene, group, copying, idle)):
+        return obstacle
+    if idle < _ADVANCE_WITHIN:
+        return None
+    lately = f"for more than {format_duration(_ADVANCE_WITHIN)}"
+    if step is Step.EXCLUDED and group.roles("storage"):
+        cause = f"no data has left {group.id} {lately}"
+        return Hold(Reason.STALLED, cause, "See `status details` in fdbcli")
+    cause = f"the operator has not taken the exclusion of {group.id} further {lately}"
+    return Hold(Reason.STALLED, cause, _OPERATOR_LOG)
+
+
+def _obstacle(scene: Scene, group: Group, copying: Copying, idle: float) -> Hold | None:
+    if group.roles("storage"):
+        if stopped := health.distribution_stopped(scene.sample.status):
+            return stopped
+        if full := _full_disks(scene):
+            cause = f"the disk of {format_names(full)} is full, which holds up {group.id}"
+            return Hold(Reason.STALLED, cause, "Add storage processes, or give them larger disks")
+    if copying.transfer.bytes_per_second:
+        return None
+    for new in scene.replacements:
+        conditions = new.pod.status.conditions if new.pod else ()
+        is_unschedulable = any((c.type, c.status) == ("PodScheduled", "False") for c in conditions)
+        if new.process_class == group.process_class and (is_unschedulable or idle > _START_WITHIN):
+            pod = new.seat.pod_name if new.seat else new.id
+            state = "is Pending" if new.pod else "has not been created"
+            cause = f"the replacement pod {pod} {state}, which holds up {group.id}"
+            return Hold(Reason.STALLED, cause, "Add a node or a volume that can take it")
+    return None
+
+
+def _full_disks(scene: Scene) -> set[str]:
+    return {
+        group.id
+        for group in scene.groups.values()
+        if not group.is_leaving
+        for role in group.roles("storage")
+        if role.kvstore_available_bytes is not None
+        and role.kvstore_available_bytes < _RESERVE * (role.kvstore_total_bytes or 0)
+    }

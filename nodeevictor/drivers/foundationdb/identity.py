@@ -1,0 +1,34 @@
+"""What a move remembers about its group, so that it survives a restart of the daemon."""
+
+import math
+
+import msgspec
+
+from nodeevictor.drivers.foundationdb.resource import STORAGE
+from nodeevictor.model.progress import Move, Strategy
+
+
+class Identity(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    process_class: str = ""
+    storage_ids: tuple[str, ...] = ()
+    listed_by_others: bool = False  # it was in processGroupsToRemove before the move
+
+    def __str__(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def identity_of(move: Move) -> Identity:
+    try:
+        return msgspec.json.decode(move.identity, type=Identity)
+    except msgspec.DecodeError:  # a forced move can be recorded with no reading
+        return Identity()
+
+
+def uses_the_slot(move: Move) -> bool:
+    """Maintenance protects storage servers only, and the operator drops any other entry."""
+    return move.strategy is Strategy.MAINTENANCE and identity_of(move).process_class == STORAGE
+
+
+def list_time(move: Move) -> int:
+    """The value of the move's entry in the maintenance list, by which we know it for ours."""
+    return math.ceil(move.started_at)

@@ -1,0 +1,102 @@
+"""Turns a sample into the answers that the planner asks for. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nodeevictor.drivers.foundationdb import exclusion, health, maintenance, zones
+from nodeevictor.drivers.foundationdb.census import Census, take_census
+from nodeevictor.drivers.foundationdb.identity import uses_the_slot
+from nodeevictor.drivers.foundationdb.sample import Sample
+from nodeevictor.drivers.foundationdb.scene import Scene
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.plan import Prepare
+from nodeevictor.model.progress import Move, Strategy
+from nodeevictor.model.reading import Reading
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoundationDBReading(Reading):
+    scene: Scene
+
+    def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
+        scene, sample = self.scene, self.scene.sample
+        excluding, evicting = [], []
+        for move in going:
+            if move.member not in scene.groups:
+                return Hold(Reason.CHECKING, f"{move.member} is newer than the last reading")
+            is_requested = exclusion.is_requested(scene, move.member)
+            if move.strategy is not Strategy.EXCLUSION:
+                if is_requested and (copying := exclusion.progress(scene, move.member)):
+                    return copying  # the operator is removing it, so it would not come back
+                evicting.append(move)
+            elif not is_requested:
+                excluding.append(move)
+        if not excluding and not evicting:
+            return None  # an exclusion that is under way takes no copy away
+
+        # The planner's moves are newer than the sample's, and the sample's include those ending.
+        moves = [*going, *away, *sample.moves]
+        return (
+            health.operator_stopped(sample.cluster)
+            or health.distribution_stopped(sample.status)
+            or maintenance.held_by_others(moves, sample.slot, sample.maintenance_list)
+            or (exclusion.refusal(scene, excluding, away) if excluding else None)
+            or (zones.cannot_spare(scene, evicting, away) if evicting else None)
+        )
+
+    def needs_preparing(self, order: Prepare) -> bool:
+        sample = self.scene.sample
+        wanted = exclusion.removal_list(sample.cluster, order.moves, ())
+        if wanted != sample.cluster.spec.process_groups_to_remove:
+            return True
+        return maintenance.needs_preparing(order.moves, sample.slot)
+
+    def unprepared(self, move: Move, order: Prepare) -> Hold | None:
+        if move.strategy is Strategy.EXCLUSION:
+            return exclusion.progress(self.scene, move.member)
+        if uses_the_slot(move):
+            return maintenance.unconfirmed(self.scene, move)
+        return self._waits_for_its_zone(move)
+
+    def is_final(self, move: Move) -> bool:
+        record = self.scene.records.get(move.member)
+        return record is not None and record.was_marked
+
+    def is_void(self, move: Move) -> bool:
+        return maintenance.is_void(self.scene, move)
+
+    def unrecovered(self, move: Move) -> Hold | None:
+        if move.strategy is Strategy.EXCLUSION and self.is_final(move):
+            return exclusion.progress(self.scene, move.member)
+        return maintenance.not_back(self.scene, move)
+
+    def _waits_for_its_zone(self, move: Move) -> Hold | None:
+        """Logs and stateless pods go with the zone's storage, so that one recovery does for all."""
+        if move.zone is None:
+            return None
+        known = self.scene.sample.moves
+        if all(each.key != move.key for each in known):
+            return Hold(Reason.EVICTING, f"{move.pod} goes after the next reading")
+        storage = (each for each in known if each.is_active and uses_the_slot(each))
+        return next(filter(None, (maintenance.unconfirmed(self.scene, m) for m in storage)), None)
+
+
+def judge(before: Census, sample: Sample) -> tuple[Census, Reading]:
+    """The reading, and the census to give to the next call."""
+    if failure := health.unusable(sample.status):
+        return before.interrupted(), Reading(
+            taken_at=sample.taken_at,
+            size=sample.roster.size,
+            failure=failure,
+            database=sample.database,
+        )
+    census, groups = take_census(before, sample)
+    scene = Scene(sample, groups, census.records)
+    return census, FoundationDBReading(
+        taken_at=sample.taken_at,
+        members=scene.standings,
+        size=sample.roster.size,
+        unrest=zones.unrest(scene),
+        database=sample.database,
+        scene=scene,
+    )

@@ -1,0 +1,110 @@
+"""Judges maintenance: whose it is, whether it holds, and whether its groups are back. Pure."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from nodeevictor.drivers.foundationdb import health
+from nodeevictor.drivers.foundationdb.commands import Slot
+from nodeevictor.drivers.foundationdb.identity import list_time, uses_the_slot
+from nodeevictor.drivers.foundationdb.scene import Scene
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.progress import Move, Setup, Stage
+from nodeevictor.model.units import format_duration, format_names
+
+# The period is counted in versions, and each recovery skips 100 s of them.
+PERIOD = 600
+RENEW_BELOW = 420
+_LEAST_FOR_AN_EVICTION = 180
+_DISK_OPENS_WITHIN = 30
+_CLOCK_SLACK = 15  # a move can be recorded on another replica's clock
+
+Entries = Mapping[str, int]  # the operator's maintenance list
+
+
+def has_entry(move: Move, entries: Entries) -> bool:
+    return entries.get(move.member) == list_time(move)
+
+
+def owns(moves: Iterable[Move], slot: Slot, entries: Entries) -> bool:
+    """We write the list first, so a zone set before any entry of ours is someone else's."""
+    return any(
+        move.zone == slot.zone
+        and uses_the_slot(move)
+        and (move.setup is Setup.DONE or (move.is_set_up and has_entry(move, entries)))
+        for move in moves
+    )
+
+
+def held_by_others(moves: Sequence[Move], slot: Slot, entries: Entries) -> Hold | None:
+    if slot.zone is not None and not owns(moves, slot, entries):
+        return Hold(
+            Reason.OTHER_ZONE_OPEN,
+            f"someone else has put zone {slot.zone} under maintenance",
+            "The drain goes on once that maintenance ends or expires",
+        )
+    if theirs := entries.keys() - {move.member for move in moves if has_entry(move, entries)}:
+        return Hold(
+            Reason.OTHER_ZONE_OPEN,
+            f"someone else has put {format_names(theirs)} in the operator's maintenance list",
+            "The drain goes on once that is done; clear the entries if they are left over",
+        )
+    return None
+
+
+def has_vanished(moves: Iterable[Move], slot: Slot) -> bool:
+    """Something ended it, perhaps a failure elsewhere, so it must not just be set again."""
+    return any(uses_the_slot(m) and m.setup is Setup.DONE and m.zone != slot.zone for m in moves)
+
+
+def needs_preparing(moves: Sequence[Move], slot: Slot) -> bool:
+    ours = [move for move in moves if uses_the_slot(move)]
+    if not ours or has_vanished(ours, slot):
+        return False
+    return any(move.setup is not Setup.DONE for move in ours) or slot.seconds_left < RENEW_BELOW
+
+
+def unconfirmed(scene: Scene, move: Move) -> Hold | None:
+    """Why this storage group is not yet covered, on the word of this very sample."""
+    slot = scene.sample.slot
+    is_set = move.setup is Setup.DONE and slot.zone == move.zone
+    if not (is_set and has_entry(move, scene.sample.maintenance_list)):
+        return Hold(Reason.ENTERING_MAINTENANCE, f"zone {move.zone} is entering maintenance")
+    if slot.seconds_left < _LEAST_FOR_AN_EVICTION:
+        return Hold(Reason.ENTERING_MAINTENANCE, f"maintenance of zone {move.zone} needs renewing")
+    return None
+
+
+def is_void(scene: Scene, move: Move) -> bool:
+    if not uses_the_slot(move) or move.setup is not Setup.DONE:
+        return False
+    if has_vanished([move], scene.sample.slot):
+        return True
+    # The operator drops the entry of a group that restarts, and may then end the maintenance.
+    if move.stage is Stage.PREPARING and not has_entry(move, scene.sample.maintenance_list):
+        return True
+    if move.member not in scene.groups or not scene.has_lost_its_disk(move.member):
+        return False
+    group = scene.groups[move.member]
+    serving = sum(role.has_figures for role in group.roles("storage"))
+    was_recruited_anew = serving >= len(group.processes)
+    uptime = min(process.uptime_seconds or 0 for process in group.processes)
+    return was_recruited_anew or uptime > _DISK_OPENS_WITHIN
+
+
+def not_back(scene: Scene, move: Move) -> Hold | None:
+    """RECOVERED for one evicted group. The census has checked that its storage servers are back."""
+    group = scene.groups.get(move.member)
+    if group is None or scene.records[move.member].is_retired:
+        return None
+    since = scene.sample.ended_at - move.started_at + _CLOCK_SLACK
+    lag = max((role.lag_seconds or 0 for role in group.roles("storage")), default=0)
+    if fault := scene.faults.get(move.member):
+        why = fault
+    elif (group.pod and group.pod.metadata.uid == move.pod_uid) or any(
+        (process.uptime_seconds or 0) > since for process in group.processes if move.pod_uid
+    ):
+        why = "has not restarted yet"
+    elif lag > health.LONGEST_LAG:
+        why = f"is {format_duration(lag)} behind"
+    else:
+        return None
+    return Hold(Reason.RECOVERING, f"{move.member} {why}")

@@ -1,0 +1,75 @@
+"""Which pods are process groups, and which groups should exist. Pure."""
+
+from collections.abc import Mapping, Sequence
+
+from nodeevictor.drivers.foundationdb import resource
+from nodeevictor.drivers.foundationdb.resource import Cluster
+from nodeevictor.drivers.protocol import Roster, Scope, Seat
+from nodeevictor.kube.objects import ClaimSource, Pod, PodVolume
+from nodeevictor.model.selectors import Selector
+
+_DATA_VOLUME = "data"
+_SCRATCH = PodVolume(name="the container's own file system")
+_STRAY = "pod/"  # no group ID has a slash
+
+
+def selector_of(name: str, cluster: Cluster | None) -> Selector:
+    chosen = cluster.spec.labels.match_labels if cluster else None
+    return Selector(dict(chosen or {resource.CLUSTER_LABEL: name}))
+
+
+def scope_of(name: str, cluster: Cluster | None) -> Scope:
+    return Scope(
+        selector=selector_of(name, cluster),
+        owner_kind=resource.KIND,
+        owner_name=name,
+        name_prefix=f"{name}-",
+    )
+
+
+def is_stray(seat_id: str) -> bool:
+    """Whether the seat is for a pod that names no group, or the group of another pod."""
+    return seat_id.startswith(_STRAY)
+
+
+def class_of(pod: Pod, memo: Mapping[str, str]) -> str:
+    return pod.metadata.labels.get(memo.get("classLabel", resource.CLASS_LABEL), "")
+
+
+def seat_groups(pods: Sequence[Pod], cluster: Cluster | None, memo: Mapping[str, str]) -> Roster:
+    """`memo` keeps the CR's own label names, so that seats keep their IDs while it is unread."""
+    memo = _label_names(cluster) if cluster else memo
+    groups = {group.id: group for group in cluster.status.process_groups} if cluster else {}
+    seats: dict[str, Seat] = {}
+    for pod in sorted(pods, key=lambda each: each.metadata.creation_timestamp):
+        name = pod.metadata.name
+        group_id = pod.metadata.labels.get(memo.get("groupLabel", resource.GROUP_LABEL))
+        if not group_id or group_id in seats:
+            group_id = _STRAY + name
+        kind = groups[group_id].process_class if group_id in groups else class_of(pod, memo)
+        data = tuple(volume for volume in pod.spec.volumes if volume.name == _DATA_VOLUME)
+        seats[group_id] = Seat(group_id, name, pod, (data or (_SCRATCH,)) if _keeps(kind) else ())
+
+    for group in groups.values():
+        # The operator makes no new pod for a group that it has emptied.
+        if cluster and group.id not in seats and not (group.is_marked and group.is_confirmed_empty):
+            name = cluster.pod_name(group)
+            claim = ClaimSource(claim_name=f"{name}-{_DATA_VOLUME}")
+            data = (PodVolume(name=_DATA_VOLUME, persistent_volume_claim=claim),)
+            seats[group.id] = Seat(
+                group.id, name, None, data if _keeps(group.process_class) else ()
+            )
+
+    size = sum(not group.is_marked for group in groups.values()) or len(seats)
+    return Roster(seats, size, memo)
+
+
+def _keeps(process_class: str) -> bool:
+    """Whether the class keeps data. One that is not known may."""
+    return not process_class or process_class in resource.STATEFUL_CLASSES
+
+
+def _label_names(cluster: Cluster) -> dict[str, str]:
+    labels = cluster.spec.labels
+    chosen = {"groupLabel": labels.group_labels, "classLabel": labels.process_class_labels}
+    return {use: names[0] for use, names in chosen.items() if names}

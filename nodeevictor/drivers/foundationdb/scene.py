@@ -1,0 +1,110 @@
+"""A sample seen in the light of the census, and each group's standing in it. Pure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from nodeevictor.drivers.foundationdb import membership
+from nodeevictor.drivers.foundationdb.census import Record
+from nodeevictor.drivers.foundationdb.identity import Identity
+from nodeevictor.drivers.foundationdb.sample import Group, Sample
+from nodeevictor.drivers.protocol import why_not_running
+from nodeevictor.model.reading import Health, Standing
+from nodeevictor.model.units import format_names
+
+
+@dataclass(frozen=True)
+class Scene:
+    sample: Sample
+    groups: Mapping[str, Group]
+    records: Mapping[str, Record]  # for the same groups
+
+    @cached_property
+    def replacements(self) -> list[Group]:
+        """New groups that the operator has made for marked ones, and that have never run."""
+        marked = {g.process_class for g in self.groups.values() if g.is_own and g.is_marked}
+        return [
+            group
+            for name, group in self.groups.items()
+            if group.is_own
+            and group.process_class in marked
+            and not group.is_leaving
+            and not self.records[name].has_reported
+            and self.records[name].zone is None
+            and (group.pod is None or group.pod.status.phase in ("", "Pending"))
+        ]
+
+    @cached_property
+    def faults(self) -> dict[str, str]:
+        """For each group that the database needs and that is not whole, a phrase on why."""
+        new = {group.id for group in self.replacements}
+        return {
+            name: fault
+            for name, group in self.groups.items()
+            if name not in new
+            and not self.records[name].is_retired
+            and (fault := _fault(group, self.records[name]))
+        }
+
+    @cached_property
+    def standings(self) -> dict[str, Standing]:
+        new = {group.id for group in self.replacements}
+        standings = {}
+        for name, group in self.groups.items():
+            record = self.records[name]
+            if record.is_retired:
+                health, detail = Health.RETIRED, "holds no data that the database needs"
+            elif name in new:
+                health, detail = Health.REPLACING, why_not_running(group.pod)
+            else:
+                detail = self.faults.get(name) or _departure(group)
+                health = Health.DOWN if detail else Health.UP
+            identity = Identity(
+                group.process_class, tuple(sorted(record.storage_ids)), group.is_listed
+            )
+            standings[name] = Standing(
+                health=health,
+                pod_uid=group.pod.metadata.uid if group.pod else "",
+                detail=detail,
+                zone=record.zone,
+                identity=str(identity),
+            )
+        return standings
+
+    def has_lost_its_disk(self, name: str) -> bool:
+        """Whether the group's processes are all there, and a storage server of theirs is not."""
+        group, record = self.groups[name], self.records[name]
+        is_bare = any(not role.has_figures for role in group.roles("storage"))
+        return group.is_complete and (is_bare or bool(record.lost_storage_ids))
+
+
+def _fault(group: Group, record: Record) -> str:
+    if membership.is_stray(group.id):
+        return "has no process group label, or that of another pod"
+    if group.is_own and (why := why_not_running(group.pod)):
+        return why
+    if not group.processes:
+        return "does not report to the database"
+    if group.process_count is None:
+        return "runs an unknown number of processes"
+    expected = max(group.process_count, len(record.processes))
+    if len(group.process_names) < expected:
+        return f"has {len(group.process_names)} of its {expected} processes reporting"
+    if any(None in (each.roles, each.excluded, each.uptime_seconds) for each in group.processes):
+        return "reports incompletely"
+    if any(not role.has_figures for role in group.roles("storage")):
+        return "has a storage server that reports no figures, as on a wiped disk"
+    if record.missing:
+        return f"has lost {format_names(record.missing)}, whose data is not proven rebuilt"
+    if record.zone is None:
+        return "reports no zone"
+    return "has just restarted" if record.has_restarted else ""
+
+
+def _departure(group: Group) -> str:
+    """A group on its way out keeps its zone open, whoever asked for that."""
+    if group.skips_exclusion:
+        return "is being removed without an exclusion"
+    if group.is_marked or (group.is_excluded and not group.reports_nothing_held):
+        return "is being excluded"
+    return "is listed in processGroupsToRemove" if group.is_listed else ""

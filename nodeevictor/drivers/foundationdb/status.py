@@ -1,0 +1,169 @@
+"""`status json`, with only the fields that we read. None means that the field was missing."""
+
+import json
+import re
+
+import msgspec
+from msgspec import Struct
+
+from nodeevictor.drivers.protocol import DriverError
+
+
+class _Part(Struct, frozen=True, kw_only=True, gc=False):
+    pass
+
+
+class Lag(_Part, frozen=True):
+    seconds: float | None = None
+
+
+class Role(_Part, frozen=True):
+    role: str = ""
+    id: str = ""
+    stored_bytes: float | None = None
+    data_lag: Lag | None = None
+    kvstore_used_bytes: float | None = None
+    kvstore_free_bytes: float | None = None
+    kvstore_available_bytes: float | None = None
+    kvstore_total_bytes: float | None = None
+
+    @property
+    def has_figures(self) -> bool:
+        """A wiped disk keeps its storage role and id for a minute, but never these."""
+        return self.stored_bytes is not None and self.lag_seconds is not None
+
+    @property
+    def lag_seconds(self) -> float | None:
+        return self.data_lag.seconds if self.data_lag else None
+
+
+class Locality(_Part, frozen=True):
+    instance_id: str = ""
+    process_id: str = ""
+    zoneid: str = ""
+    dcid: str = ""
+    data_hall: str = ""
+
+
+class Process(_Part, frozen=True):
+    address: str = ""
+    class_type: str = ""
+    excluded: bool | None = None
+    uptime_seconds: float | None = None
+    locality: Locality | None = None  # an unreachable process has none
+    roles: tuple[Role, ...] | None = None
+
+    @property
+    def host(self) -> str:
+        return re.sub(r":\d+(:tls)?(\(fromHostname\))?$", "", self.address).strip("[]")
+
+
+class DataState(_Part, frozen=True):
+    name: str = ""
+    healthy: bool | None = None
+    min_replicas_remaining: int | None = None
+
+
+class Tracker(_Part, frozen=True):
+    state: DataState = DataState()
+
+
+class Data(_Part, frozen=True):
+    team_trackers: tuple[Tracker, ...] = ()
+
+
+class LogGeneration(_Part, frozen=True):
+    log_replication_factor: int | None = None
+    log_fault_tolerance: int | None = None
+    remote_log_replication_factor: int | None = None
+    remote_log_fault_tolerance: int | None = None
+    satellite_log_replication_factor: int | None = None
+    satellite_log_fault_tolerance: int | None = None
+
+
+class Qos(_Part, frozen=True):
+    worst_data_lag_storage_server: Lag = Lag()
+    worst_durability_lag_storage_server: Lag = Lag()
+    worst_queue_bytes_storage_server: float | None = None
+    worst_queue_bytes_log_server: float | None = None
+
+
+class Recovery(_Part, frozen=True):
+    name: str | None = None
+    active_generations: int | None = None
+    seconds_since_last_recovered: float | None = None
+
+
+class FaultTolerance(_Part, frozen=True):
+    max_zone_failures_without_losing_data: int | None = None
+    max_zone_failures_without_losing_availability: int | None = None
+
+
+class Configuration(_Part, frozen=True):
+    redundancy_mode: str | None = None
+    usable_regions: int | None = None
+    logs: int | None = None
+
+
+class Message(_Part, frozen=True):
+    name: str = ""
+
+
+class Database(_Part, frozen=True):
+    connection_string: str = ""
+    configuration: Configuration = Configuration()
+    processes: dict[str, Process] | None = None
+    messages: tuple[Message, ...] | None = None
+    data: Data = Data()
+    logs: tuple[LogGeneration, ...] = ()
+    qos: Qos = Qos()
+    recovery_state: Recovery = Recovery()
+    fault_tolerance: FaultTolerance = FaultTolerance()
+    maintenance_seconds_remaining: float | None = None
+    # These appear only when set.
+    maintenance_zone: str | None = None
+    data_distribution_disabled: bool = False
+    data_distribution_disabled_for_ss_failures: bool = False
+
+
+class Coordinator(_Part, frozen=True):
+    address: str = ""
+    reachable: bool | None = None
+
+
+class Coordinators(_Part, frozen=True):
+    coordinators: tuple[Coordinator, ...] = ()
+    quorum_reachable: bool | None = None
+
+
+class Availability(_Part, frozen=True):
+    available: bool | None = None
+
+
+class Client(_Part, frozen=True):
+    coordinators: Coordinators = Coordinators()
+    database_status: Availability = Availability()
+
+
+class Status(_Part, frozen=True):
+    client: Client = Client()
+    cluster: Database = Database()
+
+
+_DECODER = msgspec.json.Decoder(Status)
+
+
+def parse_status(stdout: bytes) -> Status:
+    """Decodes the one JSON value, whatever fdbcli printed before and after it."""
+    start = 0 if stdout.startswith(b"{") else stdout.find(b"\n{") + 1 or stdout.find(b"{")
+    if start < 0:
+        raise DriverError("status json printed no JSON")
+    try:
+        try:
+            return _DECODER.decode(memoryview(stdout)[start : stdout.rfind(b"}") + 1])
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            # Several times slower, but it stops at the value's end even if the noise has braces.
+            value, _ = json.JSONDecoder().raw_decode(stdout[start:].decode(errors="replace"))
+            return msgspec.convert(value, Status)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise DriverError(f"status json cannot be decoded: {error}") from None
