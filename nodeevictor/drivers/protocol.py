@@ -1,13 +1,13 @@
 """What the daemon asks of a driver."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from msgspec import Struct
 
 from nodeevictor.kube.client import Kube
-from nodeevictor.kube.objects import Pod, PodVolume
+from nodeevictor.kube.objects import Node, Pod, PodVolume
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.progress import Move
@@ -66,6 +66,7 @@ class Surroundings:
     kube: Kube
     namespace: str
     clock: Clock
+    nodes: Callable[[], Iterable[tuple[Node, bool]]]  # each node, and whether it is marked
 
 
 class Driver(Protocol):

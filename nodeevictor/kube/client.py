@@ -68,16 +68,25 @@ class Kube:
             return None
 
     async def list_all(
-        self, path: str, shape: type[T], *, selector: str = "", attempts: int = retries.ATTEMPTS
+        self,
+        path: str,
+        shape: type[T],
+        *,
+        selector: str = "",
+        fields: str = "",
+        attempts: int = retries.ATTEMPTS,
     ) -> list[T]:
-        return (await self.list_with_version(path, shape, selector=selector, attempts=attempts))[0]
+        items, _ = await self.list_with_version(
+            path, shape, selector=selector, fields=fields, attempts=attempts
+        )
+        return items
 
     async def list_with_version(
-        self, path: str, shape: type[T], *, selector: str = "", attempts: int = retries.ATTEMPTS
+        self, path: str, shape: type[T], *, selector: str, fields: str = "", attempts: int
     ) -> tuple[list[T], str]:
         """A consistent list, read in pages, and the version to watch from."""
         items: list[T] = []
-        params = {"limit": str(_PAGE_SIZE), "labelSelector": selector}
+        params = {"limit": str(_PAGE_SIZE), "labelSelector": selector, "fieldSelector": fields}
         while True:
             body = await self.call("GET", path, params=params, attempts=attempts)
             page = msgspec.json.decode(body, type=_Page[shape])  # type: ignore[valid-type]

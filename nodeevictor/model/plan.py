@@ -32,6 +32,10 @@ class Verdict(Struct, frozen=True):
     hold: Hold
 
     @property
+    def holds_node(self) -> bool:
+        return self.hold.reason.phase is not Phase.RELEASED
+
+    @property
     def precedence(self) -> int:
         return list(Phase).index(self.hold.reason.phase)
 

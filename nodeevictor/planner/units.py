@@ -179,11 +179,9 @@ def _count_as_away(unit: Unit, *, only_recorded: bool) -> None:
 
 def _hold(unit: Unit, holds: dict[Draft, Hold]) -> None:
     for candidate in unit.candidates:
-        hold = holds.get(candidate.draft) or unit.obstacle
-        if hold is None:
-            other, theirs = next(iter(holds.items()))
-            hold = _shared_node(candidate.node, other, theirs.cause)
-        candidate.draft.report(candidate.member, candidate.node.name, hold)
+        shared = (_shared_node(candidate.node, other, each.cause) for other, each in holds.items())
+        if hold := holds.get(candidate.draft) or next(shared, unit.obstacle):
+            candidate.draft.report(candidate.member, candidate.node.name, hold)
 
 
 def _yield_zones(unit: Unit, holds: dict[Draft, Hold]) -> None:

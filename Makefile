@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The lab's tests mostly wait, so more workers than cores pays.
+WORKERS ?= 4
+
+.PHONY: demo test quick lint crds clean
+
+demo: $(VENV)/.lab
+	@$(BIN)/nodeevictor rehearse $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+quick: $(VENV)/.dev
+	$(BIN)/pytest -q -m "not lab" $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+crds: $(VENV)/.dev
+	$(BIN)/nodeevictor crds --directory config/crd
+
+clean:
+	rm -rf $(VENV) .mypy_cache .pytest_cache .ruff_cache .import_linter_cache .hypothesis dist
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nodeevictor needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.lab: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[lab]"
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[lab,dev]"
+	@touch $@ $(VENV)/.lab

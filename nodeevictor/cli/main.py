@@ -1,0 +1,57 @@
+"""The `nodeevictor` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nodeevictor import __version__
+from nodeevictor.cli.rehearse import rehearse
+from nodeevictor.cli.run import run
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"nodeevictor {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Holds a Kubernetes node drain until the databases on the node have replicated."""
+
+
+app.command()(run)
+app.command()(rehearse)
+
+
+@app.command()
+def crds(
+    directory: Annotated[
+        Path | None,
+        typer.Option(exists=True, file_okay=False, help="Write one file for each here instead."),
+    ] = None,
+) -> None:
+    """Print the CRDs, for `kubectl apply -f -`."""
+    from nodeevictor.daemon.crds import definitions, file_name, render
+
+    if directory is None:
+        typer.echo("---\n".join(map(render, definitions())), nl=False)
+        return
+    for definition in definitions():
+        (directory / file_name(definition)).write_text(render(definition))
+
+
+def main() -> None:
+    app(prog_name="nodeevictor")

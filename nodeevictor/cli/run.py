@@ -1,0 +1,57 @@
+"""`nodeevictor run`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def run(
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A YAML file of settings.")
+    ] = None,
+    kubeconfig: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="By default $KUBECONFIG, or the pod's service account."),
+    ] = None,
+    webhook_url: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Run outside the cluster: listen at this https address, and register it.",
+        ),
+    ] = None,
+    metrics_port: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The port of /metrics, /healthz and /readyz (8080)."),
+    ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Print the settings in effect, and exit.")
+    ] = False,
+) -> None:
+    """Run the daemon."""
+    import asyncio
+
+    from nodeevictor.daemon.settings import SettingsError, load_settings
+
+    flags = {"kubeconfig": kubeconfig, "webhook_url": webhook_url, "metrics_port": metrics_port}
+    try:
+        settings = load_settings(config, os.environ, flags)
+    except SettingsError as error:
+        typer.echo(f"nodeevictor: {error}", err=True)
+        raise typer.Exit(2) from None
+    if check:
+        typer.echo(settings.model_dump_json(by_alias=True, indent=2))
+        return
+
+    from nodeevictor.daemon.app import StartError, run_daemon
+    from nodeevictor.kube.errors import CredentialsError
+    from nodeevictor.telemetry.logs import configure_logs
+
+    configure_logs(settings.log_level, settings.log_format)
+    try:
+        asyncio.run(run_daemon(settings))
+    except (CredentialsError, StartError) as error:
+        typer.echo(f"nodeevictor: {error}", err=True)
+        raise typer.Exit(1) from None

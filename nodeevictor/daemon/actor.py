@@ -1,0 +1,215 @@
+"""Carries out one database's decisions, one at a time: store it first, then act."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import dataclass
+
+import structlog
+
+from nodeevictor.daemon.cluster import controls_of
+from nodeevictor.daemon.conditions import summarise
+from nodeevictor.daemon.eviction import evict, patch_pod
+from nodeevictor.daemon.guard import Guard
+from nodeevictor.daemon.narration import narrate_eviction, narrate_progress
+from nodeevictor.daemon.observer import Observer
+from nodeevictor.daemon.requests import Requests
+from nodeevictor.daemon.services import Bell, Services
+from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.kube import objects
+from nodeevictor.kube.errors import ApiError, ConflictError, KubeError, NotFoundError
+from nodeevictor.kube.resources import NAMESPACES, NODES
+from nodeevictor.model import names
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.plan import Decision
+from nodeevictor.model.progress import Move, Progress, Setup
+from nodeevictor.model.snapshot import Database, Node
+
+log = structlog.get_logger()
+_ACTION_TIMEOUT = 120.0
+_LONGEST_BACKOFF = 15.0
+_CACHE_CATCH_UP = 0.1
+
+
+@dataclass(slots=True)
+class Job:
+    decision: Decision
+    database: Database | None  # as the planner saw it; None if it had nothing to decide
+    nodes: Mapping[str, Node]
+    version: str  # of the policy: what the decision was based on, then what we last wrote
+    blind: bool
+
+
+class Actor:
+    def __init__(self, services: Services, requests: Requests, guard: Guard):
+        self.failure: Hold | None = None
+        self._services = services
+        self._requests = requests
+        self._guard = guard
+        self._job: Job | None = None
+        self._missed_a_plan = False
+        self._busy = False
+        self._failures = 0
+        self._bell = Bell()
+
+    def assign(self, job: Job) -> None:
+        """A decision that comes while we are busy is dropped, and a new one asked for later."""
+        if self._busy:
+            self._missed_a_plan = True
+            return
+        self._busy, self._job, self._guard.intended = True, job, job.decision.progress
+        self._bell.ring()
+
+    async def run(self) -> None:
+        structlog.contextvars.bind_contextvars(policy=self._guard.key)
+        while True:
+            await self._bell.wait()
+            assert self._job is not None
+            job, before = self._job, self._job.version
+            pause = await self._attempt(job)
+            self._guard.intended = None
+            await asyncio.sleep(pause)
+            self._busy = False
+            if pause or self._missed_a_plan or job.version != before:
+                self._missed_a_plan = False
+                self._guard.changed = True
+                self._services.replan.ring()
+
+    async def _attempt(self, job: Job) -> float:
+        """Returns how long to wait before the next."""
+        try:
+            await self._carry_out(job)
+        except (ConflictError, NotFoundError) as error:
+            log.debug("decision outdated", error=str(error))
+            return self._back_off(_CACHE_CATCH_UP)
+        except (DriverError, KubeError, TimeoutError) as error:
+            refused = isinstance(error, ApiError) and error.code == 429
+            cause = str(error) or f"the database did not act within {_ACTION_TIMEOUT:g} s"
+            self.failure = Hold(Reason.BUDGET_EXHAUSTED if refused else Reason.ACTION_FAILED, cause)
+            log.warning("action failed", error=cause)
+        except Exception as error:
+            self.failure = Hold(Reason.INTERNAL_ERROR, f"acting failed with {type(error).__name__}")
+            log.exception("action crashed")
+        else:
+            self.failure, self._failures = None, 0
+            return 0
+        self._services.metrics.errors.labels("action").inc()
+        self._guard.changed = True
+        self._services.replan.ring()
+        return self._back_off(0.5)
+
+    def _back_off(self, first: float) -> float:
+        self._failures += 1
+        return min(_LONGEST_BACKOFF, first * 2.0 ** min(self._failures - 1, 10)) * random.uniform(
+            0.7, 1
+        )
+
+    async def _carry_out(self, job: Job) -> None:
+        guard, decision, observer = self._guard, job.decision, self._guard.observer
+        if job.blind:
+            if not self._services.cluster.unsynced:
+                await self._store(job, decision.progress, guard.record.state.budgets)
+            return
+        deleted = guard.record.policy.metadata.deletion_timestamp is not None
+        always_tight = guard.terms.spec.gate == "Budget" and not deleted
+        tight = decision.engaged or always_tight
+        if tight:
+            job.version = await guard.record.set_finalizer(job.version, present=True)
+        await self._tidy_pods()
+
+        for move in decision.evict:
+            guard.placements.departed(move.pod, move.pod_uid, move.node, self._services.clock())
+        coverage = guard.coverage()
+        budgets = guard.budgets.intended(coverage, tight=tight)
+        acts = bool(decision.finish or decision.prepare or decision.evict)
+        await self._store(job, decision.progress, budgets, force=acts)
+
+        # The webhook is the first lock, so trouble with the second must not stop the drain.
+        trouble = None
+        try:
+            await guard.budgets.reconcile(coverage, guard.selector, guard.claims, tight=tight)
+        except KubeError as error:
+            trouble = error
+        if observer and decision.evict and job.database:
+            await self._evict(job, job.database, observer)
+        if observer and decision.finish:
+            await self._act(observer, observer.driver.finish(decision.finish, observer.roster()))
+            progress = decision.progress.with_setup(decision.finish.moves, Setup.LIFTED)
+            await self._store(job, progress, budgets)
+        elif observer and decision.prepare:
+            await self._act(observer, observer.driver.prepare(decision.prepare, observer.roster()))
+            progress = decision.progress.with_setup(decision.prepare.moves, Setup.DONE)
+            await self._store(job, progress, budgets)
+        if trouble:
+            raise trouble
+        if not tight:
+            job.version = await guard.record.set_finalizer(job.version, present=False)
+
+    async def _store(
+        self, job: Job, progress: Progress, budgets: tuple[str, ...], *, force: bool = False
+    ) -> None:
+        guard = self._guard
+        before, guard.intended = guard.record.state.progress, progress
+        summary = summarise(guard, progress, guard.coverage(), self._services.clock())
+        state = guard.state_with(progress, budgets)
+        job.version = await guard.record.write(job.version, state, summary, force=force)
+        narrate_progress(self._services, guard.record.subject, before, progress)
+
+    async def _tidy_pods(self) -> None:
+        """Clears what a crash or a lapse left. The write also voids an eviction still in flight."""
+        for pod in self._guard.pods().values():
+            meta, stale = pod.metadata, {}
+            if names.RELEASED in meta.labels:
+                stale["labels"] = {names.RELEASED: None}
+            key = (meta.namespace, meta.name)
+            if names.REQUESTED in meta.annotations and not self._requests.is_live(key, meta.uid):
+                stale["annotations"] = {names.REQUESTED: None}
+            if stale:
+                await patch_pod(self._services.kube, *key, meta.uid, stale)
+
+    async def _act(self, observer: Observer, action: Awaitable[object]) -> None:
+        self._guard.acting = True
+        try:
+            async with asyncio.timeout(_ACTION_TIMEOUT):
+                await action
+        finally:
+            self._guard.acting = False
+            observer.evicting = frozenset()
+            observer.disrupt()
+
+    async def _evict(self, job: Job, database: Database, observer: Observer) -> None:
+        services, moves = self._services, job.decision.evict
+        await self._confirm_signals(job, moves)
+        taken_at = database.reading.taken_at if database.reading else 0
+
+        def is_justified() -> bool:
+            fresh = services.clock() - taken_at <= database.traits.max_reading_age
+            return fresh and observer.disrupted_at < taken_at
+
+        async def evict_one(move: Move) -> None:
+            namespace = self._guard.namespace
+            if await evict(services, namespace, move, lambda: move.forced or is_justified()):
+                narrate_eviction(services, self._guard.record.subject, move, job.nodes[move.node])
+
+        async def evict_all() -> None:
+            outcomes = await asyncio.gather(*map(evict_one, moves), return_exceptions=True)
+            for outcome in outcomes:
+                if isinstance(outcome, BaseException):
+                    raise outcome
+
+        observer.evicting = frozenset(move.pod_uid for move in moves)
+        await self._act(observer, evict_all())
+
+    async def _confirm_signals(self, job: Job, moves: Sequence[Move]) -> None:
+        """A cordon, an uncordon or a pause that our caches do not show yet voids the decision."""
+        kube, cluster = self._services.kube, self._services.cluster
+        planned = [job.nodes[name] for name in {move.node for move in moves}]
+        own_namespace = NAMESPACES.path(name=self._services.settings.namespace)
+        if controls_of(await kube.find(own_namespace, objects.Named)).paused:
+            raise ConflictError(409, "", "drains have been paused")
+        paths = (NODES.path(name=node.name) for node in planned)
+        live = await asyncio.gather(*(kube.get(path, objects.Node) for path in paths))
+        for was, node in zip(planned, live, strict=True):
+            present = (node.metadata.uid, cluster.is_marked(node), controls_of(node))
+            if present != (was.uid, was.is_marked, was.controls):
+                raise ConflictError(409, "", f"node {was.name} has changed")

@@ -1,0 +1,1 @@
+"""PodDisruptionBudgets, the second lock: tightened during a drain, and then put back."""

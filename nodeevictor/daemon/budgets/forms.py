@@ -1,0 +1,91 @@
+"""A PDB's spec as its user means it and as we tighten it, and the note that links them. Pure."""
+
+import math
+from collections.abc import Collection
+
+import msgspec
+from msgspec.structs import replace
+
+from nodeevictor.kube.objects import Budget, BudgetSpec
+from nodeevictor.model import names
+from nodeevictor.model.progress import Stored
+from nodeevictor.model.selectors import Requirement, Selector
+
+FORMAT_VERSION = 1
+FIELDS = dict(zip(BudgetSpec.__struct_fields__, BudgetSpec.__struct_encode_fields__, strict=True))
+_OUT_OF_REACH = 2**31 - 1
+_NOT_RELEASED = Requirement(names.RELEASED, "DoesNotExist")
+
+
+class Manager(Stored, frozen=True, kw_only=True):
+    """An entry of `metadata.managedFields`."""
+
+    manager: str
+    operation: str
+    api_version: str
+
+
+class Saved(Stored, frozen=True, kw_only=True):
+    """The annotation on a tightened PDB."""
+
+    version: int
+    policy: str
+    original: BudgetSpec
+    owners: dict[str, tuple[Manager, ...]] = {}  # by spec field
+
+
+def read_saved(budget: Budget) -> Saved | str | None:
+    """A string says why the annotation cannot be used."""
+    text = budget.metadata.annotations.get(names.SAVED_BUDGET)
+    if text is None:
+        return None
+    try:
+        saved = msgspec.json.decode(text, type=Saved)
+    except (msgspec.DecodeError, RecursionError):
+        return f"has an annotation {names.SAVED_BUDGET} that cannot be read"
+    return saved if saved.version <= FORMAT_VERSION else "was tightened by a newer nodeevictor"
+
+
+def tightened(spec: BudgetSpec) -> BudgetSpec:
+    """Keeps the form, since a manifest that sets the other field could not be applied again."""
+    selector = spec.selector or Selector()
+    by_maximum = spec.max_unavailable is not None
+    return BudgetSpec(
+        selector=replace(selector, match_expressions=(*selector.match_expressions, _NOT_RELEASED)),
+        min_available=None if by_maximum else _OUT_OF_REACH,
+        max_unavailable=0 if by_maximum else None,
+        unhealthy_pod_eviction_policy="IfHealthyBudget",
+    )
+
+
+def users_spec(budget: Budget, claimed: Collection[str] = ()) -> BudgetSpec:
+    """Undoes our changes, field by field. One that was edited since, or `claimed`, stays."""
+    saved, spec = read_saved(budget), budget.spec
+    if isinstance(saved, Saved):
+        ours = tightened(saved.original)
+        untouched = [
+            name
+            for name, key in FIELDS.items()
+            if getattr(spec, name) == getattr(ours, name) and key not in claimed
+        ]
+        spec = replace(spec, **{name: getattr(saved.original, name) for name in untouched})
+    if spec.selector and _NOT_RELEASED in spec.selector.match_expressions:
+        kept = tuple(each for each in spec.selector.match_expressions if each != _NOT_RELEASED)
+        spec = replace(spec, selector=replace(spec.selector, match_expressions=kept))
+    return spec
+
+
+def is_tight(budget: Budget) -> bool:
+    saved = read_saved(budget)
+    return isinstance(saved, Saved) and budget.spec == tightened(saved.original)
+
+
+def allowed_at_full_health(spec: BudgetSpec, pods: int) -> int:
+    def scaled(value: int | str) -> int:
+        return value if isinstance(value, int) else math.ceil(int(value.rstrip("%")) * pods / 100)
+
+    if spec.max_unavailable is not None:
+        return scaled(spec.max_unavailable)
+    if spec.min_available is not None:
+        return max(0, pods - scaled(spec.min_available))
+    return 0  # with neither field, Kubernetes expects no pods and allows nothing

@@ -1,0 +1,246 @@
+"""One policy: what it guards, and how that looks to the planner."""
+
+import asyncio
+import math
+from collections.abc import Mapping, Sequence
+
+import structlog
+from msgspec.structs import replace
+
+from nodeevictor.daemon.budgets.keeper import BudgetKeeper, Coverage
+from nodeevictor.daemon.cluster import controls_of
+from nodeevictor.daemon.members import Placements
+from nodeevictor.daemon.observer import Observer
+from nodeevictor.daemon.record import Record
+from nodeevictor.daemon.requests import Requests
+from nodeevictor.daemon.services import Bell, Services
+from nodeevictor.daemon.state import State
+from nodeevictor.daemon.terms import Problem, Terms, read_terms
+from nodeevictor.kube.objects import Pod, Policy
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.plan import Verdict
+from nodeevictor.model.progress import Progress
+from nodeevictor.model.selectors import Selector
+from nodeevictor.model.snapshot import Database, Member, Request
+
+
+class Guard:
+    def __init__(self, services: Services, requests: Requests, policy: Policy):
+        self.record = Record(services.kube, policy)
+        self.key, self.namespace = self.record.key, self.record.namespace
+        state = self.record.state
+        self.placements = Placements(
+            services.cluster, self.namespace, state.disks, state.departures
+        )
+        self.budgets = BudgetKeeper(services, self.record.subject)
+        self.observer: Observer | None = None
+        self.elders: Sequence[Guard] = ()  # older policies of the namespace, which win an overlap
+        self.verdicts: tuple[Verdict, ...] = ()
+        self.intended: Progress | None = None  # decided, and being stored
+        self.acting = False  # the database is being changed, so no reading describes it
+        self.probe_failure: str | None = None  # None until probed, empty once the probe passed
+        self.changed = True  # since the last plan
+        self._services = services
+        self._requests = requests
+        self._members: dict[str, Member] | None = None
+        self._overlap = ""
+        self._driver_changed = Bell()
+        self.terms = self._read_terms(None)
+        self._observe()
+        requests.remember_drainer(state.last_request_at)
+
+    @property
+    def seniority(self) -> tuple[str, str]:
+        return self.record.policy.metadata.creation_timestamp, self.record.name
+
+    @property
+    def progress(self) -> Progress:
+        return self.record.state.progress if self.intended is None else self.intended
+
+    @property
+    def selector(self) -> Selector | None:
+        return self.observer.scope.selector if self.observer and self.observer.scope else None
+
+    @property
+    def in_own_namespace(self) -> bool:
+        return self.namespace == self._services.settings.namespace
+
+    @property
+    def uses_webhook(self) -> bool:
+        # A gate on the daemon's own pods could never be opened while the daemon is down.
+        return not self.in_own_namespace and self.terms.spec.gate == "Webhook"
+
+    @property
+    def problem(self) -> Problem | None:
+        if self.record.damage:
+            return Problem("UnreadableState", self.record.damage)
+        if self.in_own_namespace:
+            return Problem("OwnNamespace", "the daemon's own namespace is never guarded")
+        if self.terms.problem:
+            return self.terms.problem
+        if self.observer and self.observer.absence:
+            return Problem("NotFound", self.observer.absence)
+        self.members()
+        return Problem("Overlap", self._overlap) if self._overlap else None
+
+    @property
+    def invalid(self) -> Hold | None:
+        problem = self.problem
+        if problem is None:
+            return None
+        return Hold(Reason.INVALID_POLICY, f"DrainPolicy {self.key} is invalid: {problem.cause}")
+
+    @property
+    def blind(self) -> Hold | None:
+        if self.record.damage or self.in_own_namespace:
+            return self.invalid
+        return Hold(Reason.NOT_SYNCED, cause) if (cause := self._unsynced) else None
+
+    @property
+    def _unsynced(self) -> str:
+        return self._services.cluster.unsynced or (self.observer.unsynced if self.observer else "")
+
+    def adopt(self, policy: Policy) -> None:
+        self.record.adopt(policy)
+        self.terms = self._read_terms(self.terms)
+        if self.terms.driver is not (self.observer.driver if self.observer else None):
+            self._observe()
+        self.invalidate()
+
+    def invalidate(self) -> None:
+        self._members, self.changed = None, True
+        self._services.replan.ring()
+
+    def claims(self, pod: Pod) -> bool:
+        scope = self.observer.scope if self.observer else None
+        return self.terms.presumes(pod) or (scope is not None and scope.includes(pod))
+
+    def pods(self) -> dict[str, Pod]:
+        """By member."""
+        found = (
+            (m.id, self.observer and self.observer.pod(m.pod)) for m in self.members().values()
+        )
+        return {member: pod for member, pod in found if pod}
+
+    def members(self) -> Mapping[str, Member]:
+        if self._members is None:
+            self._members = self._place_members()
+        return self._members
+
+    def member_named(self, pod: str) -> Member | None:
+        return next((member for member in self.members().values() if member.pod == pod), None)
+
+    def coverage(self) -> Coverage:
+        size = self.observer.roster().size if self.observer else 0
+        size = min(size, self.progress.size or size)
+        may_write = self.terms.spec.budgets == "Tighten"
+        return self.budgets.survey(self.pods(), size, self.selector, may_write=may_write)
+
+    def view(self, restarts: Mapping[str, Request]) -> Database | None:
+        observer, meta = self.observer, self.record.policy.metadata
+        if observer is None:
+            return None
+        coverage = self.coverage()
+        return Database(
+            key=self.key,
+            traits=observer.driver.traits,
+            rules=self.terms.rules(observer.driver.traits, coverage.allows),
+            members={
+                name: replace(member, restart=restarts.get(member.pod_uid))
+                for name, member in self.members().items()
+            },
+            progress=self.progress,
+            reading=observer.reading,
+            steadiness=observer.steadiness,
+            disrupted_at=math.inf if self.acting else observer.disrupted_at,
+            budgets=coverage.obeyed,
+            paused=controls_of(self.record.policy).paused,
+            deleted=meta.deletion_timestamp is not None,
+            invalid=self.invalid,
+            blind=self.blind,
+        )
+
+    def state_with(self, progress: Progress, budgets: tuple[str, ...]) -> State:
+        observer, before = self.observer, self.record.state
+        self.members()  # brings the disks up to date
+        return replace(
+            before,
+            progress=progress,
+            target=dict(self.terms.target) or before.target,
+            scope=observer.scope if observer else before.scope,
+            memo=dict(observer.memo) if observer else before.memo,
+            disks=dict(self.placements.disks),
+            departures=dict(self.placements.departures),
+            budgets=budgets,
+            last_request_at=self._requests.last_drainer_request,
+        )
+
+    async def run(self) -> None:
+        structlog.contextvars.bind_contextvars(policy=self.key)
+        while True:
+            await self._driver_changed.wait(0)
+            async with asyncio.TaskGroup() as tasks:
+                task = tasks.create_task(self.observer.run()) if self.observer else None
+                await self._driver_changed.wait()
+                if task:
+                    task.cancel()
+
+    def _read_terms(self, running: Terms | None) -> Terms:
+        return read_terms(
+            self.record.policy.spec,
+            self._services.surroundings(self.namespace),
+            last_target=self.record.state.target,
+            mid_drain=bool(self.progress.moves),
+            running=running,
+        )
+
+    def _observe(self) -> None:
+        driver, state = self.terms.driver, self.record.state
+        self._driver_changed.ring()
+        if driver is None:
+            self.observer = None
+            return
+        surroundings = self._services.surroundings(self.namespace)
+        stored = read_terms(state.target, surroundings, last_target={}, mid_drain=False)
+        same_database = stored.presumed == self.terms.presumed
+        if not same_database:
+            self.placements.disks.clear()
+        self.observer = Observer(
+            self._services,
+            self.namespace,
+            driver,
+            scope=state.scope if same_database else None,
+            memo=state.memo if same_database else {},
+            moves=lambda: self.progress.moves,
+            on_change=self.invalidate,
+            on_pod=self._pod_changed,
+        )
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and (new is None or new.metadata.uid != old.metadata.uid):
+            meta = old.metadata
+            self.placements.departed(
+                meta.name, meta.uid, old.spec.node_name, self._services.clock()
+            )
+        if new:
+            self._requests.adopt(new)
+        self.invalidate()
+
+    def _place_members(self) -> dict[str, Member]:
+        self._overlap = ""
+        if self.observer is None:
+            return {}
+        seats = []
+        for seat in self.observer.roster().seats.values():
+            for elder in self.elders:
+                if elder.claims(seat.pod) if seat.pod else elder.member_named(seat.pod_name):
+                    self._overlap = f"the older DrainPolicy {elder.key} guards {seat.pod_name} too"
+                    break
+            else:
+                seats.append(seat)
+        return self.placements.place(
+            seats,
+            self.terms.spec.zone_label,
+            complete=self.observer.surveyed,
+            trusted=not self._unsynced,
+        )

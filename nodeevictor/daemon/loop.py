@@ -1,0 +1,245 @@
+"""The loop: builds a snapshot, calls the planner, and hands each decision to its actor."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import structlog
+from msgspec.structs import replace
+
+from nodeevictor.daemon.actor import Actor, Job
+from nodeevictor.daemon.cluster import Listeners, controls_of
+from nodeevictor.daemon.guard import Guard
+from nodeevictor.daemon.narration import HoldNarrator
+from nodeevictor.daemon.occupants import OccupantLister
+from nodeevictor.daemon.requests import Requests
+from nodeevictor.daemon.services import Services
+from nodeevictor.kube import objects
+from nodeevictor.model.holds import Hold, Phase, Reason
+from nodeevictor.model.plan import Decision, Plan, Verdict
+from nodeevictor.model.snapshot import Node, Snapshot, Timing
+from nodeevictor.planner.decide import decide
+from nodeevictor.telemetry.events import Subject
+
+log = structlog.get_logger()
+_BUSY_TICK = 1.0
+_IDLE_TICK = 15.0
+_SHORTEST_GAP = 0.01
+_WAITS_ON_OCCUPANTS = (Reason.CHECKING, Reason.UNGUARDED_PODS, Reason.SHARED_NODE)
+
+
+@dataclass(frozen=True, slots=True)
+class _Post:
+    guard: Guard
+    actor: Actor
+    narrator: HoldNarrator
+    tasks: tuple[asyncio.Task[None], ...]
+
+
+class Loop:
+    def __init__(self, services: Services, requests: Requests):
+        self.verdicts_by_node: dict[str, list[Verdict]] = {}
+        self.last_pass_at = services.clock()
+        self.after_pass: list[Callable[[], None]] = []
+        self.on_uncordon: Callable[[str], None] = lambda node: None
+        self._services = services
+        self._requests = requests
+        self._posts: dict[str, _Post] = {}
+        self._by_namespace: dict[str, list[Guard]] = {}
+        self._occupants = OccupantLister(services, self.guard_of)
+        self._concerned: set[str] = set()
+
+    def guards(self) -> list[Guard]:
+        return [post.guard for post in self._posts.values()]
+
+    def guards_in(self, namespace: str) -> Sequence[Guard]:
+        """The oldest first."""
+        return self._by_namespace.get(namespace, ())
+
+    def guard_of(self, pod: objects.Pod) -> Guard | None:
+        guards = self.guards_in(pod.metadata.namespace)
+        # A policy that cannot tell its pods holds whatever no other policy guards.
+        fallback = next((guard for guard in guards if guard.terms.driver is None), None)
+        return next((guard for guard in guards if guard.claims(pod)), fallback)
+
+    def snapshot(self, guards: Iterable[Guard]) -> Snapshot:
+        cluster, settings = self._services.cluster, self._services.settings
+        restarts, requested = self._requests.restarts(), self._requests.by_node()
+        databases = tuple(filter(None, (guard.view(restarts) for guard in guards)))
+        named = {member.node for each in databases for member in each.members.values()}
+        named |= {move.node for each in databases for move in each.progress.moves}
+        nodes = {
+            name: Node(
+                name=name,
+                uid=node.metadata.uid,
+                marked_since=cluster.marked_since.get(name),
+                request=requested.get(name),
+                controls=controls_of(node),
+                occupants=self._occupants.on(name),
+            )
+            for name in named
+            if name and (node := cluster.nodes.get(name))
+        }
+        return Snapshot(
+            nodes=nodes,
+            databases=databases,
+            timing=Timing(
+                request_lifetime=settings.request_lifetime,
+                drainer_quiet_period=settings.drainer_quiet_period,
+                unguarded_pod_wait=settings.unguarded_pod_wait,
+            ),
+            last_request_at=self._requests.last_drainer_request,
+            paused=controls_of(cluster.own_namespace).paused,
+        )
+
+    async def run(self) -> None:
+        services = self._services
+        async with asyncio.TaskGroup() as self._tasks:
+            services.cluster.listeners = Listeners(
+                synced=self._cluster_changed,
+                node=self._node_changed,
+                placement=self._invalidate,
+                policy=self._policy_changed,
+                budget=self._invalidate,
+            )
+            for watch in services.cluster.watches:
+                self._tasks.create_task(watch.run())
+            self._tasks.create_task(self._occupants.run())
+            while True:
+                await services.replan.wait(_BUSY_TICK if self._concerned else _IDLE_TICK)
+                self._plan()
+                self.last_pass_at = services.clock()
+                await asyncio.sleep(_SHORTEST_GAP)
+
+    def _plan(self) -> None:
+        services, now = self._services, self._services.clock()
+        if not services.cluster.unsynced:
+            self._requests.sweep()
+        concerned = self._concerned_guards()
+        snapshot = self.snapshot(concerned)
+        plan = self._decide(snapshot, now)
+        databases = {database.key: database for database in snapshot.databases}
+        requested = self._requests.by_node()
+
+        by_node = defaultdict(list)
+        for key, post in self._posts.items():
+            guard = post.guard
+            if not (key in plan or key in self._concerned or guard.changed):
+                continue
+            guard.changed = False
+            decision = plan.get(key) or Decision(guard.progress, engaged=bool(guard.progress.moves))
+            blind = guard.blind is not None
+            if not blind:
+                lapsed = now - services.settings.request_lifetime
+                guard.placements.forget_departures(lapsed, requested)
+            if guard.observer:
+                guard.observer.set_urgent(decision.urgent)
+            guard.verdicts = tuple(_with_failure(v, post.actor.failure) for v in decision.verdicts)
+            post.narrator.narrate(guard.verdicts)
+            for verdict in guard.verdicts:
+                by_node[verdict.node].append(verdict)
+            version = guard.record.version
+            post.actor.assign(Job(decision, databases.get(key), snapshot.nodes, version, blind))
+
+        self._concerned = set(plan)
+        self.verdicts_by_node = dict(by_node)
+        self._occupants.want(
+            node
+            for node, verdicts in by_node.items()
+            if all(v.hold.reason in _WAITS_ON_OCCUPANTS or not v.holds_node for v in verdicts)
+            and any(v.holds_node for v in verdicts)
+        )
+        for listener in self.after_pass:
+            listener()
+
+    def _decide(self, snapshot: Snapshot, now: float) -> Plan:
+        try:
+            return decide(snapshot, now=now)
+        except Exception as error:
+            log.exception("planning crashed")
+            self._services.metrics.errors.labels("planning").inc()
+            hold = Hold(Reason.INTERNAL_ERROR, f"planning failed with {type(error).__name__}")
+            blinded = tuple(replace(database, blind=hold) for database in snapshot.databases)
+            return decide(replace(snapshot, databases=blinded), now=now)
+
+    def _concerned_guards(self) -> list[Guard]:
+        cluster, restarts = self._services.cluster, self._requests.restarts()
+        signalled = cluster.marked_since.keys() | cluster.forced
+        return [
+            guard
+            for guard in self.guards()
+            if guard.progress.moves
+            or guard.progress.freed
+            or (
+                (signalled or restarts)
+                and any(
+                    m.node in signalled or m.pod_uid in restarts for m in guard.members().values()
+                )
+            )
+        ]
+
+    def _invalidate(self, namespace: str | None) -> None:
+        for guard in self.guards() if namespace is None else self.guards_in(namespace):
+            guard.invalidate()
+        self._services.replan.ring()
+
+    def _cluster_changed(self) -> None:
+        if namespace := self._services.cluster.own_namespace:
+            self._warn_of_annotations("Namespace", namespace)
+        self._invalidate(None)
+
+    def _node_changed(self, old: objects.Node | None, new: objects.Node | None) -> None:
+        cluster = self._services.cluster
+        if old and cluster.is_marked(old):
+            replaced = new is None or new.metadata.uid != old.metadata.uid
+            if replaced or old.metadata.name not in cluster.marked_since:
+                self._requests.withdraw(old.metadata.name)
+                self.on_uncordon(old.metadata.name)
+        if new:
+            self._warn_of_annotations("Node", new)
+
+    def _policy_changed(self, old: objects.Policy | None, new: objects.Policy | None) -> None:
+        meta = (new or old).metadata  # type: ignore[union-attr]
+        key = f"{meta.namespace}/{meta.name}"
+        post = self._posts.get(key)
+        if post and (new is None or post.guard.record.subject.uid != meta.uid):
+            for task in self._posts.pop(key).tasks:
+                task.cancel()
+            post = None
+        if new and post:
+            post.guard.adopt(new)
+        elif new:
+            guard = Guard(self._services, self._requests, new)
+            actor = Actor(self._services, self._requests, guard)
+            narrator = HoldNarrator(self._services, guard.record.subject)
+            tasks = (self._tasks.create_task(guard.run()), self._tasks.create_task(actor.run()))
+            self._posts[key] = _Post(guard, actor, narrator, tasks)
+        if new:
+            self._warn_of_annotations("DrainPolicy", new)
+
+        guards = [guard for guard in self.guards() if guard.namespace == meta.namespace]
+        guards.sort(key=lambda guard: guard.seniority)
+        for rank, guard in enumerate(guards):
+            guard.elders = guards[:rank]
+        self._by_namespace[meta.namespace] = guards
+        if not guards:
+            del self._by_namespace[meta.namespace]
+        self._invalidate(meta.namespace)
+
+    def _warn_of_annotations(self, kind: str, subject: objects.Named) -> None:
+        meta = subject.metadata
+        for warning in controls_of(subject).warnings:
+            about = Subject(kind, meta.name, meta.uid, meta.namespace)
+            self._services.events.emit("UnreadableAnnotation", warning, about, warning=True)
+
+
+def _with_failure(verdict: Verdict, failure: Hold | None) -> Verdict:
+    """A step that keeps failing must not read as one that is about to succeed."""
+    reason = verdict.hold.reason
+    waits_on_us = (
+        reason.phase in (Phase.PREPARING, Phase.RELEASING) or reason is Reason.STALE_READING
+    )
+    if failure and waits_on_us and reason is not Reason.TERMINATING:
+        return replace(verdict, hold=failure)
+    return verdict

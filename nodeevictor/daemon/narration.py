@@ -1,0 +1,75 @@
+"""Turns changes of state into Events."""
+
+from collections.abc import Sequence
+
+from nodeevictor.daemon.services import Services
+from nodeevictor.model.holds import Phase, Reason
+from nodeevictor.model.plan import Verdict
+from nodeevictor.model.progress import Move, Progress, Setup, Stage, Strategy
+from nodeevictor.model.snapshot import Node
+from nodeevictor.telemetry.events import Subject
+
+# These last a moment, and an Event or a timeline entry for each would bury the others.
+FLEETING = frozenset({Reason.CHECKING, Reason.STALE_READING, Reason.EVICTING, Reason.FORCED})
+
+
+def narrate_progress(services: Services, policy: Subject, old: Progress, new: Progress) -> None:
+    emit = services.events.emit
+    for zone in sorted(set(old.open_zones) - set(new.open_zones)):
+        emit("ZoneClosed", f"zone {zone} is no longer open", policy)
+    for zone in sorted(set(new.open_zones) - set(old.open_zones)):
+        emit("ZoneOpened", f"members of zone {zone} may leave", policy)
+    before = {move.key: move for move in old.moves}
+    after = {move.key: move for move in new.moves}
+    for key, move in (before | after).items():
+        was, now = before.get(key), after.get(key)
+        subjects = (policy, services.node_subject(move.node))
+        if was and was.is_active and (now is None or now.stage is Stage.WITHDRAWN):
+            emit("MoveWithdrawn", f"{move.member} stays on {move.node}", *subjects)
+        if now and now.forced and not (was and was.forced):
+            services.metrics.forced_releases.inc()
+        if _ended_early(now) and not _ended_early(was):
+            message = (
+                f"maintenance has ended with {move.member} still away, so the database can heal"
+            )
+            emit(Reason.MAINTENANCE_EXPIRED.label, message, *subjects, warning=True)
+
+
+def _ended_early(move: Move | None) -> bool:
+    ended = (Strategy.MAINTENANCE, Stage.RELEASED, Setup.LIFTED)
+    return move is not None and (move.strategy, move.stage, move.setup) == ended
+
+
+def narrate_eviction(services: Services, policy: Subject, move: Move, node: Node) -> None:
+    services.metrics.evictions.inc()
+    subjects = (policy, services.node_subject(move.node))
+    if move.forced:
+        message = f"evicted {move.pod} with NO evidence of safety: {node.controls.force_release}"
+        services.events.emit("ForcedRelease", message, *subjects, warning=True)
+    else:
+        how = f" under {move.strategy}" if move.strategy else ""
+        services.events.emit("Evicted", f"evicted {move.pod} from {move.node}{how}", *subjects)
+
+
+class HoldNarrator:
+    """Says once why a member is held, and again when the reason changes."""
+
+    def __init__(self, services: Services, policy: Subject):
+        self._services = services
+        self._policy = policy
+        self._said: dict[tuple[str, str], Reason | None] = {}
+
+    def narrate(self, verdicts: Sequence[Verdict]) -> None:
+        self._said = {(v.member, v.node): self._said.get((v.member, v.node)) for v in verdicts}
+        for verdict in verdicts:
+            reason, key = verdict.hold.reason, (verdict.member, verdict.node)
+            if reason in FLEETING or self._said[key] is reason:
+                continue
+            self._said[key] = reason
+            self._services.events.emit(
+                reason.label,
+                f"{self._policy.namespace}/{verdict.pod}: {verdict.hold.message}",
+                self._policy,
+                self._services.node_subject(verdict.node),
+                warning=reason.phase is Phase.BLOCKED,
+            )

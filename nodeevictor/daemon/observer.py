@@ -1,0 +1,180 @@
+"""Keeps one database in view: its pods by watch, and its readings by polling."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+
+import structlog
+
+from nodeevictor.daemon.cluster import describe_lag
+from nodeevictor.daemon.services import Bell, Services
+from nodeevictor.drivers.protocol import Driver, DriverError, MissingDatabaseError, Roster, Scope
+from nodeevictor.kube.errors import KubeError
+from nodeevictor.kube.objects import Pod
+from nodeevictor.kube.resources import PODS
+from nodeevictor.kube.watch import Watch
+from nodeevictor.model.progress import Move
+from nodeevictor.model.reading import Reading, unreadable
+from nodeevictor.model.snapshot import Steadiness
+from nodeevictor.planner import steadiness
+
+log = structlog.get_logger()
+_RETRY_AT_REST = 5.0
+_SHORTEST_GAP = 0.05  # bounds the cost of a pod that never stops changing
+
+
+class Observer:
+    def __init__(
+        self,
+        services: Services,
+        namespace: str,
+        driver: Driver,
+        *,
+        scope: Scope | None,
+        memo: Mapping[str, str],
+        moves: Callable[[], Sequence[Move]],
+        on_change: Callable[[], None],
+        on_pod: Callable[[Pod | None, Pod | None], None],
+    ):
+        self.driver = driver
+        self.scope = scope
+        self.memo = dict(memo)
+        self.reading: Reading | None = None
+        self.last_read_at: float | None = None  # of a reading that succeeded
+        self.steadiness = Steadiness()
+        self.surveyed = False  # the latest survey succeeded, so the roster is complete
+        self.absence = ""  # why the database's own object is missing
+        self.disrupted_at = 0.0
+        self.evicting: frozenset[str] = frozenset()  # UIDs whose fall is our own doing
+        self._services = services
+        self._namespace = namespace
+        self._moves = moves
+        self._on_change = on_change
+        self._on_pod = on_pod
+        self._urgent = False
+        self._bell = Bell()
+        self._watch: Watch[Pod] | None = None
+        self._watching: asyncio.Task[None] | None = None
+
+    @property
+    def unsynced(self) -> str:
+        if self.reading is None and self._watch is None:
+            return "the database has not been looked at yet"
+        if self._watch is None:
+            failure = self.reading.failure if self.reading else None
+            return "" if self.absence or not failure else failure.cause
+        return "" if self._watch.synced else describe_lag(self._watch)
+
+    def pods(self) -> list[Pod]:
+        cached = self._watch.items.values() if self._watch else ()
+        return [pod for pod in cached if self.scope and self.scope.includes(pod)]
+
+    def pod(self, name: str) -> Pod | None:
+        pod = self._watch.get(name, self._namespace) if self._watch else None
+        return pod if pod and self.scope and self.scope.includes(pod) else None
+
+    def roster(self) -> Roster:
+        return self.driver.roster(self.pods(), self.memo)
+
+    def set_urgent(self, urgent: bool) -> None:
+        if urgent and not self._urgent:
+            self._bell.ring()
+        self._urgent = urgent
+
+    def disrupt(self) -> None:
+        """Nothing goes ahead now until a reading has begun after this moment."""
+        self.disrupted_at = self._services.clock()
+        self._bell.ring()
+
+    async def run(self) -> None:
+        traits = self.driver.traits
+        async with asyncio.TaskGroup() as self._tasks:
+            self._follow(self.scope)
+            while True:
+                reading = await self._read()
+                if reading.failure != (self.reading.failure if self.reading else None):
+                    cause = reading.failure.cause if reading.failure else ""
+                    log.info("database unusable" if cause else "database usable", cause=cause)
+                self.reading = reading
+                self.last_read_at = self.last_read_at if reading.failure else reading.taken_at
+                self.steadiness = steadiness.observe(self.steadiness, reading, traits)
+                self._on_change()
+                at_rest = min(traits.rest_interval, _RETRY_AT_REST) if reading.failure else None
+                await asyncio.sleep(_SHORTEST_GAP)
+                await self._bell.wait(
+                    traits.drain_interval if self._urgent else at_rest or traits.rest_interval
+                )
+
+    async def _read(self) -> Reading:
+        services, limit = self._services, self.driver.traits.read_timeout
+        taken_at = services.clock()
+        try:
+            async with asyncio.timeout(limit):
+                scope = await self.driver.survey()
+                self.surveyed, self.absence = True, ""
+                if scope != self.scope:
+                    self._follow(scope)
+                # Listed live, so that no stalled watch can pass off old pods as evidence.
+                listed = await services.kube.list_all(
+                    PODS.path(self._namespace), Pod, selector=_query(scope), attempts=1
+                )
+                roster = self.driver.roster([p for p in listed if scope.includes(p)], self.memo)
+                self.memo = dict(roster.memo)
+                return await self.driver.read(roster, self._moves(), taken_at)
+        except MissingDatabaseError as error:
+            self.surveyed, self.absence = False, str(error)
+            cause = str(error)
+        except (DriverError, KubeError) as error:
+            cause = str(error)
+        except TimeoutError:
+            cause = f"a reading took more than {limit:g} s"
+        except Exception as error:
+            log.exception("reading crashed")
+            cause = f"the driver failed with {type(error).__name__}; see the daemon's log"
+        services.metrics.errors.labels("reading").inc()
+        return unreadable(taken_at, cause)
+
+    def _follow(self, scope: Scope | None) -> None:
+        self.scope = scope
+        if self._watching:
+            self._watching.cancel()
+        if scope:
+            self._watch = Watch(
+                self._services.kube,
+                PODS.path(self._namespace),
+                Pod,
+                selector=_query(scope),
+                period=self._services.settings.watch_period,
+                on_change=self._pod_changed,
+                on_sync=self._on_change,
+            )
+            self._watching = self._tasks.create_task(self._watch.run())
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        scope = self.scope
+        old, new = (pod if pod and scope and scope.includes(pod) else None for pod in (old, new))
+        if old and _has_fallen(old, new):
+            self.steadiness = steadiness.interrupt(self.steadiness, old.metadata.uid)
+            if old.metadata.uid not in self.evicting:
+                self.disrupt()
+        elif new and (old is None or _condition(old) != _condition(new)):
+            self._bell.ring()
+        if old or new:
+            self._on_pod(old, new)
+
+
+def _query(scope: Scope) -> str:
+    return scope.selector.as_query() if scope.selector else ""
+
+
+def _condition(pod: Pod) -> tuple[object, ...]:
+    return pod.spec.node_name, pod.status.phase, pod.is_ready
+
+
+def _has_fallen(old: Pod, new: Pod | None) -> bool:
+    return (
+        new is None
+        or new.metadata.uid != old.metadata.uid
+        or (new.is_terminating and not old.is_terminating)
+        or (old.is_ready and not new.is_ready)
+        or new.restarts > old.restarts
+    )

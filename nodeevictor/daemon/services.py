@@ -1,0 +1,59 @@
+"""What the daemon's parts share."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+
+from nodeevictor.daemon.cluster import Cluster
+from nodeevictor.daemon.settings import Settings
+from nodeevictor.drivers.protocol import Surroundings
+from nodeevictor.kube.client import Kube
+from nodeevictor.model.clock import Clock
+from nodeevictor.telemetry.events import Events, Subject
+from nodeevictor.telemetry.metrics import Metrics
+
+
+class Bell:
+    """Wakes one waiter. A ring while nobody waits is kept for the next wait."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def ring(self) -> None:
+        self._event.set()
+
+    async def wait(self, timeout: float | None = None) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._event.wait()
+        self._event.clear()
+
+
+@dataclass(frozen=True, slots=True)
+class Credential:
+    """How the webhook knows the daemon's own evictions.
+
+    The user name is not enough: outside a cluster, the daemon and a drainer can share a kubeconfig.
+    """
+
+    username: str
+    token: str
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    kube: Kube
+    cluster: Cluster
+    settings: Settings
+    clock: Clock
+    events: Events
+    metrics: Metrics
+    credential: Credential
+    replan: Bell
+
+    def surroundings(self, namespace: str) -> Surroundings:
+        return Surroundings(self.kube, namespace, self.clock, self.cluster.each_node)
+
+    def node_subject(self, name: str) -> Subject:
+        node = self.cluster.nodes.get(name)
+        return Subject("Node", name, node.metadata.uid if node else "")

@@ -1,0 +1,164 @@
+"""The daemon's settings. A flag wins over the environment, and that over the file."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from yarl import URL
+
+from nodeevictor.model.schema import LabelKey, ObjectName, Schema, nearest, problems
+from nodeevictor.model.units import parse_duration
+
+ENV_PREFIX = "NODEEVICTOR_"
+_LARGEST_FILE = 256 * 1024
+# Kubernetes gives pods such variables for every Service whose name starts like ours.
+_NOT_SETTINGS = re.compile(r"_SERVICE_(HOST|PORT)(_|$)|_PORT_\d+_|^NODEEVICTOR_LAB_")
+
+
+class SettingsError(Exception):
+    """Names where the mistake is, and what it is."""
+
+
+def _seconds(value: object) -> float:
+    if isinstance(value, str) or (type(value) is int and value == 0):
+        return parse_duration(str(value).strip())
+    raise ValueError("must be a duration with its unit, such as 30s, 5m or 1h30m")
+
+
+def _checked_url(text: str) -> str:
+    url = URL(text)
+    if (
+        url.scheme != "https"
+        or not url.host
+        or url.user
+        or url.query
+        or url.fragment
+        or not url.port
+    ):
+        raise ValueError("must look like https://HOST:PORT, with no user, query or fragment")
+    return text
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+class Settings(Schema):
+    """Each is explained in config/nodeevictor.yaml."""
+
+    kubeconfig: str | None = None
+    namespace: ObjectName = "nodeevictor-system"
+
+    webhook_url: Annotated[str, AfterValidator(_checked_url)] | None = None
+    webhook_service: ObjectName = "nodeevictor"
+    webhook_address: str | None = None
+    webhook_port: Port = 8443
+    metrics_address: str | None = None
+    metrics_port: Port = 8080
+
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "console"] = "auto"
+
+    allowed_evictors: list[str] = []
+    drain_taints: list[LabelKey] = []
+    request_lifetime: Annotated[Seconds, Field(ge=1)] = 600
+    drainer_quiet_period: Seconds = 1200
+    unguarded_pod_wait: Seconds = 120
+    watch_period: Annotated[Seconds, Field(ge=1, le=3600)] = 60
+
+
+_KEYS = {name: field.alias or name for name, field in Settings.model_fields.items()}
+_VARIABLES = {ENV_PREFIX + name.upper(): name for name in _KEYS}
+
+
+def load_settings(
+    file: Path | None, environment: Mapping[str, str], flags: Mapping[str, object]
+) -> Settings:
+    """`flags` are keyed by field name, with None for those not given."""
+    values: dict[str, Any] = {}
+    if file:
+        values = _read_file(file)
+        _validate(values, {}, f"{file}: ")  # a mistake there counts even when it is overridden
+    origins = {}
+    for variable, text in environment.items():
+        if not variable.startswith(ENV_PREFIX) or not text:
+            continue
+        if _NOT_SETTINGS.search(variable) or text.startswith(("tcp://", "udp://")):
+            continue
+        if variable not in _VARIABLES:
+            closest = nearest(variable, list(_VARIABLES))
+            raise SettingsError(f"{variable}: unknown setting; the nearest valid one is {closest}")
+        name = _VARIABLES[variable]
+        values[_KEYS[name]], origins[_KEYS[name]] = _from_text(name, text), variable
+    for name, value in flags.items():
+        if value is not None:
+            values[_KEYS[name]], origins[_KEYS[name]] = value, "--" + name.replace("_", "-")
+    return _validate(values, origins, "")
+
+
+def _validate(values: Mapping[str, Any], origins: Mapping[str, str], prefix: str) -> Settings:
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        lines = (
+            f"{prefix}{origins.get(key.partition('.')[0], key)}: {text}"
+            for key, text in problems(error, Settings)
+        )
+        raise SettingsError("\n".join(lines)) from None
+
+
+def _from_text(name: str, text: str) -> object:
+    annotation, text = Settings.model_fields[name].annotation, text.strip()
+    if getattr(annotation, "__origin__", None) is list:
+        return [item.strip() for item in text.split(",") if item.strip()]
+    return int(text) if annotation is int and text.isdecimal() and len(text) < 10 else text
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:  # YAML would silently keep the last one
+                    raise yaml.MarkedYAMLError(
+                        problem=f"{key.value} is set twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _read_file(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise SettingsError(f"{file}: {error.strerror}") from None
+    if len(content) > _LARGEST_FILE:
+        raise SettingsError(f"{file}: larger than {_LARGEST_FILE // 1024} KiB")
+    try:
+        documents = [each for each in yaml.load_all(_decode(content), _Loader) if each is not None]
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise SettingsError(f"{file}: {line}{error.problem}") from None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise SettingsError(f"{file}: not a YAML text file") from None
+    if len(documents) > 1 or (documents and not isinstance(documents[0], dict)):
+        raise SettingsError(f"{file}: must be one YAML document of `key: value` lines")
+    settings = documents[0] if documents else {}
+    # A known key whose items are all commented out is as good as absent.
+    return {k: v for k, v in settings.items() if v is not None or k not in _KEYS.values()}
+
+
+def _decode(content: bytes) -> str:
+    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
+        text = content.decode("utf-16")
+    else:
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = content.decode("cp1252")
+    # Pasting from a web page leaves no-break spaces, and YAML refuses a tab at the end of a line.
+    return "\n".join(line.rstrip() for line in text.replace("\xa0", " ").splitlines())

@@ -1,0 +1,60 @@
+"""The form of `status.state`: all that the daemon needs to resume."""
+
+from typing import Any
+
+import msgspec
+
+from nodeevictor.drivers.protocol import Scope
+from nodeevictor.model.progress import Progress, Stored
+
+FORMAT_VERSION = 1
+
+
+class StateError(Exception):
+    """The state must be kept as it is, and its pods held."""
+
+
+class Disk(Stored, frozen=True, kw_only=True):
+    """Where a member's local data was last seen, for when its pod is gone."""
+
+    pod: str
+    node: str
+    node_uid: str
+
+
+class Departure(Stored, frozen=True, kw_only=True):
+    """A pod that left a marked node, whose drainer may still be asking for its name."""
+
+    pod_uid: str
+    node: str
+    node_uid: str
+    at: float
+
+
+class State(Stored, frozen=True, kw_only=True):
+    version: int
+    counter: int = 0  # makes every write a change, so that a stale writer conflicts
+    progress: Progress = Progress()
+    target: dict[str, Any] = {}  # the last usable driver section of the spec
+    scope: Scope | None = None
+    memo: dict[str, str] = {}  # the driver's
+    disks: dict[str, Disk] = {}  # by member
+    departures: dict[str, Departure] = {}  # by pod name
+    budgets: tuple[str, ...] = ()  # PDBs that we have changed or created, or are about to
+    last_request_at: float | None = None
+
+
+def decode_state(raw: object) -> State:
+    if raw is None:
+        return State(version=FORMAT_VERSION)
+    version = raw.get("version") if isinstance(raw, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise StateError(f"status.state has format {version}, from a newer nodeevictor")
+    try:
+        return msgspec.convert(raw, State)
+    except msgspec.ValidationError as error:
+        raise StateError(f"status.state is damaged ({error})") from None
+
+
+def encode_state(state: State) -> dict[str, Any]:
+    return msgspec.json.decode(msgspec.json.encode(state), type=dict[str, Any])

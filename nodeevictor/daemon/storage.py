@@ -1,0 +1,92 @@
+"""Finds out where a member's data lives. A volume is local unless it is shown to be otherwise."""
+
+from dataclasses import dataclass
+
+from nodeevictor.daemon.cluster import Cluster
+from nodeevictor.drivers.protocol import Seat
+from nodeevictor.kube.objects import Node, NodeTerm, Pod, Volume, VolumeSpec
+from nodeevictor.model.snapshot import Storage
+
+_HOSTNAME = "kubernetes.io/hostname"
+_NEVER_NETWORK = ("node_affinity", "local", "host_path")
+
+
+@dataclass(frozen=True, slots=True)
+class Whereabouts:
+    storage: Storage
+    loses_data_with_pod: bool
+    disk_node: str | None  # only looked for while the pod is on no node
+    traceable: bool  # False if the volumes cannot tell which node has the disk
+
+
+def locate(seat: Seat, namespace: str, cluster: Cluster) -> Whereabouts:
+    kinds, disk_node, traceable = set(), None, bool(seat.volumes)
+    scheduled = bool(seat.pod and seat.pod.spec.node_name)
+    for source in seat.volumes:
+        if source.persistent_volume_claim:
+            claim = cluster.claims.get(source.persistent_volume_claim.claim_name, namespace)
+            volume = cluster.volumes.get(claim.spec.volume_name) if claim else None
+            kind = classify(volume.spec) if volume else Storage.LOCAL
+            if claim and claim.spec.volume_name and kind is Storage.LOCAL and not scheduled:
+                found = _node_of(volume, cluster) if volume else None
+                disk_node, traceable = disk_node or found, traceable and found is not None
+        elif source.host_path is not None:
+            kind = Storage.LOCAL if seat.pod is None or is_pinned(seat.pod) else Storage.EPHEMERAL
+            traceable = False
+        else:
+            kind = Storage.EPHEMERAL
+        kinds.add(kind)
+    storage = max(kinds, default=Storage.NONE)
+    return Whereabouts(storage, Storage.EPHEMERAL in kinds, disk_node, traceable)
+
+
+def classify(spec: VolumeSpec) -> Storage:
+    terms = _terms(spec)
+    if spec.host_path is not None and not terms:
+        return Storage.EPHEMERAL  # the next pod gets whatever its own node has at that path
+    if spec.local is not None or spec.host_path is not None:
+        return Storage.LOCAL
+    sources = (name for name in spec.__struct_fields__ if name not in _NEVER_NETWORK)
+    attachable = any(getattr(spec, name) is not None for name in sources)
+    zonal = all(
+        not term.match_fields and all(_is_zone_key(each.key) for each in term.match_expressions)
+        for term in terms
+    )
+    return Storage.NETWORK if attachable and zonal else Storage.LOCAL
+
+
+def is_pinned(pod: Pod) -> bool:
+    """Whether the pod can only ever run on one node."""
+    if _HOSTNAME in (pod.spec.node_selector or {}):
+        return True
+    affinity = pod.spec.affinity.node_affinity if pod.spec.affinity else None
+    required = affinity.required_during_scheduling_ignored_during_execution if affinity else None
+    if required is None or len(required.node_selector_terms) != 1:
+        return False
+    (term,) = required.node_selector_terms
+    return any(
+        each.key in (_HOSTNAME, "metadata.name") and each.operator == "In" and len(each.values) == 1
+        for each in (*term.match_expressions, *term.match_fields)
+    )
+
+
+def _is_zone_key(key: str) -> bool:
+    domain, _, name = key.rpartition("/")
+    return name in ("zone", "region") and domain.startswith(("topology.", "failure-domain."))
+
+
+def _terms(spec: VolumeSpec) -> tuple[NodeTerm, ...]:
+    required = spec.node_affinity.required if spec.node_affinity else None
+    return required.node_selector_terms if required else ()
+
+
+def _node_of(volume: Volume, cluster: Cluster) -> str | None:
+    def fits(node: Node, term: NodeTerm) -> bool:
+        fields = {"metadata.name": node.metadata.name}
+        return all(each.matches(node.metadata.labels) for each in term.match_expressions) and all(
+            each.matches(fields) for each in term.match_fields
+        )
+
+    terms = _terms(volume.spec)
+    nodes = [n for n in cluster.nodes.items.values() if any(fits(n, term) for term in terms)]
+    return nodes[0].metadata.name if len(nodes) == 1 else None

@@ -1,0 +1,82 @@
+"""Says what happened, in the log and as Kubernetes Events. Events never delay the caller."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+
+import structlog
+
+from nodeevictor.kube.client import Json, Kube
+from nodeevictor.kube.errors import KubeError
+from nodeevictor.kube.resources import EVENTS
+from nodeevictor.model import names
+from nodeevictor.model.clock import Clock
+from nodeevictor.model.units import format_instant
+
+log = structlog.get_logger()
+_BACKLOG = 1000
+_REPEAT_AFTER = 300.0
+_LONGEST_MESSAGE = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    kind: str
+    name: str
+    uid: str
+    namespace: str = ""
+
+
+class Events:
+    def __init__(self, kube: Kube, clock: Clock):
+        self._kube = kube
+        self._clock = clock
+        self._queue: asyncio.Queue[Json] = asyncio.Queue(_BACKLOG)
+        self._said: dict[object, float] = {}
+
+    def emit(self, reason: str, message: str, *subjects: Subject, warning: bool = False) -> None:
+        """The same words about the same subjects are said once in five minutes."""
+        now, key = self._clock(), (reason, message, subjects)
+        while self._said and now - self._said[oldest := next(iter(self._said))] > _REPEAT_AFTER:
+            del self._said[oldest]
+        if key in self._said:
+            return
+        self._said[key] = now
+        about = {
+            "policy"
+            if each.namespace
+            else each.kind.lower(): f"{each.namespace}/{each.name}".lstrip("/")
+            for each in subjects
+        }
+        (log.warning if warning else log.info)(reason, detail=message, **about)
+        for subject in subjects:
+            with contextlib.suppress(asyncio.QueueFull):
+                self._queue.put_nowait(_event(subject, reason, message, warning, now))
+
+    async def run(self) -> None:
+        while True:
+            event = await self._queue.get()
+            try:
+                await self._kube.create(EVENTS.path(event["metadata"]["namespace"]), event)
+            except KubeError as error:
+                log.warning("event not recorded", reason=event["reason"], error=str(error))
+
+
+def _event(subject: Subject, reason: str, message: str, warning: bool, now: float) -> Json:
+    return {
+        "metadata": {"generateName": "nodeevictor-", "namespace": subject.namespace or "default"},
+        "involvedObject": {
+            "apiVersion": names.API_VERSION if subject.kind == "DrainPolicy" else "v1",
+            "kind": subject.kind,
+            "namespace": subject.namespace,
+            "name": subject.name,
+            "uid": subject.uid,
+        },
+        "type": "Warning" if warning else "Normal",
+        "reason": reason,
+        "message": message[:_LONGEST_MESSAGE],
+        "source": {"component": "nodeevictor"},
+        "firstTimestamp": format_instant(now),
+        "lastTimestamp": format_instant(now),
+        "count": 1,
+    }
