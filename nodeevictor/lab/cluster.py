@@ -1,7 +1,6 @@
 """The lab: a real control plane, with stand-ins for the machines under it."""
 
 import contextlib
-import importlib
 import itertools
 import shutil
 import ssl
@@ -11,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from nodeevictor.daemon import crds
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Json, connect
 from nodeevictor.lab import programs, waiting
@@ -192,13 +192,13 @@ class Lab:
         """Installs the daemon's CRDs and creates its namespace, once."""
         if self._has_crds:
             return
-        definitions = importlib.import_module("nodeevictor.daemon.crds").definitions()
+        definitions = crds.definitions()
         await self.apply(*definitions)
         await self.create_namespace(NAMESPACE)
 
         async def are_served() -> bool:
-            crds = [await self.kube.get(path_of(body), Object) for body in definitions]
-            return all(crd.condition("Established").get("status") == "True" for crd in crds)
+            served = [await self.kube.get(path_of(body), Object) for body in definitions]
+            return all(crd.condition("Established").get("status") == "True" for crd in served)
 
         await self.until(are_served, "the CRDs are served")
         self._has_crds = True

@@ -15,7 +15,7 @@ from nodeevictor.lab.foundationdb.operator.resource import Cluster, Group
 from nodeevictor.lab.objects import Object, path_of
 from nodeevictor.lab.tasks import cancel
 
-_SETTLE = 75
+SETTLE = 75
 
 
 class Deployment:
@@ -29,7 +29,7 @@ class Deployment:
         self.layouts = list(layouts) or [Layout()]
         self.name = self.layouts[0].name
         self.operator = Operator(lab, namespace, [x.name for x in self.layouts], backend, clock)
-        self.settle = f"{math.ceil(_SETTLE / clock.speed)}s"
+        self.settle = f"{math.ceil(SETTLE / clock.speed)}s"
         self._backend = backend
         self._image_name = f"lab/foundationdb-{namespace}-{self.name}"
 

@@ -67,7 +67,7 @@ class PatroniSubject:
 
 
 PATRONI = Database(
-    description="PostgreSQL under Patroni, three members on local disks",
+    description="PostgreSQL with Patroni: three members, three zones, local disks",
     backend="real",
     bundles=[programs.PATRONI],
     node_zones=_ZONES,

@@ -1,6 +1,7 @@
 """A client of the model. Each row belongs to a shard, and is lost with that shard's last copy."""
 
 import asyncio
+import contextlib
 from typing import Self
 
 from nodeevictor.lab.cluster import Lab
@@ -29,17 +30,16 @@ class ModelWriter(Ledger):
         self.close()
 
     async def read_back(self, timeout: float = 15) -> Loss:
-        await self.__aexit__()
         shards = self._database.distributor.shards
 
         def has_settled() -> bool:
             return self._is_available() and all(s.is_readable or not s.copies for s in shards)
 
-        try:
+        with contextlib.suppress(WaitTimeoutError):
             await self._lab.until(has_settled, "every surviving shard can be read", timeout)
-        except WaitTimeoutError:
-            if not self._is_available():
-                return self.loss(None)
+        await self.__aexit__()
+        if not self._is_available():
+            return self.loss(None)
         return self.loss({r for r in self.acknowledged if shards[r % len(shards)].is_readable})
 
     def _is_available(self) -> bool:

@@ -1,0 +1,1 @@
+"""Real FoundationDB servers under the stand-in kubelet and operator."""

@@ -1,0 +1,121 @@
+"""FoundationDB in the rehearsal: the upgrade that destroyed a cluster behind a budget of N-1."""
+
+import contextlib
+
+from nodeevictor.kube.client import Json
+from nodeevictor.kube.resources import BUDGETS
+from nodeevictor.lab import volumes as storage_classes
+from nodeevictor.lab.cluster import Lab
+from nodeevictor.lab.foundationdb import Data, Layout, ModelFoundationDB, RealFoundationDB
+from nodeevictor.lab.foundationdb.real.programs import Programs
+from nodeevictor.lab.objects import Object
+from nodeevictor.lab.rehearsal.subject import NODE_DEADLINE, Backend, Client, Database, Volumes
+
+_ZONES = ("a", "b", "c")
+_SPEED = 25
+# A pod holds 3.2 GiB, which takes 160 s of the model's time to copy.
+_DATA = Data(shards=64, shard_bytes=256 * 2**20, copy_rate=20 * 2**20)
+_PLATFORM_DEADLINE = 900
+
+
+class FoundationDBSubject:
+    def __init__(self, database: ModelFoundationDB | RealFoundationDB):
+        self._database = database
+        self._lab = database.lab
+        self._exit = contextlib.AsyncExitStack()
+        layout = database.layouts[0]
+        self.members = layout.storage + layout.logs + layout.stateless
+        self.policy: Json = database.policy()
+        self._volumes_seen: set[str] = set()
+        self._journal_read = 0
+        self._told: dict[str, str] = {}
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self._database.labels
+
+    async def start(self) -> None:
+        await self._exit.enter_async_context(self._database)
+        self._new_storage_pods()
+        self._told = self._facts()
+
+    def client(self) -> contextlib.AbstractAsyncContextManager[Client]:
+        return self._database.writer()
+
+    async def zones_up(self) -> set[str]:
+        return set(_ZONES) - self._database.zones_down
+
+    async def news(self) -> list[str]:
+        journal = self._database.operator.journal
+        lines = [f"the operator {line}" for line in journal[self._journal_read :]]
+        self._journal_read = len(journal)
+        for group in self._new_storage_pods():
+            lines.append(f"{group} is Ready on an empty disk{await self._allowance()}")
+        facts = self._facts()
+        lines += [fact for topic, fact in facts.items() if fact != self._told.get(topic)]
+        self._told |= facts
+        return lines
+
+    async def close(self) -> None:
+        await self._exit.aclose()
+
+    def _new_storage_pods(self) -> list[str]:
+        """The groups that have turned Ready on a volume not seen before."""
+        found = []
+        for group in self._database.groups("storage"):
+            if (pod := self._database.pod_of(group)) and pod.is_ready:
+                claim = self._lab.view.claims.get(f"{pod.name}-data", pod.namespace)
+                if claim and claim.uid not in self._volumes_seen:
+                    self._volumes_seen.add(claim.uid)
+                    found.append(group)
+        return found
+
+    async def _allowance(self) -> str:
+        budgets = await self._lab.kube.list_all(BUDGETS.path(self._database.namespace), Object)
+        return "".join(
+            f"; disruptions allowed: {budget.status.get('disruptionsAllowed', 0)}"
+            for budget in budgets
+        )
+
+    def _facts(self) -> dict[str, str]:
+        database, status = self._database, self._database.operator.status
+        facts = {}
+        if status.is_available:
+            zone = database.maintenance_zone
+            facts["maintenance"] = f"maintenance is {f'on for zone {zone}' if zone else 'off'}"
+            facts["recovery"] = f"recovered into generation {status.cluster.get('generation')}"
+        if isinstance(database, ModelFoundationDB):
+            facts["loss"] = f"{database.lost_shards} of {_DATA.shards} shards have no copy left"
+        return facts
+
+
+def foundationdb(volumes: Volumes, backend: Backend | None) -> Database:
+    """One storage pod on each node. Real servers get the smallest cluster that can lose a zone."""
+    is_real, is_local = backend == "real", volumes == "local"
+    layout = Layout(
+        storage=3 if is_real else 10,
+        logs=3,
+        stateless=1,
+        storage_class=storage_classes.LOCAL if is_local else storage_classes.ZONAL,
+        replace_tainted_after=1 if is_local else None,
+    )
+    if is_real:
+        Programs.find()  # before anything is downloaded or started
+
+    def create(lab: Lab, namespace: str) -> FoundationDBSubject:
+        return FoundationDBSubject(
+            RealFoundationDB(lab, namespace, layout)
+            if is_real
+            else ModelFoundationDB(lab, namespace, layout, speed=_SPEED, data=_DATA)
+        )
+
+    what = "real FoundationDB" if is_real else f"a model of FoundationDB at {_SPEED} times the pace"
+    disks = "local disks" if is_local else "network volumes"
+    return Database(
+        description=f"{what}: {layout.storage} storage pods and their logs on {disks}",
+        backend="real" if is_real else "model",
+        bundles=[],
+        node_zones=[_ZONES[index % len(_ZONES)] for index in range(layout.storage)],
+        create=create,
+        node_deadline=_PLATFORM_DEADLINE if is_real else NODE_DEADLINE,
+    )

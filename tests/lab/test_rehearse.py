@@ -1,0 +1,156 @@
+"""`nodeevictor rehearse`, as a user runs it."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import msgspec
+import pytest
+from rich.console import Console
+
+from nodeevictor.lab.rehearsal.results import Results, Run, print_table
+from nodeevictor.lab.waiting import until
+
+COMMAND = [sys.executable, "-m", "nodeevictor", "rehearse"]
+
+
+@pytest.fixture
+def temp():
+    """Stands for TMPDIR. Pods must be able to enter it, which pytest's own folders forbid."""
+    folder = Path(tempfile.mkdtemp()).resolve()
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@contextlib.asynccontextmanager
+async def rehearsal(temp, stderr, *args):
+    with stderr.open("wb") as file:
+        process = await asyncio.create_subprocess_exec(
+            *COMMAND,
+            *args,
+            cwd=temp,
+            env={**os.environ, "TMPDIR": str(temp), "KUBECONFIG": str(temp / "never-read")},
+            stdout=subprocess.PIPE,
+            stderr=file,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        if process.returncode is None:
+            process.terminate()
+        await process.wait()
+
+
+def programs_in(folder):
+    """Every process of a lab works in its folder."""
+    names = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "cwd").readlink().is_relative_to(folder):
+                names.append((process / "comm").read_text().strip())
+    return names
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+async def test_a_signal_leaves_no_process_behind(temp, tmp_path, number):
+    stderr = tmp_path / "stderr"
+    async with rehearsal(temp, stderr, "--json") as process:
+        await until(
+            lambda: "draining" in stderr.read_text() or process.returncode is not None,
+            "the first drain starts",
+            500,
+        )
+        assert {"etcd", "kube-apiserver", "postgres"} <= set(programs_in(temp)), stderr.read_text()
+        os.killpg(process.pid, number)  # as a terminal does
+        stdout, _ = await process.communicate()
+    assert stdout == b""
+    if number == signal.SIGKILL:
+        await until(lambda: not programs_in(temp), "the lab's processes have ended")
+    else:
+        assert process.returncode == 128 + number
+        assert programs_in(temp) == []
+        assert list(temp.iterdir()) == []
+        assert stderr.read_text().endswith("interrupted; the lab is stopped and removed\n")
+        assert "Traceback" not in stderr.read_text()
+
+
+@pytest.mark.lab
+@pytest.mark.timeout(1200)
+async def test_the_budget_alone_loses_rows_and_the_guard_loses_none(temp, tmp_path):
+    stderr = tmp_path / "stderr"
+    async with rehearsal(temp, stderr, "--json", "--logs", tmp_path / "logs") as process:
+        stdout, _ = await process.communicate()
+    assert process.returncode == 0, stderr.read_text()
+    results = json.loads(stdout)
+    unguarded, guarded = results["unguarded"], results["guarded"]
+    assert results["backend"] == "real"
+    assert 0 < unguarded["lost"] <= unguarded["acknowledged"]
+    assert unguarded["mostZonesDown"] == unguarded["nodesReplaced"] == unguarded["nodes"] == 3
+    assert guarded["acknowledged"] > 0
+    assert (guarded["lost"], guarded["mostZonesDown"]) == (0, 1), stderr.read_text()
+    assert guarded["nodesReplaced"] == guarded["nodes"] == 3
+    assert (programs_in(temp), list(temp.iterdir())) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("args", "complaint"),
+    [
+        (["--database", "oracle"], "unknown database 'oracle': choose from patroni"),
+        (["--logs", "/dev/null/logs"], "cannot keep logs in /dev/null/logs"),
+    ],
+)
+def test_bad_input_is_refused_in_one_line(args, complaint):
+    done = subprocess.run([*COMMAND, *args], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    [line] = done.stderr.splitlines()
+    assert complaint in line
+
+
+def test_without_the_extra_it_says_how_to_install_it():
+    script = (
+        "import sys; sys.modules['rattler'] = None; from nodeevictor.cli.main import main; main()"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, "rehearse"], capture_output=True, text=True
+    )
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert "pip install '.[lab]'" in line
+
+
+SOUND = Run(
+    acknowledged=1200,
+    lost=0,
+    readable=True,
+    longest_pause_seconds=2.4,
+    nodes=3,
+    nodes_replaced=3,
+    most_zones_down=1,
+    seconds=90,
+    failure=None,
+)
+
+
+@pytest.mark.parametrize(
+    ("change", "passed"), [({}, True), ({"lost": 1}, False), ({"nodes_replaced": 2}, False)]
+)
+def test_only_a_whole_upgrade_with_no_loss_passes(change, passed):
+    guarded = msgspec.structs.replace(SOUND, **change)
+    assert Results("patroni", "real", 0, SOUND, guarded).passed is passed
+
+
+def test_the_table_says_why_every_row_counts_as_lost():
+    ruined = msgspec.structs.replace(SOUND, lost=1200, readable=False)
+    console = Console(width=100, record=True)
+    print_table(Results("patroni", "real", 0, ruined, SOUND), console)
+    assert "PDB alone: the database cannot be read" in console.export_text()
