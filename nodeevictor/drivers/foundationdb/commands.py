@@ -15,6 +15,7 @@ IGNORE_FAILURES = "IgnoreSSFailures"  # what `datadistribution disable ssfailure
 _RANGE_LIMIT = 10000  # getrange stops at 25 keys unless told otherwise
 _SYSTEM_KEYS = "option on ACCESS_SYSTEM_KEYS"
 _CLUSTER_ID = b"\xff/clusterId"  # 7.1's key, and the start of later versions' key
+_UID_BYTES = 16  # a protocol version comes before them
 _SPECIAL = re.compile(rb"[^A-Za-z0-9._/-]")
 _ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|\\)")
 _ZONE_SET = re.compile(rb"^Maintenance for zone (.*) will continue for (\d+) seconds\.$", re.M)
@@ -83,7 +84,7 @@ def read_cluster_id() -> str:
 def parse_cluster_id(stdout: bytes) -> str:
     """Empty for a database that has none."""
     found = _parse_range(stdout, _CLUSTER_ID)
-    return found[-1][1].hex() if found else ""
+    return found[-1][1][-_UID_BYTES:].hex() if found else ""
 
 
 def _list_key(lock_prefix: bytes, group: str) -> bytes:

@@ -62,7 +62,7 @@ class Group:
 
     @property
     def reported_zone(self) -> str | None:
-        zones = {each.locality.zoneid for each in self.processes if each.locality}
+        zones = {each.locality.zone for each in self.processes if each.locality}
         return zones.pop() or None if len(zones) == 1 else None
 
     @property

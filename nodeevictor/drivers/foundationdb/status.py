@@ -44,6 +44,14 @@ class Locality(_Part, frozen=True):
     dcid: str = ""
     data_hall: str = ""
 
+    @property
+    def zone(self) -> str:
+        """Status prints each byte of a name as a character of its own."""
+        try:
+            return self.zoneid.encode("latin-1").decode()
+        except UnicodeError:
+            return self.zoneid
+
 
 class Process(_Part, frozen=True):
     address: str = ""

@@ -1,0 +1,113 @@
+"""What must remain before an exclusion is asked for."""
+
+import pytest
+
+from nodeevictor.model.holds import Reason
+from tests.foundationdb.driver.world import GIB, World
+
+STORAGE = ("storage-1", "storage-2", "storage-3", "storage-4")
+
+
+def refuses(world, group):
+    world.wait(80)
+    reason = world.reason(group)
+    assert reason in (Reason.NO_CAPACITY, Reason.REPLICATING)
+    return reason is Reason.NO_CAPACITY
+
+
+@pytest.mark.parametrize(("used", "is_refused"), [(52, False), (53, True)])
+def test_the_disks_that_stay_may_fill_to_70_percent_counting_each_pod_once(used, is_refused):
+    world = World()
+    world.set_disks(*STORAGE, used=used * GIB, size=100 * GIB)
+    assert refuses(world, "storage-4") is is_refused
+
+
+def test_space_that_a_file_can_reuse_is_not_data():
+    world = World()
+    world.set_disks(*STORAGE, used=80 * GIB, size=100 * GIB)
+    for group in STORAGE:
+        for role in world.storage_roles(group):
+            role["kvstore_available_bytes"] += role["kvstore_used_bytes"] // 2
+    assert not refuses(world, "storage-4")
+
+
+def test_a_large_zone_cannot_take_a_second_copy():
+    world = World()
+    world.set_disks(*STORAGE, used=40 * GIB, size=1000 * GIB)
+    world.set_disks("storage-3", used=40 * GIB, size=100 * GIB)
+    assert refuses(world, "storage-2")
+
+
+def test_the_groups_of_one_zone_are_judged_as_a_sum():
+    world = World()
+    world.set_disks(*STORAGE, used=45 * GIB, size=100 * GIB)
+    world.wait(80)
+    world.drain("storage-1", "storage-4")
+    world.step()
+    assert world.removals == ["storage-1"]
+    assert world.reason("storage-4") is Reason.NO_CAPACITY
+
+
+def test_each_data_hall_needs_its_own_room():
+    world = World()
+    world.state["configuration"]["redundancy_mode"] = "three_data_hall"
+    world.set_copies(3, healthy=True)
+    for process in world.state["processes"].values():
+        process["locality"]["data_hall"] = process["locality"]["zoneid"]
+    world.set_disks(*STORAGE, used=GIB, size=1000 * GIB)
+    world.set_disks("storage-1", "storage-4", used=30 * GIB, size=100 * GIB)
+    assert not refuses(world, "storage-4")
+    world.set_disks("storage-1", "storage-4", used=40 * GIB, size=100 * GIB)
+    assert refuses(world, "storage-4")
+
+
+def one_zone_for_each_node():
+    """Triple redundancy on three storage nodes. The pods select a pool, which is empty."""
+    world = World()
+    world.take_down("storage-4")
+    del world.entries["storage-4"]
+    world.state["configuration"]["redundancy_mode"] = "triple"
+    world.set_copies(3, healthy=True)
+    for group, pod in world.pods.items():
+        pod["spec"]["nodeSelector"] = {"pool": "fdb"}
+        for process in world.processes(group):
+            process["locality"]["zoneid"] = f"node-{group}"
+    return world
+
+
+def add_to_pool(world, **spec):
+    world.add_node("new", "zone-b", **spec)
+    world.nodes["new"]["metadata"]["labels"]["pool"] = "fdb"
+
+
+def test_an_unmarked_node_that_can_take_the_replacement_counts_as_a_zone():
+    world = one_zone_for_each_node()
+    assert refuses(world, "storage-2")
+    add_to_pool(world)
+    assert not refuses(world, "storage-2")
+    world.marked.add("new")
+    assert refuses(world, "storage-2")
+
+
+def test_a_tainted_node_counts_only_if_the_pod_tolerates_it():
+    world = one_zone_for_each_node()
+    add_to_pool(world, taints=[{"key": "dedicated", "value": "fdb", "effect": "NoSchedule"}])
+    assert refuses(world, "storage-2")
+    world.pods["storage-2"]["spec"]["tolerations"] = [{"key": "dedicated", "value": "fdb"}]
+    assert not refuses(world, "storage-2")
+
+
+def test_a_log_needs_a_replacement_or_a_spare_process():
+    world = one_zone_for_each_node()
+    assert refuses(world, "log-2")
+    world.add_group("log-4", "node-log-4", like="log-1")
+    assert not refuses(world, "log-2")
+
+
+def test_a_coordinator_needs_another_zone_or_a_node_in_its_own():
+    world = World()
+    world.spec["coordinatorSelection"] = [{"processClass": "log"}]
+    assert not refuses(world, "log-3")
+    world.marked = {"spare-zone-c", "node-log-3"}
+    world.nodes["node-storage-3"]["spec"]["taints"] = [{"key": "x", "effect": "NoSchedule"}]
+    assert refuses(world, "log-3")

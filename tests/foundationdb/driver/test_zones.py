@@ -1,0 +1,198 @@
+"""When a zone may open, and what an open one may still give up."""
+
+import pytest
+
+from nodeevictor.model.annotations import Controls
+from nodeevictor.model.holds import Reason
+from nodeevictor.model.progress import Stage
+from nodeevictor.model.snapshot import Storage
+from tests.foundationdb.driver.world import GIB, World, under_maintenance
+
+TROUBLE = {
+    "a recovery under way": lambda w: w.state["recovery_state"].update(name="accepting_commits"),
+    "two generations": lambda w: w.state["recovery_state"].update(active_generations=2),
+    "data lag": lambda w: w.state["qos"]["worst_data_lag_storage_server"].update(seconds=61),
+    "a long queue": lambda w: w.state["qos"].update(worst_queue_bytes_log_server=GIB),
+    "a missing log": lambda w: w.state["logs"][0].update(log_fault_tolerance=0),
+    "a missing satellite log": lambda w: w.state["logs"][0].update(
+        satellite_log_replication_factor=2, satellite_log_fault_tolerance=0
+    ),
+    "a silent coordinator": lambda w: w.status["client"]["coordinators"]["coordinators"][0].update(
+        reachable=False
+    ),
+    "an incomplete status": lambda w: w.state.update(messages=[{"name": "status_incomplete"}]),
+    "no data distribution": lambda w: w.state.update(data_distribution_disabled=True),
+    "a region with no tracker": lambda w: w.state["configuration"].update(usable_regions=2),
+    "too few copies for triple": lambda w: w.state["configuration"].update(
+        redundancy_mode="triple"
+    ),
+    "healing with no exclusion": lambda w: w.set_copies(2, healthy=False),
+    "an upgrade": lambda w: w.spec.update(version="7.4.5"),
+    "a rolling update": lambda w: w.entries["log-3"].update(
+        processGroupConditions=[{"type": "IncorrectPodSpec"}]
+    ),
+}
+
+
+@pytest.mark.parametrize("trouble", TROUBLE)
+def test_no_zone_opens_with(trouble):
+    world = World.settled()
+    TROUBLE[trouble](world)
+    world.read()
+    assert world.reason("storage-2") is Reason.UNHEALTHY
+
+
+def test_a_zone_opens_195_s_after_a_recovery():
+    world = World()
+    world.state["recovery_state"]["seconds_since_last_recovered"] = 0
+    world.wait(190)
+    assert world.reason("storage-2") is Reason.SETTLING
+    world.wait(10)
+    assert world.may_start("storage-2")
+
+
+def test_no_zone_opens_if_its_loss_would_stop_the_database():
+    world = World.settled()
+    world.state["fault_tolerance"]["max_zone_failures_without_losing_availability"] = 0
+    world.read()
+    assert world.reason("storage-2") is Reason.TOO_FEW_COPIES
+
+
+def test_an_unknown_redundancy_mode_is_refused():
+    world = World()
+    world.state["configuration"]["redundancy_mode"] = "three_datacenter"
+    assert world.read().failure.reason is Reason.UNREADABLE
+
+
+@pytest.mark.parametrize("zone", ["zone-b", "zone-c"])
+def test_someone_elses_maintenance_holds_even_its_own_zone(zone):
+    world = World.settled(storage=Storage.NETWORK)
+    world.set_maintenance(zone)
+    world.read()
+    assert world.reason("storage-2") is Reason.OTHER_ZONE_OPEN
+
+
+def test_someone_elses_list_entry_holds():
+    world = World.settled(storage=Storage.NETWORK)
+    world.maintenance_list["storage-2"] = 1
+    world.read()
+    assert world.reason("storage-2") is Reason.OTHER_ZONE_OPEN
+
+
+def test_a_dead_coordinator_can_be_excluded_although_it_keeps_the_database_degraded():
+    world = World.settled()
+    world.take_down("log-1")
+    TROUBLE["a silent coordinator"](world)
+    world.set_fault_tolerance(0)
+    world.wait(300)
+    assert world.reason("log-1") is Reason.REPLICATING
+    assert world.reason("log-2") is Reason.MEMBER_DOWN
+
+
+def test_a_dead_group_excuses_no_loss_outside_its_zone():
+    world = World.settled(storage=Storage.NETWORK)
+    world.stop("storage-4")
+    world.set_copies(1, healthy=False)
+    world.state["logs"][0]["log_fault_tolerance"] = 0
+    world.read()
+    assert world.reason("storage-1") is world.reason("log-1") is Reason.UNHEALTHY
+
+
+def test_the_last_coordinator_of_a_majority_stays():
+    world, _ = under_maintenance("storage-2")
+    world.processes("log-3")[0]["roles"] = [{"role": "log"}]
+    world.read()
+    assert world.reason("log-2") is Reason.TOO_FEW_COPIES
+
+
+def test_a_failure_elsewhere_holds_the_rest_of_an_open_zone():
+    world, _ = under_maintenance("storage-1")
+    world.stop("storage-3")
+    world.read()
+    assert world.reason("storage-4") is world.reason("log-1") is Reason.MEMBER_DOWN
+
+
+def test_an_open_zone_gives_up_nothing_while_the_operator_is_stopped():
+    world, _ = under_maintenance("storage-1")
+    world.spec["skip"] = True
+    world.read()
+    assert world.reason("storage-4") is Reason.STALLED
+
+
+def test_maintenance_is_not_set_over_a_wiped_disk_in_its_zone():
+    world = World.settled(storage=Storage.NETWORK)
+    world.storage_roles("storage-4")[0]["id"] = "new"
+    world.read()
+    assert world.reason("storage-1") is Reason.MEMBER_DOWN
+
+
+def test_logs_and_stateless_pods_go_with_their_zones_storage_and_are_never_listed():
+    world = World.settled(storage=Storage.NETWORK)
+    world.drain("storage-2", "log-2", "stateless-1")
+    assert world.evicted_within(2) == {"storage-2", "log-2", "stateless-1"}
+    assert list(world.maintenance_list) == ["storage-2"]
+
+
+def test_a_log_alone_needs_no_maintenance():
+    world, _ = under_maintenance("log-2")
+    assert not world.state.get("maintenance_zone")
+    assert world.maintenance_list == {}
+
+
+def test_a_node_that_reboots_keeps_its_local_disk_under_maintenance():
+    world = World.settled()
+    world.controls = Controls(reboots=True)
+    world.drain("storage-2")
+    assert world.evicted_within(2) == {"storage-2"}
+    assert (world.state["maintenance_zone"], world.removals) == ("zone-b", [])
+
+
+def test_no_pod_goes_when_maintenance_is_about_to_expire():
+    world = World.settled(storage=Storage.NETWORK)
+    world.drain("storage-2")
+    world.step()
+    world.set_maintenance("zone-b", 100)
+    decision = world.step()
+    assert decision.prepare
+    assert not decision.evict
+
+
+def test_a_move_starts_over_if_its_list_entry_is_dropped_before_the_eviction():
+    world = World.settled(storage=Storage.NETWORK)
+    world.drain("storage-2")
+    world.step()
+    world.maintenance_list.clear()
+    assert [move.stage for move in world.step().finish.moves] == [Stage.WITHDRAWN]
+
+
+def test_a_group_is_not_back_while_it_lags_or_has_not_restarted():
+    world, stopped = under_maintenance("storage-2")
+    world.bring_back("storage-2", stopped["storage-2"])
+    world.processes("storage-2")[0]["uptime_seconds"] = 5000
+    assert not world.step().finish
+    world.processes("storage-2")[0]["uptime_seconds"] = 5
+    world.storage_roles("storage-2")[0]["data_lag"]["seconds"] = 61
+    assert not world.step().finish
+    world.storage_roles("storage-2")[0]["data_lag"]["seconds"] = 1
+    assert world.step().finish
+
+
+def test_a_restarted_daemon_knows_a_new_disk_by_the_move_and_waits_for_the_rebuild():
+    world, stopped = under_maintenance("storage-2")
+    world.restart_daemon()
+    world.bring_back("storage-2", stopped["storage-2"])
+    world.storage_roles("storage-2")[0]["id"] = "new"
+    assert [move.stage for move in world.step().finish.moves] == [Stage.RELEASED]
+    world.wait(140)
+    assert world.step().progress.moves
+    world.wait(20)
+    assert not world.step().progress.moves
+
+
+def test_maintenance_that_vanishes_holds_the_rest_of_its_zone():
+    world, _ = under_maintenance("storage-1")
+    world.set_maintenance(None)
+    world.drain("storage-4")
+    assert world.evicted_within(4) == set()
+    assert world.reason("storage-4") is Reason.MAINTENANCE_EXPIRED
+    assert not world.state["maintenance_zone"]
