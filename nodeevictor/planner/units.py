@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Move, Stage
+from nodeevictor.model.progress import Move, Stage, Strategy
 from nodeevictor.model.reading import Reading
 from nodeevictor.model.snapshot import Node
 from nodeevictor.model.units import format_duration, format_names
@@ -41,7 +41,8 @@ def form_units(drafts: list[Draft], candidates: list[Candidate]) -> list[Unit]:
         else:
             units.append(Unit([candidate]))
     for group in whole_nodes.values():
-        units.append(Unit(group, _other_members(drafts, group) or _other_pods(group)))
+        obstacle = _same_database(group) or _other_members(drafts, group) or _other_pods(group)
+        units.append(Unit(group, obstacle))
     started = {move.node for draft in drafts for move in draft.moves.values()}
     return sorted(units, key=lambda unit: _turn(unit, started))
 
@@ -57,7 +58,7 @@ def advance(unit: Unit) -> None:
         if (hold := refusal(draft, moves) or _early_budget_refusal(draft, moves))
     }
     if holds or unit.obstacle:
-        _hold(unit, holds)
+        _hold(unit, _copying(first, holds) or holds)
         _yield_zones(unit, holds)
         return
     if stale := _without_proof(unit):
@@ -101,6 +102,15 @@ def _turn(unit: Unit, started: set[str]) -> tuple[object, ...]:
         first.draft.database.key,
         first.member.id,
     )
+
+
+def _same_database(group: list[Candidate]) -> Hold | None:
+    """Two policies of one database never have a zone open at once, so they cannot go together."""
+    drafts = {candidate.draft for candidate in group}
+    if keys := [draft.database.key for draft in drafts if drafts.intersection(draft.siblings)]:
+        cause = f"{group[0].node.name} holds local disks of {format_names(keys)}, one database"
+        return Hold(Reason.CROWDED_NODE, cause)
+    return None
 
 
 def _other_members(drafts: list[Draft], group: list[Candidate]) -> Hold | None:
@@ -166,6 +176,15 @@ def _unprepared(draft: Draft, moves: list[Move]) -> Hold | None:
         return reading
     order = draft.order(reading, tuple(moves))
     return next(filter(None, (reading.unprepared(move, order) for move in moves)), None)
+
+
+def _copying(candidate: Candidate, holds: dict[Draft, Hold]) -> dict[Draft, Hold]:
+    """An exclusion runs on while the database settles, and its progress is the better news."""
+    draft, move = candidate.draft, candidate.move
+    settling = draft in holds and holds[draft].reason is Reason.SETTLING
+    if settling and move.strategy is Strategy.EXCLUSION and move.key in draft.away:
+        return {draft: _unprepared(draft, [move]) or holds[draft]}
+    return {}
 
 
 def _count_as_away(unit: Unit, *, only_recorded: bool) -> None:
