@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from collections.abc import Coroutine
 from pathlib import Path
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, Literal, NoReturn, TypeVar
 
 import typer
 
@@ -14,7 +14,17 @@ _FAILED, _USAGE = 1, 2
 
 
 def rehearse(
-    database: Annotated[str, typer.Option(metavar="NAME", help="The database.")] = "patroni",
+    database: Annotated[
+        str, typer.Option(metavar="NAME", help="The database: patroni or foundationdb.")
+    ] = "patroni",
+    volumes: Annotated[
+        Literal["local", "network"],
+        typer.Option(help="Disks that die with their node, or volumes that outlive it."),
+    ] = "local",
+    backend: Annotated[
+        Literal["model", "real"] | None,
+        typer.Option(help="For foundationdb: a model (the default), or the fdbserver on PATH."),
+    ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Picks the order of the drains.")] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     logs: Annotated[
@@ -36,6 +46,10 @@ def rehearse(
 
     if database not in runs.DATABASES:
         _fail(f"unknown database {database!r}: choose from {', '.join(runs.DATABASES)}", _USAGE)
+    try:
+        chosen = runs.DATABASES[database](volumes, backend)
+    except LabError as error:
+        _fail(str(error), _USAGE)
     if logs:
         try:
             logs.mkdir(parents=True, exist_ok=True)
@@ -46,8 +60,9 @@ def rehearse(
         logger_factory=structlog.PrintLoggerFactory(sys.stderr),
         wrapper_class=structlog.make_filtering_bound_logger("warning"),
     )
+    progress = Console(stderr=True)
     try:
-        outcome = _run(runs.rehearse(database, seed=seed, logs=logs, console=Console(stderr=True)))
+        outcome = _run(runs.rehearse(database, chosen, seed=seed, logs=logs, console=progress))
     except (LabError, KubeError, OSError) as error:
         _fail(str(error), _FAILED)
     if as_json:

@@ -24,7 +24,7 @@ class FoundationDBSubject:
         self._lab = database.lab
         self._exit = contextlib.AsyncExitStack()
         layout = database.layouts[0]
-        self.members = layout.storage + layout.logs + layout.stateless
+        self.members = layout.storage + layout.logs
         self.policy: Json = database.policy()
         self._volumes_seen: set[str] = set()
         self._journal_read = 0
@@ -95,7 +95,8 @@ def foundationdb(volumes: Volumes, backend: Backend | None) -> Database:
     layout = Layout(
         storage=3 if is_real else 10,
         logs=3,
-        stateless=1,
+        # With a third pod on a node, the budget's two spare pods could both be left Pending.
+        stateless=0,
         storage_class=storage_classes.LOCAL if is_local else storage_classes.ZONAL,
         replace_tainted_after=1 if is_local else None,
     )

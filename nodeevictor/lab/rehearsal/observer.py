@@ -5,7 +5,7 @@ import re
 
 from nodeevictor.lab.node_group import NodeGroup
 from nodeevictor.lab.rehearsal.progress import Progress
-from nodeevictor.lab.rehearsal.subject import Client, Subject
+from nodeevictor.lab.rehearsal.subject import Client, Narrator, Subject
 
 _INTERVAL = 0.25
 _WEBHOOK_PREAMBLE = re.compile(r'admission webhook ".*?" denied the request: ')
@@ -28,6 +28,9 @@ class Observer:
             await asyncio.sleep(_INTERVAL)
 
     async def look(self) -> None:
+        if isinstance(self._subject, Narrator):
+            for line in await self._subject.news():
+                self._progress.event(line)
         down = self._zones - await self._subject.zones_up()
         self.most_zones_down = max(self.most_zones_down, len(down))
         state = f"zones down: {', '.join(sorted(down)) or 'none'}"

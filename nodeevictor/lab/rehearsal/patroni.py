@@ -8,9 +8,10 @@ import asyncpg
 from nodeevictor.kube.client import Json
 from nodeevictor.lab import programs
 from nodeevictor.lab.cluster import Lab
+from nodeevictor.lab.errors import LabError
 from nodeevictor.lab.objects import ZONE_LABEL, Object
 from nodeevictor.lab.patroni import PatroniCluster, Style, Writer, sql
-from nodeevictor.lab.rehearsal.subject import Database
+from nodeevictor.lab.rehearsal.subject import Backend, Database, Volumes
 
 _NAME = "orders"
 _ZONES = ("a", "b", "c")
@@ -66,10 +67,13 @@ class PatroniSubject:
         return node.metadata.labels[ZONE_LABEL] if node else ""
 
 
-PATRONI = Database(
-    description="PostgreSQL with Patroni: three members, three zones, local disks",
-    backend="real",
-    bundles=[programs.PATRONI],
-    node_zones=_ZONES,
-    create=PatroniSubject,
-)
+def patroni(volumes: Volumes, backend: Backend | None) -> Database:
+    if volumes != "local" or backend == "model":
+        raise LabError("patroni is rehearsed only with --volumes local and --backend real")
+    return Database(
+        description="PostgreSQL with Patroni: three members, three zones, local disks",
+        backend="real",
+        bundles=[programs.PATRONI],
+        node_zones=_ZONES,
+        create=PatroniSubject,
+    )

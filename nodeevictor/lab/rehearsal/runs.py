@@ -12,21 +12,23 @@ from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.errors import LabError, WaitTimeoutError
 from nodeevictor.lab.node_group import NodeGroup
 from nodeevictor.lab.objects import Object, manifest
+from nodeevictor.lab.rehearsal.foundationdb import foundationdb
 from nodeevictor.lab.rehearsal.observer import Observer
-from nodeevictor.lab.rehearsal.patroni import PATRONI
+from nodeevictor.lab.rehearsal.patroni import patroni
 from nodeevictor.lab.rehearsal.progress import Progress
 from nodeevictor.lab.rehearsal.results import Results, Run
 from nodeevictor.lab.rehearsal.subject import Database, Subject
 from nodeevictor.lab.tasks import cancel
 
-DATABASES = {"patroni": PATRONI}
+DATABASES = {"patroni": patroni, "foundationdb": foundationdb}
+"""Each takes the volumes and the back end, and raises `LabError` for what it cannot run."""
 _NAMESPACE = "db"
 _NAME = "rehearsal"
-_NODE_DEADLINE = 300
 
 
-async def rehearse(name: str, *, seed: int, logs: Path | None, console: Console) -> Results:
-    database = DATABASES[name]
+async def rehearse(
+    name: str, database: Database, *, seed: int, logs: Path | None, console: Console
+) -> Results:
     for bundle in (programs.KUBERNETES, *database.bundles):
         await programs.install(bundle)
     with Progress(console) as progress:
@@ -44,7 +46,7 @@ async def run_upgrade(
     lab: Lab, database: Database, seed: int, progress: Progress, *, guarded: bool
 ) -> Run:
     progress.event("the control plane is up; starting the database")
-    group = NodeGroup(lab, "node", database.node_zones, deadline=_NODE_DEADLINE)
+    group = NodeGroup(lab, "node", database.node_zones, deadline=database.node_deadline)
     await group.create()
     await lab.create_namespace(_NAMESPACE)
     subject = database.create(lab, _NAMESPACE)

@@ -3,12 +3,16 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from nodeevictor.kube.client import Json
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.ledger import Loss
 from nodeevictor.lab.programs import Bundle
+
+Backend = Literal["model", "real"]
+Volumes = Literal["local", "network"]
+NODE_DEADLINE = 300
 
 
 class Client(Protocol):
@@ -50,14 +54,23 @@ class Subject(Protocol):
     async def close(self) -> None: ...
 
 
+@runtime_checkable
+class Narrator(Protocol):
+    """A subject with more to tell than which zones are up."""
+
+    async def news(self) -> list[str]:
+        """What has happened since the last call."""
+
+
 @dataclass(frozen=True, slots=True)
 class Database:
     """A kind of database."""
 
     description: str
-    backend: Literal["real", "model"]
+    backend: Backend
     bundles: Sequence[Bundle]
     node_zones: Sequence[str]
     """The zone of each node that it needs."""
     create: Callable[[Lab, str], Subject]
     """Takes the lab and a namespace."""
+    node_deadline: float = NODE_DEADLINE

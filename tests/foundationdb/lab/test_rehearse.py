@@ -1,0 +1,78 @@
+"""`nodeevictor rehearse --database foundationdb`, as a user runs it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+COMMAND = [sys.executable, "-m", "nodeevictor", "rehearse"]
+REAL_SERVER = [
+    pytest.mark.skipif(
+        not (shutil.which("fdbserver") and shutil.which("fdbcli")),
+        reason="fdbserver and fdbcli are not on PATH",
+    ),
+    pytest.mark.skipif(
+        os.environ.get("NODEEVICTOR_TEST_REAL_FDB") != "1",
+        reason="takes up to half an hour: set NODEEVICTOR_TEST_REAL_FDB=1",
+    ),
+    pytest.mark.timeout(3600),
+]
+BACKENDS = [
+    pytest.param("model", 10, marks=pytest.mark.timeout(1200), id="model"),
+    pytest.param("real", 3, marks=REAL_SERVER, id="real"),
+]
+
+
+def rehearse(backend, nodes, *options):
+    """Returns both runs, and the progress of each, once the guarded run has proved sound."""
+    chosen = ["--backend", backend] if backend == "real" else []  # the model is the default
+    command = [*COMMAND, "--database", "foundationdb", "--json", *chosen, *options]
+    done = subprocess.run(command, capture_output=True, text=True)
+    print(done.stderr, done.stdout)
+    assert done.returncode == 0
+    results = json.loads(done.stdout)
+    guarded = results["guarded"]
+    assert results["backend"] == backend
+    assert guarded["nodesReplaced"] == guarded["nodes"] == nodes
+    assert guarded["acknowledged"] > guarded["lost"] == 0
+    return results["unguarded"], guarded, done.stderr.split("Run 2 of 2")
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize(("backend", "nodes"), BACKENDS)
+def test_on_local_disks_the_budget_loses_data_and_exclusion_loses_none(backend, nodes):
+    unguarded, guarded, (incident, upgrade) = rehearse(backend, nodes)
+    assert 0 < unguarded["lost"] <= unguarded["acknowledged"]
+    assert unguarded["mostZonesDown"] >= 2
+    assert "is Ready on an empty disk" in incident
+    assert guarded["mostZonesDown"] == 0
+    assert "it is listed for removal" in upgrade
+    assert "maintenance is on" not in upgrade
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize(("backend", "nodes"), BACKENDS)
+def test_on_network_volumes_each_zone_goes_under_maintenance(backend, nodes):
+    _, guarded, (_, upgrade) = rehearse(backend, nodes, "--volumes", "network")
+    assert guarded["mostZonesDown"] == 1
+    assert all(f"maintenance is on for zone {zone}" in upgrade for zone in "abc")
+    assert "the operator marks" not in upgrade
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        (["--database", "foundationdb", "--backend", "real"], "install foundationdb-server"),
+        (["--backend", "model"], "patroni is rehearsed only with"),
+        (["--volumes", "network"], "patroni is rehearsed only with"),
+    ],
+)
+def test_what_cannot_be_rehearsed_is_refused_in_one_line(tmp_path, options, complaint):
+    no_programs = {**os.environ, "PATH": str(tmp_path)}
+    done = subprocess.run([*COMMAND, *options], capture_output=True, text=True, env=no_programs)
+    assert (done.returncode, done.stdout) == (2, "")
+    [line] = done.stderr.splitlines()
+    assert complaint in line
