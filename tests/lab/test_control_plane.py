@@ -20,7 +20,7 @@ async def test_a_service_account_is_known_and_has_no_rights(lab, namespace):
 
 async def test_compaction_expires_old_versions_and_pods_run_after_a_restart(lab, namespace, nodes):
     path = CONFIG_MAPS.path(namespace)
-    _, version = await lab.kube.list_with_version(path, Json)
+    version = (await lab.kube.get(path, Json))["metadata"]["resourceVersion"]
     await lab.compact_etcd()
     await lab.restart_api_server()
     exact = {"resourceVersion": version, "resourceVersionMatch": "Exact"}
