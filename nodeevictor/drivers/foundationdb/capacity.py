@@ -6,7 +6,6 @@ The operator checks none of this, and a removal cannot be undone.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 from nodeevictor.drivers.foundationdb import health
 from nodeevictor.drivers.foundationdb.placement import zones_for_replacement
@@ -21,15 +20,9 @@ _THREE_HALLS = "three_data_hall"
 _ADD_A_NODE = "Add a node in another zone that can take a replacement, or add processes"
 
 
-@dataclass(frozen=True, slots=True)
-class _Disk:
-    live_bytes: float
-    capacity: float
-
-
 def shortfall(scene: Scene, going: Collection[str], also_leaving: Collection[str]) -> Hold | None:
     """Why `going` cannot be excluded on top of `also_leaving` and whatever is being removed."""
-    asked = [scene.groups[name] for name in going]
+    asked = [scene.groups[name] for name in sorted(going)]
     outlook = _Outlook(scene, {*going, *also_leaving})
     for place in sorted({outlook.place_of(g) for g in asked if g.process_class == STORAGE}):
         if hold := outlook.storage_shortfall(place):
@@ -37,9 +30,7 @@ def shortfall(scene: Scene, going: Collection[str], also_leaving: Collection[str
     for group in asked:
         if group.process_class in LOG_CLASSES and (hold := outlook.log_shortfall(group)):
             return hold
-    if any(group.roles("coordinator") for group in asked):
-        return outlook.coordinator_shortfall()
-    return None
+    return outlook.coordinator_shortfall()
 
 
 class _Outlook:
@@ -52,13 +43,14 @@ class _Outlook:
         needed = [g for g in scene.groups.values() if not scene.records[g.id].is_retired]
         self._leaving = [g for g in needed if g.id in names or g.is_leaving]
         self._staying = [g for g in needed if g.processes and not (g.id in names or g.is_leaving)]
+        self._draining = {g.pod.spec.node_name for g in self._leaving if g.pod and g.id in names}
 
     def place_of(self, group: Group) -> tuple[str, str]:
         """The region and the hall, each of which keeps copies of its own."""
-        # A dead group reports no locality, but shares it with the rest of its zone.
-        zone = self._scene.records[group.id].zone
-        peers = (g for g in self._scene.groups.values() if g.reported_zone == zone)
-        locality = (group if group.processes else next(peers, group)).locality
+        if not group.processes:  # it reports no locality, but shares it with the rest of its zone
+            zone = self._scene.records[group.id].zone
+            group = next((g for g in self._scene.groups.values() if g.reported_zone == zone), group)
+        locality = group.locality
         return locality.dcid if self._by_region else "", locality.data_hall if self._by_hall else ""
 
     def storage_shortfall(self, place: tuple[str, str]) -> Hold | None:
@@ -76,11 +68,11 @@ class _Outlook:
         room: dict[str | None, float] = defaultdict(float)
         live = 0.0
         for group in staying:
-            if (disk := _disk(group)) is None:
+            if (disk := group.disk) is None:
                 return health.unknown(f"the free space of {group.id}")
             room[group.reported_zone] += disk.capacity
             live += disk.live_bytes
-        for disk in filter(None, map(_disk, leaving)):
+        for disk in filter(None, (group.disk for group in leaving)):
             live += disk.live_bytes
             # A replacement's disk counts only where the data has nowhere else to go.
             for zone in spare:
@@ -125,6 +117,8 @@ class _Outlook:
         return self._too_few("log processes", left, wanted) if left < wanted else None
 
     def coordinator_shortfall(self) -> Hold | None:
+        if not any(group.roles("coordinator") for group in self._leaving):
+            return None
         classes = self._scene.sample.cluster.coordinator_classes
         wanted = len(self._status.client.coordinators.coordinators)
         zones = self._zones([g for g in self._staying if g.process_class in classes])
@@ -140,12 +134,12 @@ class _Outlook:
         spare: set[str] = set()
         for group in leaving:
             if group.is_own and len(zones) + len(spare) < wanted:
-                new = zones_for_replacement(self._scene, group) - zones - spare
+                new = zones_for_replacement(self._scene, group, self._draining) - zones - spare
                 spare.update(sorted(new)[:1])
         return spare
 
     def _is_replaceable(self, group: Group) -> bool:
-        return group.is_own and bool(zones_for_replacement(self._scene, group))
+        return group.is_own and bool(zones_for_replacement(self._scene, group, self._draining))
 
     def _who(self) -> str:
         return format_names(self._names)
@@ -153,17 +147,3 @@ class _Outlook:
     def _too_few(self, what: str, left: int, wanted: int) -> Hold:
         cause = f"without {self._who()}, the {what} would number {left}, and {wanted} are needed"
         return Hold(Reason.NO_CAPACITY, cause, _ADD_A_NODE)
-
-
-def _disk(group: Group) -> _Disk | None:
-    live = used = 0.0
-    frees = []
-    for role in group.roles("storage"):
-        size, free = role.kvstore_used_bytes, role.kvstore_free_bytes
-        if size is None or free is None or role.kvstore_available_bytes is None:
-            return None
-        live += max(0, size - (role.kvstore_available_bytes - free))
-        used += size
-        frees.append(free)
-    # The processes of a pod share one disk, and each reports all of its free space.
-    return _Disk(live, used + min(frees, default=0))

@@ -9,6 +9,8 @@ excluded, or until its data is proven rebuilt.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from nodeevictor.drivers.foundationdb import health, membership
 from nodeevictor.drivers.foundationdb.copying import Copying, follow
 from nodeevictor.drivers.foundationdb.identity import identity_of
@@ -22,8 +24,7 @@ CALM = 75
 _LONGEST_PAUSE = 180  # between samples; time that nobody watched proves nothing
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Record:
+class Record(Struct, frozen=True, kw_only=True):
     """What is known of one group, as of the last sample."""
 
     zone: str | None = None

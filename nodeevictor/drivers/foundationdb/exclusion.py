@@ -5,7 +5,11 @@ from collections.abc import Sequence
 from nodeevictor.drivers.foundationdb import capacity, health
 from nodeevictor.drivers.foundationdb.copying import Copying, Step
 from nodeevictor.drivers.foundationdb.identity import identity_of
-from nodeevictor.drivers.foundationdb.resource import LONGEST_REMOVAL_LIST, Cluster
+from nodeevictor.drivers.foundationdb.resource import (
+    LONGEST_REMOVAL_LIST,
+    STATEFUL_CLASSES,
+    Cluster,
+)
 from nodeevictor.drivers.foundationdb.sample import Group
 from nodeevictor.drivers.foundationdb.scene import Scene
 from nodeevictor.model.holds import Hold, Reason
@@ -50,7 +54,9 @@ def refusal(scene: Scene, going: Sequence[Move], away: Sequence[Move]) -> Hold |
     if len(removal_list(cluster, [*going, *others], ())) > LONGEST_REMOVAL_LIST:
         cause = f"processGroupsToRemove of {cluster.title} is full"
         return Hold(Reason.STALLED, cause, "Delete the entries of groups that no longer exist")
-    return capacity.shortfall(scene, [m.member for m in going], [m.member for m in others])
+    evicted = {move.member for move in away if move.strategy is not Strategy.EXCLUSION}
+    names = {move.member for move in going} | (_node_mates(scene, going) - evicted)
+    return capacity.shortfall(scene, names, [move.member for move in others])
 
 
 def progress(scene: Scene, member: str) -> Hold | None:
@@ -78,6 +84,19 @@ def progress(scene: Scene, member: str) -> Hold | None:
 
 def _is_ours(move: Move) -> bool:
     return move.strategy is Strategy.EXCLUSION and not identity_of(move).listed_by_others
+
+
+def _node_mates(scene: Scene, going: Sequence[Move]) -> set[str]:
+    """Groups that must leave too. Removing some for good is no use if the rest cannot follow."""
+    places = {(move.node, move.zone) for move in going}
+    return {
+        name
+        for name, group in scene.groups.items()
+        if group.pod
+        and group.process_class in STATEFUL_CLASSES
+        and (group.pod.spec.node_name, scene.records[name].zone) in places
+        and not (group.is_leaving or scene.records[name].is_retired)
+    }
 
 
 def _stall(scene: Scene, group: Group, copying: Copying) -> Hold | None:

@@ -76,7 +76,9 @@ def unconfirmed(scene: Scene, move: Move) -> Hold | None:
 def is_void(scene: Scene, move: Move) -> bool:
     if not uses_the_slot(move) or move.setup is not Setup.DONE:
         return False
-    if has_vanished([move], scene.sample.slot):
+    # An operator with resetMaintenanceMode ends it as soon as the group has restarted.
+    has_served = move.stage is Stage.RELEASED and _has_restarted(scene, move)
+    if has_vanished([move], scene.sample.slot) and not has_served:
         return True
     # The operator drops the entry of a group that restarts, and may then end the maintenance.
     if move.stage is Stage.PREPARING and not has_entry(move, scene.sample.maintenance_list):
@@ -95,16 +97,23 @@ def not_back(scene: Scene, move: Move) -> Hold | None:
     group = scene.groups.get(move.member)
     if group is None or scene.records[move.member].is_retired:
         return None
-    since = scene.sample.ended_at - move.started_at + _CLOCK_SLACK
     lag = max((role.lag_seconds or 0 for role in group.roles("storage")), default=0)
     if fault := scene.faults.get(move.member):
         why = fault
-    elif (group.pod and group.pod.metadata.uid == move.pod_uid) or any(
-        (process.uptime_seconds or 0) > since for process in group.processes if move.pod_uid
-    ):
+    elif move.pod_uid and not _has_restarted(scene, move):
         why = "has not restarted yet"
     elif lag > health.LONGEST_LAG:
         why = f"is {format_duration(lag)} behind"
     else:
         return None
     return Hold(Reason.RECOVERING, f"{move.member} {why}")
+
+
+def _has_restarted(scene: Scene, move: Move) -> bool:
+    group = scene.groups.get(move.member)
+    if group is None or not group.is_complete:
+        return False
+    if group.pod and group.pod.metadata.uid == move.pod_uid:
+        return False
+    since = scene.sample.ended_at - move.started_at + _CLOCK_SLACK
+    return all((process.uptime_seconds or 0) <= since for process in group.processes)

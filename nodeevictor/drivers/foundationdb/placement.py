@@ -3,7 +3,7 @@
 This is a forecast, for the capacity check alone. A member's own zone never comes from its node.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from nodeevictor.drivers.foundationdb.resource import PodDetails
 from nodeevictor.drivers.foundationdb.sample import Group
@@ -14,13 +14,15 @@ _ZONE_FOR_EACH_POD = "foundationdb.org/none"
 _ZONE_FOR_THE_CLUSTER = "foundationdb.org/kubernetes-cluster"
 
 
-def zones_for_replacement(scene: Scene, group: Group) -> set[str]:
+def zones_for_replacement(scene: Scene, group: Group, draining: Collection[str]) -> set[str]:
     """Empty if no unmarked node would take it. Free CPU, memory and disks are not considered."""
     sample = scene.sample
     peers = (g.pod for g in scene.groups.values() if g.process_class == group.process_class)
     pod = group.pod or next(filter(None, peers), None)
     details = (sample.details.get(pod.metadata.uid) if pod else None) or PodDetails()
-    nodes = [node for node, marked in sample.nodes if not marked and _admits(node, pod, details)]
+    # The sample can be older than the marks on the nodes that are `draining`.
+    unmarked = (n for n, marked in sample.nodes if not marked and n.metadata.name not in draining)
+    nodes = [node for node in unmarked if _admits(node, pod, details)]
     if not nodes:
         return set()
     key = sample.cluster.spec.fault_domain.key

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from nodeevictor.drivers.foundationdb import commands, membership
 from nodeevictor.drivers.foundationdb.commands import Slot
@@ -38,9 +39,15 @@ class Sample:
         return Slot(zone, state.maintenance_seconds_remaining or 0)
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
+class Disk:
+    live_bytes: float  # without the space that the files can reuse
+    capacity: float
+
+
+@dataclass(kw_only=True)
 class Group:
-    """A process group, as Kubernetes and the database each show it."""
+    """A process group, as Kubernetes and the database each show it. Only `find_groups` sets it."""
 
     id: str
     process_class: str = ""
@@ -60,12 +67,12 @@ class Group:
     def locality(self) -> Locality:
         return (self.processes[0].locality if self.processes else None) or Locality()
 
-    @property
+    @cached_property
     def reported_zone(self) -> str | None:
         zones = {each.locality.zone for each in self.processes if each.locality}
         return zones.pop() or None if len(zones) == 1 else None
 
-    @property
+    @cached_property
     def process_names(self) -> set[str]:
         return {each.locality.process_id or self.id for each in self.processes if each.locality}
 
@@ -82,7 +89,7 @@ class Group:
         """This mirrors the configuration, and says nothing about the data."""
         return any(process.excluded for process in self.processes)
 
-    @property
+    @cached_property
     def is_leaving(self) -> bool:
         return self.is_marked or self.is_listed or self.skips_exclusion or self.is_excluded
 
@@ -94,6 +101,21 @@ class Group:
     @property
     def stored_bytes(self) -> int:
         return int(sum(role.stored_bytes or 0 for role in self.roles("storage")))
+
+    @cached_property
+    def disk(self) -> Disk | None:
+        """None if a storage server lacks its figures."""
+        live = used = 0.0
+        frees = []
+        for role in self.roles("storage"):
+            size, free = role.kvstore_used_bytes, role.kvstore_free_bytes
+            if size is None or free is None or role.kvstore_available_bytes is None:
+                return None
+            live += max(0, size - (role.kvstore_available_bytes - free))
+            used += size
+            frees.append(free)
+        # The processes of a pod share one disk, and each reports all of its free space.
+        return Disk(live, used + min(frees, default=0))
 
     def roles(self, name: str) -> list[Role]:
         return [role for each in self.processes for role in each.roles or () if role.role == name]

@@ -111,3 +111,20 @@ def test_a_coordinator_needs_another_zone_or_a_node_in_its_own():
     world.marked = {"spare-zone-c", "node-log-3"}
     world.nodes["node-storage-3"]["spec"]["taints"] = [{"key": "x", "effect": "NoSchedule"}]
     assert refuses(world, "log-3")
+
+
+def test_a_log_is_not_removed_from_a_node_whose_storage_cannot_follow():
+    world = World()
+    world.set_disks(*STORAGE, used=60 * GIB, size=100 * GIB)
+    assert not refuses(world, "log-2")
+    world.pods["storage-2"]["spec"]["nodeName"] = "node-log-2"
+    assert refuses(world, "log-2")
+
+
+def test_the_last_group_that_could_succeed_a_leaving_coordinator_stays():
+    world = World()
+    world.mark("log-3")
+    world.marked = {"spare-zone-c", "node-log-3"}
+    assert refuses(world, "storage-3")
+    world.marked.remove("spare-zone-c")
+    assert not refuses(world, "storage-3")

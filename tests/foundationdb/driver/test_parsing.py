@@ -123,8 +123,12 @@ def test_the_sample_policy_is_valid():
 
 @needs_upstream
 def test_a_status_of_7_1_is_judged():
-    status = parse_status((UPSTREAM / "status-7.1.json").read_bytes())
-    assert health.unusable(status) is health.degraded(status) is None
+    world = World(json.loads((UPSTREAM / "status-7.1.json").read_text()))
+    world.wait(140)
+    assert world.may_start("storage-1")
+    world.stop("storage-2")
+    world.read()
+    assert world.reason("storage-1") is Reason.MEMBER_DOWN
 
 
 @needs_upstream

@@ -196,3 +196,15 @@ def test_maintenance_that_vanishes_holds_the_rest_of_its_zone():
     assert world.evicted_within(4) == set()
     assert world.reason("storage-4") is Reason.MAINTENANCE_EXPIRED
     assert not world.state["maintenance_zone"]
+
+
+def test_the_operators_reset_after_a_restart_is_no_early_end():
+    world, stopped = under_maintenance("storage-2")
+    world.bring_back("storage-2", stopped["storage-2"])
+    world.storage_roles("storage-2")[0]["data_lag"]["seconds"] = 61
+    world.set_maintenance(None)
+    world.maintenance_list.clear()
+    decision = world.step()
+    assert (decision.finish, decision.prepare) == (None, None)
+    world.storage_roles("storage-2")[0]["data_lag"]["seconds"] = 1
+    assert [move.stage for move in world.step().finish.moves] == [Stage.RECOVERED]

@@ -1,0 +1,75 @@
+"""A modelled database under the real daemon, drained by the real kubectl."""
+
+import contextlib
+
+from nodeevictor.lab.foundationdb import Data, ModelFoundationDB
+
+SPEED = 50
+GIB = 1024**3
+
+
+class Site:
+    def __init__(self, scene, fdb):
+        self.scene, self.lab, self.fdb = scene, scene.lab, fdb
+        self.clusters = [layout.name for layout in fdb.layouts]
+
+    async def wait_reason(self, node, reason):
+        return await self.scene.wait_reason(node, reason.label)
+
+    async def removals(self, cluster=None):
+        return (await self.fdb.resource(cluster))["spec"].get("processGroupsToRemove", [])
+
+    def marked(self):
+        """Every group that the operator has ever marked."""
+        lines = (line.split() for line in self.fdb.operator.journal)
+        return {words[1].rstrip(":") for words in lines if words[0] == "marks"}
+
+    def commands(self, part):
+        return [each.text for each in self.fdb.commands if part in each.text]
+
+    async def wait_excluded(self, group):
+        await self.lab.until(
+            lambda: any(group in each for each in self.fdb.database.exclusions),
+            f"{group} is excluded",
+        )
+
+    async def finish(self, drain):
+        """Waits for the drain, and ends its node at once, as a node group would."""
+        assert await drain.wait(120) == 0
+        await self.lab.destroy_node(drain.args[1])
+
+    async def replace(self, node):
+        """Drains and ends the node. Fails if that takes more recoveries than its pods explain."""
+        before, has_stateless = self.fdb.recoveries, "stateless-1" in self.fdb.groups_on(node)
+        await self.finish(await self.lab.drain(node))
+        await self.wait_at_rest()
+        # The log leaves, the coordinators change, and a log is recruited in its place. A
+        # stateless pod leaves and returns. Those that coincide make one recovery.
+        assert 1 <= self.fdb.recoveries - before <= 3 + 2 * has_stateless
+
+    async def wait_at_rest(self):
+        async def no_move_is_left():
+            states = [await self.scene.state(name) for name in self.clusters]
+            return not any(state.get("progress", {}).get("moves") for state in states)
+
+        await self.lab.until(no_move_is_left, "no move is left")
+
+    async def assert_whole(self):
+        """Nothing was lost or at risk, and nothing of ours is left in the database or its CRs."""
+        await self.wait_at_rest()
+        assert set(self.fdb.copies) == {2}
+        assert self.fdb.most_zones_down <= 1
+        assert (self.fdb.maintenance_zone, self.fdb.maintenance_list) == (None, {})
+        assert not any([await self.removals(name) for name in self.clusters])
+
+
+@contextlib.asynccontextmanager
+async def guarded(scene, *layouts, **options):
+    model = ModelFoundationDB(
+        scene.lab, scene.namespace, *layouts, speed=SPEED, data=Data(shards=16), **options
+    )
+    async with model as fdb:
+        site = Site(scene, fdb)
+        for name in site.clusters:
+            await scene.guard(name, **fdb.policy(name), markDelay="Never")
+        yield site
