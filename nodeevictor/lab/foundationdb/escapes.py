@@ -6,7 +6,11 @@ _PIECE = re.compile(rb'\\x[0-9a-fA-F]{2}|\\["\\ ;]|.', re.DOTALL)
 
 
 class MalformedError(Exception):
-    """A bad escape, or an open quote."""
+    """The last of `commands` is the one that is cut short. Those before it are whole."""
+
+    def __init__(self, cause: str, commands: list[list[bytes]]):
+        super().__init__(cause)
+        self.commands = commands
 
 
 def split_commands(line: str) -> list[list[bytes]]:
@@ -15,7 +19,7 @@ def split_commands(line: str) -> list[list[bytes]]:
     is_quoted = False
     for piece in _PIECE.findall(line.encode() + b";"):
         if piece == b"\\":
-            raise MalformedError
+            raise MalformedError("malformed escape sequence", commands)
         if not is_quoted and piece in (b";", b" ", b"\t", b"\r", b"\n"):
             if word is not None:
                 commands[-1].append(word)
@@ -27,7 +31,8 @@ def split_commands(line: str) -> list[list[bytes]]:
         else:
             word = (word or b"") + _decode(piece)
     if word is not None:
-        raise MalformedError
+        commands[-1].append(word.removesuffix(b";"))
+        raise MalformedError("unterminated quote", commands)
     return [command for command in commands if command]
 
 

@@ -15,6 +15,8 @@ VERSION = "7.3.80"
 CLUSTER_LABEL = "foundationdb.org/fdb-cluster-name"
 GROUP_LABEL = "foundationdb.org/fdb-process-group-id"
 CLASS_LABEL = "foundationdb.org/fdb-process-class"
+HOLDS_DATA = {"lab.nodeevictor.io/holds-data": "true"}
+"""On pods with a volume, as a user's pod template might have it, for a budget to select."""
 CLOUD_ZONE_VARIABLE = "$NODE_LABEL_TOPOLOGY_KUBERNETES_IO_ZONE"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 

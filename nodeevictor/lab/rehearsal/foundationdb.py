@@ -7,6 +7,7 @@ from nodeevictor.kube.resources import BUDGETS
 from nodeevictor.lab import volumes as storage_classes
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.foundationdb import Data, Layout, ModelFoundationDB, RealFoundationDB
+from nodeevictor.lab.foundationdb.layout import HOLDS_DATA
 from nodeevictor.lab.foundationdb.real.programs import Programs
 from nodeevictor.lab.objects import Object
 from nodeevictor.lab.rehearsal.subject import NODE_DEADLINE, Backend, Client, Database, Volumes
@@ -32,7 +33,7 @@ class FoundationDBSubject:
 
     @property
     def labels(self) -> dict[str, str]:
-        return self._database.labels
+        return self._database.labels | HOLDS_DATA
 
     async def start(self) -> None:
         await self._exit.enter_async_context(self._database)
@@ -83,7 +84,8 @@ class FoundationDBSubject:
         if status.is_available:
             zone = database.maintenance_zone
             facts["maintenance"] = f"maintenance is {f'on for zone {zone}' if zone else 'off'}"
-            facts["recovery"] = f"recovered into generation {status.cluster.get('generation')}"
+            if generation := status.cluster.get("generation"):
+                facts["recovery"] = f"recovered into generation {generation}"
         if isinstance(database, ModelFoundationDB):
             facts["loss"] = f"{database.lost_shards} of {_DATA.shards} shards have no copy left"
         return facts
@@ -95,8 +97,7 @@ def foundationdb(volumes: Volumes, backend: Backend | None) -> Database:
     layout = Layout(
         storage=3 if is_real else 10,
         logs=3,
-        # With a third pod on a node, the budget's two spare pods could both be left Pending.
-        stateless=0,
+        stateless=1,
         storage_class=storage_classes.LOCAL if is_local else storage_classes.ZONAL,
         replace_tainted_after=1 if is_local else None,
     )

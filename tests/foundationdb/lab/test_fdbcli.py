@@ -66,7 +66,6 @@ async def test_every_recorded_call_gets_the_recorded_answer():
         ("option on NONSENSE", "invalid option"),
         ("getrange a b many", "bad limit"),
         ("maintenance on zone-a soon", "Usage"),
-        ("exclude storage-1", "neither a valid network endpoint"),
         ("exclude no_wait 127.0.0.1", "free space"),
         ("configure new double ssd", "already exists"),
         ("coordinators 127.0.0.1:1", "unreachable"),
@@ -88,6 +87,13 @@ async def test_a_transaction_commits_once_and_sees_its_own_writes(stage):
     assert "`a' is `1'" in output.stdout
     assert "`z': not found" in output.stdout
     assert stage.database.keys == {b"a": b"1", b"b c": b"2;"}
+
+
+async def test_the_exit_code_does_not_tell_what_was_done(stage):
+    refused = await stage.fdbcli("exclude storage-1")
+    assert (refused.exit_code, stage.database.exclusions) == (0, set())
+    half_done = await stage.fdbcli(r"writemode on; set a 1; set b \q")
+    assert (half_done.exit_code, stage.database.keys) == (1, {b"a": b"1"})
 
 
 async def test_getrange_stops_at_25_unless_given_a_limit(stage):

@@ -2,24 +2,14 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
 
+from tests.foundationdb.lab.real_server import REAL_SERVER
+
 COMMAND = [sys.executable, "-m", "nodeevictor", "rehearse"]
-REAL_SERVER = [
-    pytest.mark.skipif(
-        not (shutil.which("fdbserver") and shutil.which("fdbcli")),
-        reason="fdbserver and fdbcli are not on PATH",
-    ),
-    pytest.mark.skipif(
-        os.environ.get("NODEEVICTOR_TEST_REAL_FDB") != "1",
-        reason="takes up to half an hour: set NODEEVICTOR_TEST_REAL_FDB=1",
-    ),
-    pytest.mark.timeout(3600),
-]
 BACKENDS = [
     pytest.param("model", 10, marks=pytest.mark.timeout(1200), id="model"),
     pytest.param("real", 3, marks=REAL_SERVER, id="real"),

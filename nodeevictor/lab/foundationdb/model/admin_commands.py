@@ -86,7 +86,8 @@ class AdminCommands:
         if not words:
             self._list_exclusions()
             return
-        names = _excludable([word for word in words if word not in (b"no_wait", b"FORCE")])
+        if not (names := self._names([w for w in words if w not in (b"no_wait", b"FORCE")])):
+            return
         if b"FORCE" not in words:
             self._check_space(self._database.exclusions | names)
         self._database.exclusions |= names
@@ -103,7 +104,17 @@ class AdminCommands:
             raise self._session.usage("include all|[<ADDRESS...>] [locality_<KEY>:<VALUE>]")
         await self._session.wait_available()
         exclusions = self._database.exclusions
-        exclusions -= set(exclusions) if words == (b"all",) else _excludable(list(words))
+        exclusions -= set(exclusions) if words == (b"all",) else self._names(list(words))
+
+    def _names(self, words: list[bytes]) -> set[str]:
+        """None at all if one is bad. The real fdbcli exits 0 all the same."""
+        for name in map(_text, words):
+            if not _EXCLUDABLE.fullmatch(name):
+                self._session.warn(
+                    f"ERROR: '{name}' is neither a valid network endpoint address nor a locality"
+                )
+                return set()
+        return set(map(_text, words))
 
     def _describe_maintenance(self) -> str:
         database = self._database
@@ -170,16 +181,13 @@ class AdminCommands:
                     f"  {address}  ---- Successfully excluded. It is now safe to remove this "
                     "process from the cluster."
                 )
+        for name in sorted(names.difference(*map(names_of, running))):
+            if name.startswith("locality_"):
+                self._session.warn(
+                    f"  {name}  ---- WARNING: Currently no servers found with this locality match! "
+                    "Be sure that you excluded the correct locality."
+                )
 
 
 def _text(word: bytes) -> str:
     return word.decode(errors="replace")
-
-
-def _excludable(words: list[bytes]) -> set[str]:
-    for name in map(_text, words):
-        if not _EXCLUDABLE.fullmatch(name):
-            raise CommandError(
-                f"ERROR: '{name}' is neither a valid network endpoint address nor a locality"
-            )
-    return set(map(_text, words))

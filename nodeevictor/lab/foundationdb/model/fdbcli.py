@@ -9,7 +9,9 @@ from nodeevictor.lab.foundationdb.backend import Output
 from nodeevictor.lab.foundationdb.model.admin_commands import AdminCommands
 from nodeevictor.lab.foundationdb.model.database import Database
 from nodeevictor.lab.foundationdb.model.key_commands import KeyCommands
-from nodeevictor.lab.foundationdb.model.session import CommandError, Session
+from nodeevictor.lab.foundationdb.model.session import AbortError, CommandError, Session
+
+_REST_SKIPPED = "WARNING: the previous command failed, the remaining commands will not be executed."
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,30 +38,40 @@ class Invocation:
 
 
 async def run(database: Database, commands: str, timeout: float) -> Output:
-    """Stops at the first command that fails."""
+    """Stops at the first command that fails or is malformed. Those before it have their effect."""
     database.catch_up()
     session = Session(database, timeout)
     handlers = _handlers(session)
+    broken = None
     try:
-        parsed = _parse(commands)
-        for name, *words in parsed:
-            if len(parsed) > 1:
-                session.say(" ".join([">>>", *map(escapes.echo, (name, *words))]))
+        parsed = escapes.split_commands(commands)
+    except escapes.MalformedError as error:
+        session.say(f"ERROR: {error}")
+        *parsed, broken = error.commands
+    count = len(parsed) + (broken is not None)
+    for number, (name, *words) in enumerate(filter(None, parsed), 1):
+        if count > 1:
+            session.say(f">>>{_echo([name, *words])}")
+        try:
             if name not in handlers:
                 raise CommandError(f"ERROR: Unknown command `{escapes.echo(name)}'. Try `help'?")
             await handlers[name](*words)
-    except CommandError as error:
-        if error.args:
-            session.warn(str(error))
-        return Output(1, session.stdout, session.stderr)
-    return Output(0, session.stdout, session.stderr)
+        except CommandError as error:
+            if error.args:
+                session.warn(str(error))
+            if number < count and not isinstance(error, AbortError):
+                session.say(_REST_SKIPPED)
+            return Output(1, session.stdout, session.stderr)
+    if broken is not None:
+        session.warn("ERROR: Command failed to completely parse.")
+    if broken:
+        session.stderr += "ERROR: Not running partial or malformed command:"
+        session.say(_echo(broken))
+    return Output(int(broken is not None), session.stdout, session.stderr)
 
 
-def _parse(commands: str) -> list[list[bytes]]:
-    try:
-        return escapes.split_commands(commands)
-    except escapes.MalformedError:
-        raise CommandError("ERROR: Command failed to completely parse.") from None
+def _echo(words: list[bytes]) -> str:
+    return "".join(f" {escapes.echo(word)}" for word in words)
 
 
 def _handlers(session: Session) -> dict[bytes, Callable[..., Awaitable[None]]]:

@@ -1,7 +1,7 @@
 """fdbcli's commands on keys, with its transaction and its options."""
 
 from nodeevictor.lab.foundationdb.escapes import printable
-from nodeevictor.lab.foundationdb.model.session import CommandError, Session
+from nodeevictor.lab.foundationdb.model.session import AbortError, CommandError, Session
 
 _DEFAULT_LIMIT = 25
 _ACCESS, _READ = b"ACCESS_SYSTEM_KEYS", b"READ_SYSTEM_KEYS"
@@ -82,7 +82,7 @@ class KeyCommands:
 
     async def _read(self, end: bytes) -> dict[bytes, bytes]:
         if end > b"\xff" and self._options.isdisjoint((_ACCESS, _READ)):
-            raise CommandError(_OUTSIDE_RANGE)
+            raise AbortError(_OUTSIDE_RANGE)
         await self._session.wait_available()
         return self._as_written()
 
@@ -92,15 +92,12 @@ class KeyCommands:
                 "ERROR: writemode must be enabled to set or clear keys in the database."
             )
         if key >= b"\xff" and _ACCESS not in self._options:
-            raise CommandError(_OUTSIDE_RANGE)
+            raise AbortError(_OUTSIDE_RANGE)
         self._writes[key] = value
         if self._options_before_begin is None:
             await self._flush()
 
     async def _flush(self) -> None:
-        if not self._writes:
-            self._session.say("Nothing to commit")
-            return
         await self._session.wait_available()
         self._database.keys, self._writes = self._as_written(), {}
         self._session.say(f"Committed ({int(self._database.now * 1e6)})")

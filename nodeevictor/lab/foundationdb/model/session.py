@@ -13,6 +13,10 @@ class CommandError(Exception):
     """Ends the run with exit code 1. The message goes to stderr."""
 
 
+class AbortError(CommandError):
+    """A time-out or an error from the database, after which fdbcli says nothing more."""
+
+
 class Session:
     def __init__(self, database: Database, timeout: float):
         self.database = database
@@ -35,7 +39,7 @@ class Session:
                 return
             waited = clock.now() - self._started
             if waited >= self._timeout:
-                raise CommandError("Specified timeout reached -- exiting...")
+                raise AbortError("Specified timeout reached -- exiting...")
             if waited > _LONG_DELAY and LONG_DELAY_WARNING not in self.stderr:
                 self.stderr += LONG_DELAY_WARNING
                 if not self.database.is_available:

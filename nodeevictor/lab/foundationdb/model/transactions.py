@@ -14,7 +14,6 @@ _STATELESS_ROLES = (
     *("cluster_controller", "master", "commit_proxy", "grv_proxy", "resolver"),
     *("data_distributor", "ratekeeper", "consistency_scan"),
 )
-_CLASSES_FOR_STATELESS_ROLES = ("stateless", "log", "storage")
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +103,8 @@ def _recruit_stateless(workers: Sequence[Process]) -> list[Role]:
 
 
 def _fitness(process: Process) -> int:
-    return _CLASSES_FOR_STATELESS_ROLES.index(process.server.process_class)
+    """Lower is better. Without a stateless process, logs and storage serve alike."""
+    return 0 if process.server.process_class == "stateless" else 1
 
 
 def _count_of_log_class(processes: Sequence[Process]) -> int:

@@ -24,8 +24,11 @@ class Status:
         self.cluster: Json = document.get("cluster", {})
         self.recovery: Json = self.cluster.get("recovery_state", {})
         self.taken_at: int = self.cluster.get("cluster_controller_timestamp", 0)
-        self.is_available: bool = self.client.get("database_status", {}).get("available", False)
-        self.is_healthy: bool = self.client.get("database_status", {}).get("healthy", False)
+        verdict = self.client.get("database_status", {})
+        # Status leaves out whatever took too long to fetch.
+        is_whole = {"configuration", "recovery_state"} <= self.cluster.keys()
+        self.is_available: bool = is_whole and verdict.get("available", False)
+        self.is_healthy: bool = is_whole and verdict.get("healthy", False)
         self.maintenance_zone: str | None = self.cluster.get("maintenance_zone")
         self.recovery_age: float = self.recovery.get("seconds_since_last_recovered", -1)
         self.coordinators: list[Json] = self.client.get("coordinators", {}).get("coordinators", [])
@@ -34,7 +37,8 @@ class Status:
         self.reporting: dict[str, list[Json]] = defaultdict(list)
         """By group."""
         for process in self.cluster.get("processes", {}).values():
-            if group := process.get("locality", {}).get("instance_id"):
+            group = process.get("locality", {}).get("instance_id")
+            if group and "uptime_seconds" in process:
                 self.reporting[group].append(process)
 
     def is_calm(self, *, generations: int, age: float) -> bool:

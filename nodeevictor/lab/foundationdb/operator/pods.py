@@ -8,7 +8,7 @@ from nodeevictor.kube.errors import ConflictError
 from nodeevictor.kube.resources import CLAIMS, PODS
 from nodeevictor.lab import images
 from nodeevictor.lab.cluster import Lab
-from nodeevictor.lab.foundationdb.layout import CLUSTERS, KIND, FaultDomain
+from nodeevictor.lab.foundationdb.layout import CLUSTERS, HOLDS_DATA, KIND, FaultDomain
 from nodeevictor.lab.foundationdb.operator.context import Pass
 from nodeevictor.lab.foundationdb.operator.resource import Cluster, Group
 from nodeevictor.lab.foundationdb.servers import CLUSTER_FILE, CONTAINER, DATA_PATH
@@ -134,6 +134,6 @@ def _metadata(cluster: Cluster, group: Group, name: str) -> Json:
     identity = {cluster.group_label: group.id, cluster.class_label: group.process_class}
     return {
         "name": name,
-        "labels": cluster.selector | identity,
+        "labels": cluster.selector | identity | (HOLDS_DATA if group.has_volume else {}),
         "ownerReferences": [{**owner, "name": cluster.name, "uid": cluster.uid}],
     }
