@@ -66,3 +66,19 @@ def add_nodes(lab, namespace):
 async def nodes(add_nodes):
     """The names of three fresh nodes, in the zones a, b and c."""
     return await add_nodes("a", "b", "c")
+
+
+@pytest.fixture
+async def scene(lab, namespace):
+    from tests.support.scene import Scene
+
+    async with Scene(lab, namespace) as scene:
+        yield scene
+
+
+@pytest.fixture
+async def proxy(lab):
+    from tests.support.proxy import Proxy
+
+    async with Proxy(lab) as proxy:
+        yield proxy

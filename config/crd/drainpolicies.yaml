@@ -58,7 +58,7 @@ spec:
                       postgres-operator.crunchydata.com/cluster (Crunchy).
                     maxLength: 63
                     minLength: 1
-                    pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                    pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                     type: string
                   matchLabels:
                     maxProperties: 16
@@ -68,7 +68,7 @@ spec:
                       label.
                     additionalProperties:
                       maxLength: 63
-                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
                   port:
                     default: 8008
@@ -149,7 +149,7 @@ spec:
                 default: topology.kubernetes.io/zone
                 description: The node label that names a zone. A node without it is a zone of its own.
                 maxLength: 317
-                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                 type: string
             type: object
             x-kubernetes-validations:

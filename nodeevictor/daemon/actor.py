@@ -107,8 +107,7 @@ class Actor:
     async def _carry_out(self, job: Job) -> None:
         guard, decision, observer = self._guard, job.decision, self._guard.observer
         if job.blind:
-            if not self._services.cluster.unsynced:
-                await self._store(job, decision.progress, guard.record.state.budgets)
+            await self._stand_by(job)
             return
         deleted = guard.record.policy.metadata.deletion_timestamp is not None
         always_tight = guard.terms.spec.gate == "Budget" and not deleted
@@ -145,13 +144,25 @@ class Actor:
         if not tight:
             job.version = await guard.record.set_finalizer(job.version, present=False)
 
+    async def _stand_by(self, job: Job) -> None:
+        """With part of the picture missing, we only do what cannot loosen the guard."""
+        guard, engaged = self._guard, job.decision.engaged
+        if self._services.cluster.unsynced:
+            return
+        await self._tidy_pods()
+        in_view = guard.observer is None or not guard.observer.unsynced
+        if engaged or (in_view and guard.record.damage):
+            job.version = await guard.record.set_finalizer(job.version, present=engaged)
+        await self._store(job, job.decision.progress, guard.record.state.budgets)
+
     async def _store(
         self, job: Job, progress: Progress, budgets: tuple[str, ...], *, force: bool = False
     ) -> None:
         guard = self._guard
         before, guard.intended = guard.record.state.progress, progress
         summary = summarise(guard, progress, guard.coverage(), self._services.clock())
-        state = guard.state_with(progress, budgets)
+        engaged = job.decision.engaged or (job.blind and guard.record.state.engaged)
+        state = guard.state_with(progress, budgets, engaged=engaged)
         job.version = await guard.record.write(job.version, state, summary, force=force)
         narrate_progress(self._services, guard.record.subject, before, progress)
 

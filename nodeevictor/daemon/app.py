@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-import hashlib
 import os
 import secrets
 import signal
 import ssl
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 import structlog
@@ -38,6 +37,7 @@ from nodeevictor.telemetry.metrics import Metrics
 
 log = structlog.get_logger()
 _ANSWERS_FINISH_WITHIN = 7.0
+_RESTART_AFTER = 5.0
 
 
 class StartError(Exception):
@@ -56,8 +56,7 @@ async def run_daemon(settings: Settings) -> None:
 
 async def _serve(settings: Settings) -> None:
     async with connect(Path(settings.kubeconfig) if settings.kubeconfig else None) as kube:
-        clock, secret = _steady_clock(), secrets.token_hex(24)
-        token = hashlib.sha256(secret.encode()).hexdigest()
+        clock, secret, token = _steady_clock(), secrets.token_hex(24), secrets.token_hex(24)
         services = Services(
             kube=kube,
             cluster=Cluster(kube, settings, clock),
@@ -93,14 +92,28 @@ async def _serve(settings: Settings) -> None:
             asyncio.TaskGroup() as tasks,
         ):
             log.info("started", version=__version__, user=services.credential.username)
-            for part in (loop, registrar, reporter, janitor, services.events):
-                tasks.create_task(part.run())
+            tasks.create_task(loop.run())
+            for part in (registrar, reporter, janitor, services.events):
+                tasks.create_task(_keep_running(part.run, services.metrics))
+
+
+async def _keep_running(run: Callable[[], Awaitable[None]], metrics: Metrics) -> None:
+    """A fault beside the main job must not stop the webhook: drains die on a single 500."""
+    while True:
+        try:
+            await run()
+        except Exception:
+            log.exception("task crashed", task=run.__qualname__)
+            metrics.errors.labels("task").inc()
+            await asyncio.sleep(_RESTART_AFTER)
 
 
 def _steady_clock() -> Clock:
     """Wall time that never steps, so that setting the clock cannot make a reading look fresh."""
-    offset = time.time() - time.monotonic()
-    return lambda: time.monotonic() + offset
+    # Unlike the monotonic clock, this one runs on while the machine is suspended.
+    source = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+    offset = time.time() - time.clock_gettime(source)
+    return lambda: time.clock_gettime(source) + offset
 
 
 async def _own_username(kube: Kube) -> str:

@@ -11,7 +11,8 @@ from nodeevictor.kube.watch import Watch
 from nodeevictor.model.annotations import Controls, read_controls
 from nodeevictor.model.clock import Clock
 
-_DRAIN_TAINTS = frozenset({"karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"})
+_SCALE_DOWN_TAINT = "ToBeDeletedByClusterAutoscaler"
+_DRAIN_TAINTS = frozenset({"karpenter.sh/disrupted", _SCALE_DOWN_TAINT})
 _EKS_TAINT = ("eks.amazonaws.com/nodegroup", "unschedulable")
 
 
@@ -128,6 +129,10 @@ class Cluster:
             if not known:
                 del self._budgets_by_namespace[namespace]
             self.listeners.budget(namespace)
+
+
+def is_scaling_down(node: objects.Node) -> bool:
+    return any(taint.key == _SCALE_DOWN_TAINT for taint in node.spec.taints)
 
 
 def controls_of(subject: objects.Named | None) -> Controls:

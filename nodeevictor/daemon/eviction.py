@@ -24,6 +24,8 @@ async def evict(
     kube = services.kube
     try:
         for attempt in range(1, _ATTEMPTS + 1):
+            if not is_justified():
+                return False
             # A new value each time moves the pod's version, which voids any earlier eviction.
             label = {"labels": {names.RELEASED: secrets.token_hex(4)}}
             pod = await patch_pod(kube, namespace, move.pod, move.pod_uid, label)

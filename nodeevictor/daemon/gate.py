@@ -18,6 +18,7 @@ from nodeevictor.model.snapshot import Member, Storage
 from nodeevictor.planner.preview import preview
 
 PROBE_MARK = "nodeevictor-probe-"
+_PLAN_GOOD_FOR = 3.0
 _ENDED_BY_A_REQUEST = (Reason.MARK_DELAY, Reason.DRAINER_AT_WORK, Reason.NEEDS_REQUEST)
 
 
@@ -114,7 +115,8 @@ class Gate:
         if pod and pod.is_terminating:
             return held(Hold(Reason.TERMINATING, f"{eviction.pod} is stopping"))
         if self._requests.is_withdrawn(key):
-            return held(Hold(Reason.WITHDRAWN, "the node was uncordoned, which ended this drain"))
+            cause = "this request has ended: the node was uncordoned, or the pod has restarted"
+            return held(Hold(Reason.WITHDRAWN, cause, "Cordon the node, or stop asking for 30 s"))
         if not node:
             cause = f"{eviction.pod} is on no node, so there is nothing to move it from"
             return held(Hold(Reason.NEEDS_REQUEST, cause, "Delete the pod to have it made again"))
@@ -154,7 +156,8 @@ class Gate:
         self, eviction: Eviction, guards: Sequence[Guard], pod: Pod | None
     ) -> Answer:
         """404, unless the drain would then end on a node that has a needed disk."""
-        for guard in guards:
+        # A name that has left under one policy is no business of the others.
+        for guard in [g for g in guards if eviction.pod in g.placements.departures] or guards:
             if not eviction.pod.startswith(tuple(guard.terms.name_prefixes)):
                 continue
             if guard.blind:
@@ -178,18 +181,27 @@ class Gate:
             node = await self._live_node(member.node)
             if node is None:
                 continue
-            # What is stored, not what is intended: a release counts once it would survive a crash.
-            freed = any(
-                (disk.member, disk.node_uid) == (member.id, node.metadata.uid)
-                and (controls_of(node).reboots or not disk.for_reboot_only)
-                for disk in guard.record.state.progress.freed
-            )
             wanted = self._services.cluster.is_marked(node) or self._requests.was_made(
                 (guard.namespace, name)
             )
-            if wanted and not freed:
+            if wanted and not self._is_freed(guard, member, node):
                 return member
         return None
+
+    def _is_freed(self, guard: Guard, member: Member, node: Node) -> bool:
+        controls = controls_of(node)
+        # Stored, so that it would survive a crash, and confirmed by the latest plan.
+        stored = any(
+            (disk.member, disk.node_uid) == (member.id, node.metadata.uid)
+            and (controls.reboots or not disk.for_reboot_only)
+            for disk in guard.record.state.progress.freed
+        )
+        confirmed = any(
+            (verdict.member, verdict.node) == (member.id, member.node) and not verdict.holds_node
+            for verdict in guard.verdicts
+        )
+        recent = guard.planned and self._services.clock() - guard.planned[0] < _PLAN_GOOD_FOR
+        return stored and confirmed and bool(recent) and not controls.paused
 
     async def _unless_newly_guarded(self, pod: Pod) -> Answer:
         services, namespace = self._services, pod.metadata.namespace

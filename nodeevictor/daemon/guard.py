@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from nodeevictor.daemon.budgets.keeper import BudgetKeeper, Coverage
 from nodeevictor.daemon.cluster import controls_of
 from nodeevictor.daemon.members import Placements
+from nodeevictor.daemon.narration import narrate_bypass
 from nodeevictor.daemon.observer import Observer
 from nodeevictor.daemon.record import Record
 from nodeevictor.daemon.requests import Requests
@@ -36,6 +37,8 @@ class Guard:
         self.observer: Observer | None = None
         self.elders: Sequence[Guard] = ()  # older policies of the namespace, which win an overlap
         self.verdicts: tuple[Verdict, ...] = ()
+        self.planned: tuple[float, Progress] | None = None  # the last decision, and its time
+        self.crash: Hold | None = None  # planning failed on this policy in the last pass
         self.intended: Progress | None = None  # decided, and being stored
         self.acting = False  # the database is being changed, so no reading describes it
         self.probe_failure: str | None = None  # None until probed, empty once the probe passed
@@ -88,13 +91,17 @@ class Guard:
         problem = self.problem
         if problem is None:
             return None
-        return Hold(Reason.INVALID_POLICY, f"DrainPolicy {self.key} is invalid: {problem.cause}")
+        remedy = (
+            "Run the release that wrote it, or remove status.state" if self.record.damage else ""
+        )
+        cause = f"DrainPolicy {self.key} is invalid: {problem.cause}"
+        return Hold(Reason.INVALID_POLICY, cause, remedy)
 
     @property
     def blind(self) -> Hold | None:
         if self.record.damage or self.in_own_namespace:
             return self.invalid
-        return Hold(Reason.NOT_SYNCED, cause) if (cause := self._unsynced) else None
+        return Hold(Reason.NOT_SYNCED, cause) if (cause := self._unsynced) else self.crash
 
     @property
     def _unsynced(self) -> str:
@@ -112,8 +119,11 @@ class Guard:
         self._services.replan.ring()
 
     def claims(self, pod: Pod) -> bool:
-        scope = self.observer.scope if self.observer else None
-        return self.terms.presumes(pod) or (scope is not None and scope.includes(pod))
+        observer = self.observer
+        if observer and observer.scope and observer.scope.includes(pod):
+            return True
+        # Once a survey has found members, the other guesses as to their labels are void.
+        return self.terms.presumes(pod) and not (observer and observer.pods())
 
     def pods(self) -> dict[str, Pod]:
         """By member."""
@@ -140,7 +150,7 @@ class Guard:
         observer, meta = self.observer, self.record.policy.metadata
         if observer is None:
             return None
-        coverage = self.coverage()
+        coverage = Coverage() if self.crash else self.coverage()
         return Database(
             key=self.key,
             traits=observer.driver.traits,
@@ -160,12 +170,13 @@ class Guard:
             blind=self.blind,
         )
 
-    def state_with(self, progress: Progress, budgets: tuple[str, ...]) -> State:
+    def state_with(self, progress: Progress, budgets: tuple[str, ...], *, engaged: bool) -> State:
         observer, before = self.observer, self.record.state
         self.members()  # brings the disks up to date
         return replace(
             before,
             progress=progress,
+            engaged=engaged,
             target=dict(self.terms.target) or before.target,
             scope=observer.scope if observer else before.scope,
             memo=dict(observer.memo) if observer else before.memo,
@@ -190,7 +201,7 @@ class Guard:
             self.record.policy.spec,
             self._services.surroundings(self.namespace),
             last_target=self.record.state.target,
-            mid_drain=bool(self.progress.moves),
+            mid_drain=bool(self.progress.moves) or self.record.state.engaged,
             running=running,
         )
 
@@ -222,6 +233,10 @@ class Guard:
             self.placements.departed(
                 meta.name, meta.uid, old.spec.node_name, self._services.clock()
             )
+        if new and new.spec.node_name and not self._unsynced and not _ran_before(old, new):
+            self.placements.arrived(new.metadata.uid, new.spec.node_name)
+        if old and not old.is_terminating and (new is None or not _is_still_there(old, new)):
+            narrate_bypass(self._services, self.record.subject, old, self.progress)
         if new:
             self._requests.adopt(new)
         self.invalidate()
@@ -244,3 +259,11 @@ class Guard:
             complete=self.observer.surveyed,
             trusted=not self._unsynced,
         )
+
+
+def _ran_before(old: Pod | None, new: Pod) -> bool:
+    return old is not None and old.metadata.uid == new.metadata.uid and bool(old.spec.node_name)
+
+
+def _is_still_there(old: Pod, new: Pod) -> bool:
+    return new.metadata.uid == old.metadata.uid and not new.is_terminating

@@ -40,7 +40,7 @@ class Janitor:
             name: node.metadata.resource_version
             for name in cluster.forced
             if (node := cluster.nodes.get(name))
-            and (name in self._uncordoned or (in_view and not self._is_held(name)))
+            and (name in self._uncordoned or (in_view and self._drain_has_ended(name)))
         }
         policies = {guard.key for guard in guards}
         self._orphans_possible |= bool((self._policies or set()) - policies)
@@ -60,8 +60,16 @@ class Janitor:
                 await asyncio.sleep(_RETRY_AFTER)
                 self._services.replan.ring()
 
-    def _is_held(self, node: str) -> bool:
-        return any(verdict.holds_node for verdict in self._loop.verdicts_by_node.get(node, ()))
+    def _drain_has_ended(self, node: str) -> bool:
+        """An annotation that was set ahead of its drain waits for it."""
+        verdicts = self._loop.verdicts_by_node.get(node, ())
+        concerned = {verdict.database for verdict in verdicts}
+        guards = [guard for guard in self._loop.guards() if guard.key in concerned]
+        began = node in self._services.cluster.marked_since or any(
+            move.forced and move.node == node for guard in guards for move in guard.progress.moves
+        )
+        stored = all(g.planned and g.planned[1] == g.record.state.progress for g in guards)
+        return began and stored and not any(verdict.holds_node for verdict in verdicts)
 
     async def _remove_spent_annotations(self) -> None:
         services = self._services

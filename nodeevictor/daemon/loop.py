@@ -1,15 +1,16 @@
 """The loop: builds a snapshot, calls the planner, and hands each decision to its actor."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import structlog
 from msgspec.structs import replace
 
 from nodeevictor.daemon.actor import Actor, Job
-from nodeevictor.daemon.cluster import Listeners, controls_of
+from nodeevictor.daemon.cluster import Listeners, controls_of, is_scaling_down
 from nodeevictor.daemon.guard import Guard
 from nodeevictor.daemon.narration import HoldNarrator
 from nodeevictor.daemon.occupants import OccupantLister
@@ -75,6 +76,7 @@ class Loop:
                 uid=node.metadata.uid,
                 marked_since=cluster.marked_since.get(name),
                 request=requested.get(name),
+                scaling_down=is_scaling_down(node),
                 controls=controls_of(node),
                 occupants=self._occupants.on(name),
             )
@@ -108,17 +110,19 @@ class Loop:
             self._tasks.create_task(self._occupants.run())
             while True:
                 await services.replan.wait(_BUSY_TICK if self._concerned else _IDLE_TICK)
-                self._plan()
-                self.last_pass_at = services.clock()
+                try:
+                    self._plan()
+                    self.last_pass_at = services.clock()
+                except Exception:  # the webhook must go on holding; /healthz tells if this lasts
+                    log.exception("planning crashed")
+                    services.metrics.errors.labels("planning").inc()
                 await asyncio.sleep(_SHORTEST_GAP)
 
     def _plan(self) -> None:
         services, now = self._services, self._services.clock()
         if not services.cluster.unsynced:
             self._requests.sweep()
-        concerned = self._concerned_guards()
-        snapshot = self.snapshot(concerned)
-        plan = self._decide(snapshot, now)
+        snapshot, plan = self._decide(now)
         databases = {database.key: database for database in snapshot.databases}
         requested = self._requests.by_node()
 
@@ -136,6 +140,7 @@ class Loop:
             if guard.observer:
                 guard.observer.set_urgent(decision.urgent)
             guard.verdicts = tuple(_with_failure(v, post.actor.failure) for v in decision.verdicts)
+            guard.planned = now, decision.progress
             post.narrator.narrate(guard.verdicts)
             for verdict in guard.verdicts:
                 by_node[verdict.node].append(verdict)
@@ -153,31 +158,35 @@ class Loop:
         for listener in self.after_pass:
             listener()
 
-    def _decide(self, snapshot: Snapshot, now: float) -> Plan:
+    def _decide(self, now: float) -> tuple[Snapshot, Plan]:
+        """A policy that breaks the planning is held, and the others go on."""
+        signalled = self._services.cluster.marked_since.keys() | self._requests.restarts().keys()
+        concerned = []
+        for guard in self.guards():
+            guard.crash = None
+            with self._containing_crash(guard):
+                concerned += [guard] if _is_concerned(guard, signalled) else []
         try:
-            return decide(snapshot, now=now)
-        except Exception as error:
-            log.exception("planning crashed")
-            self._services.metrics.errors.labels("planning").inc()
-            hold = Hold(Reason.INTERNAL_ERROR, f"planning failed with {type(error).__name__}")
-            blinded = tuple(replace(database, blind=hold) for database in snapshot.databases)
-            return decide(replace(snapshot, databases=blinded), now=now)
+            snapshot = self.snapshot(concerned)
+            return snapshot, decide(snapshot, now=now)
+        except Exception:
+            for guard in concerned:
+                with self._containing_crash(guard):
+                    decide(self.snapshot([guard]), now=now)
+            if not any(guard.crash for guard in concerned):
+                raise
+        snapshot = self.snapshot(concerned)
+        return snapshot, decide(snapshot, now=now)
 
-    def _concerned_guards(self) -> list[Guard]:
-        cluster, restarts = self._services.cluster, self._requests.restarts()
-        signalled = cluster.marked_since.keys() | cluster.forced
-        return [
-            guard
-            for guard in self.guards()
-            if guard.progress.moves
-            or guard.progress.freed
-            or (
-                (signalled or restarts)
-                and any(
-                    m.node in signalled or m.pod_uid in restarts for m in guard.members().values()
-                )
-            )
-        ]
+    @contextlib.contextmanager
+    def _containing_crash(self, guard: Guard) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            log.exception("planning crashed", policy=guard.key)
+            self._services.metrics.errors.labels("planning").inc()
+            cause = f"planning failed with {type(error).__name__}"
+            guard.crash = Hold(Reason.INTERNAL_ERROR, cause)
 
     def _invalidate(self, namespace: str | None) -> None:
         for guard in self.guards() if namespace is None else self.guards_in(namespace):
@@ -198,6 +207,14 @@ class Loop:
                 self.on_uncordon(old.metadata.name)
         if new:
             self._warn_of_annotations("Node", new)
+        if (
+            new
+            and (why := controls_of(new).force_release)
+            and why != controls_of(old).force_release
+        ):
+            message = f"a drain of this node releases its members with no evidence: {why}"
+            subject = self._services.node_subject(new.metadata.name)
+            self._services.events.emit("ForceReleaseSet", message, subject, warning=True)
 
     def _policy_changed(self, old: objects.Policy | None, new: objects.Policy | None) -> None:
         meta = (new or old).metadata  # type: ignore[union-attr]
@@ -232,6 +249,14 @@ class Loop:
         for warning in controls_of(subject).warnings:
             about = Subject(kind, meta.name, meta.uid, meta.namespace)
             self._services.events.emit("UnreadableAnnotation", warning, about, warning=True)
+
+
+def _is_concerned(guard: Guard, signalled: set[str]) -> bool:
+    """`signalled` has the names of marked nodes, and the UIDs of pods to restart."""
+    if guard.progress.moves or guard.progress.freed:
+        return True
+    members = guard.members().values() if signalled else ()
+    return any(member.node in signalled or member.pod_uid in signalled for member in members)
 
 
 def _with_failure(verdict: Verdict, failure: Hold | None) -> Verdict:

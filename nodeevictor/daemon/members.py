@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
+from msgspec.structs import replace
+
 from nodeevictor.daemon.cluster import Cluster
 from nodeevictor.daemon.state import Departure, Disk
 from nodeevictor.daemon.storage import locate
 from nodeevictor.drivers.protocol import Seat
+from nodeevictor.kube.objects import claim_volume
 from nodeevictor.model.snapshot import Member, Storage
 
 
@@ -19,6 +22,7 @@ class Placements:
     ):
         self.disks = dict(disks)
         self.departures = dict(departures)
+        self._returned: set[str] = set()
         self._cluster = cluster
         self._namespace = namespace
 
@@ -27,19 +31,40 @@ class Placements:
     ) -> dict[str, Member]:
         """Seats that are not `complete` may lack members, and only `trusted` caches may forget."""
         by_id = {seat.id: seat for seat in seats}
-        if not (complete and trusted):
-            for member, disk in self.disks.items():
-                by_id.setdefault(member, Seat(member, disk.pod, None, ()))
         members = {name: self._member(seat, zone_label, trusted) for name, seat in by_id.items()}
+        # Another pod may have taken a disk over, as a Deployment's does under a new name.
+        in_use = {(members[name].node, _claims(seat)) for name, seat in by_id.items()}
+        for name, disk in self.disks.items():
+            if name in members or (disk.node, disk.claims) in in_use:
+                continue
+            seat = Seat(name, disk.pod, None, tuple(map(claim_volume, disk.claims)))
+            member = self._member(seat, zone_label, trusted)
+            if not (complete and trusted):
+                by_id[name], members[name] = seat, member
+            elif member.node in self._cluster.marked_since:
+                # Scaled away in mid-drain, perhaps to zero: its data may be all that there is.
+                by_id[name], members[name] = seat, replace(member, former=True)
         if trusted:
             self.disks = {
-                member.id: Disk(pod=member.pod, node=member.node, node_uid=node.metadata.uid)
-                for member in members.values()
+                name: Disk(
+                    pod=member.pod,
+                    node=member.node,
+                    node_uid=node.metadata.uid,
+                    claims=_claims(by_id[name]),
+                )
+                for name, member in members.items()
                 if member.storage is Storage.LOCAL
                 and member.node
                 and (node := self._cluster.nodes.get(member.node))
             }
+            on_marked = (m for m in members.values() if m.node in self._cluster.marked_since)
+            self._returned &= {member.pod_uid for member in on_marked}
         return members
+
+    def arrived(self, pod_uid: str, node: str) -> None:
+        """Evicting a pod that tolerates the mark would only bring it back, again and again."""
+        if any(departure.node == node for departure in self.departures.values()):
+            self._returned.add(pod_uid)
 
     def departed(self, pod: str, pod_uid: str, node_name: str, now: float) -> None:
         node = self._cluster.nodes.get(node_name)
@@ -87,4 +112,10 @@ class Placements:
             zone=(node.metadata.labels.get(zone_label) or name) if node else None,
             storage=storage,
             loses_data_with_pod=where.loses_data_with_pod,
+            returned=pod is not None and pod.metadata.uid in self._returned,
         )
+
+
+def _claims(seat: Seat) -> tuple[str, ...]:
+    sources = (volume.persistent_volume_claim for volume in seat.volumes)
+    return tuple(source.claim_name for source in sources if source)

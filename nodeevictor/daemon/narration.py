@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from nodeevictor.daemon.services import Services
+from nodeevictor.kube.objects import Pod
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.plan import Verdict
 from nodeevictor.model.progress import Move, Progress, Setup, Stage, Strategy
@@ -49,6 +50,20 @@ def narrate_eviction(services: Services, policy: Subject, move: Move, node: Node
     else:
         how = f" under {move.strategy}" if move.strategy else ""
         services.events.emit("Evicted", f"evicted {move.pod} from {move.node}{how}", *subjects)
+
+
+def narrate_bypass(services: Services, policy: Subject, pod: Pod, progress: Progress) -> None:
+    """A held pod is going by a way that passes no webhook, such as a direct DELETE."""
+    node = pod.spec.node_name
+    expected = any(
+        move.pod_uid == pod.metadata.uid
+        and (move.stage is not Stage.PREPARING or move.strategy is Strategy.EXCLUSION)
+        for move in progress.moves
+    )
+    if node in services.cluster.marked_since and not expected:
+        services.metrics.bypasses.inc()
+        message = f"{pod.metadata.name} was deleted while held on {node}, and counts as down"
+        services.events.emit("Bypassed", message, policy, services.node_subject(node), warning=True)
 
 
 class HoldNarrator:

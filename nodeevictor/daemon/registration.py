@@ -56,7 +56,7 @@ class Registrar:
                     await self._register(prefixes)
                     everyone = everyone or prefixes != self._registered
             except KubeError as error:
-                self.problem = f"the webhook cannot be registered: {self._redacted(error)}"
+                self.problem = f"the webhook cannot be registered: {error}"
                 log.warning("webhook not registered", error=self.problem)
                 services.metrics.errors.labels("registration").inc()
                 for guard in guards:
@@ -79,7 +79,12 @@ class Registrar:
             "metadata": {"name": NAME},
             "webhooks": [self._webhook(prefixes)] if prefixes else [],
         }
-        await self._services.kube.apply(WEBHOOKS.path(name=NAME), configuration)
+        try:
+            await self._services.kube.apply(WEBHOOKS.path(name=NAME), configuration)
+        except ApiError as error:
+            # Where webhooks are forbidden, `gate: Budget` alone needs none.
+            if prefixes or error.code != 403:
+                raise
 
     def _webhook(self, prefixes: dict[str, list[str]]) -> Json:
         settings = self._services.settings
@@ -140,7 +145,7 @@ class Registrar:
         except KubeError as error:
             if isinstance(error, ApiError) and probe_echo(name) in error.message:
                 return ""
-            return f"the probe failed: {self._redacted(error).replace(name, 'probe')}"
+            return f"the probe failed: {str(error).replace(name, 'probe')}"
         return "the API server does not call the webhook for these pods"
 
     def _conclude(self, guard: Guard, failure: str) -> None:
@@ -150,9 +155,6 @@ class Registrar:
         guard.invalidate()
         if failure:
             self._services.events.emit("NotGuarded", failure, guard.record.subject, warning=True)
-
-    def _redacted(self, error: KubeError) -> str:
-        return str(error).replace(self._path, "/...")
 
 
 def _prefixes(guards: Sequence[Guard]) -> dict[str, list[str]]:

@@ -52,6 +52,10 @@ class Requests:
             return
         elif last and not last.marked and last.pod_uid == uid:
             self._renew(key, uid, node, marked=False)
+        elif last and now - last.last_at < _SAME_DRAIN_WITHIN:
+            # Nor may retries by name restart one successor after another.
+            self._attempts[key] = replace(last, last_at=now, withdrawn=True)
+            return
         else:
             self._noted_at.pop(key, None)
         due = now - self._noted_at.get(key, 0) >= _NOTE_EVERY
@@ -80,10 +84,8 @@ class Requests:
             return
         with contextlib.suppress(msgspec.DecodeError, RecursionError):
             noted = msgspec.json.decode(meta.annotations[names.REQUESTED], type=Attempt)
-            if (noted.node, noted.pod_uid) == (
-                pod.spec.node_name,
-                meta.uid,
-            ) and noted.last_at <= now:
+            is_its_own = (noted.node, noted.pod_uid) == (pod.spec.node_name, meta.uid)
+            if is_its_own and noted.last_at <= now:
                 self._keep(key, noted)
 
     def withdraw(self, node: str) -> None:
@@ -120,7 +122,7 @@ class Requests:
         return {
             attempt.pod_uid: Request(attempt.first_at, attempt.last_at)
             for attempt in self._attempts.values()
-            if not attempt.marked
+            if not attempt.marked and not attempt.withdrawn
         }
 
     def remember_drainer(self, at: float | None) -> None:

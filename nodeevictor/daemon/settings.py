@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_origin
 
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
@@ -110,11 +110,16 @@ def _validate(values: Mapping[str, Any], origins: Mapping[str, str], prefix: str
         raise SettingsError("\n".join(lines)) from None
 
 
+def _is_list(name: str) -> bool:
+    return get_origin(Settings.model_fields[name].annotation) is list
+
+
 def _from_text(name: str, text: str) -> object:
-    annotation, text = Settings.model_fields[name].annotation, text.strip()
-    if getattr(annotation, "__origin__", None) is list:
+    text = text.strip()
+    if _is_list(name):
         return [item.strip() for item in text.split(",") if item.strip()]
-    return int(text) if annotation is int and text.isdecimal() and len(text) < 10 else text
+    is_number = Settings.model_fields[name].annotation is int
+    return int(text) if is_number and text.isdecimal() and len(text) < 10 else text
 
 
 class _Loader(yaml.SafeLoader):
@@ -148,8 +153,9 @@ def _read_file(file: Path) -> dict[str, Any]:
     if len(documents) > 1 or (documents and not isinstance(documents[0], dict)):
         raise SettingsError(f"{file}: must be one YAML document of `key: value` lines")
     settings = documents[0] if documents else {}
-    # A known key whose items are all commented out is as good as absent.
-    return {k: v for k, v in settings.items() if v is not None or k not in _KEYS.values()}
+    # A list whose items are all commented out reads as null.
+    lists = {_KEYS[name] for name in _KEYS if _is_list(name)}
+    return {k: [] if v is None and k in lists else v for k, v in settings.items()}
 
 
 def _decode(content: bytes) -> str:

@@ -20,6 +20,7 @@ class Disk(Stored, frozen=True, kw_only=True):
     pod: str
     node: str
     node_uid: str
+    claims: tuple[str, ...] = ()  # none for a host path
 
 
 class Departure(Stored, frozen=True, kw_only=True):
@@ -35,6 +36,7 @@ class State(Stored, frozen=True, kw_only=True):
     version: int
     counter: int = 0  # makes every write a change, so that a stale writer conflicts
     progress: Progress = Progress()
+    engaged: bool = False  # a member holds a marked node, or a zone is open
     target: dict[str, Any] = {}  # the last usable driver section of the spec
     scope: Scope | None = None
     memo: dict[str, str] = {}  # the driver's

@@ -79,15 +79,13 @@ def read_terms(
     except ValidationError as error:
         mistakes = (f"spec{key and '.'}{key}: {text}" for key, text in problems(error, PolicySpec))
         problem = Problem("InvalidSpec", "; ".join(mistakes))
-        spec = PolicySpec.model_construct(
-            budgets="Leave" if raw.get("budgets") == "Leave" else "Tighten"
-        )
+        spec = _usable_part(raw)
 
     target: Mapping[str, Any] = {name: raw[name] for name in DRIVERS if name in raw}
     driver = driver_for(target)
     last_driver = driver_for(last_target) if last_target != target else None
     if last_driver and (driver is None or (mid_drain and last_driver.presumed != driver.presumed)):
-        cause = "it names another database while a zone of the last one is open"
+        cause = "it names another database while the last one is being drained"
         problem = problem or Problem("TargetChanged", cause)
         target, driver = last_target, last_driver
 
@@ -101,6 +99,15 @@ def read_terms(
         )
         return Terms(spec, problem=Problem(problem.reason, f"{problem.cause}; {scope}"))
     return Terms(spec, target, driver, problem)
+
+
+def _usable_part(raw: Mapping[str, Any]) -> PolicySpec:
+    """Keeps the choice of locks: a mistake elsewhere must not swap them for the defaults."""
+    if raw.get("gate") == "Budget":
+        return PolicySpec.model_construct(gate="Budget")
+    return PolicySpec.model_construct(
+        budgets="Leave" if raw.get("budgets") == "Leave" else "Tighten"
+    )
 
 
 def _build_driver(target: Mapping[str, Any], surroundings: Surroundings) -> Driver | None:

@@ -36,6 +36,8 @@ class Scope(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=Tru
         if not meta.name.startswith(self.name_prefix):
             return False
         owner = meta.controller
+        if owner and owner.kind == "Job":  # a backup or a migration that borrows the labels
+            return False
         if owner is None or not self.owner_kind:
             return self.selector is not None and self.selector.matches(meta.labels)
         if self.owner_kind == "Deployment":

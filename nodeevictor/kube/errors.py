@@ -1,5 +1,7 @@
 """What a call to the API server can raise."""
 
+import re
+
 import msgspec
 
 
@@ -52,4 +54,6 @@ def refusal(code: int, body: bytes, retry_after: str | None = None) -> ApiError:
     except (msgspec.DecodeError, UnicodeDecodeError):
         status = _Status(message=body[:200].decode(errors="replace").strip())
     delay = float(retry_after) if retry_after and retry_after.isdecimal() else None
-    return _BY_CODE.get(code, ApiError)(code, status.reason, status.message, delay)
+    # "Failed calling webhook" quotes the webhook's URL, whose path is a secret.
+    message = re.sub(r'(https://[^/\s"]+)/[^\s"]*', r"\1/...", status.message)
+    return _BY_CODE.get(code, ApiError)(code, status.reason, message, delay)

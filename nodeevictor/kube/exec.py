@@ -65,7 +65,7 @@ async def run_in_pod(
             async for frame in socket:
                 if frame.type is not aiohttp.WSMsgType.BINARY or not frame.data:
                     continue
-                received += len(frame.data) - 1
+                received += len(frame.data) - 1 if frame.data[0] != _STATUS else 0
                 if received > max_bytes:
                     raise ExecError(f"{argv[0]} in {pod} printed more than {max_bytes} bytes")
                 if frame.data[0] in streams:

@@ -116,6 +116,10 @@ class PodVolume(Compact, frozen=True):
         return any(source is not None for source in sources)
 
 
+def claim_volume(claim: str, name: str = "") -> PodVolume:
+    return PodVolume(name=name, persistent_volume_claim=ClaimSource(claim_name=claim))
+
+
 class PodSpec(Compact, frozen=True):
     node_name: str = ""
     node_selector: dict[str, str] | None = None
@@ -256,14 +260,6 @@ class Workload(Named, frozen=True):
         claims = [template.metadata.name for template in self.spec.volume_claim_templates]
         others = [volume for volume in self.spec.template.spec.volumes if volume.name not in claims]
         return {
-            pod: (
-                *(
-                    PodVolume(
-                        name=name, persistent_volume_claim=ClaimSource(claim_name=f"{name}-{pod}")
-                    )
-                    for name in claims
-                ),
-                *others,
-            )
+            pod: (*(claim_volume(f"{name}-{pod}", name) for name in claims), *others)
             for pod in pods
         }

@@ -36,7 +36,7 @@ class Daemon:
         self.log_file = log_file
         self.webhook_port = addresses.take_port()
         self.metrics_port = addresses.take_port()
-        self.webhook_url = f"https://{LOOPBACK}:{self.webhook_port}"
+        self.webhook_url: str | None = f"https://{LOOPBACK}:{self.webhook_port}"
         self._addresses = addresses
         self._prepare_cluster = prepare_cluster
         self._process: Process | None = None
@@ -56,8 +56,9 @@ class Daemon:
             raise LabError("the daemon is running already")
         await self._prepare_cluster()
         argv: list[str | Path] = [sys.executable, "-m", "nodeevictor", "run"]
-        argv += ["--kubeconfig", self.kubeconfig, "--webhook-url", self.webhook_url]
-        argv += ["--metrics-port", str(self.metrics_port)]
+        argv += ["--kubeconfig", self.kubeconfig, "--metrics-port", str(self.metrics_port)]
+        if self.webhook_url:
+            argv += ["--webhook-url", self.webhook_url]
         if self.settings:
             config = self.log_file.with_suffix(".yaml")
             config.write_text(json.dumps(self.settings))

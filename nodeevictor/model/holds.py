@@ -41,6 +41,11 @@ class Reason(enum.Enum):
     NO_CAPACITY = "NoCapacity", _P.BLOCKED, "Add capacity for the data"
     STALLED = "Stalled", _P.BLOCKED, "The drain goes on once the data moves again"
     BUDGET_FORBIDS = "BudgetForbids", _P.BLOCKED, "Change the PodDisruptionBudget"
+    POD_RETURNS = (
+        "PodReturns",
+        _P.BLOCKED,
+        "Make the pod stop tolerating the node's taints, and then delete it",
+    )
     NODE_LOST = "NodeLost", _P.BLOCKED, "Its members count as down until they are rebuilt"
     ACTION_FAILED = "ActionFailed", _P.BLOCKED, _LOG
     INTERNAL_ERROR = "InternalError", _P.BLOCKED, _LOG

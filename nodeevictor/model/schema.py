@@ -17,7 +17,7 @@ from pydantic.alias_generators import to_camel
 from nodeevictor.model.units import DURATION_PATTERN, parse_duration
 
 _DNS_NAME = r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
-_LABEL_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?"
+_LABEL_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 
 
 def checked_duration(text: str) -> str:

@@ -39,6 +39,7 @@ class Node(Struct, frozen=True, kw_only=True):
     uid: str
     marked_since: float | None = None
     request: Request | None = None  # a drainer's, made while the node was marked
+    scaling_down: bool = False  # marked only to save money, by a drainer that soon gives up
     controls: Controls = Controls()
     occupants: Occupants | None = None  # None until listed
 
@@ -59,6 +60,8 @@ class Member(Struct, frozen=True, kw_only=True):
     storage: Storage = Storage.NONE
     loses_data_with_pod: bool = False  # has ephemeral data, perhaps beside a local disk
     restart: Request | None = None  # an eviction on an unmarked node
+    former: bool = False  # no member any more, but its local disk is still on a marked node
+    returned: bool = False  # its pod was put on a marked node that another had just left
 
 
 class ObeyedBudget(Struct, frozen=True, kw_only=True):
@@ -101,6 +104,11 @@ class Database(Struct, frozen=True, kw_only=True):
     deleted: bool = False
     invalid: Hold | None = None  # only a forced release goes ahead
     blind: Hold | None = None  # our view is incomplete, so nothing is decided
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Both the policy and every pod have been deleted, as with their namespace."""
+        return self.deleted and not any(member.pod_uid for member in self.members.values())
 
 
 class Timing(Struct, frozen=True, kw_only=True):

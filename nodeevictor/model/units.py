@@ -40,7 +40,7 @@ def parse_instant(text: str) -> float:
     if moment.tzinfo is None:
         raise ValueError(f"{text[:40]!r} names no time zone")
     try:
-        return moment.astimezone(datetime.UTC).timestamp()
+        return moment.astimezone(datetime.UTC).replace(microsecond=0).timestamp()
     except OverflowError:
         raise ValueError(f"{text[:40]!r} is out of range") from None
 

@@ -15,6 +15,10 @@ def refusal(draft: Draft, moves: Sequence[Move]) -> Hold | None:
     if isinstance(reading, Hold):
         return reading
     going = [move for move in moves if not is_retired(draft, reading, move.member)]
+    formers = [move for move in going if _is_former(draft, reading, move.member)]
+    if formers and (hold := _still_needed(draft, reading, formers[0])):
+        return hold
+    going = [move for move in going if move not in formers]
     if not going:
         return None
     keys = {move.key for move in going}
@@ -49,6 +53,26 @@ def budget_refusal(draft: Draft, moves: Sequence[Move]) -> Hold | None:
                 cause = f"PDB {budget.name} allows no disruption even at full health"
                 return Hold(Reason.BUDGET_FORBIDS, cause)
             return Hold(Reason.BUDGET_EXHAUSTED, f"PDB {budget.name} allows no more disruptions")
+    return None
+
+
+def _is_former(draft: Draft, reading: Reading, member_id: str) -> bool:
+    member = draft.database.members.get(member_id)
+    return member is not None and member.former and member_id not in reading.members
+
+
+def _still_needed(draft: Draft, reading: Reading, move: Move) -> Hold | None:
+    """A disk that was scaled away is spare only if the database is whole without it."""
+    if draft.snapshot.nodes[move.node].controls.reboots:
+        return None
+    counted = _counted_members(draft, reading)
+    down = [member for member in counted if not draft.is_up(reading, member)]
+    if len(down) == len(counted):
+        cause = f"{move.member} left its disk on {move.node}, and no member is up"
+        return Hold(Reason.LAST_COPY, cause, "Start the database again, or delete the claim")
+    if down or reading.unnamed_missing:
+        who = format_names(down) or "a member"
+        return Hold(Reason.MEMBER_DOWN, f"{move.member} left its disk, and {who} is not up")
     return None
 
 
@@ -106,7 +130,8 @@ def _counted_members(draft: Draft, reading: Reading) -> list[str]:
     return [
         member
         for member in sorted(reading.members.keys() | draft.database.members.keys())
-        if member not in reading.members or reading.members[member].health not in spare
+        if not _is_former(draft, reading, member)
+        and (member not in reading.members or reading.members[member].health not in spare)
     ]
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import FreedDisk, Move, Stage, Strategy
+from nodeevictor.model.progress import FreedDisk, Move, Setup, Stage, Strategy
 from nodeevictor.model.reading import Reading
 from nodeevictor.model.snapshot import Member, Node, Request, Storage
 from nodeevictor.planner import signals
@@ -56,7 +56,8 @@ def release(draft: Draft, move: Move, member: Member, node: Node) -> None:
     """Records that the member has left, and lets its node go if a disk is still there."""
     draft.away.add(draft.update(move, stage=Stage.RELEASED).key)
     if member.node == node.name and not member.scheduled and node.is_marked:
-        for_reboot = move.strategy is Strategy.MAINTENANCE and not move.forced
+        proven = move.forced or move.strategy in (Strategy.REBUILD, Strategy.EXCLUSION)
+        for_reboot = node.controls.reboots and not proven
         draft.freed.append(
             FreedDisk(member=member.id, node_uid=node.uid, for_reboot_only=for_reboot)
         )
@@ -67,8 +68,7 @@ def _is_wanted_off(draft: Draft, member: Member, node: Node) -> bool:
         return True
     if not member.scheduled:
         return False
-    request = signals.live_request(draft.snapshot, draft.database, member, node, draft.now)
-    return request is not None or node.controls.force_release is not None
+    return signals.live_request(draft.snapshot, draft.database, member, node, draft.now) is not None
 
 
 def _standstill(draft: Draft, node: Node) -> Hold | None:
@@ -90,7 +90,9 @@ def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -
         return hold
     request = signals.live_request(draft.snapshot, database, member, node, draft.now)
     forced = node.controls.force_release is not None
-    if not begun and (hold := _earlier_move(draft, member, node, forced)):
+    if member.returned:
+        return Hold(Reason.POD_RETURNS, f"{member.pod} was scheduled back onto {node.name}")
+    if not begun and not forced and (hold := _earlier_move(draft, member)):
         return hold
 
     reading = draft.evidence()
@@ -105,6 +107,8 @@ def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -
         if not begun and (hold := signals.mark_not_due(draft.snapshot, database, node, draft.now)):
             return hold
 
+    if member.former or (not member.scheduled and _maintenance_is_over(draft, strategy)):
+        strategy = None  # there is nothing to set in the database
     standing = database.reading.members.get(member.id) if database.reading else None
     zone = draft.zone_of(member.id) or (member.zone if forced else None)
     move = Move(
@@ -113,7 +117,7 @@ def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -
         pod_uid=member.pod_uid if member.scheduled else "",
         node=node.name,
         node_uid=node.uid,
-        zone=None if retired else zone,
+        zone=None if retired or member.former else zone,
         strategy=strategy,
         started_at=draft.now,
         stage=Stage.PREPARING,
@@ -124,18 +128,22 @@ def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -
     return Candidate(draft, member, node, move, request)
 
 
-def _earlier_move(draft: Draft, member: Member, node: Node, forced: bool) -> Hold | None:
+def _maintenance_is_over(draft: Draft, strategy: Strategy | None) -> bool:
+    return strategy is Strategy.MAINTENANCE and any(
+        move.strategy is strategy
+        and (move.setup is Setup.LIFTED or must_end_maintenance(draft, move))
+        for move in draft.moves.values()
+    )
+
+
+def _earlier_move(draft: Draft, member: Member) -> Hold | None:
     """A member makes one move at a time, unless only a disk that the last one left is at stake."""
     for move in draft.moves.values():
         if move.member != member.id:
             continue
         if move.stage is not Stage.RELEASED:
-            if not forced:
-                return Hold(Reason.CHECKING, f"the last move of {member.id} is being cleared up")
-        elif forced:
-            if move.forced and move.node_uid == node.uid and member.scheduled:
-                return Hold(Reason.RELEASED, f"{member.id} was forced off once, and has returned")
-        elif member.scheduled:
+            return Hold(Reason.CHECKING, f"the last move of {member.id} is being cleared up")
+        if member.scheduled:
             return Hold(Reason.RECOVERING, f"{member.id} has not recovered from its last move")
     return None
 
@@ -232,6 +240,8 @@ def _exclusion_runs_on(
         draft.report(move, move.node, outcome)
     elif pending and (outcome or pending.reason is not Reason.REPLICATING):
         draft.report(move, move.node, pending)
+    elif not pending and not pod_is_there:
+        draft.report(move, move.node, Hold(Reason.CHECKING, f"{move.pod} has just gone"))
     else:
         cause = f"the drain has ended, but the exclusion of {move.member} cannot be undone"
         transfer = pending.transfer if pending else None

@@ -7,13 +7,13 @@ units: one member, or all those that stay down until their node is gone.
 
 from collections import defaultdict
 
-from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.holds import Hold
 from nodeevictor.model.plan import Decision, Finish, Plan
 from nodeevictor.model.progress import Progress, Setup, Stage
-from nodeevictor.model.snapshot import Snapshot
+from nodeevictor.model.snapshot import Snapshot, Storage
 from nodeevictor.planner.candidates import Candidate, find_candidates
 from nodeevictor.planner.draft import Draft
-from nodeevictor.planner.review import review
+from nodeevictor.planner.review import confirm_freed_disks, departure, review
 from nodeevictor.planner.units import advance, form_units
 
 
@@ -46,7 +46,7 @@ def _link_siblings(drafts: list[Draft]) -> None:
 def _hold_everything(draft: Draft, hold: Hold) -> None:
     for member in draft.database.members.values():
         node = draft.snapshot.nodes.get(member.node or "")
-        if node and (node.is_marked or node.controls.force_release) and draft.holds_node(member):
+        if node and node.is_marked and (member.scheduled or member.storage is Storage.LOCAL):
             draft.report(member, node.name, hold)
 
 
@@ -67,16 +67,16 @@ def _conclude(draft: Draft) -> Decision:
         remaining = (m for m in draft.moves.values() if m.key not in draft.finishing)
         finish = Finish(draft.select(draft.finishing), tuple(m for m in remaining if m.is_set_up))
 
-    held = {member for member, _ in draft.verdicts}
-    for move in draft.moves.values():
-        if move.stage is Stage.RELEASED and (move.member, move.node) not in draft.verdicts:
-            how = "was forced off" if move.forced else "has left"
-            draft.report(move, move.node, Hold(Reason.RELEASED, f"{move.member} {how}"))
+    if not database.blind:
+        confirm_freed_disks(draft)
+        for move in draft.moves.values():
+            if move.stage is Stage.RELEASED and (move.member, move.node) not in draft.verdicts:
+                draft.report(move, move.node, departure(move.member, forced=move.forced))
 
     nodes = draft.snapshot.nodes
-    on_marked_node = any(
-        (node := nodes.get(member.node or "")) and node.is_marked and member.id in held
-        for member in database.members.values()
+    on_marked_node = not database.is_abandoned and any(
+        verdict.holds_node and verdict.node in nodes and nodes[verdict.node].is_marked
+        for verdict in draft.verdicts.values()
     )
     return Decision(
         progress=database.progress if database.blind else _progress(draft),

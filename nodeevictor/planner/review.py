@@ -1,7 +1,10 @@
 """Follows up on moves whose member has left: recovery, the maintenance limit and clean-up."""
 
+from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.progress import FreedDisk, Move, Setup, Stage, Strategy
+from nodeevictor.planner.admission import refusal
 from nodeevictor.planner.draft import Draft
+from nodeevictor.planner.signals import standstill
 from nodeevictor.planner.strategies import data_returns
 
 
@@ -12,6 +15,24 @@ def review(draft: Draft) -> None:
             _await_recovery(draft, move)
         elif not move.is_active:
             end(draft, move, move.stage)
+
+
+def confirm_freed_disks(draft: Draft) -> None:
+    """A drainer may ask long after a disk was freed, so the evidence must still stand."""
+    for disk in draft.freed:
+        member = draft.database.members[disk.member]
+        node = draft.snapshot.nodes[member.node or ""]
+        moves = [move for move in draft.moves.values() if move.member == member.id]
+        hold = standstill(draft.snapshot, draft.database, node)
+        if not hold and moves and moves[-1].strategy is Strategy.REBUILD and not moves[-1].forced:
+            hold = refusal(draft, moves[-1:])
+        draft.report(
+            member, node.name, hold or departure(member.id, forced=any(m.forced for m in moves))
+        )
+
+
+def departure(member: str, *, forced: bool) -> Hold:
+    return Hold(Reason.RELEASED, f"{member} {'was forced off' if forced else 'has left'}")
 
 
 def end(draft: Draft, move: Move, stage: Stage) -> None:
@@ -37,12 +58,7 @@ def must_end_maintenance(draft: Draft, move: Move) -> bool:
 
 def _await_recovery(draft: Draft, move: Move) -> None:
     proof = draft.proof()
-    node = draft.snapshot.nodes.get(move.node)
-    # While the annotation stands, the move is what keeps a returning pod from being forced again.
-    still_forced = move.forced and node is not None and node.controls.force_release is not None
-    database = draft.database
-    abandoned = database.deleted and not any(each.pod_uid for each in database.members.values())
-    if abandoned or (proof and not proof.unrecovered(move) and not still_forced):
+    if draft.database.is_abandoned or (proof and not proof.unrecovered(move)):
         end(draft, move, Stage.RECOVERED)
         return
     draft.away.add(move.key)

@@ -37,6 +37,9 @@ def choose_strategy(database: Database, member: Member, node: Node) -> Strategy 
     if wanted:
         return wanted
     if Strategy.EXCLUSION in traits.strategies:
+        if node.scaling_down:
+            cause = f"{doomed}, and an autoscaler's scale-down starts no exclusion"
+            return Hold(Reason.NO_SAFE_STRATEGY, cause, "Set strategy: Exclusion to allow it")
         if node.is_marked:
             return Strategy.EXCLUSION
         cause = f"{doomed}, and an eviction on an unmarked node starts no exclusion"

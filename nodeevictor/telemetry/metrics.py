@@ -50,6 +50,11 @@ class Metrics:
             "Members released with no evidence.",
             registry=self.registry,
         )
+        self.bypasses = Counter(
+            "nodeevictor_bypasses",
+            "Held pods that were deleted past the guard.",
+            registry=self.registry,
+        )
         self.errors = Counter(
             "nodeevictor_errors", "Failures, by what failed.", ["source"], registry=self.registry
         )

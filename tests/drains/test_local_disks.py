@@ -28,6 +28,54 @@ async def test_a_deleted_pods_disk_holds_the_drain_until_its_data_is_safe(scene,
         assert drain.returncode is None
         assert "MemberDown" in drain.last_complaint
     assert await drain.wait(60) == 0
+    assert "db-0" in (await scene.wait_event("Bypassed", "DrainPolicy", "db"))["message"]
+    assert (await scene.daemon.metrics())["nodeevictor_bypasses_total"] == 1
+
+
+async def test_disks_that_are_scaled_away_hold_until_the_database_is_whole(scene, pods):
+    async def scale(replicas):
+        path = resources.STATEFUL_SETS.path(scene.namespace, "db")
+        await scene.kube.patch(path, {"spec": {"replicas": replicas}})
+
+    policy = resources.POLICIES.path(scene.namespace, "db")
+    await scene.guard(strategy="Rebuild")
+    await scene.annotate(policy, "paused", "true")
+    await scene.request(pods[2])
+    await scene.wait_reason(pods[2].node_name, "Paused")
+    await scale(0)
+    await scene.wait_gone(pods[2])
+    await scene.wait_ready(0)
+    await scene.annotate(policy, "paused", None)
+    await scene.wait_answer("db-2", 429, "left its disk")
+    assert list(await scene.budgets()) == ["nodeevictor-db"]
+    await scale(2)
+    await scene.wait_answer("db-2", 404)
+
+
+async def test_a_deployments_host_path_holds_though_its_successor_has_another_name(scene, nodes):
+    pinned = {
+        "nodeSelector": {"kubernetes.io/hostname": nodes[0]},
+        "volumes": [{"name": "data", "hostPath": {"path": "/data"}}],
+    }
+    (pod,) = await scene.deployment(replicas=1, pod_spec=pinned)
+    await scene.guard("web", workload={"kind": "Deployment", "name": "web"}, strategy="Rebuild")
+    await scene.request(pod)
+    await scene.wait_reason(nodes[0], "LastCopy")
+    await scene.delete_pod(pod)
+    await scene.wait_answer(pod.name, 429, "left its disk")
+
+
+async def test_a_pod_that_tolerates_the_cordon_is_evicted_once_and_explained(scene, nodes):
+    pods = await scene.stateful_set(
+        storage="local", pod_spec={"tolerations": [{"operator": "Exists"}]}
+    )
+    await scene.guard(strategy="Rebuild")
+    await scene.request(pods[0])
+    successor = await scene.wait_successor(pods[0])
+    assert (await scene.wait_reason(pods[0].node_name, "PodReturns"))["phase"] == "Blocked"
+    await scene.wait_event("ZoneClosed", "DrainPolicy", "db")
+    await scene.wait_answer("db-0", 429, "PodReturns")
+    assert await scene.is_untouched(successor)
 
 
 async def test_a_missing_pods_disk_holds_too_even_after_a_restart(scene, lab, nodes):
@@ -104,16 +152,17 @@ async def test_a_mark_alone_never_takes_a_local_disk_down(scene, pods):
 async def test_an_eviction_with_no_mark_restarts_the_pod_in_place(scene, pods):
     await scene.guard()
     assert (await scene.evict("db-0"))[0] == 429
-    assert (await scene.wait_successor(pods[0])).node_name == pods[0].node_name
+    successor = await scene.wait_successor(pods[0])
+    assert successor.node_name == pods[0].node_name
+    await scene.wait_answer("db-0", 429, "Withdrawn")  # a retry by name restarts nothing more
     await scene.wait_clean({})
-    assert await scene.is_untouched(*pods[1:])
+    assert await scene.is_untouched(successor, *pods[1:])
 
 
 async def test_a_cordon_that_the_cache_has_missed_is_not_taken_for_a_restart(
     scene, lab, pods, proxy
 ):
-    account = await lab.kubeconfig_of("nodeevictor-system", "nodeevictor")
-    await scene.start_daemon(proxy.kubeconfig(account), watchPeriod="3s")
+    await scene.start_daemon_behind(proxy, watchPeriod="3s")
     await scene.guard()
     proxy.stalls = lambda call: call.path.endswith("/nodes")
     await scene.request(pods[0])

@@ -1,11 +1,9 @@
 """Each row of the webhook's table, through the real API server."""
 
 import base64
-import hashlib
 import ssl
 
 import aiohttp
-import pytest
 
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Json, connect
@@ -61,7 +59,7 @@ async def test_a_moved_pod_is_not_evicted_twice_and_is_held_on_its_new_node(scen
 
 
 async def test_the_404_rests_on_a_live_read_of_the_new_node(scene, lab, pods, proxy):
-    await scene.start_daemon(proxy.kubeconfig(await lab.kubeconfig_of(SYSTEM, "nodeevictor")))
+    await scene.start_daemon_behind(proxy)
     await scene.guard()
     await scene.request(pods[0])
     moved = await scene.wait_successor(pods[0])
@@ -72,7 +70,7 @@ async def test_the_404_rests_on_a_live_read_of_the_new_node(scene, lab, pods, pr
 
 
 async def test_a_pod_or_a_policy_that_the_cache_has_not_seen_is_looked_up(scene, lab, pods, proxy):
-    await scene.start_daemon(proxy.kubeconfig(await lab.kubeconfig_of(SYSTEM, "nodeevictor")))
+    await scene.start_daemon_behind(proxy)
     await scene.guard()
     proxy.stalls = lambda call: call.path.endswith(("/pods", "/drainpolicies"))
     await scene.stateful_set(replicas=4)
@@ -86,7 +84,7 @@ async def test_a_pod_or_a_policy_that_the_cache_has_not_seen_is_looked_up(scene,
 
 
 async def test_a_failed_look_up_is_a_429_and_never_a_500(scene, lab, pods, proxy):
-    await scene.start_daemon(proxy.kubeconfig(await lab.kubeconfig_of(SYSTEM, "nodeevictor")))
+    await scene.start_daemon_behind(proxy)
     await scene.guard()
     for answer, reason in (
         ({"status": 503}, "NotSynced"),
@@ -175,14 +173,14 @@ async def test_guarded_is_false_while_evictions_do_not_reach_the_gate(scene, lab
     assert secret not in condition["message"] + scene.daemon.log
 
 
-@pytest.mark.parametrize("has_the_token", [False, True])
-async def test_the_daemons_evictions_need_its_name_and_its_token(scene, lab, pods, has_the_token):
+async def test_the_daemons_evictions_need_its_name_and_its_token(scene, lab, pods, proxy):
+    await scene.start_daemon_behind(proxy)
     await scene.guard()
     await scene.annotate_node(pods[0].node_name, "paused", "true")
-    secret = (await registration(scene))["clientConfig"]["url"].rpartition("/")[2]
-    token = hashlib.sha256(secret.encode()).hexdigest() if has_the_token else "guess"
-    metadata = {"name": "db-0", "annotations": {"nodeevictor.io/evictor": token}}
+    await scene.wait_answer("db-0", 429, "Paused")
+    probe = next(call for call in proxy.calls if call.path.endswith("/eviction"))
+    metadata = probe.body["metadata"] | {"name": "db-0"}
     assert (await scene.evict("db-0", metadata=metadata))[0] == 429
     async with connect(await lab.kubeconfig_of(SYSTEM, "nodeevictor")) as as_daemon:
-        code, _ = await scene.evict("db-0", metadata=metadata, kube=as_daemon, **DRY_RUNS[0])
-    assert code == (201 if has_the_token else 429)
+        assert (await scene.evict("db-0", kube=as_daemon))[0] == 429
+        assert (await scene.evict("db-0", metadata=metadata, kube=as_daemon))[0] == 201

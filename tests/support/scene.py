@@ -47,6 +47,10 @@ class Scene:
         await self.daemon.start()
         return self.daemon
 
+    async def start_daemon_behind(self, proxy, **settings):
+        account = await self.lab.kubeconfig_of(SYSTEM, "nodeevictor")
+        return await self.start_daemon(proxy.kubeconfig(account), **settings)
+
     async def stateful_set(self, name="db", replicas=3, storage="zonal", **options):
         manifest = workloads.stateful_set(
             name, self.namespace, replicas, storage_class=storage, **options
@@ -93,6 +97,12 @@ class Scene:
 
     async def policy(self, name="db"):
         return await self.kube.find(resources.POLICIES.path(self.namespace, name), Json)
+
+    async def wait_policy_gone(self, name="db"):
+        async def is_gone():
+            return await self.policy(name) is None
+
+        await self.until(is_gone, f"the policy {name} has gone")
 
     async def state(self, name="db"):
         return (await self.policy(name)).get("status", {}).get("state", {})
@@ -177,7 +187,7 @@ class Scene:
             return error.code, error.message
         return 201, ""
 
-    async def wait_answer(self, name, code, text=""):
+    async def wait_answer(self, name, code, text="", timeout=60):
         """Retries as a drainer does. An approval on the way fails the test."""
 
         async def answered():
@@ -185,7 +195,7 @@ class Scene:
             assert got != 201 or code == 201, f"the eviction of {name} was approved"
             return (message or True) if got == code and text in message else None
 
-        return await self.until(answered, f"evicting {name} gives {code} {text}")
+        return await self.until(answered, f"evicting {name} gives {code} {text}", timeout)
 
     async def request(self, pod):
         """Cordons the pod's node and asks for the pod once, which stands for ten minutes."""
@@ -193,7 +203,7 @@ class Scene:
         code, message = await self.evict(pod.name)
         assert code == 429, message
 
-    async def wait_clean(self, budgets, *policies):
+    async def wait_clean(self, budgets, *policies, timeout=60):
         """Nothing of ours remains, and the PDBs' specs are these."""
 
         async def leftovers():
@@ -212,7 +222,7 @@ class Scene:
             return not await leftovers()
 
         try:
-            await self.until(is_clean, "nothing is left behind")
+            await self.until(is_clean, "nothing is left behind", timeout)
         except Exception as error:
             raise AssertionError(f"left behind: {await leftovers()}") from error
 

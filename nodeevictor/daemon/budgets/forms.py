@@ -41,7 +41,8 @@ def read_saved(budget: Budget) -> Saved | str | None:
         return None
     try:
         saved = msgspec.json.decode(text, type=Saved)
-    except (msgspec.DecodeError, RecursionError):
+        allowed_at_full_health(saved.original, 1)
+    except (msgspec.DecodeError, RecursionError, ValueError, OverflowError):
         return f"has an annotation {names.SAVED_BUDGET} that cannot be read"
     return saved if saved.version <= FORMAT_VERSION else "was tightened by a newer nodeevictor"
 

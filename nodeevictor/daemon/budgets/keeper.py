@@ -1,7 +1,6 @@
 """Decides, for one policy, which PDBs to tighten and which to obey, and keeps them so."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -16,6 +15,7 @@ from nodeevictor.model.snapshot import ObeyedBudget
 from nodeevictor.telemetry.events import Subject
 
 _REVERTS_TOLERATED = 3
+_REVERTS_WITHIN = 600.0
 _COVERS_OTHERS = "also covers other workloads"
 
 
@@ -75,7 +75,7 @@ class BudgetKeeper:
         self._services = services
         self._policy = policy
         # Both last for one drain.
-        self._tightenings: Counter[str] = Counter()
+        self._tightened_at: dict[str, list[float]] = {}
         self._too_wide: dict[str, Selector] = {}
 
     def survey(
@@ -136,7 +136,7 @@ class BudgetKeeper:
         if tight and coverage.wants_temporary and selector and not coverage.temporary:
             await self._create_temporary(selector, is_member)
         if not tight:
-            self._tightenings.clear()
+            self._tightened_at.clear()
             self._too_wide.clear()
 
     def _why_left(self, budget: Budget, spec: BudgetSpec, allows: int, is_ours: bool) -> str:
@@ -149,9 +149,13 @@ class BudgetKeeper:
             return _COVERS_OTHERS
         if name in self._too_wide and self._too_wide[name] == spec.selector:
             return _COVERS_OTHERS
-        if self._tightenings[name] >= _REVERTS_TOLERATED and not forms.is_tight(budget):
+        if len(self._recent_tightenings(name)) >= _REVERTS_TOLERATED and not forms.is_tight(budget):
             return "keeps being reverted"
         return "" if allows else "allows nothing even at full health"
+
+    def _recent_tightenings(self, name: str) -> list[float]:
+        since = self._services.clock() - _REVERTS_WITHIN
+        return [at for at in self._tightened_at.get(name, ()) if at > since]
 
     async def _tighten(self, cover: Cover, is_member: Callable[[Pod], bool]) -> None:
         selector = forms.users_spec(cover.budget).selector
@@ -160,7 +164,8 @@ class BudgetKeeper:
         if await self._is_too_wide(cover.name, selector, is_member):
             return
         if await writes.tighten(self._services.kube, self._path(cover.name), self._policy.name):
-            self._tightenings[cover.name] += 1
+            recent = self._recent_tightenings(cover.name)
+            self._tightened_at[cover.name] = [*recent, self._services.clock()]
             self._say("BudgetTightened", f"PDB {cover.name} allows no drainer's eviction for now")
 
     async def _create_temporary(self, selector: Selector, is_member: Callable[[Pod], bool]) -> None:

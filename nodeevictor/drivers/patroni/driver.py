@@ -44,6 +44,7 @@ class PatroniDriver:
         self._clock = surroundings.clock
         self._selectors = membership.possible_selectors(spec)
         self._selector: Selector | None = None
+        self._answered: set[str] = set()
         self._sets: list[Workload] = []
         self._access: dict[str, tuple[str, Access]] = {}  # Secret: (its version, what it gives)
         self.presumed = tuple(Scope(selector=selector) for selector in self._selectors)
@@ -56,12 +57,13 @@ class PatroniDriver:
         return Scope(selector=selector)
 
     def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
-        return membership.seat_members(pods, self._sets, memo, self._spec.members)
+        return membership.seat_members(pods, self._sets, memo, self._spec.members, self._answered)
 
     async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
         endpoints = await self._endpoints(roster)
         asked = (_ask(seat, endpoints.get(name)) for name, seat in roster.seats.items())
         answers = dict(zip(roster.seats, await asyncio.gather(*asked), strict=True))
+        self._answered = {name for name, each in answers.items() if isinstance(each, Status)}
         leader = find_leader(answers)
         if isinstance(leader, Hold):
             return Reading(taken_at=taken_at, size=roster.size, failure=leader)
@@ -129,6 +131,8 @@ class PatroniDriver:
 
 
 async def _ask(seat: Seat, endpoint: Endpoint | None) -> Status | str:
+    if seat.pod is None and not seat.volumes:
+        return "has no pod (if it was removed on purpose, set patroni.members)"
     if endpoint is None:
         return why_not_running(seat.pod) or "has no address"
     try:

@@ -40,6 +40,12 @@ class PatroniReading(Reading):
                 f"without {who}, {max(staying, 0)} proven copies would remain, and {copies} must"
             )
             return Hold(Reason.TOO_FEW_COPIES, cause)
+        together = {move.member for move in going}
+        if self.leader in together and self.electable and self.electable <= together:
+            cause = f"{going[0].node} holds the leader and every member that could take over"
+            return Hold(
+                Reason.CROWDED_NODE, cause, "Make a member elsewhere the synchronous standby"
+            )
         standbys = self._standbys_needed(len(going))
         if staying - 1 < standbys:
             cause = f"synchronous mode needs {standbys} standbys, and {who} cannot be spared"

@@ -1,6 +1,6 @@
 """Which pods are members, and which members should exist. Pure."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from nodeevictor.drivers.protocol import Roster, Seat
 from nodeevictor.kube.objects import Pod, PodVolume, Workload
@@ -26,9 +26,16 @@ def possible_selectors(spec: PatroniSpec) -> tuple[Selector, ...]:
 
 
 def seat_members(
-    pods: Sequence[Pod], sets: Sequence[Workload], memo: Mapping[str, str], size: int | None
+    pods: Sequence[Pod],
+    sets: Sequence[Workload],
+    memo: Mapping[str, str],
+    size: int | None,
+    has_answered: Collection[str],
 ) -> Roster:
-    """`memo` names the members that no StatefulSet accounts for, since Patroni forgets them."""
+    """`memo` names the members that no StatefulSet accounts for, since Patroni forgets them.
+
+    Only a pod that `has_answered` as a member is remembered, and so missed once it is gone.
+    """
     seats = {
         name: Seat(name, name, None, _data_volumes(volumes))
         for stateful_set in sets
@@ -38,18 +45,17 @@ def seat_members(
     loose = []
     for pod in pods:
         name, owner = pod.metadata.name, pod.metadata.controller
-        if owner and owner.kind == "Job":
-            continue
         seats[name] = Seat(name, name, pod, _data_volumes(pod.spec.volumes))
         if name not in in_sets and (owner is None or owner.kind != "StatefulSet"):
             loose.append(name)
 
+    members = [name for name in loose if name in memo or name in has_answered]
     remembered = [name for name in memo if name not in in_sets]
-    wanted = max(len(loose), len(remembered)) if size is None else size - len(in_sets)
-    absent = [name for name in remembered if name not in seats][: max(0, wanted - len(loose))]
+    wanted = max(len(members), len(remembered)) if size is None else size - len(in_sets)
+    absent = [name for name in remembered if name not in seats][: max(0, wanted - len(members))]
     for name in absent:
         seats[name] = Seat(name, name, None, ())
-    return Roster(seats, len(in_sets) + wanted, dict.fromkeys(sorted(loose + absent), ""))
+    return Roster(seats, len(in_sets) + wanted, dict.fromkeys(sorted(members + absent), ""))
 
 
 def _data_volumes(volumes: Iterable[PodVolume]) -> tuple[PodVolume, ...]:

@@ -1,0 +1,52 @@
+# Settings for `nodeevictor run --config FILE`. The values shown are the defaults.
+#
+# Each key can also be set in the environment, which wins over this file: metricsPort is
+# NODEEVICTOR_METRICS_PORT, and a list is separated by commas. A flag wins over both.
+# `nodeevictor run --check` prints the result. Durations look like 30s, 5m or 1h30m.
+
+# By default $KUBECONFIG, then the pod's service account, then ~/.kube/config.
+# kubeconfig: /path/to/kubeconfig
+
+# The daemon's own namespace. It is never guarded, and pausing it pauses every drain.
+namespace: nodeevictor-system
+
+# Outside the cluster: the address at which the API server reaches the daemon, which listens there.
+# webhookUrl: https://10.0.0.5:8443
+
+# With no webhookUrl, the webhook is registered as this Service, whose port must be webhookPort.
+webhookService: nodeevictor
+webhookPort: 8443
+
+# Where to listen: by default all addresses in a pod, and 127.0.0.1 elsewhere. With a webhookUrl,
+# the webhook's default is that URL's host.
+# webhookAddress: 0.0.0.0
+# metricsAddress: 0.0.0.0
+
+# Serves /metrics, /healthz and /readyz.
+metricsPort: 8080
+
+# debug, info, warning or error.
+logLevel: info
+# json, console, or auto: console on a terminal and JSON elsewhere.
+logFormat: auto
+
+# User names whose evictions pass the webhook unchecked, such as a database's own operator:
+# system:serviceaccount:NAMESPACE:NAME. PDBs still apply to them.
+allowedEvictors: []
+
+# Keys of taints that mark a node as a cordon does. These add to the ones that are built in:
+# Karpenter's, cluster-autoscaler's, and that of EKS managed node groups.
+drainTaints: []
+
+# An eviction attempt stands as a request for this long after its last retry.
+requestLifetime: 10m
+
+# Nodes that are merely marked wait until no drainer has asked for anything for this long.
+drainerQuietPeriod: 20m
+
+# Before it takes a local disk down, the daemon waits this long at most for the node's unguarded
+# pods to leave, since one that is stuck would keep the member down.
+unguardedPodWait: 2m
+
+# Each watch is renewed this often, which bounds how long a stalled one goes unnoticed.
+watchPeriod: 1m

@@ -1,0 +1,144 @@
+"""Policies that are wrong, overlap or are deleted."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from nodeevictor.kube import resources
+from nodeevictor.kube.errors import ApiError
+from tests.support.scene import SYSTEM
+
+SAMPLES = sorted((Path(__file__).parents[2] / "config" / "samples").glob("*.yaml"))
+WORKLOAD = {"workload": {"kind": "StatefulSet", "name": "db"}}
+
+
+async def create(scene, spec):
+    policy = {"apiVersion": "nodeevictor.io/v1alpha1", "kind": "DrainPolicy", "spec": spec}
+    policy["metadata"] = {"generateName": "p-"}
+    return await scene.kube.create(resources.POLICIES.path(scene.namespace), policy)
+
+
+async def test_the_api_server_fills_in_defaults_and_refuses_mistakes(scene):
+    assert (await create(scene, WORKLOAD))["spec"] == WORKLOAD | {
+        "strategy": "Auto",
+        "markDelay": "5m",
+        "gate": "Webhook",
+        "budgets": "Tighten",
+        "maintenanceLimit": "30m",
+        "zoneLabel": "topology.kubernetes.io/zone",
+    }
+    await create(scene, WORKLOAD | {"markDelay": "Never", "maxUnavailable": 2, "settle": "1m30s"})
+    for spec, complaint in (
+        ({}, "exactly one"),
+        (WORKLOAD | {"patroni": {"cluster": "db"}}, "exactly one"),
+        (WORKLOAD | {"gate": "Budget", "budgets": "Leave"}, "cannot go with"),
+        (WORKLOAD | {"maxUnavailable": 0}, "1 or more"),
+        (WORKLOAD | {"maxUnavailable": "50%"}, "must be Zone"),
+        (WORKLOAD | {"settle": "5 minutes"}, "spec.settle"),
+        (WORKLOAD | {"strategy": "auto"}, "spec.strategy"),
+        ({"workload": {"kind": "StatefulSet", "name": "../nodes"}}, "spec.workload.name"),
+    ):
+        with pytest.raises(ApiError, match=complaint):
+            await create(scene, spec)
+
+
+async def test_every_sample_is_accepted(scene):
+    assert SAMPLES
+    for sample in SAMPLES:
+        policy = yaml.safe_load(sample.read_text())
+        policy["metadata"]["namespace"] = scene.namespace
+        params = {"fieldValidation": "Strict", "dryRun": "All"}
+        path = resources.POLICIES.path(scene.namespace)
+        assert await scene.kube.call("POST", path, body=policy, params=params)
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason", "cause"),
+    [
+        ({"strategy": "Exclusion"}, "UnsupportedStrategy", "workload has no Exclusion"),
+        ({"maintenanceLimit": "0s"}, "InvalidSpec", "spec.maintenanceLimit: must be at least"),
+        (
+            {"patroni": {"cluster": "db", "matchLabels": {"not a key": "db"}}},
+            "InvalidSpec",
+            "spec.patroni.matchLabels",
+        ),
+    ],
+)
+async def test_an_invalid_policy_holds_its_pods_and_affects_no_other(
+    scene, lab, pods, spec, reason, cause
+):
+    others = await scene.stateful_set("other")
+    await scene.apply_policy(**spec)
+    await scene.guard("other")
+    assert cause in (await scene.wait_condition("Valid", "False", reason=reason))["message"]
+    await scene.wait_condition("Guarded", "True")
+
+    await scene.request(others[0])
+    await scene.request(pods[0])
+    await scene.wait_successor(others[0])
+    await scene.wait_answer("db-0", 429, cause)
+    assert await scene.is_untouched(*pods)
+
+    await scene.guard()
+    await scene.evict("db-0")
+    await scene.wait_gone(pods[0])
+
+
+async def test_a_policy_may_come_before_its_workload(scene, nodes):
+    await scene.start_daemon()
+    await scene.apply_policy()
+    await scene.wait_condition("Valid", "False", reason="NotFound")
+    await scene.wait_condition("Guarded", "True")
+    await scene.annotate(resources.POLICIES.path(scene.namespace, "db"), "paused", "true")
+    await scene.stateful_set()
+    assert (await scene.evict("db-0"))[0] == 429
+    await scene.wait_condition("Healthy", "True")
+
+
+async def test_of_two_policies_for_one_workload_the_older_acts(scene, pods):
+    await scene.guard()
+    await scene.apply_policy("second", **WORKLOAD)
+    condition = await scene.wait_condition("Valid", "False", "second", reason="Overlap")
+    assert f"{scene.namespace}/db" in condition["message"]
+    await scene.request(pods[0])
+    await scene.wait_successor(pods[0])
+    await scene.wait_clean({}, "db", "second")
+
+
+async def test_the_daemons_own_namespace_is_never_guarded(scene):
+    await scene.start_daemon()
+    scene.namespace = SYSTEM
+    await scene.apply_policy()
+    await scene.wait_condition("Guarded", "False", reason="OwnNamespace")
+    assert "webhooks" not in await scene.kube.get(resources.WEBHOOKS.path(name="nodeevictor"), dict)
+
+
+async def test_deleting_a_policy_in_mid_drain_waits_and_starts_nothing(scene, lab, pods):
+    before = await scene.add_budget(minAvailable=2)
+    await scene.guard()
+    with lab.kubelet.hold_unready("db-1"):
+        await scene.wait_ready(2)
+        await scene.request(pods[0])
+        await scene.wait_condition("BudgetsManaged", "True", reason="Tight")
+        await scene.kube.delete(resources.POLICIES.path(scene.namespace, "db"))
+    await scene.wait_condition("Healthy", "True")
+    await scene.wait_answer("db-0", 429, "PolicyDeleted")
+    assert await scene.is_untouched(pods[0])
+
+    await scene.cordon(pods[0].node_name, False)
+    await scene.wait_policy_gone()
+    assert await scene.budgets() == {"db": before["spec"]}
+    assert not (await scene.pod("db-0")).metadata.annotations
+
+
+async def test_pointing_a_policy_elsewhere_waits_for_the_drain_that_it_holds(scene, pods):
+    await scene.guard()
+    await scene.annotate_node(pods[0].node_name, "paused", "true")
+    await scene.request(pods[0])
+    await scene.wait_condition("BudgetsManaged", "True", reason="Tight")
+    await scene.apply_policy(workload={"kind": "StatefulSet", "name": "mistyped"})
+    await scene.wait_condition("Valid", "False", reason="TargetChanged")
+    await scene.wait_answer("db-0", 429, "Paused")
+    await scene.cordon(pods[0].node_name, False)
+    await scene.wait_condition("Valid", "False", reason="NotFound")

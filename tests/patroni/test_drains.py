@@ -1,0 +1,129 @@
+"""Real drains of real Patroni clusters."""
+
+import json
+
+import pytest
+
+from nodeevictor.kube import resources
+from nodeevictor.lab import workloads
+
+
+@pytest.fixture
+async def start(scene, lab, nodes, add_nodes):
+    from nodeevictor.lab.patroni.cluster import PatroniCluster
+
+    async def start(**options):
+        cluster = PatroniCluster(lab, "db", scene.namespace, **options)
+        await cluster.start()
+        await add_nodes("a", "b", "c")
+        return cluster
+
+    return start
+
+
+async def roles(cluster):
+    leader = await cluster.leader()
+    members = cluster.members()
+    return members.pop(leader), *members.values()
+
+
+async def test_the_leader_moves_to_an_unmarked_node_before_its_pod_goes(scene, lab, start):
+    cluster = await start(style="zalando", security="basic-auth")
+    leader, cordoned, spare = await roles(cluster)
+    spec = {"cluster": "db", "secret": cluster.rest.secret_name}
+    # Zalando's own PDB, which selects the primary alone and allows nothing.
+    labels = cluster.labels | {"spilo-role": "master"}
+    await lab.apply(workloads.budget("primary", scene.namespace, labels, minAvailable=1))
+    before = await scene.budgets()
+    await scene.guard(patroni=spec, settle="1s")
+    await scene.cordon(cordoned.node_name)
+    async with cluster.writer() as writer:
+        with lab.kubelet.hold_terminating(leader.name):
+            drain = await lab.drain(leader.node_name)
+            await scene.wait_reason(leader.node_name, "Terminating")
+            assert await cluster.leader() == spare.name  # and the old leader has had no signal
+        assert await drain.wait(60) == 0
+        await lab.destroy_node(leader.node_name)
+        await scene.wait_event("ZoneClosed", "DrainPolicy", "db")
+        loss = await writer.read_back()
+    assert (loss.rows, writer.acknowledged > 0) == (0, True)
+    await scene.cordon(cordoned.node_name, False)
+    await scene.wait_clean(before)
+    assert cluster.rest.password not in scene.daemon.log
+
+
+async def test_in_synchronous_mode_the_synchronous_standby_takes_over(scene, lab, start):
+    cluster = await start(style="crunchy", synchronous=True, storage_class="zonal")
+    leader, *replicas = await roles(cluster)
+    listed = json.loads((await cluster.call(leader.name, "GET", "/cluster"))[1])["members"]
+    standby = next(member["name"] for member in listed if member["role"] == "sync_standby")
+    await scene.guard(patroni={"cluster": "db"}, settle="1s")
+    # Every node is marked, as in a managed upgrade, and the drain must finish all the same.
+    for replica in replicas:
+        await scene.cordon(replica.node_name)
+    with lab.kubelet.hold_terminating(leader.name):
+        await scene.request(leader)
+        await scene.wait_reason(leader.node_name, "Terminating")
+        assert await cluster.leader() == standby
+    assert await scene.is_untouched(*replicas)
+
+
+async def test_a_replica_counts_only_on_its_own_word_and_the_leaders(scene, lab, start):
+    cluster = await start()
+    leader, going, other = await roles(cluster)
+    node = going.node_name
+    await scene.guard(patroni={"cluster": "db"})
+
+    await cluster.suspend_replay(other.name)
+    await scene.request(going)
+    await scene.wait_answer(going.name, 429, "behind in replay")
+    await scene.annotate_node(node, "paused", "true")
+    await scene.wait_reason(node, "Paused")
+    cluster.resume_replay(other.name)
+    await cluster.wait_healthy()
+
+    with lab.kubelet.hold_ready(other.name):
+        await lab.kubelet.kill(scene.namespace, other.name)
+        await scene.annotate_node(node, "paused", None)
+        await scene.wait_answer(going.name, 429, f"{other.name} in zone")
+        listed = json.loads((await cluster.call(leader.name, "GET", "/cluster"))[1])["members"]
+        assert {m["name"]: m["state"] for m in listed}[other.name] == "streaming"  # the trap
+        assert (await scene.pod(other.name)).is_ready
+
+        # A member with no role label is still a member.
+        path = resources.PODS.path(scene.namespace, other.name)
+        await scene.kube.patch(path, {"metadata": {"labels": {"role": None}}})
+        assert (await scene.evict(other.name, params={"dryRun": "All"}))[0] != 404
+        assert (await scene.policy())["status"]["members"] == 3
+        assert await scene.is_untouched(going)
+        await lab.kubelet.start(scene.namespace, other.name)
+    await scene.wait_gone(going, 120)
+
+
+async def test_a_database_that_cannot_be_read_holds_and_says_why(scene, lab, start):
+    cluster = await start(replicas=2, security="client-certificate")
+    _, replica = await roles(cluster)
+    secret = resources.SECRETS.path(scene.namespace, cluster.rest.secret_name)
+    await scene.start_daemon()
+    await scene.apply_policy(patroni={"cluster": "db"})
+    await scene.wait_condition("Guarded", "True")
+    await scene.request(replica)
+    report = await scene.wait_reason(replica.node_name, "Unreadable")
+    assert (report["phase"], "it may need TLS" in report["message"]) == ("Blocked", True)
+
+    await scene.kube.patch(secret, {"metadata": {"labels": {"nodeevictor.io/credentials": None}}})
+    await scene.apply_policy(patroni={"cluster": "db", "secret": cluster.rest.secret_name})
+    await scene.wait_answer(replica.name, 429, "is not labelled nodeevictor.io/credentials")
+    assert await scene.is_untouched(replica)
+
+    await scene.kube.patch(secret, {"metadata": {"labels": {"nodeevictor.io/credentials": "true"}}})
+    await scene.wait_gone(replica)  # a database of two keeps one copy
+
+
+async def test_the_last_copy_is_never_released(scene, start):
+    cluster = await start(replicas=1, storage_class="zonal")
+    (only,) = await roles(cluster)
+    await scene.guard(patroni={"cluster": "db"})
+    await scene.request(only)
+    assert (await scene.wait_reason(only.node_name, "LastCopy"))["phase"] == "Blocked"
+    assert await scene.is_untouched(only)

@@ -1,0 +1,288 @@
+"""A small world for the planner: nodes, databases that know the truth, and a virtual clock."""
+
+import itertools
+from dataclasses import dataclass, field
+
+from nodeevictor.model.annotations import Controls
+from nodeevictor.model.holds import Hold, Reason, Transfer
+from nodeevictor.model.progress import Progress, Setup, Strategy
+from nodeevictor.model.reading import Health, Reading, Standing, Traits, unreadable
+from nodeevictor.model.snapshot import (
+    Database,
+    Member,
+    Node,
+    Occupants,
+    Request,
+    Rules,
+    Snapshot,
+    Steadiness,
+    Storage,
+)
+from nodeevictor.planner import steadiness
+from nodeevictor.planner.decide import decide
+
+_uids = (f"uid-{n}" for n in itertools.count())
+
+
+def traits(*strategies, sees_data=True, own_zones=False):
+    return Traits(
+        strategies=frozenset({Strategy.MAINTENANCE, *strategies}),
+        sees_data=sees_data,
+        own_zones=own_zones,
+        settle=0,
+        drain_interval=1,
+        rest_interval=1000,
+        max_reading_age=5,
+        read_timeout=5,
+    )
+
+
+REBUILDS = traits(Strategy.REBUILD)
+BLIND = traits(Strategy.REBUILD, sees_data=False)
+EXCLUDES = traits(Strategy.EXCLUSION, own_zones=True)
+
+
+@dataclass
+class Machine:
+    zone: str
+    marked_since: float | None = None
+    request: Request | None = None
+    scaling_down: bool = False
+    controls: Controls = field(default_factory=Controls)
+    occupants: Occupants | None = field(default_factory=Occupants)
+
+
+@dataclass
+class Replica:
+    node: str | None  # of its pod, or of its local disk
+    zone: str | None
+    uid: str = field(default_factory=lambda: next(_uids))
+    running: bool = True
+    up: bool = True
+    terminating: bool = False
+    has_data: bool = True
+    excluded: bool = False
+    restart: Request | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreReading(Reading):
+    maintained: frozenset
+    excluded: frozenset
+    veto: Hold | None
+
+    def refusal(self, going, away):
+        return self.veto
+
+    def needs_preparing(self, order):
+        return any(self._is_unset(move) for move in order.moves)
+
+    def unprepared(self, move, order):
+        if move.strategy is Strategy.EXCLUSION and move.member in self.members:
+            if self.members[move.member].health is not Health.RETIRED:
+                return Hold(Reason.REPLICATING, "copying", transfer=Transfer(1, 2))
+        elif self._is_unset(move):
+            return Hold(Reason.ENTERING_MAINTENANCE, "entering")
+        return None
+
+    def is_final(self, move):
+        return move.member in self.excluded
+
+    def is_void(self, move):
+        return move.setup is Setup.DONE and move.member not in self.maintained
+
+    def _is_unset(self, move):
+        if move.strategy is Strategy.MAINTENANCE:
+            return move.member not in self.maintained
+        return move.strategy is Strategy.EXCLUSION and move.member not in self.excluded
+
+
+@dataclass
+class Store:
+    replicas: dict
+    storage: Storage
+    traits: Traits
+    rules: Rules
+    size: int
+    progress: Progress = field(default_factory=Progress)
+    reading: Reading | None = None
+    steadiness: Steadiness = field(default_factory=Steadiness)
+    disrupted_at: float = 0
+    maintained: set = field(default_factory=set)
+    readable: bool = True
+    veto: Hold | None = None
+    unrest: Hold | None = None
+    shares: str = ""
+    extras: dict = field(default_factory=dict)  # further fields of its `Database`
+
+    def read(self, now):
+        def standing(replica):
+            retired = replica.excluded and not replica.has_data
+            health = Health.RETIRED if retired else Health.UP if replica.up else Health.DOWN
+            return Standing(health=health, pod_uid=replica.uid, zone=replica.zone, detail="is down")
+
+        self.reading = StoreReading(
+            taken_at=now,
+            members={name: standing(replica) for name, replica in self.replicas.items()},
+            size=self.size,
+            unrest=self.unrest,
+            database=self.shares,
+            maintained=frozenset(self.maintained),
+            excluded=frozenset(name for name, each in self.replicas.items() if each.excluded),
+            veto=self.veto,
+        )
+        if not self.readable:
+            self.reading = unreadable(now, "no answer")
+        self.steadiness = steadiness.observe(self.steadiness, self.reading, self.traits)
+
+    def view(self, key):
+        members = {
+            name: Member(
+                id=name,
+                pod=name,
+                pod_uid=each.uid,
+                scheduled=each.running,
+                ready=each.up,
+                terminating=each.terminating,
+                node=each.node,
+                zone=each.zone,
+                storage=self.storage,
+                loses_data_with_pod=self.storage is Storage.EPHEMERAL,
+                restart=each.restart,
+            )
+            for name, each in self.replicas.items()
+        }
+        return Database(
+            key=key,
+            traits=self.traits,
+            rules=self.rules,
+            members=members,
+            progress=self.progress,
+            reading=self.reading,
+            steadiness=self.steadiness,
+            disrupted_at=self.disrupted_at,
+            **self.extras,
+        )
+
+
+class World:
+    """A node's name starts with its zone. Members are named after their database and a number."""
+
+    def __init__(self):
+        self.now = 10_000.0
+        self.nodes, self.stores = {}, {}
+        self.evicted = []
+        self.last_request_at = None
+        self.paused = False
+        self.plan = {}
+
+    def add(self, key, nodes, storage=Storage.NETWORK, traits=REBUILDS, **rules):
+        for node in nodes.split():
+            self.nodes.setdefault(node, Machine(node[0]))
+        replicas = {f"{key}-{n}": Replica(node, node[0]) for n, node in enumerate(nodes.split())}
+        self.stores[key] = Store(replicas, storage, traits, Rules(**rules), len(replicas))
+        return self.stores[key]
+
+    def replica(self, name):
+        return self.stores[name.partition("-")[0]].replicas[name]
+
+    def mark(self, *nodes):
+        for node in nodes:
+            self.nodes[node].marked_since = self.nodes[node].marked_since or self.now
+
+    def drain(self, *nodes):
+        self.mark(*nodes)
+        for node in nodes:
+            before = self.nodes[node].request
+            self.nodes[node].request = Request(before.first_at if before else self.now, self.now)
+            self.last_request_at = self.now
+
+    def uncordon(self, node):
+        self.nodes[node].marked_since = self.nodes[node].request = None
+
+    def snapshot(self):
+        nodes = {
+            name: Node(
+                name=name,
+                uid=name,
+                marked_since=each.marked_since,
+                request=each.request,
+                scaling_down=each.scaling_down,
+                controls=each.controls,
+                occupants=each.occupants,
+            )
+            for name, each in self.nodes.items()
+        }
+        return Snapshot(
+            nodes=nodes,
+            databases=tuple(store.view(key) for key, store in self.stores.items()),
+            last_request_at=self.last_request_at,
+            paused=self.paused,
+        )
+
+    def step(self, times=1, *, seconds=1, read=True, crash=None):
+        """One pass of the daemon. `crash(key)` may end it "before" or "after" it stores."""
+        for _ in range(times):
+            self.now += seconds
+            for store in self.stores.values() if read else ():
+                store.read(self.now)
+            self.plan = decide(self.snapshot(), now=self.now)
+            for key, decision in self.plan.items():
+                stop = crash(key) if crash else None
+                if stop != "before":
+                    self.stores[key].progress = decision.progress
+                if stop is None:
+                    self._act(self.stores[key], decision)
+
+    def run(self):
+        """Enough passes for everything that needs no outside event."""
+        self.step(5)
+
+    def reason(self, member):
+        verdicts = self.plan[member.partition("-")[0]].verdicts
+        found = [each for each in verdicts if each.member == member]
+        return min(found, key=lambda each: each.precedence).hold.reason if found else None
+
+    def stop_pod(self, name):
+        """The pod goes, and its successor is Pending."""
+        replica, store = self.replica(name), self.stores[name.partition("-")[0]]
+        if replica.excluded and not replica.has_data:
+            del store.replicas[name]
+            return
+        replica.uid, replica.restart = next(_uids), None
+        replica.running = replica.up = replica.terminating = False
+        if store.storage is not Storage.LOCAL:
+            replica.node = None
+            replica.zone = replica.zone if store.traits.own_zones else None
+        replica.has_data &= store.storage is not Storage.EPHEMERAL
+
+    def start_pod(self, name, node, *, up=True):
+        self.nodes.setdefault(node, Machine(node[0]))
+        replica = self.replica(name)
+        replica.node, replica.zone, replica.running, replica.up = node, node[0], True, up
+        replica.has_data |= up
+
+    def is_freed(self, name):
+        return any(
+            disk.member == name for disk in self.stores[name.partition("-")[0]].progress.freed
+        )
+
+    def _act(self, store, decision):
+        for move in decision.evict:
+            replica = store.replicas[move.member]
+            assert replica.uid == move.pod_uid
+            replica.terminating, replica.up = True, False
+            self.evicted.append(move.member)
+        if decision.finish:
+            store.maintained -= {move.member for move in decision.finish.moves}
+            store.progress = store.progress.with_setup(decision.finish.moves, Setup.LIFTED)
+        if decision.prepare:
+            for move in decision.prepare.moves:
+                assert move.setup is not Setup.NONE, "set in the database before it was recorded"
+                if move.strategy is Strategy.MAINTENANCE:
+                    store.maintained.add(move.member)
+                elif move.strategy is Strategy.EXCLUSION and move.member in store.replicas:
+                    store.replicas[move.member].excluded = True
+            store.progress = store.progress.with_setup(decision.prepare.moves, Setup.DONE)
+        if decision.evict or decision.finish or decision.prepare:
+            store.disrupted_at = self.now

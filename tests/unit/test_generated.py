@@ -1,0 +1,66 @@
+"""Files that must keep up with the code."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from nodeevictor.daemon import crds
+from nodeevictor.model.holds import Phase, Reason
+from nodeevictor.model.node_drain import PhaseName
+from nodeevictor.model.policy import PatroniSpec, PolicySpec
+from nodeevictor.telemetry.metrics import Figures, Metrics
+
+ROOT = Path(__file__).parents[2]
+
+
+def doc(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def test_the_crds_are_up_to_date():
+    stored = {file.name: file.read_text() for file in (ROOT / "config" / "crd").iterdir()}
+    generated = {crds.file_name(each): crds.render(each) for each in crds.definitions()}
+    assert stored == generated, "run `make crds`"
+
+
+@pytest.mark.parametrize("definition", crds.definitions(), ids=crds.file_name)
+def test_every_field_of_a_crd_is_described(definition):
+    def undescribed(schema, path):
+        for name, field in schema.get("properties", {}).items():
+            yield from () if field.get("description") else [f"{path}.{name}"]
+            yield from undescribed(field.get("items", field), f"{path}.{name}")
+
+    assert not list(undescribed(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"], ""))
+
+
+def test_a_node_drain_can_show_every_phase():
+    assert set(PhaseName.__args__) == {phase.value for phase in Phase}
+
+
+def test_the_docs_give_every_reason_under_its_phase():
+    sections = re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", doc("holds.md"), re.MULTILINE | re.DOTALL)
+    documented = {
+        (phase, label)
+        for phase, text in sections
+        for label in re.findall(r"^\| `(\w+)`", text, re.MULTILINE)
+    }
+    assert documented == {(reason.phase.value, reason.label) for reason in Reason}
+
+
+@pytest.mark.parametrize(
+    ("model", "page"), [(PolicySpec, "policies.md"), (PatroniSpec, "patroni.md")]
+)
+def test_the_docs_give_every_field_of_a_policy(model, page):
+    assert [f.alias for f in model.model_fields.values() if f"| `{f.alias}`" not in doc(page)] == []
+
+
+def test_the_docs_give_every_metric():
+    metrics = Metrics()
+    metrics.observe(lambda: Figures([], {}))
+    names = {
+        family.name + ("_total" if family.type == "counter" else "")
+        for family in metrics.registry.collect()
+        if "_process_" not in family.name
+    }
+    assert set(re.findall(r"^\| `(nodeevictor_\w+)", doc("running.md"), re.MULTILINE)) == names
