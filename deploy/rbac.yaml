@@ -20,7 +20,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch, patch] # patch removes a spent force-release annotation
+    verbs: [get, list, watch, patch] # patch: our own taint, and a spent force-release
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]

@@ -25,6 +25,7 @@ from nodeevictor.daemon.reports import Reporter
 from nodeevictor.daemon.requests import Requests
 from nodeevictor.daemon.services import Bell, Credential, Services
 from nodeevictor.daemon.settings import Settings
+from nodeevictor.daemon.taints import Tainter
 from nodeevictor.daemon.webhook import build_webhook
 from nodeevictor.kube import certificates
 from nodeevictor.kube.client import Kube, connect
@@ -76,8 +77,9 @@ async def _serve(settings: Settings) -> None:
         requests = Requests(services)
         loop = Loop(services, requests)
         registrar = Registrar(services, loop, f"/{secret}", authority.certificate)
-        reporter, janitor = Reporter(services, loop), Janitor(services, loop)
-        loop.after_pass += [registrar.check, reporter.check, janitor.check]
+        janitor = Janitor(services, loop)
+        followers = (registrar, janitor, Reporter(services, loop), Tainter(services, loop))
+        loop.after_pass += [follower.check for follower in followers]
         loop.on_uncordon = janitor.uncordoned
 
         path = f"{url.raw_path.rstrip('/') if url else ''}/{secret}"
@@ -93,7 +95,7 @@ async def _serve(settings: Settings) -> None:
         ):
             log.info("started", version=__version__, user=services.credential.username)
             tasks.create_task(loop.run())
-            for part in (registrar, reporter, janitor, services.events):
+            for part in (*followers, services.events):
                 tasks.create_task(_keep_running(part.run, services.metrics))
 
 

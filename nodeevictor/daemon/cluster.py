@@ -8,6 +8,7 @@ from nodeevictor.daemon.settings import Settings
 from nodeevictor.kube import objects, resources
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.watch import Watch
+from nodeevictor.model import names
 from nodeevictor.model.annotations import Controls, read_controls
 from nodeevictor.model.clock import Clock
 
@@ -30,6 +31,7 @@ class Cluster:
         self.listeners = Listeners()
         self.marked_since: dict[str, float] = {}  # since we saw it: a restart only delays
         self.forced: set[str] = set()
+        self.tainted_by_us: set[str] = set()
         self._clock = clock
         self._taints = _DRAIN_TAINTS | set(settings.drain_taints)
         self._own_namespace = settings.namespace
@@ -107,6 +109,9 @@ class Cluster:
             self.marked_since.pop(old.metadata.name, None)
         if old:
             self.forced.discard(old.metadata.name)
+            self.tainted_by_us.discard(old.metadata.name)
+        if new and any(taint.key == names.EMPTYING_TAINT for taint in new.spec.taints):
+            self.tainted_by_us.add(new.metadata.name)
         if new and self.is_marked(new):
             self.marked_since.setdefault(new.metadata.name, self._clock())
         if new and controls_of(new).force_release is not None:

@@ -17,6 +17,7 @@ RELEASED = f"{GROUP}/released"
 SAVED_BUDGET = f"{GROUP}/original"
 TEMPORARY_BUDGET = f"{GROUP}/temporary"
 EVICTOR = f"{GROUP}/evictor"
+EMPTYING_TAINT = f"{GROUP}/emptying"
 FINALIZER = f"{GROUP}/drain-in-progress"
 
 ZONE_LABEL = "topology.kubernetes.io/zone"

@@ -114,7 +114,8 @@ def _zone_taken(draft: Draft, reading: Reading, going: Sequence[Move]) -> Hold |
     for move in draft.moves.values():
         if move.zone not in (None, zone):
             state = reading.unrecovered(move) if move.stage is Stage.RELEASED else None
-            cause = state.cause if state else f"{move.member} is leaving {move.node}"
+            doing = f"is leaving {move.node}" if move.is_active else "is completing its move"
+            cause = state.cause if state else f"{move.member} {doing}"
             return Hold(Reason.OTHER_ZONE_OPEN, f"zone {move.zone} is open: {cause}")
     if any(move.strategy is Strategy.MAINTENANCE for move in going):
         for move in draft.moves.values():

@@ -1,7 +1,6 @@
-"""A daemon that is killed or frozen between any two of its writes."""
+"""A daemon that is killed or held up between any two of its writes."""
 
 import asyncio
-import signal
 
 import pytest
 
@@ -128,27 +127,36 @@ async def test_the_open_zone_survives_a_restart(scene, lab, pods):
     await scene.wait_gone(pods[1])
 
 
-async def test_frozen_before_an_eviction_it_does_not_act_on_its_old_reading(
-    scene, lab, pods, proxy
+@pytest.mark.parametrize("sees_the_failure", [True, False])
+async def test_held_up_before_an_eviction_it_does_not_act_on_its_old_reading(
+    scene, lab, pods, proxy, sees_the_failure
 ):
-    async def freeze(call):
+    async def delay_the_answer(call):
         if step_of(call) == "set released":
             proxy.after_write = None
-            scene.daemon.send_signal(signal.SIGSTOP)
-            frozen.set()
+            labelled.set()
+            await answer.wait()
 
-    frozen = asyncio.Event()
+    def readings():
+        return sum(call.path.endswith("/statefulsets/db") for call in proxy.calls)
+
+    labelled, answer = asyncio.Event(), asyncio.Event()
     await scene.start_daemon_behind(proxy)
     await scene.guard()
-    proxy.after_write = freeze
+    proxy.after_write = delay_the_answer
     await scene.request(pods[0])
-    await frozen.wait()
-    proxy.stalls = lambda call: call.path.endswith("/pods")
+    await labelled.wait()
+    proxy.stalls = lambda call: call.path.endswith("/pods") and not sees_the_failure
     with lab.kubelet.hold_unready("db-1"):
-        await scene.wait_ready(2)
-        await asyncio.sleep(5.1)  # the freeze itself: longer than a workload's reading is good for
-        scene.daemon.send_signal(signal.SIGCONT)
         await scene.wait_reason(pods[0].node_name, "MemberDown")
+        if not sees_the_failure:  # readings are a second apart, and good for five
+            before = readings()
+            await scene.until(lambda: readings() > before + 6, "the old reading has aged")
+        answer.set()
+        await scene.until(
+            lambda: "clear released" in [step_of(c) for c in proxy.calls if c.method != "GET"],
+            "the daemon has given the eviction up",
+        )
         assert await scene.is_untouched(pods[0])
 
 

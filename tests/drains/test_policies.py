@@ -76,7 +76,7 @@ async def test_an_invalid_policy_holds_its_pods_and_affects_no_other(
 
     await scene.request(others[0])
     await scene.request(pods[0])
-    await scene.wait_successor(others[0])
+    await scene.wait_gone(others[0])
     await scene.wait_answer("db-0", 429, cause)
     assert await scene.is_untouched(*pods)
 

@@ -46,7 +46,7 @@ async def test_the_leader_moves_to_an_unmarked_node_before_its_pod_goes(scene, l
         await lab.destroy_node(leader.node_name)
         await scene.wait_event("ZoneClosed", "DrainPolicy", "db")
         loss = await writer.read_back()
-    assert (loss.rows, writer.acknowledged > 0) == (0, True)
+    assert (loss.rows, bool(writer.acknowledged)) == (0, True)
     await scene.cordon(cordoned.node_name, False)
     await scene.wait_clean(before)
     assert cluster.rest.password not in scene.daemon.log
