@@ -109,7 +109,12 @@ class Guard:
 
     def adopt(self, policy: Policy) -> None:
         self.record.adopt(policy)
-        self.terms = self._read_terms(self.terms)
+        before, self.terms = self.terms, self._read_terms(self.terms)
+        if (before.name_prefixes, before.spec.gate) != (
+            self.terms.name_prefixes,
+            self.terms.spec.gate,
+        ):
+            self.probe_failure = None  # the last probe vouched for other pods
         if self.terms.driver is not (self.observer.driver if self.observer else None):
             self._observe()
         self.invalidate()
