@@ -1,9 +1,9 @@
-"""Measures how long one reading of a large FoundationDB cluster keeps the event loop busy.
+"""Measures the work in one reading of a large FoundationDB cluster.
 
     python benchmarks/foundationdb_status.py [PROCESSES]
 
 The status is the recorded healthy one, with its storage process repeated and indented as fdbcli
-does. Decoding and judging have an `await` between them, so the larger one is the longest stall.
+does. Decoding and the capacity check block the event loop; the census runs in a thread.
 Times are CPU time, which other work on the machine disturbs least.
 """
 

@@ -1,5 +1,6 @@
 """Reads a FoundationDB cluster, asks its operator for exclusions, and sets maintenance."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 
 from nodeevictor.drivers.foundationdb import actions, commands, health, membership
@@ -75,10 +76,11 @@ class FoundationDBDriver:
     async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
         try:
             sample = await self._sample(roster, moves, taken_at)
+            # For 1,000 processes this takes tens of milliseconds, which the webhook cannot spare.
+            self._census, reading = await asyncio.to_thread(judge, self._census, sample)
         except BaseException:
             self._census = self._census.interrupted()
             raise
-        self._census, reading = judge(self._census, sample)
         return reading
 
     async def prepare(self, order: Prepare, roster: Roster) -> None:

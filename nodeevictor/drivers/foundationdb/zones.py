@@ -38,6 +38,9 @@ def cannot_spare(scene: Scene, going: Sequence[Move], away: Sequence[Move]) -> H
     """Why these groups must not be evicted. The full test would fail on the zone's own absence."""
     status, zone = scene.sample.status, going[0].zone
     groups = [scene.groups[move.member] for move in going]
+    if health.copies_wanted(status) < 2:
+        cause = "the database keeps a single copy of its data"
+        return Hold(Reason.LAST_COPY, cause, "Raise its redundancy mode to double")
     if any(group.process_class == STORAGE for group in groups):
         excused = {move.member for move in away}
         for name, fault in scene.faults.items():

@@ -128,3 +128,16 @@ def test_the_last_group_that_could_succeed_a_leaving_coordinator_stays():
     assert refuses(world, "storage-3")
     world.marked.remove("spare-zone-c")
     assert not refuses(world, "storage-3")
+
+
+def test_the_logs_of_three_halls_need_two_halls_with_two_zones():
+    world = one_zone_for_each_node()
+    world.state["configuration"]["redundancy_mode"] = "three_data_hall"
+    world.state["logs"][0].update(log_replication_factor=4, log_fault_tolerance=3)
+    for number in (4, 5):
+        world.add_group(f"log-{number}", f"node-log-{number}", like="log-1")
+        world.pods[f"log-{number}"]["spec"]["nodeSelector"] = {"pool": "fdb"}
+    for number, hall in enumerate("aabbc", 1):
+        world.processes(f"log-{number}")[0]["locality"]["data_hall"] = hall
+    assert not refuses(world, "log-5")
+    assert refuses(world, "log-4")

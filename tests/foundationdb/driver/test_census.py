@@ -200,3 +200,29 @@ def test_the_clusters_own_labels_are_used_and_remembered():
     memo = membership.seat_groups([pod], cluster, {}).memo
     assert list(membership.seat_groups([pod], None, memo).seats) == ["log-1"]
     assert membership.scope_of("x", cluster).selector.as_query() == "app=fdb"
+
+
+@pytest.mark.parametrize("history", ["none", "no removal", "seen by us", "seen by the operator"])
+def test_a_pending_pod_is_excused_only_as_a_replacement_that_never_ran(history):
+    world = World()
+    if history != "no removal":
+        world.mark("storage-2")
+    if history == "seen by us":
+        world.add_group("storage-9", "", like="storage-4")
+        world.read()
+        world.stop("storage-9")
+    world.add_pod("storage-9", "", "Pending")
+    if history == "seen by the operator":
+        world.entries["storage-9"]["faultDomain"] = "zone-c"
+    world.read()
+    assert world.health("storage-9") is (Health.REPLACING if history == "none" else Health.DOWN)
+
+
+def test_a_server_with_no_figures_is_missing_from_the_moment_that_they_went():
+    world = World.settled()
+    (role,) = world.storage_roles("storage-3")
+    figures = role.pop("data_lag")
+    world.wait(100)
+    role.update(id="new", data_lag=figures)
+    world.wait(55)
+    assert world.health("storage-3") is Health.UP

@@ -4,9 +4,10 @@ import pytest
 
 from nodeevictor.model.annotations import Controls
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.progress import Stage
+from nodeevictor.model.progress import Setup, Stage
 from nodeevictor.model.snapshot import Storage
-from tests.foundationdb.driver.world import GIB, World, under_maintenance
+from nodeevictor.planner.decide import decide
+from tests.foundationdb.driver.world import GIB, KEY, World, under_maintenance
 
 TROUBLE = {
     "a recovery under way": lambda w: w.state["recovery_state"].update(name="accepting_commits"),
@@ -208,3 +209,51 @@ def test_the_operators_reset_after_a_restart_is_no_early_end():
     assert (decision.finish, decision.prepare) == (None, None)
     world.storage_roles("storage-2")[0]["data_lag"]["seconds"] = 1
     assert [move.stage for move in world.step().finish.moves] == [Stage.RECOVERED]
+
+
+def test_dead_groups_excuse_neither_two_zones_nor_two_lost_copies():
+    world = World.settled()
+    world.stop("storage-4")
+    world.set_copies(1, healthy=False)
+    assert world.read().unrest is None
+    world.set_copies(0, healthy=False)
+    assert world.read().unrest
+    world.set_copies(1, healthy=False)
+    world.stop("storage-3")
+    assert world.read().unrest
+
+
+def test_a_dead_group_does_not_let_its_zone_take_what_cannot_be_spared():
+    world = World.settled(storage=Storage.NETWORK)
+    world.stop("storage-4")
+    world.state["logs"][0].update(log_replication_factor=3, log_fault_tolerance=2)
+    world.read()
+    assert world.reason("log-1") is Reason.TOO_FEW_COPIES
+    world.state["configuration"]["redundancy_mode"] = "single"
+    world.read()
+    assert world.reason("storage-1") is Reason.LAST_COPY
+
+
+def test_an_open_zone_waits_for_someone_elses_maintenance():
+    world, _ = under_maintenance("log-2")
+    world.set_maintenance("zone-b")
+    world.read()
+    assert world.reason("storage-2") is Reason.OTHER_ZONE_OPEN
+
+
+def test_a_log_waits_for_the_maintenance_of_its_zone_even_on_an_older_reading():
+    world = World.settled(storage=Storage.NETWORK)
+    world.drain("storage-2", "log-2")
+    world.step()
+    assert not decide(world.snapshot(), now=world.now)[KEY].evict
+
+
+def test_a_daemon_that_died_while_preparing_prepares_again_before_it_evicts():
+    world = World.settled(storage=Storage.NETWORK)
+    world.drain("storage-2")
+    world.step()
+    world.progress = world.progress.with_setup(world.progress.moves, Setup.STARTED)
+    decision = world.step()
+    assert decision.prepare
+    assert not decision.evict
+    assert world.evicted_within(1) == {"storage-2"}
