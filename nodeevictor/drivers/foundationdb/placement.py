@@ -9,6 +9,7 @@ from nodeevictor.drivers.foundationdb.resource import PodDetails
 from nodeevictor.drivers.foundationdb.sample import Group
 from nodeevictor.drivers.foundationdb.scene import Scene
 from nodeevictor.kube.objects import Node, NodeTerm, Pod
+from nodeevictor.model import names
 
 _ZONE_FOR_EACH_POD = "foundationdb.org/none"
 _ZONE_FOR_THE_CLUSTER = "foundationdb.org/kubernetes-cluster"
@@ -51,6 +52,8 @@ def _zone_rule(scene: Scene) -> Callable[[Node], str | None] | None:
 
 def _admits(node: Node, pod: Pod | None, details: PodDetails) -> bool:
     for taint in node.spec.taints:
+        if taint.key == names.EMPTYING_TAINT:
+            return False
         is_tolerated = any(each.tolerates(taint) for each in details.tolerations)
         if taint.effect != "PreferNoSchedule" and not is_tolerated:
             return False

@@ -93,9 +93,11 @@ def _fault(group: Group, record: Record) -> str:
     if any(None in (each.roles, each.excluded, each.uptime_seconds) for each in group.processes):
         return "reports incompletely"
     if any(not role.has_figures for role in group.roles("storage")):
+        if group.is_excluded:  # an emptied server stops a few seconds before its role goes
+            return "is being excluded"
         return "has a storage server that reports no figures, as on a wiped disk"
     if record.missing:
-        return f"has lost {format_names(record.missing)}, whose data is not proven rebuilt"
+        return f"does not report {format_names(record.missing)}, which it had before"
     if record.zone is None:
         return "reports no zone"
     return "has just restarted" if record.has_restarted else ""

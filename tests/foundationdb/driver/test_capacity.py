@@ -2,6 +2,7 @@
 
 import pytest
 
+from nodeevictor.model import names
 from nodeevictor.model.holds import Reason
 from tests.foundationdb.driver.world import GIB, World
 
@@ -141,3 +142,10 @@ def test_the_logs_of_three_halls_need_two_halls_with_two_zones():
         world.processes(f"log-{number}")[0]["locality"]["data_hall"] = hall
     assert not refuses(world, "log-5")
     assert refuses(world, "log-4")
+
+
+def test_a_node_that_is_being_emptied_is_no_room_even_for_a_pod_that_tolerates_all():
+    world = one_zone_for_each_node()
+    add_to_pool(world, taints=[{"key": names.EMPTYING_TAINT, "effect": "NoSchedule"}])
+    world.pods["storage-2"]["spec"]["tolerations"] = [{"operator": "Exists"}]
+    assert refuses(world, "storage-2")

@@ -1,6 +1,9 @@
 """Drains of nodes whose disks die with them."""
 
+from nodeevictor.kube.objects import Node
+from nodeevictor.kube.resources import NODES
 from nodeevictor.lab.foundationdb import FaultDomain, Layout
+from nodeevictor.model import names
 from nodeevictor.model.holds import Reason
 from tests.foundationdb.e2e.scenario import GIB, guarded
 
@@ -66,8 +69,18 @@ async def test_an_uncordon_finishes_the_exclusion_and_says_why(lab, scene, nodes
         await lab.kubectl("uncordon", nodes[1])
         report = await site.wait_reason(nodes[1], Reason.IRREVERSIBLE)
         assert report["progress"]["bytesLeft"] > 0
+
+        async def is_tainted():
+            node = await lab.kube.get(NODES.path(name=nodes[1]), Node)
+            return any(taint.key == names.EMPTYING_TAINT for taint in node.spec.taints)
+
+        async def is_untainted():
+            return not await is_tainted()
+
+        await lab.until(is_tainted, "the node is tainted")
         fdb.resume_copying()
         await lab.until(lambda: not fdb.pod_of("storage-2"), "the group is removed")
+        await lab.until(is_untainted, "the taint is removed")
         await site.assert_whole()
 
 
