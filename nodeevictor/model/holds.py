@@ -67,7 +67,7 @@ class Reason(enum.Enum):
     WITHDRAWN = "Withdrawn", _P.WAITING, "Cordon and drain the node to start again"
     STALE_READING = "StaleReading", _P.WAITING, "The drain goes on after a fresh reading"
     UNHEALTHY = "Unhealthy", _P.WAITING, "The drain goes on once the database is healthy"
-    MEMBER_DOWN = "MemberDown", _P.WAITING, "The drain goes on once that member is back"
+    MEMBER_DOWN = "MemberDown", _P.WAITING, "The drain goes on once it is back or replaced"
     SETTLING = "Settling", _P.WAITING, "The drain goes on if it stays healthy"
     OTHER_ZONE_OPEN = "OtherZoneOpen", _P.WAITING, "This zone's turn comes once that one recovers"
     RECOVERING = "Recovering", _P.WAITING, "The drain goes on once that member has caught up"

@@ -148,7 +148,7 @@ def _unsound(
     if reading.unnamed_missing:
         return Hold(Reason.MEMBER_DOWN, f"{reading.unnamed_missing} of the members have no pod")
     excused = {move.member for move in away}
-    unsettled = None
+    changed = unsettled = None
     for member in _counted_members(draft, reading):
         where = draft.zone_of(member)
         if member in excused:
@@ -156,11 +156,15 @@ def _unsound(
         if not draft.is_up(reading, member):
             if where != zone:
                 standing = reading.members.get(member)
-                detail = (standing and standing.detail) or "has changed since the last reading"
+                if standing is None or standing.health is Health.UP:
+                    changed = changed or member
+                    continue
                 place = f" in zone {where}" if where else ""
-                return Hold(Reason.MEMBER_DOWN, f"{member}{place} {detail}")
+                return Hold(Reason.MEMBER_DOWN, f"{member}{place} {standing.detail}")
         elif (opening or where != zone) and not draft.is_settled(reading, member):
             unsettled = unsettled or member
+    if changed:
+        return Hold(Reason.STALE_READING, f"{changed} has changed since the last reading")
     settle = draft.database.rules.settle
     if opening:
         if reading.unrest:

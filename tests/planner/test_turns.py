@@ -67,7 +67,7 @@ def test_a_reading_of_an_earlier_pod_proves_nothing_of_its_successor(world):
     world.replica("db-1").uid = "new"
     world.drain("a1")
     world.step(3, read=False)
-    assert (world.reason("db-0"), world.evicted) == (Reason.MEMBER_DOWN, [])
+    assert (world.reason("db-0"), world.evicted) == (Reason.STALE_READING, [])
 
 
 def test_settle_counts_good_readings_and_starts_again_after_a_bad_one(world):
