@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 
 import structlog
@@ -23,7 +23,7 @@ from nodeevictor.model import names
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.plan import Decision
 from nodeevictor.model.progress import Move, Progress, Setup
-from nodeevictor.model.snapshot import Database, Node
+from nodeevictor.model.snapshot import Database, Snapshot
 
 log = structlog.get_logger()
 _ACTION_TIMEOUT = 120.0
@@ -35,7 +35,7 @@ _CACHE_CATCH_UP = 0.1
 class Job:
     decision: Decision
     database: Database | None  # as the planner saw it; None if it had nothing to decide
-    nodes: Mapping[str, Node]
+    snapshot: Snapshot
     version: str  # of the policy: what the decision was based on, then what we last wrote
     blind: bool
 
@@ -129,8 +129,14 @@ class Actor:
             await guard.budgets.reconcile(coverage, guard.selector, guard.claims, tight=tight)
         except KubeError as error:
             trouble = error
-        if observer and decision.evict and job.database:
-            await self._evict(job, job.database, observer)
+        # An exclusion cannot be undone, so starting one gets the same last look as an eviction.
+        prepared = decision.prepare.moves if decision.prepare else ()
+        starting = [move for move in prepared if move.setup is Setup.STARTED]
+        await self._confirm_signals(job.snapshot, [*starting, *decision.evict])
+        if starting and not self._is_justified(job):
+            raise ConflictError(409, "", "the reading is no longer fresh")
+        if observer and decision.evict:
+            await self._evict(job, observer)
         if observer and decision.finish:
             await self._act(observer, observer.driver.finish(decision.finish, observer.roster()))
             progress = decision.progress.with_setup(decision.finish.moves, Setup.LIFTED)
@@ -188,19 +194,24 @@ class Actor:
             observer.evicting = frozenset()
             observer.disrupt()
 
-    async def _evict(self, job: Job, database: Database, observer: Observer) -> None:
-        services, moves = self._services, job.decision.evict
-        await self._confirm_signals(job, moves)
-        taken_at = database.reading.taken_at if database.reading else 0
+    def _is_justified(self, job: Job) -> bool:
+        database, observer = job.database, self._guard.observer
+        if database is None or database.reading is None or observer is None:
+            return False
+        taken_at = database.reading.taken_at
+        fresh = self._services.clock() - taken_at <= database.traits.max_reading_age
+        return fresh and observer.disrupted_at < taken_at
 
-        def is_justified() -> bool:
-            fresh = services.clock() - taken_at <= database.traits.max_reading_age
-            return fresh and observer.disrupted_at < taken_at
+    async def _evict(self, job: Job, observer: Observer) -> None:
+        services, guard, moves = self._services, self._guard, job.decision.evict
 
         async def evict_one(move: Move) -> None:
-            namespace = self._guard.namespace
-            if await evict(services, namespace, move, lambda: move.forced or is_justified()):
-                narrate_eviction(services, self._guard.record.subject, move, job.nodes[move.node])
+            if await evict(
+                services, guard.namespace, move, lambda: move.forced or self._is_justified(job)
+            ):
+                narrate_eviction(
+                    services, guard.record.subject, move, job.snapshot.nodes[move.node]
+                )
 
         async def evict_all() -> None:
             outcomes = await asyncio.gather(*map(evict_one, moves), return_exceptions=True)
@@ -211,13 +222,15 @@ class Actor:
         observer.evicting = frozenset(move.pod_uid for move in moves)
         await self._act(observer, evict_all())
 
-    async def _confirm_signals(self, job: Job, moves: Sequence[Move]) -> None:
+    async def _confirm_signals(self, snapshot: Snapshot, moves: Sequence[Move]) -> None:
         """A cordon, an uncordon or a pause that our caches do not show yet voids the decision."""
         kube, cluster = self._services.kube, self._services.cluster
-        planned = [job.nodes[name] for name in {move.node for move in moves}]
+        planned = [snapshot.nodes[name] for name in snapshot.nodes.keys() & {m.node for m in moves}]
+        if not planned:
+            return
         own_namespace = NAMESPACES.path(name=self._services.settings.namespace)
-        if controls_of(await kube.find(own_namespace, objects.Named)).paused:
-            raise ConflictError(409, "", "drains have been paused")
+        if controls_of(await kube.find(own_namespace, objects.Named)).paused != snapshot.paused:
+            raise ConflictError(409, "", "the pause has changed")
         paths = (NODES.path(name=node.name) for node in planned)
         live = await asyncio.gather(*(kube.get(path, objects.Node) for path in paths))
         for was, node in zip(planned, live, strict=True):

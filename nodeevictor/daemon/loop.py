@@ -145,7 +145,7 @@ class Loop:
             for verdict in guard.verdicts:
                 by_node[verdict.node].append(verdict)
             version = guard.record.version
-            post.actor.assign(Job(decision, databases.get(key), snapshot.nodes, version, blind))
+            post.actor.assign(Job(decision, databases.get(key), snapshot, version, blind))
 
         self._concerned = set(plan)
         self.verdicts_by_node = dict(by_node)

@@ -73,7 +73,19 @@ def _still_needed(draft: Draft, reading: Reading, move: Move) -> Hold | None:
     if down or reading.unnamed_missing:
         who = format_names(down) or "a member"
         return Hold(Reason.MEMBER_DOWN, f"{move.member} left its disk, and {who} is not up")
-    return None
+    unsettled = next((member for member in counted if not draft.is_settled(reading, member)), None)
+    return _not_calm(draft, reading) or _settling(draft, unsettled)
+
+
+def _not_calm(draft: Draft, reading: Reading) -> Hold | None:
+    since, settle = draft.database.steadiness.calm_since, draft.database.rules.settle
+    too_recent = settle and (since is None or reading.taken_at - since < settle)
+    return reading.unrest or _settling(draft, "the database" if too_recent else None)
+
+
+def _settling(draft: Draft, who: str | None) -> Hold | None:
+    settle = format_duration(draft.database.rules.settle)
+    return Hold(Reason.SETTLING, f"{who} has been healthy for less than {settle}") if who else None
 
 
 def _size(draft: Draft, reading: Reading) -> int:
@@ -165,17 +177,7 @@ def _unsound(
             unsettled = unsettled or member
     if changed:
         return Hold(Reason.STALE_READING, f"{changed} has changed since the last reading")
-    settle = draft.database.rules.settle
-    if opening:
-        if reading.unrest:
-            return reading.unrest
-        calm_since = draft.database.steadiness.calm_since
-        if settle and (calm_since is None or reading.taken_at - calm_since < settle):
-            unsettled = "the database"
-    if unsettled:
-        cause = f"{unsettled} has been healthy for less than {format_duration(settle)}"
-        return Hold(Reason.SETTLING, cause)
-    return None
+    return (_not_calm(draft, reading) if opening else None) or _settling(draft, unsettled)
 
 
 def _too_many(

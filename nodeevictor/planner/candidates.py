@@ -9,7 +9,7 @@ from nodeevictor.model.snapshot import Member, Node, Request, Storage
 from nodeevictor.planner import signals
 from nodeevictor.planner.admission import is_retired
 from nodeevictor.planner.draft import Draft
-from nodeevictor.planner.review import end, must_end_maintenance
+from nodeevictor.planner.review import end, keep_up, must_end_maintenance
 from nodeevictor.planner.strategies import choose_strategy, waits_on_node
 
 
@@ -90,16 +90,15 @@ def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -
         return hold
     request = signals.live_request(draft.snapshot, database, member, node, draft.now)
     forced = node.controls.force_release is not None
-    if member.returned:
-        return Hold(Reason.POD_RETURNS, f"{member.pod} was scheduled back onto {node.name}")
-    if not begun and not forced and (hold := _earlier_move(draft, member)):
-        return hold
-
     reading = draft.evidence()
     retired = isinstance(reading, Reading) and is_retired(draft, reading, member.id)
     strategy = None if forced or retired else choose_strategy(database, member, node)
     if isinstance(strategy, Hold):
         return strategy
+    if member.returned and not retired and strategy is not Strategy.EXCLUSION:
+        return Hold(Reason.POD_RETURNS, f"{member.pod} was scheduled back onto {node.name}")
+    if not begun and not forced and (hold := _earlier_move(draft, member)):
+        return hold
     if request is None and not forced:
         if waits_on_node(member, node, strategy) and not retired:
             cause = f"{member.id} would stay down until {node.name} is rebooted or deleted"
@@ -107,9 +106,10 @@ def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -
         if not begun and (hold := signals.mark_not_due(draft.snapshot, database, node, draft.now)):
             return hold
 
-    if member.former or (not member.scheduled and _maintenance_is_over(draft, strategy)):
-        strategy = None  # there is nothing to set in the database
     standing = database.reading.members.get(member.id) if database.reading else None
+    former = member.former and standing is None
+    if former or (not member.scheduled and _maintenance_is_over(draft, strategy)):
+        strategy = None  # there is nothing to set in the database
     zone = draft.zone_of(member.id) or (member.zone if forced else None)
     move = Move(
         member=member.id,
@@ -117,7 +117,7 @@ def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -
         pod_uid=member.pod_uid if member.scheduled else "",
         node=node.name,
         node_uid=node.uid,
-        zone=None if retired or member.former else zone,
+        zone=None if retired or former else zone,
         strategy=strategy,
         started_at=draft.now,
         stage=Stage.PREPARING,
@@ -153,6 +153,9 @@ def _continue(draft: Draft, move: Move) -> Candidate | None:
     node = draft.snapshot.nodes.get(move.node)
     if node is not None and node.uid != move.node_uid:
         node = None
+    excludes = move.strategy is Strategy.EXCLUSION
+    if excludes and member and member.scheduled and member.node == move.node:
+        move = draft.update(move, pod_uid=member.pod_uid)  # it is the disk that is being emptied
     pod_is_there = member is not None and member.scheduled and member.pod_uid == move.pod_uid
     disk_is_there = (
         member is not None
@@ -170,22 +173,17 @@ def _continue(draft: Draft, move: Move) -> Candidate | None:
     if wanted:
         wanted.move = move
 
-    if move.strategy is Strategy.EXCLUSION and not (wanted and move.forced):
+    if excludes and not (wanted and move.forced):
         if _exclusion_runs_on(draft, move, pod_is_there, wanted, outcome):
             return None
     elif not pod_is_there and not (wanted and not must_end_maintenance(draft, move)):
         draft.away.add(draft.update(move, stage=Stage.RELEASED).key)
         return None
-
-    if member and pod_is_there and member.terminating:
-        draft.away.add(move.key)
-        if move.strategy is Strategy.MAINTENANCE and must_end_maintenance(draft, move):
-            if move.is_set_up:
-                draft.finishing.add(move.key)
-        elif not move.forced:
-            draft.preparing.add(move.key)
+    elif member and pod_is_there and member.terminating:
+        keep_up(draft, move)
         draft.report(member, move.node, Hold(Reason.TERMINATING, f"{move.pod} is stopping"))
         return None
+
     if wanted is None or (not move.forced and must_end_maintenance(draft, move)):
         end(draft, move, Stage.WITHDRAWN)
         return None
@@ -232,12 +230,13 @@ def _exclusion_runs_on(
     if proof and not pending and not pod_is_there:
         draft.away.add(draft.update(move, stage=Stage.RELEASED).key)
         return True
-    if proof and not final:
+    pause = outcome if isinstance(outcome, Hold) and outcome.reason is Reason.PAUSED else None
+    if proof and not final and not (pause and move.setup is Setup.DONE):
         return False
 
     draft.away.add(move.key)
-    if isinstance(outcome, Hold) and outcome.reason is Reason.PAUSED:
-        draft.report(move, move.node, outcome)
+    if pause:
+        draft.report(move, move.node, pause)
     elif pending and (outcome or pending.reason is not Reason.REPLICATING):
         draft.report(move, move.node, pending)
     elif not pending and not pod_is_there:

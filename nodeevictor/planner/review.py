@@ -2,6 +2,7 @@
 
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.progress import FreedDisk, Move, Setup, Stage, Strategy
+from nodeevictor.model.snapshot import Storage
 from nodeevictor.planner.admission import refusal
 from nodeevictor.planner.draft import Draft
 from nodeevictor.planner.signals import standstill
@@ -43,14 +44,28 @@ def end(draft: Draft, move: Move, stage: Stage) -> None:
         del draft.moves[move.key]
 
 
+def keep_up(draft: Draft, move: Move) -> None:
+    """For a member that is away: renews its maintenance, or ends it. It never starts one."""
+    draft.away.add(move.key)
+    if move.strategy is not Strategy.MAINTENANCE or move.setup is Setup.LIFTED:
+        return
+    if not must_end_maintenance(draft, move):
+        if move.setup is Setup.DONE:
+            draft.preparing.add(move.key)
+    elif move.is_set_up:
+        draft.finishing.add(move.key)
+    else:
+        draft.update(move, setup=Setup.LIFTED)
+
+
 def must_end_maintenance(draft: Draft, move: Move) -> bool:
+    """Maintenance is the zone's: its clock does not restart, and one lost disk ends it for all."""
     if move.strategy is not Strategy.MAINTENANCE:
         return False
-    # The clock is the zone's, or members that join one by one could keep it on for ever.
-    began = min(
-        each.started_at for each in draft.moves.values() if each.strategy is Strategy.MAINTENANCE
-    )
-    if draft.now - began > draft.database.rules.maintenance_limit:
+    zone = [each for each in draft.moves.values() if each.strategy is Strategy.MAINTENANCE]
+    if draft.now - min(each.started_at for each in zone) > draft.database.rules.maintenance_limit:
+        return True
+    if any(_disk_is_doomed(draft, each) for each in zone):
         return True
     proof = draft.proof()
     return proof is not None and proof.is_void(move)
@@ -60,24 +75,16 @@ def _await_recovery(draft: Draft, move: Move) -> None:
     proof = draft.proof()
     if draft.database.is_abandoned or (proof and not proof.unrecovered(move)):
         end(draft, move, Stage.RECOVERED)
-        return
-    draft.away.add(move.key)
-    if move.strategy is not Strategy.MAINTENANCE or move.setup is Setup.LIFTED:
-        return
-    if not must_end_maintenance(draft, move) and not _disk_is_doomed(draft, move):
-        draft.preparing.add(move.key)
-    elif move.is_set_up:
-        draft.finishing.add(move.key)
     else:
-        draft.update(move, setup=Setup.LIFTED)
+        keep_up(draft, move)
 
 
 def _disk_is_doomed(draft: Draft, move: Move) -> bool:
     member = draft.database.members.get(move.member)
-    node = draft.snapshot.nodes.get(move.node)
-    if member is None or member.scheduled or node is None or member.node != node.name:
+    if member is None or member.scheduled or member.storage is not Storage.LOCAL:
         return False
-    return not data_returns(member, node)
+    node = draft.snapshot.nodes.get(move.node)
+    return node is None or node.uid != move.node_uid or not data_returns(member, node)
 
 
 def _is_still_free(draft: Draft, disk: FreedDisk) -> bool:

@@ -179,10 +179,10 @@ def _unprepared(draft: Draft, moves: list[Move]) -> Hold | None:
 
 
 def _copying(candidate: Candidate, holds: dict[Draft, Hold]) -> dict[Draft, Hold]:
-    """An exclusion runs on while the database settles, and its progress is the better news."""
-    draft, move = candidate.draft, candidate.move
-    settling = draft in holds and holds[draft].reason is Reason.SETTLING
-    if settling and move.strategy is Strategy.EXCLUSION and move.key in draft.away:
+    """A final exclusion runs on whatever we refuse, so its progress is the better news."""
+    draft, move, reading = candidate.draft, candidate.move, candidate.draft.evidence()
+    excludes = move.strategy is Strategy.EXCLUSION and draft in holds
+    if excludes and isinstance(reading, Reading) and reading.is_final(move):
         return {draft: _unprepared(draft, [move]) or holds[draft]}
     return {}
 

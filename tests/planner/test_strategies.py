@@ -235,3 +235,43 @@ def test_a_scale_down_starts_an_exclusion_only_if_the_policy_names_it(world, wan
     world.drain("a1")
     world.run()
     assert world.reason("db-0") is expected
+
+
+def test_maintenance_ends_for_the_whole_zone_once_a_local_disks_node_is_gone(world):
+    store = world.add("db", "a1 a2 b1 c1 d1", LOCAL)
+    for node in ("a1", "a2"):
+        world.nodes[node].controls = Controls(reboots=True)
+        world.drain(node)
+    world.run()
+    world.stop_pod("db-0")
+    world.stop_pod("db-1")
+    world.run()
+    assert store.maintained == {"db-0", "db-1"}
+    del world.nodes["a1"]
+    world.run()
+    assert store.maintained == set()
+
+
+@pytest.mark.parametrize(("storage", "traits"), [(LOCAL, EXCLUDES), (NETWORK, REBUILDS)])
+def test_a_pod_that_someone_deletes_gets_nothing_set_without_admission(world, storage, traits):
+    store = world.add("db", "a1 b1 c1", storage, traits)
+    world.drain("a1")
+    world.step(crash=lambda key: "after")
+    world.replica("db-0").terminating, world.replica("db-1").up = True, False
+    world.run()
+    world.stop_pod("db-0")
+    world.run()
+    assert (world.replica("db-0").excluded, store.maintained) == (False, set())
+
+
+def test_an_exclusion_follows_a_pod_that_is_made_again_on_its_node(world):
+    world.add("db", "a1 b1 c1", LOCAL, EXCLUDES)
+    world.drain("a1")
+    world.run()
+    world.stop_pod("db-0")
+    world.start_pod("db-0", "a1")
+    world.run()
+    assert world.reason("db-0") is Reason.REPLICATING
+    world.replica("db-0").has_data = False
+    world.run()
+    assert world.evicted == ["db-0"]
