@@ -1,10 +1,10 @@
 apiVersion: nodeevictor.io/v1alpha1
 kind: DrainPolicy
 metadata:
-  name: orders
+  name: accounts
   namespace: db
 spec:
   patroni:
-    cluster: orders
+    cluster: accounts
     # If Patroni's REST API needs TLS or a password. Crunchy's own Secrets are found without it.
-    # secret: orders-patroni
+    # secret: accounts-patroni
