@@ -16,7 +16,8 @@ _ZONES = ("a", "b", "c")
 _SPEED = 25
 # A pod holds 3.2 GiB, which takes 160 s of the model's time to copy.
 _DATA = Data(shards=64, shard_bytes=256 * 2**20, copy_rate=20 * 2**20)
-_PLATFORM_DEADLINE = 900
+# In real time the first node can wait 15 minutes, while the operator replaces every group.
+_REAL_DEADLINE = 1800
 
 
 class FoundationDBSubject:
@@ -119,5 +120,5 @@ def foundationdb(volumes: Volumes, backend: Backend | None) -> Database:
         bundles=[],
         node_zones=[_ZONES[index % len(_ZONES)] for index in range(layout.storage)],
         create=create,
-        node_deadline=_PLATFORM_DEADLINE if is_real else NODE_DEADLINE,
+        node_deadline=_REAL_DEADLINE if is_real else NODE_DEADLINE,
     )

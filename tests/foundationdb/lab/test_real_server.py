@@ -1,11 +1,14 @@
-"""The model's fdbcli beside the real one, on calls that the recordings lack."""
+"""On real servers: fdbcli beside the model's, and exclusions that the daemon asks for."""
 
 import re
+import time
 
 from nodeevictor.kube.exec import run_in_pod
 from nodeevictor.lab.foundationdb import Layout, RealFoundationDB
+from nodeevictor.lab.node_group import NodeGroup
 from tests.foundationdb.lab.real_server import REAL_SERVER
 from tests.foundationdb.lab.stage import Stage
+from tests.support.scene import Scene
 
 pytestmark = REAL_SERVER
 
@@ -67,3 +70,26 @@ async def test_the_model_answers_as_the_real_fdbcli_does_through_exec(lab, names
             if said != modelled and "Long delay" not in said[2]:  # a busy machine's noise
                 differences.append(f"{call}\n  real  {said}\n  model {modelled}")
     assert not differences, "\n".join(differences)
+
+
+async def test_the_daemon_has_each_zone_excluded_in_turn(lab, namespace):
+    """With no taint replacement, which in the rehearsal gets to most groups before the daemon."""
+    group = NodeGroup(lab, namespace, "abc")
+    await group.create()
+    async with RealFoundationDB(lab, namespace) as fdb, Scene(lab, namespace) as scene:
+        await scene.apply_policy("orders", **fdb.policy())
+        await scene.start_daemon()
+        await scene.wait_condition("Guarded", "True", "orders")
+        async with fdb.writer() as writer:
+            started = time.monotonic()
+            upgrade = await group.upgrade(seed=0)
+            seconds = time.monotonic() - started
+            loss = await writer.read_back()
+        print(*fdb.operator.journal, sep="\n")
+        print(
+            f"{len(writer.acknowledged)} rows, {loss}, longest pause {writer.longest_pause:.1f} s"
+        )
+        print(f"{seconds:.0f} s, generation {fdb.operator.status.cluster.get('generation')}")
+        assert (upgrade.failure, loss.rows) == (None, 0)
+        marks = [line.split()[1] for line in fdb.operator.journal if "listed for removal" in line]
+        assert marks == [f"{kind}-{n}:" for n in (1, 3, 2) for kind in ("storage", "log")]

@@ -1,12 +1,17 @@
 """`nodeevictor rehearse --database foundationdb`, as a user runs it."""
 
+import dataclasses
 import json
 import os
 import subprocess
 import sys
 
 import pytest
+from rich.console import Console
 
+from nodeevictor.lab.rehearsal.foundationdb import foundationdb
+from nodeevictor.lab.rehearsal.progress import Progress
+from nodeevictor.lab.rehearsal.runs import run_upgrade
 from tests.foundationdb.lab.real_server import REAL_SERVER
 
 COMMAND = [sys.executable, "-m", "nodeevictor", "rehearse"]
@@ -16,38 +21,38 @@ BACKENDS = [
 ]
 
 
-def rehearse(backend, nodes, *options):
-    """Returns both runs, and the progress of each, once the guarded run has proved sound."""
+@pytest.mark.lab
+@pytest.mark.parametrize(("backend", "nodes"), BACKENDS)
+def test_on_local_disks_the_budget_loses_data_and_exclusion_loses_none(backend, nodes):
     chosen = ["--backend", backend] if backend == "real" else []  # the model is the default
-    command = [*COMMAND, "--database", "foundationdb", "--json", *chosen, *options]
+    command = [*COMMAND, "--database", "foundationdb", "--json", *chosen]
     done = subprocess.run(command, capture_output=True, text=True)
     print(done.stderr, done.stdout)
     assert done.returncode == 0
     results = json.loads(done.stdout)
-    guarded = results["guarded"]
+    unguarded, guarded = results["unguarded"], results["guarded"]
+    incident, upgrade = done.stderr.split("Run 2 of 2")
     assert results["backend"] == backend
     assert guarded["nodesReplaced"] == guarded["nodes"] == nodes
     assert guarded["acknowledged"] > guarded["lost"] == 0
-    return results["unguarded"], guarded, done.stderr.split("Run 2 of 2")
-
-
-@pytest.mark.lab
-@pytest.mark.parametrize(("backend", "nodes"), BACKENDS)
-def test_on_local_disks_the_budget_loses_data_and_exclusion_loses_none(backend, nodes):
-    unguarded, guarded, (incident, upgrade) = rehearse(backend, nodes)
     assert 0 < unguarded["lost"] <= unguarded["acknowledged"]
     assert unguarded["mostZonesDown"] >= 2
     assert "is Ready on an empty disk" in incident
     assert guarded["mostZonesDown"] == 0
-    assert "it is listed for removal" in upgrade
+    assert "the operator excludes" in upgrade
     assert "maintenance is on" not in upgrade
 
 
-@pytest.mark.lab
-@pytest.mark.parametrize(("backend", "nodes"), BACKENDS)
-def test_on_network_volumes_each_zone_goes_under_maintenance(backend, nodes):
-    _, guarded, (_, upgrade) = rehearse(backend, nodes, "--volumes", "network")
-    assert guarded["mostZonesDown"] == 1
+@pytest.mark.parametrize("backend", ["model", pytest.param("real", marks=REAL_SERVER)])
+async def test_on_network_volumes_each_zone_goes_under_maintenance(lab, namespace, backend):
+    """Only the guarded run, with one node in each zone: the other has no loss to show."""
+    database = dataclasses.replace(foundationdb("network", backend), node_zones="abc")
+    console = Console(record=True)
+    with Progress(console) as progress:
+        run = await run_upgrade(lab, database, 0, progress, guarded=True)
+    upgrade = console.export_text()
+    assert (run.nodes_replaced, run.lost, run.most_zones_down) == (3, 0, 1)
+    assert run.acknowledged > 0
     assert all(f"maintenance is on for zone {zone}" in upgrade for zone in "abc")
     assert "the operator marks" not in upgrade
 

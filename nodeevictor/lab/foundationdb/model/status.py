@@ -107,7 +107,7 @@ def _recovery_state(database: Database) -> Json:
     if len(system.generations) > 1:
         name, text = "all_logs_recruited", "Accepting commits. All logs recruited."
     return {
-        "active_generations": 1,  # the real server says so while old logs remain, too
+        "active_generations": 1,  # as recorded; while old logs remain, a real server may also say 2
         "description": text,
         "name": name,
         "seconds_since_last_recovered": database.now - system.recovered_at,
