@@ -1,12 +1,12 @@
 """The driver's writes. Each reads first and reads back, so it can be repeated after a crash."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 
 from nodeevictor.drivers.foundationdb import commands, exclusion, maintenance
 from nodeevictor.drivers.foundationdb.commands import Slot
 from nodeevictor.drivers.foundationdb.fdbcli import Session
-from nodeevictor.drivers.foundationdb.identity import list_time
+from nodeevictor.drivers.foundationdb.identity import list_prefix, list_time, uses_the_slot
 from nodeevictor.drivers.foundationdb.resource import Cluster
 from nodeevictor.drivers.protocol import DriverError
 from nodeevictor.kube.client import Kube
@@ -46,27 +46,25 @@ async def read_list(session: Session, lock_prefix: bytes) -> dict[str, int]:
     return await session.ask(commands.read_list(lock_prefix), parse)
 
 
-async def enter_maintenance(session: Session, lock_prefix: bytes, moves: Sequence[Move]) -> None:
+async def enter_maintenance(session: Session, moves: Sequence[Move]) -> None:
     """Starts or renews maintenance for these storage moves, which share a zone."""
     zone = moves[0].zone or ""
-    entries, slot = await read_list(session, lock_prefix), await _read_slot(session)
+    entries, slot = await _read_entries(session, moves), await _read_slot(session)
     if maintenance.has_vanished(moves, slot):
         return  # the next reading finds them void
     if slot.zone is not None and not maintenance.owns(moves, slot, entries):
         raise _taken(slot)
 
     # The list comes first: an operator that finds it empty ends any maintenance.
-    new = {m.member: m for m in moves if m.setup is not Setup.DONE}
-    if unlisted := [name for name, move in new.items() if not maintenance.has_entry(move, entries)]:
-        if theirs := entries.keys() & unlisted:
+    new = [move for move in moves if move.setup is not Setup.DONE]
+    if unlisted := [move for move in new if not maintenance.has_entry(move, entries)]:
+        if theirs := entries.keys() & {move.member for move in unlisted}:
             raise DriverError(f"someone else has listed {format_names(theirs)} for maintenance")
-        await _write_in_batches(
-            session,
-            unlisted,
-            lambda names: commands.add_to_list(lock_prefix, {n: list_time(new[n]) for n in names}),
-        )
-        entries = await read_list(session, lock_prefix)
-        if not all(maintenance.has_entry(move, entries) for move in new.values()):
+        for prefix, batch in _batches(unlisted):
+            times = {move.member: list_time(move) for move in batch}
+            await session.write(commands.add_to_list(prefix, times))
+        entries = await _read_entries(session, new)
+        if not all(maintenance.has_entry(move, entries) for move in new):
             raise DriverError("the operator's maintenance list did not keep our entries")
         # There is no compare-and-set, so the last look comes right before the write.
         slot = await _read_slot(session)
@@ -82,20 +80,20 @@ async def enter_maintenance(session: Session, lock_prefix: bytes, moves: Sequenc
 
 
 async def leave_maintenance(
-    session: Session, lock_prefix: bytes, moves: Sequence[Move], remaining: Sequence[Move]
+    session: Session, moves: Sequence[Move], remaining: Sequence[Move]
 ) -> None:
     """Clears these moves' entries, and their zone unless a remaining move relies on it."""
-    entries, slot = await read_list(session, lock_prefix), await _read_slot(session)
+    entries = await _read_entries(session, [*filter(uses_the_slot, remaining), *moves])
+    slot = await _read_slot(session)
     # The zone goes first, since after a crash the entries are what shows it to be ours.
     if maintenance.owns(moves, slot, entries) and not maintenance.owns(remaining, slot, entries):
         await session.write(commands.END_MAINTENANCE)
         if (await _read_slot(session)).zone == slot.zone:
             raise DriverError(f"zone {slot.zone} is still under maintenance")
-    if ours := [move.member for move in moves if maintenance.has_entry(move, entries)]:
-        await _write_in_batches(
-            session, ours, functools.partial(commands.drop_from_list, lock_prefix)
-        )
-        entries = await read_list(session, lock_prefix)
+    if ours := [move for move in moves if maintenance.has_entry(move, entries)]:
+        for prefix, batch in _batches(ours):
+            await session.write(commands.drop_from_list(prefix, [move.member for move in batch]))
+        entries = await _read_entries(session, moves)
         if any(maintenance.has_entry(move, entries) for move in moves):
             raise DriverError("our entries are still in the operator's maintenance list")
 
@@ -104,11 +102,18 @@ async def _read_slot(session: Session) -> Slot:
     return await session.ask(commands.SHOW_MAINTENANCE, commands.parse_slot)
 
 
-async def _write_in_batches(
-    session: Session, groups: Sequence[str], command: Callable[[Sequence[str]], str]
-) -> None:
-    for start in range(0, len(groups), _KEYS_IN_A_COMMAND):
-        await session.write(command(groups[start : start + _KEYS_IN_A_COMMAND]))
+async def _read_entries(session: Session, moves: Sequence[Move]) -> dict[str, int]:
+    """Whatever is listed for these groups, each under the prefix that its move began with."""
+    lists = {prefix: await read_list(session, prefix) for prefix in set(map(list_prefix, moves))}
+    found = ((move.member, lists[list_prefix(move)]) for move in moves)
+    return {member: entries[member] for member, entries in found if member in entries}
+
+
+def _batches(moves: Sequence[Move]) -> Iterator[tuple[bytes, Sequence[Move]]]:
+    for prefix in set(map(list_prefix, moves)):
+        alike = [move for move in moves if list_prefix(move) == prefix]
+        for start in range(0, len(alike), _KEYS_IN_A_COMMAND):
+            yield prefix, alike[start : start + _KEYS_IN_A_COMMAND]
 
 
 def _taken(slot: Slot) -> DriverError:

@@ -4,19 +4,19 @@ The operator checks none of this, and a removal cannot be undone.
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from statistics import fmean
 
 from nodeevictor.drivers.foundationdb import health
 from nodeevictor.drivers.foundationdb.placement import zones_for_replacement
 from nodeevictor.drivers.foundationdb.resource import LOG_CLASSES, STORAGE
-from nodeevictor.drivers.foundationdb.sample import Group
-from nodeevictor.drivers.foundationdb.scene import Scene
+from nodeevictor.drivers.foundationdb.sample import Disk, Group
+from nodeevictor.drivers.foundationdb.scene import Place, Scene
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.units import format_bytes, format_names
 
 _FULLEST = 0.7  # the data distributor aims to keep 30% of each disk free
-_THREE_HALLS = "three_data_hall"
 _ADD_A_NODE = "Add a node in another zone that can take a replacement, or add processes"
 
 
@@ -24,7 +24,9 @@ def shortfall(scene: Scene, going: Collection[str], also_leaving: Collection[str
     """Why `going` cannot be excluded on top of `also_leaving` and whatever is being removed."""
     asked = [scene.groups[name] for name in sorted(going)]
     outlook = _Outlook(scene, {*going, *also_leaving})
-    for place in sorted({outlook.place_of(g) for g in asked if g.process_class == STORAGE}):
+    for place in sorted(
+        {p for g in asked if g.process_class == STORAGE for p in outlook.places(g)}
+    ):
         if hold := outlook.storage_shortfall(place):
             return hold
     for group in asked:
@@ -38,45 +40,43 @@ class _Outlook:
         self._scene = scene
         self._status = scene.sample.status
         self._names = names
-        self._by_hall = self._status.cluster.configuration.redundancy_mode == _THREE_HALLS
-        self._by_region = (self._status.cluster.configuration.usable_regions or 1) > 1
         needed = [g for g in scene.groups.values() if not scene.records[g.id].is_retired]
         self._leaving = [g for g in needed if g.id in names or g.is_leaving]
         self._staying = [g for g in needed if g.processes and not (g.id in names or g.is_leaving)]
+        new = {group.id for group in scene.replacements}
+        self._storage = [g for g in needed if g.process_class == STORAGE and g.id not in new]
+        self._places = set(filter(scene.is_known, map(scene.place_of, self._storage)))
         self._draining = {g.pod.spec.node_name for g in self._leaving if g.pod and g.id in names}
 
-    def place_of(self, group: Group) -> tuple[str, str]:
-        """The region and the hall, each of which keeps copies of its own."""
-        if not group.processes:  # it reports no locality, but shares it with the rest of its zone
-            zone = self._scene.records[group.id].zone
-            group = next((g for g in self._scene.groups.values() if g.reported_zone == zone), group)
-        locality = group.locality
-        return locality.dcid if self._by_region else "", locality.data_hall if self._by_hall else ""
+    def places(self, group: Group) -> set[Place]:
+        """Where a storage group's data could be: anywhere, if it has never said."""
+        place = self._scene.place_of(group)
+        return {place} if self._scene.is_known(place) else self._places or {place}
 
-    def storage_shortfall(self, place: tuple[str, str]) -> Hold | None:
+    def storage_shortfall(self, place: Place) -> Hold | None:
         def here(groups: Sequence[Group]) -> list[Group]:
-            return [g for g in groups if g.process_class == STORAGE and self.place_of(g) == place]
+            return [g for g in groups if g.process_class == STORAGE and place in self.places(g)]
 
         staying, leaving = here(self._staying), here(self._leaving)
         where = "".join(f" in {name}" for name in reversed(place) if name)
-        copies = 1 if self._by_hall else health.copies_wanted(self._status)
+        copies = 1 if self._scene.has_halls else health.copies_wanted(self._status)
         zones = self._zones(staying)
-        spare = self._spare_zones(zones, leaving, copies)
+        spare = self._spare_zones(zones, leaving, copies, lambda each: each == place)
         if len(zones) + len(spare) < copies:
             return self._too_few(f"storage zones{where}", len(zones) + len(spare), copies)
 
+        disks = {}
+        for group in here(self._storage):
+            if (disk := self._disk(group)) is None:
+                return health.unknown(f"the disk figures of {group.id}")
+            disks[group.id] = disk
+        live = sum(disk.live_bytes for disk in disks.values())
         room: dict[str | None, float] = defaultdict(float)
-        live = 0.0
         for group in staying:
-            if (disk := group.disk) is None:
-                return health.unknown(f"the free space of {group.id}")
-            room[group.reported_zone] += disk.capacity
-            live += disk.live_bytes
-        for disk in filter(None, (group.disk for group in leaving)):
-            live += disk.live_bytes
-            # A replacement's disk counts only where the data has nowhere else to go.
-            for zone in spare:
-                room[zone] += disk.capacity / len(spare)
+            room[group.reported_zone] += group.disk.capacity if group.disk else 0
+        # A replacement's disk counts only where the data has nowhere else to go.
+        for zone in spare:
+            room[zone] += sum(disks[g.id].capacity for g in leaving if g.id in disks) / len(spare)
         # A zone never holds more than one copy, however large it is.
         usable = sum(min(_FULLEST * each, math.ceil(live / copies)) for each in room.values())
         if usable < live:
@@ -89,10 +89,13 @@ class _Outlook:
         return None
 
     def log_shortfall(self, example: Group) -> Hold | None:
+        place_of = self._scene.place_of
+
+        def is_near(place: Place) -> bool:
+            return place.region == place_of(example).region
+
         def logs(groups: Sequence[Group]) -> list[Group]:
-            region = self.place_of(example)[0]
-            found = (g for g in groups if g.process_class in LOG_CLASSES)
-            return [group for group in found if self.place_of(group)[0] == region]
+            return [g for g in groups if g.process_class in LOG_CLASSES and is_near(place_of(g))]
 
         staying, leaving = logs(self._staying), logs(self._leaving)
         generations = self._status.cluster.logs
@@ -101,16 +104,13 @@ class _Outlook:
         if not copies or wanted is None:
             return health.unknown("the number of logs and of their copies")
         zones = self._zones(staying)
-        spare = self._spare_zones(zones, leaving, copies)
+        spare = self._spare_zones(zones, leaving, copies, is_near)
         if len(zones) + len(spare) < copies:
             return self._too_few("log zones", len(zones) + len(spare), copies)
 
-        replaced = [group for group in leaving if self._is_replaceable(group)]
-        if self._by_hall:
-            halls = {(self.place_of(g), self._scene.records[g.id].zone) for g in staying + replaced}
-            full = sum(count >= 2 for count in Counter(hall for hall, _ in halls).values())
-            if full < 2:
-                return self._too_few("data halls with two log zones", full, 2)
+        if self._scene.has_halls and (full := self._halls_with_two_zones(staying, leaving)) < 2:
+            return self._too_few("data halls with two log zones", full, 2)
+        replaced = [group for group in leaving if self._new_zones(group, is_near)]
         left = sum(len(group.processes) or 1 for group in staying + replaced)
         # A database that makes do with fewer logs than configured may go on doing so.
         wanted = min(wanted, sum(len(group.processes) or 1 for group in staying + leaving))
@@ -123,23 +123,50 @@ class _Outlook:
         wanted = len(self._status.client.coordinators.coordinators)
         zones = self._zones([g for g in self._staying if g.process_class in classes])
         leaving = [group for group in self._leaving if group.process_class in classes]
-        left = len(zones) + len(self._spare_zones(zones, leaving, wanted))
+        left = len(zones) + len(self._spare_zones(zones, leaving, wanted, lambda _: True))
         return self._too_few("zones for coordinators", left, wanted) if left < wanted else None
 
     def _zones(self, groups: Sequence[Group]) -> set[str]:
         return {zone for group in groups if (zone := group.reported_zone)}
 
-    def _spare_zones(self, zones: set[str], leaving: Sequence[Group], wanted: int) -> set[str]:
+    def _disk(self, group: Group) -> Disk | None:
+        """What a silent server held must be rebuilt on the others, so it never counts as none."""
+        now, record = group.disk, self._scene.records[group.id]
+        if now is None and group.is_excluded:  # its figures go a few seconds before its role
+            return record.disk
+        if now is None or (group.is_complete and not record.missing):
+            return now
+        if (then := record.disk) is None:
+            whole = (g for g in self._storage if g.id not in self._scene.faults)
+            peers = [g.disk for g in whole if g.disk and g.roles("storage")]
+            if not peers:
+                return None
+            then = Disk(fmean(p.live_bytes for p in peers), fmean(p.capacity for p in peers))
+        return Disk(max(now.live_bytes, then.live_bytes), then.capacity)
+
+    def _halls_with_two_zones(self, staying: Sequence[Group], leaving: Sequence[Group]) -> int:
+        def count_zones(place: Place) -> int:
+            zones = self._zones([g for g in staying if place_of(g) == place])
+            going = [g for g in leaving if place_of(g) == place]
+            return len(zones | self._spare_zones(zones, going, 2, lambda each: each == place))
+
+        place_of = self._scene.place_of
+        places = {place_of(group) for group in (*staying, *leaving)}
+        return sum(count_zones(place) >= 2 for place in places if place.hall)
+
+    def _spare_zones(
+        self, zones: set[str], leaving: Sequence[Group], wanted: int, suits: Callable[[Place], bool]
+    ) -> set[str]:
         """Zones that the replacements could add, one each, as far as `wanted` needs them."""
         spare: set[str] = set()
         for group in leaving:
-            if group.is_own and len(zones) + len(spare) < wanted:
-                new = zones_for_replacement(self._scene, group, self._draining) - zones - spare
-                spare.update(sorted(new)[:1])
+            if len(zones) + len(spare) < wanted:
+                spare.update(sorted(self._new_zones(group, suits) - zones - spare)[:1])
         return spare
 
-    def _is_replaceable(self, group: Group) -> bool:
-        return group.is_own and bool(zones_for_replacement(self._scene, group, self._draining))
+    def _new_zones(self, group: Group, suits: Callable[[Place], bool]) -> set[str]:
+        found = zones_for_replacement(self._scene, group, self._draining) if group.is_own else ()
+        return {zone for zone, place in found if suits(place)}
 
     def _who(self) -> str:
         return format_names(self._names)

@@ -14,9 +14,10 @@ from msgspec import Struct
 from nodeevictor.drivers.foundationdb import health, membership
 from nodeevictor.drivers.foundationdb.copying import Copying, follow
 from nodeevictor.drivers.foundationdb.identity import identity_of
-from nodeevictor.drivers.foundationdb.sample import Group, Sample, find_groups
+from nodeevictor.drivers.foundationdb.sample import Disk, Group, Sample, find_groups
+from nodeevictor.drivers.foundationdb.status import Locality
 from nodeevictor.drivers.protocol import why_not_running
-from nodeevictor.model.progress import Move, Setup, Strategy
+from nodeevictor.model.progress import Move
 
 # FoundationDB takes 60 s to declare a failure and 5 s to publish it. No setting shortens these.
 ABSENCE = 150
@@ -28,6 +29,8 @@ class Record(Struct, frozen=True, kw_only=True):
     """What is known of one group, as of the last sample."""
 
     zone: str | None = None
+    locality: Locality | None = None  # the last that it reported
+    disk: Disk | None = None  # when it was last whole
     processes: frozenset[str] = frozenset()  # expected
     storage_ids: frozenset[str] = frozenset()  # expected
     missing: frozenset[str] = frozenset()  # expected parts that the sample lacks
@@ -64,7 +67,8 @@ def take_census(before: Census, sample: Sample) -> tuple[Census, dict[str, Group
     """The sample's status must be usable."""
     if before.sampled_at is not None and sample.taken_at - before.sampled_at > _LONGEST_PAUSE:
         before = before.interrupted()
-    known = {move.member: _as_recorded(move) for move in sample.moves} | dict(before.records)
+    moves = [move for move in sample.moves if not _is_for_a_leftover_disk(move)]
+    known = {move.member: _as_recorded(move) for move in moves} | dict(before.records)
     moving = {move.member for move in sample.moves}
     groups = find_groups(sample, known)
 
@@ -80,14 +84,23 @@ def take_census(before: Census, sample: Sample) -> tuple[Census, dict[str, Group
     return Census(records, sample.ended_at, count.calm_since), {n: groups[n] for n in records}
 
 
+def _is_for_a_leftover_disk(move: Move) -> bool:
+    """No reading knew the member, so the planner judges its disk by the whole database."""
+    return move.zone is None and not move.identity and not move.forced
+
+
 def _as_recorded(move: Move) -> Record:
-    """What a daemon that has just started knows of a group that it was moving."""
+    """What a daemon that has just started knows of a group that it was moving.
+
+    Having asked for an exclusion does not show that the operator marked the group.
+    """
+    identity = identity_of(move)
     return Record(
         zone=move.zone,
-        storage_ids=frozenset(identity_of(move).storage_ids),
+        storage_ids=frozenset(identity.storage_ids),
         has_reported=True,
-        was_marked=move.strategy is Strategy.EXCLUSION and move.setup is not Setup.NONE,
-        is_evacuated=move.zone is None and not move.forced,
+        was_marked=identity.evacuated,
+        is_evacuated=identity.evacuated,
     )
 
 
@@ -136,6 +149,8 @@ class _Count:
 
         return Record(
             zone=_zone(before, group, has_lost_data=bool(storage_ids - ids)),
+            locality=group.locality if names else before.locality,
+            disk=(group.disk if group.is_complete and not missing else None) or before.disk,
             processes=processes,
             storage_ids=storage_ids,
             missing=missing,

@@ -88,7 +88,7 @@ class FoundationDBDriver:
             await actions.update_removals(self._kube, self._path, order.moves, ())
         if storage := [move for move in order.moves if uses_the_slot(move)]:
             session = self._session(roster, order.moves)
-            await actions.enter_maintenance(session, self._surveyed().lock_prefix, storage)
+            await actions.enter_maintenance(session, storage)
 
     async def finish(self, order: Finish, roster: Roster) -> None:
         if any(move.strategy is Strategy.EXCLUSION for move in order.moves):
@@ -97,9 +97,8 @@ class FoundationDBDriver:
             cluster = await self._kube.find(self._path, Cluster)
             if cluster is None and not any(seat.pod for seat in roster.seats.values()):
                 return  # the database has been deleted, and its maintenance with it
-            prefix = (cluster or self._surveyed()).lock_prefix
             session = self._session(roster, (*order.moves, *order.remaining))
-            await actions.leave_maintenance(session, prefix, storage, order.remaining)
+            await actions.leave_maintenance(session, storage, order.remaining)
 
     def _surveyed(self) -> Cluster:
         if self._cluster is None:

@@ -43,6 +43,8 @@ def refusal(scene: Scene, going: Sequence[Move], away: Sequence[Move]) -> Hold |
     """Why these exclusions, which nobody has asked for yet, must not be."""
     cluster = scene.sample.cluster
     for move in going:
+        if unseen := _left_unseen(scene, scene.groups[move.member]):
+            return unseen
         if scene.groups[move.member].entry is None:
             cause = f"{move.member} is not in the status of {cluster.title}"
             return Hold(Reason.STALLED, cause, _OPERATOR_LOG)
@@ -67,6 +69,8 @@ def progress(scene: Scene, member: str) -> Hold | None:
     if record.skipped_exclusion:
         cause = f"{member} is being removed without an exclusion, so its data is not copied first"
         return Hold(Reason.STALLED, cause, "The drain goes on once its data is proven rebuilt")
+    if unseen := _left_unseen(scene, group):
+        return unseen
     copying = record.copying
     if copying is None:
         return Hold(Reason.REPLICATING, f"the operator is being asked to exclude {member}")
@@ -84,6 +88,13 @@ def progress(scene: Scene, member: str) -> Hold | None:
 
 def _is_ours(move: Move) -> bool:
     return move.strategy is Strategy.EXCLUSION and not identity_of(move).listed_by_others
+
+
+def _left_unseen(scene: Scene, group: Group) -> Hold | None:
+    if group.entry or group.pod or group.processes:
+        return None
+    cause = f"{group.id} has left {scene.sample.cluster.title}, and was not seen to be emptied"
+    return Hold(Reason.MEMBER_DOWN, cause, "The drain goes on once its data is proven rebuilt")
 
 
 def _node_mates(scene: Scene, going: Sequence[Move]) -> set[str]:

@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from nodeevictor.drivers.foundationdb.resource import STORAGE
+from nodeevictor.drivers.foundationdb.resource import STORAGE, lock_prefix
 from nodeevictor.model.progress import Move, Strategy
 
 
@@ -12,6 +12,8 @@ class Identity(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     process_class: str = ""
     storage_ids: tuple[str, ...] = ()
     listed_by_others: bool = False  # it was in processGroupsToRemove before the move
+    evacuated: bool = False  # before the move
+    lock_key_prefix: str = ""  # the CR's can change while our entry is under the old one
 
     def __str__(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -27,6 +29,10 @@ def identity_of(move: Move) -> Identity:
 def uses_the_slot(move: Move) -> bool:
     """Maintenance protects storage servers only, and the operator drops any other entry."""
     return move.strategy is Strategy.MAINTENANCE and identity_of(move).process_class == STORAGE
+
+
+def list_prefix(move: Move) -> bytes:
+    return lock_prefix(identity_of(move).lock_key_prefix)
 
 
 def list_time(move: Move) -> int:

@@ -40,8 +40,10 @@ class FoundationDBReading(Reading):
             health.operator_stopped(sample.cluster)
             or health.distribution_stopped(sample.status)
             or maintenance.held_by_others(moves, sample.slot, sample.maintenance_list)
+            or (zones.cannot_exclude(scene, excluding[0].zone) if excluding else None)
             or (exclusion.refusal(scene, excluding, away) if excluding else None)
             or (zones.cannot_spare(scene, evicting, away) if evicting else None)
+            or next(filter(None, (zones.cannot_enter(scene, move) for move in evicting)), None)
         )
 
     def needs_preparing(self, order: Prepare) -> bool:
@@ -77,8 +79,11 @@ class FoundationDBReading(Reading):
         known = self.scene.sample.moves
         if all(each.key != move.key for each in known):
             return Hold(Reason.EVICTING, f"{move.pod} goes after the next reading")
-        storage = (each for each in known if each.is_active and uses_the_slot(each))
-        return next(filter(None, (maintenance.unconfirmed(self.scene, m) for m in storage)), None)
+        for each in known:
+            is_coming = uses_the_slot(each) and maintenance.has_yet_to_leave(self.scene, each)
+            if is_coming and (hold := maintenance.unconfirmed(self.scene, each)):
+                return zones.cannot_enter(self.scene, each) or hold
+        return None
 
 
 def judge(before: Census, sample: Sample) -> tuple[Census, Reading]:

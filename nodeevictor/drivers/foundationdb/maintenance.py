@@ -55,6 +55,16 @@ def has_vanished(moves: Iterable[Move], slot: Slot) -> bool:
     return any(uses_the_slot(m) and m.setup is Setup.DONE and m.zone != slot.zone for m in moves)
 
 
+def must_end_first(scene: Scene, move: Move) -> Hold | None:
+    """A zone that has vanished is not set again while another move still counts on it."""
+    for other in scene.sample.moves:
+        if other.member != move.member and has_vanished([other], scene.sample.slot):
+            away = not_back(scene, other) if other.stage is Stage.RELEASED else None
+            cause = f"the last maintenance of {other.member} is being cleared up"
+            return away or Hold(Reason.CHECKING, cause)
+    return None
+
+
 def needs_preparing(moves: Sequence[Move], slot: Slot) -> bool:
     ours = [move for move in moves if uses_the_slot(move)]
     if not ours or has_vanished(ours, slot):
@@ -74,22 +84,18 @@ def unconfirmed(scene: Scene, move: Move) -> Hold | None:
 
 
 def is_void(scene: Scene, move: Move) -> bool:
-    if not uses_the_slot(move) or move.setup is not Setup.DONE:
+    if not uses_the_slot(move) or not move.is_set_up:
+        return False
+    if _hides_a_lost_disk(scene, move):
+        return True
+    if move.setup is not Setup.DONE:
         return False
     # An operator with resetMaintenanceMode ends it as soon as the group has restarted.
     has_served = move.stage is Stage.RELEASED and _has_restarted(scene, move)
     if has_vanished([move], scene.sample.slot) and not has_served:
         return True
     # The operator drops the entry of a group that restarts, and may then end the maintenance.
-    if move.stage is Stage.PREPARING and not has_entry(move, scene.sample.maintenance_list):
-        return True
-    if move.member not in scene.groups or not scene.has_lost_its_disk(move.member):
-        return False
-    group = scene.groups[move.member]
-    serving = sum(role.has_figures for role in group.roles("storage"))
-    was_recruited_anew = serving >= len(group.processes)
-    uptime = min(process.uptime_seconds or 0 for process in group.processes)
-    return was_recruited_anew or uptime > _DISK_OPENS_WITHIN
+    return has_yet_to_leave(scene, move) and not has_entry(move, scene.sample.maintenance_list)
 
 
 def not_back(scene: Scene, move: Move) -> Hold | None:
@@ -107,6 +113,34 @@ def not_back(scene: Scene, move: Move) -> Hold | None:
     else:
         return None
     return Hold(Reason.RECOVERING, f"{move.member} {why}")
+
+
+def has_yet_to_leave(scene: Scene, move: Move) -> bool:
+    if move.stage is not Stage.RELEASING:
+        return move.stage is Stage.PREPARING
+    pod = scene.groups[move.member].pod if move.member in scene.groups else None
+    return pod is not None and pod.metadata.uid == move.pod_uid and not pod.is_terminating
+
+
+def _hides_a_lost_disk(scene: Scene, move: Move) -> bool:
+    """The database heals nothing in the zone for as long as any move keeps it set."""
+    moves = [move, *(m for m in scene.sample.moves if uses_the_slot(m) and m.zone == move.zone)]
+    moved = {each.member for each in moves}
+    since = scene.sample.ended_at - min(each.started_at for each in moves) + _CLOCK_SLACK
+    for name in scene.faults:
+        group = scene.groups[name]
+        is_in_zone = name in moved or group.reported_zone == move.zone
+        if not is_in_zone or not scene.has_lost_its_disk(name):
+            continue
+        uptime = min(process.uptime_seconds or 0 for process in group.processes)
+        # A wipe takes a restart. Without one, status has merely left the server's figures out.
+        if name != move.member and (uptime > since or group.is_excluded):
+            continue
+        serving = sum(role.has_figures for role in group.roles("storage"))
+        was_recruited_anew = serving >= len(group.processes)
+        if was_recruited_anew or uptime > _DISK_OPENS_WITHIN:
+            return True
+    return False
 
 
 def _has_restarted(scene: Scene, move: Move) -> bool:

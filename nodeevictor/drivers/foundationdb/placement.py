@@ -7,15 +7,19 @@ from collections.abc import Callable, Collection
 
 from nodeevictor.drivers.foundationdb.resource import PodDetails
 from nodeevictor.drivers.foundationdb.sample import Group
-from nodeevictor.drivers.foundationdb.scene import Scene
+from nodeevictor.drivers.foundationdb.scene import Place, Scene
 from nodeevictor.kube.objects import Node, NodeTerm, Pod
 from nodeevictor.model import names
 
 _ZONE_FOR_EACH_POD = "foundationdb.org/none"
 _ZONE_FOR_THE_CLUSTER = "foundationdb.org/kubernetes-cluster"
 
+_Rule = Callable[[Node], str | None]
 
-def zones_for_replacement(scene: Scene, group: Group, draining: Collection[str]) -> set[str]:
+
+def zones_for_replacement(
+    scene: Scene, group: Group, draining: Collection[str]
+) -> set[tuple[str, Place]]:
     """Empty if no unmarked node would take it. Free CPU, memory and disks are not considered."""
     sample = scene.sample
     peers = (g.pod for g in scene.groups.values() if g.process_class == group.process_class)
@@ -27,25 +31,45 @@ def zones_for_replacement(scene: Scene, group: Group, draining: Collection[str])
     if not nodes:
         return set()
     key = sample.cluster.spec.fault_domain.key
+    fixed, zone_of = scene.records[group.id].zone, None
     if key == _ZONE_FOR_EACH_POD:
-        return {f"the replacement of {group.id}"}
-    zone_of = None if key == _ZONE_FOR_THE_CLUSTER else _zone_rule(scene)
-    zones = map(zone_of, nodes) if zone_of else [scene.records[group.id].zone]
-    return {zone for zone in zones if zone}
+        fixed = f"the replacement of {group.id}"
+    elif key != _ZONE_FOR_THE_CLUSTER:
+        zone_of = _rule(scene, lambda each: each.reported_zone)
+    region_of = _place_rule(scene, lambda each: scene.place_of(each).region)
+    hall_of = _place_rule(scene, lambda each: scene.place_of(each).hall)
+    found = set()
+    for node in nodes:
+        if zone := zone_of(node) if zone_of else fixed:
+            region, hall = scene.place_of_zone(zone)
+            region = (region_of(node) or "") if region_of else region
+            hall = (hall_of(node) or "") if hall_of else hall
+            found.add((zone, Place(region, hall)))
+    return found
 
 
-def _zone_rule(scene: Scene) -> Callable[[Node], str | None] | None:
-    """The node's name or label that gives every running group the zone that it reports."""
+def _place_rule(scene: Scene, reported: Callable[[Group], str]) -> _Rule | None:
+    """A CR either gives all its groups one region or hall, or takes it from their nodes."""
+    values = {reported(g) for g in scene.groups.values() if g.is_own and g.processes}
+    if len(values) == 1:
+        (value,) = values
+        return lambda _: value
+    return _rule(scene, reported)
+
+
+def _rule(scene: Scene, reported: Callable[[Group], str | None]) -> _Rule | None:
+    """The node's name or label that gives every running group the value that it reports."""
     nodes = {node.metadata.name: node for node, _ in scene.sample.nodes}
     seen = [
-        (nodes[group.pod.spec.node_name].metadata, zone)
+        (nodes[group.pod.spec.node_name].metadata, value)
         for group in scene.groups.values()
-        if group.pod and group.pod.spec.node_name in nodes and (zone := group.reported_zone)
+        if group.processes and group.pod and group.pod.spec.node_name in nodes
+        if (value := reported(group))
     ]
-    if all(node.name == zone for node, zone in seen):
+    if all(node.name == value for node, value in seen):
         return lambda node: node.metadata.name
     for label in sorted(seen[0][0].labels):
-        if all(node.labels.get(label) == zone for node, zone in seen):
+        if all(node.labels.get(label) == value for node, value in seen):
             return lambda node: node.metadata.labels.get(label)
     return None
 

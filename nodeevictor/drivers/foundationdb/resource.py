@@ -20,6 +20,10 @@ STATEFUL_CLASSES = frozenset({STORAGE, "coordinator", *LOG_CLASSES})
 _LOCK_PREFIX = b"\xff\x02/org.foundationdb.kubernetes-operator"
 
 
+def lock_prefix(lock_key_prefix: str) -> bytes:
+    return lock_key_prefix.encode() or _LOCK_PREFIX
+
+
 class Labels(Compact, frozen=True):
     match_labels: dict[str, str] | None = None
     group_labels: tuple[str, ...] = msgspec.field(default=(), name="processGroupIDLabels")
@@ -41,6 +45,8 @@ class CoordinatorChoice(Compact, frozen=True):
 class ClusterSpec(Compact, frozen=True):
     version: str = ""
     skip: bool = False
+    storage_servers_per_pod: int = 1
+    log_servers_per_pod: int = 1
     labels: Labels = Labels()
     lock_options: LockOptions = LockOptions()
     fault_domain: FaultDomain = FaultDomain()
@@ -90,12 +96,18 @@ class Cluster(Compact, frozen=True):
 
     @property
     def lock_prefix(self) -> bytes:
-        return self.spec.lock_options.lock_key_prefix.encode() or _LOCK_PREFIX
+        return lock_prefix(self.spec.lock_options.lock_key_prefix)
 
     @property
     def coordinator_classes(self) -> frozenset[str]:
         chosen = frozenset(each.process_class for each in self.spec.coordinator_selection)
         return chosen or STATEFUL_CLASSES
+
+    def process_count(self, process_class: str) -> int:
+        """For a group whose pod we do not see."""
+        if process_class in LOG_CLASSES:
+            return max(1, self.spec.log_servers_per_pod)
+        return max(1, self.spec.storage_servers_per_pod) if process_class == STORAGE else 1
 
     def pod_name(self, group: GroupStatus) -> str:
         number = group.id.rpartition("-")[2]

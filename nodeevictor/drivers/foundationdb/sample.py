@@ -105,6 +105,8 @@ class Group:
     @cached_property
     def disk(self) -> Disk | None:
         """None if a storage server lacks its figures."""
+        if any(each.roles is None for each in self.processes):
+            return None
         live = used = 0.0
         frees = []
         for role in self.roles("storage"):
@@ -133,6 +135,7 @@ def find_groups(sample: Sample, remembered: Iterable[str]) -> dict[str, Group]:
                 process_class=entry.process_class,
                 is_own=cluster is sample.cluster,
                 entry=entry,
+                process_count=cluster.process_count(entry.process_class),
                 is_listed=entry.id in listed,
                 skips_exclusion=entry.exclusion_skipped or entry.id in unexcluded,
             )

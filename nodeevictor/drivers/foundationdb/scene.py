@@ -3,14 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from nodeevictor.drivers.foundationdb import membership
 from nodeevictor.drivers.foundationdb.census import Record
 from nodeevictor.drivers.foundationdb.identity import Identity
 from nodeevictor.drivers.foundationdb.sample import Group, Sample
+from nodeevictor.drivers.foundationdb.status import Locality
 from nodeevictor.drivers.protocol import why_not_running
 from nodeevictor.model.reading import Health, Standing
 from nodeevictor.model.units import format_names
+
+
+class Place(NamedTuple):
+    """A region and a data hall, each empty unless it keeps copies of its own."""
+
+    region: str
+    hall: str
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,11 @@ class Scene:
                 detail = self.faults.get(name) or _departure(group)
                 health = Health.DOWN if detail else Health.UP
             identity = Identity(
-                group.process_class, tuple(sorted(record.storage_ids)), group.is_listed
+                process_class=group.process_class,
+                storage_ids=tuple(sorted(record.storage_ids)),
+                listed_by_others=group.is_listed,
+                evacuated=record.is_evacuated,
+                lock_key_prefix=self.sample.cluster.spec.lock_options.lock_key_prefix,
             )
             standings[name] = Standing(
                 health=health,
@@ -70,6 +83,39 @@ class Scene:
                 identity=str(identity),
             )
         return standings
+
+    @property
+    def has_halls(self) -> bool:
+        return self.sample.status.cluster.configuration.redundancy_mode == "three_data_hall"
+
+    @property
+    def has_regions(self) -> bool:
+        return (self.sample.status.cluster.configuration.usable_regions or 1) > 1
+
+    def place_of(self, group: Group) -> Place:
+        """A group that we never heard from is where the rest of its zone is."""
+        record = self.records[group.id]
+        if record.locality is None:
+            return self.place_of_zone(record.zone)
+        return self._place(record.locality)
+
+    def place_of_zone(self, zone: str | None) -> Place:
+        return self._place(self._localities.get(zone) or Locality())
+
+    def is_known(self, place: Place) -> bool:
+        return (bool(place.region), bool(place.hall)) == (self.has_regions, self.has_halls)
+
+    def _place(self, locality: Locality) -> Place:
+        region = locality.dcid if self.has_regions else ""
+        return Place(region, locality.data_hall if self.has_halls else "")
+
+    @cached_property
+    def _localities(self) -> dict[str | None, Locality]:
+        return {
+            record.zone: record.locality
+            for record in self.records.values()
+            if record.zone and record.locality
+        }
 
     def has_lost_its_disk(self, name: str) -> bool:
         """Whether the group's processes are all there, and a storage server of theirs is not."""

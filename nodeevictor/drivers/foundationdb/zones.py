@@ -3,10 +3,12 @@
 The planner adds the census, from each group's standing, and the time that all this must have held.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 from nodeevictor.drivers.foundationdb import health, maintenance
-from nodeevictor.drivers.foundationdb.resource import LOG_CLASSES, STORAGE
+from nodeevictor.drivers.foundationdb.identity import uses_the_slot
+from nodeevictor.drivers.foundationdb.resource import LOG_CLASSES, STATEFUL_CLASSES, STORAGE
 from nodeevictor.drivers.foundationdb.sample import Group
 from nodeevictor.drivers.foundationdb.scene import Scene
 from nodeevictor.model.holds import Hold, Reason
@@ -19,18 +21,30 @@ def unrest(scene: Scene) -> Hold | None:
     if hold := (
         health.distribution_stopped(status)
         or maintenance.held_by_others(sample.moves, sample.slot, sample.maintenance_list)
-        or health.operator_busy([sample.cluster, *sample.siblings])
+        or _operator_busy(scene)
     ):
         return hold
     if sample.slot.zone is not None or sample.maintenance_list:
         return Hold(Reason.RECOVERING, "our last maintenance has not ended yet")
-    failed_zones = {scene.records[name].zone for name in scene.faults}
-    if len(failed_zones) == 1 and None not in failed_zones:
-        # The census lets no other zone go. This one must be able to, or a dead group that only
-        # its own move can mend would hold the drain for ever. `cannot_spare` guards the rest.
-        return health.unsteady(status) or health.missing_copies(status, excused=1)
+    # The census lets no zone go but that of a failed group.
+    zone = next((scene.records[name].zone for name in scene.faults), None)
+    return _unfit(scene, zone) or _no_zone_to_spare(scene, zone)
+
+
+def cannot_exclude(scene: Scene, zone: str | None) -> Hold | None:
+    """A removal is final, so each is tested afresh, however long ago its zone opened."""
+    return _operator_busy(scene) or _unfit(scene, zone)
+
+
+def cannot_enter(scene: Scene, move: Move) -> Hold | None:
+    """Why maintenance must not begin for this group, even if a log has opened its zone."""
+    if scene.sample.slot.zone is not None or not uses_the_slot(move):
+        return None
     return (
-        health.unhealthy(status) or _unexplained_healing(scene) or health.no_zone_to_spare(status)
+        maintenance.must_end_first(scene, move)
+        or _operator_busy(scene)
+        or _unfit(scene, move.zone)
+        or _no_zone_to_spare(scene, move.zone)
     )
 
 
@@ -52,20 +66,60 @@ def cannot_spare(scene: Scene, going: Sequence[Move], away: Sequence[Move]) -> H
     ):
         return hold
 
-    outside = [g for g in scene.groups.values() if g.processes and g.reported_zone != zone]
     if any(group.roles("coordinator") for group in groups):
-        left = sum(len(group.roles("coordinator")) for group in outside)
+        left = _coordinators_outside(scene, zone)
         if 2 * left <= len(status.client.coordinators.coordinators):
             cause = f"only {left} of the coordinators answer outside zone {zone}"
             return Hold(Reason.TOO_FEW_COPIES, cause, "The pod goes once most of them do")
-    if any(group.roles("log") for group in groups):
-        return _logs_at_risk(scene, zone, outside, away)
+    if log := next((group for group in groups if group.roles("log")), None):
+        return _logs_at_risk(scene, log, zone, away)
     return None
 
 
-def _logs_at_risk(
-    scene: Scene, zone: str | None, outside: Sequence[Group], away: Sequence[Move]
-) -> Hold | None:
+def _operator_busy(scene: Scene) -> Hold | None:
+    return health.operator_busy([scene.sample.cluster, *scene.sample.siblings])
+
+
+def _failed_classes(scene: Scene, zone: str | None) -> set[str]:
+    """The stateful classes that have a failed group, if every failure is in this zone.
+
+    That zone must be able to go, or a dead group that only its own move can mend would hold the
+    drain for ever. `cannot_spare` guards the rest.
+    """
+    if zone is None or any(scene.records[name].zone != zone for name in scene.faults):
+        return set()
+    return {scene.groups[name].process_class for name in scene.faults} & STATEFUL_CLASSES
+
+
+def _unfit(scene: Scene, zone: str | None) -> Hold | None:
+    """Whether the database is steady and has its copies, but for what died in this zone."""
+    status = scene.sample.status
+    if failed := _failed_classes(scene, zone):
+        excused = 1 if STORAGE in failed else 0
+        return health.unsteady(status) or health.missing_copies(status, excused=excused)
+    return health.unhealthy(status) or _unexplained_healing(scene)
+
+
+def _no_zone_to_spare(scene: Scene, zone: str | None) -> Hold | None:
+    return None if _failed_classes(scene, zone) else health.no_zone_to_spare(scene.sample.status)
+
+
+def _coordinators_outside(scene: Scene, zone: str | None) -> int:
+    """Those that answer. One can go by a DNS name, so a silent one is outside unless shown not."""
+    coordinators = scene.sample.status.client.coordinators.coordinators
+    silent = {each.address for each in coordinators if not each.reachable}
+    inside = outside = 0
+    for group in scene.groups.values():
+        for process in group.processes:
+            roles = process.roles or ()
+            if process.address not in silent and any(r.role == "coordinator" for r in roles):
+                inside += group.reported_zone == zone
+                outside += group.reported_zone != zone
+    answering = sum(bool(each.reachable) for each in coordinators)
+    return max(0, min(outside, answering - inside))
+
+
+def _logs_at_risk(scene: Scene, log: Group, zone: str | None, away: Sequence[Move]) -> Hold | None:
     def can_log(group: Group) -> bool:
         return group.process_class == STORAGE or group.process_class in LOG_CLASSES
 
@@ -81,9 +135,22 @@ def _logs_at_risk(
     copies = max((each.log_replication_factor or 0 for each in status.cluster.logs), default=0)
     if not copies:
         return health.unknown("logs.log_replication_factor")
-    left = len({g.reported_zone for g in outside if can_log(g) and not g.is_excluded})
-    if left < copies:
-        cause = f"without zone {zone}, {left} zones could hold the {copies} copies of the log"
+    region = scene.place_of(log).region
+    near = [g for g in scene.groups.values() if g.processes and scene.place_of(g).region == region]
+    if region and not any(group.process_class == STORAGE for group in near):
+        factors = (each.satellite_log_replication_factor or 0 for each in status.cluster.logs)
+        copies = max(factors) or copies
+    left = {
+        (scene.place_of(group).hall, group.reported_zone)
+        for group in near
+        if group.reported_zone != zone and can_log(group) and not group.is_excluded
+    }
+    if (count := len({each for _, each in left})) < copies:
+        cause = f"without zone {zone}, {count} zones could hold the {copies} copies of the log"
+        return Hold(Reason.TOO_FEW_COPIES, cause, "Add log processes in another zone")
+    halls = Counter(hall for hall, _ in left if hall)
+    if scene.has_halls and sum(zones >= 2 for zones in halls.values()) < 2:
+        cause = f"without zone {zone}, fewer than two data halls would have two zones for logs"
         return Hold(Reason.TOO_FEW_COPIES, cause, "Add log processes in another zone")
     return None
 

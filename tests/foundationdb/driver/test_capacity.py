@@ -149,3 +149,65 @@ def test_a_node_that_is_being_emptied_is_no_room_even_for_a_pod_that_tolerates_a
     add_to_pool(world, taints=[{"key": names.EMPTYING_TAINT, "effect": "NoSchedule"}])
     world.pods["storage-2"]["spec"]["tolerations"] = [{"operator": "Exists"}]
     assert refuses(world, "storage-2")
+
+
+def test_a_leaving_group_without_disk_figures_holds():
+    world = World.settled()
+    del world.storage_roles("storage-4")[0]["kvstore_used_bytes"]
+    world.read()
+    assert world.reason("storage-4") is Reason.UNREADABLE
+
+
+@pytest.mark.parametrize(("used", "is_refused"), [(45, False), (53, True)])
+@pytest.mark.parametrize("was_seen", [True, False])
+def test_a_dead_group_counts_at_its_last_size_or_that_of_its_peers(was_seen, used, is_refused):
+    world = World()
+    world.set_disks(*STORAGE, used=(50 if was_seen else used) * GIB, size=100 * GIB)
+    if was_seen:
+        world.set_disks("storage-4", used=(4 * used - 150) * GIB, size=100 * GIB)
+        world.read()
+    world.stop("storage-4")
+    assert refuses(world, "storage-4") is is_refused
+
+
+def test_a_dead_group_that_stays_needs_room_for_its_data_too():
+    world = World()
+    world.set_disks(*STORAGE, used=40 * GIB, size=100 * GIB)
+    world.stop("storage-4")
+    assert refuses(world, "storage-1")
+
+
+def halls_of_nodes():
+    """A zone is a node, and each hall has one storage group. Only a new node can take a pod."""
+    world = one_zone_for_each_node()
+    halls = {
+        name: node["metadata"]["labels"][names.ZONE_LABEL] for name, node in world.nodes.items()
+    }
+    world.set_halls(halls)
+    return world
+
+
+@pytest.mark.parametrize("is_dead", [False, True])
+def test_a_node_in_another_hall_is_no_room(is_dead):
+    world = halls_of_nodes()
+    add_to_pool(world)
+    world.read()
+    if is_dead:
+        world.stop("storage-2")
+    assert not refuses(world, "storage-2")
+    world.nodes["new"]["metadata"]["labels"][names.ZONE_LABEL] = "zone-a"
+    world.read()
+    assert world.reason("storage-2") is Reason.NO_CAPACITY
+
+
+def test_a_zone_in_another_region_is_no_room():
+    world = World()
+    world.state["configuration"]["usable_regions"] = 2
+    world.state["data"]["team_trackers"] *= 2
+    for process in world.state["processes"].values():
+        process["locality"]["dcid"] = (
+            "west" if process["locality"]["zoneid"] == "zone-c" else "east"
+        )
+    assert not refuses(world, "storage-2")
+    world.marked = {"spare-zone-b", "node-log-2", "node-stateless-1"}
+    assert refuses(world, "storage-2")

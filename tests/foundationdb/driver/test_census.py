@@ -226,3 +226,34 @@ def test_a_server_with_no_figures_is_missing_from_the_moment_that_they_went():
     role.update(id="new", data_lag=figures)
     world.wait(55)
     assert world.health("storage-3") is Health.UP
+
+
+def test_a_siblings_group_needs_all_the_processes_of_its_spec():
+    world = World(settle=0)
+    world.add_group("far-storage-1", "zone-d", like="storage-2", own=False)
+    group = {"processGroupID": "far-storage-1", "processClass": "storage"}
+    sibling = {
+        "metadata": {"name": "far"},
+        "spec": {"storageServersPerPod": 2},
+        "status": {"processGroups": [group]},
+    }
+    world.siblings = [msgspec.convert(sibling, Cluster)]
+    world.read()
+    assert "has 1 of its 2 processes" in world.hold("storage-2").cause
+
+
+def test_an_excluded_server_with_no_figures_is_not_called_wiped():
+    world = World.settled()
+    world.exclude("storage-3")
+    world.wipe("storage-3")
+    world.read()
+    assert world.hold("storage-2").cause == "storage-3 in zone zone-c is being excluded"
+
+
+def test_a_server_that_one_status_omits_holds_and_is_not_called_lost():
+    world = World.settled()
+    (role,) = world.storage_roles("storage-3")
+    world.processes("storage-3")[0]["roles"] = []
+    world.read()
+    assert world.reason("storage-2") is Reason.MEMBER_DOWN
+    assert f"does not report {role['id']}" in world.hold("storage-2").cause

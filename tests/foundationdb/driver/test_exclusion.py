@@ -2,6 +2,7 @@
 
 import pytest
 
+from nodeevictor.model.annotations import Controls
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.snapshot import Storage
 from tests.foundationdb.driver.world import GIB, STAMP, World, excluding
@@ -166,3 +167,21 @@ def test_a_group_that_is_listed_to_go_without_exclusion_is_not_evacuated():
     world.mark("storage-2", exclusionTimestamp=STAMP)
     world.stop("storage-2")
     assert world.evicted_within(2) == set()
+
+
+def test_a_marked_groups_stall_is_not_hidden_by_trouble_elsewhere():
+    world = World.settled()
+    world.mark("storage-2")
+    world.mark("storage-3")
+    world.add_pod("storage-9", "", "Pending")
+    world.wait(900)
+    assert "orders-storage-9" in stall(world)
+
+
+def test_a_pause_leaves_a_listed_entry_in_place():
+    world = World.settled()
+    world.drain("storage-2")
+    world.step()
+    world.controls = Controls(paused=True)
+    world.step()
+    assert (world.removals, world.reason("storage-2")) == (["storage-2"], Reason.PAUSED)

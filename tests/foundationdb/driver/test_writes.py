@@ -103,3 +103,15 @@ async def test_trap_18_other_writers_entries_survive_and_ours_are_pruned(lab, na
         await bench.prepare(moves[0])
         assert await removals(fdb) == ["log-777"]
         assert "processGroupsToRemoveWithoutExclusion" not in (await fdb.resource())["spec"]
+
+
+async def test_a_change_of_the_lock_prefix_strands_no_entry(lab, namespace, nodes):
+    async with ModelFoundationDB(lab, namespace) as fdb:
+        bench = Bench(lab, namespace)
+        move = await bench.move("storage-2")
+        await bench.prepare(move)
+        await fdb.patch_spec({"lockOptions": {"lockKeyPrefix": "new"}})
+        await bench.finish(done(move))
+        await fdb.patch_spec({"lockOptions": None})
+        sample = (await bench.read()).scene.sample
+        assert (sample.slot.zone, sample.maintenance_list) == (None, {})

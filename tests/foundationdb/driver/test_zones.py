@@ -7,32 +7,8 @@ from nodeevictor.model.holds import Reason
 from nodeevictor.model.progress import Setup, Stage
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.planner.decide import decide
-from tests.foundationdb.driver.world import GIB, KEY, World, under_maintenance
-
-TROUBLE = {
-    "a recovery under way": lambda w: w.state["recovery_state"].update(name="accepting_commits"),
-    "two generations": lambda w: w.state["recovery_state"].update(active_generations=2),
-    "data lag": lambda w: w.state["qos"]["worst_data_lag_storage_server"].update(seconds=61),
-    "a long queue": lambda w: w.state["qos"].update(worst_queue_bytes_log_server=GIB),
-    "a missing log": lambda w: w.state["logs"][0].update(log_fault_tolerance=0),
-    "a missing satellite log": lambda w: w.state["logs"][0].update(
-        satellite_log_replication_factor=2, satellite_log_fault_tolerance=0
-    ),
-    "a silent coordinator": lambda w: w.status["client"]["coordinators"]["coordinators"][0].update(
-        reachable=False
-    ),
-    "an incomplete status": lambda w: w.state.update(messages=[{"name": "status_incomplete"}]),
-    "no data distribution": lambda w: w.state.update(data_distribution_disabled=True),
-    "a region with no tracker": lambda w: w.state["configuration"].update(usable_regions=2),
-    "too few copies for triple": lambda w: w.state["configuration"].update(
-        redundancy_mode="triple"
-    ),
-    "healing with no exclusion": lambda w: w.set_copies(2, healthy=False),
-    "an upgrade": lambda w: w.spec.update(version="7.4.5"),
-    "a rolling update": lambda w: w.entries["log-3"].update(
-        processGroupConditions=[{"type": "IncorrectPodSpec"}]
-    ),
-}
+from tests.foundationdb.driver.trouble import TROUBLE
+from tests.foundationdb.driver.world import KEY, World, under_maintenance
 
 
 @pytest.mark.parametrize("trouble", TROUBLE)
@@ -257,3 +233,58 @@ def test_a_daemon_that_died_while_preparing_prepares_again_before_it_evicts():
     assert decision.prepare
     assert not decision.evict
     assert world.evicted_within(1) == {"storage-2"}
+
+
+def test_a_dead_stateless_pod_excuses_nothing():
+    world = World.settled(storage=Storage.NETWORK)
+    world.stop("stateless-1")
+    world.set_fault_tolerance(0)
+    world.read()
+    assert world.reason("storage-2") is world.reason("log-2") is Reason.TOO_FEW_COPIES
+    world.set_fault_tolerance(1)
+    world.wait(80)
+    assert world.may_start("stateless-1")
+
+
+def test_a_dead_log_excuses_no_missing_copy_of_the_data():
+    world = World.settled()
+    world.stop("log-2")
+    world.set_copies(1, healthy=False)
+    world.read()
+    assert world.reason("storage-2") is Reason.UNHEALTHY
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:14541", "orders-log-1.orders.db.svc:4501"])
+def test_a_silent_coordinator_outside_the_zone_is_no_part_of_a_majority(address):
+    world, _ = under_maintenance("storage-2")
+    assert world.may_start("log-2")
+    world.status["client"]["coordinators"]["coordinators"][0].update(
+        address=address, reachable=False
+    )
+    world.read()
+    assert world.reason("log-2") is Reason.TOO_FEW_COPIES
+
+
+def test_a_log_stays_unless_two_halls_keep_two_zones():
+    world = World(storage=Storage.NETWORK)
+    world.add_group("log-8", "zone-a2", like="log-1")
+    world.add_group("log-9", "zone-b2", like="log-1")
+    world.set_halls({"zone-a": "A", "zone-a2": "A", "zone-b": "B", "zone-b2": "B", "zone-c": "C"})
+    world.wait(100)
+    assert world.reason("log-8") is Reason.TOO_FEW_COPIES
+    assert world.may_start("log-3")
+
+
+def test_another_regions_zones_hold_no_copy_of_a_log():
+    world = World(storage=Storage.NETWORK)
+    world.state["configuration"]["usable_regions"] = 2
+    world.state["data"]["team_trackers"] *= 2
+    for process in world.state["processes"].values():
+        process["locality"]["dcid"] = (
+            "west" if process["locality"]["zoneid"] == "zone-c" else "east"
+        )
+    world.wait(100)
+    assert world.reason("log-1") is Reason.TOO_FEW_COPIES
+    world.add_group("log-8", "zone-d", like="log-1")
+    world.wait(100)
+    assert world.may_start("log-1")

@@ -71,6 +71,7 @@ class World:
         self.spec = {"version": "7.3.80"}
         self.entries, self.pods, self.nodes, self.maintenance_list = {}, {}, {}, {}
         self.siblings, self.marked, self.controls = [], set(), Controls()
+        self.returned, self.former = set(), set()
         self.progress = Progress()
         self.restart_daemon()
         for process in self.state["processes"].values():
@@ -137,6 +138,18 @@ class World:
                 role.update(kvstore_used_bytes=used // len(roles), kvstore_total_bytes=size)
                 role.update(kvstore_free_bytes=size - used, kvstore_available_bytes=size - used)
 
+    def set_halls(self, halls):
+        """Makes it `three_data_hall`. `halls` gives each zone's."""
+        self.state["configuration"]["redundancy_mode"] = "three_data_hall"
+        self.set_copies(3, healthy=True)
+        self.state["logs"][0].update(log_replication_factor=4, log_fault_tolerance=3)
+        for process in self.state["processes"].values():
+            process["locality"]["data_hall"] = halls[process["locality"]["zoneid"]]
+
+    def wipe(self, group):
+        for role in self.storage_roles(group):
+            del role["stored_bytes"], role["data_lag"]
+
     def exclude(self, group, *, emptied=False):
         for process in self.processes(group):
             process.update(excluded=True, roles=[] if emptied else process["roles"])
@@ -178,6 +191,15 @@ class World:
     def take_down(self, group):
         del self.pods[group]
         return self.stop(group)
+
+    def terminate(self, group):
+        self.pods[group]["metadata"]["deletionTimestamp"] = STAMP
+
+    def leave_disk(self, group):
+        """The group goes from the CR, and its local disk stays on its node."""
+        self.take_down(group)
+        del self.entries[group]
+        self.former.add(group)
 
     def bring_back(self, group, processes, zone=None):
         zone = zone or processes[0]["locality"]["zoneid"]
@@ -253,6 +275,16 @@ class World:
                 ready=bool(node),
                 node=node or (f"node-{name}" if storage is Storage.LOCAL else None),
                 storage=storage,
+                terminating=bool(seat.pod and seat.pod.is_terminating),
+                returned=name in self.returned,
+            )
+        for name in self.former:
+            members[name] = snapshot.Member(
+                id=name,
+                pod=f"orders-{name}",
+                node=f"node-{name}",
+                storage=Storage.LOCAL,
+                former=True,
             )
         return snapshot.Database(
             key=key,
@@ -306,6 +338,20 @@ class World:
                 self.set_maintenance(move.zone)
             self.progress = self.progress.with_setup(order.moves, Setup.DONE)
         return decision
+
+    def record_and_crash(self):
+        """The daemon stores its decision, and dies before it acts on it."""
+        self.read()
+        self.progress = decide(self.snapshot(), now=self.now)[KEY].progress
+        assert self.progress.moves
+
+    def freed_within(self, seconds):
+        """The disks that have been let go by then, at a pass every 5 s."""
+        for _ in range(seconds // 5):
+            self.now += 4
+            if freed := self.step().progress.freed:
+                return {disk.member for disk in freed}
+        return set()
 
     def evicted_within(self, steps):
         for _ in range(steps):
