@@ -84,20 +84,16 @@ class Scene:
             )
         return standings
 
-    @property
+    @cached_property
     def has_halls(self) -> bool:
         return self.sample.status.cluster.configuration.redundancy_mode == "three_data_hall"
 
-    @property
+    @cached_property
     def has_regions(self) -> bool:
         return (self.sample.status.cluster.configuration.usable_regions or 1) > 1
 
     def place_of(self, group: Group) -> Place:
-        """A group that we never heard from is where the rest of its zone is."""
-        record = self.records[group.id]
-        if record.locality is None:
-            return self.place_of_zone(record.zone)
-        return self._place(record.locality)
+        return self._places[group.id]
 
     def place_of_zone(self, zone: str | None) -> Place:
         return self._place(self._localities.get(zone) or Locality())
@@ -108,6 +104,14 @@ class Scene:
     def _place(self, locality: Locality) -> Place:
         region = locality.dcid if self.has_regions else ""
         return Place(region, locality.data_hall if self.has_halls else "")
+
+    @cached_property
+    def _places(self) -> dict[str, Place]:
+        """A group that we never heard from is where the rest of its zone is."""
+        return {
+            name: self._place(each.locality) if each.locality else self.place_of_zone(each.zone)
+            for name, each in self.records.items()
+        }
 
     @cached_property
     def _localities(self) -> dict[str | None, Locality]:
