@@ -11,8 +11,8 @@ REAL_SERVER = [
         reason="fdbserver and fdbcli are not on PATH",
     ),
     pytest.mark.skipif(
-        os.environ.get("NODEEVICTOR_TEST_REAL_FDB") != "1",
-        reason="takes long: set NODEEVICTOR_TEST_REAL_FDB=1",
+        os.environ.get("NODEEVICTOR_LAB_REAL_FDB") != "1",
+        reason="takes long: set NODEEVICTOR_LAB_REAL_FDB=1",
     ),
     pytest.mark.timeout(3600),
 ]
