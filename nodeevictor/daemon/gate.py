@@ -73,7 +73,8 @@ class Gate:
         guards = [g for g in self._loop.guards_in(eviction.namespace) if g.uses_webhook]
         for guard in guards:
             pod = guard.observer.pod(eviction.pod) if guard.observer else None
-            if pod and self._loop.guard_of(pod) is guard and not _may_be_successor(guard, pod):
+            is_its = pod and self._loop.guard_of(pod) is guard
+            if pod and is_its and not self._may_be_successor(guard, pod):
                 return self._hold(eviction, guard, pod, pod.spec.node_name)
 
         # The cache may trail, so that it knows nothing of a pod proves nothing.
@@ -84,7 +85,7 @@ class Gate:
         owner = self._loop.guard_of(pod)
         if owner is None or not owner.uses_webhook:
             return await self._unless_newly_guarded(pod)
-        if _may_be_successor(owner, pod) and await self._is_out_of_the_way(owner, pod):
+        if self._may_be_successor(owner, pod) and await self._is_out_of_the_way(owner, pod):
             return await self._not_found(eviction, [owner], pod)
         return self._hold(eviction, owner, pod, pod.spec.node_name)
 
@@ -141,6 +142,14 @@ class Gate:
             f"guarded by DrainPolicy {guard.key}: a real drain waits for nodeevictor to evict it"
         )
         return Answer(Outcome.ALLOW, warning)
+
+    def _may_be_successor(self, guard: Guard, pod: Pod) -> bool:
+        departure = guard.placements.departures.get(pod.metadata.name)
+        if departure:
+            return departure.pod_uid != pod.metadata.uid
+        # We missed the departure, if it is Pending with its disk on a marked node.
+        member = None if pod.spec.node_name else guard.member_named(pod.metadata.name)
+        return member is not None and member.node in self._services.cluster.marked_since
 
     async def _is_out_of_the_way(self, guard: Guard, pod: Pod) -> bool:
         """An eviction names no node, so a 404 for a pod on a marked node would give it up."""
@@ -229,13 +238,3 @@ class Gate:
 
 def probe_echo(pod: str) -> str:
     return f"probe {pod} reached the gate"
-
-
-def _may_be_successor(guard: Guard, pod: Pod) -> bool:
-    departure = guard.placements.departures.get(pod.metadata.name)
-    if departure:
-        return departure.pod_uid != pod.metadata.uid
-    if pod.spec.node_name:
-        return False
-    member = guard.member_named(pod.metadata.name)
-    return member is not None and member.node is not None  # Pending, with its disk left behind

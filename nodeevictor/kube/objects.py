@@ -106,7 +106,6 @@ class PodVolume(Compact, frozen=True):
     name: str
     persistent_volume_claim: ClaimSource | None = None
     host_path: Present | None = None
-    empty_dir: Present | None = None
     ephemeral: Present | None = None
 
     @property

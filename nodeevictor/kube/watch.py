@@ -14,6 +14,7 @@ from nodeevictor.kube.errors import ApiError, ExpiredError, KubeError, refusal
 
 log = structlog.get_logger()
 _LONGEST_BACKOFF = 5.0
+_AFTER_EMPTY_STREAM = 0.2
 
 
 class _Identity(Protocol):
@@ -91,8 +92,11 @@ class Watch(Generic[T]):
             try:
                 if not self._version:
                     await self._relist()
+                before = self._version
                 await self._follow()
                 failures = 0
+                if self._version == before:  # something may be closing each stream at once
+                    await asyncio.sleep(_AFTER_EMPTY_STREAM)
             except (KubeError, msgspec.DecodeError) as error:
                 # A list is the one way to know that we have caught up with what we missed.
                 self.synced, self._version, self.problem = False, "", str(error)

@@ -82,13 +82,17 @@ async def test_a_request_lapses(scene, lab, pods):
     with lab.kubelet.hold_unready("db-1"):
         await scene.wait_ready(2)
         await scene.request(pods[0])
-        await scene.wait_event("MemberDown", "Node", pods[0].node_name)
-        await scene.wait_reason(pods[0].node_name, "NeedsRequest")
+        await scene.wait_answer("db-0", 429, "MemberDown")
 
-    async def is_cleared():
-        return "nodeevictor.io/requested" not in (await scene.pod("db-0")).metadata.annotations
+        def was_noted_and_cleared():
+            pod_versions = (pod for _, pod in scene.history if pod and pod.name == "db-0")
+            noted = ["nodeevictor.io/requested" in pod.metadata.annotations for pod in pod_versions]
+            return any(noted) and not noted[-1]
 
-    await scene.until(is_cleared, "the note on the pod is gone")
+        await scene.until(was_noted_and_cleared, "the note on the pod is gone")
+    await scene.wait_condition("Healthy", "True")
+    await scene.wait_reason(pods[0].node_name, "NeedsRequest")
+    assert await scene.is_untouched(pods[0])
 
 
 async def test_force_release_evicts_with_no_evidence_and_loudly(scene, lab, nodes):

@@ -93,7 +93,8 @@ async def test_a_replica_counts_only_on_its_own_word_and_the_leaders(scene, lab,
         # A member with no role label is still a member.
         path = resources.PODS.path(scene.namespace, other.name)
         await scene.kube.patch(path, {"metadata": {"labels": {"role": None}}})
-        assert (await scene.evict(other.name, params={"dryRun": "All"}))[0] != 404
+        await scene.annotate_node(other.node_name, "paused", "true")
+        await scene.wait_answer(other.name, 429, "Paused")
         assert (await scene.policy())["status"]["members"] == 3
         assert await scene.is_untouched(going)
         await lab.kubelet.start(scene.namespace, other.name)
