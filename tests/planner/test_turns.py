@@ -70,6 +70,51 @@ def test_a_reading_of_an_earlier_pod_proves_nothing_of_its_successor(world):
     assert (world.reason("db-0"), world.evicted) == (Reason.STALE_READING, [])
 
 
+def test_a_pod_that_is_terminating_is_down_whatever_the_database_says(world):
+    world.add("db", "a1 b1 c1")
+    world.replica("db-1").terminating = True
+    world.drain("a1")
+    world.run()
+    assert (world.reason("db-0"), world.evicted) == (Reason.STALE_READING, [])
+
+
+def test_a_member_with_no_pod_and_no_name_is_down(world):
+    world.add("db", "a1 b1").unnamed_missing = 1
+    world.drain("a1")
+    world.run()
+    assert (world.reason("db-0"), world.evicted) == (Reason.MEMBER_DOWN, [])
+
+
+def test_a_node_that_holds_two_zones_cannot_go_whole(world):
+    world.add("db", "a1 a1 b1 c1 d1", LOCAL)
+    world.replica("db-1").zone = "z"
+    world.drain("a1")
+    world.run()
+    assert (world.reason("db-0"), world.evicted) == (Reason.CROWDED_NODE, [])
+
+
+def test_one_pass_spends_no_more_than_an_obeyed_pdb_allows(world):
+    world.add("db", "a1 a2 b1", Storage.NONE).extras["budgets"] = (budget(1),)
+    world.drain("a1", "a2")
+    world.step(2)
+    assert (world.evicted, world.reason("db-1")) == (["db-0"], Reason.BUDGET_EXHAUSTED)
+
+
+@pytest.mark.parametrize(
+    ("down", "expected"),
+    [("", Reason.RELEASED), ("1", Reason.MEMBER_DOWN), ("12", Reason.LAST_COPY)],
+)
+def test_a_disk_that_was_scaled_away_is_spare_once_the_rest_is_whole(world, down, expected):
+    world.add("db", "a1 b1 c1", LOCAL).size = 2
+    world.stop_pod("db-0")
+    world.replica("db-0").former = True
+    for number in down:
+        world.replica(f"db-{number}").up = False
+    world.drain("a1")
+    world.run()
+    assert (world.reason("db-0"), world.is_freed("db-0")) == (expected, not down)
+
+
 def test_settle_counts_good_readings_and_starts_again_after_a_bad_one(world):
     store = world.add("db", "a1 b1 c1", Storage.NONE, settle=10)
     world.drain("a1")

@@ -62,6 +62,7 @@ class Replica:
     terminating: bool = False
     has_data: bool = True
     excluded: bool = False
+    former: bool = False
     restart: Request | None = None
 
 
@@ -110,6 +111,7 @@ class Store:
     disrupted_at: float = 0
     maintained: set = field(default_factory=set)
     readable: bool = True
+    unnamed_missing: int = 0
     veto: Hold | None = None
     unrest: Hold | None = None
     shares: str = ""
@@ -123,8 +125,11 @@ class Store:
 
         self.reading = StoreReading(
             taken_at=now,
-            members={name: standing(replica) for name, replica in self.replicas.items()},
+            members={
+                name: standing(each) for name, each in self.replicas.items() if not each.former
+            },
             size=self.size,
+            unnamed_missing=self.unnamed_missing,
             unrest=self.unrest,
             database=self.shares,
             maintained=frozenset(self.maintained),
@@ -149,6 +154,7 @@ class Store:
                 storage=self.storage,
                 loses_data_with_pod=self.storage is Storage.EPHEMERAL,
                 restart=each.restart,
+                former=each.former,
             )
             for name, each in self.replicas.items()
         }
