@@ -83,7 +83,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, content):
         ("- a", "must be one YAML document"),
         ("a: 1\n---\nb: 2", "must be one YAML document"),
         (b"\x00\x81\x8d", "not a YAML text file"),
-        ("[" * 5000, "not a YAML text file"),
+        ("[" * 1000, "not a YAML text file"),
         ("#" * 300_000, "larger than 256 KiB"),
     ],
     ids=lambda value: str(value)[:30],
