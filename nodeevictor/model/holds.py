@@ -139,6 +139,7 @@ class Hold(Struct, frozen=True):
     transfer: Transfer | None = None
     warning: str = ""  # whole sentences, on a deadline that will be missed
     wants_node: bool = False  # one more node like the member's own would lift it
+    until: float | None = None  # when it ends by itself, if nothing else goes wrong
 
     @property
     def message(self) -> str:

@@ -11,6 +11,8 @@ EVACUATE = f"{GROUP}/evacuate"
 INTENT = f"{GROUP}/intent"
 DEADLINE = f"{GROUP}/deadline"
 FORCE_RELEASE = f"{GROUP}/force-release"
+DISPOSABLE = f"{GROUP}/disposable"
+STORAGE = f"{GROUP}/storage"
 CREDENTIALS = f"{GROUP}/credentials"
 
 # Set by `evacuate --wait`.

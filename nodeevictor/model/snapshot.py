@@ -88,6 +88,7 @@ class Member(Struct, frozen=True, kw_only=True, gc=False):
     zone: str | None = None  # from the node
     storage: Storage = Storage.NONE
     loses_data_with_pod: bool = False  # has ephemeral data, perhaps beside a local disk
+    storage_doubt: str = ""  # whole sentences: why a volume only counts as local, and the override
     is_excludable: bool = True
     restart: Request | None = None  # an eviction on an unmarked node
     former: bool = False  # no member any more, but its local disk may still be needed
