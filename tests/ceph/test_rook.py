@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from nodeevictor.cli.onboarding.discovery import Inventory, discover
+from nodeevictor.cli.onboarding.discovery import discover
+from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.daemon.disks.storage import locate
 from nodeevictor.daemon.policy.rights import needed_rights
 from nodeevictor.drivers.ceph import rook

@@ -8,7 +8,8 @@ import sys
 import msgspec
 import yaml
 
-from nodeevictor.cli.onboarding.discovery import Inventory, discover
+from nodeevictor.cli.onboarding.discovery import discover
+from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.onboarding.proposals import propose
 from nodeevictor.kube import resources
 from nodeevictor.kube.objects import Pod, Workload

@@ -8,7 +8,8 @@ import pytest
 import yaml
 from aiohttp import web
 
-from nodeevictor.cli.onboarding.discovery import Inventory, discover
+from nodeevictor.cli.onboarding.discovery import discover
+from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.onboarding.proposals import propose
 from nodeevictor.drivers.opensearch.membership import OPERATORS, data_volumes
 from nodeevictor.drivers.seating import SCRATCH

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from nodeevictor.cli.doctor.findings import FAIL, OK, WARN, Finding, Topic
 from nodeevictor.cli.fleet import Fleet, PolicyView, ago
-from nodeevictor.cli.onboarding.discovery import Inventory, discover
+from nodeevictor.cli.onboarding.discovery import discover
+from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.session import Target
 from nodeevictor.daemon.disks.storage import classify
 from nodeevictor.kube.objects import Volume

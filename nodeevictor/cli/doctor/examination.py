@@ -9,7 +9,7 @@ from nodeevictor.cli.doctor import budgets, daemon, databases, gate, marks, righ
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
 from nodeevictor.cli.exits import Exit
 from nodeevictor.cli.fleet import read_fleet
-from nodeevictor.cli.onboarding.discovery import take_inventory
+from nodeevictor.cli.onboarding.inventory import take_inventory
 from nodeevictor.cli.options import Format
 from nodeevictor.cli.session import Session
 from nodeevictor.cli.text import counted

@@ -1,24 +1,18 @@
 """Finds the databases in a cluster, and the policy that would guard each."""
 
-import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from nodeevictor.cli.fleet import PolicyView
-from nodeevictor.cli.session import Session
-from nodeevictor.daemon.disks.storage import classify
+from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.drivers.ceph import rook
 from nodeevictor.drivers.foundationdb import membership as foundationdb
-from nodeevictor.drivers.foundationdb.resource import CLUSTERS, Cluster
 from nodeevictor.drivers.opensearch import membership as opensearch
 from nodeevictor.drivers.patroni import membership as patroni
 from nodeevictor.drivers.protocol import Scope
-from nodeevictor.kube import resources
-from nodeevictor.kube.errors import NotFoundError
-from nodeevictor.kube.objects import Claim, Pod, PodVolume, Volume, Workload
-from nodeevictor.model.snapshot import Storage
+from nodeevictor.kube.objects import Pod, PodVolume, Workload
 from nodeevictor.model.specs.opensearch import OpenSearchSpec
 from nodeevictor.model.specs.patroni import PatroniSpec
 
@@ -26,21 +20,6 @@ _PATRONI_SCOPE = "cluster-name"  # too common a label to count without one of th
 _PATRONI_APPLICATIONS = ("spilo", "patroni")
 _PATRONI_ROLES = ("primary", "master", "replica", "standby_leader", "standby-leader")
 _CHART, _RELEASE = "app.kubernetes.io/name", "app.kubernetes.io/instance"
-
-
-@dataclass(frozen=True, slots=True)
-class Inventory:
-    pods: Sequence[Pod] = ()
-    stateful_sets: Sequence[Workload] = ()
-    deployments: Sequence[Workload] = ()
-    clusters: Sequence[Cluster] = ()
-    volumes: Mapping[tuple[str, str], Volume] | None = None  # by the namespace and name of a claim
-
-    def claims_of(self, pod: Pod) -> Iterator[tuple[str, Volume | None]]:
-        for source in pod.spec.volumes:
-            if claim := source.persistent_volume_claim:
-                key = pod.metadata.namespace, claim.claim_name
-                yield claim.claim_name, (self.volumes or {}).get(key)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,30 +43,6 @@ class Found:
             if policy.namespace == self.namespace and (named or any(map(policy.guards, self.pods))):
                 return policy
         return None
-
-
-async def take_inventory(session: Session, namespace: str | None) -> Inventory:
-    async def clusters() -> list[Cluster]:
-        try:
-            return await session.list(CLUSTERS, Cluster, namespace)
-        except NotFoundError:  # the operator is not installed
-            return []
-
-    pods, sets, deployments, databases, claims, volumes = await asyncio.gather(
-        session.list(resources.PODS, Pod, namespace),
-        session.list(resources.STATEFUL_SETS, Workload, namespace),
-        session.list(resources.DEPLOYMENTS, Workload, namespace),
-        clusters(),
-        session.list(resources.CLAIMS, Claim, namespace),
-        session.list(resources.VOLUMES, Volume),
-    )
-    by_name = {volume.metadata.name: volume for volume in volumes}
-    bound = {
-        (claim.metadata.namespace, claim.metadata.name): by_name[claim.spec.volume_name]
-        for claim in claims
-        if claim.spec.volume_name in by_name
-    }
-    return Inventory(pods, sets, deployments, databases, bound)
 
 
 def discover(inventory: Inventory) -> list[Found]:
@@ -195,6 +150,6 @@ def _data_volumes(pod: Pod, spec: dict[str, Any], inventory: Inventory) -> Seque
 
 def _dies_with_node(pod: Pod, volumes: Sequence[PodVolume], inventory: Inventory) -> bool:
     return any(volume.host_path is not None for volume in volumes) or any(
-        volume is not None and classify(volume.spec) is not Storage.NETWORK
+        volume is not None and inventory.dies_with_node(volume)
         for _, volume in inventory.claims_of(pod)
     )

@@ -11,7 +11,8 @@ import yaml
 
 from nodeevictor.cli import screen
 from nodeevictor.cli.fleet import PolicyView, daemon_namespace, read_policies
-from nodeevictor.cli.onboarding.discovery import Found, discover, take_inventory
+from nodeevictor.cli.onboarding.discovery import Found, discover
+from nodeevictor.cli.onboarding.inventory import take_inventory
 from nodeevictor.cli.options import Format
 from nodeevictor.cli.session import Session
 from nodeevictor.cli.text import counted, one_line

@@ -1,0 +1,126 @@
+"""Finds the node-local claims that no policy guards, whatever owns their pods."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from nodeevictor.cli.fleet import Fleet, PolicyView
+from nodeevictor.cli.onboarding.inventory import (
+    SELECTED_NODE,
+    Inventory,
+    ListedClaim,
+    is_disposable,
+    take_inventory,
+)
+from nodeevictor.cli.session import Session
+from nodeevictor.daemon.disks.storage import nodes_of
+from nodeevictor.kube.objects import Node, Pod, Volume
+from nodeevictor.model import names
+from nodeevictor.model.units import format_names
+
+REMEDY = (
+    "Apply the policy that `nodeevictor init` prints, or annotate the pod or its claim with "
+    f"{names.DISPOSABLE}=true if its data may be lost"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class UnguardedClaim:
+    """A claim whose data a drain would destroy, with nothing to hold that drain."""
+
+    namespace: str
+    name: str
+    pods: tuple[str, ...]  # those that mount it, which may be none
+    nodes: frozenset[str] | None  # those that have its disk. None if nothing shows which
+
+    def may_be_on(self, node: str) -> bool:
+        return self.nodes is None or node in self.nodes
+
+    @property
+    def description(self) -> str:
+        """A clause that names its pods."""
+        where = f" on {format_names(self.nodes)}" if self.nodes else ""
+        claim = f"the local claim {self.name}{where}"
+        if not self.pods:
+            return f"{claim} in {self.namespace} has no pod, and no policy guards it"
+        return f"no policy guards {format_names(self.pods)} in {self.namespace}, with {claim}"
+
+
+async def read_unguarded(
+    session: Session, fleet: Fleet, namespace: str | None = None
+) -> list[UnguardedClaim]:
+    """`fleet` must have been read for the same namespace, or for all."""
+    inventory = await take_inventory(session, namespace)
+    return find_unguarded(inventory, fleet.policies, fleet.nodes.values())
+
+
+def find_unguarded(
+    inventory: Inventory, policies: Sequence[PolicyView], nodes: Iterable[Node]
+) -> list[UnguardedClaim]:
+    nodes = list(nodes)
+    by_namespace = defaultdict(list)
+    for policy in policies:
+        by_namespace[policy.namespace].append(policy)
+    holders = defaultdict(list)
+    for pod in inventory.pods:
+        for name, _ in inventory.claims_of(pod):
+            holders[pod.metadata.namespace, name].append(pod)
+
+    found = []
+    for key, volume in sorted((inventory.volumes or {}).items()):
+        claim, pods, guards = inventory.claims[key], holders[key], by_namespace[key[0]]
+        if not inventory.dies_with_node(volume) or _is_given_up(claim, pods):
+            continue
+        if any(policy.guards(pod) for policy in guards for pod in pods):
+            continue
+        if all(pod.is_finished for pod in pods) and _is_accounted_for(claim, guards, inventory):
+            continue
+        homes = _homes(claim, volume, pods, nodes)
+        if homes is None or homes:  # otherwise its node has gone, and nothing is left to lose
+            mounted_by = tuple(sorted(pod.metadata.name for pod in pods))
+            found.append(UnguardedClaim(*key, mounted_by, homes))
+    return found
+
+
+def _is_given_up(claim: ListedClaim, pods: Sequence[Pod]) -> bool:
+    if pods:
+        return is_disposable(claim) or all(map(is_disposable, pods))
+    owner = claim.metadata.controller
+    is_ephemeral = owner is not None and owner.kind == "Pod"
+    return is_disposable(claim) or is_ephemeral or claim.metadata.deletion_timestamp is not None
+
+
+def _is_accounted_for(
+    claim: ListedClaim, policies: Sequence[PolicyView], inventory: Inventory
+) -> bool:
+    """Whether a claim with no pod is a guarded member's, or one that its StatefulSet can spare."""
+    namespace, name = claim.metadata.namespace, claim.metadata.name
+    if any(name in disk.claims for policy in policies for disk in policy.state.disks.values()):
+        return True
+    for each in inventory.stateful_sets:
+        if each.metadata.namespace != namespace:
+            continue
+        stems = (
+            f"{t.metadata.name}-{each.metadata.name}" for t in each.spec.volume_claim_templates
+        )
+        if any(re.fullmatch(rf"{re.escape(stem)}-\d+", name) for stem in stems):
+            pods = [
+                pod
+                for pod in inventory.pods
+                if (owner := pod.metadata.controller) and owner.uid == each.metadata.uid
+            ]
+            return any(is_disposable(pod) or any(p.guards(pod) for p in policies) for pod in pods)
+    return False
+
+
+def _homes(
+    claim: ListedClaim, volume: Volume, pods: Sequence[Pod], nodes: Sequence[Node]
+) -> frozenset[str] | None:
+    if running := {pod.spec.node_name for pod in pods if not pod.is_finished} - {""}:
+        return frozenset(running)
+    if (reachable := nodes_of(volume, nodes)) is not None:
+        return frozenset(node.metadata.name for node in reachable)
+    # An unpinned disk may have followed its pod since, so a node that has gone proves nothing.
+    selected = claim.metadata.annotations.get(SELECTED_NODE, "")
+    return frozenset({selected} & {node.metadata.name for node in nodes}) or None
