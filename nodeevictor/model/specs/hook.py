@@ -26,6 +26,9 @@ class HookSpec(Schema):
         description=f'A Secret labelled {names.CREDENTIALS}: "true". It may hold username and '
         "password, ca.crt to call the sidecar over TLS, and tls.crt and tls.key.",
     )
+    allow_plaintext_password: bool = Field(
+        False, description="Sends the Secret's password over plain HTTP if there is no ca.crt."
+    )
     volumes: list[ObjectName] | None = Field(
         None,
         min_length=1,

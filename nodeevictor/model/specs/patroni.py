@@ -24,6 +24,9 @@ class PatroniSpec(Schema):
         description=f'A Secret labelled {names.CREDENTIALS}: "true". With ca.crt, the API is '
         "called over TLS. It may also hold tls.crt and tls.key, and username and password.",
     )
+    allow_plaintext_password: bool = Field(
+        False, description="Sends the Secret's password over plain HTTP if there is no ca.crt."
+    )
     members: int | None = Field(
         None,
         ge=1,
