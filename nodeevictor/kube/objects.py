@@ -274,6 +274,8 @@ class BudgetSpec(Compact, frozen=True):
 
 class BudgetStatus(Compact, frozen=True):
     disruptions_allowed: int = 0
+    expected_pods: int = 0
+    current_healthy: int = 0
 
 
 class Budget(Named, frozen=True):
