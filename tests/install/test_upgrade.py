@@ -1,4 +1,4 @@
-"""From the first release, whose own code is run, to this one: in mid-drain, as the manual says."""
+"""From the last release, whose own code is run, to this one: in mid-drain, as the manual says."""
 
 import subprocess
 from pathlib import Path
@@ -8,18 +8,22 @@ import pytest
 from tests.install.release import CHART, Release
 from tests.support.scene import SYSTEM
 
-FIRST_RELEASE = "8cc68dd"
+LAST_RELEASE = "37bed6a"
 ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
 def old(tmp_path):
-    command = ["git", "archive", FIRST_RELEASE, "nodeevictor", "config", "deploy"]
+    command = ["git", "archive", LAST_RELEASE, "nodeevictor", "config", "deploy"]
     archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=False)
-    if archive.returncode:
-        pytest.skip(f"this copy's history does not have {FIRST_RELEASE}")
+    assert archive.returncode == 0, (
+        f"this test needs commit {LAST_RELEASE}. In a shallow clone, run git fetch --unshallow. "
+        f"git said: {archive.stderr.decode()}"
+    )
     (tmp_path / "old").mkdir()
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=tmp_path / "old", check=True)
+    with (tmp_path / "old/nodeevictor/__init__.py").open("a") as package:
+        package.write(f"open({str(tmp_path / 'old/was-imported')!r}, 'w').close()\n")
     return tmp_path / "old"
 
 
@@ -29,7 +33,7 @@ async def apply_crds_and_roles(lab, tree):
 
 
 @pytest.mark.parametrize("way", ["by hand", pytest.param("with helm", marks=pytest.mark.slow)])
-async def test_the_first_release_is_upgraded_in_mid_drain(old, lab, way):
+async def test_the_last_release_is_upgraded_in_mid_drain(old, lab, way):
     release = Release(lab)
     scene = release.scene
     first, second, third = await release.prepare_cluster()
@@ -51,7 +55,7 @@ async def test_the_first_release_is_upgraded_in_mid_drain(old, lab, way):
             await scene.wait_reason(first.node_name, "Terminating")
             await scene.request(second)
             before = await scene.state()
-            assert "epoch" not in before  # so it was the old code that wrote it
+            assert (old / "was-imported").exists()  # so it was the old code that wrote it
 
             if way == "by hand":
                 await apply_crds_and_roles(lab, ROOT)
