@@ -9,7 +9,7 @@ from nodeevictor.drivers.ceph.history import CLEAN_FOR
 from nodeevictor.drivers.ceph.identity import osd_of, sets_weight
 from nodeevictor.drivers.ceph.rook import osd_name
 from nodeevictor.drivers.ceph.scene import Scene
-from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.holds import Hold, Reason, Transfer
 from nodeevictor.model.progress import Move, Setup, Strategy
 from nodeevictor.model.reading import Health
 from nodeevictor.model.units import format_duration
@@ -57,7 +57,7 @@ def progress(scene: Scene, move: Move) -> Hold | None:
             Reason.MEMBER_DOWN, cause, "The drain goes on once it is removed and all is clean"
         )
     if not is_under_way(scene, move):
-        return _not_begun(scene, move)
+        return _not_begun(scene, move, number)
 
     copy = scene.history.copies.get(number)
     transfer = copy.transfer if copy and copy.transfer.bytes_left else None
@@ -68,14 +68,17 @@ def progress(scene: Scene, move: Move) -> Hold | None:
         return Hold(Reason.REPLICATING, f"{member} is being emptied", transfer=transfer)
     remedy = f"The pod goes once all have been clean for {format_duration(CLEAN_FOR)}"
     cause = f"no placement group is on {member}, and {_awaited(scene, number)}"
-    return Hold(Reason.REPLICATING, cause, remedy)
+    since = scene.history.clean_since
+    ends = since + CLEAN_FOR if since is not None and number in scene.sample.safe_to_destroy else 0
+    until = ends if ends > scene.sample.taken_at else None
+    return Hold(Reason.REPLICATING, cause, remedy, until=until)
 
 
 def _is_unknown(scene: Scene, member: str) -> bool:
     return member in scene.standings and not scene.standings[member].identity
 
 
-def _not_begun(scene: Scene, move: Move) -> Hold:
+def _not_begun(scene: Scene, move: Move, number: int) -> Hold:
     was_set = any(m.key == move.key and m.setup is Setup.DONE for m in scene.sample.moves)
     if sets_weight(move) and not was_set:
         return Hold(Reason.REPLICATING, f"the weight of {move.member} is being set to 0")
@@ -83,7 +86,13 @@ def _not_begun(scene: Scene, move: Move) -> Hold:
         Reason.STALLED,
         f"someone else has given {move.member} a weight, as Rook's allowOsdCrushWeightUpdate does",
         f"Run `ceph osd crush reweight {move.member} 0`, or uncordon the node and drain it again",
+        _left_on(scene, number),
     )
+
+
+def _left_on(scene: Scene, number: int) -> Transfer | None:
+    left = scene.groups.bytes_on(number)
+    return Transfer(left, left) if left else None
 
 
 def _awaited(scene: Scene, number: int) -> str:

@@ -30,6 +30,7 @@ from nodeevictor.kube.resources import PODS
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.progress import Move, Strategy
 from nodeevictor.model.reading import Reading, Traits
+from nodeevictor.model.schema import nearest
 from nodeevictor.model.specs.foundationdb import FoundationDBSpec
 
 
@@ -103,7 +104,9 @@ class FoundationDBDriver:
 
     def _surveyed(self) -> Cluster:
         if self._cluster is None:
-            raise MissingDatabaseError(f"{KIND} {self._name} does not exist")
+            names = [each.metadata.name for each in self._neighbours]
+            hint = f"; the nearest is {nearest(self._name, names)}" if names else ""
+            raise MissingDatabaseError(f"{KIND} {self._name} does not exist{hint}")
         return self._cluster
 
     async def _sample(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Sample:

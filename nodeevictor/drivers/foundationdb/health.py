@@ -1,5 +1,6 @@
 """What one status says about the database as a whole. Pure. A missing figure always holds."""
 
+import math
 from collections.abc import Iterable
 
 from nodeevictor.drivers.foundationdb.resource import Cluster
@@ -55,7 +56,29 @@ def unusable(status: Status) -> Hold | None:
 
 def unhealthy(status: Status) -> Hold | None:
     """HEALTHY, but for the census."""
-    return unusable(status) or unsteady(status) or degraded(status)
+    return unusable(status) or unsteady(status) or degraded(status) or settling(status, 0)
+
+
+def longest(holds: Iterable[Hold | None]) -> Hold | None:
+    """The first hold with no known end, or else the one that ends last.
+
+    A short wait must not hide a stall from `plan`.
+    """
+    timed = []
+    for hold in filter(None, holds):
+        if hold.until is None:
+            return hold
+        timed.append(hold)
+    return max(timed, key=lambda each: each.until or 0, default=None)
+
+
+def settling(status: Status, now: float) -> Hold | None:
+    """The wait after a recovery. `now` is when the status was received."""
+    age = status.cluster.recovery_state.seconds_since_last_recovered
+    if age is None or not 0 <= age < _RECOVERY_AGE:
+        return None
+    cause = f"the last recovery is less than {_RECOVERY_AGE} s old"
+    return Hold(Reason.SETTLING, cause, until=math.ceil(now + _RECOVERY_AGE - age))
 
 
 def unsteady(status: Status) -> Hold | None:
@@ -201,8 +224,6 @@ def _recovering(status: Status) -> Hold | None:
         return _unhealthy(f"a recovery has not finished ({recovery.name}, {generations})")
     if age is None or age < 0:
         return unknown("recovery_state.seconds_since_last_recovered")
-    if age < _RECOVERY_AGE:
-        return Hold(Reason.SETTLING, f"the last recovery is less than {_RECOVERY_AGE} s old")
     return None
 
 

@@ -1,6 +1,6 @@
 """Turns a sample into the answers that the planner asks for. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nodeevictor.drivers.foundationdb import exclusion, health, maintenance, zones
@@ -19,7 +19,7 @@ class FoundationDBReading(Reading):
     scene: Scene
 
     def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
-        scene, sample = self.scene, self.scene.sample
+        scene = self.scene
         excluding, evicting = [], []
         for move in going:
             if move.member not in scene.groups:
@@ -33,18 +33,7 @@ class FoundationDBReading(Reading):
                 excluding.append(move)
         if not excluding and not evicting:
             return None  # an exclusion that is under way takes no copy away
-
-        # The planner's moves are newer than the sample's, and the sample's include those ending.
-        moves = [*going, *away, *sample.moves]
-        return (
-            health.operator_stopped(sample.cluster)
-            or health.distribution_stopped(sample.status)
-            or maintenance.held_by_others(moves, sample.slot, sample.maintenance_list)
-            or (zones.cannot_exclude(scene, excluding[0].zone) if excluding else None)
-            or (exclusion.refusal(scene, excluding, away) if excluding else None)
-            or (zones.cannot_spare(scene, evicting, away) if evicting else None)
-            or next(filter(None, (zones.cannot_enter(scene, move) for move in evicting)), None)
-        )
+        return health.longest(self._objections(going, away, excluding, evicting))
 
     def needs_preparing(self, order: Prepare) -> bool:
         sample = self.scene.sample
@@ -71,6 +60,25 @@ class FoundationDBReading(Reading):
         if move.strategy is Strategy.EXCLUSION and self.is_final(move):
             return exclusion.progress(self.scene, move.member)
         return maintenance.not_back(self.scene, move)
+
+    def _objections(
+        self,
+        going: Sequence[Move],
+        away: Sequence[Move],
+        excluding: Sequence[Move],
+        evicting: Sequence[Move],
+    ) -> Iterator[Hold | None]:
+        scene, sample = self.scene, self.scene.sample
+        yield health.operator_stopped(sample.cluster)
+        yield health.distribution_stopped(sample.status)
+        # The planner's moves are newer than the sample's, and the sample's include those ending.
+        yield maintenance.held_by_others([*going, *away, *sample.moves], sample)
+        if excluding:
+            yield zones.cannot_exclude(scene, excluding[0].zone)
+            yield exclusion.refusal(scene, excluding, away)
+        if evicting:
+            yield zones.cannot_spare(scene, evicting, away)
+            yield from (zones.cannot_enter(scene, move) for move in evicting)
 
     def _waits_for_its_zone(self, move: Move) -> Hold | None:
         """Logs and stateless pods go with the zone's storage, so that one recovery does for all."""

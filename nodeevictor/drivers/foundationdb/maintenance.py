@@ -1,10 +1,12 @@
 """Judges maintenance: whose it is, whether it holds, and whether its groups are back. Pure."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from nodeevictor.drivers.foundationdb import health
 from nodeevictor.drivers.foundationdb.commands import Slot
 from nodeevictor.drivers.foundationdb.identity import list_time, uses_the_slot
+from nodeevictor.drivers.foundationdb.sample import Sample
 from nodeevictor.drivers.foundationdb.scene import Scene
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.progress import Move, Setup, Stage
@@ -34,14 +36,17 @@ def owns(moves: Iterable[Move], slot: Slot, entries: Entries) -> bool:
     )
 
 
-def held_by_others(moves: Sequence[Move], slot: Slot, entries: Entries) -> Hold | None:
+def held_by_others(moves: Sequence[Move], sample: Sample) -> Hold | None:
+    slot, entries = sample.slot, sample.maintenance_list
+    theirs = entries.keys() - {move.member for move in moves if has_entry(move, entries)}
     if slot.zone is not None and not owns(moves, slot, entries):
         return Hold(
             Reason.OTHER_ZONE_OPEN,
             f"someone else has put zone {slot.zone} under maintenance",
             "The drain goes on once that maintenance ends or expires",
+            until=None if theirs else math.ceil(sample.ended_at + slot.seconds_left),
         )
-    if theirs := entries.keys() - {move.member for move in moves if has_entry(move, entries)}:
+    if theirs:
         return Hold(
             Reason.OTHER_ZONE_OPEN,
             f"someone else has put {format_names(theirs)} in the operator's maintenance list",

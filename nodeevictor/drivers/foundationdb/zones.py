@@ -20,15 +20,14 @@ def unrest(scene: Scene) -> Hold | None:
     sample, status = scene.sample, scene.sample.status
     if hold := (
         health.distribution_stopped(status)
-        or maintenance.held_by_others(sample.moves, sample.slot, sample.maintenance_list)
-        or scene.operator_busy
+        or health.longest([maintenance.held_by_others(sample.moves, sample), scene.operator_busy])
     ):
         return hold
     if sample.slot.zone is not None or sample.maintenance_list:
         return Hold(Reason.RECOVERING, "our last maintenance has not ended yet")
     # The census lets no zone go but that of a failed group.
     zone = next((scene.records[name].zone for name in scene.faults), None)
-    return _unfit(scene, zone) or _no_zone_to_spare(scene, zone)
+    return _cannot_open(scene, zone)
 
 
 def cannot_exclude(scene: Scene, zone: str | None) -> Hold | None:
@@ -43,8 +42,7 @@ def cannot_enter(scene: Scene, move: Move) -> Hold | None:
     return (
         maintenance.must_end_first(scene, move)
         or scene.operator_busy
-        or _unfit(scene, move.zone)
-        or _no_zone_to_spare(scene, move.zone)
+        or _cannot_open(scene, move.zone)
     )
 
 
@@ -90,14 +88,20 @@ def _failed_classes(scene: Scene, zone: str | None) -> set[str]:
 def _unfit(scene: Scene, zone: str | None) -> Hold | None:
     """Whether the database is steady and has its copies, but for what died in this zone."""
     status = scene.sample.status
+    settling = health.settling(status, scene.sample.ended_at)
+    if hold := health.unsteady(status):
+        return hold
+    if settling and not status.cluster.data.team_trackers:
+        return settling  # the data distributor restarts with a recovery, and reports a minute later
     if failed := _failed_classes(scene, zone):
-        excused = 1 if STORAGE in failed else 0
-        return health.unsteady(status) or health.missing_copies(status, excused=excused)
-    return health.unhealthy(status) or _unexplained_healing(scene)
+        return health.missing_copies(status, excused=1 if STORAGE in failed else 0) or settling
+    return health.degraded(status) or _unexplained_healing(scene) or settling
 
 
-def _no_zone_to_spare(scene: Scene, zone: str | None) -> Hold | None:
-    return None if _failed_classes(scene, zone) else health.no_zone_to_spare(scene.sample.status)
+def _cannot_open(scene: Scene, zone: str | None) -> Hold | None:
+    is_excused = _failed_classes(scene, zone)
+    none_to_spare = None if is_excused else health.no_zone_to_spare(scene.sample.status)
+    return health.longest([_unfit(scene, zone), none_to_spare])
 
 
 def _coordinators_outside(scene: Scene, zone: str | None) -> int:

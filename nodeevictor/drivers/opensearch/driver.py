@@ -205,6 +205,7 @@ class OpenSearchDriver:
         # A member that is down holds the other zones by itself, and must not hold its own drain.
         if census.short and all(each.health is not Health.DOWN for each in members.values()):
             unrest = unrest or Hold(Reason.UNHEALTHY, judgement.shortage(census, unassignable))
+        eventually_spare = spare_members(roster, census, voices, roster.seats)
         idle = members.keys() - {move.member for move in moves}
         pods = {name: seat.pod for name, seat in roster.seats.items() if seat.pod}
         return OpenSearchReading(
@@ -224,6 +225,11 @@ class OpenSearchDriver:
             places={name: pod.spec.node_name for name, pod in pods.items() if pod.spec.node_name},
             stopping=frozenset(name for name, pod in pods.items() if pod.is_terminating),
             spare=spare_members(roster, census, voices, long_absent),
+            spare_at={
+                name: at + DEAD_AFTER
+                for (name, _), at in since
+                if name in eventually_spare - long_absent
+            },
             may_be_unavailable=patterns,
             stuck=stuck,
             unassignable=unassignable,

@@ -8,7 +8,7 @@ from nodeevictor.drivers.opensearch import sparing
 from nodeevictor.drivers.opensearch.census import Census, Node, leaver
 from nodeevictor.drivers.opensearch.settings import ENABLE, EXCLUDE_ID, Changes, Settings
 from nodeevictor.drivers.quoting import plain
-from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.holds import Hold, Reason, Transfer
 from nodeevictor.model.plan import Prepare
 from nodeevictor.model.progress import Move, Setup, Stage, Strategy
 from nodeevictor.model.reading import Health, Reading
@@ -25,6 +25,7 @@ class OpenSearchReading(Reading):
     places: Mapping[str, str]  # the Kubernetes node of each member that has one
     stopping: frozenset[str]  # the members whose pods are terminating
     spare: frozenset[str]
+    spare_at: Mapping[str, float]  # when each of the others will be, if it only has to stay absent
     may_be_unavailable: tuple[str, ...]
     stuck: Mapping[str, str]  # by node id: why nothing leaves it, from the allocation API
     unassignable: str  # likewise, why a missing copy is not being rebuilt
@@ -185,9 +186,10 @@ class OpenSearchReading(Reading):
                 why = f"it may be {format_names(census.strangers)}"
             detail = standing.detail if standing and standing.detail else "has moved"
             remedy = "The drain goes on once it is back, or its shards are proven rebuilt"
-            return Hold(Reason.REPLICATING, f"{member} {detail}, and {why}", remedy)
+            until = self.spare_at.get(member) if is_whole else None
+            return Hold(Reason.REPLICATING, f"{member} {detail}, and {why}", remedy, until=until)
         if not self.settings.excludes_id(node.id):
-            return self._not_excluded(member)
+            return self._not_excluded(node)
         if node.id in census.placed or node.stored_bytes:
             return self._emptying(node)
         if census.short:  # a node that has just restarted shows no shard before it is given its own
@@ -195,15 +197,20 @@ class OpenSearchReading(Reading):
             return Hold(Reason.REPLICATING, cause, "The pod goes once every copy is in place")
         return None
 
-    def _not_excluded(self, member: str) -> Hold:
+    def _not_excluded(self, node: Node) -> Hold:
         if self.settings.scope_of(EXCLUDE_ID) == "transient":
             setting = plain(self.settings.describe(EXCLUDE_ID))
-            return Hold(Reason.STALLED, f"{setting} overrides the exclusion of {member}", _CLEAR)
-        return Hold(Reason.REPLICATING, f"the cluster is being asked to exclude {member}")
+            cause = f"{setting} overrides the exclusion of {node.name}"
+            return Hold(Reason.STALLED, cause, _CLEAR, self._transfer(node))
+        return Hold(Reason.REPLICATING, f"the cluster is being asked to exclude {node.name}")
+
+    def _transfer(self, node: Node) -> Transfer | None:
+        copying = self.copying.get(node.id)
+        return copying.transfer if copying else None
 
     def _emptying(self, node: Node) -> Hold:
         copying, shards = self.copying.get(node.id), self.census.placed.get(node.id, ())
-        transfer = copying.transfer if copying else None
+        transfer = self._transfer(node)
         doing = f"{node.name} is being excluded, and holds {len(shards)} shards"
         if any(c.node == node.id and c.state == "RELOCATING" for s in shards for c in s.copies):
             return Hold(Reason.REPLICATING, doing, transfer=transfer)
@@ -211,7 +218,8 @@ class OpenSearchReading(Reading):
         if hold := paused_by_others(self.settings, self.known):
             return Hold(Reason.STALLED, f"{stays}: {hold.cause}", hold.remedy, transfer)
         if not self.settings.allocates:
-            return Hold(Reason.REPLICATING, f"{doing}, which wait for a restart to end")
+            cause = f"{doing}, which wait for a restart to end"
+            return Hold(Reason.REPLICATING, cause, transfer=transfer)
         if obstacle := self.stuck.get(node.id):
             remedy = "Add a data node that may take it, or change that rule"
             return Hold(Reason.STALLED, f"{stays}: {obstacle}", remedy, transfer)

@@ -28,6 +28,8 @@ async def test_everything_comes_from_the_cluster_and_its_status(lab, namespace, 
         )
         assert reading.members["dc1-storage-2"].zone == "b"
         assert reading.scene.groups["dc1-storage-2"].process_count == 2
+        with pytest.raises(MissingDatabaseError, match=r"ordres does not exist.* orders"):
+            await Bench(lab, namespace, "ordres").read()
 
 
 async def test_fdbcli_avoids_the_open_zone_and_falls_over_to_another_pod(lab, namespace, nodes):

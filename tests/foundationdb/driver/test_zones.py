@@ -288,3 +288,33 @@ def test_another_regions_zones_hold_no_copy_of_a_log():
     world.add_group("log-8", "zone-d", like="log-1")
     world.wait(100)
     assert world.may_start("log-1")
+
+
+def recovered(seconds_ago):
+    world = World.settled()
+    world.state["recovery_state"]["seconds_since_last_recovered"] = seconds_ago
+    return world
+
+
+def test_a_recent_recovery_is_a_wait_of_known_length():
+    world = recovered(60)
+    unrest = world.read(0).unrest
+    assert (unrest.reason, unrest.until) == (Reason.SETTLING, pytest.approx(world.now + 60, abs=1))
+    world.state["data"]["team_trackers"] = []  # the data distributor restarts with a recovery
+    assert world.read(0).unrest == unrest
+
+
+def test_a_recent_recovery_hides_no_hold_that_would_outlast_it():
+    world = recovered(60)
+    world.set_fault_tolerance(0)
+    assert (world.read().unrest.reason, world.reading.unrest.until) == (Reason.TOO_FEW_COPIES, None)
+    world.set_copies(1, healthy=False)
+    assert world.read().unrest.reason is Reason.UNHEALTHY
+
+
+def test_someone_elses_maintenance_ends_when_it_expires_unless_they_have_listed_groups():
+    world = World.settled()
+    world.set_maintenance("zone-c", 300)
+    assert world.read().unrest.until == pytest.approx(world.now + 300, abs=1)
+    world.maintenance_list["storage-3"] = 1
+    assert world.read().unrest.until is None
