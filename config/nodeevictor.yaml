@@ -41,6 +41,11 @@ logLevel: info
 # json, console, or auto: console on a terminal and JSON elsewhere.
 logFormat: auto
 
+# Defaults for every DrainPolicy that does not set these fields itself: markDelay, settle,
+# maintenanceLimit, maxUnavailable, startOnNotice, deleteClaims and zoneLabel. With
+# {markDelay: Never}, a cordon alone moves nothing anywhere in the cluster.
+policyDefaults: {}
+
 # User names whose evictions pass the webhook unchecked, such as a database's own operator:
 # system:serviceaccount:NAMESPACE:NAME. PDBs still apply to them.
 allowedEvictors: []

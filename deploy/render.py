@@ -11,6 +11,7 @@ from nodeevictor.daemon import crds
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.lab.host import programs
 from nodeevictor.lab.host.processes import bare_environment
+from nodeevictor.model.policy import PolicyDefaults
 
 DEPLOY = Path(__file__).parent
 CHART = DEPLOY / "chart"
@@ -59,9 +60,11 @@ def derived_files(folder: Path) -> dict[Path, str]:
 
 def _with_setting_names(schema: str) -> str:
     """So that helm refuses a mistyped setting, and not the pods that it has rolled out."""
-    names = json.dumps([field.alias for field in Settings.model_fields.values()], indent=2)
-    names = names.replace("\n", "\n    ")
-    return re.sub(r'(?<="setting": {"enum": )\[.*?\]', names, schema, flags=re.DOTALL)
+    for definition, model in (("setting", Settings), ("policyDefault", PolicyDefaults)):
+        names = json.dumps([field.alias for field in model.model_fields.values()], indent=2)
+        pattern = rf'(?<="{definition}": {{"enum": )\[.*?\]'
+        schema = re.sub(pattern, names.replace("\n", "\n    "), schema, flags=re.DOTALL)
+    return schema
 
 
 if __name__ == "__main__":

@@ -6,6 +6,11 @@ namespaces: {}
 # Hold nothing and write to no database or PDB, but report what would have been held.
 observeOnly: false
 
+# Defaults for every DrainPolicy that does not set these fields itself: markDelay, settle,
+# maintenanceLimit, maxUnavailable, startOnNotice, deleteClaims and zoneLabel.
+#   policyDefaults: {markDelay: Never}
+policyDefaults: {}
+
 # More of the daemon's settings, as in config/nodeevictor.yaml.
 #   settings: {logLevel: debug, drainTaints: [example.com/retiring]}
 settings: {}

@@ -1,5 +1,6 @@
 """Generates the CustomResourceDefinitions from the typed models."""
 
+import json
 from typing import Any
 
 import yaml
@@ -7,7 +8,7 @@ from pydantic import BaseModel
 
 from nodeevictor.model import names
 from nodeevictor.model.node_drain import NodeDrainStatus
-from nodeevictor.model.policy import PolicySpec, PolicyStatus
+from nodeevictor.model.policy import PolicyDefaults, PolicySpec, PolicyStatus
 
 Json = dict[str, Any]
 _HEADER = "# Generated from the models in nodeevictor/model by `make crds`. Do not edit.\n"
@@ -32,7 +33,7 @@ def _drain_policy() -> Json:
     version = {
         "schema": _root(
             "Guards the members of one database against drains.",
-            {"spec": _structural(PolicySpec), "status": _structural(PolicyStatus)},
+            {"spec": _policy_spec(), "status": _structural(PolicyStatus)},
             required=["spec"],
         ),
         "subresources": {"status": {}},
@@ -47,6 +48,19 @@ def _drain_policy() -> Json:
         ],
     }
     return _definition("DrainPolicy", "drainpolicies", "Namespaced", version)
+
+
+def _policy_spec() -> Json:
+    """The schema of `spec`. A default that the API server filled in would hide the settings'."""
+    schema = _structural(PolicySpec)
+    for name in PolicyDefaults.model_json_schema()["properties"]:
+        field = schema["properties"].pop(name)
+        if "default" in field:
+            default = json.dumps(field.pop("default")).strip('"')
+            field["description"] += f" The default is {default}."
+        field["description"] += " The setting policyDefaults can give another default."
+        schema["properties"][name] = field
+    return schema
 
 
 def _node_drain() -> Json:

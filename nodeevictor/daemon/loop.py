@@ -64,9 +64,7 @@ class Loop:
 
     def guard_of(self, pod: objects.Pod) -> Guard | None:
         guards = self.guards_in(pod.metadata.namespace)
-        # A policy that cannot tell its pods holds whatever no other policy guards.
-        fallback = next((guard for guard in guards if guard.terms.driver is None), None)
-        return next((guard for guard in guards if guard.claims(pod)), fallback)
+        return next((guard for guard in guards if guard.claims(pod)), None)
 
     def describe(self, name: str) -> Node | None:
         return self._requests.node_named(name)
@@ -300,7 +298,7 @@ class Loop:
         guards = [guard for guard in self.guards() if guard.namespace == meta.namespace]
         guards.sort(key=lambda guard: guard.seniority)
         for rank, guard in enumerate(guards):
-            guard.elders = guards[:rank]
+            guard.elders, guard.juniors = guards[:rank], guards[rank + 1 :]
         self._by_namespace[meta.namespace] = guards
         if not guards:
             del self._by_namespace[meta.namespace]

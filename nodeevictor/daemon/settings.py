@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from yarl import URL
 
 from nodeevictor.model.drainers import Drainer
+from nodeevictor.model.policy import PolicyDefaults
 from nodeevictor.model.schema import LabelKey, ObjectName, Schema, nearest, problems
 from nodeevictor.model.units import parse_duration
 
@@ -77,6 +78,7 @@ class Settings(Schema):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "console"] = "auto"
 
+    policy_defaults: PolicyDefaults = PolicyDefaults.of()
     allowed_evictors: list[str] = []
     drain_taints: list[LabelKey] = []
     drainers: list[Drainer] = []
@@ -87,6 +89,11 @@ class Settings(Schema):
     drainer_quiet_period: Seconds = 1200
     unguarded_pod_wait: Seconds = 120
     watch_period: Annotated[Seconds, Field(ge=1, le=3600)] = 60
+
+    def with_defaults(self, spec: Mapping[str, Any]) -> dict[str, Any]:
+        """A policy's spec, with `policyDefaults` in the fields that it leaves unset."""
+        given = self.policy_defaults.model_dump(by_alias=True, exclude_unset=True)
+        return given | dict(spec)
 
 
 _KEYS = {name: field.alias or name for name, field in Settings.model_fields.items()}

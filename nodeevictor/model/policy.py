@@ -26,51 +26,15 @@ _BUDGET_GATE = "gate: Budget needs to write PDBs, so it cannot go with budgets: 
 _MAX_UNAVAILABLE = "must be Zone, or a whole number of 1 or more"
 
 
-class PolicySpec(Schema):
-    """Which database to guard, and how."""
+class PolicyDefaults(Schema):
+    """The fields of a policy that the daemon's settings can also give, for every policy."""
 
-    model_config = Schema.with_rules(
-        (
-            f"[{', '.join(f'has(self.{name})' for name in DRIVER_FIELDS)}].exists_one(x, x)",
-            _ONE_DRIVER,
-        ),
-        ("!(self.gate == 'Budget' && self.budgets == 'Leave')", _BUDGET_GATE),
-    )
-
-    foundationdb: FoundationDBSpec | None = Field(
-        None, description="A FoundationDB cluster under its Kubernetes operator."
-    )
-    workload: WorkloadSpec | None = Field(
-        None,
-        description="A StatefulSet, a Deployment, a LeaderWorkerSet or a Knative Service, "
-        "judged from its pods.",
-    )
-    patroni: PatroniSpec | None = Field(None, description="A PostgreSQL cluster under Patroni.")
-    ceph: CephSpec | None = Field(None, description="The OSDs and monitors of Ceph under Rook.")
-    opensearch: OpenSearchSpec | None = Field(
-        None, description="An OpenSearch or Elasticsearch cluster."
-    )
-    hook: HookSpec | None = Field(
-        None, description="Any other database, through a sidecar in each member's pod."
-    )
-
-    strategy: Literal["Auto", "Maintenance", "Exclusion", "Rebuild"] = Field(
-        "Auto", description="How a member leaves. Auto picks by whether its data comes back."
-    )
     mark_delay: Annotated[
         str, WithJsonSchema({"type": "string", "pattern": f"^(Never|{DURATION_PATTERN})$"})
     ] = Field(
         "5m",
         description="How long a node is marked before moves start with no drainer asking. "
         "Never waits for a request.",
-    )
-    gate: Literal["Webhook", "Budget"] = Field(
-        "Webhook",
-        description="What holds evictions. Budget keeps the PDB tight at all times, and treats "
-        "a mark as a request.",
-    )
-    budgets: Literal["Tighten", "Leave"] = Field(
-        "Tighten", description="Whether PDBs are tightened during a drain. Leave never writes one."
     )
     max_unavailable: Annotated[
         int | str | None,
@@ -130,6 +94,47 @@ class PolicySpec(Schema):
         if parse_duration(value) < 1:
             raise ValueError("must be at least 1s")
         return value
+
+
+class PolicySpec(PolicyDefaults):
+    """Which database to guard, and how."""
+
+    model_config = Schema.with_rules(
+        (
+            f"[{', '.join(f'has(self.{name})' for name in DRIVER_FIELDS)}].exists_one(x, x)",
+            _ONE_DRIVER,
+        ),
+        ("!(self.gate == 'Budget' && self.budgets == 'Leave')", _BUDGET_GATE),
+    )
+
+    foundationdb: FoundationDBSpec | None = Field(
+        None, description="A FoundationDB cluster under its Kubernetes operator."
+    )
+    workload: WorkloadSpec | None = Field(
+        None,
+        description="A StatefulSet, a Deployment, a LeaderWorkerSet or a Knative Service, "
+        "judged from its pods.",
+    )
+    patroni: PatroniSpec | None = Field(None, description="A PostgreSQL cluster under Patroni.")
+    ceph: CephSpec | None = Field(None, description="The OSDs and monitors of Ceph under Rook.")
+    opensearch: OpenSearchSpec | None = Field(
+        None, description="An OpenSearch or Elasticsearch cluster."
+    )
+    hook: HookSpec | None = Field(
+        None, description="Any other database, through a sidecar in each member's pod."
+    )
+
+    strategy: Literal["Auto", "Maintenance", "Exclusion", "Rebuild"] = Field(
+        "Auto", description="How a member leaves. Auto picks by whether its data comes back."
+    )
+    gate: Literal["Webhook", "Budget"] = Field(
+        "Webhook",
+        description="What holds evictions. Budget keeps the PDB tight at all times, and treats "
+        "a mark as a request.",
+    )
+    budgets: Literal["Tighten", "Leave"] = Field(
+        "Tighten", description="Whether PDBs are tightened during a drain. Leave never writes one."
+    )
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:

@@ -69,6 +69,9 @@ securityContext:
   "observeOnly" .Values.observeOnly
   "anchorImage" .Values.anchorImage
 }}
+{{- with .Values.policyDefaults }}
+{{- $_ := set $ours "policyDefaults" . }}
+{{- end }}
 {{- if .Values.certManager.enabled }}
 {{- $_ := set $ours "certificateSecret" "nodeevictor-tls" }}
 {{- end }}
@@ -79,6 +82,7 @@ securityContext:
   "metricsPort" "set metrics.port"
   "observeOnly" "set observeOnly, at the top level"
   "anchorImage" "set anchorImage, at the top level"
+  "policyDefaults" "set policyDefaults, at the top level"
   "webhookService" "the Service is always named nodeevictor"
   "webhookUrl" "it is for a daemon outside the cluster"
   "kubeconfig" "it is for a daemon outside the cluster"

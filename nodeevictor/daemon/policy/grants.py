@@ -76,7 +76,8 @@ class Grants:
 
     async def _review(self, guard: Guard) -> None:
         services, policy = self._services, guard.record.policy
-        needed = needed_rights(policy.spec, observing=services.settings.observe_only)
+        spec = services.settings.with_defaults(policy.spec)
+        needed = needed_rights(spec, observing=services.settings.observe_only)
         now, user = services.clock(), services.credential.username
         missing = await lacking(services.kube, guard.namespace, needed)
         self._reviews[guard] = _Review(policy.metadata.generation, missing, now, now)

@@ -27,6 +27,11 @@ from nodeevictor.model.selectors import Selector
 from nodeevictor.model.snapshot import Database, Member, Node, Request
 
 _CACHES_FIRST = 10.0
+_REMEDIES = {
+    "UnreadableState": "Run the release that wrote it, or remove status.state",
+    "Overlap": "Delete the policy that knows less about the database. If that is the older one, "
+    "uncordon its nodes first",
+}
 
 
 class Guard:
@@ -42,7 +47,10 @@ class Guard:
         self.incidents = Incidents(services, self)
         self.closing: frozenset[str] = frozenset()  # nodes that the last plan wants our taint on
         self.observer: Observer | None = None
-        self.elders: Sequence[Guard] = ()  # older policies of the namespace, which win an overlap
+        self.elders: Sequence[
+            Guard
+        ] = ()  # older policies of the namespace, which keep a shared pod
+        self.juniors: Sequence[Guard] = ()  # the younger ones
         self.verdicts: tuple[Verdict, ...] = ()
         self.planned: tuple[float, Progress] | None = None  # the last decision, and its time
         self.crash: Hold | None = None  # planning failed on this policy in the last pass
@@ -87,7 +95,8 @@ class Guard:
     @property
     def uses_webhook(self) -> bool:
         # A gate on the daemon's own pods could never be opened while the daemon is down.
-        return not self.in_own_namespace and self.terms.spec.gate == "Webhook"
+        has_pods = self.terms.driver is not None and not self.in_own_namespace
+        return has_pods and self.terms.spec.gate == "Webhook"
 
     @property
     def is_observing(self) -> bool:
@@ -136,11 +145,8 @@ class Guard:
         problem = self.problem
         if problem is None:
             return None
-        remedy = (
-            "Run the release that wrote it, or remove status.state" if self.record.damage else ""
-        )
         cause = f"DrainPolicy {self.key} is invalid: {problem.cause}"
-        return Hold(Reason.INVALID_POLICY, cause, remedy)
+        return Hold(Reason.INVALID_POLICY, cause, _REMEDIES.get(problem.reason, ""))
 
     @property
     def blind(self) -> Hold | None:
@@ -193,6 +199,11 @@ class Guard:
             return True
         # Once a survey has found members, the other guesses as to their labels are void.
         return self.terms.presumes(pod) and not (observer and observer.pods())
+
+    def repeats(self, other: "Guard") -> bool:
+        """Whether this policy would hold nothing that the other one releases."""
+        is_paused = controls_of(self.record.policy).paused
+        return self.terms.spec == other.terms.spec and not (is_paused or self.terms.problem)
 
     def pods(self) -> Mapping[str, Pod]:
         """By member."""
@@ -309,7 +320,7 @@ class Guard:
 
     def _read_terms(self, running: Terms | None) -> Terms:
         return read_terms(
-            self.record.policy.spec,
+            self._services.settings.with_defaults(self.record.policy.spec),
             self._services.surroundings(self.namespace),
             last_target=self.record.state.target,
             mid_drain=bool(self.progress.moves) or self.record.state.engaged,
@@ -347,7 +358,7 @@ class Guard:
             self.invalidate()
 
     def _elders_now(self) -> list[object]:
-        observers = (elder.observer for elder in self.elders)
+        observers = (other.observer for other in (*self.elders, *self.juniors))
         return [each and (each.scope, each.seating) for each in observers]
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
@@ -382,6 +393,11 @@ class Guard:
             else:
                 seats.append(seat)
         self._pods, self._size = {seat.id: seat.pod for seat in seats if seat.pod}, roster.size
+        # The younger policy may be the stricter one, so neither releases until one has gone.
+        for junior in (each for each in self.juniors if not each.repeats(self)):
+            if pod := next(filter(junior.claims, self._pods.values()), None):
+                name = pod.metadata.name
+                self._overlap = f"the younger DrainPolicy {junior.key} selects {name} too"
         return self.placements.place(
             seats,
             self.terms.spec.zone_label,

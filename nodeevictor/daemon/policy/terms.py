@@ -96,9 +96,7 @@ def read_terms(
         cause = f"spec.strategy: {next(iter(target))} has no {spec.strategy}, only {offered}"
         problem = problem or Problem("UnsupportedStrategy", cause)
     if driver is None and problem:
-        scope = (
-            "its pods cannot be told, so all in the namespace that no other policy guards are held"
-        )
+        scope = "its pods cannot be told, so it guards none"
         return Terms(spec, problem=Problem(problem.reason, f"{problem.cause}; {scope}"))
     return Terms(spec, target, driver, problem)
 
@@ -119,5 +117,8 @@ def _build_driver(target: Mapping[str, Any], surroundings: Surroundings) -> Driv
     model, build = DRIVERS[name]
     try:
         return build(model.model_validate(section), surroundings)
-    except ValidationError:
-        return None
+    except ValidationError as error:
+        mistaken = {each["loc"][:1] for each in error.errors()}
+    # A mistake in a port or a limit leaves no doubt about which pods to hold.
+    kept = {k: v for k, v in section.items() if (k,) not in mistaken} if all(mistaken) else section
+    return _build_driver({name: kept}, surroundings) if kept != section else None

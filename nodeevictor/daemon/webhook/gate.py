@@ -289,7 +289,7 @@ class Gate:
                 continue
             surroundings = services.surroundings(namespace)
             terms = read_terms(policy.spec, surroundings, last_target={}, mid_drain=False)
-            if terms.driver is None or terms.presumes(pod):
+            if terms.presumes(pod):
                 cause = f"DrainPolicy {namespace}/{policy.metadata.name} has only just changed"
                 return held(Hold(Reason.NOT_SYNCED, cause))
         # The policy may have reached the cache during our look-ups.

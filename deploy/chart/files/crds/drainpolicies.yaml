@@ -98,6 +98,10 @@ spec:
                     type: string
                     description: 'A Secret labelled nodeevictor.io/credentials: "true". With ca.crt, the
                       API is called over TLS. It may also hold tls.crt and tls.key, and username and password.'
+                  allowPlaintextPassword:
+                    default: false
+                    description: Sends the Secret's password over plain HTTP if there is no ca.crt.
+                    type: boolean
                   members:
                     maximum: 1000
                     minimum: 1
@@ -212,6 +216,10 @@ spec:
                     type: string
                     description: 'A Secret labelled nodeevictor.io/credentials: "true". It may hold username
                       and password, ca.crt to call the sidecar over TLS, and tls.crt and tls.key.'
+                  allowPlaintextPassword:
+                    default: false
+                    description: Sends the Secret's password over plain HTTP if there is no ca.crt.
+                    type: boolean
                   volumes:
                     items:
                       maxLength: 253
@@ -241,12 +249,6 @@ spec:
                 - Exclusion
                 - Rebuild
                 type: string
-              markDelay:
-                default: 5m
-                description: How long a node is marked before moves start with no drainer asking. Never
-                  waits for a request.
-                pattern: ^(Never|0|([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4})$
-                type: string
               gate:
                 default: Webhook
                 description: What holds evictions. Budget keeps the PDB tight at all times, and treats
@@ -262,36 +264,43 @@ spec:
                 - Tighten
                 - Leave
                 type: string
+              markDelay:
+                description: How long a node is marked before moves start with no drainer asking. Never
+                  waits for a request. The default is 5m. The setting policyDefaults can give another
+                  default.
+                pattern: ^(Never|0|([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4})$
+                type: string
               maxUnavailable:
                 description: 'How many members may be down at once: Zone, or a number. By default Zone
                   where the driver sees the data; for a workload, what its PDB allows at full health,
-                  else 1.'
+                  else 1. The setting policyDefaults can give another default.'
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be Zone, or a whole number of 1 or more
                   rule: 'type(self) == int ? self >= 1 : self == ''Zone'''
               maintenanceLimit:
-                default: 30m
-                description: Maintenance ends after this long, even if the members are still away.
+                description: Maintenance ends after this long, even if the members are still away. The
+                  default is 30m. The setting policyDefaults can give another default.
                 pattern: ^(0|([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4})$
                 type: string
               settle:
                 pattern: ^(0|([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4})$
                 type: string
                 description: How long the database must be healthy before a zone opens. The default is
-                  the driver's.
+                  the driver's. The setting policyDefaults can give another default.
               startOnNotice:
-                default: false
-                description: Treats a notice, such as Karpenter's Drifted, as a mark.
+                description: Treats a notice, such as Karpenter's Drifted, as a mark. The default is false.
+                  The setting policyDefaults can give another default.
                 type: boolean
               deleteClaims:
-                default: false
                 description: Lets the daemon delete a member's local claims, once the other copies are
-                  proven and its node is gone or being evacuated.
+                  proven and its node is gone or being evacuated. The default is false. The setting policyDefaults
+                  can give another default.
                 type: boolean
               zoneLabel:
-                default: topology.kubernetes.io/zone
                 description: The node label that names a zone. A node without it is a zone of its own.
+                  The default is topology.kubernetes.io/zone. The setting policyDefaults can give another
+                  default.
                 maxLength: 317
                 pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                 type: string
