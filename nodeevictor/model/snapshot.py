@@ -1,7 +1,7 @@
 """Everything that the planner may know. Times are Unix seconds, and durations are seconds."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +11,8 @@ from nodeevictor.model.holds import Hold
 from nodeevictor.model.progress import Progress, Strategy
 from nodeevictor.model.reading import Reading, Traits
 from nodeevictor.model.units import Seconds, format_names
+
+LEADER, REPLICAS = "Leader", "Replicas"  # the roles by which a PDB may select
 
 
 class Storage(enum.IntEnum):
@@ -114,6 +116,20 @@ class ObeyedBudget(Struct, frozen=True, kw_only=True):
     allows_nothing: bool  # even at full health
     allows_at_most: int = 0  # at full health, if that is known and is something
     owner_kind: str = ""  # of its controller
+    allowed_when_up: int | None = None  # once every member is up, if that is more than `allowed`
+    role: str = ""  # LEADER or REPLICAS, if it selects by a label that a switchover moves
+
+    def foreseen(self, everyone: Collection[str], down: Collection[str]) -> "ObeyedBudget":
+        """The PDB as it will apply to evictions while exactly these members are `down`.
+
+        A leader hands over before it leaves, so every member leaves as a replica.
+        """
+        members = {LEADER: frozenset[str](), REPLICAS: frozenset(everyone)}.get(
+            self.role, self.members
+        )
+        when_up = self.allowed if self.allowed_when_up is None else self.allowed_when_up
+        allowed = max(0, when_up - len(members.intersection(down)))
+        return replace(self, members=members, allowed=allowed, allowed_when_up=when_up)
 
 
 class Rules(Struct, frozen=True, kw_only=True):
