@@ -59,7 +59,8 @@ spec:
                     default: 2m
                     description: A pod that has been unready this long may go out of turn, if its data
                       survives.
-                    pattern: ^(0|([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4})$
+                    pattern: ^( *(?:0 *|(?:([0-9]{1,6}(?:\.[0-9]{1,3})?|\.[0-9]{1,3}) *([mM][sS]|[mM][sS][eE][cC][sS]?|[mM][iI][lL][lL][iI][sS][eE][cC][oO][nN][dD][sS]?|[sS]|[sS][eE][cC][sS]?|[sS][eE][cC][oO][nN][dD][sS]?|[mM]|[mM][iI][nN][sS]?|[mM][iI][nN][uU][tT][eE][sS]?|[hH]|[hH][rR][sS]?|[hH][oO][uU][rR][sS]?|[dD]|[dD][aA][yY][sS]?|[wW]|[wW][kK][sS]?|[wW][eE][eE][kK][sS]?),?
+                      *){1,6}))$
                     type: string
                 required:
                 - kind
@@ -268,7 +269,8 @@ spec:
                 description: How long a node is marked before moves start with no drainer asking. Never
                   waits for a request. The default is 5m. The setting policyDefaults can give another
                   default.
-                pattern: ^(Never|0|([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4})$
+                pattern: ^(Never| *(?:0 *|(?:([0-9]{1,6}(?:\.[0-9]{1,3})?|\.[0-9]{1,3}) *([mM][sS]|[mM][sS][eE][cC][sS]?|[mM][iI][lL][lL][iI][sS][eE][cC][oO][nN][dD][sS]?|[sS]|[sS][eE][cC][sS]?|[sS][eE][cC][oO][nN][dD][sS]?|[mM]|[mM][iI][nN][sS]?|[mM][iI][nN][uU][tT][eE][sS]?|[hH]|[hH][rR][sS]?|[hH][oO][uU][rR][sS]?|[dD]|[dD][aA][yY][sS]?|[wW]|[wW][kK][sS]?|[wW][eE][eE][kK][sS]?),?
+                  *){1,6}))$
                 type: string
               maxUnavailable:
                 description: 'How many members may be down at once: Zone, or a number. By default Zone
@@ -281,10 +283,12 @@ spec:
               maintenanceLimit:
                 description: Maintenance ends after this long, even if the members are still away. The
                   default is 30m. The setting policyDefaults can give another default.
-                pattern: ^(0|([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4})$
+                pattern: ^( *(?:0 *|(?:([0-9]{1,6}(?:\.[0-9]{1,3})?|\.[0-9]{1,3}) *([mM][sS]|[mM][sS][eE][cC][sS]?|[mM][iI][lL][lL][iI][sS][eE][cC][oO][nN][dD][sS]?|[sS]|[sS][eE][cC][sS]?|[sS][eE][cC][oO][nN][dD][sS]?|[mM]|[mM][iI][nN][sS]?|[mM][iI][nN][uU][tT][eE][sS]?|[hH]|[hH][rR][sS]?|[hH][oO][uU][rR][sS]?|[dD]|[dD][aA][yY][sS]?|[wW]|[wW][kK][sS]?|[wW][eE][eE][kK][sS]?),?
+                  *){1,6}))$
                 type: string
               settle:
-                pattern: ^(0|([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4})$
+                pattern: ^( *(?:0 *|(?:([0-9]{1,6}(?:\.[0-9]{1,3})?|\.[0-9]{1,3}) *([mM][sS]|[mM][sS][eE][cC][sS]?|[mM][iI][lL][lL][iI][sS][eE][cC][oO][nN][dD][sS]?|[sS]|[sS][eE][cC][sS]?|[sS][eE][cC][oO][nN][dD][sS]?|[mM]|[mM][iI][nN][sS]?|[mM][iI][nN][uU][tT][eE][sS]?|[hH]|[hH][rR][sS]?|[hH][oO][uU][rR][sS]?|[dD]|[dD][aA][yY][sS]?|[wW]|[wW][kK][sS]?|[wW][eE][eE][kK][sS]?),?
+                  *){1,6}))$
                 type: string
                 description: How long the database must be healthy before a zone opens. The default is
                   the driver's. The setting policyDefaults can give another default.

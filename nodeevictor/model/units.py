@@ -13,18 +13,41 @@ Seconds = Annotated[float, Meta(ge=-1e12, le=1e12)]
 Count = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 ObjectName = Annotated[str, Meta(pattern="[^.]")]  # "", "." and ".." would change a URL's path
 
-DURATION_PATTERN = r"0|([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}"
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_UNITS = {
+    "ms|msecs?|milliseconds?": 0.001,
+    "s|secs?|seconds?": 1,
+    "m|mins?|minutes?": 60,
+    "h|hrs?|hours?": 3600,
+    "d|days?": 24 * 3600,
+    "w|wks?|weeks?": 7 * 24 * 3600,
+}
+
+
+def any_case(pattern: str) -> str:
+    """A pattern that ignores case with no flag, since JSON Schema's patterns have none."""
+    return re.sub("[a-z]", lambda found: f"[{found[0]}{found[0].upper()}]", pattern)
+
+
+_NUMBER = r"[0-9]{1,6}(?:\.[0-9]{1,3})?|\.[0-9]{1,3}"
+_PART = f"({_NUMBER}) *({any_case('|'.join(_UNITS))})"
+DURATION_PATTERN = f" *(?:0 *|(?:{_PART},? *){{1,6}})"
 _NAMES_SHOWN = 3
 _FIRST_INSTANT, _LAST_INSTANT = -62_135_596_800, 253_402_300_799  # the years 1 to 9999
 
 
 @functools.lru_cache(256)
 def parse_duration(text: str) -> float:
-    if not re.fullmatch(DURATION_PATTERN, text):
+    """Seconds, from such as `90s`, `1h30m`, `30d` or `2 Weeks`."""
+    if not re.fullmatch(DURATION_PATTERN, text.strip()):
+        if re.fullmatch(_NUMBER, number := text.strip()):
+            raise ValueError(f"{number!r} is not a duration: add its unit, as in {number}m")
         raise ValueError(f"{text[:40]!r} is not a duration such as 30s, 5m or 1h30m")
-    parts = re.findall(r"([0-9.]+)(ms|s|m|h)", text)
-    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    return sum(
+        float(number) * length
+        for number, unit in re.findall(f"({_NUMBER}) *([a-z]+)", text.lower())
+        for spellings, length in _UNITS.items()
+        if re.fullmatch(spellings, unit)
+    )
 
 
 def format_duration(seconds: float) -> str:
@@ -49,7 +72,9 @@ def format_instant(epoch_seconds: float) -> str:
 
 
 def parse_instant(text: str) -> float:
-    moment = datetime.datetime.fromisoformat(text.strip().upper())
+    """Unix seconds, from RFC 3339 or from the `2030-01-01 03:00:00 UTC` that the commands print."""
+    spelt = re.sub(" *(UTC|GMT)$", "Z", text.strip().strip("\"'").upper())
+    moment = datetime.datetime.fromisoformat(re.sub(" +(?=[-+Z])", "", spelt))
     if moment.tzinfo is None:
         raise ValueError(f"{text[:40]!r} names no time zone")
     try:

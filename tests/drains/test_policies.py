@@ -38,7 +38,7 @@ async def test_the_api_server_fills_in_defaults_and_refuses_mistakes(scene):
         (WORKLOAD | {"gate": "Budget", "budgets": "Leave"}, "cannot go with"),
         (WORKLOAD | {"maxUnavailable": 0}, "1 or more"),
         (WORKLOAD | {"maxUnavailable": "50%"}, "must be Zone"),
-        (WORKLOAD | {"settle": "5 minutes"}, "spec.settle"),
+        (WORKLOAD | {"settle": "5 moments"}, "spec.settle"),
         (WORKLOAD | {"strategy": "auto"}, "spec.strategy"),
         ({"workload": {"kind": "StatefulSet", "name": "../nodes"}}, "spec.workload.name"),
     ):

@@ -73,7 +73,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, content):
         ("metricsPort: yes", "metricsPort: input should be a valid integer"),
         ("metricsPort: 70000", "metricsPort: input should be less than or equal to 65535"),
         ("requestLifetime: 600", "requestLifetime: must be a duration with its unit"),
-        ("requestLifetime: 10 min", "requestLifetime: '10 min' is not a duration"),
+        ("requestLifetime: a while", "requestLifetime: 'a while' is not a duration"),
         ("namespace:", "namespace: input should be a valid string"),
         ("drainTaints: a", "drainTaints: input should be a valid list"),
         ("certificateLifetime: 1s", "certificateLifetime: "),
