@@ -78,6 +78,7 @@ async def test_a_node_that_was_wiped_is_excluded_under_its_new_id_and_a_successo
 async def test_a_green_cluster_does_not_free_a_node_that_has_shards(scene, reason, words):
     hold = await Replay(scene).unprepared()
     assert (hold.reason, words in hold.cause) == (reason, True), hold
+    assert hold.transfer.bytes_left
 
 
 async def test_a_transient_pause_of_allocation_is_named_as_what_stops_it():

@@ -35,10 +35,12 @@ class Record(Struct, frozen=True, kw_only=True):
     storage_ids: frozenset[str] = frozenset()  # expected
     missing: frozenset[str] = frozenset()  # expected parts that the sample lacks
     missing_since: float | None = None  # counted outside maintenance only
+    rebuilt_at: float | None = None  # when those count as rebuilt, if the database stays whole
     has_reported: bool = False
     has_restarted: bool = False  # since the sample before
     was_marked: bool = False
     skipped_exclusion: bool = False
+    was_seen_empty: bool = False  # all its processes were, and none has held anything since
     is_evacuated: bool = False
     is_rebuilt: bool = False  # it is dead, and its data is whole elsewhere
     copying: Copying | None = None
@@ -61,6 +63,14 @@ class Census:
     def interrupted(self) -> "Census":
         """After a failed reading: nothing is forgotten, and every wait starts again."""
         return Census(self.records)
+
+    def emptied(self, groups: Mapping[str, Group]) -> frozenset[str]:
+        """The retired groups that only linger in their CR. They can never be seen empty again."""
+        return frozenset(
+            name
+            for name, group in groups.items()
+            if group.is_being_cleared_up and self.records[name].is_retired
+        )
 
 
 def take_census(before: Census, sample: Sample) -> tuple[Census, dict[str, Group]]:
@@ -115,6 +125,7 @@ class _Count:
         self.calm_since = calm_since
         self._sample = sample
         self._previous_at = previous_at
+        self._emptied = membership.emptied_in(sample.roster.memo)
         # Setting or clearing any zone restarts FoundationDB's own failure timers.
         self._clocks_run = previous_at is not None and sample.slot.zone is None
         processes = (sample.status.cluster.processes or {}).values()
@@ -125,7 +136,8 @@ class _Count:
     def update(self, before: Record, group: Group) -> Record:
         was_marked = group.is_marked if group.entry else before.was_marked
         skipped = group.skips_exclusion if group.entry else before.skipped_exclusion
-        is_evacuated = not skipped and self._is_evacuated(before, group)
+        was_seen_empty = self._was_seen_empty(before, group)
+        is_evacuated = was_seen_empty and not skipped and self._is_evacuated(before, group)
 
         names = frozenset(group.process_names)
         ids = frozenset(role.id for role in group.roles("storage") if role.has_figures)
@@ -143,9 +155,11 @@ class _Count:
         if missing and not (self._clocks_run and missing <= before.missing):
             missing_since = self._sample.ended_at
         is_rebuilt = before.is_rebuilt and not names
-        if self._is_proven_rebuilt(missing_since) and (names or self._is_surely_dead(group)):
+        can_be_rebuilt = names or self._is_surely_dead(group)
+        rebuilt_at = self._rebuilt_at(missing_since) if can_be_rebuilt else None
+        if rebuilt_at is not None and self._sample.taken_at >= rebuilt_at:
             processes, storage_ids, missing, missing_since = names, ids, frozenset(), None
-            is_rebuilt = not names
+            is_rebuilt, rebuilt_at = not names, None
 
         return Record(
             zone=_zone(before, group, has_lost_data=bool(storage_ids - ids)),
@@ -155,20 +169,33 @@ class _Count:
             storage_ids=storage_ids,
             missing=missing,
             missing_since=missing_since,
+            rebuilt_at=rebuilt_at,
             has_reported=before.has_reported or bool(names),
             has_restarted=before.has_reported and not before.missing and self._is_young(group),
             was_marked=was_marked,
             skipped_exclusion=skipped,
+            was_seen_empty=was_seen_empty,
             is_evacuated=is_evacuated,
             is_rebuilt=is_rebuilt,
             copying=follow(before.copying, group, self._sample.ended_at),
         )
 
-    def _is_evacuated(self, before: Record, group: Group) -> bool:
-        """EVACUATED. An absent process proves nothing: it can hold the last copy."""
+    def _was_seen_empty(self, before: Record, group: Group) -> bool:
+        """An absent process proves nothing: it can hold the last copy.
+
+        Nor does the operator's `exclusionTimestamp`, which outlasts an `include` for a while.
+        """
         if not group.reports_nothing_held:
             return False
-        is_whole = group.is_complete and group.process_names >= before.processes
+        if _is_whole(before, group) or not membership.keeps_data(group.process_class):
+            return True
+        if group.id in self._emptied and group.is_being_cleared_up:
+            return True
+        return before.is_evacuated or (before.was_seen_empty and self._previous_at is not None)
+
+    def _is_evacuated(self, before: Record, group: Group) -> bool:
+        """EVACUATED, for a group that was seen empty."""
+        is_whole = _is_whole(before, group)
         if self._has_nameless_roles and not is_whole and not before.is_evacuated:
             return False  # an unreachable process loses its name, so those roles could be ours
         if group.entry:
@@ -181,11 +208,10 @@ class _Count:
         # With no CR to ask, all its processes must have been seen empty.
         return has_left_its_cluster or before.is_evacuated or is_whole
 
-    def _is_proven_rebuilt(self, missing_since: float | None) -> bool:
-        now = self._sample.taken_at
+    def _rebuilt_at(self, missing_since: float | None) -> float | None:
         if missing_since is None or self.calm_since is None:
-            return False
-        return now - missing_since >= ABSENCE and now - self.calm_since >= CALM
+            return None
+        return max(missing_since + ABSENCE, self.calm_since + CALM)
 
     def _is_surely_dead(self, group: Group) -> bool:
         """A running pod could be serving under a name that we do not know it by."""
@@ -201,6 +227,12 @@ class _Count:
             return False
         pause = self._sample.taken_at - self._previous_at
         return any((process.uptime_seconds or 0) < pause for process in group.processes)
+
+
+def _is_whole(before: Record, group: Group) -> bool:
+    """Whether every process reports. Until one has, the group's ID stands in for their names."""
+    expected = before.processes - {group.id}
+    return bool(group.processes) and group.is_complete and group.process_names >= expected
 
 
 def _zone(before: Record, group: Group, *, has_lost_data: bool) -> str | None:

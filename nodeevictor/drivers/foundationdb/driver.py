@@ -7,7 +7,7 @@ from nodeevictor.drivers.foundationdb import actions, commands, health, membersh
 from nodeevictor.drivers.foundationdb.census import Census
 from nodeevictor.drivers.foundationdb.fdbcli import STATUS_SECONDS, Fdbcli, Session
 from nodeevictor.drivers.foundationdb.identity import uses_the_slot
-from nodeevictor.drivers.foundationdb.judgement import judge
+from nodeevictor.drivers.foundationdb.judgement import FoundationDBReading, judge
 from nodeevictor.drivers.foundationdb.resource import (
     CLUSTERS,
     KIND,
@@ -58,6 +58,7 @@ class FoundationDBDriver:
         self._sibling_uids: set[str] = set()
         self._details: dict[str, PodDetails] = {}
         self._census = Census()
+        self._emptied: frozenset[str] | None = None  # None until the first reading
         self._connection_string = ""
         self._database = ""
         self.presumed = (membership.scope_of(spec.cluster, None),)
@@ -73,6 +74,7 @@ class FoundationDBDriver:
         return membership.scope_of(self._name, self._surveyed())
 
     def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
+        memo = memo if self._emptied is None else membership.with_emptied(memo, self._emptied)
         return membership.seat_groups(pods, self._cluster, memo)
 
     async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
@@ -83,6 +85,8 @@ class FoundationDBDriver:
         except BaseException:
             self._census = self._census.interrupted()
             raise
+        if isinstance(reading, FoundationDBReading):
+            self._emptied = reading.emptied
         return reading
 
     async def prepare(self, order: Prepare, roster: Roster) -> None:

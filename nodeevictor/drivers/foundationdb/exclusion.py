@@ -91,10 +91,14 @@ def _is_ours(move: Move) -> bool:
 
 
 def _left_unseen(scene: Scene, group: Group) -> Hold | None:
-    if group.entry or group.pod or group.processes:
+    record, entry = scene.records[group.id], group.entry
+    is_given_up = entry.is_confirmed_empty if entry else not group.pod
+    if group.processes or not is_given_up or (entry and record.was_seen_empty):
         return None
-    cause = f"{group.id} has left {scene.sample.cluster.title}, and was not seen to be emptied"
-    return Hold(Reason.MEMBER_DOWN, cause, "The drain goes on once its data is proven rebuilt")
+    what = "does not report" if entry else f"has left {scene.sample.cluster.title}"
+    cause = f"{group.id} {what}, and was not seen to be emptied"
+    remedy = "The drain goes on once its data is proven rebuilt"
+    return Hold(Reason.MEMBER_DOWN, cause, remedy, until=record.rebuilt_at)
 
 
 def _node_mates(scene: Scene, going: Sequence[Move]) -> set[str]:

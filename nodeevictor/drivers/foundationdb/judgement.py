@@ -17,6 +17,7 @@ from nodeevictor.model.reading import Reading
 @dataclass(frozen=True, kw_only=True)
 class FoundationDBReading(Reading):
     scene: Scene
+    emptied: frozenset[str]  # to be stored, for a daemon that restarts
 
     def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
         scene = self.scene
@@ -113,4 +114,5 @@ def judge(before: Census, sample: Sample) -> tuple[Census, Reading]:
         spare_faults=sample.status.cluster.fault_tolerance.max_zone_failures_without_losing_data,
         database=sample.database,
         scene=scene,
+        emptied=census.emptied(groups),
     )

@@ -1,6 +1,6 @@
 """Which pods are process groups, and which groups should exist. Pure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from nodeevictor.drivers.foundationdb import resource
 from nodeevictor.drivers.foundationdb.resource import Cluster
@@ -10,6 +10,7 @@ from nodeevictor.model.selectors import Selector
 
 _DATA_VOLUME = "data"
 _SCRATCH = PodVolume(name="the container's own file system")
+_EMPTIED = "emptied"
 _STRAY = "pod/"  # no group ID has a slash
 
 
@@ -36,9 +37,20 @@ def class_of(pod: Pod, memo: Mapping[str, str]) -> str:
     return pod.metadata.labels.get(memo.get("classLabel", resource.CLASS_LABEL), "")
 
 
+def emptied_in(memo: Mapping[str, str]) -> frozenset[str]:
+    """The groups that were proven to hold nothing, and whose pods are gone for good."""
+    return frozenset(memo.get(_EMPTIED, "").split())
+
+
+def with_emptied(memo: Mapping[str, str], groups: Collection[str]) -> dict[str, str]:
+    rest = {key: note for key, note in memo.items() if key != _EMPTIED}
+    return rest | ({_EMPTIED: " ".join(sorted(groups))} if groups else {})
+
+
 def seat_groups(pods: Sequence[Pod], cluster: Cluster | None, memo: Mapping[str, str]) -> Roster:
     """`memo` keeps the CR's own label names, so that seats keep their IDs while it is unread."""
-    memo = _label_names(cluster) if cluster else memo
+    emptied = emptied_in(memo)
+    memo = with_emptied(_label_names(cluster), emptied) if cluster else memo
     groups = {group.id: group for group in cluster.status.process_groups} if cluster else {}
     seats: dict[str, Seat] = {}
     for pod in sorted(pods, key=lambda each: each.metadata.creation_timestamp):
@@ -48,23 +60,25 @@ def seat_groups(pods: Sequence[Pod], cluster: Cluster | None, memo: Mapping[str,
             group_id = _STRAY + name
         kind = groups[group_id].process_class if group_id in groups else class_of(pod, memo)
         data = tuple(volume for volume in pod.spec.volumes if volume.name == _DATA_VOLUME)
-        seats[group_id] = Seat(group_id, name, pod, (data or (_SCRATCH,)) if _keeps(kind) else ())
+        seats[group_id] = Seat(
+            group_id, name, pod, (data or (_SCRATCH,)) if keeps_data(kind) else ()
+        )
 
     for group in groups.values():
-        # The operator makes no new pod for a group that it has emptied.
-        if cluster and group.id not in seats and not (group.is_marked and group.is_confirmed_empty):
+        is_spent = group.id in emptied and group.is_marked and group.is_confirmed_empty
+        if cluster and group.id not in seats and not is_spent:
             name = cluster.pod_name(group)
             claim = ClaimSource(claim_name=f"{name}-{_DATA_VOLUME}")
             data = (PodVolume(name=_DATA_VOLUME, persistent_volume_claim=claim),)
             seats[group.id] = Seat(
-                group.id, name, None, data if _keeps(group.process_class) else ()
+                group.id, name, None, data if keeps_data(group.process_class) else ()
             )
 
     size = sum(not group.is_marked for group in groups.values()) or len(seats)
     return Roster(seats, size, memo)
 
 
-def _keeps(process_class: str) -> bool:
+def keeps_data(process_class: str) -> bool:
     """Whether the class keeps data. One that is not known may."""
     return not process_class or process_class in resource.STATEFUL_CLASSES
 

@@ -84,6 +84,12 @@ class Group:
     def is_marked(self) -> bool:
         return self.entry is not None and self.entry.is_marked
 
+    @property
+    def is_being_cleared_up(self) -> bool:
+        """The operator calls it empty, has deleted its pod, and will make no other."""
+        is_confirmed = self.entry is not None and self.entry.is_confirmed_empty
+        return self.is_marked and is_confirmed and not (self.pod or self.processes)
+
     @cached_property
     def is_excluded(self) -> bool:
         """This mirrors the configuration, and says nothing about the data."""

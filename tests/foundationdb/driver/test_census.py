@@ -165,15 +165,18 @@ def test_a_group_of_a_known_sibling_is_missed_even_if_it_was_never_seen():
 
 
 @pytest.mark.parametrize(
-    ("entry", "is_missed"),
+    ("entry", "emptied", "is_missed"),
     [
-        ({}, True),
-        ({"removalTimestamp": STAMP}, False),
-        ({"removalTimestamp": STAMP, "exclusionSkipped": True}, True),
+        ({}, False, True),
+        ({"removalTimestamp": STAMP}, False, True),
+        ({"removalTimestamp": STAMP}, True, False),
+        ({"removalTimestamp": STAMP, "exclusionSkipped": True}, True, True),
     ],
 )
-def test_a_group_that_leaves_the_status_is_missed_unless_it_was_excluded(entry, is_missed):
+def test_a_group_that_leaves_the_status_is_missed_unless_it_was_emptied(entry, emptied, is_missed):
     world = World.settled(settle=0)
+    if emptied:
+        world.exclude("storage-4", emptied=True)
     world.entries["storage-4"].update(entry)
     world.read()
     world.take_down("storage-4")

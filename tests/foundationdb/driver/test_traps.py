@@ -182,6 +182,7 @@ def test_trap_19_one_zone_is_submitted_at_a_time_and_an_uncordon_cancels_nothing
 def test_trap_20_the_node_goes_while_its_group_is_still_in_the_status():
     world = excluding("storage-2")
     world.evacuate("storage-2")
+    world.read()
     world.take_down("storage-2")
     assert [verdict.hold.reason for verdict in world.step().verdicts] == [Reason.RELEASED]
     assert "storage-2" in world.entries

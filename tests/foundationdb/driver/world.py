@@ -72,7 +72,7 @@ class World:
         self.entries, self.pods, self.nodes, self.maintenance_list = {}, {}, {}, {}
         self.siblings, self.marked, self.controls = [], set(), Controls()
         self.returned, self.former = set(), set()
-        self.progress = Progress()
+        self.progress, self.memo = Progress(), {}
         self.restart_daemon()
         for process in self.state["processes"].values():
             self._adopt(process["locality"]["instance_id"], process["locality"]["zoneid"])
@@ -218,7 +218,7 @@ class World:
     @property
     def roster(self):
         pods = [msgspec.convert(pod, objects.Pod) for pod in self.pods.values()]
-        return membership.seat_groups(pods, self.cluster, {})
+        return membership.seat_groups(pods, self.cluster, self.memo)
 
     # The daemon
 
@@ -248,6 +248,8 @@ class World:
             database="orders",
         )
         self.census, self.reading = judge(self.census, sample)
+        if not self.reading.failure:
+            self.memo = membership.with_emptied(self.memo, self.reading.emptied)
         traits = FoundationDBDriver.traits
         self.steadiness = steadiness.observe(self.steadiness, self.reading, traits)
         return self.reading
@@ -278,7 +280,7 @@ class World:
                 terminating=bool(seat.pod and seat.pod.is_terminating),
                 returned=name in self.returned,
             )
-        for name in self.former:
+        for name in self.former | (membership.emptied_in(self.memo) - members.keys()):
             members[name] = snapshot.Member(
                 id=name,
                 pod=f"orders-{name}",
