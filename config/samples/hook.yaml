@@ -9,7 +9,7 @@ spec:
     port: 9180
     # Those that your sidecar offers.
     strategies: [Maintenance, Exclusion, Rebuild]
-    # Its username and password, labelled nodeevictor.io/credentials=true.
+    # Its ca.crt, username and password, labelled nodeevictor.io/credentials=true.
     secret: events-hook
   # On local disks, a member whose node is gone stays Pending until its claim is deleted.
   # deleteClaims: true

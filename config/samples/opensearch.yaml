@@ -6,6 +6,6 @@ metadata:
 spec:
   opensearch:
     cluster: logs # an OpenSearchCluster, or ECK's Elasticsearch. With no operator, use matchLabels
-    secret: logs-nodeevictor # ca.crt, username and password; labelled nodeevictor.io/credentials=true
+    secret: logs-nodeevictor # username and password; labelled nodeevictor.io/credentials=true
     # Indices with no replica hold a restart, unless they are listed here.
     # mayBeUnavailable: [scratch-*]

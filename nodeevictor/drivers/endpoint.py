@@ -2,6 +2,7 @@
 
 import ipaddress
 import ssl
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -91,21 +92,26 @@ class Endpoint:
                 return response.status, bytes(answer)
         except TimeoutError:
             raise SilenceError(f"does not answer within {limit:g} s") from None
-        except aiohttp.ClientConnectorCertificateError:
-            raise DriverError(
-                "has a certificate that the Secret's authority did not sign"
-            ) from None
-        except aiohttp.ClientConnectorError as error:
-            if isinstance(error, ssl.SSLError):
-                raise DriverError(f"fails the TLS handshake on port {self.port}") from None
+        except aiohttp.ClientSSLError as error:
+            why = self._tls_failure(error)
+            raise DriverError(f"fails the TLS handshake on port {self.port}{why}") from None
+        except aiohttp.ClientConnectorError:
             raise ClosedError(f"does not answer on port {self.port}") from None
         except aiohttp.ClientPayloadError:
             raise SilenceError(f"breaks off its answer to {path}") from None
-        except (aiohttp.ClientError, OSError):
-            need = "a client certificate" if tls else "TLS"
+        except (aiohttp.ClientError, OSError) as error:
+            # With TLS 1.3 a server refuses a client's certificate only after the handshake.
+            need, why = "a client certificate" if tls else "TLS", self._tls_failure(error)
             raise SilenceError(
-                f"drops the connection; it may need {need} ({self.setting})"
+                f"drops the connection{why}; it may need {need} ({self.setting})"
             ) from None
+
+    def _tls_failure(self, error: BaseException) -> str:
+        """OpenSSL's own reason and what we know of it, to end a clause with, or nothing."""
+        cause = error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else None
+        reason = getattr(cause, "verify_message", None) or getattr(cause, "reason", None) or ""
+        clauses = (reason.replace("_", " ").lower(), self.access.expired(time.time()))
+        return f" ({'; '.join(filter(None, clauses))})" if any(clauses) else ""
 
 
 def is_pod_address(text: str) -> bool:

@@ -16,7 +16,8 @@ async def start(scene, lab, nodes):
         await lab.apply(credentials("hook", scene.namespace))
         pods = await scene.stateful_set(storage=storage, container={"image": IMAGE}, **options)
         store.fill()
-        return store, pods, {"matchLabels": {"app": "db"}, "port": store.port, "secret": "hook"}
+        login = {"secret": "hook", "allowPlaintextPassword": True}
+        return store, pods, {"matchLabels": {"app": "db"}, "port": store.port, **login}
 
     return start
 

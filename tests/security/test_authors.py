@@ -128,7 +128,8 @@ async def test_it_calls_members_alone_and_gives_them_no_secret(
     await wait_unusable(scene, "db", "Secret unrelated is not labelled")
     assert calls == []
 
-    await scene.apply_policy(**section(driver, "db", port=port, secret="meant"))
+    meant = {"secret": "meant", "allowPlaintextPassword": True}
+    await scene.apply_policy(**section(driver, "db", port=port, **meant))
     await wait_unusable(scene, "db", "307")
     assert {(call.method, call.headers.get("Authorization")) for call in calls} == {("GET", None)}
 

@@ -1,5 +1,6 @@
 """Reads a database through its members' sidecars, and passes orders on to one of them."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 
@@ -39,7 +40,7 @@ class HookDriver:
         self.presumed = (Scope(selector=self._selector),)
         self._spec = spec
         self._surroundings = surroundings
-        self._keyring = Keyring(surroundings)
+        self._keyring = Keyring(surroundings, allows_plaintext=spec.allow_plaintext_password)
         self._sets: list[Workload] = []
         self._witnesses: tuple[str, ...] = ()
         self._prepared_at: dict[str, float] = {}
@@ -71,7 +72,8 @@ class HookDriver:
             for listed_id, listing in census.moves.items()
             if listing.bytes_left is not None
         }
-        return self._judge(census, roster, moves, taken_at)
+        reading = self._judge(census, roster, moves, taken_at)
+        return dataclasses.replace(reading, warnings=self._keyring.warnings())
 
     async def prepare(self, order: Prepare, roster: Roster) -> None:
         # Read again, so that a maintenance that has just vanished is not set a second time.

@@ -9,6 +9,7 @@ from nodeevictor.drivers.access import Access, Keyring
 from nodeevictor.drivers.endpoint import is_pod_address
 from nodeevictor.drivers.labelled import LabelledPods
 from nodeevictor.drivers.opensearch import allocation, judgement, membership, rest, warnings
+from nodeevictor.drivers.opensearch.authority import operator_authority
 from nodeevictor.drivers.opensearch.census import (
     Census,
     Voice,
@@ -56,7 +57,7 @@ class OpenSearchDriver:
     def __init__(self, spec: OpenSearchSpec, surroundings: Surroundings):
         self._spec = spec
         self._clock = surroundings.clock
-        self._keyring = Keyring(surroundings)
+        self._keyring = Keyring(surroundings, allows_plaintext=spec.allow_plaintext_password)
         self._pods = LabelledPods(membership.possible_selectors(spec), surroundings)
         self.presumed = self._pods.presumed
         self._learnt: dict[str, str] = {}  # for the memo
@@ -145,7 +146,8 @@ class OpenSearchDriver:
             await apis[spokesman].change_settings(changes)
 
     async def _call_roll(self, roster: Roster) -> tuple[dict[str, rest.Api], Voices]:
-        access = await self._keyring.load(self._spec.secret) if self._spec.secret else Access()
+        secret, operators = self._spec.secret, operator_authority(self._pods.sets)
+        access = await self._keyring.load(secret, operators) if secret else Access()
         apis = {
             name: rest.Api(name, rest.endpoint(pod.status.pod_ip, self._spec.port, access))
             for name, seat in roster.seats.items()
@@ -218,6 +220,7 @@ class OpenSearchDriver:
             warnings=(
                 *warnings.about_indices(census, patterns),
                 *warnings.about_settings(settings, idle),
+                *self._keyring.warnings(),
             ),
             census=census,
             settings=settings,

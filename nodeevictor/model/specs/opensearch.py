@@ -28,8 +28,11 @@ class OpenSearchSpec(Schema):
     port: int = Field(9200, ge=1, le=65535, description="The HTTP port.")
     secret: ObjectName | None = Field(
         None,
-        description=f'A Secret labelled {names.CREDENTIALS}: "true". With ca.crt, the API is '
-        "called over TLS. It may also hold tls.crt and tls.key, and username and password.",
+        description=f'A Secret labelled {names.CREDENTIALS}: "true". It may hold username and '
+        "password, tls.crt and tls.key, and ca.crt. Without ca.crt, the operator's own is used.",
+    )
+    allow_plaintext_password: bool = Field(
+        False, description="Sends the Secret's password over plain HTTP if there is no ca.crt."
     )
     members: int | None = Field(
         None,
