@@ -156,8 +156,13 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
-                    description: 'A Secret labelled nodeevictor.io/credentials: "true". With ca.crt, the
-                      API is called over TLS. It may also hold tls.crt and tls.key, and username and password.'
+                    description: 'A Secret labelled nodeevictor.io/credentials: "true". It may hold username
+                      and password, tls.crt and tls.key, and ca.crt. Without ca.crt, the operator''s own
+                      is used.'
+                  allowPlaintextPassword:
+                    default: false
+                    description: Sends the Secret's password over plain HTTP if there is no ca.crt.
+                    type: boolean
                   members:
                     maximum: 1000
                     minimum: 1
