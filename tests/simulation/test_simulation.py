@@ -1,5 +1,6 @@
 """The simulation's fixed range, its kept seeds, its replays and its mutations."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -9,12 +10,15 @@ from xml.etree import ElementTree
 import pytest
 
 from nodeevictor.lab.simulation import figures
-from nodeevictor.lab.simulation.__main__ import describe
 from nodeevictor.lab.simulation.campaign import Tally, in_workers, run_seeds
+from nodeevictor.lab.simulation.commands import describe
 from nodeevictor.lab.simulation.mutations import MUTATIONS, hunt
-from nodeevictor.lab.simulation.scenario import LARGE, draw
+from nodeevictor.lab.simulation.prediction import FINISHED, STALLED
+from nodeevictor.lab.simulation.scenario import LARGE, PINNED, Kind, draw
+from nodeevictor.lab.simulation.signs import UNHARMED
+from nodeevictor.simulate import ask_plan
 
-FIXED_RANGE = range(40)
+FIXED_RANGE = range(60)
 WITH_FOUNDATIONDB_IN_MAINTENANCE = (219, 246)  # which the range lacks
 KEPT = [
     int(line.split()[0])
@@ -24,14 +28,14 @@ KEPT = [
 
 
 def simulate(*arguments, **environment):
-    command = [sys.executable, "-m", "nodeevictor.lab.simulation", *arguments]
+    command = [sys.executable, "-m", "nodeevictor.simulate", *arguments]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 
 def test_the_fixed_range_and_the_kept_seeds_keep_every_promise():
     tally = Tally()
     seeds = {*FIXED_RANGE, *WITH_FOUNDATIONDB_IN_MAINTENANCE, *KEPT}
-    for outcome in run_seeds(sorted(seeds), jobs=1):
+    for outcome in run_seeds(sorted(seeds), ask_plan, jobs=1):
         assert outcome.violation is None, describe(outcome, is_whole=False)
         tally.add(outcome)
 
@@ -44,6 +48,10 @@ def test_the_fixed_range_and_the_kept_seeds_keep_every_promise():
         "a Patroni switchover",
         "a FoundationDB maintenance",
         "a Ceph exclusion",
+        "a member moved with no drainer at work",
+        UNHARMED,
+        FINISHED,
+        STALLED,
     ):
         assert tally.states[state], state
     assert f"| Faults injected | {tally.faults.total():,} |" in figures.as_markdown(tally, 60, 1)
@@ -53,15 +61,33 @@ def test_the_fixed_range_and_the_kept_seeds_keep_every_promise():
 
 def test_a_seed_replays_exactly_in_any_process_and_after_any_other_seed():
     seed = next(n for n in range(100) if draw(n).faults >= 6 and draw(n).replicas == 2)
-    *_, after_others = (o for o in run_seeds([2, 6, seed], jobs=1) if o.scenario.seed == seed)
+    *_, after_others = (
+        o for o in run_seeds([2, 6, seed], ask_plan, jobs=1) if o.scenario.seed == seed
+    )
     alone = simulate("run", str(seed), PYTHONHASHSEED="12345")
     assert alone.returncode == 0, alone.stderr
     assert alone.stdout.strip() == describe(after_others, is_whole=True)
     assert "FAULT" in alone.stdout
 
 
-def test_a_tenth_of_the_seeds_are_large_and_all_are_within_the_stated_sizes():
-    scenarios = [draw(seed) for seed in range(2000)]
+def test_the_seeds_that_were_picked_for_their_scenario_are_pinned():
+    assert {*KEPT, *WITH_FOUNDATIONDB_IN_MAINTENANCE} == PINNED
+
+
+def test_each_kind_of_seed_draws_every_value_of_delete_claims():
+    scenarios = [draw(seed) for seed in range(400)]
+    drawn = {(s.kind, each.delete_claims) for s in scenarios for each in s.databases}
+    assert drawn == {(kind, value) for kind in Kind for value in (None, True, False)}
+
+
+def test_a_quarter_of_the_seeds_check_plan_and_half_of_those_have_default_policies():
+    planned = [each for each in map(draw, range(2000)) if each.kind is Kind.PLAN]
+    assert len(planned) >= 490
+    assert sum(not any(d.policy for d in each.databases) for each in planned) >= len(planned) / 2
+
+
+def test_a_tenth_of_the_seeds_with_faults_are_large_and_all_are_within_the_stated_sizes():
+    scenarios = [each for each in map(draw, range(2000)) if each.kind is Kind.FAULTS]
     sizes = [each.nodes for each in scenarios]
     assert sum(size > LARGE for size in sizes) >= len(sizes) / 10
     assert (min(sizes), max(sizes)) == (3, 200)
@@ -81,7 +107,7 @@ def test_each_mutation_still_names_something_of_the_daemons(name):
 
 
 def assert_caught(names):
-    for name, outcome in in_workers(hunt, names, jobs=1):
+    for name, outcome in in_workers(functools.partial(hunt, ask_plan=ask_plan), names, jobs=1):
         assert outcome, f"no seed catches {name}"
         report = describe(outcome, is_whole=False)
         assert "VIOLATION" in report
@@ -89,7 +115,9 @@ def assert_caught(names):
 
 
 def test_a_broken_rule_is_caught_and_reported_with_its_seed():
-    assert_caught(["two-zones"])
+    assert_caught(
+        ["two-zones", "assume-room", "plan-assumes-a-successor", "plan-forgets-the-successor"]
+    )
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Runs many seeds in worker processes, and adds up what they did."""
 
 import contextlib
+import functools
 import gc
 import itertools
 import multiprocessing
@@ -14,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 from unittest import mock
 
+from nodeevictor.lab.simulation.prediction import AskPlan
 from nodeevictor.lab.simulation.run import Outcome, run_seed
 from nodeevictor.lab.simulation.scenario import LARGE
 
@@ -34,6 +36,8 @@ class Tally:
     steps: int = 0
     evictions: int = 0
     nodes_drained: int = 0
+    kinds: Counter[str] = field(default_factory=Counter)
+    with_defaults: Counter[str] = field(default_factory=Counter)  # by kind
     sizes: Counter[str] = field(default_factory=Counter)
     databases: Counter[str] = field(default_factory=Counter)
     drainers: Counter[str] = field(default_factory=Counter)
@@ -52,6 +56,8 @@ class Tally:
         self.steps += outcome.steps
         self.evictions += outcome.states["an eviction by the daemon"]
         self.nodes_drained += outcome.states["a node drained"]
+        self.kinds[scenario.kind] += 1
+        self.with_defaults[scenario.kind] += any(not each.policy for each in scenario.databases)
         self.sizes.update(
             f"{low} to {high}" for low, high in SIZES if low <= scenario.nodes <= high
         )
@@ -64,13 +70,13 @@ class Tally:
 
 
 def run_seeds(
-    seeds: Iterable[int], *, jobs: int, seconds: float | None = None
+    seeds: Iterable[int], ask_plan: AskPlan, *, jobs: int, seconds: float | None = None
 ) -> Iterator[Outcome]:
     """In the order in which they end. After `seconds`, no more are begun."""
     if seconds is not None:
         ends_at = time.monotonic() + seconds
         seeds = itertools.takewhile(lambda _: time.monotonic() < ends_at, seeds)
-    return in_workers(run_seed, seeds, jobs=jobs)
+    return in_workers(functools.partial(run_seed, ask_plan=ask_plan), seeds, jobs=jobs)
 
 
 def in_workers(work: Callable[[T], R], items: Iterable[T], *, jobs: int) -> Iterator[R]:

@@ -19,6 +19,7 @@ from nodeevictor.model.units import format_instant
 
 CLAIMS = "persistentvolumeclaims"
 UNREACHABLE = "node.kubernetes.io/unreachable"
+_CORDONED = "node.kubernetes.io/unschedulable"
 _AUTOSCALER_WAITS = 3
 
 
@@ -35,6 +36,7 @@ class Machine:
     evacuated_until: float = -math.inf
     marked_since: float | None = None
     doomed_since: float | None = None  # marked by a drainer that will destroy it
+    boots: int = 1
 
 
 @dataclass(eq=False, slots=True)
@@ -74,6 +76,7 @@ class Pod:
 
 
 class Tenant(Protocol):
+    labels: dict[str, str]
     shares_nodes: bool
     ready_at_start: bool
 
@@ -92,6 +95,8 @@ class Cluster:
             Machine
         ] = []  # the scheduler's first choice, so that nodes are shared
         self.on_disk_end: Callable[[Disk], None] = lambda disk: None  # that of a pod or a claim
+        self.is_tight = False  # pods state their anti-affinity, and it alone keeps them apart
+        self.has_autoscaler = True
         self.store = store
         self._journal = journal
         self._loop = journal.loop
@@ -114,7 +119,7 @@ class Cluster:
             "name": machine.name,
             "labels": {HOSTNAME_LABEL: machine.name, ZONE_LABEL: zone},
         }
-        status = {"allocatable": {"pods": "110"}}
+        status = {"allocatable": {"pods": "110"}, "nodeInfo": _boot_id(machine)}
         self.store.create("nodes", "", {"metadata": metadata, "spec": {}, "status": status})
         return machine
 
@@ -124,10 +129,17 @@ class Cluster:
     def annotate(self, machine: Machine, key: str, value: str | None) -> None:
         self.store.patch("nodes", "", machine.name, {"metadata": {"annotations": {key: value}}})
 
-    def set_taint(self, machine: Machine, key: str, effect: str | None, value: str = "") -> None:
+    def set_taint(self, machine: Machine, key: str, effect: str | None, **more: str) -> None:
         taints = [t for t in self.node(machine)["spec"].get("taints", ()) if t["key"] != key]
-        taints += [{"key": key, "effect": effect, "value": value}] if effect else []
+        taints += [{"key": key, "effect": effect, "value": ""} | more] if effect else []
         self.store.patch("nodes", "", machine.name, {"spec": {"taints": taints or None}})
+
+    def set_cordon(self, machine: Machine, *, is_on: bool) -> None:
+        """The node controller follows the field with a taint, which it stamps with the time."""
+        if self.node(machine)["spec"].get("unschedulable", False) != is_on:
+            self.store.patch("nodes", "", machine.name, {"spec": {"unschedulable": is_on or None}})
+            now = format_instant(self._loop.wall())
+            self.set_taint(machine, _CORDONED, "NoSchedule" if is_on else None, timeAdded=now)
 
     def want(self, namespace: str, name: str) -> None:
         if (pod := self.pods.get((namespace, name))) and pod.machine:
@@ -146,7 +158,8 @@ class Cluster:
                 self.set_ready(pod, False)
 
     def power_on(self, machine: Machine) -> None:
-        machine.is_up = machine.exists
+        machine.is_up, machine.boots = machine.exists, machine.boots + 1
+        self.store.patch("nodes", "", machine.name, {"status": {"nodeInfo": _boot_id(machine)}})
         self.set_taint(machine, UNREACHABLE, None)
         for pod in machine.pods:
             self.set_ready(pod, False)
@@ -277,7 +290,11 @@ class Cluster:
             disk.released_at = disk.bare_since = None
         pod.machine, pod.disk = machine, disk
         machine.pods.append(pod)
-        placed = {"spec": {"nodeName": machine.name}, "status": {"phase": "Pending"}}
+        placed: Json = {"spec": {"nodeName": machine.name}, "status": {"phase": "Pending"}}
+        if self.is_tight and not (tenant := self.tenants[pod.namespace]).shares_nodes:
+            term = {"topologyKey": HOSTNAME_LABEL, "labelSelector": {"matchLabels": tenant.labels}}
+            apart = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+            placed["spec"]["affinity"] = {"podAntiAffinity": apart}
         self.store.patch("pods", pod.namespace, pod.name, placed)
         self._await(pod, self._dice.choice((0, 0, 0, 2)))
 
@@ -287,14 +304,18 @@ class Cluster:
         peers += [d.machine for d in self.disks.values() if d.namespace == pod.namespace]
         taken = {machine.name: machine.zone for machine in peers if machine and machine.exists}
         in_zone, shares = Counter(taken.values()), self.tenants[pod.namespace].shares_nodes
-        fitting = [
+        in_reach = [
             machine
             for name, machine in self.machines.items()
             if name not in self._closed and zone in (None, machine.zone)
-            if shares or name not in taken
         ]
+        fitting = [machine for machine in in_reach if shares or machine.name not in taken]
+        if self.is_tight and not fitting:
+            members = (p for p in self.pods.values() if p.namespace == pod.namespace)
+            occupied = {member.machine for member in members if not member.is_anchor}
+            fitting = [machine for machine in in_reach if machine not in occupied]
         if not fitting:
-            if self._loop.now - pod.created_at > _AUTOSCALER_WAITS:
+            if self.has_autoscaler and self._loop.now - pod.created_at > _AUTOSCALER_WAITS:
                 zones = sorted({machine.zone for machine in self.machines.values()})
                 return self.add_machine(zone or min(zones, key=lambda each: in_zone[each]))
             return None
@@ -346,6 +367,10 @@ class Cluster:
 
     def _set_status(self, pod: Pod, status: Json) -> None:
         self.store.patch("pods", pod.namespace, pod.name, {"status": status})
+
+
+def _boot_id(machine: Machine) -> Json:
+    return {"bootID": f"{machine.name}-boot-{machine.boots}"}
 
 
 def _preferred_zone(pod: Json) -> str | None:

@@ -12,7 +12,7 @@ import msgspec
 from nodeevictor.lab.simulation.api import Caller, Target
 from nodeevictor.lab.simulation.cluster import CLAIMS, Machine, Pod
 from nodeevictor.lab.simulation.databases.base import Database, Fate
-from nodeevictor.lab.simulation.scenario import DrainPlan
+from nodeevictor.lab.simulation.scenario import DrainPlan, Surge
 from nodeevictor.model import names
 from nodeevictor.model.holds import Phase, Reason
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _RETRY = 3.0
 _KUBECTL_TIMEOUT = 30.0
 _PEOPLE = "kubernetes-admin"
+_DESCHEDULER = "system:serviceaccount:kube-system:descheduler"
+_STAYS = Fate(destroys=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,6 +37,12 @@ class Habits:
     lists_once: bool = True  # and retries by name. Otherwise it lists again, and names the UID
     rolls_back: bool = False  # at its deadline
     intent: str | None = None
+    restarts_pods: bool = False  # it asks for single pods, and drains nothing
+    sets_unknown_taint: bool = False
+
+    @property
+    def waits_for_mark_delay(self) -> bool:
+        return not (self.restarts_pods or self.fate.evacuates)
 
 
 HABITS = {
@@ -67,8 +75,19 @@ HABITS = {
     ),
     "reboot": Habits(user=_PEOPLE, fate=Fate(destroys=False), intent="reboot"),
     "evacuate": Habits(user=_PEOPLE, fate=Fate(destroys=True, evacuates=True)),
-    "descheduler": Habits(
-        user="system:serviceaccount:kube-system:descheduler", fate=Fate(destroys=False)
+    "descheduler": Habits(user=_DESCHEDULER, fate=_STAYS, cordons=False, restarts_pods=True),
+    # No drain follows any of these.
+    "evacuation": Habits(user=_PEOPLE, fate=Fate(destroys=False, evacuates=True)),
+    "cordon": Habits(user=_PEOPLE, fate=_STAYS),
+    "mark": Habits(user=_PEOPLE, fate=_STAYS, taint=("karpenter.sh/disrupted", ""), cordons=False),
+    "notice": Habits(
+        user=_PEOPLE, fate=_STAYS, notice="node.cluster.x-k8s.io/outdated-revision", cordons=False
+    ),
+    "descheduler under a taint": Habits(
+        user=_DESCHEDULER, fate=_STAYS, cordons=False, restarts_pods=True, sets_unknown_taint=True
+    ),
+    "eviction under a taint": Habits(
+        user=_PEOPLE, fate=_STAYS, cordons=False, restarts_pods=True, sets_unknown_taint=True
     ),
 }
 
@@ -89,7 +108,7 @@ class Drainer:
         self.habits = HABITS[plan.drainer]
         self.waiting = list(machines)
         self.at_work: list[Machine] = []
-        self._plan = plan
+        self.plan = plan
         self._world = world
         self._cluster, self._journal, self._loop = world.cluster, world.journal, world.loop
         self._round = 0  # ends with each uncordon or rollback
@@ -98,23 +117,27 @@ class Drainer:
         self._answers: dict[str, str] = {}
 
     async def run(self) -> None:
-        await asyncio.sleep(self._plan.starts_after)
+        await asyncio.sleep(self.plan.starts_after)
         await self._world.until(lambda: not self._world.drains_wait)
-        if self.name == "descheduler":
+        if self.habits.restarts_pods:
             await self._restart_pods()
+            self.waiting.clear()
             return
         for machine in self.waiting if self.habits.notice else ():
-            self._cluster.set_taint(machine, self.habits.notice, "PreferNoSchedule")
-            machine.is_noticed = True
+            self._set_notice(machine, is_on=True)
         async with asyncio.TaskGroup() as self._workers:
-            for _ in range(self._plan.at_once):
+            for _ in range(self.plan.at_once):
                 self._workers.create_task(self._work())
 
     def uncordon(self, until: Callable[[], bool] | None = None) -> None:
         self._round += 1
         self._may_resume = until or self._may_resume
         for machine in (*self.at_work, *self.waiting):
-            self._unmark(machine)
+            self.unmark(machine)
+
+    @property
+    def _only_evacuates(self) -> bool:
+        return self.habits.fate.evacuates and not self.habits.fate.destroys
 
     async def _work(self) -> None:
         while self.waiting:
@@ -136,10 +159,10 @@ class Drainer:
                 await asyncio.sleep(self._world.dice.choice((1, 4, 12)))
             except _BlockedError:
                 break
-        self._unmark(machine)
+        if not self._only_evacuates:
+            self.unmark(machine)
         if self.habits.notice:
-            self._cluster.set_taint(machine, self.habits.notice, None)
-            machine.is_noticed, machine.wanted_at = False, self._loop.now
+            self._set_notice(machine, is_on=False)
         self.at_work.remove(machine)
         self._world.progressed()
 
@@ -149,8 +172,10 @@ class Drainer:
             self._mark(each)
         if habits.fate.evacuates:
             await self._await_evacuation(machine, this_round)
+            if self._only_evacuates:
+                return
             self._check(machine, this_round)
-            self._cordon(machine)
+            self._cluster.set_cordon(machine, is_on=True)
         await asyncio.sleep(self._world.dice.choice((0, 0, 0, 2)))
         self._check(machine, this_round)
         listed_at = await self._drain(machine, this_round)
@@ -161,6 +186,8 @@ class Drainer:
         self._world.promises.drained(machine, listed_at=listed_at, destroys=habits.fate.destroys)
         if habits.fate.destroys:
             self._cluster.destroy(machine)
+            if self.plan.surge is Surge.AFTER:
+                self._cluster.add_machine(machine.zone)
         else:
             await self._reboot(machine)
 
@@ -183,7 +210,7 @@ class Drainer:
                 if reason is Reason.CLAIM_KEPT:
                     return
                 raise _BlockedError
-            if self._world.evacuation_cannot_end(machine):
+            if self._world.is_helped and self._world.evacuation_cannot_end(machine):
                 return
         self._journal.reach("a node evacuated")
 
@@ -237,7 +264,7 @@ class Drainer:
         return code
 
     def _rightly_blocked(self, machine: Machine) -> Reason | None:
-        for verdict in self._world.fleet.verdicts_on(machine.name):
+        for verdict in self._world.fleet.verdicts_on(machine.name) if self._world.is_helped else ():
             reason = verdict.hold.reason
             database = self._world.databases[verdict.database.partition("/")[0]]
             if "for that, uncordon" in verdict.hold.remedy and database.is_down_for_a_mark():
@@ -280,7 +307,12 @@ class Drainer:
                 for _ in range(4):
                     await self._evict(pod)
                     await asyncio.sleep(_RETRY)
-        self.waiting.clear()
+
+    def _set_notice(self, machine: Machine, *, is_on: bool) -> None:
+        self._cluster.set_taint(machine, self.habits.notice, "PreferNoSchedule" if is_on else None)
+        machine.is_noticed = is_on
+        if not is_on:
+            machine.wanted_at = self._loop.now
 
     def _mark(self, machine: Machine) -> None:
         habits, cluster = self.habits, self._cluster
@@ -288,7 +320,7 @@ class Drainer:
             return
         self._journal.note(f"{self.name} marks {machine.name}")
         machine.marked_since = self._loop.now
-        if machine not in self._surged and habits.fate.destroys:
+        if machine not in self._surged and habits.fate.destroys and self.plan.surge is Surge.BEFORE:
             self._surged.add(machine)
             cluster.add_machine(machine.zone)
         if habits.fate.destroys:
@@ -296,17 +328,14 @@ class Drainer:
         if habits.intent:
             cluster.annotate(machine, names.INTENT, habits.intent)
         if habits.taint:
-            cluster.set_taint(machine, habits.taint[0], "NoSchedule", habits.taint[1])
+            cluster.set_taint(machine, habits.taint[0], "NoSchedule", value=habits.taint[1])
         if habits.fate.evacuates:
             cluster.annotate(machine, names.EVACUATE, "true")
             machine.evacuated_until = math.inf
         elif habits.cordons:
-            self._cordon(machine)
+            cluster.set_cordon(machine, is_on=True)
 
-    def _cordon(self, machine: Machine) -> None:
-        self._cluster.store.patch("nodes", "", machine.name, {"spec": {"unschedulable": True}})
-
-    def _unmark(self, machine: Machine) -> None:
+    def unmark(self, machine: Machine) -> None:
         if machine.marked_since is None:
             return
         if machine.exists:
@@ -315,8 +344,8 @@ class Drainer:
         machine.marked_since = machine.doomed_since = None
         machine.wanted_at = self._loop.now
         machine.evacuated_until = min(machine.evacuated_until, self._loop.now)
-        annotations = {names.EVACUATE: None, names.INTENT: None}
-        changes = {"metadata": {"annotations": annotations}, "spec": {"unschedulable": None}}
-        self._cluster.store.patch("nodes", "", machine.name, changes)
+        self._cluster.set_cordon(machine, is_on=False)
+        self._cluster.annotate(machine, names.EVACUATE, None)
+        self._cluster.annotate(machine, names.INTENT, None)
         if self.habits.taint:
             self._cluster.set_taint(machine, self.habits.taint[0], None)

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from xml.sax.saxutils import escape
 
 from nodeevictor.lab.simulation.campaign import SIZES, Tally
+from nodeevictor.lab.simulation.prediction import FINISHED, STALLED, UNTOLD
+from nodeevictor.lab.simulation.signs import UNHARMED
 
 _ROW, _LABELS, _BARS, _MARGIN = 17, 270, 170, 55
 _PANEL = _LABELS + _BARS + _MARGIN
@@ -18,6 +20,11 @@ def as_markdown(tally: Tally, wall_seconds: float, jobs: int) -> str:
     totals = {
         "Seeds": f"{tally.seeds:,}, from {tally.first} to {tally.last}",
         "Violations": f"{len(tally.failed):,}",
+        "Seeds by kind": _inline(tally.kinds),
+        "Seeds with a policy as `init` prints it": _inline(+tally.with_defaults),
+        "Signs with no drainer that left every member up": f"{tally.states[UNHARMED]:,}",
+        "Answers of `plan` that came true": f"{tally.states[FINISHED]:,} that it finishes, and "
+        f"{tally.states[STALLED]:,} that it stalls. It could not tell in {tally.states[UNTOLD]:,}",
         "Seeds by nodes": "; ".join(f"{size}: {tally.sizes[size]:,}" for size in sizes),
         "Seeds by database": _inline(tally.databases),
         "Seeds by drainer": _inline(tally.drainers),

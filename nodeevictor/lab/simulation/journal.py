@@ -13,6 +13,8 @@ EVIDENCE = "2 evidence releases"
 ONE_ZONE = "3 one zone at a time"
 FINISHES = "4 it finishes"
 NOTHING_LEFT = "5 nothing left behind"
+NO_HARM = "6 it does no harm"
+TRUE_ANSWER = "7 a green light is true"
 NO_CRASH = "no unhandled error or busy loop"
 
 

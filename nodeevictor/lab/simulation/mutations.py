@@ -15,7 +15,8 @@ from nodeevictor.drivers.hook.census import Finding
 from nodeevictor.drivers.hook.messages import State
 from nodeevictor.lab.simulation import run
 from nodeevictor.lab.simulation.journal import NO_CRASH
-from nodeevictor.lab.simulation.scenario import Scenario, Volume, draw
+from nodeevictor.lab.simulation.prediction import AskPlan
+from nodeevictor.lab.simulation.scenario import Kind, Scenario, Surge, Volume, draw
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.progress import Progress
 from nodeevictor.model.reading import Health
@@ -30,6 +31,7 @@ class Mutation:
     changes: Mapping[str, Change]  # by the function's name within the package
     needs: Callable[[Scenario], bool] = lambda scenario: True  # other seeds are not worth a try
     only_faults: tuple[str, ...] = ()
+    kind: Kind = Kind.FAULTS
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
@@ -40,15 +42,16 @@ class Mutation:
             yield
 
 
-def hunt(name: str) -> tuple[str, run.Outcome | None]:
+def hunt(name: str, ask_plan: AskPlan) -> tuple[str, run.Outcome | None]:
     """The first seed that breaks a promise with this mutation, and none without it."""
     mutation = MUTATIONS[name]
-    suitable = (seed for seed in itertools.count() if mutation.needs(draw(seed)))
+    scenarios = map(draw, itertools.count())
+    suitable = (s.seed for s in scenarios if s.kind is mutation.kind and mutation.needs(s))
     for seed in itertools.islice(suitable, _MOST_SEEDS):
         with mutation.applied():
-            outcome = run.run_seed(seed, mutation.only_faults)
+            outcome = run.run_seed(seed, ask_plan, mutation.only_faults)
         is_caught = outcome.violation and outcome.violation.promise != NO_CRASH
-        if is_caught and run.run_seed(seed, mutation.only_faults).violation is None:
+        if is_caught and run.run_seed(seed, ask_plan, mutation.only_faults).violation is None:
             return name, outcome
     return name, None
 
@@ -247,5 +250,29 @@ MUTATIONS = {
         "Takes a Ceph OSD with a weight of 0 for empty",
         {"drivers.ceph.history._empty": _empty_once_drained},
         _all(_only("ceph", Volume.LOCAL), lambda s: s.databases[0].copy_seconds > 8),
+    ),
+    "assume-room": Mutation(
+        "Moves a member that has no place to go, though nobody drains",
+        {"daemon.nodes.room.RoomFinder.why_none": _gives("")},
+        _only("patroni", Volume.NETWORK),
+        kind=Kind.SIGNS,
+    ),
+    "strand-on-a-cordon": Mutation(
+        "Evicts a member that its local disk ties to a node that is only marked",
+        {"planner.candidates._stays_down": _gives(None)},
+        _all(_drains("evacuation"), _only("patroni", Volume.LOCAL)),
+        kind=Kind.SIGNS,
+    ),
+    "plan-assumes-a-successor": Mutation(
+        "`plan` counts on a new node for each old one, so it says that a stalling upgrade finishes",
+        {"cli.planning.scenario.is_replaced_first": _gives(True)},
+        lambda s: s.drains[0].surge is Surge.NEVER and s.nodes < 6,
+        kind=Kind.PLAN,
+    ),
+    "plan-forgets-the-successor": Mutation(
+        "`plan` counts on no new node, so it says that a finishing upgrade stalls",
+        {"cli.planning.scenario.is_replaced_first": _gives(False)},
+        lambda s: s.drains[0].surge is Surge.BEFORE and s.nodes < 6,
+        kind=Kind.PLAN,
     ),
 }

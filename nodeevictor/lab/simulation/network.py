@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import email.utils
 import math
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import aiohttp
@@ -15,7 +16,7 @@ from nodeevictor.kube.client import Kube, Params
 from nodeevictor.lab.simulation.api import Api, Caller, Reply, Target, parse_path, refuse
 from nodeevictor.lab.simulation.journal import Journal
 from nodeevictor.lab.simulation.loop import Process
-from nodeevictor.lab.simulation.store import Change, parse_query
+from nodeevictor.lab.simulation.store import Change, merged, parse_query
 
 Exec = Callable[[Target, Sequence[str]], Awaitable[tuple[int, bytes, bytes]]]
 _LATENCY = 0.001
@@ -26,10 +27,7 @@ class _Response:
     status: int
     body: bytes = b""
     content: "_Stream | None" = None
-
-    @property
-    def headers(self) -> dict[str, str]:
-        return {}
+    headers: dict[str, str] = field(default_factory=dict)
 
     async def read(self) -> bytes:
         return self.body
@@ -76,6 +74,10 @@ class Link:
     async def request(
         self, method: str, url: tuple[str, Any], *, data: bytes | None, **options: Any
     ) -> AsyncIterator[_Response]:
+        if url[0] == "/version":  # the commands take the time from it
+            date = email.utils.formatdate(self.loop.wall(), usegmt=True)
+            yield _Response(200, b"{}", headers={"Date": date})
+            return
         target, params, limit = parse_path(url[0]), url[1] or {}, options["timeout"].total
         if self.is_cut(target.kind):
             await asyncio.sleep(self._dice.choice((0.5, min(limit, 15))))
@@ -90,6 +92,9 @@ class Link:
                 self.on_list(target)
             self.loop.after(self._delay(), _settle, answered, self.api.read(target, params))
         else:
+            if "dryRun" in params:
+                dry_run = {"deleteOptions": {"dryRun": [params["dryRun"]]}}
+                data = msgspec.json.encode(merged(msgspec.json.decode(data or b"{}"), dry_run))
             self._send(method, target, data, options["headers"]["Content-Type"], answered, limit)
         reply = await answered
         if reply is None:

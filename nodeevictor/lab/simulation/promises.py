@@ -220,6 +220,8 @@ class Promises:
                     f"{pod.name} left zone {zone} while {member} of {sorted(zones)} was not sound"
                 )
                 self._judge(ONE_ZONE, what, database.last_hurt(member) >= unseen_after)
+        if database.plan.size == 1:
+            return  # it can only be restarted, and what becomes of its disk is judged by itself
         shortage = database.shortage_without(pod) or ("it leads" if database.leads(pod) else "")
         if shortage:
             what = f"{pod.name} was evicted, though {shortage}"
@@ -234,7 +236,9 @@ class Promises:
     def _claim_goes(self, caller: Caller, replica: Replica, database: Database, name: str) -> None:
         self._journal.note(f"{replica.name} deletes the claim {name}")
         disk = self._cluster.disks.get((database.name, name))
-        if not database.plan.policy["deleteClaims"]:
+        is_stranded = disk is not None and not disk.exists and disk.released_at is not None
+        may_delete = database.plan.delete_claims
+        if not (is_stranded if may_delete is None else may_delete):
             self._journal.fail(NOTHING_LEFT, f"the claim {name} was deleted with no leave")
         self._check_evidence(caller, replica, database, f"the claim {name} was deleted")
         if disk is None or not disk.exists:

@@ -6,6 +6,8 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, cast
 
 import msgspec
 
@@ -18,6 +20,7 @@ from nodeevictor.daemon.services import Bell, Credential, Services
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.daemon.webhook import endpoint as webhook
 from nodeevictor.daemon.webhook.gate import Answer, Eviction, Gate, Outcome
+from nodeevictor.daemon.webhook.probe import Prober
 from nodeevictor.drivers.endpoint import ClosedError, Endpoint, SilenceError
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.fence import check_fence
@@ -84,12 +87,18 @@ class Replica(Process):
         self.election = Election(
             services, engine.installation.lease, identity, epochs=engine.epochs
         )
-        for run in (engine.run(), keep_running(self.election.run, services.metrics)):
+        parts = [self._prober()] if fleet.probes else []
+        for run in (engine.run(parts), keep_running(self.election.run, services.metrics)):
             journal.watch(journal.loop.spawn(run, self))
 
     @property
     def is_running(self) -> bool:
         return not (self.is_dead or self.is_frozen)
+
+    def _prober(self) -> Prober:
+        """The real probe, with keys and a registration that are always in order."""
+        engine, in_order = self.engine, cast(Any, SimpleNamespace(problem="", failure=""))
+        return Prober(self.services, engine.loop, engine.installation, in_order, in_order)
 
     def _share_token(self) -> None:
         self.services.credential.valid_tokens = (_TOKEN,)
@@ -109,6 +118,7 @@ class Fleet:
         self.dice: random.Random = setting.dice
         self.settings, self.grains = settings, grains
         self.replicas: list[Replica] = []
+        self.probes = False  # only `plan` reads the outcome
         self.on_send: Callable[[str], None] = lambda what: None
         self._cluster = setting.cluster
         self._loop = setting.journal.loop
@@ -152,6 +162,7 @@ class Fleet:
             username=caller.user,
             token=body.get("metadata", {}).get("annotations", {}).get(names.EVICTOR, ""),
             pod_uid=body.get("deleteOptions", {}).get("preconditions", {}).get("uid", ""),
+            dry_run="dryRun" in body.get("deleteOptions", {}),
         )
         replica = self.dice.choice(self.replicas)
 

@@ -19,6 +19,7 @@ from nodeevictor.daemon.reporting.publication import Publisher
 from nodeevictor.daemon.reporting.reports import Reporter
 from nodeevictor.drivers.endpoint import Endpoint
 from nodeevictor.lab.simulation.journal import Violation
+from nodeevictor.lab.simulation.prediction import AskPlan
 from nodeevictor.lab.simulation.scenario import Scenario, draw
 from nodeevictor.lab.simulation.world import World
 
@@ -37,11 +38,12 @@ class Outcome:
     excuses: Counter[str]
 
 
-def run_seed(seed: int, only_faults: tuple[str, ...] = ()) -> Outcome:
+def run_seed(seed: int, ask_plan: AskPlan, only_faults: tuple[str, ...] = ()) -> Outcome:
     """It replays across processes only under one PYTHONHASHSEED, which `campaign` sets."""
-    began, scenario = time.process_time(), replace(draw(seed), only_faults=only_faults)
+    began, scenario = time.process_time(), draw(seed)
+    scenario = replace(scenario, only_faults=only_faults or scenario.only_faults)
     with _seeded(seed):
-        world = World(scenario)
+        world = World(scenario, ask_plan)
         with _wired(world):
             world.run()
     journal = world.journal

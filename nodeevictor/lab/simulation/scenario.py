@@ -17,6 +17,20 @@ class Volume(enum.StrEnum):
     NONE = "none"
 
 
+class Kind(enum.StrEnum):
+    FAULTS = "drains under faults"
+    SIGNS = "signs with no drainer"
+    PLAN = "a planned upgrade"
+
+
+class Surge(enum.StrEnum):
+    """When a node that is destroyed gets its successor."""
+
+    BEFORE = "before"
+    AFTER = "after"
+    NEVER = "never"
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DatabasePlan:
     name: str  # its namespace too
@@ -31,6 +45,11 @@ class DatabasePlan:
     policy: Json  # without the driver's section
     excludes: bool
 
+    @property
+    def delete_claims(self) -> bool | None:
+        """None is the default, which deletes a released disk's claim once its node is gone."""
+        return self.policy.get("deleteClaims")
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DrainPlan:
@@ -38,6 +57,7 @@ class DrainPlan:
     nodes: int
     at_once: int
     starts_after: float
+    surge: Surge = Surge.BEFORE
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,10 +72,12 @@ class Scenario:
     deadline: int  # what stands for the 15 minutes of EKS
     grains: tuple[float, float]  # of the daemon's timers
     reports: bool  # whether NodeDrains and outlines are written
+    kind: Kind = Kind.FAULTS
     only_faults: tuple[str, ...] = ()  # narrows the draw, to look for one kind of mistake
 
     def __str__(self) -> str:
-        head = f"{self.nodes} nodes in {self.zones} zones, {self.replicas} replicas of the daemon"
+        head = f"{self.kind.capitalize()}: {self.nodes} nodes in {self.zones} zones, "
+        head += f"{self.replicas} replicas of the daemon"
         lines = [
             f"{d.name}: {d.size} on {d.volume} volumes, PDB {d.budget}, policy {d.policy}"
             for d in self.databases
@@ -79,7 +101,146 @@ _DRAINERS = {
 }
 
 
+_SIGNS = {
+    "cordon": 6,
+    "mark": 2,
+    "notice": 3,
+    "evacuation": 4,
+    "descheduler": 1,
+    "descheduler under a taint": 2,
+    "eviction under a taint": 3,
+}
+_PLANNED = {
+    "kubectl": 6,
+    "eks": 4,
+    "karpenter": 3,
+    "cluster-autoscaler": 1,
+    "kured": 2,
+    "reboot": 1,
+    "evacuation": 3,
+}
+_KINDS_WITHOUT_FAULTS = {
+    "hook": 20,
+    "patroni": 30,
+    "statefulset": 26,
+    "deployment": 8,
+    "opensearch": 9,
+    "foundationdb": 4,
+    "ceph": 3,
+}
+_MAY_BE_SINGLE = ("patroni", "statefulset", "deployment")
+_SIGN_FAULTS = ("kill", "freeze", "late_events", "lying_writes", "slow_calls", "bad_readings")
+# The seeds of tests/simulation, which keep the scenario that they were picked for.
+PINNED = frozenset(
+    (3, 65, 77, 219, 238, 246, 294, 314, 455, 541, 777, 1234, 1941, 2312, 2552, 3176, 4680, 4969)
+) | {10287, 10507}
+
+
 def draw(seed: int) -> Scenario:
+    """Each part has random numbers of its own, so that a new part leaves the others as they are."""
+    if seed in PINNED:
+        return _with_faults(seed)
+    if seed % 4 == 0:
+        return _planned(seed)
+    if seed % 20 in (10, 13, 19):
+        return _with_signs(seed)
+    scenario, dice = _with_faults(seed), random.Random(f"variants {seed}")
+    return replace(scenario, databases=tuple(_variant(dice, each) for each in scenario.databases))
+
+
+def _variant(dice: random.Random, plan: DatabasePlan) -> DatabasePlan:
+    if dice.random() < 0.4:
+        policy = {key: value for key, value in plan.policy.items() if key != "deleteClaims"}
+        plan = replace(plan, policy=policy)
+    return plan
+
+
+def _with_signs(seed: int) -> Scenario:
+    dice = random.Random(f"signs {seed}")
+    scenario = _tight_cluster(seed, dice, Kind.SIGNS, share_of_defaults=0.2)
+    drains = tuple(
+        DrainPlan(
+            drainer=_pick(dice, _SIGNS),
+            nodes=dice.choice((1, 1, 2, 3)),
+            at_once=1,
+            starts_after=dice.uniform(0, 8),
+            surge=Surge.NEVER,
+        )
+        for _ in range(dice.choice((1, 1, 2)))
+    )
+
+    def eager(plan: DatabasePlan) -> DatabasePlan:
+        """A policy that never acts on a sign would show little."""
+        changes: Json = {"markDelay": dice.choice(("0s", "10s"))}
+        changes |= {"startOnNotice": True} if dice.random() < 0.8 else {}
+        return replace(plan, policy=plan.policy | changes) if plan.policy else plan
+
+    return replace(
+        scenario,
+        databases=tuple(map(eager, scenario.databases)),
+        drains=drains,
+        faults=dice.choice((0, 0, 1, 3)),
+        only_faults=_SIGN_FAULTS,
+    )
+
+
+def _planned(seed: int) -> Scenario:
+    dice = random.Random(f"planned {seed}")
+    scenario = _tight_cluster(seed, dice, Kind.PLAN, share_of_defaults=0.55)
+    drainer = _pick(dice, _PLANNED)
+    surges = {
+        "kubectl": dice.choice(list(Surge)),
+        "eks": Surge.BEFORE,
+        "karpenter": Surge.BEFORE,
+    }
+    drain = DrainPlan(
+        drainer=drainer,
+        nodes=dice.choice((1, 2, 2, 3, 4)),
+        at_once=10 if drainer == "evacuation" else dice.choice((1, 1, 10)),
+        starts_after=0,
+        surge=surges.get(drainer, Surge.NEVER),
+    )
+    return replace(scenario, drains=(drain,), reports=True)
+
+
+def _tight_cluster(
+    seed: int, dice: random.Random, kind: Kind, share_of_defaults: float
+) -> Scenario:
+    """Few spare nodes and no autoscaler, so that a member may have no place to go."""
+    kinds = [_pick(dice, _KINDS_WITHOUT_FAULTS) for _ in range(dice.choice((1, 1, 1, 2)))]
+    is_foundationdb = "foundationdb" in kinds
+    nodes = dice.randint(7, 14) if is_foundationdb else dice.choice((3, 3, 4, 4, 5, 6, 6, 7, 9))
+    zones = 3 if is_foundationdb else dice.choice((1, 2, 3, 3, 3))
+    has_defaults, databases = dice.random() < share_of_defaults, []
+    for number, name in enumerate(kinds):
+        plan = _variant(dice, _database(dice, number, nodes, zones, name))
+        if name in ("patroni", "statefulset") and dice.random() < 0.25:
+            policy = {key: value for key, value in plan.policy.items() if key != "strategy"}
+            plan = replace(plan, volume=Volume.NETWORK, policy=policy)
+        if name in _MAY_BE_SINGLE and dice.random() < 0.2:
+            budget = plan.budget and dict.fromkeys(
+                plan.budget, int("minAvailable" not in plan.budget)
+            )
+            plan = replace(plan, size=1, copies=1, budget=budget)
+        if has_defaults:
+            plan = replace(plan, policy={}, excludes=plan.excludes or name == "opensearch")
+        databases.append(plan)
+    return Scenario(
+        seed=seed,
+        kind=kind,
+        nodes=nodes,
+        zones=zones,
+        databases=tuple(databases),
+        drains=(),
+        replicas=dice.choice((1, 1, 1, 2)),
+        faults=0,
+        deadline=900,
+        grains=dice.choices(((0, 0), (0.5, 2), (1, 3)), (5, 15, 80))[0],
+        reports=False,
+    )
+
+
+def _with_faults(seed: int) -> Scenario:
     dice = random.Random(f"scenario {seed}")
     is_dear = _FIRST_KINDS.get(seed % 20) == "ceph"  # its drains are long, so all else is small
     is_large = seed % 9 == 0 and not is_dear

@@ -20,9 +20,11 @@ from nodeevictor.lab.simulation.drainers import Drainer
 from nodeevictor.lab.simulation.faults import Faults
 from nodeevictor.lab.simulation.journal import FINISHES, NO_CRASH, NOTHING_LEFT, Journal
 from nodeevictor.lab.simulation.leftovers import leftovers
+from nodeevictor.lab.simulation.prediction import AskPlan, Prediction
 from nodeevictor.lab.simulation.promises import Promises
 from nodeevictor.lab.simulation.replica import NAMESPACE, Fleet, settings_for
-from nodeevictor.lab.simulation.scenario import DatabasePlan, Scenario, Volume
+from nodeevictor.lab.simulation.scenario import DatabasePlan, Kind, Scenario, Volume
+from nodeevictor.lab.simulation.signs import HarmCheck, SignSetter
 from nodeevictor.lab.simulation.store import Store
 from nodeevictor.model import names
 
@@ -42,7 +44,7 @@ _NOTABLE_EVENTS = ("NodeClosed", "ClaimDeleted", "DeadlineAtRisk", "BudgetLeftAl
 
 
 class World:
-    def __init__(self, scenario: Scenario):
+    def __init__(self, scenario: Scenario, ask_plan: AskPlan | None = None):
         self.scenario = scenario
         self.journal = Journal()
         self.loop = self.journal.loop
@@ -56,11 +58,14 @@ class World:
         }
         settings = settings_for(scenario.deadline, observe_only=False)
         self.fleet = Fleet(setting, self.databases, settings, scenario.grains)
+        self.fleet.probes = scenario.kind is Kind.PLAN
         self.promises = Promises(setting, self.databases, scenario.grains[0])
         self.drainers: list[Drainer] = []
         self.drains_wait = False  # nobody starts on a node while the guard is being taken off
+        self.is_helped = True  # people follow the remedies of holds
         self.api.admit = self.fleet.admit
         self.api.on_event = self._event
+        self._ask_plan = ask_plan
         self._steps: deque[int] = deque(maxlen=_BUSY_SECONDS)
         self._progress_at = 0.0
         self._has_drained = False
@@ -98,12 +103,22 @@ class World:
             for pod in database.pods()
         )
 
+    def holds(self) -> list[str]:
+        """What the daemon says of the nodes that are being drained."""
+        return [
+            f"{machine.name}, {verdict.pod}: {verdict.hold.reason.label}: {verdict.hold.message}"
+            for drainer in self.drainers
+            for machine in drainer.at_work
+            for verdict in self.fleet.verdicts_on(machine.name)
+            if verdict.holds_node
+        ]
+
     def evacuation_cannot_end(self, machine: Machine) -> bool:
         """A StatefulSet's member stays down on an evacuated node for as long as its claim lasts."""
         return any(
             each.plan.volume is Volume.LOCAL
             and each.plan.kind != "foundationdb"
-            and not each.plan.policy["deleteClaims"]
+            and not each.plan.delete_claims
             and any(not pod.machine for pod in each.pods())
             for each in self.databases.values()
         )
@@ -116,9 +131,46 @@ class World:
             self.fleet.start()
         self.promises.trouble(0)
         # With the webhook alone, a drain may as well begin while the daemon starts.
-        if self.dice.random() < 0.7 or not all(d.uses_webhook for d in self.databases.values()):
+        is_early = self.dice.random() >= 0.7 and self.scenario.kind is not Kind.PLAN
+        if not (is_early and all(each.uses_webhook for each in self.databases.values())):
             await self.until(self.is_guarded)
         self._choose_nodes()
+        if self.scenario.kind is Kind.FAULTS:
+            await self._drain_under_faults()
+        elif self.scenario.kind is Kind.SIGNS:
+            await self._set_signs()
+        elif not await self._upgrade_as_planned():
+            self.loop.stop()
+        self._set_help(is_on=True)
+        self._has_drained = True
+        await self.until(lambda: not self._leftover())
+        self.loop.stop()
+
+    def _set_help(self, *, is_on: bool) -> None:
+        """The people who follow remedies and delete stranded claims, and the autoscaler."""
+        self.is_helped = self.cluster.has_autoscaler = is_on
+        for database in self.databases.values():
+            database.has_cleaner = is_on
+
+    async def _set_signs(self) -> None:
+        self._set_help(is_on=False)
+        setters = [each for each in self.drainers if isinstance(each, SignSetter)]
+        await HarmCheck(self, setters).check(self.loop.spawn(Faults(self).run()))
+
+    async def _upgrade_as_planned(self) -> bool:
+        """Returns whether it finished."""
+        assert self._ask_plan
+        self._set_help(is_on=False)
+        (drainer,) = self.drainers
+        machines = list(drainer.waiting)
+        if not await Prediction(self, drainer, self._ask_plan).check():
+            return False
+        for machine in machines:
+            drainer.unmark(machine)
+        self.progressed()
+        return True
+
+    async def _drain_under_faults(self) -> None:
         drains = [self.loop.spawn(drainer.run()) for drainer in self.drainers]
         for task in drains:
             self.journal.watch(task)
@@ -127,13 +179,11 @@ class World:
         self.progressed()
         await asyncio.gather(*drains)
         self.journal.note("the drains have ended")
-        self._has_drained = True
-        await self.until(lambda: not self._leftover())
-        self.loop.stop()
 
     def _build(self) -> None:
         labels = {"kubernetes.io/metadata.name": NAMESPACE}
         self.store.create("namespaces", "", {"metadata": {"name": NAMESPACE, "labels": labels}})
+        self.cluster.is_tight = self.scenario.kind is not Kind.FAULTS
         zones = "abcde"[: self.scenario.zones]
         machines = [
             self.cluster.add_machine(zones[n % len(zones)]) for n in range(self.scenario.nodes)
@@ -149,7 +199,8 @@ class World:
         machines.sort(key=lambda machine: not machine.pods and self.scenario.nodes > 12)
         for plan in self.scenario.drains:
             chosen, machines = machines[: plan.nodes], machines[plan.nodes :]
-            self.drainers.append(Drainer(self, plan, chosen))
+            actor = SignSetter if self.scenario.kind is Kind.SIGNS else Drainer
+            self.drainers.append(actor(self, plan, chosen))
             for machine in chosen:
                 if self.dice.random() < 0.3:
                     owners = [owner_reference("ReplicaSet", "web")]
@@ -181,14 +232,8 @@ class World:
         if self._has_drained:
             self.journal.fail(NOTHING_LEFT, f"{patience} s after the drains: {self._leftover()}")
             return
-        holds = [
-            f"{machine.name}, {verdict.pod}: {verdict.hold.reason.label}: {verdict.hold.message}"
-            for drainer in self.drainers
-            for machine in drainer.at_work
-            for verdict in self.fleet.verdicts_on(machine.name)
-            if verdict.holds_node
-        ]
-        self.journal.fail(FINISHES, "\n".join([f"no drain has ended for {patience} s", *holds]))
+        lines = [f"no drain has ended for {patience} s", *self.holds()]
+        self.journal.fail(FINISHES, "\n".join(lines))
 
     def _leftover(self) -> str:
         for database in self.databases.values():

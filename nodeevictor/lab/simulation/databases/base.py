@@ -46,6 +46,7 @@ class Database(abc.ABC):
         self.name = plan.name
         self.shares_nodes = plan.shares_nodes
         self.uses_webhook = plan.policy.get("gate") != "Budget"
+        self.has_cleaner = True  # someone deletes the stranded claims that the daemon may not
         self.labels = {"app": plan.name}
         self.budget: Json | None = None  # the spec as its user last wrote it
         self.hurt_at: dict[str, float] = {}  # by member: when a fault last struck, or will show
@@ -94,6 +95,10 @@ class Database(abc.ABC):
             return max(self.hurt_at.values(), default=-math.inf)
         return self.hurt_at.get(member, -math.inf)
 
+    def members_down(self) -> set[str]:
+        """The members that are needed and do not serve."""
+        return set(self.absentees())
+
     def obstacles(self, machine: Machine, fate: Fate) -> Iterator[Reason]:
         """The grounds on which a drain of this machine may rightly be Blocked."""
         plan = self.plan
@@ -113,7 +118,7 @@ class Database(abc.ABC):
             yield from (Reason.CROWDED_NODE, Reason.LAST_COPY)
         if len(here) > self._budget_allows():
             yield Reason.BUDGET_FORBIDS
-        if fate.evacuates and not plan.excludes and not plan.policy["deleteClaims"]:
+        if fate.evacuates and not plan.excludes and not plan.delete_claims:
             yield Reason.CLAIM_KEPT
 
     def answer(self, pod: Pod, path: str, query: Mapping[str, str], order: Json | None) -> Json:

@@ -42,7 +42,7 @@ class Stateful(Database):
             )
             for n in range(plan.size)
         }
-        self.floor = min(2, plan.size - 1)
+        self.floor = max(1, min(2, plan.size - 1))
         self.leader: Member | None = None
         self._leaderless_for = 0
 
@@ -180,7 +180,8 @@ class Stateful(Database):
             disk = self.cluster.disks.get((self.name, claim))
             is_stranded = disk is not None and not disk.exists
             member.stranded_for = member.stranded_for + 1 if is_stranded else 0
-            if member.stranded_for > _CLEANER_WAITS and not self._daemon_deletes_claims():
+            is_due = self.has_cleaner and member.stranded_for > _CLEANER_WAITS
+            if disk and is_due and not self._daemon_deletes_claim(disk):
                 self.api.delete(Caller("cleaner"), Target(CLAIMS, self.name, claim), {})
             if member.pod or self.plan.volume is Volume.EPHEMERAL:
                 return
@@ -194,10 +195,13 @@ class Stateful(Database):
         metadata = {"name": member.name, "labels": self.labels, "ownerReferences": owners}
         self.store.create("pods", self.name, {"metadata": metadata, "spec": {"volumes": [volume]}})
 
-    def _daemon_deletes_claims(self) -> bool:
+    def _daemon_deletes_claim(self, disk: Disk) -> bool:
         """It does only while enough other copies are proven, and a person does the rest."""
         sound = sum(self.is_sound(m) and self.is_needed(m) for m in self.members.values())
-        return self.plan.policy["deleteClaims"] and self.can_rebuild(sound)
+        may_delete = self.plan.delete_claims
+        if may_delete is None:
+            may_delete = disk.released_at is not None
+        return may_delete and self.can_rebuild(sound)
 
     def can_rebuild(self, sound: int) -> bool:
         return sound >= self.floor

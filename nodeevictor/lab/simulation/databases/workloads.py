@@ -95,6 +95,9 @@ class Deployment(Database):
         failed = (p for p in self.pods() if p.name in self.hurt_at and not self.serves(p))
         return {pod.name: {self.zone_of(pod)} for pod in failed if not pod.is_terminating}
 
+    def members_down(self) -> set[str]:
+        return set() if self.is_whole() else {f"a replica of {self.name}"}
+
     def shortage_without(self, pod: Pod) -> str:
         return _over_allowance(self, self.plan.size - sum(map(self.serves, self._ready_at)))
 

@@ -1,5 +1,6 @@
-"""The commands behind `make simulate` and `make mutations`."""
+"""The commands behind `make simulate` and `make mutations`. `obj` is the `AskPlan` to check."""
 
+import functools
 import itertools
 import os
 import re
@@ -26,6 +27,7 @@ Jobs = Annotated[int, typer.Option(min=1, max=256, help="How many processes to r
 
 @app.command()
 def run(
+    context: typer.Context,
     seeds: Annotated[str, typer.Argument(help="One seed, 17, or a range, 0-999.")] = "",
     minutes: Annotated[
         float | None, typer.Option(min=0.01, help="Stop after this long. One seed is the first.")
@@ -40,7 +42,7 @@ def run(
     chosen, tally, began = _parse(seeds, is_timed=minutes is not None), Tally(), time.monotonic()
     is_replay = isinstance(chosen, range) and len(chosen) == 1
     try:
-        for outcome in run_seeds(chosen, jobs=jobs, seconds=minutes and minutes * 60):
+        for outcome in run_seeds(chosen, context.obj, jobs=jobs, seconds=minutes and minutes * 60):
             tally.add(outcome)
             if is_replay or outcome.violation:
                 typer.echo(describe(outcome, is_whole=is_replay))
@@ -61,6 +63,7 @@ def run(
 
 @app.command()
 def mutations(
+    context: typer.Context,
     names: Annotated[list[str] | None, typer.Argument(help="By default, all.")] = None,
     jobs: Jobs = _CORES,
 ) -> None:
@@ -69,7 +72,8 @@ def mutations(
         raise typer.BadParameter(f"{unknown[0]} is not one of {', '.join(MUTATIONS)}")
     missed = 0
     typer.echo("| Mutation | The broken daemon | Seed | Promise broken |\n|---|---|--:|---|")
-    for name, outcome in in_workers(hunt, names or MUTATIONS, jobs=jobs):
+    search = functools.partial(hunt, ask_plan=context.obj)
+    for name, outcome in in_workers(search, names or MUTATIONS, jobs=jobs):
         found = "| NOT CAUGHT"
         if outcome and outcome.violation:
             found = f"{outcome.scenario.seed} | {outcome.violation.promise}"
@@ -95,7 +99,3 @@ def _parse(text: str, *, is_timed: bool) -> Iterable[int]:
     if is_timed and not found[2]:
         return itertools.count(int(found[1]))
     return range(int(found[1]), int(found[2] or found[1]) + 1)
-
-
-if __name__ == "__main__":
-    app(prog_name="python -m nodeevictor.lab.simulation")

@@ -1,0 +1,39 @@
+"""The entry point of `make simulate` and `make mutations`.
+
+The simulation checks the answers of `nodeevictor plan`, and the lab may not import the commands.
+So this module hands `plan` to it.
+"""
+
+from nodeevictor.cli.fleet import read_fleet
+from nodeevictor.cli.planning.assessment import make_plan
+from nodeevictor.cli.planning.scenario import Scenario
+from nodeevictor.cli.session import Session, Target
+from nodeevictor.kube.client import Kube
+from nodeevictor.lab.simulation.commands import app
+from nodeevictor.lab.simulation.prediction import PlanAnswer, PlanQuestion
+
+# With no rate, `plan` cannot tell whether a node fits its deadline. These are the model's slowest.
+_BYTES_PER_SECOND = 2**26
+_RECOVERY_SECONDS = 10
+
+
+async def ask_plan(kube: Kube, question: PlanQuestion) -> PlanAnswer:
+    """Runs `nodeevictor plan` against the simulated API server."""
+    session = Session(kube, Target())
+    scenario = Scenario(
+        nodes=question.nodes,
+        evacuation=question.evacuation,
+        together=question.together,
+        drainer=question.drainer,
+        reboots=question.reboots,
+        surge=question.surge,
+        speed=_BYTES_PER_SECOND,
+        recovery=_RECOVERY_SECONDS,
+    )
+    result = await make_plan(session, await read_fleet(session, None), scenario)
+    details = [*(blocker.message for blocker in result.blockers), *result.unknowns]
+    return PlanAnswer(result.outcome.value, " ".join([f"{result.summary}.", *details]))
+
+
+if __name__ == "__main__":
+    app(prog_name="python -m nodeevictor.simulate", obj=ask_plan)
