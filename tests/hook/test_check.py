@@ -239,7 +239,7 @@ async def test_tls_trusts_the_given_authority_alone(serve, exercise, credentials
 
     (credentials_folder / "ca.crt").write_bytes(certificates.new_authority("other").certificate)
     result = await exercise(store)
-    assert "unable to get local issuer" in " ".join(result.output.split())
+    assert "self-signed certificate in certificate chain" in " ".join(result.output.split())
     assert (result.exit_code, store.calls) == (1, [])
     (credentials_folder / "ca.crt").write_bytes(authority.certificate)
     result = await exercise(store)
