@@ -148,7 +148,8 @@ async def test_a_withdrawn_drain_restores_the_exact_weight_after_a_restart(weigh
     assert "e" not in bench.writes[-1].split()[-1]
 
 
-async def test_a_write_whose_connection_broke_is_undone_only_once_it_can_no_longer_land():
+@pytest.mark.parametrize("how", ["the connection broke", "no answer", "the daemon restarts"])
+async def test_a_write_in_flight_is_undone_only_once_it_can_no_longer_land(how):
     bench = Bench()
     move = move_of(await bench.read(), "osd.0", EXCLUSION, setup=Setup.STARTED)
     run, in_flight = bench.run, []
@@ -157,17 +158,21 @@ async def test_a_write_whose_connection_broke_is_undone_only_once_it_can_no_long
         if "reweight" not in command:
             return run(command)
         in_flight.append(command)
-        raise KubeError("the connection broke")
+        if how == "no answer":
+            return 124, b"", b""
+        raise KubeError(how)
 
     bench.run = break_off
-    with pytest.raises(DriverError, match="the connection broke"):
+    with pytest.raises(DriverError, match=how):
         await bench.prepare(move)
     bench.run = run
+    if how == "the daemon restarts":
+        bench.restart_daemon()
     with pytest.raises(DriverError, match="may still take effect"):
         await bench.finish(move, Stage.WITHDRAWN)
     run(*in_flight)
     assert bench.server("osd.0").weight == 0
-    bench.wait(15)
+    bench.wait(20)
     await bench.finish(move, Stage.WITHDRAWN)
     assert bench.server("osd.0").weight == WEIGHT
 

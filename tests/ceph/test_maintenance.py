@@ -311,10 +311,9 @@ async def test_noout_on_a_class_does_not_hold_a_zone_that_has_none_of_that_class
     assert "noup on the class hdd" in (await refusal(bench, "osd.2")).cause
 
 
-@pytest.mark.parametrize(("seconds", "is_held"), [(5, False), (14, True)])
-async def test_readings_too_slow_to_show_a_recent_report_are_named(seconds, is_held):
+@pytest.mark.parametrize("seconds", [5, 14])
+async def test_slow_readings_do_not_hold_a_restart(seconds):
     bench = Bench()
     move = await bench.prepare(move_of(await bench.read(), "osd.2", MAINTENANCE))
     bench.edits["quorum_status"] = lambda _: bench.wait(seconds)
-    hold = unprepared((await bench.watch(12, move))[-1], move)
-    assert (f"a reading takes {seconds} s" in hold.cause) if is_held else hold is None
+    assert unprepared((await bench.watch(12, move))[-1], move) is None

@@ -178,7 +178,11 @@ def test_a_move_that_is_withdrawn_leaves_nothing_whether_or_not_its_order_went_o
             if went_out:
                 await bench.driver.prepare(bench.order, bench.roster)
             bench.advance(stage=Stage.WITHDRAWN)
-            await bench.finish()
+            try:
+                await bench.finish()
+            except DriverError:  # it may first wait out a write that could still be in flight
+                await asyncio.sleep(30)
+                await bench.finish()
             assert not list(bench.model.leftovers())
             bench.advance(stage=Stage.PREPARING)
 

@@ -26,6 +26,11 @@ class Osd(Answer, frozen=True):
     up_from: Amount  # the epoch at which it last started
     state: tuple[str, ...]  # with its own flags
 
+    @property
+    def is_destroyed(self) -> bool:
+        """By `osd destroy`, which keeps its number for the next disk and clears its UUID."""
+        return "destroyed" in self.state
+
 
 class Pool(Answer, frozen=True):
     pool: int
@@ -41,6 +46,7 @@ class Pool(Answer, frozen=True):
 
 class Remapping(Answer, frozen=True):
     pgid: str
+    osds: tuple[int, ...] = ()  # where it is for now
 
 
 class OsdMap(Answer, frozen=True):

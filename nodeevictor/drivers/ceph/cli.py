@@ -1,5 +1,6 @@
 """Runs `ceph` in Rook's toolbox, or else in its operator's pod. No member's pod has the keys."""
 
+import asyncio
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
@@ -72,12 +73,12 @@ class Cli:
         return done
 
     def lost_a_write(self) -> None:
-        self._may_write_until = self._clock() + _SECONDS
+        self._may_write_until = self._clock() + _SECONDS + _EXEC_MARGIN
 
     def require_no_write_in_flight(self) -> None:
         """One that landed after its undoing would stay, with no move to end it."""
         if self._clock() < self._may_write_until:
-            raise DriverError("a `ceph` command whose connection broke may still take effect")
+            raise DriverError("an earlier `ceph` command that gave no answer may still take effect")
 
     def distrust(self, pod: Pod) -> None:
         self._failed = pod.metadata.name
@@ -105,7 +106,7 @@ class Session:
     async def write(self, command: str) -> None:
         try:
             await self._run(command)
-        except LostTouchError:
+        except (LostTouchError, SilenceError, asyncio.CancelledError):
             self._cli.lost_a_write()
             raise
 

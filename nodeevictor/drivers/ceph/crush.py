@@ -83,7 +83,7 @@ class Crush:
         ]
 
     def places(self, pool: Pool, osds: Set[int]) -> int:
-        """How many copies the pool's rule could keep apart on these OSDs alone."""
+        """How many copies the pool's rule is sure to keep apart on these OSDs alone."""
         return sum(self._places(c.root, c.steps, pool.size, osds) for c in self.choices(pool))
 
     def _places(self, item: int, steps: Sequence[Step], size: int, osds: Set[int]) -> int:
@@ -92,7 +92,8 @@ class Crush:
         step = steps[0]
         each = [self._places(n, steps[1:], size, osds) for n in self._of_type(item, step.type)]
         wanted = step.num if step.num > 0 else max(0, size + step.num)
-        return sum(sorted(each, reverse=True)[:wanted])
+        # Only choosemsr backtracks. The others stay with a bucket that has too few places.
+        return sum(sorted(filter(None, each), reverse=step.op == "choosemsr")[:wanted])
 
     def _of_type(self, item: int, kind: str) -> Iterator[int]:
         bucket = self._buckets.get(item)

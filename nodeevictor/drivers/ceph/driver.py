@@ -12,7 +12,7 @@ from nodeevictor.drivers.protocol import MissingDatabaseError, Roster, Scope, Su
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import DEPLOYMENTS
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Move, Strategy
+from nodeevictor.model.progress import Move, Setup, Strategy
 from nodeevictor.model.reading import Reading, Traits
 from nodeevictor.model.specs.ceph import CephSpec
 
@@ -42,6 +42,7 @@ class CephDriver:
         self._is_absent = False
         self._history = History()
         self._memo: Mapping[str, str] | None = None
+        self._own_moves: set[tuple[str, float]] = set()  # whose writes the Cli has accounted for
 
     async def survey(self) -> Scope:
         self._deployments = await self._surroundings.kube.list_all(
@@ -80,10 +81,15 @@ class CephDriver:
         return reading
 
     async def prepare(self, order: Prepare, roster: Roster) -> None:
+        self._own_moves = {move.key for move in order.moves}
         await actions.prepare(await self._cli.session(), self._maps, order)
 
     async def finish(self, order: Finish, roster: Roster) -> None:
         is_deleted = self._is_absent and not roster.seats
         if actions.has_work(order) and not is_deleted:
+            begun = {move.key for move in order.moves if move.setup is Setup.STARTED}
+            if begun - self._own_moves:  # the last daemon may have died in the middle of a write
+                self._cli.lost_a_write()
+                self._own_moves |= begun
             self._cli.require_no_write_in_flight()
             await actions.finish(await self._cli.session(), self._maps, order)

@@ -85,13 +85,15 @@ class Groups:
             report = self.reports.get(number)
             if report is None or report.up_from != maps.osds[number].up_from:
                 return f"the manager has not heard from {osd_name(number)} since it started"
-        remapped = {each.pgid for each in maps.dump.pg_temp}
+        remapped = {each.pgid: set(each.osds) for each in maps.dump.pg_temp}
         for group in settled:
             if down := holders(group) - maps.up:
                 return f"the manager still counts on {osd_name(min(down))}, which is down"
             if drained := maps.drained.intersection(group.up):
                 return f"the manager has not noticed that {osd_name(min(drained))} is to be emptied"
             is_whole = len(holders(group)) >= maps.pools[group.pool].size
-            if words(group) == _CLEAN and (group.pgid in remapped or not is_whole):
+            # An entry with the same OSDs only picks the primary, and can stay for good.
+            is_moving = group.pgid in remapped and remapped[group.pgid] != set(group.up)
+            if words(group) == _CLEAN and (is_moving or not is_whole):
                 return "the manager calls a placement group clean that is being moved"
         return ""

@@ -44,7 +44,7 @@ def stale(scene: Scene) -> Hold | None:
 
 
 def silence(scene: Scene) -> Hold | None:
-    since = scene.sample.taken_at - LONGEST_SILENCE
+    since = scene.sample.taken_at - LONGEST_SILENCE - scene.history.period
     pulses = scene.history.pulses.items()
     if silent := [n for n, p in pulses if p.first_seen_at < since and n not in scene.maps.drained]:
         who, lately = format_names(map(osd_name, silent)), format_duration(LONGEST_SILENCE)

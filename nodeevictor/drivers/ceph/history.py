@@ -1,9 +1,10 @@
 """What only a run of samples can show: that OSDs report, and that an empty one stays so. Pure.
 
-The manager answers from the OSDs' last reports, which come every 5 s. So after any change its
+The manager answers from the OSDs' last reports, which come every 5 to 60 s. So after any change its
 answers are old for a while, and if reports stop, they stay old.
 """
 
+import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -13,6 +14,7 @@ from nodeevictor.drivers.ceph.rook import osd_name, osd_number
 from nodeevictor.drivers.ceph.sample import Sample
 
 CLEAN_FOR = 12  # more than two periods of the statistics
+_LONGEST_PERIOD = 60  # to which a busy manager raises mgr_stats_period by itself
 _LONGEST_PAUSE = 90  # between samples; time that nobody watched proves nothing
 
 
@@ -23,6 +25,8 @@ class Pulse:
     seq: int
     first_seen_at: float
     sent_after: float | None  # None until it has been seen to change
+    last_seen_at: float
+    last_stood: float = 0  # how long the report before this one was seen to be the latest
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +41,12 @@ class History:
 
     def interrupted(self) -> "History":
         return History(copies=self.copies)
+
+    @property
+    def period(self) -> float:
+        """How long a report is seen to stand, for most OSDs. Sparse readings make it too short."""
+        stood = [each.last_stood for each in self.pulses.values()]
+        return min(statistics.median_low(stood), _LONGEST_PERIOD) if stood else 0
 
     def unheard(self, osds: Iterable[int], since: float) -> list[int]:
         """Those that are not known to have reported after that time."""
@@ -91,10 +101,11 @@ def _pulses(before: History, sample: Sample) -> dict[int, Pulse]:
     for number in sample.maps.up & sample.groups.reports.keys():
         seq, last = sample.groups.reports[number].seq, before.pulses.get(number)
         if last and seq == last.seq:
-            pulses[number] = last
+            pulses[number] = replace(last, last_seen_at=sample.ended_at)
         else:  # one that goes back is another manager's older news
             sent_after = before.taken_at if last and seq > last.seq else None
-            pulses[number] = Pulse(seq, sample.ended_at, sent_after)
+            stood = last.last_seen_at - last.first_seen_at if last else 0
+            pulses[number] = Pulse(seq, sample.ended_at, sent_after, sample.ended_at, stood)
     return pulses
 
 

@@ -11,10 +11,10 @@ from nodeevictor.drivers.ceph.scene import Scene
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.progress import Move, Setup, Strategy
 from nodeevictor.model.reading import Health
-from nodeevictor.model.units import format_duration, format_names
+from nodeevictor.model.units import format_names
 
-_OLDEST_REPORT = 15  # three periods, for a move that has had to wait
-_SLOW_READING = 12  # with the 3 s between readings, no report would be recent enough
+_OLDEST_REPORT = 15  # three of the usual periods, for a move that has had to wait
+_SLACK = 9  # three pauses between readings
 
 
 def refusal(scene: Scene, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
@@ -54,14 +54,12 @@ def unprepared(scene: Scene, move: Move) -> Hold | None:
         return Hold(Reason.ENTERING_MAINTENANCE, cause, "The pod goes once it does")
     if lacks_noout(move) or not scene.maps.has_own_noout(number):
         return Hold(Reason.ENTERING_MAINTENANCE, f"{NOOUT} is being set on {move.member}")
-    since = max(move.started_at, scene.sample.taken_at - _OLDEST_REPORT)
+    took = scene.sample.ended_at - scene.sample.taken_at
+    oldest = max(_OLDEST_REPORT, scene.history.period + took + _SLACK)
+    since = max(move.started_at, scene.sample.taken_at - oldest)
     if _takes_it_down(scene, move) and (awaited := health.unheard(scene, since)):
         cause = f"{move.member} has {NOOUT}, and {awaited}"
-        remedy = "The pod goes once every OSD has reported"
-        if (took := scene.sample.ended_at - scene.sample.taken_at) > _SLOW_READING:
-            cause += f", but a reading takes {format_duration(took)}, too long to show a recent one"
-            remedy = "The pod goes once `ceph` answers faster: check the manager and the toolbox"
-        return Hold(Reason.ENTERING_MAINTENANCE, cause, remedy)
+        return Hold(Reason.ENTERING_MAINTENANCE, cause, "The pod goes once every OSD has reported")
     return None
 
 

@@ -11,9 +11,10 @@ from nodeevictor.model.selectors import Requirement, Selector
 
 KIND = "CephCluster"
 HOSTNAME = "kubernetes.io/hostname"
+_MONITORS = ("rook-ceph-floating-mon", "rook-ceph-mon")
 SELECTOR = Selector(
     match_expressions=(
-        Requirement("app", "In", ("rook-ceph-mon", "rook-ceph-osd")),
+        Requirement("app", "In", (*_MONITORS, "rook-ceph-osd")),
         Requirement("mon_canary", "DoesNotExist"),  # it only tries out a node for a monitor
     )
 )
@@ -67,7 +68,7 @@ def cluster_name(deployments: Iterable[Named]) -> str | None:
 
 
 def member_of(labels: Mapping[str, str]) -> str | None:
-    if labels.get("app") == "rook-ceph-mon":
+    if labels.get("app") in _MONITORS:
         return monitor_name(labels["mon"]) if labels.get("mon") else None
     number = labels.get("ceph-osd-id", "")
     return osd_name(int(number)) if re.fullmatch(r"[0-9]{1,9}", number) else None

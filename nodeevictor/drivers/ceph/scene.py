@@ -72,7 +72,10 @@ class Scene:
         if rook.is_monitor(member):
             return self._monitor(member, uid)
         if pod is None or rook.member_of(pod.metadata.labels) is None:
-            return Standing(health=Health.DOWN, pod_uid=uid, detail="names no OSD or monitor")
+            # With no claim and nothing of its node, it cannot be one that has lost its label.
+            has_no_disk = pod and not any(each.is_persistent_kind for each in pod.spec.volumes)
+            health = Health.RETIRED if has_no_disk else Health.DOWN
+            return Standing(health=health, pod_uid=uid, detail="names no OSD or monitor")
         health = Health.RETIRED if pod.is_finished else Health.REPLACING
         return Standing(health=health, pod_uid=uid, detail="is a member's second pod")
 
@@ -80,6 +83,10 @@ class Scene:
         osd, is_empty = self.maps.osds.get(number), number in self.history.empty
         if osd is None and is_empty and not self.is_running(member):
             return Standing(health=Health.RETIRED, pod_uid=uid, detail="has been purged")
+        if osd and osd.is_destroyed:
+            health = Health.RETIRED if is_empty else Health.DOWN
+            detail = "has been destroyed" + ("" if is_empty else ", and its data is being rebuilt")
+            return Standing(health=health, pod_uid=uid, detail=detail, zone=self.maps.zone(number))
         if osd is None or self.sample.uuids.get(member, osd.uuid) != osd.uuid:
             detail = (
                 "is not in the OSD map, so nothing shows what it holds. If it has been purged, "
