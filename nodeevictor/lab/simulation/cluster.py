@@ -332,12 +332,14 @@ class Cluster:
         key, value = (HOSTNAME_LABEL, machine.name) if is_local else (ZONE_LABEL, machine.zone)
         term = {"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}
         spec = {
-            "local" if is_local else "csi": {},
+            **({"local": {}} if is_local else {"csi": {"driver": "ebs.csi.aws.com"}}),
             "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+            "claimRef": {"namespace": pod.namespace, "name": pod.claim},
         }
         name = f"pv-{claim['metadata']['uid']}"
         metadata = {"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": "on-demand"}}
-        self.store.create("persistentvolumes", "", {"metadata": metadata, "spec": spec})
+        volume = {"metadata": metadata, "spec": spec, "status": {"phase": "Bound"}}
+        self.store.create("persistentvolumes", "", volume)
         self.store.patch(CLAIMS, pod.namespace, pod.claim, {"spec": {"volumeName": name}})
         return disk
 

@@ -19,6 +19,7 @@ from nodeevictor.model.holds import Phase, Reason
 if TYPE_CHECKING:
     from nodeevictor.lab.simulation.world import World
 
+RUN_AGAIN = "under gate: Budget, a planned drain had to be run again"
 _RETRY = 3.0
 _KUBECTL_TIMEOUT = 30.0
 _PEOPLE = "kubernetes-admin"
@@ -236,12 +237,23 @@ class Drainer:
             self._check(machine, this_round)
             if self._rightly_blocked(machine):
                 raise _BlockedError
+            if not self._world.is_helped and self._asks_only_for_successors(machine, unanswered):
+                self._journal.excuse(RUN_AGAIN, machine.name)
+                raise _InterruptedError
             if loop.now > gives_up_at:
                 if habits.rolls_back:
                     self._journal.note(f"{self.name} runs out of time, and rolls back")
                     self._journal.reach("an upgrade rolled back")
                     self.uncordon()
                 raise _InterruptedError
+
+    def _asks_only_for_successors(self, machine: Machine, unanswered: list[Pod]) -> bool:
+        """Under gate: Budget no webhook answers 404 for a name whose pod has moved."""
+        databases = self._world.databases
+        return bool(unanswered) and all(
+            pod not in machine.pods and not databases[pod.namespace].uses_webhook
+            for pod in unanswered
+        )
 
     async def _evict(self, pod: Pod) -> int:
         options = {} if self.habits.lists_once else {"preconditions": {"uid": pod.uid}}

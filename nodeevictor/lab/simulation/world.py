@@ -39,6 +39,7 @@ _KINDS: dict[str, Callable[[DatabasePlan, Setting], Database]] = {
 }
 _PATIENCE = 300  # seconds with no fault and no node done
 _PATIENCE_WITH_FOUNDATIONDB = 1500
+_AT_REST_AFTER = 10
 _BUSY_SECONDS, _BUSY_STEPS = 10, 3000
 _NOTABLE_EVENTS = ("NodeClosed", "ClaimDeleted", "DeadlineAtRisk", "BudgetLeftAlone", "Bypassed")
 
@@ -127,6 +128,8 @@ class World:
         self._build()
         self._tick()
         await self.until(lambda: all(each.is_whole() for each in self.databases.values()))
+        if self.scenario.kind is Kind.PLAN:  # `plan` is to judge a database that is at rest
+            await asyncio.sleep(_AT_REST_AFTER)
         for _ in range(self.scenario.replicas):
             self.fleet.start()
         self.promises.trouble(0)

@@ -127,6 +127,10 @@ class Stateful(Database):
             for pod in [self.cluster.pods.get((self.name, name))]
         }
 
+    def members_down(self) -> set[str]:
+        """One that was emptied counts too: the StatefulSet wants it, and the next drain waits."""
+        return set(self.absentees()) | {name for name, m in self.members.items() if not m.pod}
+
     def shortage_without(self, pod: Pod) -> str:
         others = [m for m in self.members.values() if m.name != pod.name and self.is_alive(m)]
         for shard in sorted(self.members[pod.name].holds):
