@@ -20,10 +20,10 @@ quick: $(VENV)/.dev
 
 # SEEDS is one seed or a range, such as 0-999. MINUTES runs for that long instead.
 simulate: $(VENV)/.lab
-	@$(BIN)/python -m nodeevictor.lab.simulation run $(SEEDS) $(if $(MINUTES),--minutes $(MINUTES)) $(ARGS)
+	@$(BIN)/python -m nodeevictor.simulate run $(SEEDS) $(if $(MINUTES),--minutes $(MINUTES)) $(ARGS)
 
 mutations: $(VENV)/.lab
-	@$(BIN)/python -m nodeevictor.lab.simulation mutations $(ARGS)
+	@$(BIN)/python -m nodeevictor.simulate mutations $(ARGS)
 
 .PHONY: chaos soak fuzz
 chaos: $(VENV)/.lab
