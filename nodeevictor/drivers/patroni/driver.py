@@ -1,6 +1,7 @@
 """Reads a Patroni cluster, and moves its leader."""
 
 import asyncio
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from nodeevictor.drivers.access import Access, Keyring, Secret
@@ -41,7 +42,12 @@ class PatroniDriver:
         self._clock = surroundings.clock
         self._pods = LabelledPods(membership.possible_selectors(spec), surroundings)
         self._answered: set[str] = set()
-        self._keyring = Keyring(surroundings, read=rest.access_from, is_exempt=self._is_crunchys)
+        self._keyring = Keyring(
+            surroundings,
+            read=rest.access_from,
+            is_exempt=self._is_crunchys,
+            allows_plaintext=spec.allow_plaintext_password,
+        )
         self.presumed = self._pods.presumed
 
     async def survey(self) -> Scope:
@@ -65,7 +71,8 @@ class PatroniDriver:
         except DriverError as error:
             raise DriverError(f"{leader} {error}") from None
         max_lag = self._spec.max_lag_bytes
-        return judge(roster, answers, leader, config, max_lag=max_lag, taken_at=taken_at)
+        reading = judge(roster, answers, leader, config, max_lag=max_lag, taken_at=taken_at)
+        return dataclasses.replace(reading, warnings=(*reading.warnings, *self._keyring.warnings()))
 
     async def prepare(self, order: Prepare, roster: Roster) -> None:
         reading = await self.read(roster, order.moves, self._clock())
