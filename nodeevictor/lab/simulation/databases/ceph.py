@@ -56,6 +56,7 @@ class Ceph(Database):
     def install(self) -> None:
         super().install()
         machines = list(self.cluster.machines.values())
+        self._first_machines = set(machines)
         has_zones = len({machine.zone for machine in machines}) >= SIZE
         domain = "zone" if has_zones and self.dice.random() < 0.7 else "host"
         self.model = Model(domain=domain, copy_seconds=self.plan.copy_seconds)
@@ -284,8 +285,9 @@ class Ceph(Database):
         never_joined = [daemon for daemon in failed if not self._is_needed(daemon)]
         if len(monitors) == _MONITORS:
             taken = {d.home for d in monitors}
-            self._add_monitor(self._open_machine(failed[0].home.zone, taken))
-            self.journal.reach("a Ceph monitor replaced")
+            if machine := self._open_machine(failed[0].home.zone, taken):
+                self._add_monitor(machine)
+                self.journal.reach("a Ceph monitor replaced")
         elif never_joined or sum(daemon.server.is_up for daemon in monitors) >= _MONITORS:
             old = (never_joined or failed)[0]
             self.model.monitors.pop(old.labels["mon"], None)
@@ -311,7 +313,10 @@ class Ceph(Database):
         if len(lasting) < SIZE:
             zones = sorted({machine.zone for machine in self.cluster.machines.values()} - lasting)
             taken = {daemon.home for daemon in osds.values()}
-            self._add_osd(self._open_machine((zones or ["a"])[0], taken))
+            if not self.cluster.has_autoscaler:  # nobody adds disks, but a new node brings one
+                taken |= self._first_machines
+            if machine := self._open_machine((zones or ["a"])[0], taken):
+                self._add_osd(machine)
 
     def _is_leaving(self, machine: Machine) -> bool:
         """Under gate: Budget, the daemon takes a reboot for a replacement."""
@@ -319,12 +324,12 @@ class Ceph(Database):
         is_doubtful = not self.uses_webhook or machine.is_noticed
         return machine.doomed_since is not None or (is_wanted and is_doubtful)
 
-    def _open_machine(self, zone: str, taken: set[Machine]) -> Machine:
+    def _open_machine(self, zone: str, taken: set[Machine]) -> Machine | None:
         for machine in self.cluster.machines.values():
             is_open = machine.is_up and not any(self.cluster.node(machine)["spec"].values())
             if machine.zone == zone and machine not in taken and is_open:
                 return machine
-        return self.cluster.add_machine(zone)
+        return self.cluster.add_machine(zone) if self.cluster.has_autoscaler else None
 
     def _add_monitor(self, machine: Machine) -> None:
         name, server = f"m{next(self._serial)}", Server()
