@@ -93,10 +93,8 @@ class Engine:
             await keep_running(part.run, services.metrics)
 
         log.info("leading", epoch=epoch)
-        janitor = Janitor(services, self.loop)
-        self.loop.on_uncordon = janitor.uncordoned
         chores = (
-            janitor,
+            Janitor(services, self.loop),
             Reporter(services, self.loop),
             Tainter(services, self.loop),
             Anchors(services, self.loop),

@@ -19,7 +19,6 @@ from nodeevictor.daemon.webhook.requests import Requests
 from nodeevictor.kube import objects
 from nodeevictor.model.holds import Hold, Phase, Reason
 from nodeevictor.model.plan import Decision, Plan, Verdict
-from nodeevictor.model.progress import Strategy
 from nodeevictor.model.snapshot import Node, Snapshot, Timing
 from nodeevictor.planner.decide import decide
 from nodeevictor.telemetry.events import Subject
@@ -44,7 +43,6 @@ class Loop:
         self.verdicts_by_node: dict[str, list[Verdict]] = {}
         self.last_pass_at = services.clock()
         self.after_pass: list[Callable[[], None]] = []
-        self.on_uncordon: Callable[[str], None] = lambda node: None
         self._services = services
         self._requests = requests
         self._posts: dict[str, _Post] = {}
@@ -128,6 +126,7 @@ class Loop:
         services, now = self._services, self._services.clock()
         self._take_over()
         if not services.cluster.unsynced:
+            services.cluster.expire_annotations()
             for namespace in self._requests.sweep():
                 for guard in self.guards_in(namespace):
                     guard.changed = True  # its pods may bear notes that must now go
@@ -182,14 +181,10 @@ class Loop:
         self._term = term
 
     def _travellers(self, plan: Plan) -> Iterator[objects.Pod]:
-        """The pods on evacuated nodes that will need another."""
-        evacuated = self._services.cluster.evacuated
-        for guard in (self._posts[key].guard for key in plan if evacuated):
-            pods = guard.pods()
-            for verdict in guard.verdicts:
-                moves = verdict.strategy is not Strategy.EXCLUSION and verdict.holds_node
-                if moves and verdict.node in evacuated and verdict.member in pods:
-                    yield pods[verdict.member]
+        """The pods that may leave only once another node is known to take them."""
+        for key, decision in plan.items():
+            pods = self._posts[key].guard.pods() if decision.seeks_room else {}
+            yield from (pods[member] for member in decision.seeks_room if member in pods)
 
     def _anchor_changed(self, pod: objects.Pod | None) -> None:
         if pod:
@@ -262,13 +257,13 @@ class Loop:
                 guard.node_gone(name)
             if was.is_drained and (replaced or name not in cluster.drained):
                 self._requests.withdraw(old)
-            if was.is_marked and (replaced or name not in cluster.marked_since):
-                self.on_uncordon(name)
+            elif new and new.boot_id != old.boot_id:
+                self._requests.end_attempts(name)  # the drain that they belonged to is over
         if new:
             self._warn_of_annotations("Node", new)
         if (
             new
-            and (why := controls_of(new).force_release)
+            and (why := cluster.signs(new).controls.force_release)
             and why != controls_of(old).force_release
         ):
             message = f"a drain of this node releases its members with no evidence: {why}"

@@ -1,5 +1,6 @@
 """The daemon's settings. A flag wins over the environment, and that over the file."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +18,6 @@ from nodeevictor.model.units import parse_duration
 ENV_PREFIX = "NODEEVICTOR_"
 _LARGEST_FILE = 256 * 1024
 _TEN_YEARS = 3650 * 24 * 3600
-_BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _MARKS = {"drain_taints", "drainers"}
 # Kubernetes gives pods such variables for every Service whose name starts like ours.
 _NOT_SETTINGS = re.compile(r"_SERVICE_(HOST|PORT)(_|$)|_PORT_\d+_|^NODEEVICTOR_LAB_")
@@ -47,6 +47,29 @@ def _checked_url(text: str) -> str:
     return text
 
 
+def _not_a_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("input should be a valid integer")
+    return value
+
+
+def _as_in_a_policy(defaults: object) -> object:
+    """Gives each value the type and the spelling that a policy's field of that name has."""
+    if not isinstance(defaults, dict):
+        return {} if defaults is None else defaults
+    typed = {}
+    for key, value in defaults.items():
+        text = str(value).strip().lower()
+        if key in ("startOnNotice", "deleteClaims"):
+            value = {"true": True, "false": False}.get(text, value)
+        elif key == "maxUnavailable" and text.isdecimal():
+            value = int(text)
+        elif key != "zoneLabel" and value is not None:
+            value = {"never": "Never", "zone": "Zone"}.get(text, text)
+        typed[key] = value
+    return typed
+
+
 def _not_our_own(name: str) -> str:
     if name == "nodeevictor":
         raise ValueError(
@@ -56,7 +79,12 @@ def _not_our_own(name: str) -> str:
 
 
 Seconds = Annotated[float, BeforeValidator(_seconds)]
-Port = Annotated[int, Field(ge=1, le=65535)]
+Port = Annotated[int, BeforeValidator(_not_a_boolean), Field(ge=1, le=65535, strict=False)]
+Switch = Annotated[bool, Field(strict=False)]
+_ANY_CASE = BeforeValidator(
+    lambda value: value.strip().lower() if isinstance(value, str) else value
+)
+_LEVEL_NAMES = BeforeValidator(lambda value: "warning" if value == "warn" else value)
 
 
 class Settings(Schema):
@@ -75,16 +103,20 @@ class Settings(Schema):
     certificate_lifetime: Annotated[Seconds, Field(ge=10, le=_TEN_YEARS)] = 365 * 24 * 3600
     certificate_secret: Annotated[ObjectName, AfterValidator(_not_our_own)] | None = None
 
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
-    log_format: Literal["auto", "json", "console"] = "auto"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], _LEVEL_NAMES, _ANY_CASE] = (
+        "info"
+    )
+    log_format: Annotated[Literal["auto", "json", "console"], _ANY_CASE] = "auto"
 
-    policy_defaults: PolicyDefaults = PolicyDefaults.of()
+    policy_defaults: Annotated[PolicyDefaults, BeforeValidator(_as_in_a_policy)] = (
+        PolicyDefaults.of()
+    )
     allowed_evictors: list[str] = []
     drain_taints: list[LabelKey] = []
     drainers: list[Drainer] = []
     anchor_image: Annotated[str, Field(pattern=r"^\S+$", max_length=512)] = "busybox:1.37"
     restart_backoff: Seconds = 300
-    observe_only: bool = False
+    observe_only: Switch = False
     request_lifetime: Annotated[Seconds, Field(ge=1)] = 600
     drainer_quiet_period: Seconds = 1200
     unguarded_pod_wait: Seconds = 120
@@ -157,12 +189,12 @@ def _is_list(name: str) -> bool:
 
 def _from_text(name: str, text: str) -> object:
     text = text.strip()
+    if name == "policy_defaults":
+        with contextlib.suppress(yaml.YAMLError):
+            return yaml.safe_load(text)
     if _is_list(name):
         return [item.strip() for item in text.split(",") if item.strip()]
-    if Settings.model_fields[name].annotation is bool:
-        return _BOOLEANS.get(text.lower(), text)
-    is_number = Settings.model_fields[name].annotation is int
-    return int(text) if is_number and text.isdecimal() and len(text) < 10 else text
+    return text
 
 
 class _Loader(yaml.SafeLoader):

@@ -73,6 +73,7 @@ class Taint(Compact, frozen=True):
     key: str
     effect: str = ""
     value: str = ""
+    time_added: str | None = None
 
 
 CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
@@ -102,9 +103,22 @@ class NodeMeta(Meta, frozen=True):
     our_annotations: dict[str, str] = msgspec.field(default_factory=dict, name="annotations")  # type: ignore[assignment]
 
 
+class NodeInfo(Compact, frozen=True):
+    boot_id: str = msgspec.field(default="", name="bootID")
+
+
+class NodeStatus(Compact, frozen=True):
+    node_info: NodeInfo = NodeInfo()
+
+
 class Node(Named, frozen=True):
     metadata: NodeMeta
     spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def boot_id(self) -> str:
+        return self.status.node_info.boot_id
 
 
 class NodeTerm(Compact, frozen=True):

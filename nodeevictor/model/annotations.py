@@ -1,5 +1,6 @@
 """Reads the annotations that users set. A value that makes no sense gets the safe meaning."""
 
+import re
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -10,6 +11,14 @@ from nodeevictor.model.units import parse_instant
 _TRUE = frozenset({"true", "t", "yes", "y", "on", "1"})
 _FALSE = frozenset({"false", "f", "no", "n", "off", "0"})
 _LONGEST_QUOTE = 200
+# Whole values that decline a forced release, once punctuation has been taken out.
+_DECLINES = re.compile(
+    r"|0[0 ]*|no+|none|nope|nah|nein|non|nil|null|nan|n a|na|not|nothing|never|undefined|unset|"
+    r"empty|no value|disabled?|inactive|deny|denied|cancel(l?ed)?|abort(ed)?|stop|hold|wait|later|"
+    r"todo|tbd|no (thanks|thank you|force|release|way|longer( needed)?)|"
+    r"(false|off|do not|don ?t|not (yet|now|needed|required|today|set)|never force)\b.*"
+)
+_PLACEHOLDER = re.compile(r"\$\{?\w+\}?|\$\(.*\)|\$?\{\{.*\}\}|<.*>")  # of a shell or a template
 
 
 class Controls(Struct, frozen=True):
@@ -22,6 +31,8 @@ class Controls(Struct, frozen=True):
     reopened: bool = False  # `evacuate` is false in so many words
     replaced: bool = False  # likewise, `intent` is not reboot
     pause_reason: str = ""
+    rebooted: bool = False  # the reboot that `intent` announced has happened
+    replacing_platform: str = ""  # the node's platform, if it replaces nodes whatever `intent` says
 
 
 def read_controls(annotations: Mapping[str, str]) -> Controls:
@@ -41,10 +52,13 @@ def read_controls(annotations: Mapping[str, str]) -> Controls:
     if intent not in ("reboot", "replace"):
         warn(names.INTENT, "which is neither reboot nor replace, so replace is assumed")
 
-    why = None
-    if not word(names.FORCE_RELEASE, "false"):
+    why, given = None, word(names.FORCE_RELEASE, "false")
+    if not given or _PLACEHOLDER.fullmatch(given):
         warn(names.FORCE_RELEASE, "which gives no reason, so it is ignored")
-    elif word(names.FORCE_RELEASE, "false") not in _FALSE:
+    elif _means_no(given):
+        if given not in _FALSE:
+            warn(names.FORCE_RELEASE, "which means no, so it is ignored")
+    else:
         why = annotations[names.FORCE_RELEASE].strip()[:_LONGEST_QUOTE]
 
     deadline = None
@@ -69,3 +83,8 @@ def read_controls(annotations: Mapping[str, str]) -> Controls:
         replaced=names.INTENT in annotations and intent != "reboot",
         pause_reason=" ".join(annotations.get(names.PAUSE_REASON, "").split())[:_LONGEST_QUOTE],
     )
+
+
+def _means_no(text: str) -> bool:
+    words = " ".join(re.findall(r"[^\W_]+", text))
+    return words in _FALSE or bool(_DECLINES.fullmatch(words) or re.match(r"no\s*[-,;:.!]\s", text))

@@ -20,6 +20,7 @@ CONFIRM = f"{GROUP}/confirm"
 
 # Set by the daemon.
 REQUESTED = f"{GROUP}/requested"
+SEEN = f"{GROUP}/seen"
 RELEASED = f"{GROUP}/released"
 SAVED_BUDGET = f"{GROUP}/original"
 TEMPORARY_BUDGET = f"{GROUP}/temporary"

@@ -68,6 +68,7 @@ class Decision(Struct, frozen=True):
     evict: tuple[Move, ...] = ()
     discard: tuple[str, ...] = ()  # members whose local claims are to be deleted
     close: frozenset[str] = frozenset()  # nodes that need our taint for a move to start
+    seeks_room: tuple[str, ...] = ()  # members that go only if another node can take them
     engaged: bool = False  # a member is on a marked node, or a zone is open
     urgent: bool = False  # something waits on the next reading
 

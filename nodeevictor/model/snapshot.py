@@ -30,6 +30,7 @@ class Request(Struct, frozen=True):
     first_at: float
     last_at: float
     began_at: float | None = None  # of the drainer's present try; None once it has gone quiet
+    keeps_node: bool = False  # it is for a restart, by a sender that is known to remove no node
 
 
 class Deadline(Struct, frozen=True, kw_only=True):
@@ -70,6 +71,7 @@ class Node(Struct, frozen=True, kw_only=True):
     notice_scales_down: bool = False
     voluntary: bool = False  # marked by no drainer, but by `evacuate` or a notice
     takes_pods: bool = False  # nothing keeps pods off it yet, not even our own taint
+    taints: tuple[str, ...] = ()  # their keys
 
     @property
     def is_marked(self) -> bool:
@@ -93,6 +95,7 @@ class Member(Struct, frozen=True, kw_only=True, gc=False):
     storage_doubt: str = ""  # whole sentences: why a volume only counts as local, and the override
     is_excludable: bool = True
     restart: Request | None = None  # an eviction on an unmarked node
+    kept_out_by: str = ""  # what would keep its next pod off its node, if a restart is asked for
     former: bool = False  # no member any more, but its local disk may still be needed
     returned: bool = False  # its pod was put on a marked node that another had just left
     claims: tuple[str, ...] = ()  # those that are bound to local volumes

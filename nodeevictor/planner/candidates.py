@@ -109,6 +109,9 @@ def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -
         return strategy
     if member.returned and not retired and strategy is not Strategy.EXCLUSION:
         return Hold(Reason.POD_RETURNS, f"{member.pod} was scheduled back onto {node.name}")
+    if node.controls.rebooted and member.storage is Storage.LOCAL and not (forced or retired):
+        cause = f"{node.name} has rebooted, and its drain is over"
+        return Hold(Reason.NEEDS_REQUEST, cause, f"Uncordon it, so that {member.id} can start")
     if not begun and not forced and (hold := _earlier_move(draft, member, broken=broken)):
         return hold
     if request is None and not forced:
@@ -116,12 +119,8 @@ def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -
             return hold
         if not begun and (hold := _not_due(draft, member, node, strategy, retired=retired)):
             return hold
-    if (
-        not node.is_marked
-        and not begun
-        and not forced
-        and (hold := _no_restart(draft, member, node))
-    ):
+    is_restart = not node.is_marked and not forced
+    if is_restart and (hold := _no_restart(draft, member, node, strategy, begun=begun)):
         return hold
 
     standing = database.reading.members.get(member.id) if database.reading else None
@@ -147,11 +146,41 @@ def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -
     return Candidate(draft, member, node, move, request)
 
 
-def _no_restart(draft: Draft, member: Member, node: Node) -> Hold | None:
-    if member.storage is Storage.LOCAL and not node.takes_pods:
+def _no_restart(
+    draft: Draft, member: Member, node: Node, strategy: Strategy | None, *, begun: bool
+) -> Hold | None:
+    """Why a pod on an unmarked node may not be restarted: it must be able to start again."""
+    if member.storage is Storage.LOCAL and not (node.takes_pods or begun):
         cause = f"{member.id} could not start again on {node.name}, which is closed to new pods"
         return Hold(Reason.NO_ROOM, cause, "Drain the node, or wait until our taint has gone")
-    return back_off(draft, member)
+    if member.kept_out_by and strategy is not Strategy.EXCLUSION:
+        if member.storage is Storage.LOCAL:
+            cause = f"{member.kept_out_by} would keep {member.id} from its disk on {node.name}"
+            remedy = (
+                "If the node is being drained, cordon it, or add its taint to the setting "
+                "drainTaints. Otherwise the restart goes on once the node takes the pod again"
+            )
+            return Hold(Reason.NO_ROOM, cause, remedy)
+        if hold := _no_place(draft, member):
+            return hold
+    return None if begun else back_off(draft, member)
+
+
+def _no_place(draft: Draft, member: Member) -> Hold | None:
+    """Why a member stays for want of another node. The daemon looks for one when it is asked."""
+    draft.seeking_room.add(member.id)
+    if member.no_room is None:
+        return Hold(Reason.CHECKING, f"a place for {member.id} is being looked for")
+    cause = f"{member.id} has nowhere to go: {member.no_room}"
+    return Hold(Reason.NO_ROOM, cause, wants_node=True) if member.no_room else None
+
+
+def _next_step(member: Member, strategy: Strategy | None) -> str:
+    if strategy is Strategy.EXCLUSION:
+        return f"the exclusion of {member.id} starts, and it may not be possible to undo it"
+    if strategy is Strategy.REBUILD:
+        return f"{member.id} is evicted, and its data is rebuilt from the other members"
+    return f"{member.id} is moved to another node"
 
 
 def _claim_will_go(draft: Draft, member: Member, node: Node) -> bool:
@@ -177,15 +206,14 @@ def _not_due(
 ) -> Hold | None:
     """Why a move that no drainer has asked for does not start yet."""
     if not node.controls.evacuate:
-        if hold := signals.mark_not_due(draft.snapshot, draft.database, node, draft.now):
+        step = _next_step(member, strategy)
+        if hold := signals.mark_not_due(draft.snapshot, draft.database, node, draft.now, step=step):
             return hold
+    needs_room = strategy is not Strategy.EXCLUSION and not retired  # an exclusion checks its own
+    if needs_room and (hold := _no_place(draft, member)):
+        return hold
+    if not node.controls.evacuate:
         draft.closing.add(node.name)
-    elif strategy is not Strategy.EXCLUSION and not retired:  # an exclusion checks its own room
-        if member.no_room is None:
-            return Hold(Reason.CHECKING, f"a place for {member.id} is being looked for")
-        if member.no_room:
-            cause = f"{member.id} has nowhere to go: {member.no_room}"
-            return Hold(Reason.NO_ROOM, cause, wants_node=True)
     if node.voluntary and node.takes_pods and member.scheduled:
         if node.controls.evacuate and draft.now - (node.marked_since or 0) > _CLOSED_WITHIN:
             cause = f"{node.name} is kept open while a Pending member's local disk is there"

@@ -99,6 +99,7 @@ def _conclude(draft: Draft) -> Decision:
         evict=draft.select(draft.evicting),
         discard=discard,
         close=frozenset(n for n in closing if n in nodes and nodes[n].voluntary),
+        seeks_room=tuple(sorted(draft.seeking_room)),
         engaged=on_marked_node or bool(draft.moves),
         urgent=draft.urgent or bool(draft.moves),
     )

@@ -35,6 +35,7 @@ class Draft:
     checks: dict[str, tuple[Check, ...]] = field(default_factory=dict)  # by member
     queue: list[Move] = field(default_factory=list)  # every candidate's, in the order of turns
     closing: set[str] = field(default_factory=set)  # nodes that need our taint
+    seeking_room: set[str] = field(default_factory=set)  # members
     siblings: list["Draft"] = field(default_factory=list)
     urgent: bool = False
 

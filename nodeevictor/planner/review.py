@@ -140,4 +140,4 @@ def _is_still_free(draft: Draft, disk: FreedDisk) -> bool:
         return True
     # The cordon may outlast the reboot, and the next drainer must find a pod to ask for.
     request = live_request(draft.snapshot, draft.database, member, node, draft.now)
-    return node.controls.reboots and request is not None
+    return node.controls.reboots and not node.controls.rebooted and request is not None

@@ -1,5 +1,7 @@
 """Decides whether a mark or a request is enough to move a member."""
 
+import math
+
 from msgspec.structs import replace
 
 from nodeevictor.model.holds import Hold, Reason
@@ -37,22 +39,32 @@ def live_request(
     return None
 
 
-def mark_not_due(snapshot: Snapshot, database: Database, node: Node, now: float) -> Hold | None:
-    """Why a mark that no request has followed starts nothing yet."""
+def mark_not_due(
+    snapshot: Snapshot, database: Database, node: Node, now: float, *, step: str
+) -> Hold | None:
+    """Why a mark that no request has followed starts nothing yet. `step` is what it will start."""
     delay = database.rules.mark_delay
     if delay is None or node.marked_since is None:
         return Hold(Reason.NEEDS_REQUEST, f"{node.name} is marked, and markDelay is Never")
-    if now < node.marked_since + delay:
-        start = format_instant(node.marked_since + delay)
-        return Hold(Reason.MARK_DELAY, f"{node.name} is marked, and markDelay runs until {start}")
-    quiet = snapshot.timing.drainer_quiet_period
-    if snapshot.last_request_at is not None and now < snapshot.last_request_at + quiet:
-        return Hold(
-            Reason.DRAINER_AT_WORK,
-            f"a drainer is at work and has not asked for {node.name}",
-            f"Drain the node, or wait until no request has come for {format_duration(quiet)}",
+    start, asked_at = node.marked_since + delay, snapshot.last_request_at
+    quiet_at = -math.inf if asked_at is None else asked_at + snapshot.timing.drainer_quiet_period
+    until = max(start, quiet_at)
+    if now >= until:
+        return None
+    reason, cause = Reason.MARK_DELAY, f"{node.name} is marked, and no drainer has asked for it"
+    if now >= start and asked_at is not None:
+        reason = Reason.DRAINER_AT_WORK
+        cause += (
+            f". A drainer asked for another node at {format_instant(asked_at)}, and is given "
+            f"{format_duration(snapshot.timing.drainer_quiet_period)} to go on in its own order"
         )
-    return None
+    stop = "pause the node" if node.voluntary else "uncordon or pause the node"
+    return Hold(
+        reason,
+        f"{cause}. At {format_instant(until)}, {step}",
+        f"To stop that, {stop} before then. To start now, drain it",
+        until=until,
+    )
 
 
 def standstill(snapshot: Snapshot, database: Database, node: Node) -> Hold | None:

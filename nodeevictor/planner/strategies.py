@@ -10,8 +10,13 @@ def data_returns(member: Member, node: Node) -> bool:
     if member.loses_data_with_pod:
         return False
     if member.storage is Storage.LOCAL:
-        return node.controls.reboots or not node.is_marked
+        return node.controls.reboots or not (node.is_marked or _has_unknown_evictor(member))
     return True
+
+
+def _has_unknown_evictor(member: Member) -> bool:
+    """An eviction on an unmarked node may come from a drainer whose mark we do not know."""
+    return member.restart is not None and not member.restart.keeps_node
 
 
 def waits_on_node(member: Member, node: Node, strategy: Strategy | None) -> bool:
@@ -31,25 +36,38 @@ def choose_strategy(database: Database, member: Member, node: Node) -> Strategy 
 
     doomed = f"the data of {member.id} dies with its "
     doomed += "pod" if member.loses_data_with_pod else "node"
-    if_reboot = f", or {names.INTENT}: reboot on the node if it comes back with its disks"
-    if_reboot = "" if member.loses_data_with_pod else if_reboot
+    if not (member.loses_data_with_pod or node.is_marked):
+        doomed += ", which an unknown drainer may go on to destroy"
+
+    def refused(cause: str, remedy: str) -> Hold:
+        remedy += _or_if_the_node_returns(member, node)
+        remedy += f". {member.storage_doubt.rstrip('.')}" if member.storage_doubt else ""
+        return Hold(Reason.NO_SAFE_STRATEGY, f"{doomed}, and {cause}", remedy)
+
     if wanted is Strategy.MAINTENANCE:
-        cause = f"{doomed}, and Maintenance is only for data that returns"
-        return Hold(Reason.NO_SAFE_STRATEGY, cause, f"Set another strategy{if_reboot}")
+        return refused("Maintenance is only for data that returns", "Set another strategy")
     if wanted:
         return wanted
     if Strategy.EXCLUSION in traits.strategies and member.is_excludable:
         if node.scaling_down:
-            cause = f"{doomed}, and an autoscaler's scale-down starts no exclusion"
-            return Hold(Reason.NO_SAFE_STRATEGY, cause, "Set strategy: Exclusion to allow it")
+            cause = "an autoscaler's scale-down starts no exclusion"
+            return refused(cause, "Set strategy: Exclusion to allow it")
         if node.is_marked:
             return Strategy.EXCLUSION
-        cause = f"{doomed}, and an eviction on an unmarked node starts no exclusion"
-        return Hold(Reason.NO_SAFE_STRATEGY, cause, "Cordon the node, or set strategy: Exclusion")
+        cause = "an eviction on an unmarked node starts no exclusion"
+        return refused(cause, "Cordon the node, or set strategy: Exclusion")
     if traits.sees_data:
         return Strategy.REBUILD
-    return Hold(
-        Reason.NO_SAFE_STRATEGY,
-        f"{doomed}, and nothing shows that another member has a copy",
-        f"Set strategy: Rebuild if a Ready pod has caught up{if_reboot}",
-    )
+    cause = "nothing shows that another member has a copy"
+    return refused(cause, "Set strategy: Rebuild if a Ready pod has caught up")
+
+
+def _or_if_the_node_returns(member: Member, node: Node) -> str:
+    """The rest of a remedy: how to say that the disk will survive, where that can be said."""
+    if member.loses_data_with_pod or node.scaling_down:
+        return ""
+    if not node.is_marked:
+        return ". If the caller only restarts pods, add it to the setting drainers with node: Stays"
+    if platform := node.controls.replacing_platform:
+        return f". {names.INTENT}: reboot does not count here, since {platform} replaces its nodes"
+    return f", or {names.INTENT}: reboot on the node if it comes back with its disks"

@@ -12,6 +12,7 @@ from nodeevictor.model.units import format_duration, format_names
 from nodeevictor.planner.admission import budget_refusal, checks
 from nodeevictor.planner.candidates import Candidate, release
 from nodeevictor.planner.draft import Draft
+from nodeevictor.planner.groups import group_of, groups_of
 from nodeevictor.planner.review import end
 
 # A refused move keeps its zone this long, which outlasts the blip of a switchover. Then it yields.
@@ -59,6 +60,10 @@ def advance(unit: Unit) -> None:
     if first.move.forced:
         _force(first)
         return
+    if last := _last_one_up(first):
+        _hold(unit, {first.draft: last})
+        _yield_zones(unit, {first.draft: last})
+        return
     holds = {
         draft: hold
         for draft, moves in unit.by_database().items()
@@ -93,6 +98,23 @@ def advance(unit: Unit) -> None:
         else:
             hold = Hold(Reason.EVICTING, f"{candidate.move.pod} is about to be evicted")
             candidate.draft.report(candidate.member, candidate.node.name, hold)
+
+
+def _last_one_up(candidate: Candidate) -> Hold | None:
+    """Holds a move that nobody has asked for, if no other member would be left to serve."""
+    draft, move, reading = candidate.draft, candidate.move, candidate.draft.evidence()
+    is_asked_for = candidate.request is not None or candidate.node.controls.evacuate
+    if is_asked_for or move.strategy is Strategy.EXCLUSION or not isinstance(reading, Reading):
+        return None
+    if not draft.is_up(reading, move.member):
+        return None
+    gone = groups_of(reading, [move, *draft.select(draft.away)])
+    others = (name for name in reading.members if group_of(reading, name) not in gone)
+    if any(draft.is_up(reading, name) for name in others):
+        return None
+    cause = f"{move.member} is the last member that is up, and nobody is draining {move.node}"
+    remedy = "It moves once another member is up. To move it now, with an outage, drain the node"
+    return Hold(Reason.NEEDS_REQUEST, cause, remedy)
 
 
 def _judge(draft: Draft, moves: list[Move], obstacle: Hold | None) -> Hold | None:

@@ -215,7 +215,7 @@ def test_a_node_that_was_emptied_on_a_notice_stays_closed_while_that_lasts(world
 def test_no_member_is_restarted_on_a_disk_that_our_taint_would_keep_it_from(world):
     with_claims(world)
     world.nodes["a1"].extras["takes_pods"] = False
-    world.replica("db-0").restart = Request(world.now, world.now)
+    world.replica("db-0").restart = Request(world.now, world.now, keeps_node=True)
     world.run()
     assert (world.evicted, world.reason("db-0")) == ([], Reason.NO_ROOM)
     world.nodes["a1"].extras.clear()

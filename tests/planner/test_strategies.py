@@ -29,6 +29,10 @@ BLOCKED = Reason.NO_SAFE_STRATEGY
         (LOCAL, BLIND, "drain", None, BLOCKED),
         (LOCAL, BLIND, "drain", REBUILD, REBUILD),
         (LOCAL, BLIND, "restart", None, MAINTENANCE),
+        (LOCAL, BLIND, "unknown", None, BLOCKED),
+        (LOCAL, EXCLUDES, "unknown", None, BLOCKED),
+        (LOCAL, REBUILDS, "unknown", None, REBUILD),
+        (NETWORK, BLIND, "unknown", None, MAINTENANCE),
         (EPHEMERAL, REBUILDS, "reboot", None, REBUILD),
         (EPHEMERAL, REBUILDS, "restart", None, REBUILD),
         (EPHEMERAL, EXCLUDES, "restart", None, BLOCKED),
@@ -37,8 +41,10 @@ BLOCKED = Reason.NO_SAFE_STRATEGY
 )
 def test_the_strategy_suits_the_data(world, storage, traits, signal, wanted, expected):
     store = world.add("db", "a1 b1 c1", storage, traits, strategy=wanted)
-    if signal == "restart":
-        world.replica("db-0").restart = Request(world.now, world.now)
+    if signal in ("restart", "unknown"):
+        world.replica("db-0").restart = Request(
+            world.now, world.now, keeps_node=signal == "restart"
+        )
     else:
         world.drain("a1")
         world.nodes["a1"].controls = Controls(reboots=signal == "reboot")

@@ -61,3 +61,22 @@ def test_a_deadline_is_an_instant_or_ignored_with_a_warning(text, instant):
 def test_no_text_resumes_or_asserts_a_reboot_without_saying_so(text):
     controls = read(paused=f"x{text}", intent=f"x{text}", deadline=text, force_release=text)
     assert (controls.paused, controls.reboots) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *("none", "None", "null", "~", "-", "never", "disabled", "n/a", "No!", "false.", "0.0"),
+        *("not yet", "do not force", "Don't", "no - wait for the backup", "<no value>"),
+        *("$REASON", "${REASON}", "{{ .Values.reason }}"),
+    ],
+)
+def test_words_that_mean_no_force_nothing(value):
+    controls = read_controls({"nodeevictor.io/force-release": value})
+    assert controls.force_release is None
+    assert "so it is ignored" in controls.warnings[0]
+
+
+@pytest.mark.parametrize("value", ["no data is left on it", "offline for good", "4711", "障害"])
+def test_a_reason_that_only_starts_like_a_no_forces(value):
+    assert read_controls({"nodeevictor.io/force-release": value}).force_release == value

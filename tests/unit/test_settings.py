@@ -138,3 +138,33 @@ def test_the_manual_lists_every_setting():
 @pytest.mark.parametrize(("text", "value"), [("true", True), (" False", False), ("1", True)])
 def test_a_switch_is_read_from_the_environment(text, value):
     assert load_settings(None, {"NODEEVICTOR_OBSERVE_ONLY": text}, {}).observe_only is value
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("logLevel: INFO", "logLevel: info"),
+        ("logLevel: WARN", "logLevel: warning"),
+        ("logFormat: JSON", "logFormat: json"),
+        ('metricsPort: "9090"', "metricsPort: 9090"),
+        ('observeOnly: "True"', "observeOnly: true"),
+        ("certificateLifetime: 30d", "certificateLifetime: 720h"),
+        ("policyDefaults: {markDelay: never}", "policyDefaults: {markDelay: Never}"),
+        ("policyDefaults: {settle: 0}", 'policyDefaults: {settle: "0"}'),
+        ('policyDefaults: {deleteClaims: "false"}', "policyDefaults: {deleteClaims: false}"),
+        ('policyDefaults: {maxUnavailable: "2"}', "policyDefaults: {maxUnavailable: 2}"),
+        ("policyDefaults:\n#  markDelay: Never", ""),
+    ],
+)
+def test_a_value_as_people_type_it_is_read(load, typed, clean):
+    assert load(typed) == load(clean)
+
+
+def test_defaults_for_policies_can_come_from_the_environment(load):
+    environment = {"NODEEVICTOR_POLICY_DEFAULTS": "{markDelay: Never}"}
+    assert load("", environment) == load("policyDefaults: {markDelay: Never}")
+
+
+def test_a_mistyped_default_for_policies_is_refused(load):
+    with pytest.raises(SettingsError, match=r"policyDefaults\.markDely: .* markDelay"):
+        load("policyDefaults: {markDely: 1m}")

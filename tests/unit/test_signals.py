@@ -159,7 +159,9 @@ REBOOT = {"nodeevictor.io/intent": "reboot"}
         (node(cordon=True, annotations={"nodeevictor.io/evacuate": "yes"}), [KURED], False),
         (node(annotations=MCO_DRAINS), [], True),
         (node(annotations=MCO_DRAINS), ["alice"], False),
-        (node(cordon=True, labels=GROUP, annotations=REBOOT), ["alice"], True),
+        (node(cordon=True, annotations=REBOOT), ["alice"], True),
+        (node(cordon=True, labels=GROUP, annotations=REBOOT), ["alice"], False),
+        (node(cordon=True, labels=GROUP, annotations=REBOOT), [KURED], True),
         (node(cordon=True, annotations=REBOOT), [EKS], False),  # left over from the last reboot
         (node("karpenter.sh/disrupted", annotations=REBOOT), [], False),
     ],

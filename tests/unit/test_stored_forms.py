@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from nodeevictor.daemon.budgets import forms
+from nodeevictor.daemon.nodes.single_use import Sighting
 from nodeevictor.daemon.policy.state import State, StateError, decode_state, encode_state
 from nodeevictor.daemon.webhook.requests import Attempt
 from nodeevictor.drivers.ceph.identity import Identity as CephIdentity
@@ -54,7 +55,8 @@ def unset_fields(value, path=""):
         ("state-1-emptied.json", State),
         ("ceph-identity-1.json", CephIdentity),
         ("foundationdb-identity-1.json", Identity),
-        ("request-1.json", Attempt),
+        ("request-1-restart.json", Attempt),
+        ("sighting-1.json", Sighting),
     ],
 )
 def test_the_newest_fixture_of_each_form_has_every_field(name, form):

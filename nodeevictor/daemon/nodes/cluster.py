@@ -9,6 +9,7 @@ from typing import Any
 
 from nodeevictor.daemon.nodes.node_claims import NODE_POOL_LABEL, NodeClaims
 from nodeevictor.daemon.nodes.signals import Signs, annotations_read, read_signs
+from nodeevictor.daemon.nodes.single_use import SingleUseAnnotations
 from nodeevictor.daemon.policy.state import condensed
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.kube import condensing, objects, resources
@@ -51,7 +52,8 @@ class Cluster:
         self.drained: set[str] = set()  # marked by a drainer, and not just evacuated
         self.evacuated: set[str] = set()
         self.drainers = extended(settings.drainers, settings.drain_taints)
-        self.node_claims = NodeClaims(kube, settings.watch_period, self._node_claim_changed)
+        self.node_claims = NodeClaims(kube, settings.watch_period, self._read_again)
+        self.single_use = SingleUseAnnotations(clock)
         self.forced: set[str] = set()
         self.paused: set[str] = set()
         self.tainted_by_us: set[str] = set()
@@ -74,7 +76,8 @@ class Cluster:
             objects.Node,
             on_change=self._node_changed,
             condense=partial(condensing.node, signs=annotations_read(self.drainers)),
-            **shared,
+            period=settings.watch_period,
+            on_sync=self._nodes_listed,
         )
         self.volumes = Watch(
             kube,
@@ -147,7 +150,16 @@ class Cluster:
         name = node.metadata.name
         if node is self.nodes.get(name) and name in self._signs:
             return self._signs[name]
-        return read_signs(node, self.drainers, self.node_claims.by_node.get(name))
+        return self.single_use.in_force(node, self._signs_as_written(node))
+
+    def end_annotation(self, name: str, key: str, why: str) -> None:
+        """Makes a node's `intent` or `force-release` stop counting."""
+        self.single_use.end(name, key, why)
+        self._read_again(name)
+
+    def expire_annotations(self) -> None:
+        for name in self.single_use.nodes:
+            self._read_again(name)
 
     def is_marked(self, node: objects.Node) -> bool:
         return self.signs(node).is_marked
@@ -165,6 +177,16 @@ class Cluster:
 
     def budgets_in(self, namespace: str) -> Iterable[objects.Budget]:
         return self._budgets_by_namespace.get(namespace, {}).values()
+
+    def _signs_as_written(self, node: objects.Node) -> Signs:
+        return read_signs(node, self.drainers, self.node_claims.by_node.get(node.metadata.name))
+
+    def _nodes_listed(self) -> None:
+        """A list follows a gap in the watch, which may hide an uncordon and the next cordon."""
+        for node in filter(None, map(self.nodes.get, self.single_use.nodes)):
+            self.single_use.observe(node, self._signs_as_written(node), is_watching=False)
+        self.expire_annotations()
+        self._listed()
 
     def _listed(self) -> None:
         if not self.unsynced:
@@ -191,7 +213,7 @@ class Cluster:
         is_same = old and new and (old.metadata.uid, old.spec) == (new.metadata.uid, new.spec)
         self._announce(name, before, labels, is_material=not is_same or before != after)
 
-    def _node_claim_changed(self, name: str) -> None:
+    def _read_again(self, name: str) -> None:
         node, before = self.nodes.get(name), self._signs.get(name)
         self._index(name, node)
         if (after := self._signs.get(name)) != before:
@@ -207,8 +229,13 @@ class Cluster:
 
     def _index(self, name: str, node: objects.Node | None) -> None:
         self._signs.pop(name, None)
-        signs = self.signs(node) if node else None
-        if signs:
+        signs = None
+        if node is None:
+            self.single_use.forget(name)
+        else:
+            signs = self._signs_as_written(node)
+            self.single_use.observe(node, signs, is_watching=self.nodes.synced)
+            signs = self.single_use.in_force(node, signs)
             self._signs[name] = self._latest_signs = share(signs, self._latest_signs)
         for nodes, belongs in (
             (self.drained, signs and signs.is_drained),
@@ -271,4 +298,5 @@ def _if_open(node: objects.Node | None, signs: Signs | None) -> object:
 
 
 def _what_matters(node: objects.Node) -> tuple[object, ...]:
-    return node.metadata.uid, node.metadata.labels, node.metadata.annotations, node.spec
+    meta = node.metadata
+    return meta.uid, meta.labels, meta.annotations, node.spec, node.boot_id

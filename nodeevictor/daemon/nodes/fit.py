@@ -1,6 +1,7 @@
 """Foresees whether the scheduler could put a pod on a node. Pure.
 
-It covers taints, selectors, volumes, requests, anti-affinity within the namespace and spread.
+It covers taints, selectors, volumes, requests, host ports, and within the pod's namespace its
+affinity, its own and other pods' anti-affinity, and spread.
 """
 
 import re
@@ -20,7 +21,13 @@ class _Resources(Compact, frozen=True):
     requests: dict[str, str] = {}
 
 
+class _Port(Compact, frozen=True):
+    host_port: int = 0
+    protocol: str = "TCP"
+
+
 class _Container(Compact, frozen=True):
+    ports: tuple[_Port, ...] = ()
     resources: _Resources = _Resources()
     restart_policy: str = ""
 
@@ -37,6 +44,7 @@ class _Terms(Compact, frozen=True):
 
 
 class _Affinity(Affinity, frozen=True):
+    pod_affinity: _Terms = _Terms()
     pod_anti_affinity: _Terms = _Terms()
 
 
@@ -66,20 +74,30 @@ def unsuitable(pod: Pod, node: Node, volumes: Iterable[Sequence[NodeTerm]]) -> s
 
 
 def crowded(
-    pod: FullPod, node: Node, peers: Sequence[tuple[Pod, Node]], nodes: Iterable[Node]
+    pod: FullPod, node: Node, peers: Sequence[tuple[FullPod, Node]], nodes: Iterable[Node]
 ) -> str:
     """`peers` are the other pods of its namespace, each with its node."""
 
     def count(term: _Term) -> Counter[str | None]:
-        chosen = term.label_selector
-        matching = (at for peer, at in peers if chosen and chosen.matches(peer.metadata.labels))
+        matching = (at for peer, at in peers if _selects(term, peer))
         return Counter(at.metadata.labels.get(term.topology_key) for at in matching)
 
-    apart = (pod.spec.affinity or _Affinity()).pod_anti_affinity
-    for term in apart.required_during_scheduling_ignored_during_execution:
+    def is_near(term: _Term, other: Node) -> bool:
         domain = node.metadata.labels.get(term.topology_key)
-        if domain is not None and count(term)[domain]:
+        return domain is not None and domain == other.metadata.labels.get(term.topology_key)
+
+    for term in _apart(pod):
+        if any(_selects(term, peer) and is_near(term, at) for peer, at in peers):
             return "its anti-affinity"
+    for peer, at in peers:
+        if any(_selects(term, pod) and is_near(term, at) for term in _apart(peer)):
+            return "another pod's anti-affinity"
+    together = (pod.spec.affinity or _Affinity()).pod_affinity
+    for term in together.required_during_scheduling_ignored_during_execution:
+        company = [at for peer, at in peers if _selects(term, peer)]
+        is_first = not company and _selects(term, pod)  # the scheduler lets the first go anywhere
+        if not (is_first or any(is_near(term, at) for at in company)):
+            return "its pod affinity"
     eligible = [each for each in nodes if pod.spec.selects(each)]
     for term in pod.spec.topology_spread_constraints:
         if term.when_unsatisfiable != "DoNotSchedule":
@@ -92,13 +110,29 @@ def crowded(
     return ""
 
 
-def lacking(pod: FullPod, allocatable: Mapping[str, str], residents: Iterable[FullPod]) -> str:
+def lacking(pod: FullPod, allocatable: Mapping[str, str], residents: Sequence[FullPod]) -> str:
+    ports = _host_ports(pod)
+    if ports and any(ports & _host_ports(each) for each in residents if not each.is_finished):
+        return "a host port that is in use"
     others = [_requests(each) for each in residents if not each.is_finished]
     for name, wanted in _requests(pod).items():
         used = sum(each.get(name, 0) for each in others)
         if wanted and used + wanted > _quantity(allocatable.get(name, "0")) * (1 + 1e-9):
             return f"too little {name}" if name != "pods" else "too many pods"
     return ""
+
+
+def _selects(term: _Term, pod: Pod) -> bool:
+    return term.label_selector is not None and term.label_selector.matches(pod.metadata.labels)
+
+
+def _apart(pod: FullPod) -> tuple[_Term, ...]:
+    terms = (pod.spec.affinity or _Affinity()).pod_anti_affinity
+    return terms.required_during_scheduling_ignored_during_execution
+
+
+def _host_ports(pod: FullPod) -> set[_Port]:
+    return {port for each in pod.spec.containers for port in each.ports if port.host_port}
 
 
 def _requests(pod: FullPod) -> dict[str, float]:

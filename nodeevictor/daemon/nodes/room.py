@@ -1,4 +1,4 @@
-"""Looks for somewhere that each member of an evacuated node could go."""
+"""Looks for somewhere that a member could go, when no drainer has asked for it."""
 
 import asyncio
 from collections import Counter
@@ -85,7 +85,9 @@ class _Search:
         pod = pods.pop(meta.uid, None)
         if pod is None:
             return "its pod has just gone"
-        peers: list[tuple[Pod, Node]] = [
+        if pod.metadata.controller is None:
+            return "its pod has no controller, so nothing would make it again"
+        peers = [
             (peer, node)
             for uid, peer in pods.items()
             if not peer.is_finished and not peer.is_terminating
@@ -94,7 +96,7 @@ class _Search:
         refusals: Counter[str] = Counter()
         affinities = lasting_affinities(traveller.volumes)
         classes = [v.spec.storage_class_name for v in traveller.volumes if await self._is_static(v)]
-        for node in self._open:
+        for node in (each for each in self._open if each.metadata.name != pod.spec.node_name):
             disks = self._disks_on(node, classes)
             why = fit.unsuitable(pod, node, affinities)
             why = why or ("the lack of a free local disk" if len(disks) < len(classes) else "")
@@ -135,7 +137,7 @@ class _Search:
         return self._contents[name]
 
 
-_ALL_MARKED = "every node is marked"
+_ALL_MARKED = "every other node is marked"
 
 
 class RoomFinder:

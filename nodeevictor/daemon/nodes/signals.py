@@ -104,7 +104,11 @@ def describe(
         marked_since=marked_since if signs.is_marked else None,
         request=request,
         scaling_down=any(row.scales_down and not _is_stray(row, signs) for row in known),
-        controls=replace(signs.controls, reboots=_returns(signs, table, askers, known)),
+        controls=replace(
+            signs.controls,
+            reboots=_returns(signs, table, askers, known),
+            replacing_platform=_replacing_platform(signs, table),
+        ),
         drainer=drainer.name if known or request else "",
         deadline=_deadline(signs, drainer, request, is_guess=not known),
         earliest_deadline=earliest,
@@ -114,6 +118,7 @@ def describe(
         notice_scales_down=bool(signs.notices) and all(table[n].scales_down for n in signs.notices),
         voluntary=signs.is_marked and not signs.is_drained,
         takes_pods=not (signs.is_drained or signs.tainted_by_us),
+        taints=tuple(taint.key for taint in node.spec.taints),
     )
 
 
@@ -148,12 +153,17 @@ def _is_stray(row: Drainer, signs: Signs) -> bool:
     return row.scales_down and bool(row.marks) and row.name not in signs.marks
 
 
+def _replacing_platform(signs: Signs, table: Table) -> str:
+    """Such a platform may drain a node at any time, under a user name that no row knows."""
+    return next((name for name in signs.platforms if table[name].node == "Destroyed"), "")
+
+
 def _returns(signs: Signs, table: Table, askers: Collection[str], known: list[Drainer]) -> bool:
     """One drainer that may destroy the node outweighs any number that would reboot it."""
     controls = signs.controls
     if controls.evacuate or controls.replaced or any(row.node == "Destroyed" for row in known):
         return False
-    if controls.reboots:
+    if controls.reboots and not _replacing_platform(signs, table):
         return True
     involved = [*askers, *signs.marks]
     return bool(involved) and all(n in table and table[n].node == "Returns" for n in involved)

@@ -313,4 +313,5 @@ class Actor:
 
 
 def _signals(node: Node) -> tuple[object, ...]:
-    return node.uid, node.is_marked, node.voluntary, node.takes_pods, node.controls
+    taints = () if node.is_marked else node.taints  # a restarted pod must get back past them
+    return node.uid, node.is_marked, node.voluntary, node.takes_pods, node.controls, taints

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from nodeevictor.daemon.budgets.keeper import BudgetKeeper, Coverage
 from nodeevictor.daemon.disks.vacancies import Disks
+from nodeevictor.daemon.nodes import fit
 from nodeevictor.daemon.nodes.cluster import NodeChange, controls_of
 from nodeevictor.daemon.policy.incidents import Incidents, toleration_warning
 from nodeevictor.daemon.policy.members import Placements
@@ -245,7 +246,7 @@ class Guard:
         self, restarts: Mapping[str, Request], why_no_room: Callable[[str], str | None]
     ) -> Database | None:
         observer, meta, role = self.observer, self.record.policy.metadata, self._services.role
-        evacuated, is_real = self._services.cluster.evacuated, not self.is_rehearsing
+        is_real = not self.is_rehearsing
         if observer is None:
             return None
         coverage = Coverage() if self.crash else self.coverage()
@@ -257,9 +258,8 @@ class Guard:
                 name: replace(
                     member,
                     restart=restarts.get(member.pod_uid),
-                    no_room=why_no_room(member.pod_uid)
-                    if member.pod_uid and member.node in evacuated
-                    else "",
+                    kept_out_by=self._kept_out_by(member) if member.pod_uid in restarts else "",
+                    no_room=why_no_room(member.pod_uid) if member.pod_uid else "",
                 )
                 for name, member in self.members().items()
             },
@@ -294,7 +294,7 @@ class Guard:
             budgets=budgets,
             last_request_at=self._requests.last_drainer_request,
             askers=self._requests.askers(nodes | {move.node for move in progress.moves}),
-            forced_nodes=self._forced_nodes(nodes, before.forced_nodes),
+            forced_nodes=(),
             epoch=role.epoch,
             observing=self.is_observing or (role.lets_go and not (engaged or blind or self.blind)),
         )
@@ -311,12 +311,9 @@ class Guard:
                 if task:
                     task.cancel()
 
-    def _forced_nodes(self, ours: set[str], known: tuple[str, ...]) -> tuple[str, ...]:
-        """Stored, so that an uncordon while we are away cannot save one for the next drain."""
-        cluster = self._services.cluster
-        uids = {n: node.metadata.uid for n in cluster.forced if (node := cluster.nodes.get(n))}
-        in_use = {uid for n, uid in uids.items() if n in ours and n in cluster.marked_since}
-        return tuple(sorted(in_use | set(uids.values()).intersection(known)))
+    def _kept_out_by(self, member: Member) -> str:
+        node = self._services.cluster.nodes.get(member.node or "")
+        return fit.unsuitable(self._pods[member.id], node, ()) if node else ""
 
     def _read_terms(self, running: Terms | None) -> Terms:
         return read_terms(

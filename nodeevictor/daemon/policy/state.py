@@ -49,7 +49,7 @@ class State(Stored, frozen=True, kw_only=True):
     budgets: tuple[ObjectName, ...] = ()  # PDBs that we have changed or created, or are about to
     last_request_at: Seconds | None = None
     askers: dict[str, tuple[str, ...]] = {}  # by node UID: who has asked since it was marked
-    forced_nodes: tuple[str, ...] = ()  # UIDs: seen marked with the force-release that they bear
+    forced_nodes: tuple[str, ...] = ()  # part of format 1. A force-release is recorded on its node
     epoch: int = 0  # of the leader that wrote it
     observing: bool = False  # the daemon stood down, and had no drain to finish
 

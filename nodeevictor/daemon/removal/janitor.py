@@ -1,4 +1,4 @@
-"""Clears what belongs to no one policy: spent force-release annotations, and orphaned PDBs."""
+"""Clears what belongs to no one policy: the annotations of an ended drain, and orphaned PDBs."""
 
 import asyncio
 
@@ -6,6 +6,7 @@ import structlog
 
 from nodeevictor.daemon.budgets import forms, writes
 from nodeevictor.daemon.loop import Loop
+from nodeevictor.daemon.nodes import single_use
 from nodeevictor.daemon.services import Bell, Services
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import Policy
@@ -14,51 +15,39 @@ from nodeevictor.model import names
 
 log = structlog.get_logger()
 _RETRY_AFTER = 2.0
+_ENDED = {names.FORCE_RELEASE: "ForceReleaseEnded", names.INTENT: "IntentEnded"}
 
 
 class Janitor:
     def __init__(self, services: Services, loop: Loop):
         self._services = services
         self._loop = loop
-        self._uncordoned: set[str] = set()
-        self._spent: dict[str, str] = {}  # node: the version at which its annotation was spent
+        self._outdated: list[str] = []  # nodes whose annotations must change
         self._policies: set[str] | None = None
         self._orphans_possible = True
         self._bell = Bell()
-
-    def uncordoned(self, node: str) -> None:
-        self._uncordoned.add(node)
 
     def check(self) -> None:
         """Runs right after a plan, while the verdicts match the caches."""
         cluster, guards = self._services.cluster, self._loop.guards()
         if cluster.unsynced:
             return
-        self._uncordoned &= cluster.forced
         in_view = not any(guard.observer and guard.observer.unsynced for guard in guards)
-        begun = {uid for guard in guards for uid in guard.record.state.forced_nodes}
-        self._uncordoned |= {
-            name
-            for name in cluster.forced - cluster.marked_since.keys()
-            if (node := cluster.nodes.get(name)) and node.metadata.uid in begun
-        }
-        self._spent = {
-            name: node.metadata.resource_version
-            for name in cluster.forced
-            if (node := cluster.nodes.get(name))
-            and (name in self._uncordoned or (in_view and self._drain_has_ended(name)))
-        }
+        for name in sorted(cluster.forced) if in_view else ():
+            if self._drain_has_ended(name):
+                cluster.end_annotation(name, names.FORCE_RELEASE, single_use.DRAIN_ENDED)
+        self._outdated = [name for name in cluster.single_use.nodes if self._changes(name)]
         policies = {guard.key for guard in guards}
         self._orphans_possible |= bool((self._policies or set()) - policies)
         self._policies = policies
-        if self._spent or self._orphans_possible:
+        if self._outdated or self._orphans_possible:
             self._bell.ring()
 
     async def run(self) -> None:
         while True:
             await self._bell.wait()
             try:
-                await self._remove_spent_annotations()
+                await self._update_annotations()
                 if self._orphans_possible:
                     await self._restore_orphans()
             except KubeError as error:
@@ -77,14 +66,36 @@ class Janitor:
         stored = all(g.planned and g.planned[1] == g.record.state.progress for g in guards)
         return began and stored and not any(verdict.holds_node for verdict in verdicts)
 
-    async def _remove_spent_annotations(self) -> None:
-        services = self._services
-        for node, version in dict(self._spent).items():
-            metadata = {"resourceVersion": version, "annotations": {names.FORCE_RELEASE: None}}
-            await services.kube.patch(NODES.path(name=node), {"metadata": metadata})
-            self._spent.pop(node, None)
-            message = f"removed the annotation {names.FORCE_RELEASE}, since its drain has ended"
-            services.events.emit("ForceReleaseEnded", message, services.node_subject(node))
+    def _changes(self, name: str) -> dict[str, str | None]:
+        cluster = self._services.cluster
+        node, record = cluster.nodes.get(name), cluster.single_use.record_of(name)
+        if node is None:
+            return {}
+        recorded = node.metadata.annotations.get(names.SEEN)
+        engaged = (guard.record.state.engaged for guard in self._loop.guards())
+        if self._services.role.standing_down and recorded is None and not any(engaged):
+            return {}  # a daemon that only observes changes nothing
+        changes: dict[str, str | None] = dict.fromkeys(cluster.single_use.ended_on(name))
+        return changes | ({names.SEEN: record} if record != recorded else {})
+
+    async def _update_annotations(self) -> None:
+        services, cluster = self._services, self._services.cluster
+        while self._outdated:
+            name = self._outdated.pop()
+            node, changes = cluster.nodes.get(name), self._changes(name)
+            if node is None or not changes:
+                continue
+            ended = cluster.single_use.ended_on(name)
+            # The version spares an annotation that someone has just set again.
+            metadata = {"resourceVersion": node.metadata.resource_version, "annotations": changes}
+            await services.kube.patch(NODES.path(name=name), {"metadata": metadata})
+            for key, why in ended.items():
+                is_early = why != single_use.DRAIN_ENDED
+                message = f"removed the annotation {key}, since {why}"
+                message += ". Set it again if you still mean it" if is_early else ""
+                services.events.emit(
+                    _ENDED[key], message, services.node_subject(name), warning=is_early
+                )
 
     async def _restore_orphans(self) -> None:
         """A policy whose finalizer someone removed cannot restore its own PDBs."""

@@ -44,6 +44,10 @@ class Sweep:
                     set_taint, self._kube, node.metadata.name, present=False
                 )
                 await self.attempt(f"take our taint off node {node.metadata.name}", untaint)
+            if names.SEEN in node.metadata.annotations:
+                patch = {"metadata": {"annotations": {names.SEEN: None}}}
+                clear = functools.partial(self._kube.patch, _path(NODES, node), patch)
+                await self.attempt(f"take our note off node {node.metadata.name}", clear)
         for policy in policies:
             release = functools.partial(self._release, _path(POLICIES, policy))
             await self.attempt(f"let go of DrainPolicy {_key(policy)}", release)

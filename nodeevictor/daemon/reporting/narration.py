@@ -13,6 +13,9 @@ from nodeevictor.telemetry.events import Subject
 
 # These last a moment, and an Event or a timeline entry for each would bury the others.
 FLEETING = frozenset({Reason.CHECKING, Reason.STALE_READING, Reason.EVICTING, Reason.FORCED})
+# A move will start though no drainer has asked, which whoever cordoned the node may not expect.
+_UNASKED = frozenset({Reason.MARK_DELAY, Reason.DRAINER_AT_WORK})
+_DRAINER_ASKS_WITHIN = 2.0  # of its own cordon, which is then worth no warning
 
 
 def narrate_progress(
@@ -89,8 +92,12 @@ class HoldNarrator:
             reason, key = verdict.hold.reason, (verdict.member, verdict.node)
             if reason in FLEETING or self._said[key] is reason:
                 continue
+            if reason in _UNASKED and self._has_just_been_marked(verdict.node):
+                continue
             self._said[key] = reason
-            self._say(reason.label, verdict, warning=reason.phase is Phase.BLOCKED)
+            self._say(
+                reason.label, verdict, warning=reason.phase is Phase.BLOCKED or reason in _UNASKED
+            )
 
     def warn(self, stranded: Hold | None, tolerations: Sequence[str]) -> None:
         """Of what is wrong whether or not a drain is under way."""
@@ -100,6 +107,10 @@ class HoldNarrator:
         for reason, message in sorted(found - self._standing):
             self._services.events.emit(reason, message, self._policy, warning=True)
         self._standing = found
+
+    def _has_just_been_marked(self, node: str) -> bool:
+        since = self._services.cluster.marked_since.get(node)
+        return since is not None and self._services.clock() - since < _DRAINER_ASKS_WITHIN
 
     def _say(self, reason: str, verdict: Verdict, *, warning: bool) -> None:
         self._services.events.emit(

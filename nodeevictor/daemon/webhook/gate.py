@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 
 from nodeevictor.daemon.disks import anchors
 from nodeevictor.daemon.loop import Loop
+from nodeevictor.daemon.nodes import fit
 from nodeevictor.daemon.nodes.signals import sender
 from nodeevictor.daemon.policy.guard import Guard
 from nodeevictor.daemon.policy.terms import read_terms
@@ -237,8 +238,18 @@ class Gate:
         departure = guard.placements.departures.get(pod.metadata.name)
         if departure is None or departure.node == pod.spec.node_name:
             return False
-        node = await self._live_node(pod.spec.node_name, eviction)
-        return node is not None and not node.is_marked
+        if eviction.pod_uid == pod.metadata.uid:
+            return False  # the caller means this very pod, and not the one that has left
+        member = guard.member_named(pod.metadata.name)
+        is_local = member is None or member.storage is Storage.LOCAL
+        if is_local and departure.node not in self._requests.by_node():
+            return False  # nobody is asking for the old node, so this is for the new one
+        path = NODES.path(name=pod.spec.node_name)
+        node = await self._services.kube.find(path, Node, attempts=1)
+        # A taint that came after the pod may be the mark of a drainer that no row knows.
+        return not (
+            node is None or self._services.cluster.is_marked(node) or fit.unsuitable(pod, node, ())
+        )
 
     async def _not_found(
         self, eviction: Eviction, guards: Sequence[Guard], pod: Pod | None

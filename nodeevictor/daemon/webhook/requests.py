@@ -40,6 +40,7 @@ class Attempt(Stored, frozen=True, kw_only=True):
     began_at: float | None = None  # of the present run of retries, if later than `first_at`
     askers: tuple[str, ...] = ()  # only in a note: the node's
     signature: str = ""  # likewise
+    keeps_node: bool = False  # every sender of this restart is known to evict single pods
 
 
 class Requests:
@@ -65,7 +66,7 @@ class Requests:
             self._attempts[key] = replace(last, last_at=now)
             return
         elif last and not last.marked and last.pod_uid == uid and may_restart(drainer):
-            self._renew(key, uid, node, None)
+            self._renew(key, uid, node, drainer, marked=False)
         elif last and now - last.last_at < _SAME_DRAIN_WITHIN and drainer.node != "Stays":
             # Nor may retries by name restart one successor after another. A descheduler picks
             # its pods afresh, so it does mean the successor, and meets the back-off.
@@ -148,8 +149,11 @@ class Requests:
 
     def withdraw(self, node: Node) -> None:
         self._askers.pop(node.metadata.uid, None)
+        self.end_attempts(node.metadata.name)
+
+    def end_attempts(self, node: str) -> None:
         for key, attempt in self._attempts.items():
-            if attempt.marked and attempt.node == node.metadata.name:
+            if attempt.marked and attempt.node == node:
                 self._attempts[key] = replace(attempt, withdrawn=True)
 
     def sweep(self) -> set[str]:
@@ -201,7 +205,9 @@ class Requests:
     def restarts(self) -> dict[str, Request]:
         """Evictions on unmarked nodes, by the UID of the one pod that each is for."""
         return {
-            attempt.pod_uid: Request(attempt.first_at, attempt.last_at)
+            attempt.pod_uid: Request(
+                attempt.first_at, attempt.last_at, keeps_node=attempt.keeps_node
+            )
             for attempt in self._attempts.values()
             if not attempt.marked and not attempt.withdrawn
         }
@@ -210,17 +216,30 @@ class Requests:
         if at is not None and at <= self._services.clock():
             self.last_drainer_request = max(at, self.last_drainer_request or at)
 
-    def _renew(self, key: PodKey, uid: str, node: str, drainer: Drainer | None) -> Attempt:
-        """With no `drainer`, it is a request for a restart."""
-        now, last, marked = self._services.clock(), self._attempts.get(key), drainer is not None
+    def _renew(
+        self, key: PodKey, uid: str, node: str, drainer: Drainer, *, marked: bool = True
+    ) -> Attempt:
+        """Unless the node is `marked`, it is a request for a restart."""
+        now, last = self._services.clock(), self._attempts.get(key)
+        keeps_node = drainer.node == "Stays"
         if last and (last.node, last.marked, last.withdrawn) == (node, marked, False):
             began_at = now if self._is_quiet(last, now) else last.began_at
             attempt = replace(last, pod_uid=uid, last_at=now, began_at=began_at)
+            if last.keeps_node and not keeps_node:
+                attempt = replace(attempt, keeps_node=False)
+                self._announce(key)
         else:
-            attempt = Attempt(node=node, pod_uid=uid, first_at=now, last_at=now, marked=marked)
+            attempt = Attempt(
+                node=node,
+                pod_uid=uid,
+                first_at=now,
+                last_at=now,
+                marked=marked,
+                keeps_node=keeps_node,
+            )
             self._announce(key)
         known = self._services.cluster.nodes.get(node)
-        if drainer and known and drainer.name not in self._askers.get(known.metadata.uid, ()):
+        if marked and known and drainer.name not in self._askers.get(known.metadata.uid, ()):
             self.remember_askers({known.metadata.uid: [drainer.name]})
             self._announce(key)
         self._keep(key, attempt)
@@ -244,6 +263,10 @@ class Requests:
         self._attempts[key] = attempt
         if attempt.marked:
             self.remember_drainer(attempt.last_at)
+            cluster = self._services.cluster
+            if (node := cluster.nodes.get(attempt.node)) and cluster.signs(node).controls.rebooted:
+                cause = "the node has rebooted, and is being drained again"
+                cluster.end_annotation(attempt.node, names.INTENT, cause)
 
     async def _note(self, key: PodKey, uid: str, node_name: str, drainer: Drainer) -> None:
         services, cluster = self._services, self._services.cluster
@@ -255,7 +278,7 @@ class Requests:
                 is_drained = cluster.signs(node).is_drained
                 if drainer.node == "Stays" if is_drained else not may_restart(drainer):
                     return
-                attempt = self._renew(key, uid, node_name, drainer if is_drained else None)
+                attempt = self._renew(key, uid, node_name, drainer, marked=is_drained)
             elif attempt is None or attempt.node != node_name or not attempt.marked:
                 if not is_drained or drainer.node == "Stays":
                     return

@@ -1,0 +1,150 @@
+"""The real daemon, with default settings, on the simulated cluster, told by a script."""
+
+import asyncio
+import dataclasses
+
+import msgspec
+
+from nodeevictor.daemon.settings import Settings
+from nodeevictor.lab.simulation import run
+from nodeevictor.lab.simulation.api import Caller, Target
+from nodeevictor.lab.simulation.scenario import DatabasePlan, Volume, draw
+from nodeevictor.lab.simulation.world import World
+from nodeevictor.model.units import format_instant
+
+ADMIN = "kubernetes-admin"
+DESCHEDULER = "system:serviceaccount:kube-system:descheduler"
+CORDON = "node.kubernetes.io/unschedulable"
+LOCAL, NETWORK = Volume.LOCAL, Volume.NETWORK
+
+
+class Story(World):
+    """One database, `db`, under the policy that `init` prints. Time is simulated, so hours pass
+    in moments. The script makes its own assertions, in place of the simulation's promises."""
+
+    def __init__(self, kind="statefulset", size=3, volume=NETWORK, *, nodes=6, **options):
+        settings = Settings.model_validate(options.pop("settings", {}))
+        plan = DatabasePlan(
+            name="db",
+            kind=kind,
+            size=size,
+            volume=volume,
+            copies=2 if kind == "foundationdb" else size,
+            copy_seconds=4,
+            budget=None,
+            budget_is_owned=False,
+            shares_nodes=False,
+            policy=options,
+            excludes=kind == "foundationdb",
+        )
+        scenario = dataclasses.replace(
+            draw(1), nodes=nodes, zones=3, databases=(plan,), grains=(0, 0), reports=True
+        )
+        super().__init__(scenario)
+        self.fleet.settings, self.model, self.events = settings, self.databases["db"], []
+        self.api.on_event = self.events.append
+        self.api.on_write.clear()
+        self.cluster.on_disk_end = lambda disk: None
+
+    def play(self, script):
+        """Runs a coroutine function, once the daemon has guarded the database for two minutes."""
+        self._script, self._has_ended, self._error = script, False, None
+        with run._seeded(0), run._wired(self):
+            self.run()
+        if self._error:
+            raise self._error
+        assert self._has_ended, self.journal.violation
+
+    async def _story(self):
+        self._build()
+        self._tick()
+        await self.until(self.model.is_whole)
+        self.start_daemon()
+        await asyncio.sleep(120)
+        try:
+            await self._script()
+        except Exception as error:
+            self._error = error
+        self._has_ended = True
+        self.loop.stop()
+
+    def _give_up(self, patience):
+        """A script waits for as long as it says."""
+
+    def start_daemon(self):
+        self.fleet.start()
+
+    def kill_daemon(self):
+        for replica in list(self.fleet.replicas):
+            self.fleet.kill(replica)
+
+    async def wait(self, condition, seconds=120):
+        for _ in range(seconds):
+            if found := condition():
+                return found
+            await asyncio.sleep(1)
+        raise AssertionError(f"not within {seconds} s:\n{self.journal.lines[-20:]}")
+
+    def pod(self, name="db-0"):
+        return self.cluster.pods.get(("db", name))
+
+    def is_untouched(self, *pods):
+        return all(self.pod(pod.name) is pod and not pod.is_terminating for pod in pods)
+
+    def patch_node(self, machine, changes):
+        self.store.patch("nodes", "", machine.name, changes)
+
+    def annotate(self, machine, key, value):
+        self.cluster.annotate(machine, f"nodeevictor.io/{key}", value)
+
+    def annotations(self, machine):
+        found = self.cluster.node(machine)["metadata"].get("annotations", {})
+        return {key.removeprefix("nodeevictor.io/") for key in found if "nodeevictor" in key}
+
+    def cordon(self, machine, on=True):
+        """With the taint that the node controller adds."""
+        taints = [
+            t for t in self.cluster.node(machine)["spec"].get("taints", ()) if t["key"] != CORDON
+        ]
+        stamp = format_instant(self.loop.wall())
+        taints += [{"key": CORDON, "effect": "NoSchedule", "timeAdded": stamp}] if on else []
+        self.patch_node(machine, {"spec": {"unschedulable": on or None, "taints": taints or None}})
+
+    async def reboot(self, machine):
+        self.cluster.power_off(machine)
+        await asyncio.sleep(20)
+        self.patch_node(machine, {"status": {"nodeInfo": {"bootID": f"boot-{self.loop.now}"}}})
+        self.cluster.power_on(machine)
+
+    async def evict(self, name="db-0", user=ADMIN, uid=None):
+        """One attempt, as (HTTP status, message)."""
+        options = {"deleteOptions": {"preconditions": {"uid": uid}} if uid else {}}
+        target = Target("pods", "db", name, "eviction")
+        code, body = await self.api.evict(Caller(user), target, options)
+        return code, msgspec.json.decode(body).get("message", "")
+
+    async def drain(self, machine, seconds=60, user=ADMIN):
+        """As `kubectl drain`. Returns "" once the node is empty, or else the last refusal."""
+        if not self.cluster.node(machine)["spec"].get("unschedulable"):
+            self.cordon(machine)
+        waiting, refusal = [pod.name for pod in machine.pods], ""
+        for _ in range(seconds // 5):
+            answers = {name: await self.evict(name, user) for name in waiting}
+            waiting = [name for name, (code, _) in answers.items() if code not in (200, 404)]
+            if not waiting:
+                return ""
+            refusal = answers[waiting[0]][1]
+            await asyncio.sleep(5)
+        return refusal
+
+    def report(self, machine):
+        return (self.store.get("nodedrains", "", machine.name) or {}).get("status", {})
+
+    def warnings(self, reason):
+        return [
+            e["message"] for e in self.events if (e["reason"], e["type"]) == (reason, "Warning")
+        ]
+
+    def condition(self, kind, policy="p"):
+        conditions = self.store.get("drainpolicies", "db", policy)["status"]["conditions"]
+        return next((each["status"], each["reason"]) for each in conditions if each["type"] == kind)
