@@ -87,6 +87,9 @@ async def test_a_new_leader_keeps_the_webhook_of_a_policy_that_it_has_not_heard_
     async def has_stamped():
         return (await scene.kube.get(REGISTRATION, Json))["metadata"]["annotations"][EPOCH] == "2"
 
+    async def is_listed():
+        return "other-" in await guarded_names()
+
     async def is_dropped():
         return "other-" not in await guarded_names()
 
@@ -95,7 +98,7 @@ async def test_a_new_leader_keeps_the_webhook_of_a_policy_that_it_has_not_heard_
     await replicas.start(proxy=proxy)
     proxy.stalls = lambda call: call.path.endswith("/drainpolicies")
     await scene.apply_policy("other")
-    await scene.wait_condition("Guarded", "True", "other")
+    await scene.until(is_listed, "the leader has registered the new policy")
     await leader.stop()
     await scene.until(has_stamped, "the next leader has written the registration")
     assert "other-" in await guarded_names()

@@ -107,6 +107,7 @@ async def test_after_sigkill_another_acts_within_20_seconds(scene, pods, replica
 async def test_a_frozen_leader_wakes_to_evict_nothing_and_overwrite_nothing(
     scene, pods, replicas, proxy
 ):
+    await scene.stateful_set("other", replicas=1, storage=None)
     (frozen,) = await replicas.start(proxy=proxy)
     (successor,) = await replicas.start()
     await scene.guard()

@@ -23,7 +23,9 @@ AKS = [
 ]
 
 
-async def test_edits_are_undone_but_a_platforms_selectors_are_kept(scene, proxy):
+async def test_edits_are_undone_but_a_platforms_selectors_are_kept(scene, nodes, proxy):
+    for name in ("db", "other"):
+        await scene.stateful_set(name, replicas=1, storage=None)
     daemon = await scene.start_daemon_behind(proxy)
     await scene.apply_policy()
     await scene.wait_condition("Guarded", "True")
@@ -75,7 +77,8 @@ async def test_a_fight_over_the_registration_is_slowed_down(scene):
     assert (seventh - sixth).total_seconds() > 29
 
 
-async def test_the_probe_repeats_so_that_guarded_can_turn_false(scene, replicas):
+async def test_the_probe_repeats_so_that_guarded_can_turn_false(scene, nodes, replicas):
+    await scene.stateful_set(replicas=1, storage=None)
     (daemon,) = await replicas.start(watchPeriod="2s")
     await scene.apply_policy()
     await scene.wait_condition("Guarded", "True")
@@ -125,7 +128,8 @@ async def test_where_webhooks_are_forbidden_the_budget_gate_still_works(scene, p
     await scene.wait_gone(pods[0])
 
 
-async def test_an_oversized_or_malformed_request_is_refused_and_the_webhook_stays_up(scene):
+async def test_an_oversized_or_malformed_request_is_refused_and_the_webhook_stays_up(scene, nodes):
+    await scene.stateful_set(replicas=1, storage=None)
     daemon = await scene.start_daemon()
     await scene.apply_policy()
     await scene.wait_condition("Guarded", "True")

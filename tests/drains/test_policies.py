@@ -75,7 +75,7 @@ async def test_an_invalid_policy_holds_its_pods_and_affects_no_other(
     await scene.apply_policy(**spec)
     await scene.guard("other")
     assert cause in (await scene.wait_condition("Valid", "False", reason=reason))["message"]
-    await scene.wait_condition("Guarded", "True")
+    await scene.wait_condition("Guarded", "False", reason=reason)
 
     await scene.request(others[0])
     await scene.request(pods[0])
@@ -92,7 +92,11 @@ async def test_a_policy_may_come_before_its_workload(scene, nodes):
     await scene.start_daemon()
     await scene.apply_policy()
     await scene.wait_condition("Valid", "False", reason="NotFound")
-    await scene.wait_condition("Guarded", "True")
+
+    async def reaches_the_gate():
+        return "denied the request" in (await scene.evict("db-0", params={"dryRun": "All"}))[1]
+
+    await scene.until(reaches_the_gate, "the webhook is registered for the pods to come")
     await scene.annotate(resources.POLICIES.path(scene.namespace, "db"), "paused", "true")
     await scene.stateful_set()
     assert (await scene.evict("db-0"))[0] == 429

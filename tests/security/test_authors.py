@@ -99,7 +99,7 @@ async def test_it_reaches_nothing_in_another_namespace(scene, lab, nodes, tenant
     await scene.wait_condition("Valid", "False", "workload", reason="NotFound")
     await wait_unusable(scene, "secret", "Secret theirs does not exist")
     await scene.wait_condition("Healthy", "False", "pods")
-    await scene.wait_condition("Guarded", "True", "pods")
+    await scene.wait_condition("Guarded", "False", "pods")
 
     assert (await scene.policy("pods"))["status"]["members"] == 0
     assert calls == []

@@ -14,7 +14,8 @@ _WEEK = 7 * 24 * 3600  # as in the alert
 def check_daemon(fleet: Fleet, target: Target) -> Iterator[Finding]:
     daemon, found = fleet.daemon, Topic.DAEMON.found
     if not daemon.is_known:
-        yield found(SKIP, daemon.problem)
+        # Every condition outlives the daemon, so without the Lease nothing shows that it is there.
+        yield found(FAIL, f"{daemon.problem}. Ask for the role nodeevictor-viewer")
     elif daemon.problem:
         pods = target.command("kubectl", "-n", daemon.namespace, "get", "pods")
         yield found(FAIL, daemon.problem, pods)

@@ -48,10 +48,19 @@ def summarise(
 
 
 def guarded(guard: Guard, coverage: Coverage) -> Finding:
+    """True only if the policy is valid, has members, and a drain of them would be held."""
     if guard.in_own_namespace:
         return False, "OwnNamespace", "the daemon's own namespace is never guarded"
     if guard.is_observing:
         return False, "ObserveOnly", "the daemon has stood down, and holds nothing"
+    if problem := guard.problem:
+        return False, problem.reason, problem.cause
+    if guard.uses_webhook and guard.probe_failure:
+        return False, "ProbeFailed", guard.probe_failure
+    if not guard.members():
+        if guard.reading is None or guard.blind:
+            return None, "NotRead", "its members have not been listed yet"
+        return False, "NoMembers", "it guards no pod and no disk"
     if not guard.uses_webhook:
         exposed = set() if coverage.temporary else guard.pods().keys() - coverage.locked
         if exposed or not guard.pods():
@@ -63,8 +72,6 @@ def guarded(guard: Guard, coverage: Coverage) -> Finding:
         return True, "BudgetTight", "a PDB refuses every drainer's eviction"
     if guard.probe_failure is None:
         return None, "Probing", "the probe has not passed yet"
-    if guard.probe_failure:
-        return False, "ProbeFailed", guard.probe_failure
     return True, "ProbePassed", "evictions reach the webhook"
 
 
