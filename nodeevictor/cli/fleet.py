@@ -58,7 +58,15 @@ class PolicyView:
         return self.outline.members if self.outline else ()
 
     def members_on(self, node: str) -> list[MemberOutline]:
-        return [m for m in self.members if m.node == node and m.health is not Health.RETIRED]
+        return self._by_node.get(node, [])
+
+    @functools.cached_property
+    def _by_node(self) -> dict[str | None, list[MemberOutline]]:
+        found: dict[str | None, list[MemberOutline]] = {}
+        for member in self.members:
+            if member.health is not Health.RETIRED:
+                found.setdefault(member.node, []).append(member)
+        return found
 
     def guards(self, pod: Pod) -> bool:
         scope = self.state.scope

@@ -3,9 +3,12 @@
 No decision of the daemon depends on it.
 """
 
+import base64
+import zlib
 from typing import Annotated, Any, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.progress import Stored, Strategy
@@ -17,7 +20,16 @@ FORMAT_VERSION = 1
 REFRESH_AT_REST = 300.0
 LONGEST_TOKEN = 32
 _LONGEST_TEXT = 400
+_LARGEST_PLAIN = 32 * 1024  # bytes of lists; more is compressed, to fit etcd beside the state
+_LARGEST_UNPACKED = 64 * 1024 * 1024
 _REASONS = {reason.label: reason for reason in Reason}
+_PASSING = (
+    Reason.SETTLING,
+    Reason.RECOVERING,
+    Reason.ROLLING_OUT,
+    Reason.CHECKING,
+    Reason.STALE_READING,
+)
 
 
 class Objection(Stored, frozen=True, kw_only=True):
@@ -27,6 +39,7 @@ class Objection(Stored, frozen=True, kw_only=True):
     cause: str
     remedy: str = ""
     wants_node: bool = False
+    until: Seconds | None = None
 
     @classmethod
     def of(cls, hold: Hold | None) -> Self | None:
@@ -37,12 +50,20 @@ class Objection(Stored, frozen=True, kw_only=True):
             cause=hold.cause[:_LONGEST_TEXT],
             remedy=hold.remedy[:_LONGEST_TEXT],
             wants_node=hold.wants_node,
+            until=hold.until,
         )
 
     @property
     def hold(self) -> Hold:
         reason = _REASONS.get(self.reason, Reason.UNHEALTHY)
-        return Hold(reason, self.cause, self.remedy, wants_node=self.wants_node)
+        return Hold(reason, self.cause, self.remedy, wants_node=self.wants_node, until=self.until)
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether it asks nothing of anyone and may end by itself, at a time that nobody knows."""
+        reason = self.hold.reason
+        is_healing = reason is Reason.UNHEALTHY and not self.remedy
+        return self.until is None and (is_healing or reason in _PASSING)
 
 
 class Refusal(Stored, frozen=True, kw_only=True):
@@ -108,7 +129,8 @@ class Outline(Stored, frozen=True, kw_only=True):
     traits: Traits | None = None  # this and the rules are missing if the policy names no database
     rules: Rules | None = None
     members: tuple[MemberOutline, ...] = ()
-    omitted: Count = 0  # the number of members, if they were too many to list
+    omitted: Count = 0  # the number of members, if they are not in `members`
+    packed: str = ""  # as stored, long lists of members, budgets and refusals: JSON, zlib, base64
     size: Count = 0
     group_size: Annotated[int, msgspec.Meta(ge=1, le=2**31)] = 1
     unnamed_missing: Count = 0
@@ -119,18 +141,33 @@ class Outline(Stored, frozen=True, kw_only=True):
     blind: Objection | None = None
     failure: Objection | None = None
     unrest: Objection | None = None
+    calm_since: Seconds | None = None  # its last recovery, if `settle` has not passed since
     rollout: str = ""
     refusals: tuple[Refusal, ...] = ()
     is_probed: bool = False  # the driver was asked for its refusals, which it is not in mid-move
-    unasked: Count = 0  # nodes, the smallest, that it was not asked about
+    unasked: Count = 0  # nodes, the smallest of their kind, that it was not asked about
     confirms: tuple[str, ...] = ()  # tokens on evacuated nodes that are older than the reading
     speeds: dict[str, float] = {}  # by strategy, the bytes a second of the copies under way
     warnings: tuple[str, ...] = ()
     drainers: tuple[dict[str, Any], ...] = ()  # the rows that differ from the built-in table
 
 
+class _Lists(Stored, frozen=True, kw_only=True):
+    """The parts of an outline that grow with the database."""
+
+    members: tuple[MemberOutline, ...] = ()
+    budgets: tuple[ObeyedBudget, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
+
+
 def encode_outline(outline: Outline) -> dict[str, Any]:
+    lists = _Lists(members=outline.members, budgets=outline.budgets, refusals=outline.refusals)
     # Sorted, so that a set does not look changed when it is not.
+    if len(text := msgspec.json.encode(lists, order="deterministic")) > _LARGEST_PLAIN:
+        packed = base64.b64encode(zlib.compress(text, level=3)).decode()
+        outline = replace(
+            outline, members=(), budgets=(), refusals=(), omitted=len(lists.members), packed=packed
+        )
     encoded = msgspec.json.encode(outline, order="deterministic")
     return msgspec.json.decode(encoded, type=dict[str, Any])
 
@@ -139,6 +176,12 @@ def decode_outline(raw: object) -> Outline | None:
     """None if there is none that this release can read."""
     try:
         outline = msgspec.convert(raw, Outline)
-    except msgspec.ValidationError:
+        if outline.packed:
+            text = zlib.decompressobj().decompress(
+                base64.b64decode(outline.packed), _LARGEST_UNPACKED
+            )
+            lists = msgspec.structs.asdict(msgspec.json.decode(text, type=_Lists))
+            outline = replace(outline, **lists, omitted=0, packed="")
+    except (ValueError, msgspec.DecodeError, zlib.error, RecursionError):
         return None
     return outline if outline.version == FORMAT_VERSION else None

@@ -206,13 +206,12 @@ def test_blockers_behind_the_first_are_shown_too():
     ]
 
 
-def test_what_no_policy_guards_is_pointed_out():
+def test_a_spent_budget_of_unguarded_pods_is_a_blocker():
     spec = {"selector": {"matchLabels": {"app": "web"}}}
     budget = msgspec.convert({"metadata": {"name": "web", "namespace": "ns"}, "spec": spec}, Budget)
-    contents = Contents([pod("web", "b1", {"app": "web"})], claims=[LocalClaim("ns", "logs", "a1")])
+    contents = Contents([pod("web", "b1", {"app": "web"})])
     result = plan(policy(THREE), contents=contents, budgets=[budget])
     assert [(b.reason, b.nodes) for b in result.blockers] == [("BudgetExhausted", ["b1"])]
-    assert "No policy guards the local data in ns/logs" in result.notes
 
 
 def test_other_marked_nodes_are_pointed_out():

@@ -6,11 +6,20 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from nodeevictor.cli.fleet import Fleet
+from nodeevictor.cli.onboarding.unguarded import read_unguarded
 from nodeevictor.cli.planning import findings
+from nodeevictor.cli.planning.capacity import spare_capacity
 from nodeevictor.cli.planning.contents import read_contents
 from nodeevictor.cli.planning.findings import Evidence
+from nodeevictor.cli.planning.karpenter import read_grace_periods
 from nodeevictor.cli.planning.result import Blocker, NodeFit, Outcome, RateUsed, Result, ZoneStep
-from nodeevictor.cli.planning.scenario import Scenario, drainer_of, search_for_room, upgrade_of
+from nodeevictor.cli.planning.scenario import (
+    KARPENTER,
+    Scenario,
+    drainer_of,
+    search_for_room,
+    upgrade_of,
+)
 from nodeevictor.cli.planning.trust import daemon_problem
 from nodeevictor.cli.session import Session
 from nodeevictor.cli.text import counted
@@ -27,13 +36,22 @@ from nodeevictor.planner.forecast.run import Forecast, Release, Step, Upgrade, f
 async def make_plan(session: Session, fleet: Fleet, scenario: Scenario) -> Result:
     """It only reads."""
     method = _method(fleet, scenario)
-    if problem := daemon_problem(fleet):
+    if problem := await why_no_plan(session, fleet, scenario.nodes):
         summary = f"Cannot tell: {problem}"
         return Result(outcome=Outcome.UNKNOWN, summary=summary, method=method, unknowns=[problem])
     contents = await read_contents(session, fleet, scenario.nodes)
     budgets = await session.list(resources.BUDGETS, Budget)
     no_room = await search_for_room(session, fleet, scenario, contents)
-    return assess(Evidence(fleet, scenario, contents, budgets, no_room))
+    unguarded, periods = await read_unguarded(session, fleet), await read_grace_periods(session)
+    return assess(Evidence(fleet, scenario, contents, budgets, no_room, unguarded, periods))
+
+
+async def why_no_plan(session: Session, fleet: Fleet, nodes: Sequence[str]) -> str:
+    """Why the daemon would guard nothing, as a clause. With no policy it names what is at stake."""
+    problem = daemon_problem(fleet)
+    claims = () if fleet.policies else await read_unguarded(session, fleet)
+    at_stake = (claim.description for claim in claims if any(map(claim.may_be_on, nodes)))
+    return "; ".join([problem, *at_stake])
 
 
 def assess(evidence: Evidence) -> Result:
@@ -65,11 +83,11 @@ def assess(evidence: Evidence) -> Result:
         steps=[_zone_step(step) for step in run.steps],
         nodes=nodes,
         rates=_rates(upgrade, run),
-        spare_capacity=findings.spare_capacity(evidence, upgrade, stalls),
+        spare_capacity=spare_capacity(evidence, upgrade, stalls, blockers),
         blockers=blockers,
         unknowns=unknowns,
         irreversible=findings.irreversible(evidence, upgrade),
-        notes=findings.notes(evidence, upgrade, run),
+        notes=findings.notes(evidence, upgrade),
     )
 
 
@@ -125,14 +143,22 @@ def _rates(upgrade: Upgrade, run: Forecast) -> list[RateUsed]:
 
 
 def _deadline(evidence: Evidence, name: str, release: Release | None) -> tuple[float, str] | None:
-    """The seconds that the node has, from when it is asked for."""
+    """The seconds that the node has, from when it is asked for, and who says so."""
+    asked_at = release.asked_at if release else 0
+    found = [_stated_deadline(evidence, name, asked_at)]
+    if limit := evidence.limits.get(name):
+        found.append((max(0, limit.seconds - asked_at * limit.is_running), KARPENTER))
+    return min(filter(None, found), default=None)
+
+
+def _stated_deadline(evidence: Evidence, name: str, asked_at: float) -> tuple[float, str] | None:
     fleet, scenario = evidence.fleet, evidence.scenario
     if scenario.deadline is not None:
         return scenario.deadline, "--deadline"
     if scenario.evacuation:
         return None
     if at := read_controls(fleet.nodes[name].metadata.annotations).deadline:
-        return max(0, at - fleet.now - (release.asked_at if release else 0)), names.DEADLINE
+        return max(0, at - fleet.now - asked_at), names.DEADLINE
     row = drainer_of(fleet, scenario, name)
     return (parse_duration(row.deadline), row.name) if row.deadline else None
 

@@ -1,9 +1,10 @@
 """What stands between some nodes and their destruction. Pure, and in doubt it objects."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from nodeevictor.cli.fleet import Fleet, PolicyView
+from nodeevictor.cli.onboarding.unguarded import UnguardedClaim
 from nodeevictor.cli.planning.contents import Contents
 from nodeevictor.cli.planning.trust import blind_spot, daemon_problem, is_tied_to
 from nodeevictor.model import names
@@ -19,6 +20,7 @@ from nodeevictor.model.units import format_names
 class Obstacle:
     cause: str
     node: str | None = None  # None if it bears on them all
+    is_lasting: bool = False  # no evacuation removes it
 
 
 def involved(fleet: Fleet, nodes: Collection[str]) -> set[str]:
@@ -72,6 +74,14 @@ def live_obstacles(fleet: Fleet, contents: Contents) -> Iterator[Obstacle]:
             for claim in (each for each in near if each.is_bound and prefix in each.name):
                 cause = f"{policy.key} has no member up, and {claim.name} may hold its data"
                 yield Obstacle(cause, claim.node)
+
+
+def unguarded_obstacles(claims: Iterable[UnguardedClaim], nodes: Collection[str]) -> list[Obstacle]:
+    return [
+        Obstacle(claim.description, node, is_lasting=True)
+        for claim in claims
+        for node in filter(claim.may_be_on, nodes)
+    ]
 
 
 def unconfirmed(fleet: Fleet, token: str) -> list[str]:

@@ -126,7 +126,8 @@ def evacuate(
     In a pipe it follows to the end only with --wait. The evacuation outlives the command.
 
     Exits 0 once it has begun, or with --wait once fresh readings show that the nodes hold no
-    guarded data; 1 if it was declined, cancelled or out of time; and 3 if the daemon is not acting.
+    guarded data; 1 if it was declined, cancelled or out of time, or the nodes hold local data that
+    no policy guards; and 3 if the daemon is not acting.
     """
     _check_choice(nodes, selector)
     if cancel and wait:

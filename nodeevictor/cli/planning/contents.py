@@ -61,19 +61,6 @@ class Contents:
             if is_anchor or policy.guards(pod):
                 yield pod
 
-    def unguarded_claims(self, fleet: Fleet) -> list[str]:
-        guarded = {
-            (policy.namespace, name)
-            for policy in fleet.policies
-            for claims in (
-                *map(claims_of, self.guarded_by(policy)),
-                *(disk.claims for disk in policy.state.disks.values()),
-            )
-            for name in claims
-        }
-        bound = {(claim.namespace, claim.name) for claim in self.claims if claim.is_bound}
-        return sorted("/".join(claim) for claim in bound - guarded)
-
 
 def claims_of(pod: Pod) -> list[str]:
     sources = (volume.persistent_volume_claim for volume in pod.spec.volumes)

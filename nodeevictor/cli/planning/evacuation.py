@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from nodeevictor.cli.fleet import Fleet, read_fleet
+from nodeevictor.cli.onboarding.unguarded import read_unguarded
 from nodeevictor.cli.planning import clearance
 from nodeevictor.cli.planning.clearance import Obstacle
 from nodeevictor.cli.planning.contents import read_contents
+from nodeevictor.cli.planning.trust import blind_spot, daemon_problem
 from nodeevictor.cli.session import ATTEMPTS, Session, describe
 from nodeevictor.kube.errors import ApiError, KubeError, UnreachableError
 from nodeevictor.kube.objects import Named, Node
@@ -34,6 +36,10 @@ def is_evacuated(node: Node) -> bool:
     return read_controls(node.metadata.annotations).evacuate
 
 
+def _are_all_members_known(fleet: Fleet) -> bool:
+    return not (daemon_problem(fleet) or any(blind_spot(p, fleet.now) for p in fleet.policies))
+
+
 async def annotate(session: Session, node: Node, annotations: Mapping[str, str | None]) -> None:
     """The UID keeps the change off a new node of the same name."""
     changes = {"uid": node.metadata.uid, "annotations": annotations}
@@ -52,6 +58,7 @@ class Vigil:
         self._watched = clearance.involved(fleet, nodes)
         self._asked: tuple[Node, float] | None = None  # where the token is, and since when
         self._is_token_set = False
+        self._unguarded: list[Obstacle] | None = None  # as last looked for
         self._refused_since: float | None = None
 
     async def follow(self, show: Callable[[], None], until: Callable[[], bool]) -> None:
@@ -93,7 +100,11 @@ class Vigil:
         if not found:
             contents = await read_contents(self._session, fleet, self.nodes)
             found = list(clearance.live_obstacles(fleet, contents))
-        if found:
+        # It takes a list of every pod, so it is looked for at the start and at the end.
+        if not found or (self._unguarded is None and _are_all_members_known(fleet)):
+            claims = await read_unguarded(self._session, fleet)
+            self._unguarded = clearance.unguarded_obstacles(claims, self.nodes)
+        if found := [*(self._unguarded or ()), *found]:
             self._asked = None
             return found
         await self._check_selector()

@@ -2,25 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from nodeevictor.cli.fleet import Fleet, PolicyView
-from nodeevictor.cli.planning.contents import Contents
-from nodeevictor.cli.planning.result import Blocker, Spare
-from nodeevictor.cli.planning.scenario import Scenario, drainer_of
+from nodeevictor.cli.onboarding.unguarded import REMEDY, UnguardedClaim
+from nodeevictor.cli.planning.contents import Contents, claims_of
+from nodeevictor.cli.planning.karpenter import GracePeriods, Limit
+from nodeevictor.cli.planning.result import Blocker
+from nodeevictor.cli.planning.scenario import KARPENTER, Scenario, drainer_of, node_of
 from nodeevictor.cli.planning.trust import blind_spot, is_tied_to
 from nodeevictor.cli.text import counted
 from nodeevictor.daemon.policy.incidents import tolerated_mark
 from nodeevictor.kube.objects import Budget
 from nodeevictor.model import names
 from nodeevictor.model.annotations import read_controls
-from nodeevictor.model.holds import Reason
+from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.outline import MemberOutline
 from nodeevictor.model.plan import Verdict
 from nodeevictor.model.progress import Move, Strategy
 from nodeevictor.model.snapshot import Storage
-from nodeevictor.model.units import format_names
+from nodeevictor.model.units import format_duration, format_names
 from nodeevictor.planner.forecast.run import Forecast, Upgrade
 
 _NEVER_EVICTED = ("DaemonSet", "Node")
@@ -33,6 +35,8 @@ class Evidence:
     contents: Contents
     budgets: Sequence[Budget]
     no_room: Mapping[tuple[str, str], str]
+    unguarded: Sequence[UnguardedClaim] = ()
+    grace_periods: GracePeriods = field(default_factory=GracePeriods)
 
     @cached_property
     def policies(self) -> list[PolicyView]:
@@ -44,7 +48,33 @@ class Evidence:
             if is_tied_to(policy, self.scenario.nodes)
             or any(self.contents.guarded_by(policy))
             or (blind_spot(policy, now) and (self.scenario.evacuation or policy.namespace in near))
+            or self._may_have_missed_its_pods(policy)
         ]
+
+    def _may_have_missed_its_pods(self, policy: PolicyView) -> bool:
+        """It has no member, and beside it is a pod with a claim that no policy guards."""
+        return not policy.members and any(
+            pod.metadata.namespace == policy.namespace
+            and claims_of(pod)
+            and not any(each.guards(pod) for each in self.fleet.policies)
+            for pod in self.contents.pods
+        )
+
+    @cached_property
+    def limits(self) -> dict[str, Limit]:
+        """By node, when Karpenter would delete the first guarded pod."""
+        fleet, scenario = self.fleet, self.scenario
+        may_drain = not (scenario.evacuation or scenario.reboots)
+        may_drain = may_drain and scenario.drainer in (None, KARPENTER)
+        pods = defaultdict(list)
+        for pod in (pod for policy in self.policies for pod in self.contents.guarded_by(policy)):
+            pods[pod.spec.node_name].append(pod)
+        return {
+            name: limit
+            for name in dict.fromkeys(member.node or "" for _, member in self.members())
+            if (limit := self.grace_periods.limit(fleet.nodes[name], pods[name], fleet.now))
+            if may_drain or limit.is_running
+        }
 
     @cached_property
     def movers(self) -> list[PolicyView]:
@@ -88,8 +118,15 @@ def blockers(evidence: Evidence, stalls: Sequence[Verdict]) -> list[Blocker]:
             add(policy.key, "NotGuarded", message)
     for policy, reason, message, node in _ways_past_the_guard(evidence):
         add(policy.key, reason, message, node)
+    for node, limit in evidence.limits.items():
+        if limit.seconds <= 0:
+            add(None, "GracePeriodTooShort", f"{limit.shortfall}.", node)
+    for claim, nodes in _doomed_claims(evidence):
+        add(None, "UnguardedData", f"{claim.description}. {REMEDY}.", *nodes)
     for verdict in stalls:
         add(verdict.database, verdict.hold.reason.label, verdict.hold.message, verdict.node)
+    for key, reason, message, node in _blocked_now(evidence):
+        add(key, reason, message, node)
     for budget, node in () if evidence.scenario.evacuation else _spent_budgets(evidence):
         message = (
             f"PDB {budget}, of pods that no policy guards, allows no disruption now. "
@@ -101,6 +138,12 @@ def blockers(evidence: Evidence, stalls: Sequence[Verdict]) -> list[Blocker]:
 
 def unknowns(evidence: Evidence, upgrade: Upgrade, run: Forecast) -> list[str]:
     found = []
+    fleet, scenario = evidence.fleet, evidence.scenario
+    drainers = {
+        drainer_of(fleet, scenario, member.node or "").name for _, member in evidence.members()
+    }
+    if KARPENTER in drainers and evidence.grace_periods.unread_claims:
+        found.append(evidence.grace_periods.unread_claims)
     for policy in evidence.policies:
         outline = policy.outline
         if outline and outline.invalid:
@@ -125,39 +168,18 @@ def unknowns(evidence: Evidence, upgrade: Upgrade, run: Forecast) -> list[str]:
                 f"{policy.key}: a move is under way, and until it ends the database cannot be "
                 "asked whether it can spare the other members"
             )
+        elif to_start and outline and outline.unrest and outline.unrest.may_pass:
+            found.append(f"{policy.key}: {outline.unrest.cause}. Plan again once that has ended")
+        elif len(kept_out := run.kept_out.get(policy.key, ())) > 1:
+            found.append(
+                f"{policy.key}: {format_names(kept_out)} would not start again, since their claims "
+                "are kept, and its capacity was judged with them. Set deleteClaims: true"
+            )
         elif zones := _zones_to_vanish(evidence, upgrade, to_start):
             found.append(
                 f"{policy.key}: no other node is open in zone {format_names(zones)}, and its "
                 "capacity was judged with these nodes still there. Add one"
             )
-    return found
-
-
-def spare_capacity(evidence: Evidence, upgrade: Upgrade, stalls: Sequence[Verdict]) -> list[Spare]:
-    short = {verdict.node for verdict in stalls if verdict.hold.wants_node}
-    by_zone: dict[str, list[MemberOutline]] = defaultdict(list)
-    for policy, member in evidence.members():
-        node = member.node or ""
-        by_zone[evidence.zone_of(node)].append(member)
-        if (policy.namespace, member.pod) in evidence.no_room:
-            short.add(node)
-    found = []
-    for zone, members in sorted(by_zone.items()):
-        nodes = {member.node or "" for member in members}
-        supply = "Missing" if nodes & short else "Found"
-        if nodes <= upgrade.surging:
-            supply = "Replaced"
-        elif not upgrade.evacuation and all(upgrade.nodes[n].controls.reboots for n in nodes):
-            supply = "Missing" if nodes & short else "Returns"
-        sizes = [m.data_bytes for m in members if m.storage >= Storage.EPHEMERAL]
-        spare = Spare(
-            zone=zone,
-            pods=len(members),
-            local_bytes=None if None in sizes else sum(filter(None, sizes)),
-            other_nodes=evidence.other_nodes(zone),
-            supply=supply,
-        )
-        found.append(spare)
     return found
 
 
@@ -186,14 +208,15 @@ def irreversible(evidence: Evidence, upgrade: Upgrade) -> list[str]:
     return [f"{key}: {format_names(ids)} will be {fate}" for (key, fate), ids in fates.items()]
 
 
-def notes(evidence: Evidence, upgrade: Upgrade, run: Forecast) -> list[str]:
-    found = []
-    if claims := evidence.contents.unguarded_claims(evidence.fleet):
-        found.append(f"No policy guards the local data in {format_names(claims)}")
+def notes(evidence: Evidence, upgrade: Upgrade) -> list[str]:
+    found: list[str] = []
     for policy in evidence.policies:
         if not (outline := policy.outline) or not outline.rules:
             continue
         found += (f"{policy.key}: {warning}" for warning in outline.warnings)
+        for hold in filter(None, (outline.failure, outline.unrest)):
+            if (left := (hold.until or 0) - evidence.fleet.now) > 0:
+                found.append(f"{policy.key}: {hold.cause}, which ends in {format_duration(left)}")
         others = {member.node for member in outline.members} - {*evidence.scenario.nodes}
         if rivals := [name for name in others if name and evidence.fleet.is_marked(name)]:
             found.append(
@@ -205,13 +228,6 @@ def notes(evidence: Evidence, upgrade: Upgrade, run: Forecast) -> list[str]:
         if outline.unasked:
             smallest = counted(outline.unasked, "node")
             found.append(f"{policy.key}: its smallest {smallest} were judged only by zone")
-        pinned = {member.id for member in outline.members if member.claims}
-        rebuilt = (m for m in _moves(run, policy) if m.strategy is Strategy.REBUILD)
-        if not outline.rules.delete_claims and any(m.member in pinned for m in rebuilt):
-            found.append(
-                f"{policy.key}: this assumes that something deletes a member's claim once its "
-                "node is gone. If nothing does, set deleteClaims: true"
-            )
     leaves_disks = any(
         member.storage is Storage.LOCAL
         and (upgrade.evacuation or not upgrade.nodes[member.node or ""].controls.reboots)
@@ -239,6 +255,35 @@ def _ways_past_the_guard(evidence: Evidence) -> Iterator[tuple[PolicyView, str, 
                     "asking. Remove that toleration."
                 )
                 yield policy, "ToleratesDrainer", message, pod.spec.node_name
+
+
+def _doomed_claims(evidence: Evidence) -> Iterator[tuple[UnguardedClaim, list[str]]]:
+    """The unguarded ones, each with the nodes that may take its disk with them."""
+    fleet, scenario = evidence.fleet, evidence.scenario
+    doomed = [
+        name
+        for name in (scenario.nodes if evidence.unguarded else ())
+        if scenario.evacuation or not node_of(fleet, scenario, name).controls.reboots
+    ]
+    for claim in evidence.unguarded:
+        if nodes := list(filter(claim.may_be_on, doomed)):
+            yield claim, nodes
+
+
+def _blocked_now(evidence: Evidence) -> Iterator[tuple[str, str, str, str]]:
+    """The daemon's own blocks of this very drain, some of which no outline shows.
+
+    Each comes as its policy, reason, message and node.
+    """
+    fleet, scenario = evidence.fleet, evidence.scenario
+    for name in () if scenario.reboots or scenario.surge else scenario.nodes:
+        drain, node = fleet.open_drain(name), fleet.nodes[name]
+        if drain and read_controls(node.metadata.annotations).evacuate == scenario.evacuation:
+            for each in drain.members:
+                # A mere mark is refused for want of room where a drainer's request is not.
+                is_lifted = each.reason == Reason.NO_ROOM.label and not scenario.evacuation
+                if each.phase == Phase.BLOCKED.value and not is_lifted:
+                    yield each.policy, each.reason, each.message, name
 
 
 def _moves(run: Forecast, policy: PolicyView) -> list[Move]:

@@ -1,19 +1,18 @@
 """The steps of `evacuate`, from the plan to the last line."""
 
 import asyncio
-import dataclasses
 import time
 from dataclasses import dataclass
 
 from nodeevictor.cli.exits import Exit, fail
 from nodeevictor.cli.fleet import Fleet
+from nodeevictor.cli.onboarding.unguarded import REMEDY
 from nodeevictor.cli.options import Format
-from nodeevictor.cli.planning.assessment import make_plan
+from nodeevictor.cli.planning.assessment import make_plan, why_no_plan
 from nodeevictor.cli.planning.evacuation import AbandonedError, Vigil, annotate, is_evacuated
 from nodeevictor.cli.planning.progress import Commentary, reported
 from nodeevictor.cli.planning.result import Outcome, Result
 from nodeevictor.cli.planning.scenario import Scenario
-from nodeevictor.cli.planning.trust import daemon_problem
 from nodeevictor.cli.planning.view import draw_plan
 from nodeevictor.cli.screen import GOOD, WARN, Page, confirm, emit
 from nodeevictor.cli.session import Session, describe
@@ -37,7 +36,7 @@ class Order:
 
 
 async def evacuate(session: Session, fleet: Fleet, order: Order) -> None:
-    if problem := daemon_problem(fleet):
+    if problem := await why_no_plan(session, fleet, order.nodes):
         fail(f"nothing was changed: {problem}", Exit.CLUSTER)
     page = Page(stderr=order.output is not None)
     plan = await make_plan(session, fleet, Scenario(nodes=order.nodes, evacuation=True))
@@ -128,6 +127,8 @@ async def _follow(page: Page, vigil: Vigil, order: Order) -> str:
     stays, began = order.wait or page.console.is_terminal, time.monotonic()
 
     def has_seen_enough() -> bool:
+        if any(obstacle.is_lasting for obstacle in vigil.obstacles):
+            return True
         waiting = {obstacle.node for obstacle in vigil.obstacles}
         has_begun = all(node and reported(vigil.fleet, node) for node in waiting)
         return not stays and (has_begun or time.monotonic() - began > _TAKEN_UP_WITHIN)
@@ -141,7 +142,8 @@ async def _follow(page: Page, vigil: Vigil, order: Order) -> str:
         first = next(iter(vigil.obstacles), None)
         why = f": {first.node + ': ' if first.node else ''}{first.cause}" if first else ""
         return f"not shown to be empty within {format_duration(order.timeout or 0)}{why}"
-    return ""
+    lasting = dict.fromkeys(each.cause for each in vigil.obstacles if each.is_lasting)
+    return f"{'; '.join(lasting)}. {REMEDY}" if stays and lasting else ""
 
 
 def _outcome(vigil: Vigil, plan: Result, failure: str, *, is_empty: bool) -> dict[str, object]:
@@ -149,6 +151,6 @@ def _outcome(vigil: Vigil, plan: Result, failure: str, *, is_empty: bool) -> dic
         "nodes": vigil.nodes,
         "empty": is_empty,
         "failure": failure or None,
-        "obstacles": [dataclasses.asdict(obstacle) for obstacle in vigil.obstacles],
+        "obstacles": [{"cause": each.cause, "node": each.node} for each in vigil.obstacles],
         "plan": plan,
     }

@@ -53,6 +53,8 @@ class Spare(Data, frozen=True, kw_only=True):
     local_bytes: int | None
     other_nodes: int  # that are open to new pods now
     supply: str  # Found, Missing, Replaced or Returns
+    nodes_to_add: int = 0  # enough for what is missing
+    like: str | None = None  # the node that they must resemble, in its size, labels and disks
 
 
 class Blocker(Data, frozen=True, kw_only=True):

@@ -10,9 +10,11 @@ from nodeevictor.cli.exits import Exit, fail
 from nodeevictor.cli.fleet import Fleet, PolicyView
 from nodeevictor.cli.planning.contents import Contents
 from nodeevictor.cli.session import Session
+from nodeevictor.daemon.disks.storage import is_pinned
 from nodeevictor.daemon.nodes.node_claims import NODE_POOL_LABEL
 from nodeevictor.daemon.nodes.room import Traveller, find_room
 from nodeevictor.daemon.nodes.signals import describe, read_signs
+from nodeevictor.kube.objects import Pod
 from nodeevictor.model.drainers import UNKNOWN, Drainer
 from nodeevictor.model.schema import nearest
 from nodeevictor.model.snapshot import Node
@@ -20,9 +22,12 @@ from nodeevictor.planner.forecast.database import Subject
 from nodeevictor.planner.forecast.rates import rates_of
 from nodeevictor.planner.forecast.run import Upgrade
 
+KARPENTER = "karpenter"  # its row in the table of drainers
+_HOSTNAME = "kubernetes.io/hostname"
 _SPEED = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,6})?) ?(?:([kKMGT])(i?))?B?(?:/s)?")
 # These take a node away whether or not another has come.
 _NO_SUCCESSOR = ("node-termination-handler",)
+_MARKS_ALL_FIRST = ("eks",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +67,7 @@ def drainer_of(fleet: Fleet, scenario: Scenario, name: str) -> Drainer:
         return table[UNKNOWN]
     signs = read_signs(fleet.nodes[name], table)
     is_karpenters = NODE_POOL_LABEL in fleet.nodes[name].metadata.labels
-    found = (*signs.marks, *signs.platforms, *(["karpenter"] if is_karpenters else ()))
+    found = (*signs.marks, *([KARPENTER] if is_karpenters else ()), *signs.platforms)
     return next((table[row] for row in found if row != UNKNOWN), table[UNKNOWN])
 
 
@@ -84,8 +89,24 @@ def node_of(fleet: Fleet, scenario: Scenario, name: str) -> Node:
 def is_replaced_first(fleet: Fleet, scenario: Scenario, name: str) -> bool:
     if scenario.evacuation or scenario.surge is not None:
         return bool(scenario.surge) and not scenario.evacuation
+    # A platform brings its new nodes before it asks for an old one, so no more are on their way.
+    is_held = fleet.is_marked(name) or fleet.open_drain(name) is not None
+    return not is_held and _gets_a_successor(fleet, scenario, name)
+
+
+def _gets_a_successor(fleet: Fleet, scenario: Scenario, name: str) -> bool:
+    """Before or after its drain."""
+    if scenario.surge is not None:
+        return True
     row = drainer_of(fleet, scenario, name)
     return row.node == "Destroyed" and not row.scales_down and row.name not in _NO_SUCCESSOR
+
+
+def reuses_room(fleet: Fleet, scenario: Scenario) -> bool:
+    """Whether each node is replaced before the next goes, so that one spare serves them all."""
+    return scenario.is_one_by_one and all(
+        _gets_a_successor(fleet, scenario, name) for name in scenario.nodes
+    )
 
 
 async def search_for_room(
@@ -94,25 +115,43 @@ async def search_for_room(
     """By namespace and pod, why no node outside the upgrade can take it."""
     by_node: dict[str, list[Traveller]] = {}
     for pod in sorted(contents.pods, key=lambda p: (p.metadata.namespace, p.metadata.name)):
-        if any(policy.guards(pod) for policy in fleet.policies):
+        guards = (policy for policy in fleet.policies if policy.guards(pod))
+        if not pod.is_finished and any(not _is_replaced(policy, pod) for policy in guards):
             traveller = Traveller(pod, contents.volumes_of(pod))
             by_node.setdefault(pod.spec.node_name, []).append(traveller)
-    needy = [
-        travellers
-        for name, travellers in by_node.items()
-        if scenario.evacuation
-        or not (is_replaced_first(fleet, scenario, name) or _returns(fleet, scenario, name))
-    ]
-    # Taken one by one, each node is replaced before the next goes, so the spare room is reused.
-    batches = needy if scenario.is_one_by_one else [[each for some in needy for each in some]]
-    closed = {*scenario.nodes, *filter(fleet.is_marked, fleet.nodes)}
+    needy = [_needing_room(fleet, scenario, name, some) for name, some in by_node.items()]
+    is_reused, marked = reuses_room(fleet, scenario), set(filter(fleet.is_marked, fleet.nodes))
+    batches = needy if is_reused else [[each for some in needy for each in some]]
     lacking = {}
-    for batch in batches:
+    for batch in filter(None, batches):
+        closed, name = marked.union(scenario.nodes), batch[0].pod.spec.node_name
+        if is_reused and drainer_of(fleet, scenario, name).name not in _MARKS_ALL_FIRST:
+            closed = marked | {name}  # a pod may pass through a node whose turn is yet to come
         found = await find_room(session.kube, batch, fleet.nodes, closed, contents.unclaimed)
         for meta in (each.pod.metadata for each in batch):
             if why := found[meta.uid]:
                 lacking[meta.namespace, meta.name] = _in_plain_words(why)
     return lacking
+
+
+def _is_replaced(policy: PolicyView, pod: Pod) -> bool:
+    """An operator pins such a pod to its disk's node, and starts another member in its place."""
+    traits = policy.outline.traits if policy.outline else None
+    return traits is not None and bool(traits.stranded_remedy) and is_pinned(pod)
+
+
+def _needing_room(
+    fleet: Fleet, scenario: Scenario, name: str, travellers: list[Traveller]
+) -> list[Traveller]:
+    """Those that can count neither on the node's return nor on its successor."""
+    if not scenario.evacuation and _returns(fleet, scenario, name):
+        return []
+    if not is_replaced_first(fleet, scenario, name):
+        return travellers
+    node, other = fleet.nodes[name], f"successor-of-{name}"
+    labels = node.metadata.labels | {_HOSTNAME: other}
+    successor = replace(node, metadata=replace(node.metadata, name=other, labels=labels))
+    return [each for each in travellers if not each.pod.spec.selects(successor)]
 
 
 def upgrade_of(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from nodeevictor.cli.fleet import ago
 from nodeevictor.cli.planning.result import NodeFit, Outcome, RateUsed, Result, Spare
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page, Span
+from nodeevictor.cli.text import counted
 from nodeevictor.model.progress import Strategy
 from nodeevictor.model.units import format_bytes, format_duration, format_names, parse_instant
 
@@ -39,6 +40,7 @@ def draw_plan(page: Page, result: Result, now: float) -> None:
     _section(page, "Cannot be undone", result.irreversible, WARN)
     _section(page, "Unknown", result.unknowns if result.nodes else (), WARN)
     _draw_blockers(page, result)
+    _section(page, "To make room", [_to_add(s) for s in result.spare_capacity if s.nodes_to_add])
     page.gap()
     page.line((f"{result.summary}.", _STYLES.get(result.outcome, BAD)))
     if result.outcome is Outcome.LATE:
@@ -114,6 +116,11 @@ def _rate(rate: RateUsed) -> str:
 def _spare_row(spare: Spare) -> list[Span]:
     counts = str(spare.pods), _size(spare.local_bytes), str(spare.other_nodes)
     return [spare.zone or "-", *counts, _ROOM[spare.supply]]
+
+
+def _to_add(spare: Spare) -> str:
+    where = f" in zone {spare.zone}" if spare.zone else ""
+    return f"Add {counted(spare.nodes_to_add, 'node')} like {spare.like}{where}"
 
 
 def _size(count: int | None) -> str:

@@ -1,9 +1,9 @@
 """Works out a database's outline from the planner's view of it. Pure."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
-import msgspec
 from msgspec.structs import replace
 
 from nodeevictor.model.holds import Reason
@@ -13,9 +13,9 @@ from nodeevictor.model.progress import Move, Stage, Strategy
 from nodeevictor.model.reading import Health, Reading
 from nodeevictor.model.snapshot import Database, Storage
 
-LARGEST = 256 * 1024  # bytes of members; it shares an object with the state, which must fit
 _MOST_NODES_ASKED = 32  # each question costs the driver a pass over all its members
 _PASSING = (Reason.CHECKING, Reason.STALE_READING, Reason.SETTLING, Reason.ROLLING_OUT)
+_NUMBERS = re.compile(r"[0-9]+")
 
 
 def outline_of(database: Database, blank: Outline) -> Outline:
@@ -33,25 +33,30 @@ def outline_of(database: Database, blank: Outline) -> Outline:
         for name, each in sorted(reading.members.items())
         if name not in database.members and each.health is Health.DOWN
     )
-    fits = len(msgspec.json.encode([members, database.budgets])) <= LARGEST
     return replace(
         blank,
         read_at=database.reading.taken_at if database.reading else None,
         traits=database.traits,
         rules=database.rules,
-        members=tuple(members) if fits else (),
-        omitted=0 if fits else len(members),
+        members=tuple(members),
         size=reading.size,
         group_size=reading.group_size,
         unnamed_missing=reading.unnamed_missing,
         spare_faults=reading.spare_faults,
         database=reading.database,
-        budgets=database.budgets if fits else (),
+        budgets=database.budgets,
         failure=Objection.of(reading.failure),
         unrest=Objection.of(reading.unrest),
+        calm_since=_calm_since(database, reading),
         warnings=(*blank.warnings, *reading.warnings),
         rollout=reading.rollout.subject if reading.rollout else "",
     )
+
+
+def _calm_since(database: Database, reading: Reading) -> float | None:
+    steadiness = database.steadiness
+    latest = max([steadiness.calm_since or 0, *(at for _, at in steadiness.up_since.values())])
+    return latest if reading.taken_at - latest < database.rules.settle else None
 
 
 def speeds_of(verdicts: Iterable[Verdict]) -> dict[str, float]:
@@ -68,8 +73,7 @@ def with_refusals(outline: Outline, reading: Reading) -> Outline:
     for member in outline.members:
         if member.zone and member.node and member.health is not Health.RETIRED:
             places[member.zone, member.node].append(member)
-    by_size = sorted(places, key=lambda place: -sum(m.data_bytes or 0 for m in places[place]))
-    asked = {place: places[place] for place in sorted(by_size[:_MOST_NODES_ASKED])}
+    asked = {place: places[place] for place in sorted(_in_turn(places)[:_MOST_NODES_ASKED])}
     for zone in sorted({zone for zone, _ in asked}):
         nodes = [members for (where, _), members in places.items() if where == zone]
         if len(nodes) > 1:
@@ -83,6 +87,20 @@ def with_refusals(outline: Outline, reading: Reading) -> Outline:
     return replace(outline, refusals=tuple(refusals), is_probed=True, unasked=unasked)
 
 
+def _in_turn(places: Mapping[tuple[str, str], list[MemberOutline]]) -> list[tuple[str, str]]:
+    """The fullest node of each kind first. A log holds few bytes, and can be the hardest to spare.
+
+    Members whose names differ only in their numbers are taken to be of one kind.
+    """
+    seen: Counter[frozenset[str]] = Counter()
+    ranks = {}
+    for place in sorted(places, key=lambda place: -sum(m.data_bytes or 0 for m in places[place])):
+        kind = frozenset(_NUMBERS.sub("", member.id) for member in places[place])
+        ranks[place] = seen[kind]
+        seen[kind] += 1
+    return sorted(ranks, key=ranks.__getitem__)
+
+
 def _objections(
     outline: Outline, reading: Reading, members: list[MemberOutline]
 ) -> Iterator[tuple[Strategy, Objection]]:
@@ -92,7 +110,8 @@ def _objections(
         going = going[:1]
     for strategy in sorted(outline.traits.strategies if outline.traits else ()):
         hold = reading.refusal([_move(member, strategy, reading) for member in going], ())
-        if hold and hold.reason not in _PASSING and (objection := Objection.of(hold)):
+        is_fleeting = hold and hold.reason in _PASSING and hold.until is None
+        if not is_fleeting and (objection := Objection.of(hold)):
             yield strategy, objection
 
 

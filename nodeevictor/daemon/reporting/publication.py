@@ -25,6 +25,7 @@ from nodeevictor.model.progress import Progress, Strategy
 log = structlog.get_logger()
 _REFRESH_IN_A_DRAIN = 15.0
 _ASK_AGAIN_AFTER = 20.0
+_END_DRIFTS_BY = 10.0  # a driver works the end of a wait out anew at each reading
 _FIGURES = re.compile(r"[0-9.]+( ?([KMGT]iB|B|s|min|h)\b)?")
 
 
@@ -136,21 +137,29 @@ class Publisher:
 def is_worth_writing(shown: Outline, fresh: Outline, *, is_moving: bool) -> bool:
     if not set(fresh.confirms) <= set(shown.confirms):
         return True
+    if abs(_end_of_waits(fresh) - _end_of_waits(shown)) > _END_DRIFTS_BY:
+        return True
     period = _REFRESH_IN_A_DRAIN if is_moving else REFRESH_AT_REST
     return fresh.written_at - shown.written_at >= period or _gist(shown) != _gist(fresh)
+
+
+def _end_of_waits(outline: Outline) -> float:
+    objections = outline.failure, outline.unrest, *(each.objection for each in outline.refusals)
+    return max((each.until or 0 for each in objections if each), default=0)
 
 
 def _gist(outline: Outline) -> Outline:
     """Without the times, sizes and lags, which differ at every reading."""
 
     def wording(objection: Objection | None) -> Any:
-        return objection and replace(objection, cause=_FIGURES.sub("", objection.cause))
+        return objection and replace(objection, cause=_FIGURES.sub("", objection.cause), until=None)
 
     return replace(
         outline,
         written_at=0,
         confirms=(),
         speeds={},
+        calm_since=None,
         read_at=outline.read_at and 0,
         members=tuple(replace(each, data_bytes=None, detail="") for each in outline.members),
         blind=wording(outline.blind),

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.outline import MemberOutline, Outline
+from nodeevictor.model.outline import MemberOutline, Objection, Outline
 from nodeevictor.model.plan import Decision, Prepare
 from nodeevictor.model.progress import Move, Progress, Setup, Stage, Strategy, pace_key
 from nodeevictor.model.reading import Health, Reading, Standing, Traits
@@ -43,6 +43,7 @@ class _Replica:
     move: Move | None = None  # the one that it is making
     to_copy: float = 0
     timer: float | None = None  # when the present stage ends, once nothing is left to copy
+    is_emptied: bool = False  # by an exclusion, which leaves its pod for us to evict
     has_left: bool = False
 
 
@@ -57,7 +58,7 @@ class _Reading(Reading):
         return any(self._is_unstarted(move) for move in order.moves)
 
     def unprepared(self, move: Move, order: Prepare) -> Hold | None:
-        if move.strategy is not Strategy.EXCLUSION or self.database_state.has_left(move):
+        if move.strategy is not Strategy.EXCLUSION or self.database_state.is_emptied(move):
             return None
         return Hold(Reason.REPLICATING, f"{move.member} is being excluded")
 
@@ -80,8 +81,13 @@ class SimulatedDatabase:
     def __post_init__(self) -> None:
         outline, stored = self.subject.outline, self.subject.progress
         self._uids = (f"pod-{serial}" for serial in itertools.count())
-        self._calm_since = _LONG_AGO
-        self._unrest = outline.unrest.hold if outline.unrest and not stored.moves else None
+        self._unrest = None if stored.moves else outline.unrest
+        if self._unrest and self._unrest.may_pass:
+            self._unrest = None  # so that what lies behind it shows
+        upsets = (each.until for each in (self._unrest, outline.failure) if each)
+        self._calm_since = max(each or _LONG_AGO for each in (outline.calm_since, *upsets))
+        objections = self._unrest, outline.failure, *(r.objection for r in outline.refusals)
+        self._ends = {each.until for each in objections if each and each.until}
         self._refusals = {(r.zone, r.node, r.strategy): r.objection for r in outline.refusals}
         moves = {move.member: move for move in stored.moves}
         self._replicas = {m.id: self._replica(m, moves.get(m.id)) for m in outline.members}
@@ -99,12 +105,13 @@ class SimulatedDatabase:
             size=outline.size,
             group_size=outline.group_size,
             unnamed_missing=0 if subject.progress.moves else outline.unnamed_missing,
-            failure=outline.failure.hold if outline.failure else None,
-            unrest=self._unrest,
+            failure=self._standing(outline.failure),
+            unrest=self._standing(self._unrest),
             database=outline.database,
             database_state=self,
         )
         up_since = {n: (each.standing.pod_uid, each.up_since) for n, each in replicas.items()}
+        down = {name for name, each in replicas.items() if not each.member.ready}
         return Database(
             key=subject.key,
             traits=subject.traits,
@@ -114,7 +121,7 @@ class SimulatedDatabase:
             reading=reading,
             steadiness=Steadiness(self.now, self._calm_since, up_since),
             budgets=tuple(
-                replace(budget, allowed=max(0, budget.allowed - self._taken_down(budget.members)))
+                budget.foreseen(replicas, down)
                 for budget in outline.budgets
                 if not subject.traits.keeps(budget.name, budget.owner_kind)  # it will make way
             ),
@@ -134,16 +141,24 @@ class SimulatedDatabase:
                 strategy = move.strategy or Strategy.MAINTENANCE
                 if not self._replicas[move.member].member.is_excludable:
                     strategy = Strategy.EXCLUSION if strategy is Strategy.REBUILD else strategy
-                objection = self._refusals.get((move.zone or "", node, strategy))
-                if objection and not (objection.wants_node and move.node in self.surging):
-                    return objection.hold
-            if move.node not in self.surging and (why := self.subject.no_room.get(move.member)):
+                hold = self._standing(self._refusals.get((move.zone or "", node, strategy)))
+                if hold and not (hold.wants_node and move.node in self.surging):
+                    return hold
+            if why := self.subject.no_room.get(move.member):
                 cause = f"{move.member} has nowhere to go: {why}"
                 return Hold(Reason.NO_ROOM, cause, wants_node=True)
         return None
 
-    def has_left(self, move: Move) -> bool:
-        return self._replicas[move.member].member.node != move.node
+    def is_emptied(self, move: Move) -> bool:
+        replica = self._replicas[move.member]
+        return replica.is_emptied or replica.member.node != move.node
+
+    @property
+    def kept_out(self) -> list[str]:
+        """The members that have been excluded, and that their claims keep from starting afresh."""
+        return [
+            name for name, each in self._replicas.items() if each.has_left and each.standing.awaited
+        ]
 
     def bytes_of(self, move: Move) -> int | None:
         return self._replicas[move.member].standing.data_bytes if move.strategy in COPYING else 0
@@ -155,7 +170,11 @@ class SimulatedDatabase:
     def obey(self, decision: Decision) -> None:
         self.progress = decision.progress
         for move in decision.evict:
-            self._begin(move)
+            replica = self._replicas[move.member]
+            if replica.is_emptied and not replica.has_left:
+                self._leave(replica)
+            else:
+                self._begin(move)
         if decision.finish:
             self.progress = self.progress.with_setup(decision.finish.moves, Setup.LIFTED)
         elif decision.prepare:
@@ -166,17 +185,26 @@ class SimulatedDatabase:
         for member in decision.discard:
             self._relocate(self._replicas[member])
 
-    def node_done(self, node: str) -> None:
-        """It is replaced or rebooted, so that whatever waited for that can start again."""
+    def node_done(self, node: str, *, returns: bool) -> None:
+        """It is rebooted or deleted. Whatever waited for that starts again, or is stranded."""
         for replica in self._replicas.values():
-            if replica.member.node == node and not replica.member.scheduled:
+            member = replica.member
+            if member.node != node or member.scheduled:
+                continue
+            # A driver has a remedy of its own where an operator replaces such a member.
+            if returns or member.former or not member.claims or self.subject.traits.stranded_remedy:
                 self._relocate(replica)
+            else:
+                replica.member = replace(member, node=None, stranded=True)
+
+    def is_stranded(self, move: Move) -> bool:
+        return self._replicas[move.member].member.stranded
 
     def next_event(self) -> float | None:
         times = [self.now + each.to_copy / speed for each, speed in self._copying()]
         times += [each.timer for each in self._replicas.values() if each.timer is not None]
-        settled_at = self._calm_since + self.subject.rules.settle
-        return min([*times, *([settled_at] if settled_at > self.now else [])], default=None)
+        ends = (*self._ends, self._calm_since + self.subject.rules.settle)
+        return min([*times, *(at for at in ends if at > self.now)], default=None)
 
     def run_until(self, now: float) -> None:
         copying, elapsed, self.now = self._copying(), now - self.now, now
@@ -188,7 +216,23 @@ class SimulatedDatabase:
         for replica in self._replicas.values():
             if replica.timer is not None and replica.timer <= now:
                 replica.timer = None
-                (self._come_up if replica.has_left else self._leave)(replica)
+                self._end_stage(replica)
+
+    def _end_stage(self, replica: _Replica) -> None:
+        excludes = replica.move is not None and replica.move.strategy is Strategy.EXCLUSION
+        if replica.has_left:
+            self._come_up(replica)
+        elif excludes and replica.member.scheduled and not self.subject.traits.own_zones:
+            replica.is_emptied = True
+        else:
+            replica.is_emptied = excludes
+            self._leave(replica)
+
+    def _standing(self, objection: Objection | None) -> Hold | None:
+        """Its hold, unless that has ended by now."""
+        if objection is None or (objection.until is not None and objection.until <= self.now):
+            return None
+        return objection.hold
 
     def _replica(self, known: MemberOutline, move: Move | None) -> _Replica:
         is_staying = move is not None and move.is_active and known.scheduled
@@ -251,10 +295,14 @@ class SimulatedDatabase:
         replica.has_left = True
         was_retired = replica.standing.health is Health.RETIRED
         excluded = replica.move.strategy is Strategy.EXCLUSION or was_retired
-        if replica.member.storage is Storage.LOCAL and not excluded and replica.move.draining:
-            self._new_pod(replica, replica.member.node, scheduled=False)
-        else:
+        # Where the database has its own zones, an operator replaces an excluded member.
+        is_replaced = excluded and (self.subject.traits.own_zones or not replica.member.claims)
+        if replica.member.storage is not Storage.LOCAL or is_replaced or not replica.move.draining:
             self._relocate(replica)
+            return
+        self._new_pod(replica, replica.member.node, scheduled=False)
+        if excluded:
+            replica.standing = replace(replica.standing, health=Health.RETIRED, awaited=True)
 
     def _relocate(self, replica: _Replica) -> None:
         if replica.member.former:
@@ -277,14 +325,19 @@ class SimulatedDatabase:
             stranded=False,
         )
         replica.standing = replace(
-            replica.standing, health=Health.DOWN, pod_uid=uid, detail="is starting", broken=False
+            replica.standing,
+            health=Health.DOWN,
+            pod_uid=uid,
+            detail="is starting",
+            broken=False,
+            awaited=False,
         )
 
     def _come_up(self, replica: _Replica) -> None:
         replica.member = replace(replica.member, ready=True)
         replica.standing = replace(replica.standing, health=Health.UP, detail="")
         replica.move, replica.up_since = None, self.now
-        self._calm_since, self._unrest = self.now, None
+        self._calm_since, self._unrest = max(self._calm_since, self.now), None
 
     def _start_stage(self, replica: _Replica, *, copies: bool) -> None:
         has_rate = copies and self._rate(replica).bytes_per_second
@@ -313,11 +366,3 @@ class SimulatedDatabase:
     def _copying(self) -> list[tuple[_Replica, float]]:
         busy = [each for each in self._replicas.values() if each.to_copy]
         return [(each, (self._rate(each).bytes_per_second or 0) / len(busy)) for each in busy]
-
-    def _taken_down(self, members: frozenset[str]) -> int:
-        """Beyond those that were down when the budget was read."""
-        before = sum(
-            m.health is not Health.UP for m in self.subject.outline.members if m.id in members
-        )
-        now = sum(not r.member.ready for name, r in self._replicas.items() if name in members)
-        return now - before

@@ -70,6 +70,7 @@ class Forecast:
     steps: list[Step]
     releases: dict[str, Release]  # in the order in which the nodes go
     stalls: list[Verdict]  # the likeliest cause first
+    kept_out: Mapping[str, list[str]] = field(default_factory=dict)  # excluded members, by database
 
     @property
     def causes(self) -> list[Verdict]:
@@ -123,7 +124,9 @@ class _Run:
                 self._record(database)
             is_news = self._release(plan) or before != [each.progress for each in self._databases]
             if not (self._waiting or self._asked or self._open):
-                return Forecast(self._steps, self._releases, [])
+                kept_out = {each.subject.key: each.kept_out for each in self._databases}
+                if not (is_news and any(kept_out.values())):  # or their claims may be about to go
+                    return Forecast(self._steps, self._releases, [], kept_out)
             events = [at for each in self._databases if (at := each.next_event()) is not None]
             if is_news or events:
                 has_waited = False
@@ -201,7 +204,7 @@ class _Run:
             if not self._nodes[name].voluntary:
                 self._nodes[name] = replace(self._nodes[name], marked_since=None, request=None)
                 for database in self._databases:
-                    database.node_done(name)
+                    database.node_done(name, returns=self._nodes[name].controls.reboots)
         return bool(free)
 
     def _had_members(self, node: str) -> bool:
@@ -211,9 +214,9 @@ class _Run:
         held = [v for each in plan.values() for v in each.verdicts if v.holds_node]
         if not held:  # every node has gone, and a zone cannot close
             held = [
-                Verdict(step.database, move.member, move.pod, move.node, _never_back(move))
-                for step in self._open.values()
-                for move in step.moves.values()
+                Verdict(each.subject.key, move.member, move.pod, move.node, _never_back(each, move))
+                for each in self._databases
+                for move in each.progress.moves
             ]
         return sorted(
             held,
@@ -224,6 +227,9 @@ class _Run:
         )
 
 
-def _never_back(move: Move) -> Hold:
+def _never_back(database: SimulatedDatabase, move: Move) -> Hold:
+    if database.is_stranded(move):
+        cause = f"{move.pod} could not start again: its claim would stay bound to {move.node}"
+        return Hold(Reason.STRANDED_CLAIM, cause)
     cause = f"nothing would bring {move.member} back once it has left {move.node}"
     return Hold(Reason.RECOVERING, cause, "Let its claim be deleted, or drain and replace the node")

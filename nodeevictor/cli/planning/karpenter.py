@@ -1,0 +1,133 @@
+"""How long Karpenter waits for a node's pods, by its NodeClaims and NodePools.
+
+With a `terminationGracePeriod`, Karpenter deletes each pod, past any gate, once only the pod's own
+grace period is left. A NodeClaim gets the value from its NodePool or the provider, and keeps it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from nodeevictor.cli.session import Session
+from nodeevictor.daemon.nodes.node_claims import NODE_POOL_LABEL, ClaimObject
+from nodeevictor.kube.errors import ApiError
+from nodeevictor.kube.objects import Compact, Identity, Node, Pod
+from nodeevictor.kube.resources import NODE_CLAIMS, Resource
+from nodeevictor.model.units import format_duration, parse_duration
+
+T = TypeVar("T")
+NODE_POOLS = Resource(NODE_CLAIMS.api_version, "nodepools")
+
+
+class _ClaimSpec(Compact, frozen=True):
+    termination_grace_period: str = ""
+
+    @property
+    def seconds(self) -> float | None:
+        """None if Karpenter waits for ever."""
+        text = self.termination_grace_period
+        try:
+            return parse_duration(text) if text else None
+        except ValueError:  # its CRD allows any number of digits, and seven make over 11 days
+            return None
+
+
+class Claim(ClaimObject, frozen=True):
+    spec: _ClaimSpec = _ClaimSpec()
+
+
+class _Template(Compact, frozen=True):
+    spec: _ClaimSpec = _ClaimSpec()
+
+
+class _PoolSpec(Compact, frozen=True):
+    template: _Template = _Template()
+
+
+class Pool(Compact, frozen=True):
+    metadata: Identity
+    spec: _PoolSpec = _PoolSpec()
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    source: str  # "NodePool db"
+    period: float
+    pod_grace: float  # the longest among the guarded pods
+    is_running: bool = False  # the NodeClaim is being deleted, and `period` is what is left
+
+    @property
+    def seconds(self) -> float:
+        """How long a pod can be held."""
+        return self.period - self.pod_grace
+
+    @property
+    def terms(self) -> str:
+        """A clause with both figures."""
+        has = "ends its node in" if self.is_running else "has a terminationGracePeriod of"
+        return (
+            f"{self.source} {has} {format_duration(self.period)}, and the guarded pods have "
+            f"{format_duration(self.pod_grace)} to stop"
+        )
+
+    @property
+    def shortfall(self) -> str:
+        return f"{self.terms}, so Karpenter deletes them at once, past the guard. {REMEDY}"
+
+
+REMEDY = (
+    "Raise or remove the NodePool's terminationGracePeriod, or shorten the pods' "
+    "terminationGracePeriodSeconds. A NodeClaim keeps its value, so evacuate its node first"
+)
+
+
+@dataclass(frozen=True)
+class GracePeriods:
+    claims: Mapping[str, Claim] = field(default_factory=dict)  # by node
+    pools: Mapping[str, Pool] = field(default_factory=dict)
+    unread_claims: str = ""  # this and the next say why, as a clause
+    unread_pools: str = ""
+
+    def limit(self, node: Node, pods: Sequence[Pod], now: float) -> Limit | None:
+        """For this node, with these guarded pods on it."""
+        claim = self.claims.get(node.metadata.name)
+        if claim is None:
+            return self.limit_of_pool(node, pods)
+        source, grace = f"NodeClaim {claim.metadata.name}", _longest_grace(pods)
+        if (at := claim.read().terminates_at) is not None:
+            return Limit(source, max(0, at - now), grace, is_running=True)
+        return None if claim.spec.seconds is None else Limit(source, claim.spec.seconds, grace)
+
+    def limit_of_pool(self, node: Node, pods: Sequence[Pod]) -> Limit | None:
+        """For the node that will replace this one."""
+        pool = self.pools.get(node.metadata.labels.get(NODE_POOL_LABEL, ""))
+        if pool is None or (period := pool.spec.template.spec.seconds) is None:
+            return None
+        return Limit(f"NodePool {pool.metadata.name}", period, _longest_grace(pods))
+
+
+async def read_grace_periods(session: Session) -> GracePeriods:
+    claims, unread_claims = await _list(session, NODE_CLAIMS, Claim)
+    pools, unread_pools = await _list(session, NODE_POOLS, Pool)
+    return GracePeriods(
+        {claim.status.node_name: claim for claim in claims},
+        {pool.metadata.name: pool for pool in pools},
+        unread_claims,
+        unread_pools,
+    )
+
+
+async def _list(session: Session, resource: Resource, shape: type[T]) -> tuple[list[T], str]:
+    try:
+        return await session.list(resource, shape), ""
+    except ApiError as error:
+        if error.code == 404:  # Karpenter is not installed
+            return [], ""
+        if error.code == 403:
+            return [], f"you may not list {resource.plural}, which show how long Karpenter waits"
+        raise
+
+
+def _longest_grace(pods: Sequence[Pod]) -> float:
+    running = (pod for pod in pods if not pod.is_finished)
+    return max((pod.spec.termination_grace_period_seconds for pod in running), default=0)

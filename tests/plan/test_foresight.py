@@ -1,0 +1,211 @@
+"""Plans, worked out from what the daemon publishes of a reading."""
+
+import dataclasses
+import json
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from nodeevictor.cli.fleet import PolicyView
+from nodeevictor.cli.planning import clearance
+from nodeevictor.cli.planning.assessment import assess
+from nodeevictor.cli.planning.contents import Contents
+from nodeevictor.cli.planning.findings import Evidence
+from nodeevictor.cli.planning.result import Outcome
+from nodeevictor.cli.planning.scenario import Scenario
+from nodeevictor.daemon.reporting.outlining import outline_of, with_refusals
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.node_drain import NodeDrainStatus
+from nodeevictor.model.outline import encode_outline
+from nodeevictor.model.reading import Health, Reading, Standing
+from nodeevictor.model.snapshot import (
+    LEADER,
+    Database,
+    Member,
+    ObeyedBudget,
+    Rules,
+    Steadiness,
+    Storage,
+)
+from nodeevictor.model.units import format_instant
+from tests.plan.fleets import GIB, NOW, fleet, members, node, outline, policy
+from tests.plan.test_assessment import NEW, NO_ZONE, OLD, REFUSAL, THREE, paced, plan
+from tests.planner.world import EXCLUDES, REBUILDS
+
+RECOVERED_LATELY = Hold(Reason.SETTLING, "the last recovery is less than 120 s old", until=NOW + 60)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Refusing(Reading):
+    hold: Hold | None = None
+    only: str = ""
+
+    def refusal(self, going, away):
+        return self.hold if any(self.only in move.member for move in going) else None
+
+
+def published(places=None, *, steadiness=None, budgets=(), **read):
+    """`places` has each member's node."""
+    places = places or {f"db-{n}": where for n, where in enumerate(OLD)}
+    dice = random.Random(0)
+    sizes = {name: GIB + dice.randrange(GIB) * (len(places) > 3) for name in places}
+    standings = {
+        name: Standing(
+            health=Health.UP, zone=where[0], data_bytes=sizes[name] * ("log" not in name)
+        )
+        for name, where in places.items()
+    }
+    seated = {
+        name: Member(
+            id=name, pod=name, node=where, scheduled=True, storage=Storage.LOCAL, claims=(name,)
+        )
+        for name, where in places.items()
+    }
+    reading = Refusing(taken_at=NOW, members=standings, size=len(places), **read)
+    database = Database(
+        key="ns/db",
+        traits=EXCLUDES,
+        rules=Rules(settle=75),
+        members=seated,
+        reading=reading,
+        steadiness=steadiness or Steadiness(),
+        budgets=budgets,
+    )
+    drawn = with_refusals(outline_of(database, outline(())), reading)
+    return policy((), progress=paced(), status={"outline": encode_outline(drawn)})
+
+
+@pytest.mark.parametrize(
+    ("database", "wait"),
+    [
+        (published(unrest=RECOVERED_LATELY, hold=RECOVERED_LATELY), 60 + 75),
+        (published(unrest=replace(RECOVERED_LATELY, until=NOW - 30)), 45),
+        (published(failure=Hold(Reason.UNHEALTHY, "electing", until=NOW + 20)), 20 + 75),
+        (published(hold=Hold(Reason.UNHEALTHY, "a lock expires", until=NOW + 500)), 500),
+        (published(steadiness=Steadiness(NOW, NOW - 15)), 60),
+    ],
+)
+def test_a_hold_that_ends_by_itself_is_a_wait_of_known_length(database, wait):
+    result = plan(database, nodes=["a1"])
+    assert (result.outcome, round(result.nodes[0].seconds)) == (Outcome.FINISHES, wait + 600)
+    assert plan(database, nodes=["a1"], deadline=610).outcome is Outcome.LATE
+
+
+@pytest.mark.parametrize("reason", [Reason.SETTLING, Reason.ROLLING_OUT, Reason.UNHEALTHY])
+def test_a_passing_hold_with_no_known_end_is_neither_a_stall_nor_a_pass(reason):
+    result = plan(published(unrest=Hold(reason, "it is busy")))
+    assert (result.outcome, "it is busy" in result.unknowns[0]) == (Outcome.UNKNOWN, True)
+    stuck = Hold(Reason.UNHEALTHY, "data distribution is off", "Turn it on")
+    assert plan(published(unrest=stuck)).outcome is Outcome.STALLS
+
+
+def large(count):
+    stem = "orders-of-the-european-shop-storage"
+    return {f"{stem}-{n}": f"{'abc'[n % 3]}-ip-10-120-{n // 4}.internal" for n in range(count)}
+
+
+def test_thousands_of_members_are_published_planned_and_followed():
+    places = large(2000)
+    budget = ObeyedBudget(name="db", members=frozenset(places), allowed=9, allows_nothing=False)
+    database, (first, *_) = published(places, budgets=(budget,)), places.values()
+    assert len(json.dumps(database.source.status["outline"])) < 100 * 1024
+    cluster = [*dict.fromkeys(places.values()), *NEW]
+    assert plan(database, cluster=cluster, nodes=[first]).outcome is Outcome.FINISHES
+    found = fleet([database], [*cluster, node("a0", closed=True)])
+    assert list(clearance.published_obstacles(found, ["a0"], ["ns/db"])) == []
+    assert any("still there" in o.cause for o in clearance.published_obstacles(found, [first], []))
+
+    shown = database.source.status
+    damaged = shown | {"outline": shown["outline"] | {"packed": shown["outline"]["packed"][:800]}}
+    assert PolicyView(replace(database.source, status=damaged)).outline is None
+
+
+def test_the_driver_is_asked_about_each_kind_of_member_however_small():
+    places = {f"storage-{n}": f"a{n}" for n in range(40)} | {"log-1": "b1"}
+    database = published(places, hold=NO_ZONE.hold, only="log")
+    result = plan(database, cluster=places.values(), nodes=["b1"])
+    assert [blocker.reason for blocker in result.blockers] == ["NoCapacity"]
+
+
+def on_eks(name, **annotations):
+    return node(name, labels={"eks.amazonaws.com/nodegroup": "old"}, **annotations)
+
+
+def test_no_successor_is_awaited_for_a_node_that_is_held_already():
+    cluster = ["a1", on_eks("b1", evacuate="true"), "c1"]
+    result = plan(policy(THREE, refusals=(REFUSAL,)), cluster=cluster, nodes=["b1"])
+    (blocker,) = result.blockers
+    assert (blocker.reason, [s.nodes_to_add for s in result.spare_capacity]) == ("NoCapacity", [1])
+
+
+def test_nodes_are_counted_by_zone():
+    nodes = ["a1", "a3", "b1", "c1"]
+    found = fleet([policy(members(*nodes, storage=Storage.NETWORK), traits=REBUILDS)], nodes)
+    no_room = {("ns", f"db-{n}"): "too little memory" for n in range(3)}
+    result = assess(
+        Evidence(found, Scenario(nodes=nodes, evacuation=True), Contents(), (), no_room)
+    )
+    assert [(s.zone, s.nodes_to_add) for s in result.spare_capacity] == [
+        ("a", 2),
+        ("b", 1),
+        ("c", 0),
+    ]
+
+
+@pytest.mark.parametrize(("flags", "reasons"), [({}, ["Stalled"]), ({"reboots": True}, [])])
+def test_a_drain_that_is_blocked_now_is_not_said_to_finish(flags, reasons):
+    outlook = {"phase": "Blocked", "reason": "Stalled", "message": "no byte has moved."}
+    drain = NodeDrainStatus.model_validate(
+        outlook
+        | {"nodeUid": "a1", "startedAt": format_instant(NOW), "progress": {"membersHeld": 1}}
+        | {"members": [outlook | {"policy": "ns/db", "pod": "db-0"}], "timeline": []}
+    )
+    found = dataclasses.replace(fleet([policy(THREE)], [*OLD, *NEW]), drains={"a1": drain})
+    result = assess(Evidence(found, Scenario(nodes=["a1"], **flags), Contents(), (), {}))
+    assert [blocker.reason for blocker in result.blockers] == reasons
+
+
+@pytest.mark.parametrize("nodes", [OLD, OLD[:1]])
+def test_a_claim_that_is_kept_strands_its_member(nodes):
+    def kept(**rules):
+        return policy(members(*OLD, claims=("data",)), traits=REBUILDS, rules=Rules(**rules))
+
+    assert [b.reason for b in plan(kept(), nodes=nodes).blockers] == ["StrandedClaim"]
+    assert plan(kept(), nodes=nodes, reboots=True).outcome is Outcome.FINISHES
+    assert plan(kept(delete_claims=True), nodes=nodes).outcome is Outcome.FINISHES
+
+
+EMPTIES_IN_PLACE = replace(EXCLUDES, own_zones=False)  # as OpenSearch's StatefulSets do
+
+
+def searching(*places, **fields):
+    fields = {"rules": Rules(delete_claims=True), "progress": paced()} | fields
+    return policy(members(*places, claims=("data",)), traits=EMPTIES_IN_PLACE, **fields)
+
+
+@pytest.mark.parametrize("flags", [{}, {"evacuation": True}])
+def test_excluded_members_start_again_only_if_their_claims_go(flags):
+    assert plan(searching(*OLD), **flags).outcome is Outcome.FINISHES
+    result = plan(searching(*OLD, rules=Rules()), **flags)
+    assert (result.outcome, "claims are kept" in result.unknowns[0]) == (Outcome.UNKNOWN, True)
+
+
+def obeyed(*names, **fields):
+    fields = {"allowed": 1, "allows_nothing": False, "allows_at_most": 1} | fields
+    return (ObeyedBudget(name="db", members=frozenset(names), **fields),)
+
+
+def test_two_pods_on_one_local_disk_node_wait_for_ever_behind_a_budget_of_one():
+    budgets = obeyed("db-0", "db-1", "db-2", "db-3")
+    database = searching("a1", "a1", "b1", "c1", budgets=budgets)
+    (blocker,) = plan(database, nodes=["a1"]).blockers
+    assert blocker.reason in ("BudgetForbids", "CircularWait")
+    assert plan(database, nodes=["b1", "c1"]).outcome is Outcome.FINISHES
+
+
+def test_a_budget_on_the_leaders_role_passes_to_the_next_leader():
+    leader, *others = members(*OLD, storage=Storage.NETWORK)
+    budgets = obeyed("db-0", allowed=0, allows_nothing=True, allows_at_most=0, role=LEADER)
+    database = policy((replace(leader, leader=True), *others), traits=REBUILDS, budgets=budgets)
+    assert plan(database).outcome is Outcome.FINISHES
