@@ -119,7 +119,7 @@ class ObeyedBudget(Struct, frozen=True, kw_only=True):
     allows_nothing: bool  # even at full health
     allows_at_most: int = 0  # at full health, if that is known and is something
     owner_kind: str = ""  # of its controller
-    allowed_when_up: int | None = None  # once every member is up, if that is more than `allowed`
+    allowed_when_up: int | None = None  # once every member is up
     role: str = ""  # LEADER or REPLICAS, if it selects by a label that a switchover moves
 
     def foreseen(self, everyone: Collection[str], down: Collection[str]) -> "ObeyedBudget":

@@ -17,11 +17,6 @@ from nodeevictor.planner.obstacles import (
     only_lacks_room,
 )
 
-_OPERATOR_MAKES_WAY = (
-    "The pod goes once the operator changes it. If that lasts, remove any member that has been "
-    "emptied and is down"
-)
-
 
 def refusal(draft: Draft, moves: Sequence[Move]) -> Hold | None:
     """Why these members, which leave as one, may not go on top of those already away."""
@@ -81,40 +76,6 @@ def is_retired(draft: Draft, reading: Reading, member_id: str) -> bool:
 def is_done_without(draft: Draft, reading: Reading, member_id: str) -> bool:
     """Whether no other member can be waiting for this one."""
     return is_retired(draft, reading, member_id) and not reading.members[member_id].awaited
-
-
-def budget_refusal(draft: Draft, moves: Sequence[Move]) -> Hold | None:
-    """Foresees a PDB's refusal, which would otherwise leave a node half released."""
-    members = draft.database.members
-    running = {m.member for m in moves if m.member in members and members[m.member].ready}
-    for member in running:
-        covering = [each.name for each in draft.database.budgets if member in each.members]
-        if len(covering) > 1:
-            cause = f"the PDBs {format_names(covering)} overlap, so {member} cannot be evicted"
-            return Hold(Reason.BUDGET_FORBIDS, cause, "Make only one of them select the pod")
-    spent = {move.member for move in draft.select(draft.evicting)}
-    for budget in draft.database.budgets:
-        if draft.database.traits.keeps(budget.name, budget.owner_kind):
-            if running & budget.members and len(spent & budget.members) >= budget.allowed:
-                cause = f"PDB {budget.name}, which the operator keeps, allows none now"
-                return Hold(Reason.BUDGET_EXHAUSTED, cause, _OPERATOR_MAKES_WAY)
-        elif running & budget.members and len((running | spent) & budget.members) > budget.allowed:
-            hold = Hold(Reason.BUDGET_EXHAUSTED, f"PDB {budget.name} allows no more disruptions")
-            if budget.allows_nothing:
-                cause = f"PDB {budget.name} allows no disruption even at full health"
-                hold = Hold(Reason.BUDGET_FORBIDS, cause)
-            elif 0 < budget.allows_at_most < len(together := running & budget.members):
-                cause = (
-                    f"{format_names(together)} must leave together, and PDB {budget.name} "
-                    f"allows {budget.allows_at_most} at full health"
-                )
-                return Hold(Reason.BUDGET_FORBIDS, cause)
-            reading = draft.database.reading
-            if reading and (obstacle := obstacle_of(draft, reading, budget.members)):
-                remedy = f"{obstacle.remedy}. Or let the PDB allow one more down"
-                return Hold(obstacle.reason, f"{hold.cause}, and {obstacle.cause}", remedy)
-            return hold
-    return None
 
 
 def _is_former(draft: Draft, reading: Reading, member_id: str) -> bool:

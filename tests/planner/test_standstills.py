@@ -157,3 +157,22 @@ def test_a_notice_keeps_no_exclusion_set_and_so_no_budget_tight(world):
     leave_pending(world, "db-0")
     world.run()
     assert (store.progress.moves, world.plan["db"].engaged) == ((), False)
+
+
+@pytest.mark.parametrize(
+    ("at_most", "evacuates", "reason"),
+    [
+        (1, False, Reason.BUDGET_FORBIDS),
+        (2, False, Reason.REPLICATING),
+        (1, True, Reason.REPLICATING),
+    ],
+)
+def test_two_local_disks_on_a_node_behind_a_budget_of_one_are_refused_before_any_copy(
+    world, at_most, evacuates, reason
+):
+    store = world.add("db", "a1 a1 b1 c1", LOCAL, KEEPS_ITS_PODS, delete_claims=True)
+    obey(store, allowed=at_most, at_most=at_most)
+    (world.evacuate if evacuates else world.drain)("a1")
+    world.run()
+    assert world.reason("db-0") is reason
+    assert store.replicas["db-0"].excluded is (reason is Reason.REPLICATING)

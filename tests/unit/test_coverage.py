@@ -15,7 +15,7 @@ TIGHT = json.loads((Path(__file__).parent / "stored" / "budget-1.json").read_tex
 
 def test_a_pdb_over_some_members_stays_tight_while_their_pods_are_missing():
     def why_left(size):
-        keeper = BudgetKeeper(services, Subject("DrainPolicy", "db", "uid", "ns"))
+        keeper = BudgetKeeper(services, Subject("DrainPolicy", "db", "uid", "ns"), lambda: None)
         (cover,) = keeper.survey(pods, size, None, may_write=True).covers
         return cover.left_because
 

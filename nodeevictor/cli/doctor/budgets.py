@@ -9,13 +9,16 @@ from nodeevictor.cli.session import Target
 from nodeevictor.daemon.budgets import forms
 from nodeevictor.kube.objects import Budget, BudgetStatus, Pod, PodCondition
 from nodeevictor.model import names
+from nodeevictor.model.outline import Outline
+from nodeevictor.model.snapshot import LEADER, ObeyedBudget, Storage
 from nodeevictor.model.units import format_names
 
 _found = Topic.BUDGETS.found
+_ALLOWS_NOTHING = "allows no eviction even at full health"
+_ZALANDO_AT_WORK = "critical-operation"  # a label that its pods have only during an upgrade, say
 
 
 class _Status(BudgetStatus, frozen=True):
-    expected_pods: int = 0
     conditions: tuple[PodCondition, ...] | None = None
 
 
@@ -76,6 +79,8 @@ def _fault(
         there = (policy for policy in fleet.policies if policy.namespace == meta.namespace)
         if not any(meta.name in policy.state.budgets for policy in there):
             return True, "was left tight, and no policy is there to restore it"
+    elif forms.has_our_values(budget.spec):
+        return True, "was left tight, and its original is lost: apply its manifest again"
     traits = (policy.outline.traits for policy in guards if policy.outline)
     owner = meta.controller.kind if meta.controller else ""
     if is_temporary or any(each and each.keeps(meta.name, owner) for each in traits):
@@ -84,13 +89,41 @@ def _fault(
         if condition.reason == "SyncFailed":
             return bool(guards), f"cannot be computed, so it allows nothing: {condition.message}"
     if not pods:
-        return False, "selects no pod"
+        selector = budget.spec.selector
+        is_on_standby = selector and _ZALANDO_AT_WORK in selector.match_labels
+        return None if is_on_standby else (False, "selects no pod")
+    for outline in (policy.outline for policy in guards if policy.outline):
+        if obeyed := next((each for each in outline.budgets if each.name == meta.name), None):
+            words = _obstruction(obeyed, outline)
+            return (True, words) if words else None
     # A member that is away at the moment counts towards full health.
     sizes = [policy.outline.size for policy in guards if policy.outline and _covers(policy, pods)]
     size = max(len(pods), budget.status.expected_pods, *sizes)
     if not forms.allowed_at_full_health(forms.users_spec(budget), size):
-        return bool(guards), "allows no eviction even at full health"
+        return bool(guards), _ALLOWS_NOTHING
     return None
+
+
+def _obstruction(budget: ObeyedBudget, outline: Outline) -> str:
+    """Why a PDB that the daemon obeys would stop a drain, by the daemon's own judgement of it."""
+    if budget.role == LEADER:  # the leader hands over, and then the PDB does not select it
+        return ""
+    if budget.allows_nothing:
+        return _ALLOWS_NOTHING
+    if outline.traits is None or outline.traits.own_zones:
+        return ""
+    selected = budget.foreseen([member.id for member in outline.members], ()).members
+    pinned = defaultdict(list)
+    for member in outline.members:
+        if member.id in selected and member.storage is Storage.LOCAL and member.node:
+            pinned[member.node].append(member.pod)
+    for node, pods in sorted(pinned.items()):
+        if len(pods) > budget.allows_at_most > 0:
+            return (
+                f"allows {budget.allows_at_most} down, and a drain of {node} keeps "
+                f"{format_names(pods)} down together, since their disks are there"
+            )
+    return ""
 
 
 def _covers(policy: PolicyView, pods: Sequence[Pod]) -> bool:

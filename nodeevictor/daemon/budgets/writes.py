@@ -14,19 +14,22 @@ async def tighten(kube: Kube, path: str, policy: str) -> bool:
     raw = await kube.get(path, Json)
     budget = msgspec.convert(raw, Budget)
     earlier = forms.read_saved(budget)
-    if forms.is_tight(budget) or isinstance(earlier, str) or (earlier and earlier.policy != policy):
+    if isinstance(earlier, str) or (earlier and earlier.policy != policy):
         return False
-    owners = _other_owners(raw)
-    original = forms.users_spec(budget, claimed=owners)
+    original = forms.users_spec(budget)
+    written = forms.tightened(original)
+    if earlier and budget.spec == written == earlier.ours:
+        return False
     saved = Saved(
         version=forms.FORMAT_VERSION,
         policy=policy,
         original=original,
-        owners=(earlier.owners if earlier else {}) | owners,
+        owners=(earlier.owners if earlier else {}) | _other_owners(raw),
+        written=written,
     )
     annotations = raw["metadata"].setdefault("annotations", {})
     annotations[names.SAVED_BUDGET] = msgspec.json.encode(saved).decode()
-    await kube.replace(path, _with_spec(raw, forms.tightened(original)))
+    await kube.replace(path, _with_spec(raw, written))
     return True
 
 
@@ -39,7 +42,7 @@ async def restore(kube: Kube, path: str) -> bool:
     saved = forms.read_saved(budget)
     if not isinstance(saved, Saved):
         return False
-    spec = forms.users_spec(budget, claimed=_other_owners(raw))
+    spec = forms.users_spec(budget)
     if spec != budget.spec:
         raw = await kube.replace(path, _with_spec(raw, spec))
     # Changing a field makes it ours, so ownership can only be handed back in a write of its own.
@@ -47,6 +50,19 @@ async def restore(kube: Kube, path: str) -> bool:
     raw["metadata"]["managedFields"] = _handed_back(raw, saved) or [{}]  # [] would change nothing
     await kube.replace(path, raw)
     return True
+
+
+async def annotate(kube: Kube, path: str, budget: Budget, saved: str) -> None:
+    """Puts a saved original back on the PDB, unless it has changed since we saw it."""
+    raw = await kube.get(path, Json)
+    raw["metadata"]["resourceVersion"] = budget.metadata.resource_version
+    raw["metadata"].setdefault("annotations", {})[names.SAVED_BUDGET] = saved
+    await kube.replace(path, raw)
+
+
+async def respecify(kube: Kube, path: str, spec: BudgetSpec) -> None:
+    """For our own PDB."""
+    await kube.replace(path, _with_spec(await kube.get(path, Json), spec))
 
 
 def spec_as_json(spec: BudgetSpec) -> Json:

@@ -1,5 +1,7 @@
 """PodDisruptionBudgets, as Kubernetes counts them."""
 
+import math
+
 import msgspec
 
 from nodeevictor.kube.client import Json
@@ -27,7 +29,7 @@ def refusal(store: Store, pod: Json) -> tuple[int, str] | None:
     if len(covering) > 1:
         return 500, "this pod has more than one PodDisruptionBudget"
     for budget in covering:
-        healthy, wanted = _count(store, budget)
+        _, healthy, wanted = _count(store, budget)
         if not is_healthy(pod) and (
             budget["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
             or healthy >= wanted > 0
@@ -40,23 +42,31 @@ def refusal(store: Store, pod: Json) -> tuple[int, str] | None:
 
 def update_statuses(store: Store, namespace: str) -> None:
     for budget in store.all(KIND, namespace):
-        healthy, wanted = _count(store, budget)
-        store.put(KIND, budget | {"status": {"disruptionsAllowed": max(0, healthy - wanted)}})
+        expected, healthy, wanted = _count(store, budget)
+        status = {
+            "expectedPods": expected,
+            "currentHealthy": healthy,
+            "disruptionsAllowed": max(0, healthy - wanted),
+        }
+        store.put(KIND, budget | {"status": status})
 
 
 def _selector(budget: Json) -> Selector:
     return msgspec.convert(budget["spec"]["selector"], Selector)
 
 
-def _count(store: Store, budget: Json) -> tuple[int, int]:
-    """How many of its pods are healthy, and how many must be."""
+def _count(store: Store, budget: Json) -> tuple[int, int, int]:
+    """How many pods it expects, how many are healthy, and how many must be."""
     namespace, spec = budget["metadata"]["namespace"], budget["spec"]
     pods = [entry.body for entry in store.select("pods", Query(namespace, _selector(budget)))]
     healthy = sum(map(is_healthy, pods))
     if "minAvailable" in spec:
-        return healthy, spec["minAvailable"]
+        return len(pods), healthy, spec["minAvailable"]
     owners = [*store.all("statefulsets", namespace), *store.all("deployments", namespace)]
     selector = _selector(budget)
     theirs = [o for o in owners if selector.matches(o["spec"]["template"]["metadata"]["labels"])]
     expected = sum(owner["spec"]["replicas"] for owner in theirs or owners) or len(pods)
-    return healthy, max(0, expected - spec["maxUnavailable"])
+    allowed = spec["maxUnavailable"]
+    if isinstance(allowed, str):
+        allowed = math.ceil(int(allowed.removesuffix("%")) * expected / 100)
+    return expected, healthy, max(0, expected - allowed)

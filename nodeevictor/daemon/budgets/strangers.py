@@ -1,0 +1,64 @@
+"""Finds the pods that a PDB selects and that are no members."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from nodeevictor.daemon.services import Services
+from nodeevictor.kube.objects import Budget, Pod
+from nodeevictor.kube.resources import PODS
+from nodeevictor.model import names
+from nodeevictor.model.selectors import Selector
+
+
+@dataclass(frozen=True, slots=True)
+class _Listing:
+    selector: Selector
+    counts: object  # the PDB's, at the time
+    pods: tuple[Pod, ...]
+
+
+class Strangers:
+    """Only members are watched. So the pods are listed when a PDB's own count shows others."""
+
+    def __init__(self, services: Services, namespace: str):
+        self._services = services
+        self._namespace = namespace
+        self._listings: dict[str, _Listing] = {}  # by PDB
+
+    def under(self, name: str, selector: Selector | None) -> tuple[Pod, ...] | None:
+        """None if they have not been listed."""
+        listing = self._listings.get(name)
+        return listing.pods if listing and listing.selector == selector else None
+
+    def is_due(self, budget: Budget, selector: Selector, members: int) -> bool:
+        name = budget.metadata.name
+        known = self.under(name, selector)
+        if known is not None and self._listings[name].counts == _counts(budget):
+            return False
+        return bool(known) or counted(budget) > members
+
+    async def list(
+        self, name: str, budget: Budget | None, selector: Selector, is_member: Callable[[Pod], bool]
+    ) -> tuple[Pod, ...]:
+        path = PODS.path(self._namespace)
+        pods = await self._services.kube.list_all(path, Pod, selector=selector.as_query())
+        found = tuple(
+            pod
+            for pod in pods
+            if not (is_member(pod) or pod.is_finished or names.ANCHOR in pod.metadata.labels)
+        )
+        self._listings[name] = _Listing(selector, budget and _counts(budget), found)
+        return found
+
+    def keep_only(self, budgets: Collection[str]) -> None:
+        self._listings = {name: each for name, each in self._listings.items() if name in budgets}
+
+
+def counted(budget: Budget) -> int:
+    """How many pods the PDB's status counts. Under maxUnavailable, it expects only owned ones."""
+    return max(budget.status.expected_pods, budget.status.current_healthy)
+
+
+def _counts(budget: Budget) -> object:
+    meta, status = budget.metadata, budget.status
+    return meta.uid, meta.generation, status.expected_pods, status.current_healthy
