@@ -19,6 +19,7 @@ class Phase(enum.StrEnum):
     RELEASED = "Released"
 
 
+STALLED_AFTER = 300.0  # without progress, a copy has no estimate
 _P = Phase
 _SOON = "This passes within seconds"
 _LOG = "See the daemon's log; it keeps trying"
@@ -117,6 +118,11 @@ class Transfer(Struct, frozen=True):
     bytes_left: int
     bytes_total: int
     bytes_per_second: float | None = None
+    idle_seconds: float = 0  # for how long the readings have shown no progress
+
+    @property
+    def has_begun(self) -> bool:
+        return self.bytes_left < self.bytes_total
 
     @property
     def seconds_left(self) -> float | None:
@@ -124,6 +130,8 @@ class Transfer(Struct, frozen=True):
 
     def __str__(self) -> str:
         left = f"{format_bytes(self.bytes_left)} left to copy"
+        if self.idle_seconds >= STALLED_AFTER and self.bytes_left:
+            return f"{left}, and none copied for {format_duration(self.idle_seconds)}"
         if self.bytes_per_second is None or self.seconds_left is None:
             return f"{left}, no estimate yet"
         rate = format_bytes(self.bytes_per_second)

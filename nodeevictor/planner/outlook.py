@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from nodeevictor.model.holds import Phase, Reason, Transfer
+from nodeevictor.model.holds import STALLED_AFTER, Hold, Phase, Reason, Transfer
 from nodeevictor.model.plan import Verdict
 from nodeevictor.model.progress import Move, Strategy, pace_key
 from nodeevictor.model.snapshot import Deadline, Node
@@ -18,6 +18,12 @@ _QUEUEING = (
     Reason.STALE_READING,
     Reason.SETTLING,
 )
+_MOMENTARY = (Reason.CHECKING, Reason.MOVING_LEADER, Reason.ENTERING_MAINTENANCE)
+# Blocked, but often for a moment only.
+_MAY_PASS = (Reason.UNREADABLE, Reason.ACTION_FAILED, Reason.INTERNAL_ERROR)
+# Near a deadline, a copy counts as stalled once it has been idle for this part of the time left.
+_PATIENCE, _LEAST_PATIENCE = 0.1, 30.0
+_LAST_MINUTES = 180.0  # of a deadline whose beginning is unknown
 _FAR_FUTURE = 365 * 24 * 3600.0
 
 
@@ -37,6 +43,10 @@ class _Forecast:
         }
         rates = [each.bytes_per_second or 0 for each in self._transfers.values()]
         self._live_rate = max(rates, default=0)
+        self._idle = [each for each in self._transfers.values() if each.idle_seconds]
+        self._has_stalled_move = any(
+            verdict.hold.reason is Reason.STALLED for verdict in draft.verdicts.values()
+        )
         self._opens_in = self._turns()
 
     def complete(self, verdict: Verdict) -> Verdict:
@@ -51,21 +61,46 @@ class _Forecast:
         node = draft.snapshot.nodes.get(verdict.node)
         if not verdict.holds_node or node is None:
             return verdict
-        wait = self._wait(verdict, move) if move else None
+        member = draft.database.members.get(verdict.member)
+        deadline = node.deadline.for_member(member) if node.deadline else None
+        transfer = verdict.hold.transfer or self._transfers.get(verdict.member)
+        is_stuck = self._is_stuck(verdict.hold, transfer, deadline)
+        wait = self._wait(verdict, move) if move and not is_stuck else None
         verdict = replace(
             verdict,
             checks=draft.checks.get(verdict.member, ()),
-            transfer=verdict.hold.transfer or self._transfers.get(verdict.member),
+            transfer=transfer,
             estimate=draft.now + wait if wait is not None and wait < _FAR_FUTURE else None,
         )
-        if node.deadline is None:
+        if node.deadline is None or deadline is None:
             return verdict
-        deadline = node.deadline.for_member(draft.database.members.get(verdict.member))
-        is_late = max(draft.now, verdict.estimate or 0) > deadline
-        if is_late and verdict.hold.reason.phase is not Phase.RELEASING:
-            warning = _warning(node, node.deadline, deadline, verdict.estimate, draft.now)
+        end = verdict.estimate or verdict.hold.until
+        is_late = max(draft.now, end or 0) > deadline
+        near_at = node.deadline.near_at or deadline - _LAST_MINUTES
+        has_no_end = is_stuck or (
+            end is None and draft.now >= near_at and verdict.hold.reason not in _MOMENTARY
+        )
+        if (is_late or has_no_end) and verdict.hold.reason.phase is not Phase.RELEASING:
+            warning = _warning(node, node.deadline, deadline, end, draft.now)
             verdict = replace(verdict, hold=replace(verdict.hold, warning=warning))
         return replace(verdict, deadline=deadline)
+
+    def _is_stuck(self, hold: Hold, own: Transfer | None, deadline: float | None) -> bool:
+        """Whether the hold waits for a person, or for a copy that has stopped."""
+        if hold.reason.phase is Phase.BLOCKED and hold.reason not in _MAY_PASS:
+            return True
+        patience = STALLED_AFTER
+        if deadline is not None:
+            patience = min(patience, max(_LEAST_PATIENCE, _PATIENCE * (deadline - self._draft.now)))
+        awaited = [own] if own else []
+        if not own and hold.reason in _QUEUEING:
+            if self._has_stalled_move:
+                return True
+            awaited = self._idle
+        return any(
+            each.bytes_left and each.idle_seconds >= (patience if each.has_begun else STALLED_AFTER)
+            for each in awaited
+        )
 
     def _wait(self, verdict: Verdict, move: Move) -> float | None:
         reason = verdict.hold.reason
@@ -133,8 +168,10 @@ def _transfer(draft: Draft, move: Move) -> Transfer | None:
 
 def _warning(node: Node, deadline: Deadline, at: float, estimate: float | None, now: float) -> str:
     when = f"{format_instant(at)} ({deadline.source})"
-    if now > at or estimate is None:
+    if now > at:
         fact = f"The deadline, {when}, has passed."
+    elif estimate is None:
+        fact = f"Nothing shows that this will end before the deadline, {when}."
     else:
         fact = f"This should end at {format_instant(estimate)}, after the deadline, {when}."
     if deadline.forces:

@@ -2,14 +2,16 @@
 its subject.
 """
 
+import math
 from collections import Counter as Tally
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from prometheus_client.core import GaugeMetricFamily
 
-from nodeevictor.model.holds import Phase, Reason
+from nodeevictor.model.holds import STALLED_AFTER, Phase, Reason
 from nodeevictor.model.plan import Verdict
+from nodeevictor.model.text import one_line
 
 Sample = tuple[Sequence[str], float | None]  # label values, and a number if it is known
 
@@ -80,7 +82,7 @@ def gauge(
             greatest[tuple(values)] = max(number, greatest.get(tuple(values), number))
     family = GaugeMetricFamily(f"nodeevictor_{name}", text, labels=labels)
     for values, number in greatest.items():
-        family.add_metric(values, number)
+        family.add_metric([one_line(value) for value in values], number)
     return family
 
 
@@ -117,9 +119,9 @@ def _copies(held: Sequence[Verdict]) -> Iterator[GaugeMetricFamily]:
     yield gauge("copy_size_bytes", "Data to copy off the node in all.", place, size.items())
     yield gauge(
         "estimate_timestamp_seconds",
-        "When the node's data should be safe.",
+        "When the node's data should be safe. Infinite while its copy is stalled.",
         ["node"],
-        [([each.node], each.estimate) for each in held],
+        [([each.node], _estimate(each)) for each in held],
     )
     earliest: dict[str, float] = {}
     for each in held:
@@ -133,10 +135,18 @@ def _copies(held: Sequence[Verdict]) -> Iterator[GaugeMetricFamily]:
     )
     yield gauge(
         "deadline_at_risk",
-        "1 if the held node's estimate is past its deadline.",
+        "1 if the held node's estimate is past its deadline, or its hold has no end in sight.",
         ["node"],
         [([each.node], each.late) for each in held],
     )
+
+
+def _estimate(verdict: Verdict) -> float | None:
+    transfer = verdict.transfer or verdict.hold.transfer
+    if verdict.estimate is not None or transfer is None:
+        return verdict.estimate
+    is_stalled = verdict.hold.reason is Reason.STALLED or transfer.idle_seconds >= STALLED_AFTER
+    return math.inf if is_stalled or verdict.late else None
 
 
 def _policies(policies: Sequence[PolicyFigures]) -> Iterator[GaugeMetricFamily]:

@@ -28,10 +28,10 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: A drain will miss its deadline.
+          summary: A drain is likely to miss its deadline.
           description: >-
-            The data on {{ $labels.node }} will not be safe before its drainer stops waiting. The
-            upgrade will fail, or destroy the node. Run: nodeevictor explain {{ $labels.node }}
+            The data on {{ $labels.node }} may not be safe before its drainer stops waiting. The
+            upgrade would fail, or destroy the node. Run: nodeevictor explain {{ $labels.node }}
           runbook: docs/alerts.md#nodeevictordeadlineatrisk
 
       # Not increase() of the counter, which misses a bypass before a replica's first scrape.

@@ -92,7 +92,9 @@ def _deadline(drain: Drain, now: float) -> list[Span]:
     where = f", at {clock(drain.deadline, now)} ({drain.deadline_source})"
     if left < 1:
         return [(f"PASSED {ago(now + left, now)}", BAD), where]
-    warning: list[Span] = [("WILL BE MISSED", BAD), ": "] if drain.late else []
+    warning: list[Span] = (
+        [("WILL BE MISSED" if drain.estimate else "AT RISK", BAD), ": "] if drain.late else []
+    )
     return [*warning, f"in {format_duration(left)}{where}"]
 
 

@@ -26,7 +26,11 @@ def export_figures(services: Services, loop: Loop) -> None:
         now, exists = services.clock(), services.cluster.nodes.get
         return Figures(
             policies=[_policy(guard, now) for guard in loop.guards()],
-            verdicts_by_node={n: each for n, each in loop.verdicts_by_node.items() if exists(n)},
+            verdicts_by_node={
+                node: [ages.with_last_transfer(each) for each in verdicts]
+                for node, verdicts in loop.verdicts_by_node.items()
+                if exists(node)
+            },
             holds=[hold for hold in ages.figures(now) if exists(hold.node)],
             pauses=list(_pauses(services, loop)),
         )

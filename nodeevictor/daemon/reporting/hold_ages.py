@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from nodeevictor.daemon.reporting.narration import FLEETING
-from nodeevictor.model.holds import Reason
+from nodeevictor.model.holds import Reason, Transfer
 from nodeevictor.model.plan import Verdict
 from nodeevictor.model.progress import Progress, Stage
 from nodeevictor.telemetry.gauges import HoldFigures
@@ -24,6 +26,18 @@ _AT_REST = frozenset(
         Reason.SHARED_NODE,
     }
 )
+# Holds that interrupt a copy, and may come without its figures.
+_INTERRUPTING = frozenset(
+    {
+        Reason.STALLED,
+        Reason.UNREADABLE,
+        Reason.UNHEALTHY,
+        Reason.STALE_READING,
+        Reason.NOT_SYNCED,
+        Reason.ACTION_FAILED,
+        Reason.INTERNAL_ERROR,
+    }
+)
 
 
 @dataclass(slots=True)
@@ -33,6 +47,7 @@ class _Held:
     seen_at: float  # with this reason
     waiting_since: float | None = None
     least_bytes: float = math.inf
+    transfer: Transfer | None = None
 
 
 class HoldAges:
@@ -62,9 +77,16 @@ class HoldAges:
             held = self._held[key] = before.get(key) or _Held(hold.reason, now, now)
             _note_reason(held, hold.reason, now)
             transfer = verdict.transfer or hold.transfer
+            if transfer or hold.reason not in _INTERRUPTING:
+                held.transfer = transfer
             if transfer and transfer.bytes_left < held.least_bytes:
                 held.least_bytes = transfer.bytes_left
                 self._advanced_at[verdict.database] = now
+
+    def with_last_transfer(self, verdict: Verdict) -> Verdict:
+        """The verdict, with the last known figures of a copy that has been interrupted."""
+        held = self._held.get((verdict.node, verdict.database, verdict.member))
+        return replace(verdict, transfer=held.transfer) if held and held.transfer else verdict
 
     def figures(self, now: float) -> list[HoldFigures]:
         return [
