@@ -60,6 +60,12 @@ DaemonNamespace = Annotated[
 ]
 Output = Annotated[
     Format | None,
-    typer.Option("--output", "-o", metavar="json|yaml", help="Print data instead of text."),
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="json|yaml",
+        case_sensitive=False,
+        help="Print data instead of text.",
+    ),
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]

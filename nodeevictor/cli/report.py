@@ -17,7 +17,8 @@ def report(
     since: Annotated[
         str | None,
         typer.Option(
-            metavar="DURATION", help="Cover this long, such as 48h. By default the latest upgrade."
+            metavar="DURATION",
+            help="Cover this long, such as 48h or 30d. By default the latest upgrade.",
         ),
     ] = None,
     output: options.Output = None,

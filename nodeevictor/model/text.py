@@ -1,6 +1,10 @@
 """Makes text safe to show. Anyone who can annotate an object writes some, as does a database."""
 
+import contextlib
 import unicodedata
+from typing import Any
+
+import msgspec
 
 _UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})  # escapes, and changes of direction
 
@@ -10,6 +14,23 @@ def one_line(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(map(_shown, text))
+
+
+def as_plain_text(document: dict[str, Any]) -> dict[str, Any]:
+    """A JSON object with each of its strings as `one_line` gives it."""
+    with contextlib.suppress(UnicodeEncodeError):  # half a surrogate pair
+        encoded = msgspec.json.encode(document).decode()
+        if encoded.isprintable() and "\\" not in encoded:  # many times quicker than the walk
+            return document
+    return {one_line(key): _walked(value) for key, value in document.items()}
+
+
+def _walked(value: object) -> object:
+    if isinstance(value, dict):
+        return as_plain_text(value)
+    if isinstance(value, list):
+        return [_walked(each) for each in value]
+    return one_line(value) if isinstance(value, str) else value
 
 
 def _shown(character: str) -> str:

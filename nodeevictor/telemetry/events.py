@@ -12,6 +12,7 @@ from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.resources import EVENTS, WEBHOOKS
 from nodeevictor.model import names
 from nodeevictor.model.clock import Clock
+from nodeevictor.model.text import one_line
 from nodeevictor.model.units import format_instant
 
 log = structlog.get_logger()
@@ -93,7 +94,7 @@ def _event(subject: Subject, reason: str, message: str, warning: bool, now: floa
         },
         "type": "Warning" if warning else "Normal",
         "reason": reason,
-        "message": message[:_LONGEST_MESSAGE],
+        "message": one_line(message)[:_LONGEST_MESSAGE],
         "source": {"component": "nodeevictor"},
         "firstTimestamp": format_instant(now),
         "lastTimestamp": format_instant(now),

@@ -5,7 +5,9 @@ import sys
 from typing import Literal
 
 import structlog
-from structlog.typing import Processor
+from structlog.typing import EventDict, Processor
+
+from nodeevictor.model.text import one_line
 
 
 def configure_logs(level: str, style: Literal["auto", "json", "console"]) -> None:
@@ -19,6 +21,7 @@ def configure_logs(level: str, style: Literal["auto", "json", "console"]) -> Non
     if style == "json" or (style == "auto" and not sys.stderr.isatty()):
         render.append(structlog.processors.JSONRenderer())
     else:
+        render.append(_as_text)
         render.append(
             structlog.dev.ConsoleRenderer(
                 colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
@@ -38,3 +41,14 @@ def configure_logs(level: str, style: Literal["auto", "json", "console"]) -> Non
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+
+
+def _as_text(_: object, __: str, event: EventDict) -> EventDict:
+    """The console prints strings as they are. A traceback is indented, so no line of it passes
+    for an entry."""
+    for key, value in event.items():
+        if key in ("exception", "stack") and isinstance(value, str):
+            event[key] = "\n".join(f"  {one_line(line)}" for line in value.split("\n"))
+        elif isinstance(value, str):
+            event[key] = one_line(value)
+    return event

@@ -285,7 +285,7 @@ def test_users_text_stays_text():
         for each in ("plain", words)
     )
     assert odd.tags == plain.tags
-    assert odd.text.count(words) == plain.text.count("plain") > 10
+    assert odd.text.count(words.replace("\x1b", r"\x1b")) == plain.text.count("plain") > 10
     assert "\x1b" not in text_of(report_saying(words))
 
 

@@ -24,6 +24,7 @@ from nodeevictor.model.node_drain import (
     TimelineEntry,
 )
 from nodeevictor.model.plan import Verdict
+from nodeevictor.model.text import as_plain_text
 from nodeevictor.model.units import format_instant, parse_instant
 
 log = structlog.get_logger()
@@ -243,7 +244,7 @@ class Reporter:
             "apiVersion": names.API_VERSION,
             "kind": "NodeDrain",
             "metadata": {"name": name},
-            "status": status.as_json(),
+            "status": as_plain_text(status.as_json()),
         }
         await self._services.kube.apply(NODE_DRAINS.path(name=name), report)
 

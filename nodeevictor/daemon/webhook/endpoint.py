@@ -18,6 +18,7 @@ from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import Compact
 from nodeevictor.model import names
 from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.text import one_line
 from nodeevictor.telemetry.metrics import Metrics
 
 log = structlog.get_logger()
@@ -166,9 +167,10 @@ def _eviction(request: _Request) -> Eviction:
 
 
 def _response(answer: Answer) -> Json:
+    message = one_line(answer.message)  # kubectl prints it as it comes
     if answer.outcome is Outcome.ALLOW:
-        return {"allowed": True, "warnings": [answer.message] if answer.message else []}
-    status: Json = {"code": 429, "reason": "TooManyRequests", "message": answer.message}
+        return {"allowed": True, "warnings": [message] if message else []}
+    status: Json = {"code": 429, "reason": "TooManyRequests", "message": message}
     if answer.outcome is Outcome.NOT_FOUND:
         status |= {"code": 404, "reason": "NotFound"}
     elif answer.imminent:

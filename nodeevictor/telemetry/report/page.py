@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import jinja2
 
 from nodeevictor import __version__
+from nodeevictor.model.text import one_line
 from nodeevictor.model.units import format_bytes, format_duration
 from nodeevictor.telemetry.report.account import Report
 
@@ -32,6 +33,7 @@ def render_page(
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
+        finalize=lambda value: one_line(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
