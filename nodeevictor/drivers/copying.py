@@ -23,12 +23,15 @@ def follow(before: Copying | None, left: int, now: float) -> Copying:
     # A database may count 0 until it has worked out what to copy.
     if before is None or left > before.transfer.bytes_total:
         advanced_at = before.advanced_at if before else now
-        return Copying(Transfer(left, left), left, advanced_at, ((now, left),))
+        return Copying(
+            Transfer(left, left, None, now - advanced_at), left, advanced_at, ((now, left),)
+        )
     points, rate = measure_rate(before.points, left, now)
+    advanced_at = now if left < before.least_bytes else before.advanced_at
     return Copying(
-        Transfer(left, before.transfer.bytes_total, rate),
+        Transfer(left, before.transfer.bytes_total, rate, now - advanced_at),
         min(left, before.least_bytes),
-        now if left < before.least_bytes else before.advanced_at,
+        advanced_at,
         points,
     )
 

@@ -9,7 +9,8 @@ from nodeevictor.model.progress import Move, Stage, Strategy
 from nodeevictor.model.reading import Reading
 from nodeevictor.model.snapshot import Node
 from nodeevictor.model.units import format_duration, format_names
-from nodeevictor.planner.admission import budget_refusal, checks
+from nodeevictor.planner.admission import checks
+from nodeevictor.planner.budgets import budget_refusal
 from nodeevictor.planner.candidates import Candidate, release
 from nodeevictor.planner.draft import Draft
 from nodeevictor.planner.groups import group_of, groups_of

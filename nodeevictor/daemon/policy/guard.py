@@ -43,7 +43,7 @@ class Guard:
         self.placements = Placements(
             services.cluster, self.namespace, state.disks, state.departures
         )
-        self.budgets = BudgetKeeper(services, self.record.subject)
+        self.budgets = BudgetKeeper(services, self.record.subject, self.invalidate)
         self.disks = Disks(services, self)
         self.incidents = Incidents(services, self)
         self.closing: frozenset[str] = frozenset()  # nodes that the last plan wants our taint on
@@ -240,7 +240,15 @@ class Guard:
         pods, size = self.pods(), min(self._size, self.progress.size or self._size)
         may_write = self.terms.spec.budgets == "Tighten"
         kept = self.observer.driver.traits.kept_budgets if self.observer else ()
-        return self.budgets.survey(pods, size, self.selector, may_write=may_write, kept=kept)
+        return self.budgets.survey(
+            pods,
+            size,
+            self.selector,
+            may_write=may_write,
+            kept=kept,
+            reading=self.reading,
+            is_only_lock=not self.uses_webhook,
+        )
 
     def view(
         self, restarts: Mapping[str, Request], why_no_room: Callable[[str], str | None]

@@ -22,6 +22,7 @@ from nodeevictor.kube.resources import POLICIES
 from nodeevictor.kube.sharing import share
 from nodeevictor.model import names
 from nodeevictor.model.policy import PolicyStatus
+from nodeevictor.model.text import as_plain_text
 from nodeevictor.telemetry.events import Subject
 
 _VERSIONS_REMEMBERED = 64
@@ -53,7 +54,7 @@ class Record:
         self, based_on: str, state: State, summary: PolicyStatus, *, force: bool
     ) -> str:
         """Stores the status if it differs, or if `force`d. Returns the version to go on from."""
-        status = summary.as_json()
+        status = as_plain_text(summary.as_json())
         shown = {key: value for key, value in self.policy.status.items() if key != "state"}
         # A request is renewed every few seconds, which is worth no write of its own.
         unchanged = replace(state, last_request_at=self.state.last_request_at) == self.state

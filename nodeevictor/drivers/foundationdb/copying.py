@@ -37,7 +37,7 @@ def follow(before: Copying | None, group: Group, now: float) -> Copying | None:
         rate = None  # a process that drops out of status has shed nothing
     advanced_at = now if left < before.least_bytes else before.advanced_at
     least = min(left, before.least_bytes)
-    return Copying(step, advanced_at, least, points, Transfer(left, total, rate))
+    return Copying(step, advanced_at, least, points, Transfer(left, total, rate, now - advanced_at))
 
 
 def _step(group: Group) -> Step:
