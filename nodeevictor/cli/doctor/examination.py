@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from nodeevictor.cli import screen
-from nodeevictor.cli.doctor import budgets, daemon, databases, gate, marks, rights
+from nodeevictor.cli.doctor import budgets, daemon, databases, deadlines, gate, marks, rights
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
 from nodeevictor.cli.exits import Exit
 from nodeevictor.cli.fleet import read_fleet
 from nodeevictor.cli.onboarding.inventory import take_inventory
 from nodeevictor.cli.options import Format
+from nodeevictor.cli.planning.karpenter import read_grace_periods
 from nodeevictor.cli.session import Session
 from nodeevictor.cli.text import counted
 from nodeevictor.kube import resources
@@ -46,6 +47,7 @@ async def examine(session: Session, own: str | None, namespace: str | None) -> l
             databases.check_volumes(fleet, inventory, target),
             Topic.VOLUMES.found(OK, "every guarded volume is of a known type"),
         ),
+        *deadlines.check(fleet, await read_grace_periods(session), inventory.pods, target),
         *_or_else(
             marks.check(fleet, target),
             Topic.MARKS.found(OK, "no mark, pause or annotation has been left standing"),

@@ -23,6 +23,7 @@ class Topic(enum.StrEnum):
     DATABASES = "databases"
     BUDGETS = "budgets"
     VOLUMES = "volumes"
+    DEADLINES = "deadlines"
     MARKS = "marks"
 
     def found(self, result: Result, message: str, command: str | None = None) -> "Finding":

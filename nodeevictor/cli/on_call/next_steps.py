@@ -8,6 +8,7 @@ from nodeevictor.cli.fleet import Fleet, PolicyView
 from nodeevictor.cli.on_call.overview import Drain, Step, pauses_over
 from nodeevictor.cli.session import Target
 from nodeevictor.model import names
+from nodeevictor.model.annotations import read_controls
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.reading import Health
 
@@ -108,7 +109,12 @@ def _remedies(
     elif reason in _IN_A_BUDGET:
         yield "See what the budgets allow", *there, "get", "poddisruptionbudgets"
     elif reason in _FOR_WANT_OF_ROOM:
-        yield "See how much capacity to add", "nodeevictor", "plan", node
+        yield (
+            "See how many nodes to add, and where",
+            "nodeevictor",
+            "plan",
+            *_as_drained(fleet, node),
+        )
     elif reason in (_R.UNGUARDED_PODS, _R.POD_RETURNS):
         on_it = "--field-selector", f"spec.nodeName={node}"
         yield "See which pods are on the node", "kubectl", "get", "pods", "-A", *on_it
@@ -133,6 +139,16 @@ def _remedies(
     if reason is _R.NO_SAFE_STRATEGY:
         purpose = "Or, only if the node will come back with its disks"
         yield purpose, "kubectl", "annotate", "--overwrite", "node", node, f"{names.INTENT}=reboot"
+
+
+def _as_drained(fleet: Fleet, node: str) -> _Words:
+    """The arguments with which `plan` looks at the drain that is under way."""
+    evacuated = [
+        n for n, v in fleet.nodes.items() if read_controls(v.metadata.annotations).evacuate
+    ]
+    if node not in evacuated:
+        return node, "--no-surge"
+    return *sorted(name for name in evacuated if name in fleet.tenants), "--evacuate"
 
 
 def _node_ahead(fleet: Fleet, node: str, policy: PolicyView | None) -> str | None:

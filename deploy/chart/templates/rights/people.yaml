@@ -52,7 +52,7 @@ rules:
   resources: [foundationdbclusters]
   verbs: [get, list]
 - apiGroups: [karpenter.sh]
-  resources: [nodeclaims]
+  resources: [nodeclaims, nodepools]
   verbs: [get, list, watch]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
