@@ -105,6 +105,15 @@ def _root(description: str, properties: Json, **more: object) -> Json:
     return {"openAPIV3Schema": schema}
 
 
+def _label_keys_rule(pattern: str) -> Json:
+    """A structural schema cannot constrain a map's keys, so CEL does."""
+    return {
+        "rule": f"self.all(key, key.matches('{pattern}') && key.indexOf('/') <= 253)",
+        "message": "every key must be a label's: up to 63 letters, digits, '-', '_' and '.', "
+        "after an optional DNS name and '/'",
+    }
+
+
 def _structural(model: type[BaseModel]) -> Json:
     """Kubernetes allows no references, titles or null alternatives."""
     whole = model.model_json_schema()
@@ -118,7 +127,8 @@ def _structural(model: type[BaseModel]) -> Json:
         if "$ref" in schema:
             schema = definitions[schema.pop("$ref").rpartition("/")[2]] | schema
         if "patternProperties" in schema:
-            (schema["additionalProperties"],) = schema.pop("patternProperties").values()
+            ((keys, schema["additionalProperties"]),) = schema.pop("patternProperties").items()
+            schema["x-kubernetes-validations"] = [_label_keys_rule(keys)]
         for key in ("title", "propertyNames"):
             schema.pop(key, None)
         if schema.get("default", "") is None:

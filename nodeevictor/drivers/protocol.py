@@ -7,12 +7,15 @@ from typing import Protocol
 from msgspec import Struct
 
 from nodeevictor.kube.client import Kube
-from nodeevictor.kube.objects import Node, Pod, PodVolume
+from nodeevictor.kube.objects import Meta, Node, Pod, PodVolume
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.progress import Move
 from nodeevictor.model.reading import Reading, Traits
 from nodeevictor.model.selectors import Selector
+
+# Of one policy, under any driver. The state of more members on local disks might not fit in etcd.
+MOST_MEMBERS = 2000
 
 
 class DriverError(Exception):
@@ -23,6 +26,31 @@ class MissingDatabaseError(DriverError):
     """The object that the policy names does not exist."""
 
 
+def check_size(subject: str, members: int) -> None:
+    """Refuses a database that is too large. Call it before anything is made for each member."""
+    if members > MOST_MEMBERS:
+        raise DriverError(
+            f"{subject} has {members} members, and one policy guards at most {MOST_MEMBERS}"
+        )
+
+
+def workload_of(meta: Meta) -> str:
+    """What makes this pod, as `Kind/name`. A pod with no controller stands for itself."""
+    owner = meta.controller
+    if owner is None:
+        return f"Pod/{meta.name}"
+    suffix = f"-{meta.labels.get('pod-template-hash')}"
+    if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+        return f"Deployment/{owner.name.removesuffix(suffix)}"
+    return f"{owner.kind}/{owner.name}"
+
+
+def is_a_jobs(meta: Meta) -> bool:
+    """Whether the pod is a Job's: a backup or a migration that borrows the labels."""
+    owner = meta.controller
+    return owner is not None and owner.kind == "Job"
+
+
 class Scope(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     """Which pods of a namespace a policy guards."""
 
@@ -30,14 +58,16 @@ class Scope(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=Tru
     owner_kind: str = ""  # with an owner, the selector only claims pods that have no controller
     owner_name: str = ""
     name_prefix: str = ""  # only where every member is sure to have it
+    non_members: tuple[str, ...] = ()  # workloads that only share the labels, as `Kind/name`
+
+    def rules_out(self, pod: Pod) -> bool:
+        return bool(self.non_members) and workload_of(pod.metadata) in self.non_members
 
     def includes(self, pod: Pod) -> bool:
         meta = pod.metadata
-        if not meta.name.startswith(self.name_prefix):
+        if not meta.name.startswith(self.name_prefix) or is_a_jobs(meta) or self.rules_out(pod):
             return False
         owner = meta.controller
-        if owner and owner.kind == "Job":  # a backup or a migration that borrows the labels
-            return False
         if owner is None or not self.owner_kind:
             return self.selector is not None and self.selector.matches(meta.labels)
         if self.owner_kind == "Deployment":
@@ -56,6 +86,8 @@ class Seat:
     volumes: tuple[PodVolume, ...]  # only those that hold its data
     is_excludable: bool = True  # if not, it is rebuilt where the others would be excluded
     pin: tuple[str, str] | None = None  # the label of the one node that has its host paths
+    is_remembered: bool = False  # it has no pod, and no owner that we can read says that it should
+    is_former: bool = False  # only its disk is left, since its StatefulSet is scaled to zero
 
 
 @dataclass(frozen=True, slots=True)

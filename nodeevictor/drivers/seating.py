@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from nodeevictor.drivers.protocol import Roster, Seat
-from nodeevictor.kube.objects import Pod, PodVolume, Workload
+from nodeevictor.kube.objects import Pod, PodVolume, Workload, claim_volume
 
 SCRATCH = PodVolume(name="the container's own file system")
 
@@ -32,12 +32,39 @@ def seat_pods(
         name, owner = pod.metadata.name, pod.metadata.controller
         seats[name] = Seat(name, name, pod, data_volumes(pod.spec.volumes))
         if name not in in_sets and (owner is None or owner.kind != "StatefulSet"):
-            loose.append(name)
+            loose.append(seats[name])
 
-    members = [name for name in loose if name in memo or name in proven]
-    remembered = [name for name in memo if name not in in_sets]
-    wanted = max(len(members), len(remembered)) if size is None else size - len(in_sets)
-    absent = [name for name in remembered if name not in seats][: max(0, wanted - len(members))]
-    for name in absent:
-        seats[name] = Seat(name, name, None, ())
-    return Roster(seats, len(in_sets) + wanted, dict.fromkeys(sorted(members + absent), ""))
+    rest = remember(
+        [seat for seat in loose if seat.id in memo or seat.id in proven],
+        {name: claims for name, claims in memo.items() if name not in in_sets},
+        size=None if size is None else size - len(in_sets),
+    )
+    absent = {name: seat for name, seat in rest.seats.items() if name not in seats}
+    return Roster(seats | absent, len(in_sets) + rest.size, rest.memo)
+
+
+def remember(present: Sequence[Seat], memo: Mapping[str, str], *, size: int | None) -> Roster:
+    """Seats the members of an owner that we cannot read. `memo` has each one's claims, by name.
+
+    Unless the policy states a `size`, it is the most that have been seen at once. So a missing pod
+    never looks like a smaller database, and a pod with a new name takes a missing one's place.
+    """
+    seats = {seat.id: seat for seat in present}
+    # A pod that is stopping may have its successor beside it, and the two are one member.
+    live = [s for s in present if s.pod and not (s.pod.is_terminating or s.pod.is_finished)]
+    noted = {seat.id: " ".join(claims_in(seat.volumes)) for seat in live}
+    wanted = max(len(noted), len(memo)) if size is None else size
+    missed = [name for name in memo if name not in noted][: max(0, wanted - len(noted))]
+    for name in missed:
+        noted[name] = memo[name]
+        seats.setdefault(name, remembered(name, memo[name].split()))
+    return Roster(seats, wanted, dict(sorted(noted.items())))
+
+
+def remembered(name: str, claims: Sequence[str]) -> Seat:
+    return Seat(name, name, None, tuple(map(claim_volume, claims)), is_remembered=True)
+
+
+def claims_in(volumes: Sequence[PodVolume]) -> list[str]:
+    sources = (volume.persistent_volume_claim for volume in volumes)
+    return [source.claim_name for source in sources if source]

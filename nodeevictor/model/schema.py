@@ -17,7 +17,9 @@ from pydantic.alias_generators import to_camel
 from nodeevictor.model.units import DURATION_PATTERN, parse_duration
 
 _DNS_NAME = r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _LABEL_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_LABEL_KEY = f"^({_DNS_LABEL}([.]{_DNS_LABEL})*/)?{_LABEL_NAME}$"
 
 
 def checked_duration(text: str) -> str:
@@ -32,9 +34,7 @@ Duration = Annotated[
 ]
 Timestamp = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
 ObjectName = Annotated[str, StringConstraints(pattern=f"^{_DNS_NAME}$", max_length=253)]
-LabelKey = Annotated[
-    str, StringConstraints(pattern=f"^({_DNS_NAME}/)?{_LABEL_NAME}$", max_length=317)
-]
+LabelKey = Annotated[str, StringConstraints(pattern=_LABEL_KEY, max_length=317)]
 LabelValue = Annotated[str, StringConstraints(pattern=f"^({_LABEL_NAME})?$", max_length=63)]
 
 

@@ -11,6 +11,19 @@ from tests.support.scene import SYSTEM
 
 SAMPLES = sorted((Path(__file__).parents[2] / "config" / "samples").glob("*.yaml"))
 WORKLOAD = {"workload": {"kind": "StatefulSet", "name": "db"}}
+SELECTED = {"selector": {"matchLabels": {"app": "db"}}}
+
+
+def with_labels(labels):
+    chosen = {"matchLabels": labels}
+    yield from ({"hook": chosen}, {"opensearch": chosen}, {"workload": {"selector": chosen}})
+    yield {"patroni": {"cluster": "db"} | chosen}
+
+
+def expression(key, operator, **more):
+    return {
+        "workload": {"selector": {"matchExpressions": [{"key": key, "operator": operator, **more}]}}
+    }
 
 
 async def create(scene, spec):
@@ -22,16 +35,13 @@ async def create(scene, spec):
 async def test_the_api_server_fills_in_defaults_and_refuses_mistakes(scene):
     assert (await create(scene, WORKLOAD))["spec"] == {
         "workload": WORKLOAD["workload"] | {"brokenAfter": "2m"},
-        "deleteClaims": False,
-        "startOnNotice": False,
         "strategy": "Auto",
-        "markDelay": "5m",
         "gate": "Webhook",
         "budgets": "Tighten",
-        "maintenanceLimit": "30m",
-        "zoneLabel": "topology.kubernetes.io/zone",
     }
     await create(scene, WORKLOAD | {"markDelay": "Never", "maxUnavailable": 2, "settle": "1m30s"})
+    for spec in (*with_labels({"app.kubernetes.io/name": "db"}), expression("app", "Exists")):
+        await create(scene, spec)
     for spec, complaint in (
         ({}, "exactly one"),
         (WORKLOAD | {"patroni": {"cluster": "db"}}, "exactly one"),
@@ -41,6 +51,18 @@ async def test_the_api_server_fills_in_defaults_and_refuses_mistakes(scene):
         (WORKLOAD | {"settle": "5 moments"}, "spec.settle"),
         (WORKLOAD | {"strategy": "auto"}, "spec.strategy"),
         ({"workload": {"kind": "StatefulSet", "name": "../nodes"}}, "spec.workload.name"),
+        ({"workload": {"name": "db"}}, "either kind and name, or selector"),
+        ({"workload": WORKLOAD["workload"] | SELECTED}, "either kind and name, or selector"),
+        ({"workload": WORKLOAD["workload"] | {"members": 3}}, "only with selector"),
+        ({"workload": {"selector": {}}}, "must require a label"),
+        (expression("app", "NotIn", values=["db"]), "must require a label"),
+        (expression("app", "In"), "need values"),
+        (expression("app ", "Exists"), r"matchExpressions\[0\].key"),
+        *(
+            (spec, "every key must be a label's")
+            for key in ("app ", "", "a..b/app", "a/b/c", "a" * 64, "a" * 254 + "/app", "app\n")
+            for spec in with_labels({key: "etcd"})
+        ),
     ):
         with pytest.raises(ApiError, match=complaint):
             await create(scene, spec)
@@ -61,11 +83,6 @@ async def test_every_sample_is_accepted(scene):
     [
         ({"strategy": "Exclusion"}, "UnsupportedStrategy", "workload has no Exclusion"),
         ({"maintenanceLimit": "0s"}, "InvalidSpec", "spec.maintenanceLimit: must be at least"),
-        (
-            {"patroni": {"cluster": "db", "matchLabels": {"not a key": "db"}}},
-            "InvalidSpec",
-            "spec.patroni.matchLabels",
-        ),
     ],
 )
 async def test_an_invalid_policy_holds_its_pods_and_affects_no_other(

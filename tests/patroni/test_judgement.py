@@ -86,7 +86,7 @@ STRICT = SYNC | {"synchronous_mode_strict": True}
 @pytest.mark.parametrize(
     ("size", "config", "going", "away", "reason"),
     [
-        (1, {}, "a", "", Reason.LAST_COPY),
+        (1, {}, "a", "", None),
         (2, {}, "b", "", None),
         (2, {}, "b", "a", Reason.TOO_FEW_COPIES),
         (3, {}, "b", "c", Reason.TOO_FEW_COPIES),

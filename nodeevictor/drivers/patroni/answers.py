@@ -10,6 +10,7 @@ _Position = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 class Wal(Struct, frozen=True):
     location: _Position | None = None  # a primary's
+    received_location: _Position | None = None
     replayed_location: _Position | None = None
 
 
@@ -21,6 +22,7 @@ class Sender(Struct, frozen=True):
 
 class Agent(Struct, frozen=True):
     name: str | None = None  # older versions leave it out
+    scope: str | None = None
 
 
 class Status(Struct, frozen=True):
@@ -51,6 +53,17 @@ class Status(Struct, frozen=True):
         priority = str(self.tags.get("failover_priority", 1))
         return priority.isdecimal() and float(priority) > 0  # int() refuses a very long one
 
+    def has_tag(self, name: str) -> bool:
+        return _is_on(self.tags.get(name))
+
+
+class Recovery(Struct, frozen=True):
+    recovery_min_apply_delay: str | int | None = None
+
+
+class Server(Struct, frozen=True):
+    recovery_conf: Recovery | None = None
+
 
 class Config(Struct, frozen=True):
     """GET /config."""
@@ -58,6 +71,13 @@ class Config(Struct, frozen=True):
     synchronous_mode: bool | str | int | None = None
     synchronous_mode_strict: bool | str | int | None = None
     synchronous_node_count: int = 1
+    postgresql: Server | None = None
+
+    @property
+    def delays_replay(self) -> bool:
+        recovery = self.postgresql.recovery_conf if self.postgresql else None
+        delay = str(recovery.recovery_min_apply_delay) if recovery else ""
+        return any(digit in delay for digit in "123456789")
 
     @property
     def is_synchronous(self) -> bool:

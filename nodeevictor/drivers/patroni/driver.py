@@ -2,14 +2,23 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from nodeevictor.drivers.access import Access, Keyring, Secret
 from nodeevictor.drivers.endpoint import Endpoint, is_pod_address
 from nodeevictor.drivers.labelled import LabelledPods
 from nodeevictor.drivers.patroni import membership, rest
 from nodeevictor.drivers.patroni.answers import Config, Status
-from nodeevictor.drivers.patroni.judgement import PatroniReading, find_leader, judge
+from nodeevictor.drivers.patroni.judgement import (
+    Answers,
+    PatroniReading,
+    find_leader,
+    judge,
+    judge_stopped,
+)
+from nodeevictor.drivers.patroni.strangers import PodSigns, find_strangers
 from nodeevictor.drivers.protocol import (
     DriverError,
     Roster,
@@ -17,13 +26,18 @@ from nodeevictor.drivers.protocol import (
     Seat,
     Surroundings,
     why_not_running,
+    workload_of,
 )
 from nodeevictor.kube.objects import Pod
+from nodeevictor.kube.resources import PODS
 from nodeevictor.model.holds import Hold
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.progress import Move, Strategy
 from nodeevictor.model.reading import Reading, Traits
 from nodeevictor.model.specs.patroni import PatroniSpec
+
+_UNCOUNTED = "/uncounted"  # the memo's key for the members that are no current copies by design
+_LONGEST_NAME = 200
 
 
 class PatroniDriver:
@@ -41,7 +55,15 @@ class PatroniDriver:
         self._spec = spec
         self._clock = surroundings.clock
         self._pods = LabelledPods(membership.possible_selectors(spec), surroundings)
-        self._answered: set[str] = set()
+        self._kube, self._namespace = surroundings.kube, surroundings.namespace
+        self._database = ""
+        self._answered: set[str] = set()  # this and the next are pods' names
+        self._streaming: set[str] = set()
+        self._uncounted: str | None = None  # for the memo, once there is a reading
+        self._proven: set[str] = set()  # this and the next are workloads
+        self._strangers: set[str] = set()
+        self._asked: set[str] = set()  # the UIDs of the strangers' pods that have been asked
+        self._is_in_doubt = True  # some workload has no pod that has answered
         self._keyring = Keyring(
             surroundings,
             read=rest.access_from,
@@ -51,34 +73,35 @@ class PatroniDriver:
         self.presumed = self._pods.presumed
 
     async def survey(self) -> Scope:
-        return await self._pods.survey()
+        scope = await self._pods.survey()
+        if self._is_in_doubt:
+            await self._tell_strangers(scope)
+        return replace(scope, non_members=tuple(sorted(self._strangers)))
 
     def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
-        return membership.seat_members(
-            pods, self._pods.sets, memo, self._spec.members, self._answered
-        )
+        sets = [
+            s for s in self._pods.sets if f"StatefulSet/{s.metadata.name}" not in self._strangers
+        ]
+        remembered = {name: claims for name, claims in memo.items() if name != _UNCOUNTED}
+        roster = membership.seat_members(pods, sets, remembered, self._spec.members, self._answered)
+        uncounted = memo.get(_UNCOUNTED, "") if self._uncounted is None else self._uncounted
+        noted = {_UNCOUNTED: uncounted} if uncounted else {}
+        return dataclasses.replace(roster, memo={**roster.memo, **noted})
 
     async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
-        endpoints = await self._endpoints(roster)
+        endpoints = await self._endpoints(seat.pod for seat in roster.seats.values())
         asked = (_ask(seat, endpoints.get(name)) for name, seat in roster.seats.items())
         answers = dict(zip(roster.seats, await asyncio.gather(*asked), strict=True))
-        self._answered = {name for name, each in answers.items() if isinstance(each, Status)}
-        leader = find_leader(answers)
-        if isinstance(leader, Hold):
-            return Reading(taken_at=taken_at, size=roster.size, failure=leader)
-        try:
-            config = await rest.get(endpoints[leader], "/config", Config)
-        except DriverError as error:
-            raise DriverError(f"{leader} {error}") from None
-        max_lag = self._spec.max_lag_bytes
-        reading = judge(roster, answers, leader, config, max_lag=max_lag, taken_at=taken_at)
-        return dataclasses.replace(reading, warnings=(*reading.warnings, *self._keyring.warnings()))
+        self._note(roster, answers)
+        reading = await self._judge(roster, answers, endpoints, taken_at)
+        warnings = (*reading.warnings, *self._keyring.warnings())
+        return dataclasses.replace(reading, database=self._database, warnings=warnings)
 
     async def prepare(self, order: Prepare, roster: Roster) -> None:
         reading = await self.read(roster, order.moves, self._clock())
         if not isinstance(reading, PatroniReading) or not reading.needs_preparing(order):
             return
-        endpoint = (await self._endpoints(roster))[reading.leader]
+        endpoint = (await self._endpoints([roster.seats[reading.leader].pod]))[reading.leader]
         try:
             # Naming the leader makes a repeated or a late call harmless: Patroni refuses it.
             await rest.switch_over(endpoint, reading.leader, reading.successor(order) or "")
@@ -88,8 +111,73 @@ class PatroniDriver:
     async def finish(self, order: Finish, roster: Roster) -> None:
         """Leadership stays where it went: moving it back would only pause writes again."""
 
-    async def _endpoints(self, roster: Roster) -> dict[str, Endpoint]:
-        pods = [s.pod for s in roster.seats.values() if s.pod and not why_not_running(s.pod)]
+    async def _judge(
+        self, roster: Roster, answers: Answers, endpoints: Mapping[str, Endpoint], taken_at: float
+    ) -> Reading:
+        before = roster.memo.get(_UNCOUNTED, "").split()
+        leader = find_leader(answers)
+        if isinstance(leader, Hold):
+            stopped = judge_stopped(roster, answers, before, taken_at=taken_at)
+            return stopped or Reading(taken_at=taken_at, size=roster.size, failure=leader)
+        try:
+            config = await rest.get(endpoints[leader], "/config", Config)
+        except DriverError as error:
+            raise DriverError(f"{leader} {error}") from None
+        max_lag = self._spec.max_lag_bytes
+        reading = judge(
+            roster,
+            answers,
+            leader,
+            config,
+            max_lag=max_lag,
+            taken_at=taken_at,
+            were_uncounted=before,
+        )
+        self._uncounted = " ".join(sorted(reading.uncounted))
+        return reading
+
+    def _note(self, roster: Roster, answers: Answers) -> None:
+        """Keeps what the answers show of who the members are, for the next survey."""
+        statuses = {name: each for name, each in answers.items() if isinstance(each, Status)}
+        self._answered = set(statuses)
+        senders = (sender for each in statuses.values() for sender in each.replication)
+        self._streaming = {sender.application_name or "" for sender in senders}
+        workloads = {n: workload_of(s.pod.metadata) for n, s in roster.seats.items() if s.pod}
+        self._proven |= {workloads[name] for name in statuses}
+        self._proven &= set(workloads.values())
+        self._is_in_doubt = bool(self._strangers or set(workloads.values()) - self._proven)
+        for each in statuses.values():
+            if each.leads and (system := each.database_system_identifier):
+                # A clone and a standby cluster have the same identifier, under another scope.
+                self._database = f"{self._namespace}/{each.patroni.scope}/{system}"[:_LONGEST_NAME]
+
+    async def _tell_strangers(self, scope: Scope) -> None:
+        """Each pod that looks like no member is asked once, in case it runs Patroni after all."""
+        assert scope.selector is not None
+        path, query = PODS.path(self._namespace), scope.selector.as_query()
+        signs = await self._kube.list_all(path, PodSigns, selector=query, attempts=1)
+        workloads = {pod.metadata.name: workload_of(pod.metadata) for pod in signs}
+        proven = self._streaming | {name for name, w in workloads.items() if w in self._proven}
+        strangers = find_strangers(signs, self._spec.port, proven)
+        uids = {pod.metadata.uid for pod in signs if workloads[pod.metadata.name] in strangers}
+        if uids - self._asked:
+            pods = await self._kube.list_all(path, Pod, selector=query, attempts=1)
+            new = {p.metadata.name: p for p in pods if p.metadata.uid in uids - self._asked}
+            endpoints = await self._endpoints(new.values())
+            asked = (_ask(Seat(n, n, new[n], ()), endpoint) for n, endpoint in endpoints.items())
+            for name, answer in zip(endpoints, await asyncio.gather(*asked), strict=True):
+                self._asked.add(new[name].metadata.uid)
+                if isinstance(answer, Status) and answer.patroni.scope:
+                    self._proven.add(workloads[name])
+        self._asked &= uids
+        # A StatefulSet with no pod at the moment would otherwise get seats.
+        podless = {f"StatefulSet/{s.metadata.name}" for s in self._pods.sets} - {
+            *workloads.values()
+        }
+        self._strangers = (strangers - self._proven) | (self._strangers & podless)
+
+    async def _endpoints(self, candidates: Iterable[Pod | None]) -> dict[str, Endpoint]:
+        pods = [pod for pod in candidates if pod and not why_not_running(pod)]
         shared = await self._keyring.load(self._spec.secret) if self._spec.secret else None
         endpoints = {}
         for pod in pods:
@@ -110,7 +198,7 @@ class PatroniDriver:
 
 
 async def _ask(seat: Seat, endpoint: Endpoint | None) -> Status | str:
-    if seat.pod is None and not seat.volumes:
+    if seat.is_remembered:
         return "has no pod (if it was removed on purpose, set patroni.members)"
     if endpoint is None:
         return why_not_running(seat.pod) or "has no address"

@@ -10,6 +10,7 @@ from nodeevictor.model.specs.patroni import PatroniSpec
 
 CRUNCHY_CLUSTER = "postgres-operator.crunchydata.com/cluster"
 CRUNCHY_INSTANCE = "postgres-operator.crunchydata.com/instance"
+CLUSTER_NAME, CITUS_GROUP = "cluster-name", "citus-group"
 # Zalando's poolers and backup jobs carry the cluster's name too.
 _NOT_MEMBERS = Requirement("application", "NotIn", ("db-connection-pooler", "spilo-logical-backup"))
 _DATA_VOLUMES = ("pgdata", "postgres-data", "postgres-wal", "tablespace-")
@@ -21,7 +22,7 @@ def possible_selectors(spec: PatroniSpec) -> tuple[Selector, ...]:
         return (Selector(dict(spec.match_labels)),)
     return (
         Selector({CRUNCHY_CLUSTER: spec.cluster}, (Requirement(CRUNCHY_INSTANCE, "Exists"),)),
-        Selector({"cluster-name": spec.cluster}, (_NOT_MEMBERS,)),
+        Selector({CLUSTER_NAME: spec.cluster}, (_NOT_MEMBERS,)),
     )
 
 

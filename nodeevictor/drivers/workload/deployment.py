@@ -112,7 +112,7 @@ class DeploymentSurvey:
             members=members,
             size=roster.size,
             unnamed_missing=unexplained,
-            rollout=_together(filter(None, rollouts)),
+            rollout=together(filter(None, rollouts)),
             pools=pools,
             inert=frozenset(pod.metadata.name for pod in pods if is_inert(pod)),
             at_rest=frozenset(pod.metadata.name for pod in pods if moment.is_at_rest(pod)),
@@ -218,7 +218,7 @@ def _rollout(deployment: Deployment, pool: Pool, pods: Sequence[Pod]) -> Rollout
     )
 
 
-def _together(rollouts: Iterable[Rollout]) -> Rollout | None:
+def together(rollouts: Iterable[Rollout]) -> Rollout | None:
     all_of = list(rollouts)
     if not all_of:
         return None

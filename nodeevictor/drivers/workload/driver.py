@@ -1,18 +1,24 @@
 """Reads a workload. It has nothing to prepare and nothing to undo."""
 
+import contextlib
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
+from nodeevictor.drivers.labelled import check_workloads, nothing_picked, picked
 from nodeevictor.drivers.protocol import (
-    DriverError,
     MissingDatabaseError,
     Roster,
     Scope,
+    Seat,
     Surroundings,
+    check_size,
 )
 from nodeevictor.drivers.workload.deployment import DeploymentSurvey
 from nodeevictor.drivers.workload.leader_worker_set import NAME_LABEL, LeaderWorkerSetSurvey
-from nodeevictor.drivers.workload.minimum import MinimumFinder
+from nodeevictor.drivers.workload.leftovers import missing_members, stopped_members
+from nodeevictor.drivers.workload.minimum import Minimum, MinimumFinder
+from nodeevictor.drivers.workload.naming import DatabaseNamer
 from nodeevictor.drivers.workload.objects import (
     LEADER_WORKER_SETS,
     Deployment,
@@ -20,20 +26,22 @@ from nodeevictor.drivers.workload.objects import (
     StatefulSet,
 )
 from nodeevictor.drivers.workload.pods import Moment, seat
+from nodeevictor.drivers.workload.selection import SelectionSurvey
 from nodeevictor.drivers.workload.stateful_set import StatefulSetSurvey
-from nodeevictor.kube.objects import Pod
-from nodeevictor.kube.resources import DEPLOYMENTS, STATEFUL_SETS, Resource
+from nodeevictor.kube.errors import ApiError
+from nodeevictor.kube.objects import Claim, Named, Pod
+from nodeevictor.kube.resources import CLAIMS, DEPLOYMENTS, PODS, STATEFUL_SETS, Resource
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.progress import Move, Strategy
 from nodeevictor.model.reading import Reading, Traits
+from nodeevictor.model.schema import nearest
 from nodeevictor.model.selectors import Selector
 from nodeevictor.model.specs.workload import WorkloadSpec
 from nodeevictor.model.units import parse_duration
 
 T = TypeVar("T")
-Survey = StatefulSetSurvey | DeploymentSurvey | LeaderWorkerSetSurvey
+Survey = StatefulSetSurvey | DeploymentSurvey | LeaderWorkerSetSurvey | SelectionSurvey
 
-_MOST_PODS = 20_000
 _LONGEST_GENERATED_PREFIX = 58
 _LONGEST_KNATIVE_PREFIX = 20  # the rest of a long name is replaced by a hash
 _SERVICE_LABEL = "serving.knative.dev/service"
@@ -52,6 +60,9 @@ class WorkloadDriver:
             read_timeout=20,
         )
         self._spec = spec
+        self._name = spec.name or ""
+        self._surroundings = surroundings
+        self._namer = DatabaseNamer(surroundings)
         self._kube = surroundings.kube
         self._namespace = surroundings.namespace
         self._minimums = MinimumFinder(surroundings, spec.minimum)
@@ -63,34 +74,43 @@ class WorkloadDriver:
         match kind:
             case "StatefulSet":
                 stateful = await self._get(STATEFUL_SETS, StatefulSet)
-                self._check_size(stateful.spec.replicas)
+                check_size(self._subject, stateful.spec.replicas)
                 selector = stateful.spec.selector
-                self._survey = StatefulSetSurvey(
-                    stateful, await self._minimums.find(kind, stateful)
-                )
+                self._survey = await self._survey_set(stateful, self._minimums)
             case "Deployment":
                 deployment = await self._get(DEPLOYMENTS, Deployment)
+                check_size(self._subject, deployment.spec.replicas)
                 selector = deployment.spec.selector
-                self._survey = await self._survey_deployments({"": deployment})
+                self._survey = await _survey_deployments({"": deployment}, self._minimums)
             case "LeaderWorkerSet":
                 groups = await self._get(LEADER_WORKER_SETS, LeaderWorkerSet)
-                self._check_size(groups.spec.replicas * groups.spec.leader_worker_template.size)
+                group_size = groups.spec.leader_worker_template.size
+                check_size(self._subject, max(1, groups.spec.replicas) * max(1, group_size))
                 self._survey = LeaderWorkerSetSurvey(
                     groups, await self._minimums.find(kind, groups)
                 )
             case "KnativeService":
-                self._survey = await self._survey_deployments(await self._list_revisions())
+                revisions = await self._list_revisions()
+                check_workloads(list(revisions.values()))
+                self._survey = await _survey_deployments(revisions, self._minimums)
+            case None:
+                self._survey = await self._survey_selection(self.presumed[0])
         return self._scope(selector)
 
     def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
-        if self._survey:
-            return self._survey.roster(pods)
-        return Roster({pod.metadata.name: seat(pod.metadata.name, pod) for pod in pods}, len(pods))
+        survey = self._survey
+        if isinstance(survey, SelectionSurvey):
+            return survey.roster(pods, memo)
+        if survey:
+            return survey.roster(pods)
+        seats = {pod.metadata.name: seat(pod.metadata.name, pod) for pod in pods}
+        return Roster(seats, len(pods), memo)
 
     async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
         assert self._survey is not None
         moment = Moment(taken_at, parse_duration(self._spec.broken_after))
-        return self._survey.judge(roster, moves, moment)
+        reading = self._survey.judge(roster, moves, moment)
+        return dataclasses.replace(reading, database=await self._namer.name(roster))
 
     async def prepare(self, order: Prepare, roster: Roster) -> None:
         pass
@@ -98,36 +118,76 @@ class WorkloadDriver:
     async def finish(self, order: Finish, roster: Roster) -> None:
         pass
 
+    @property
+    def _subject(self) -> str:
+        return f"{self._spec.kind} {self._name}"
+
+    async def _list(self, resource: Resource, shape: type[T], selector: str = "") -> list[T]:
+        path = resource.path(self._namespace)
+        return await self._kube.list_all(path, shape, selector=selector, attempts=1)
+
     async def _get(self, resource: Resource, shape: type[T]) -> T:
-        path = resource.path(self._namespace, self._spec.name)
-        found = await self._kube.find(path, shape, attempts=1)
-        if found is None:
-            raise MissingDatabaseError(f"{self._spec.kind} {self._spec.name} does not exist")
-        return found
+        path = resource.path(self._namespace, self._name)
+        if found := await self._kube.find(path, shape, attempts=1):
+            return found
+        names = []
+        with contextlib.suppress(ApiError):  # the right to list them is only for this hint
+            names = [each.metadata.name for each in await self._list(resource, Named)]
+        raise MissingDatabaseError(f"{self._subject} does not exist{self._hint(names)}")
 
     async def _list_revisions(self) -> dict[str, Deployment]:
-        label = f"{_SERVICE_LABEL}={self._spec.name}"
-        path = DEPLOYMENTS.path(self._namespace)
-        found = await self._kube.list_all(path, Deployment, selector=label, attempts=1)
-        if not found:
-            raise MissingDatabaseError(f"no Deployment has the label {label}")
-        return {each.metadata.name: each for each in found}
+        label = f"{_SERVICE_LABEL}={self._name}"
+        if found := await self._list(DEPLOYMENTS, Deployment, label):
+            return {each.metadata.name: each for each in found}
+        others = await self._list(DEPLOYMENTS, Named, _SERVICE_LABEL)
+        hint = self._hint([each.metadata.labels[_SERVICE_LABEL] for each in others])
+        raise MissingDatabaseError(f"no Deployment has the label {label}{hint}")
 
-    async def _survey_deployments(self, deployments: Mapping[str, Deployment]) -> DeploymentSurvey:
-        minimums = {
-            pool: await self._minimums.find("Deployment", each)
-            for pool, each in deployments.items()
-            if each.spec.replicas  # a Service keeps many old Revisions, scaled to zero
-        }
-        return DeploymentSurvey(deployments, minimums)
+    def _hint(self, names: list[str]) -> str:
+        return f"; the nearest is {nearest(self._name, names)}" if names else ""
 
-    def _check_size(self, pods: int) -> None:
-        if pods > _MOST_PODS:
-            subject = f"{self._spec.kind} {self._spec.name}"
-            raise DriverError(f"{subject} asks for {pods} pods, and the limit is {_MOST_PODS}")
+    async def _claims(self) -> list[str]:
+        claims = await self._list(CLAIMS, Claim)
+        return [each.metadata.name for each in claims if not each.metadata.deletion_timestamp]
+
+    async def _survey_set(self, found: StatefulSet, finder: MinimumFinder) -> StatefulSetSurvey:
+        stopped = {} if found.spec.replicas else stopped_members(found, await self._claims())
+        return StatefulSetSurvey(found, await finder.find("StatefulSet", found), stopped)
+
+    async def _survey_selection(self, scope: Scope) -> SelectionSurvey:
+        selector, spec = scope.selector, self._spec
+        assert selector is not None
+        every_set = await self._list(STATEFUL_SETS, StatefulSet)
+        every_deployment = await self._list(DEPLOYMENTS, Deployment)
+        pods = list(filter(scope.includes, await self._list(PODS, Pod, selector.as_query())))
+        sets, deployments = picked(selector, every_set), picked(selector, every_deployment)
+        if not (sets or deployments or pods):
+            workloads = [*every_set, *every_deployment]
+            raise await nothing_picked([selector], workloads, self._surroundings)
+        check_workloads([*sets, *deployments])
+        # A minimum that the policy states is of the whole, and an autoscaler's is of its target.
+        finder = self._minimums if spec.minimum is None else MinimumFinder(self._surroundings, 0)
+        by_name = {each.metadata.name: each for each in deployments}
+        survey = SelectionSurvey(
+            sets=[await self._survey_set(each, finder) for each in sets],
+            deployments=await _survey_deployments(by_name, finder),
+            size=spec.members,
+            minimum=None if spec.minimum is None else Minimum(spec.minimum, "the policy"),
+        )
+        return dataclasses.replace(survey, missing=await self._find_missing(survey.others(pods)))
+
+    async def _find_missing(self, pods: Sequence[Pod]) -> dict[str, Seat]:
+        """Finds the members that had lost their pods before we first looked."""
+        missing = missing_members(pods, await self._claims()) if pods else {}
+        elsewhere = await self._list(PODS, Named) if missing else []
+        names = {pod.metadata.name for pod in elsewhere}  # other databases', by the selector
+        return {name: each for name, each in missing.items() if name not in names}
 
     def _scope(self, selector: Selector | None = None) -> Scope:
-        kind, name = self._spec.kind, self._spec.name
+        kind, name = self._spec.kind, self._name
+        if self._spec.selector:
+            return Scope(selector=self._spec.selector.as_selector())
+        assert kind is not None
         prefix = f"{name}-"[:_LONGEST_GENERATED_PREFIX]
         # These two have many owners, whose names change, so only a label tells their pods.
         if kind == "LeaderWorkerSet":
@@ -136,3 +196,14 @@ class WorkloadDriver:
             prefix = prefix[:_LONGEST_KNATIVE_PREFIX]
             return Scope(selector=Selector({_SERVICE_LABEL: name}), name_prefix=prefix)
         return Scope(selector=selector, owner_kind=kind, owner_name=name, name_prefix=prefix)
+
+
+async def _survey_deployments(
+    deployments: Mapping[str, Deployment], finder: MinimumFinder
+) -> DeploymentSurvey:
+    minimums = {
+        pool: await finder.find("Deployment", each)
+        for pool, each in deployments.items()
+        if each.spec.replicas  # a Service keeps many old Revisions, scaled to zero
+    }
+    return DeploymentSurvey(deployments, minimums)

@@ -75,7 +75,7 @@ class DeploymentStatus(Status, frozen=True):
     terminating_replicas: int | None = None  # None is unknown: its feature gate is off
 
 
-class Deployment(Named, frozen=True):
+class Deployment(Workload, frozen=True):
     spec: DeploymentSpec
     status: DeploymentStatus = DeploymentStatus()
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.protocol import Roster
+from nodeevictor.drivers.protocol import Roster, Seat
 from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.drivers.workload.objects import StatefulSet, is_unobserved
 from nodeevictor.drivers.workload.pods import Moment, is_inert, seat, why_down
@@ -45,6 +45,7 @@ class StatefulSetReading(WorkloadReading):
 class StatefulSetSurvey:
     workload: StatefulSet
     minimum: Minimum | None = None
+    stopped: Mapping[str, Seat] = field(default_factory=dict)  # disks that it left at zero replicas
 
     def roster(self, pods: Sequence[Pod]) -> Roster:
         workload = self.workload
@@ -53,10 +54,11 @@ class StatefulSetSurvey:
             present.get(name) or seat(name, None, workload.stateful_volumes(name))
             for name in workload.stateful_names()
         )
-        return Roster({each.id: each for each in expected} | present, workload.spec.replicas)
+        seats = {**self.stopped, **{each.id: each for each in expected}, **present}
+        return Roster(seats, workload.spec.replicas)
 
     def judge(self, roster: Roster, moves: Sequence[Move], moment: Moment) -> StatefulSetReading:
-        pods = {name: each.pod for name, each in roster.seats.items()}
+        pods = {name: each.pod for name, each in roster.seats.items() if not each.is_former}
         replicas = {name: pods.get(name) for name in self.workload.stateful_names()}
         behind = self._behind(replicas, moment.has_long_been_down)
         members = {name: moment.standing(pod) for name, pod in pods.items()}

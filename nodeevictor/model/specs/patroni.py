@@ -30,7 +30,7 @@ class PatroniSpec(Schema):
     members: int | None = Field(
         None,
         ge=1,
-        le=1000,
+        le=2000,
         description="How many members there are at full health. By default, the replicas of "
         "their StatefulSets, plus the most other member pods seen at once.",
     )

@@ -36,18 +36,84 @@ spec:
               workload:
                 properties:
                   kind:
-                    description: The workload's kind. KnativeService covers all the Service's Revisions.
                     enum:
                     - StatefulSet
                     - Deployment
                     - LeaderWorkerSet
                     - KnativeService
                     type: string
+                    description: The workload's kind. KnativeService covers all the Service's Revisions.
                   name:
-                    description: Its name, in the policy's namespace.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
+                    description: Its name, in the policy's namespace.
+                  selector:
+                    properties:
+                      matchLabels:
+                        maxProperties: 16
+                        minProperties: 1
+                        type: object
+                        description: Labels that every member's pod has.
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                          type: string
+                        x-kubernetes-validations:
+                        - rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                            && key.indexOf('/') <= 253)
+                          message: 'every key must be a label''s: up to 63 letters, digits, ''-'', ''_''
+                            and ''.'', after an optional DNS name and ''/'''
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              description: The label's key.
+                              maxLength: 317
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            operator:
+                              description: How the label is tested.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                type: string
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                              description: The values, for In and NotIn.
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values, and Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == has(self.values)
+                        maxItems: 16
+                        minItems: 1
+                        type: array
+                        description: Tests that every member's pod passes.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: must require a label, with matchLabels, In or Exists
+                      rule: has(self.matchLabels) || (has(self.matchExpressions) && self.matchExpressions.exists(each,
+                        each.operator in ['In', 'Exists']))
+                    description: 'In place of kind and name: selects the pods of one database, whatever
+                      owns them. Never name a role label.'
+                  members:
+                    maximum: 2000
+                    minimum: 1
+                    type: integer
+                    description: 'With selector: how many pods there are at full health. By default, the
+                      replicas of their StatefulSets and Deployments, plus the most other pods seen at
+                      once.'
                   minimum:
                     maximum: 1000000
                     minimum: 0
@@ -62,10 +128,12 @@ spec:
                     pattern: ^( *(?:0 *|(?:([0-9]{1,6}(?:\.[0-9]{1,3})?|\.[0-9]{1,3}) *([mM][sS]|[mM][sS][eE][cC][sS]?|[mM][iI][lL][lL][iI][sS][eE][cC][oO][nN][dD][sS]?|[sS]|[sS][eE][cC][sS]?|[sS][eE][cC][oO][nN][dD][sS]?|[mM]|[mM][iI][nN][sS]?|[mM][iI][nN][uU][tT][eE][sS]?|[hH]|[hH][rR][sS]?|[hH][oO][uU][rR][sS]?|[dD]|[dD][aA][yY][sS]?|[wW]|[wW][kK][sS]?|[wW][eE][eE][kK][sS]?),?
                       *){1,6}))$
                     type: string
-                required:
-                - kind
-                - name
                 type: object
+                x-kubernetes-validations:
+                - message: set either kind and name, or selector
+                  rule: has(self.kind) == has(self.name) && has(self.name) != has(self.selector)
+                - message: members goes only with selector
+                  rule: has(self.selector) || !has(self.members)
                 description: A StatefulSet, a Deployment, a LeaderWorkerSet or a Knative Service, judged
                   from its pods.
               patroni:
@@ -87,6 +155,11 @@ spec:
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                        && key.indexOf('/') <= 253)
+                      message: 'every key must be a label''s: up to 63 letters, digits, ''-'', ''_'' and
+                        ''.'', after an optional DNS name and ''/'''
                   port:
                     default: 8008
                     description: The port of Patroni's REST API.
@@ -104,7 +177,7 @@ spec:
                     description: Sends the Secret's password over plain HTTP if there is no ca.crt.
                     type: boolean
                   members:
-                    maximum: 1000
+                    maximum: 2000
                     minimum: 1
                     type: integer
                     description: How many members there are at full health. By default, the replicas of
@@ -146,6 +219,11 @@ spec:
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                        && key.indexOf('/') <= 253)
+                      message: 'every key must be a label''s: up to 63 letters, digits, ''-'', ''_'' and
+                        ''.'', after an optional DNS name and ''/'''
                   port:
                     default: 9200
                     description: The HTTP port.
@@ -195,6 +273,11 @@ spec:
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                        && key.indexOf('/') <= 253)
+                      message: 'every key must be a label''s: up to 63 letters, digits, ''-'', ''_'' and
+                        ''.'', after an optional DNS name and ''/'''
                   port:
                     default: 9180
                     description: The sidecar's port.
@@ -311,7 +394,7 @@ spec:
                   The default is topology.kubernetes.io/zone. The setting policyDefaults can give another
                   default.
                 maxLength: 317
-                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                 type: string
             type: object
             x-kubernetes-validations:

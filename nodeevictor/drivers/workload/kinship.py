@@ -1,0 +1,123 @@
+"""Tells which workloads of a namespace are parts of one database, from Services and owners. Pure.
+
+A database with a StatefulSet for each zone has one Service before them all, or one owner.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from nodeevictor.drivers.protocol import workload_of
+from nodeevictor.kube.objects import Compact, Named, Template
+from nodeevictor.kube.resources import Resource
+
+SERVICES = Resource("v1", "services")
+
+
+class ServiceSpec(Compact, frozen=True):
+    selector: dict[str, str] | None = None
+
+
+class Service(Named, frozen=True):
+    spec: ServiceSpec = ServiceSpec()
+
+
+class Container(Compact, frozen=True):
+    image: str = ""
+
+
+class Containers(Compact, frozen=True):
+    containers: tuple[Container, ...] = ()
+
+    @property
+    def program(self) -> str:
+        """The first container's image, without the registry and the tag that an upgrade changes."""
+        image = self.containers[0].image if self.containers else ""
+        return image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+
+
+class ImageTemplate(Template, frozen=True):
+    spec: Containers = Containers()
+
+
+class ImageSpec(Compact, frozen=True):
+    template: ImageTemplate = msgspec.field(default_factory=ImageTemplate)
+    service_name: str = ""
+
+
+class WorkloadImage(Named, frozen=True):
+    """A StatefulSet or a Deployment, with only what shows its kin."""
+
+    spec: ImageSpec
+
+
+class PodImage(Named, frozen=True):
+    spec: Containers = Containers()
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One workload, or one pod of an owner that we cannot read."""
+
+    workload: str  # as `Kind/name`
+    created: str
+    labels: Mapping[str, str]  # those of its pods
+    program: str = ""
+    owner: str = ""  # the workload's own controller
+    service: str = ""  # the one that a StatefulSet names
+
+    @staticmethod
+    def of_workload(kind: str, workload: WorkloadImage) -> "Part":
+        meta, template = workload.metadata, workload.spec.template
+        return Part(
+            f"{kind}/{meta.name}",
+            meta.creation_timestamp,
+            template.metadata.labels,
+            template.spec.program,
+            f"{meta.controller.kind} {meta.controller.name}" if meta.controller else "",
+            workload.spec.service_name,
+        )
+
+    @staticmethod
+    def of_pod(pod: PodImage) -> "Part":
+        meta = pod.metadata
+        return Part(workload_of(meta), meta.creation_timestamp, meta.labels, pod.spec.program)
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    workloads: tuple[str, ...]  # the oldest first, so that a new one does not rename the family
+    ties: tuple[str, ...]  # what they share, such as "the Service ring"
+
+
+def families(parts: Iterable[Part], services: Sequence[Service]) -> list[Family]:
+    """Only parts that run the same program are kin, since a broker is no copy of its ZooKeeper."""
+    parts = sorted(parts, key=lambda part: (part.created, part.workload))
+    sharing: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for part in parts:
+        for tie in _ties(part, services):
+            sharing[tie, part.program].add(part.workload)
+    ties = {key: workloads for key, workloads in sharing.items() if len(workloads) > 1}
+    kin = {part.workload: frozenset({part.workload}) for part in parts}
+    for workloads in ties.values():
+        joined = frozenset().union(*(kin[each] for each in workloads))
+        kin |= dict.fromkeys(joined, joined)
+    in_order = defaultdict(list)
+    for workload, family in kin.items():
+        in_order[family].append(workload)
+    return [
+        Family(tuple(workloads), tuple(sorted({t for (t, _), w in ties.items() if w <= family})))
+        for family, workloads in in_order.items()
+    ]
+
+
+def _ties(part: Part, services: Sequence[Service]) -> Iterator[str]:
+    if part.owner:
+        yield f"the owner {part.owner}"
+    if part.service:
+        yield f"the Service {part.service}"
+    for service in services:
+        if service.spec.selector and service.spec.selector.items() <= part.labels.items():
+            yield f"the Service {service.metadata.name}"

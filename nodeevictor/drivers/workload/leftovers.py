@@ -1,0 +1,48 @@
+"""Finds the members of which only claims are left, by the claims' names. Pure."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from nodeevictor.drivers.protocol import Seat
+from nodeevictor.drivers.seating import claims_in, remembered
+from nodeevictor.drivers.workload.pods import seat
+from nodeevictor.kube.objects import Pod, Workload
+
+
+def stopped_members(stateful_set: Workload, claims: Collection[str]) -> dict[str, Seat]:
+    """The members whose disks a StatefulSet has left behind, if it is scaled to zero."""
+    if stateful_set.spec.replicas:
+        return {}
+    pods = {
+        found[1]
+        for template in stateful_set.spec.volume_claim_templates
+        for claim in claims
+        if (found := re.fullmatch(_claim_pattern(template.metadata.name, stateful_set), claim))
+    }
+    volumes = {pod: seat(pod, None, stateful_set.stateful_volumes(pod)).volumes for pod in pods}
+    return {pod: Seat(pod, pod, None, volumes[pod], is_former=True) for pod in sorted(pods)}
+
+
+def missing_members(pods: Sequence[Pod], claims: Iterable[str]) -> dict[str, Seat]:
+    """The pods that these claims are named after, and that are numbered like those in `pods`.
+
+    Beside kafka-0 with the claim data-kafka-0, the claim data-kafka-2 shows a member kafka-2.
+    """
+    forms = set()
+    for pod in pods:
+        stem, _, number = pod.metadata.name.rpartition("-")
+        for claim in claims_in(pod.spec.volumes) if number.isdecimal() else ():
+            before, name, after = claim.partition(pod.metadata.name)
+            if name:
+                forms.add(rf"{re.escape(before)}({re.escape(stem)}-\d+){re.escape(after)}")
+    found = defaultdict(list)
+    for claim in sorted(claims):
+        for match in filter(None, (re.fullmatch(form, claim) for form in forms)):
+            found[match[1]].append(claim)
+    present = {pod.metadata.name for pod in pods}
+    return {name: remembered(name, own) for name, own in found.items() if name not in present}
+
+
+def _claim_pattern(template: str, stateful_set: Workload) -> str:
+    return rf"{re.escape(template)}-({re.escape(stateful_set.metadata.name)}-\d+)"
