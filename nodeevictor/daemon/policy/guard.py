@@ -198,6 +198,8 @@ class Guard:
         observer = self.observer
         if observer and observer.scope and observer.scope.includes(pod):
             return True
+        if observer and observer.scope and observer.scope.rules_out(pod):
+            return False
         # Once a survey has found members, the other guesses as to their labels are void.
         return self.terms.presumes(pod) and not (observer and observer.pods())
 

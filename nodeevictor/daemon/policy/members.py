@@ -140,6 +140,7 @@ class Placements:
             storage=storage,
             loses_data_with_pod=where.loses_data_with_pod,
             is_excludable=seat.is_excludable,
+            former=seat.is_former,
             returned=pod is not None and pod.metadata.uid in self._returned,
             claims=where.local_claims,
             stranded=trusted and where.is_stranded and not name,

@@ -11,7 +11,14 @@ from msgspec.structs import replace
 from nodeevictor.daemon.nodes.cluster import describe_lag
 from nodeevictor.daemon.policy.pace import interval
 from nodeevictor.daemon.services import Bell, Services
-from nodeevictor.drivers.protocol import Driver, DriverError, MissingDatabaseError, Roster, Scope
+from nodeevictor.drivers.protocol import (
+    Driver,
+    DriverError,
+    MissingDatabaseError,
+    Roster,
+    Scope,
+    check_size,
+)
 from nodeevictor.kube import condensing
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import Pod
@@ -140,6 +147,7 @@ class Observer:
                 if scope != self.scope:
                     self._follow(scope)
                 roster = self.driver.roster(await self._list_pods(scope), self.memo)
+                check_size("the database", len(roster.seats))
                 await end_turn()  # a slow database must delay no other
                 self.memo = dict(roster.memo)
                 seats = ((seat.id, seat.pod_name, seat.volumes) for seat in roster.seats.values())

@@ -47,6 +47,8 @@ def _to_read(spec: Mapping[str, Any]) -> Iterator[Right]:
     if (workload := spec.get("workload")) and workload.get("kind") in _WORKLOADS:
         verb, resource, group = _WORKLOADS[workload["kind"]]
         yield Right(verb, resource, group, workload.get("name", "") if verb == "get" else "")
+    if workload and workload.get("selector"):
+        yield from (Right("list", each, "apps") for each in ("statefulsets", "deployments"))
     for driver in ("patroni", "hook", "opensearch"):
         if section := spec.get(driver):
             yield Right("list", "statefulsets", "apps")

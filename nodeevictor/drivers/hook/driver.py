@@ -12,10 +12,10 @@ from nodeevictor.drivers.hook.judgement import HookReading, judge, move_id
 from nodeevictor.drivers.hook.messages import Finish as Order
 from nodeevictor.drivers.hook.pods import data_volumes, why_not_called
 from nodeevictor.drivers.hook.sidecar import Errand, Sidecar, ask_all
+from nodeevictor.drivers.labelled import LabelledPods
 from nodeevictor.drivers.protocol import DriverError, Roster, Scope, Seat, Surroundings
 from nodeevictor.drivers.seating import seat_pods
-from nodeevictor.kube.objects import Pod, Workload
-from nodeevictor.kube.resources import STATEFUL_SETS
+from nodeevictor.kube.objects import Pod
 from nodeevictor.model.holds import Hold
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.progress import Move, Stage, Strategy
@@ -36,26 +36,22 @@ class HookDriver:
             max_reading_age=10,
             read_timeout=20,
         )
-        self._selector = Selector(dict(spec.match_labels))
-        self.presumed = (Scope(selector=self._selector),)
+        self._pods = LabelledPods([Selector(dict(spec.match_labels))], surroundings)
+        self.presumed = self._pods.presumed
         self._spec = spec
         self._surroundings = surroundings
         self._keyring = Keyring(surroundings, allows_plaintext=spec.allow_plaintext_password)
-        self._sets: list[Workload] = []
         self._witnesses: tuple[str, ...] = ()
         self._prepared_at: dict[str, float] = {}
         self._copying: dict[str, copying.Copying] = {}
 
     async def survey(self) -> Scope:
-        path = STATEFUL_SETS.path(self._surroundings.namespace)
-        sets = await self._surroundings.kube.list_all(path, Workload, attempts=1)
-        self._sets = [s for s in sets if self._selector.matches(s.spec.template.metadata.labels)]
-        return self.presumed[0]
+        return await self._pods.survey()
 
     def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
         return seat_pods(
             pods,
-            self._sets,
+            self._pods.sets,
             memo,
             size=self._spec.members,
             proven=self._witnesses,
@@ -95,7 +91,7 @@ class HookDriver:
 
     async def finish(self, order: Finish, roster: Roster) -> None:
         if not any(seat.pod for seat in roster.seats.values()) and (
-            not self._sets or all(move.stage is Stage.RECOVERED for move in order.moves)
+            not self._pods.sets or all(move.stage is Stage.RECOVERED for move in order.moves)
         ):
             return  # the database has been deleted
         # It needs one sound member, and no agreement: maintenance must end when things are bad.

@@ -20,7 +20,7 @@ def data_volumes(volumes: Sequence[PodVolume], named: Sequence[str]) -> tuple[Po
 
 def why_not_called(seat: Seat) -> NoAnswer | None:
     pod = seat.pod
-    if pod is None and not seat.volumes:
+    if seat.is_remembered:
         return NoAnswer("has no pod (if it was removed on purpose, set hook.members)")
     if pod is None or why_not_running(pod) or not pod.status.pod_ip:
         return NoAnswer(why_not_running(pod) or "has no address")

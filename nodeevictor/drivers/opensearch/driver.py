@@ -245,7 +245,7 @@ def _shardless(roster: Roster) -> set[str]:
 
 
 async def _hear(seat: Seat, api: rest.Api | None) -> Voice | str:
-    if seat.pod is None and not seat.volumes:
+    if seat.is_remembered:
         return "has no pod (if it was removed on purpose, set opensearch.members)"
     if api is None:
         return why_not_running(seat.pod) or "has no address"
