@@ -9,9 +9,11 @@ from sys import intern
 from msgspec.structs import replace
 
 from nodeevictor.kube.objects import (
+    DATA_VARIABLES,
     Claim,
     ClaimMeta,
     ClaimSpec,
+    Container,
     Identity,
     Node,
     NodeTerm,
@@ -42,10 +44,16 @@ def pod(whole: Pod) -> Pod:
     """Of its conditions only readiness is left. A reading, which needs more, lists pods live."""
     meta, spec = whole.metadata, whole.spec
     labels = {key: intern(value) for key, value in meta.labels.items()}
-    volumes = tuple(
-        _pod_volume(each)
+    tokens = {
+        each.name
         for each in spec.volumes
-        if each.is_persistent_kind or not each.name.startswith(_TOKEN_VOLUME)
+        if each.name.startswith(_TOKEN_VOLUME) and not each.is_persistent_kind
+    }
+    volumes = tuple(_pod_volume(each) for each in spec.volumes if each.name not in tokens)
+    spec = replace(
+        spec,
+        containers=tuple(_container(each, tokens) for each in spec.containers),
+        init_containers=tuple(_container(each, tokens) for each in spec.init_containers),
     )
     return Pod(
         metadata=replace(meta, name=intern(meta.name), labels=labels),
@@ -74,6 +82,15 @@ def volume(whole: Volume) -> Volume:
         affinity = VolumeAffinity(required=NodeTerms(node_selector_terms=terms))
         spec = replace(spec, node_affinity=affinity)
     return Volume(metadata=Identity(name=intern(whole.metadata.name)), spec=spec)
+
+
+def _container(whole: Container, tokens: Collection[str]) -> Container:
+    """Other variables may hold passwords."""
+    return replace(
+        whole,
+        env=tuple(each for each in whole.env if each.name in DATA_VARIABLES),
+        volume_mounts=tuple(each for each in whole.volume_mounts if each.name not in tokens),
+    )
 
 
 def _node_term(whole: NodeTerm) -> NodeTerm:

@@ -4,6 +4,7 @@ from typing import Any, TypedDict
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nodeevictor.model.selectors import Requirement, Selector
 
@@ -19,6 +20,7 @@ Annotations = TypedDict(
         "nodeevictor.io/force-release": str,
         "nodeevictor.io/requested": str,
         "nodeevictor.io/original": str,
+        "nodeevictor.io/storage": str,
         "leaderworkerset.sigs.k8s.io/size": str,
     },
     total=False,
@@ -148,11 +150,17 @@ class ClaimSource(Compact, frozen=True):
     claim_name: str
 
 
+class HostPath(Compact, frozen=True):
+    path: str = ""
+    type: str = ""
+
+
 class PodVolume(Compact, frozen=True):
     name: str
     persistent_volume_claim: ClaimSource | None = None
-    host_path: Present | None = None
+    host_path: HostPath | None = None
     ephemeral: Present | None = None
+    empty_dir: Present | None = None
 
     @property
     def is_persistent_kind(self) -> bool:
@@ -164,11 +172,45 @@ def claim_volume(claim: str, name: str = "") -> PodVolume:
     return PodVolume(name=name, persistent_volume_claim=ClaimSource(claim_name=claim))
 
 
+class Mount(Compact, frozen=True):
+    name: str
+    mount_path: str = ""
+    read_only: bool = False
+
+
+class Device(Compact, frozen=True):
+    name: str
+
+
+class Variable(Compact, frozen=True):
+    name: str
+    value: str = ""
+
+
+# The environment variables that name a directory where a database keeps its data.
+DATA_VARIABLES = frozenset(
+    {
+        *("PGDATA", "PGROOT", "PATRONI_POSTGRESQL_DATA_DIR", "POSTGRES_INITDB_WALDIR"),
+        *("ETCD_DATA_DIR", "ETCD_WAL_DIR", "ZOO_DATA_DIR", "ZOO_DATA_LOG_DIR"),
+        *("KAFKA_LOG_DIRS", "path.data"),
+    }
+)
+
+
+class Container(Compact, frozen=True):
+    env: tuple[Variable, ...] = ()
+    volume_mounts: tuple[Mount, ...] = ()
+    volume_devices: tuple[Device, ...] = ()
+    restart_policy: str = ""  # Always makes a sidecar of an init container
+
+
 class PodSpec(Compact, frozen=True):
     node_name: str = ""
     node_selector: dict[str, str] | None = None
     affinity: Affinity | None = None
     volumes: tuple[PodVolume, ...] = ()
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     host_network: bool = False
     termination_grace_period_seconds: int = 30
@@ -254,13 +296,26 @@ class VolumeAffinity(Compact, frozen=True):
     required: NodeTerms | None = None
 
 
+class Replication(TypedDict, total=False):
+    """What a volume or its class says of its copies, where a driver keeps them on the nodes."""
+
+    numberOfReplicas: str
+    repl: str
+
+
+class CsiSource(Compact, frozen=True):
+    driver: str = ""
+    volume_attributes: Replication = msgspec.field(default_factory=Replication)
+
+
 class VolumeSpec(Compact, frozen=True):
     storage_class_name: str = ""
+    access_modes: tuple[str, ...] = ()
     claim_ref: Present | None = None
     node_affinity: VolumeAffinity | None = None
     local: Present | None = None
     host_path: Present | None = None
-    csi: Present | None = None
+    csi: CsiSource | None = None
     nfs: Present | None = None
     iscsi: Present | None = None
     fc: Present | None = None
@@ -272,11 +327,31 @@ class VolumeSpec(Compact, frozen=True):
     azure_file: Present | None = None
     cinder: Present | None = None
     vsphere_volume: Present | None = None
+    glusterfs: Present | None = None
+
+    @property
+    def node_terms(self) -> tuple[NodeTerm, ...]:
+        """The alternatives of its node affinity."""
+        required = self.node_affinity.required if self.node_affinity else None
+        return required.node_selector_terms if required else ()
 
 
 class Volume(Compact, frozen=True):
     metadata: Identity
     spec: VolumeSpec = VolumeSpec()
+
+
+class StorageClass(Named, frozen=True):
+    parameters: Replication = msgspec.field(default_factory=Replication)
+
+
+class CsiDriverSpec(Compact, frozen=True):
+    attach_required: bool = True
+
+
+class CsiDriver(Compact, frozen=True):
+    metadata: Identity
+    spec: CsiDriverSpec = CsiDriverSpec()
 
 
 class BudgetSpec(Compact, frozen=True):
@@ -335,10 +410,26 @@ class WorkloadSpec(Compact, frozen=True):
     volume_claim_templates: tuple[Template, ...] = ()
 
 
+class WorkloadStatus(Compact, frozen=True):
+    observed_generation: int | None = None
+    update_revision: str = ""  # only a StatefulSet has one
+
+
 class Workload(Named, frozen=True):
     """A StatefulSet or a Deployment."""
 
     spec: WorkloadSpec
+    status: WorkloadStatus = WorkloadStatus()
+
+    def template_of(self, pod: Pod) -> PodSpec | None:
+        """The spec from which a StatefulSet made the pod. None unless that is the current one."""
+        is_observed = self.status.observed_generation == self.metadata.generation
+        revision = pod.metadata.labels.get("controller-revision-hash")
+        is_current = is_observed and revision and revision == self.status.update_revision
+        return self.stateful_spec(pod.metadata.name) if is_current else None
+
+    def stateful_spec(self, pod: str) -> PodSpec:
+        return replace(self.spec.template.spec, volumes=self.stateful_volumes(pod))
 
     def stateful_names(self) -> list[str]:
         """The pods that a StatefulSet should have."""
@@ -349,6 +440,3 @@ class Workload(Named, frozen=True):
         claims = [template.metadata.name for template in self.spec.volume_claim_templates]
         others = [volume for volume in self.spec.template.spec.volumes if volume.name not in claims]
         return (*(claim_volume(f"{name}-{pod}", name) for name in claims), *others)
-
-    def stateful_pods(self) -> dict[str, tuple[PodVolume, ...]]:
-        return {pod: self.stateful_volumes(pod) for pod in self.stateful_names()}

@@ -24,6 +24,8 @@ _SWEPT = (
     resources.PODS,
     resources.CLAIMS,
     resources.VOLUMES,
+    resources.STORAGE_CLASSES,
+    resources.CSI_DRIVERS,
     resources.NODES,
     resources.NODE_DRAINS,
     resources.SECRETS,

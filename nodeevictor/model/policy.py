@@ -8,6 +8,7 @@ from nodeevictor.model import names
 from nodeevictor.model.schema import (
     Duration,
     LabelKey,
+    ObjectName,
     Schema,
     Timestamp,
     checked_duration,
@@ -66,10 +67,12 @@ class PolicyDefaults(Schema):
     start_on_notice: bool = Field(
         False, description="Treats a notice, such as Karpenter's Drifted, as a mark."
     )
-    delete_claims: bool = Field(
-        False,
-        description="Lets the daemon delete a member's local claims, once the other copies are "
-        "proven and its node is gone or being evacuated.",
+    delete_claims: bool | None = Field(
+        None,
+        description="Whether the daemon deletes a member's claims, once the other copies are "
+        "proven. By default it does when it has released the member's local disk, and that node "
+        "is gone. With true it also does for a node that is lost or evacuated, and with false "
+        "never.",
     )
     zone_label: LabelKey = Field(
         names.ZONE_LABEL,
@@ -126,6 +129,12 @@ class PolicySpec(PolicyDefaults):
 
     strategy: Literal["Auto", "Maintenance", "Exclusion", "Rebuild"] = Field(
         "Auto", description="How a member leaves. Auto picks by whether its data comes back."
+    )
+    volumes: dict[ObjectName, Literal["Local", "Network", "Disposable"]] | None = Field(
+        None,
+        description="Overrides what the daemon concludes of a volume, by its name in the pod. "
+        "Local holds data that dies with the node, Network holds data that outlives it, and "
+        "Disposable holds none.",
     )
     gate: Literal["Webhook", "Budget"] = Field(
         "Webhook",

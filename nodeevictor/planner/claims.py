@@ -3,12 +3,13 @@
 from msgspec.structs import replace
 
 from nodeevictor.model.holds import Hold, Phase, Reason
-from nodeevictor.model.progress import Move, Stage, Strategy
+from nodeevictor.model.progress import Move, ReleasedDisk, Stage, Strategy
 from nodeevictor.model.reading import Reading
 from nodeevictor.model.snapshot import Member
 from nodeevictor.planner.admission import is_done_without, is_retired, proven_copies
 from nodeevictor.planner.draft import Draft
 
+_GIVE_UP_DISKS = (Strategy.REBUILD, Strategy.EXCLUSION)
 WAITS_FOR_A_MEMBER = (
     Reason.MEMBER_DOWN,
     Reason.OTHER_ZONE_OPEN,
@@ -18,18 +19,52 @@ WAITS_FOR_A_MEMBER = (
 )
 
 
+def released_disks(draft: Draft) -> tuple[ReleasedDisk, ...]:
+    """The local disks that we have given up, until their members run again.
+
+    Each is stored before its pod is evicted, so it outlasts a crash and the node itself.
+    """
+    kept = (disk for disk in draft.database.progress.released if _is_still_released(draft, disk))
+    disks = {disk.member: disk for disk in kept}
+    freed = {(disk.member, disk.node_uid) for disk in draft.freed if not disk.for_reboot_only}
+    evicted = {(m.member, m.node_uid) for m in draft.moves.values() if _gives_up_disk(draft, m)}
+    for name, uid in sorted(freed | evicted):
+        member = draft.database.members.get(name)
+        node = draft.snapshot.nodes.get(member.node or "") if member else None
+        if member and member.local_volumes and node and node.uid == uid:
+            disks[name] = ReleasedDisk(
+                member=name,
+                node=node.name,
+                node_uid=uid,
+                volumes=member.local_volumes,
+                pod_uid=member.pod_uid if member.scheduled else "",
+            )
+    return tuple(disks.values()) if draft.database.rules.delete_released_claims else ()
+
+
+def claims_refusal(draft: Draft, member: Member, strategy: Strategy | None) -> Hold | None:
+    """A member keeps its disk if its claims could not all be deleted afterwards."""
+    rules = draft.database.rules
+    deletes = rules.delete_claims or rules.delete_released_claims
+    if deletes and member.claims_obstacle and strategy in _GIVE_UP_DISKS:
+        cause = f"{member.id} could not start afresh on another node"
+        return Hold(Reason.CLAIM_KEPT, cause, member.claims_obstacle)
+    return None
+
+
 def to_discard(draft: Draft) -> tuple[str, ...]:
     """Nothing that was decided earlier is trusted: the copies are proven again, now."""
     database, proof = draft.database, draft.proof()
     stopped = database.paused or draft.snapshot.paused or database.invalid
-    if not database.rules.delete_claims or proof is None or stopped or database.is_abandoned:
+    if proof is None or stopped or database.is_abandoned:
         return ()
     return tuple(
         member.id
         for member in database.members.values()
-        if member.claims and not member.scheduled and not member.former
-        if (member.stranded and _may_start(draft, member)) or _is_evacuated(draft, member)
-        if is_retired(draft, proof, member.id) or _can_be_rebuilt(draft, proof, member)
+        if not member.scheduled and not member.former and _may_delete(draft, member)
+        if not member.claims
+        or is_retired(draft, proof, member.id)
+        or _can_be_rebuilt(draft, proof, member)
     )
 
 
@@ -45,15 +80,63 @@ def name_stranded_claims(draft: Draft, discarded: tuple[str, ...]) -> None:
     stranded = [member for member in stranded if not is_spare(draft, reading, member.id)]
     if not stranded or draft.database.traits.own_zones:  # such a database heals without them
         return
-    remedy = ""
-    if draft.database.rules.delete_claims and _rebuilds(draft):
-        remedy = "The claim is deleted once enough other copies are proven"
-    elif draft.database.rules.delete_claims:
-        remedy = "Delete the claim and the pod, or set strategy: Rebuild so that copies are proven"
-    hold = Hold(Reason.STRANDED_CLAIM, stranded[0].stranding, remedy)
+    hold = Hold(Reason.STRANDED_CLAIM, stranded[0].stranding, _remedy(draft, stranded[0]))
     for key, verdict in draft.verdicts.items():
         if verdict.hold.reason in WAITS_FOR_A_MEMBER:
             draft.verdicts[key] = replace(verdict, hold=hold)
+
+
+def _remedy(draft: Draft, member: Member) -> str:
+    if member.claims_obstacle:
+        return member.claims_obstacle
+    if not (draft.database.rules.delete_claims or _was_released(draft, member)):
+        return ""
+    if _rebuilds(draft):
+        return "The claim is deleted once enough other copies are proven"
+    return "Delete the claim and the pod, or set strategy: Rebuild so that copies are proven"
+
+
+def _gives_up_disk(draft: Draft, move: Move) -> bool:
+    if move.stage is not Stage.RELEASING:
+        return False
+    node = draft.snapshot.nodes.get(move.node)
+    is_doomed = node is not None and node.is_marked and not node.controls.reboots
+    return move.strategy in _GIVE_UP_DISKS or (move.strategy is None and is_doomed)
+
+
+def _is_still_released(draft: Draft, disk: ReleasedDisk) -> bool:
+    member = draft.database.members.get(disk.member)
+    if member is None:
+        return draft.proof() is None  # until then, the members may not all be known
+    if member.scheduled:
+        is_leaving = member.terminating or any(
+            move.member == member.id and move.stage is Stage.RELEASING
+            for move in draft.moves.values()
+        )
+        return member.pod_uid == disk.pod_uid and is_leaving
+    return set(member.local_volumes) <= set(disk.volumes)
+
+
+def _was_released(draft: Draft, member: Member) -> bool:
+    """A node of the same name may be the same machine, which has yet to get its labels back."""
+    return draft.database.rules.delete_released_claims and any(
+        disk.member == member.id
+        and disk.node not in draft.snapshot.nodes
+        and _is_still_released(draft, disk)
+        for disk in draft.database.progress.released
+    )
+
+
+def _may_delete(draft: Draft, member: Member) -> bool:
+    rules, is_stuck = draft.database.rules, member.stranded and _may_start(draft, member)
+    if not member.claims:
+        deletes = rules.delete_claims or rules.delete_released_claims
+        return deletes and is_stuck and bool(member.disposable_claims)
+    if member.claims_obstacle:
+        return False
+    if rules.delete_claims:
+        return is_stuck or _is_evacuated(draft, member)
+    return is_stuck and _was_released(draft, member)
 
 
 def _may_start(draft: Draft, member: Member) -> bool:

@@ -13,12 +13,9 @@ from jsonschema import ValidationError
 from nodeevictor.drivers.endpoint import is_pod_address
 from nodeevictor.drivers.hook import messages
 from nodeevictor.drivers.hook.answers import CannotTellError
-from nodeevictor.drivers.hook.pods import data_volumes
 from nodeevictor.drivers.hook.schema import render
 from nodeevictor.drivers.protocol import DriverError
 from nodeevictor.drivers.quoting import quoted
-from nodeevictor.drivers.seating import SCRATCH
-from nodeevictor.kube.objects import PodVolume, claim_volume
 from nodeevictor.model.policy import PolicySpec
 from nodeevictor.model.specs.hook import HookSpec
 from tests.hook.states import answer, listed, read
@@ -151,11 +148,3 @@ def test_only_an_address_that_a_pod_can_have_is_called():
     bad = ["169.254.7.7", "fe80::7", "::ffff:10.1.2.3", "fd12::5%eth0", "224.0.0.7", "0.0.0.0"]
     bad += ["::", "::1", "127.0.0.1", "db.example", "0x0a000001", "10.1.2.3:80", ""]
     assert list(filter(is_pod_address, good + bad)) == good
-
-
-def test_data_that_cannot_be_placed_is_taken_to_die_with_its_pod():
-    claim, scratch = claim_volume("c", "data"), PodVolume(name="tmp")
-    assert data_volumes([claim, scratch], []) == (claim,)
-    assert data_volumes([claim, scratch], ["tmp"]) == (scratch,)
-    assert data_volumes([claim, scratch], ["dta"]) == (claim, SCRATCH)
-    assert data_volumes([scratch], []) == (SCRATCH,)

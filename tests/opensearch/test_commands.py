@@ -11,11 +11,10 @@ from aiohttp import web
 from nodeevictor.cli.onboarding.discovery import discover
 from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.onboarding.proposals import propose
-from nodeevictor.drivers.opensearch.membership import OPERATORS, data_volumes
-from nodeevictor.drivers.seating import SCRATCH
+from nodeevictor.drivers.opensearch.membership import OPERATORS
 from nodeevictor.kube import certificates
 from nodeevictor.kube.errors import ApiError
-from nodeevictor.kube.objects import Pod, PodVolume, Present, claim_volume
+from nodeevictor.kube.objects import Pod
 from nodeevictor.lab import workloads
 from nodeevictor.lab.machines.images import IdleContainer
 from nodeevictor.lab.objects import manifest
@@ -145,14 +144,6 @@ def test_init_knows_each_operators_pods_and_the_charts():
     ]
     specs = [each.manifest["spec"]["opensearch"] for each in propose(found, [], "system")[0]]
     assert specs == [*({"cluster": f"c{n}"} for n in range(3)), {"matchLabels": chart}]
-
-
-def test_the_data_is_in_the_volume_of_the_usual_name_even_if_that_is_an_empty_dir():
-    scratch, claim = PodVolume(name="elasticsearch-data"), claim_volume("snapshots", "snapshots")
-    logs, config = PodVolume(name="logs", host_path=Present()), PodVolume(name="config")
-    assert data_volumes([scratch, claim, logs, config]) == (scratch, claim)
-    assert data_volumes([claim, logs, config]) == (claim, logs)
-    assert data_volumes([config]) == (SCRATCH,)
 
 
 @pytest.mark.parametrize("args", [["--backend", "model"], ["--nodes", "4"], ["--chaos"]])

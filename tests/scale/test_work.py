@@ -188,7 +188,7 @@ async def test_every_policy_answers_the_token_of_an_evacuated_node(site):
 async def test_a_volume_places_only_the_members_of_its_own_policy(site):
     await site.settle()
     volume = objects.claim_and_volume("team-0", "store-0", 0, 0)[1]
-    site.store.put("persistentvolumes", volume | {"spec": {"csi": {}}})
+    site.store.put("persistentvolumes", volume | {"spec": {"csi": {"driver": "ebs.csi.aws.com"}}})
     await until(lambda: site.member().storage is Storage.NETWORK)
     for guard in site.loop.guards():
         guard.members()

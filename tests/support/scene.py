@@ -27,7 +27,6 @@ RBAC = Path(__file__).parents[2] / "deploy" / "rbac.yaml"
 ROLES = tuple(
     f"nodeevictor-{each}" for each in ("guard", "patroni", "foundationdb", "ceph", "hook")
 )
-CLAIMS_ROLE = "nodeevictor-claims"
 ROLE_BINDINGS = Resource("rbac.authorization.k8s.io/v1", "rolebindings")
 ADMISSION_BINDINGS = Resource(
     "admissionregistration.k8s.io/v1", "validatingadmissionpolicybindings"
@@ -128,8 +127,6 @@ class Scene:
     async def apply_policy(self, name="db", **spec):
         if not spec.keys() & set(DRIVER_FIELDS):
             spec["workload"] = {"kind": "StatefulSet", "name": name}
-        if spec.get("deleteClaims"):
-            await self.grant(CLAIMS_ROLE)
         await self.lab.apply(
             {
                 "apiVersion": "nodeevictor.io/v1alpha1",

@@ -1,13 +1,14 @@
-"""Whether a volume's data survives its node."""
+"""Where a member's data is."""
 
 from types import SimpleNamespace
 
 import msgspec
 import pytest
 
-from nodeevictor.daemon.disks.storage import classify, is_pinned, locate
+from nodeevictor.daemon.disks.durability import Catalog
+from nodeevictor.daemon.disks.storage import is_pinned, locate
 from nodeevictor.drivers.protocol import Seat
-from nodeevictor.kube.objects import Claim, Node, Pod, Volume, VolumeSpec
+from nodeevictor.kube.objects import Claim, Node, Pod, Volume
 from nodeevictor.model.snapshot import Storage
 
 HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
@@ -16,35 +17,6 @@ HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 def terms(*keys, values=("x",)):
     expressions = [{"key": key, "operator": "In", "values": values} for key in keys]
     return {"nodeSelectorTerms": [{"matchExpressions": expressions}]}
-
-
-@pytest.mark.parametrize(
-    ("source", "keys", "expected"),
-    [
-        ("local", [HOST], Storage.LOCAL),
-        ("local", [ZONE], Storage.LOCAL),
-        ("hostPath", [HOST], Storage.LOCAL),
-        ("hostPath", [], Storage.EPHEMERAL),
-        ("csi", ["topology.topolvm.io/node"], Storage.LOCAL),
-        ("csi", ["topology.topolvm.cybozu.com/node"], Storage.LOCAL),
-        ("local", ["example.com/a-class-of-openebs"], Storage.LOCAL),
-        ("hostPath", ["example.com/a-class-of-local-path"], Storage.LOCAL),
-        ("csi", ["openebs.io/nodename"], Storage.LOCAL),
-        ("csi", ["topology.disk.csi.azure.com/zone"], Storage.NETWORK),
-        ("csi", [ZONE], Storage.NETWORK),
-        ("csi", ["openebs.io/nodeid"], Storage.LOCAL),
-        ("csi", [ZONE, HOST], Storage.LOCAL),
-        ("csi", ["example.com/zone"], Storage.LOCAL),
-        ("csi", ["topology.ebs.csi.aws.com/zone"], Storage.NETWORK),
-        ("csi", ["topology.gke.io/zone", "topology.kubernetes.io/region"], Storage.NETWORK),
-        ("csi", [], Storage.NETWORK),
-        ("nfs", [], Storage.NETWORK),
-        ("flexVolume", [], Storage.LOCAL),
-    ],
-)
-def test_a_volume_is_local_unless_shown_otherwise(source, keys, expected):
-    spec = {source: {"path": "/x"}} | ({"nodeAffinity": {"required": terms(*keys)}} if keys else {})
-    assert classify(msgspec.convert(spec, VolumeSpec)) is expected
 
 
 @pytest.mark.parametrize(
@@ -84,6 +56,7 @@ def whereabouts(source, *node_labels, alternatives=("x",), claim=(), node=""):
         ),
         volumes=Cache(Volume, {"metadata": {"name": "pv"}, "spec": spec}),
         nodes=Cache(Node, *nodes),
+        catalog=Catalog(),
     )
     cluster.nodes_labelled = lambda key, value: [
         each for each in cluster.nodes.items.values() if each.metadata.labels.get(key) == value
@@ -115,7 +88,7 @@ def test_a_claim_that_is_being_deleted_dies_with_the_pod_that_keeps_it():
 
 def test_a_claim_that_cannot_be_resolved_is_local_and_is_never_taken_for_stranded():
     found = whereabouts({"persistentVolumeClaim": {"claimName": "unknown"}})
-    assert (found.storage, found.local_claims, found.is_stranded) == (Storage.LOCAL, (), False)
+    assert (found.storage, found.local_claims, found.is_stranded) == (Storage.LOCAL, [], False)
 
 
 def test_a_disks_node_is_found_by_a_label_that_is_not_its_name():

@@ -26,7 +26,10 @@ def budget(annotation=None):
     return msgspec.convert(raw, Budget)
 
 
-@pytest.mark.parametrize("name", ["state-1.json", "state-1-replicas.json", "state-1-emptied.json"])
+@pytest.mark.parametrize(
+    "name",
+    ["state-1.json", "state-1-replicas.json", "state-1-emptied.json", "state-1-released.json"],
+)
 def test_a_policys_state_of_format_1_opens_whole(name):
     raw = json.loads((STORED / name).read_text())
     state = decode_state(raw)
@@ -52,7 +55,7 @@ def unset_fields(value, path=""):
 @pytest.mark.parametrize(
     ("name", "form"),
     [
-        ("state-1-emptied.json", State),
+        ("state-1-released.json", State),
         ("ceph-identity-1.json", CephIdentity),
         ("foundationdb-identity-1.json", Identity),
         ("request-1-restart.json", Attempt),

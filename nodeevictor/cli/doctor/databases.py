@@ -1,4 +1,4 @@
-"""Checks that each database is guarded and read, and that its volumes are understood. Pure."""
+"""Checks that each database is guarded and read. Pure."""
 
 from collections.abc import Iterator
 
@@ -7,11 +7,8 @@ from nodeevictor.cli.fleet import Fleet, PolicyView, ago
 from nodeevictor.cli.onboarding.discovery import discover
 from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.session import Target
-from nodeevictor.daemon.disks.storage import classify
-from nodeevictor.kube.objects import Volume
 from nodeevictor.model.progress import Strategy
 from nodeevictor.model.snapshot import Storage
-from nodeevictor.model.units import format_names
 
 
 def check_readings(fleet: Fleet, target: Target) -> Iterator[Finding]:
@@ -70,34 +67,3 @@ def _has_no_safe_strategy(policy: PolicyView) -> bool:
         return False
     dies = any(m.storage is Storage.LOCAL or m.loses_data_with_pod for m in policy.members)
     return dies and outline.rules.strategy in (None, Strategy.MAINTENANCE)
-
-
-def check_volumes(fleet: Fleet, inventory: Inventory, target: Target) -> Iterator[Finding]:
-    for policy in fleet.policies:
-        unknown = {
-            claim: volume
-            for pod in inventory.pods
-            if policy.guards(pod)
-            for claim, volume in inventory.claims_of(pod)
-            if volume and _is_unknown(volume)
-        }
-        if unknown:
-            yield Topic.VOLUMES.found(
-                WARN,
-                f"{policy.key}: nothing shows that the volume of {format_names(unknown)} can "
-                "move to another node, so it counts as a local disk",
-                target.command("kubectl", "describe", "pv", unknown[min(unknown)].metadata.name),
-            )
-
-
-def _is_unknown(volume: Volume) -> bool:
-    """Local only by default: it neither says so, nor is tied to a node."""
-    spec = volume.spec
-    required = spec.node_affinity.required if spec.node_affinity else None
-    is_pinned = any(
-        each.key.rpartition("/")[2] in ("hostname", "node", "nodename", "metadata.name")
-        for term in (required.node_selector_terms if required else ())
-        for each in (*term.match_expressions, *term.match_fields)
-    )
-    is_declared = spec.local is not None or spec.host_path is not None
-    return classify(spec) is Storage.LOCAL and not (is_declared or is_pinned)

@@ -11,6 +11,11 @@ from nodeevictor.model import names
 _WATCHED = ("namespaces", "nodes", "persistentvolumeclaims", "persistentvolumes", "pods")
 _EVERYWHERE = (
     *(Right(verb, resource) for resource in _WATCHED for verb in ("list", "watch")),
+    *(
+        Right(verb, resource, "storage.k8s.io")
+        for resource in ("csidrivers", "storageclasses")
+        for verb in ("list", "watch")
+    ),
     Right("patch", "nodes"),
     Right("create", "events"),
     *(Right(verb, "poddisruptionbudgets", "policy") for verb in ("list", "watch")),

@@ -7,8 +7,9 @@ from typing import TypedDict
 
 import msgspec
 
+from nodeevictor.cli.catalog import read_catalog
 from nodeevictor.cli.session import Session
-from nodeevictor.daemon.disks.storage import classify
+from nodeevictor.daemon.disks.durability import Catalog, classify
 from nodeevictor.drivers.foundationdb.resource import CLUSTERS, Cluster
 from nodeevictor.kube import resources
 from nodeevictor.kube.errors import NotFoundError
@@ -49,6 +50,7 @@ class Inventory:
     clusters: Sequence[Cluster] = ()
     volumes: Mapping[tuple[str, str], Volume] | None = None  # by the namespace and name of a claim
     claims: Mapping[tuple[str, str], ListedClaim] = field(default_factory=dict)
+    catalog: Catalog = field(default_factory=Catalog)
 
     def claims_of(self, pod: Pod) -> Iterator[tuple[str, Volume | None]]:
         for source in pod.spec.volumes:
@@ -58,7 +60,7 @@ class Inventory:
 
     def dies_with_node(self, volume: Volume) -> bool:
         """Whether the volume holds data that is lost with its node."""
-        return classify(volume.spec) is not Storage.NETWORK
+        return classify(volume.spec, self.catalog).storage is not Storage.NETWORK
 
 
 def is_disposable(annotated: Pod | ListedClaim) -> bool:
@@ -87,4 +89,4 @@ async def take_inventory(session: Session, namespace: str | None) -> Inventory:
         for key, claim in by_key.items()
         if claim.spec.volume_name in by_name
     }
-    return Inventory(pods, sets, deployments, databases, bound, by_key)
+    return Inventory(pods, sets, deployments, databases, bound, by_key, await read_catalog(session))

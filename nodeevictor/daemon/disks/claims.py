@@ -1,14 +1,14 @@
-"""Deletes a member's local claims, so that it can start afresh on another node."""
+"""Deletes a member's claims, so that it can start afresh on another node."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from nodeevictor.daemon.disks.storage import classify, nodes_of
+from nodeevictor.daemon.disks.storage import nodes_of
 from nodeevictor.daemon.services import Services
 from nodeevictor.kube.errors import ConflictError
 from nodeevictor.kube.objects import ClaimSpec, Named, Node, Pod, Volume
 from nodeevictor.kube.resources import CLAIMS, NODES, PODS, VOLUMES
-from nodeevictor.model.snapshot import Member, Storage
+from nodeevictor.model.snapshot import Member
 
 
 class _Claim(Named, frozen=True):
@@ -21,25 +21,46 @@ async def discard(
     """Returns the claims that it deleted. This cannot be undone, so no cache is trusted."""
     kube, deleted = services.kube, []
     nodes = await kube.list_all(NODES.path(), Node)
-    for name in member.claims:
-        claim = await kube.find(CLAIMS.path(namespace, name), _Claim)
-        if claim is None or claim.metadata.deletion_timestamp or not claim.spec.volume_name:
-            continue
-        volume = await kube.find(VOLUMES.path(name=claim.spec.volume_name), Volume)
-        if volume is None or classify(volume.spec) is not Storage.LOCAL:
-            continue
-        homes = nodes_of(volume, nodes)
-        if homes is None or not all(_is_evacuated(services, node, member) for node in homes):
-            continue
+    data, disposable, network = [
+        [claim for name in names if (claim := await _bound(services, namespace, name))]
+        for names in (member.claims, member.disposable_claims, member.network_claims)
+    ]
+    if any(claim.spec.volume_name not in member.local_volumes for claim in data):
+        return []  # it has a new disk
+    if not (data if member.claims else disposable):
+        return []
+    for claim in (*data, *disposable):
+        if not await _is_given_up(services, claim, nodes, member):
+            return []
+    if network and await _is_used_by_others(services, namespace, member):
+        return []
+    # A local claim goes last. Until then the pod cannot start on half of its files, and a
+    # deletion that was cut short is taken up again.
+    for claim in (*network, *disposable, *data):
         pod = await kube.find(PODS.path(namespace, member.pod), Pod)
         if (pod and pod.spec.node_name) or not is_justified():
             break
         preconditions = {"preconditions": {"uid": claim.metadata.uid}}
-        await kube.delete(CLAIMS.path(namespace, name), preconditions)
-        deleted.append(name)
+        await kube.delete(CLAIMS.path(namespace, claim.metadata.name), preconditions)
+        deleted.append(claim.metadata.name)
     if deleted:
         await _remake_pod(services, namespace, member.pod)
     return deleted
+
+
+async def _bound(services: Services, namespace: str, name: str) -> _Claim | None:
+    claim = await services.kube.find(CLAIMS.path(namespace, name), _Claim)
+    is_bound = claim and claim.spec.volume_name and not claim.metadata.deletion_timestamp
+    return claim if is_bound else None
+
+
+async def _is_given_up(
+    services: Services, claim: _Claim, nodes: Sequence[Node], member: Member
+) -> bool:
+    """Whether the node of the claim's disk is gone, or is being evacuated."""
+    volume = await services.kube.find(VOLUMES.path(name=claim.spec.volume_name), Volume)
+    homes = nodes_of(volume, nodes) if volume else None
+    return homes is not None and all(_is_evacuated(services, node, member) for node in homes)
 
 
 def _is_evacuated(services: Services, node: Node, member: Member) -> bool:
@@ -47,6 +68,16 @@ def _is_evacuated(services: Services, node: Node, member: Member) -> bool:
     controls, is_closed = signs.controls, signs.tainted_by_us or signs.is_drained
     is_its_node = node.metadata.name == member.node
     return is_its_node and controls.evacuate and is_closed and not controls.paused
+
+
+async def _is_used_by_others(services: Services, namespace: str, member: Member) -> bool:
+    return any(
+        source.claim_name in member.network_claims
+        for pod in await services.kube.list_all(PODS.path(namespace), Pod)
+        if pod.metadata.name != member.pod and not pod.is_finished
+        for volume in pod.spec.volumes
+        if (source := volume.persistent_volume_claim)
+    )
 
 
 async def _remake_pod(services: Services, namespace: str, name: str) -> None:

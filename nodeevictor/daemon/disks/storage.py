@@ -1,65 +1,223 @@
-"""Finds out where a member's data lives. A volume is local unless it is shown to be otherwise."""
+"""Finds out where a member's data lives: on which kind of volume, and on which node."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 
+from nodeevictor.daemon.disks.durability import (
+    DISPOSABLE,
+    HOSTNAME,
+    LOCAL,
+    NETWORK,
+    Catalog,
+    Durability,
+    classify,
+    classify_inline,
+    is_tied_to_node,
+    override_advice,
+)
 from nodeevictor.daemon.nodes.cluster import Cluster
 from nodeevictor.drivers.protocol import Seat
-from nodeevictor.kube.objects import Node, NodeTerm, Pod, Volume, VolumeSpec
+from nodeevictor.drivers.volumes import SCRATCH, DataDirectory, as_data_directory
+from nodeevictor.kube.objects import Node, NodeTerm, Pod, PodVolume, Volume
+from nodeevictor.model.schema import nearest
 from nodeevictor.model.snapshot import Storage
 
-_HOSTNAME = "kubernetes.io/hostname"
-_NEVER_NETWORK = ("storage_class_name", "claim_ref", "node_affinity", "local", "host_path")
 
-
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Whereabouts:
-    storage: Storage
-    loses_data_with_pod: bool
-    disk_node: str | None  # only looked for while the pod is on no node
-    traceable: bool  # False if the volumes cannot tell which node has the disk
-    local_claims: tuple[str, ...]
-    is_stranded: bool  # a claim is bound to a volume that no node can reach
-    volumes: tuple[str, ...]  # those that its claims name, whether or not they exist
+    """The fields that `Member` also has mean what they do there."""
+
+    storage: Storage = Storage.NONE
+    loses_data_with_pod: bool = False
+    disk_node: str | None = None  # only looked for while the pod is on no node
+    traceable: bool = False  # False if the volumes cannot tell which node has the disk
+    is_stranded: bool = False  # a claim is bound to a volume that no node can reach
+    data_claims: list[str] = field(default_factory=list)
+    local_claims: list[str] = field(default_factory=list)
+    local_volumes: list[str] = field(default_factory=list)
+    untied_claims: list[str] = field(default_factory=list)  # local ones that name no node
+    network_claims: list[str] = field(default_factory=list)
+    disposable_claims: list[str] = field(default_factory=list)
+    claims_obstacle: str = ""
+    doubts: list[str] = field(default_factory=list)
+    volumes: list[str] = field(default_factory=list)  # those that its claims name, even if gone
+
+    def add(self, storage: Storage) -> None:
+        self.storage = max(self.storage, storage)
+        self.loses_data_with_pod |= storage is Storage.EPHEMERAL
 
 
-def locate(seat: Seat, namespace: str, cluster: Cluster) -> Whereabouts:
-    kinds, disk_node, traceable = set(), None, bool(seat.volumes)
-    local_claims, volumes, is_stranded = [], [], False
+def locate(
+    seat: Seat,
+    namespace: str,
+    cluster: Cluster,
+    stated: Mapping[str, str] | None = None,
+    shared: Collection[str] = (),
+) -> Whereabouts:
+    """`stated` is the policy's `volumes`, and `shared` has the claims that several members use."""
+    stated = stated or {}
+    data = as_stated(seat.volumes, seat.pod, stated)
+    found = Whereabouts(traceable=bool(data))
     scheduled = bool(seat.pod and seat.pod.spec.node_name)
-    for source in seat.volumes:
+    network: list[tuple[PodVolume, str, Volume]] = []
+    for source in data:
         if source.persistent_volume_claim:
-            claim = cluster.claims.get(source.persistent_volume_claim.claim_name, namespace)
-            volume = cluster.volumes.get(claim.spec.volume_name) if claim else None
-            volumes += [claim.spec.volume_name] if claim else []
-            kind = classify(volume.spec) if volume else Storage.LOCAL
-            if scheduled and claim and claim.metadata.deletion_timestamp:
-                kinds.add(Storage.EPHEMERAL)  # only the pod keeps the claim from going
-            if claim and volume and kind is Storage.LOCAL:
-                local_claims.append(claim.metadata.name)
-            if claim and claim.spec.volume_name and kind is Storage.LOCAL and not scheduled:
-                homes = nodes_of(volume, _candidates(volume, cluster)) if volume else None
-                found = homes[0].metadata.name if homes and len(homes) == 1 else None
-                disk_node, traceable = disk_node or found, traceable and found is not None
-                is_stranded |= homes == []
-        elif source.host_path is not None:
-            stays = seat.pin or seat.pod is None or is_pinned(seat.pod)
-            kind, traceable = Storage.LOCAL if stays else Storage.EPHEMERAL, False
+            name = source.persistent_volume_claim.claim_name
+            kind = stated.get(source.name, "")
+            if volume := _add_claim(found, source, name, namespace, cluster, kind, scheduled):
+                network.append((source, name, volume))
+            continue
+        stays = bool(seat.pin) or seat.pod is None or is_pinned(seat.pod)
+        storage = classify_inline(source, stated.get(source.name, ""), is_pinned=stays).storage
+        found.add(storage)
+        if source.host_path is not None and storage is not Storage.NETWORK:
             pinned = cluster.nodes_labelled(*seat.pin) if seat.pin and not scheduled else []
-            disk_node = disk_node or (pinned[0].metadata.name if len(pinned) == 1 else None)
-        else:
-            kind = Storage.EPHEMERAL
-        kinds.add(kind)
-    storage, is_ephemeral = max(kinds, default=Storage.NONE), Storage.EPHEMERAL in kinds
-    return Whereabouts(
-        storage,
-        is_ephemeral,
-        disk_node,
-        traceable,
-        tuple(local_claims),
-        is_stranded,
-        tuple(volumes),
-    )
+            found.disk_node = found.disk_node or _only(pinned)
+            found.traceable = False
+        if storage is not Storage.NETWORK:
+            _doubt_its_use(found, source)
+    for source, name, volume in network if found.local_claims else ():
+        _add_companion(found, source, name, volume, is_shared=name in shared)
+    if 0 < len(found.untied_claims) < len(found.local_claims):
+        found.claims_obstacle = (
+            f"Nothing shows which node has its claim {found.untied_claims[0]}, which would have "
+            f"to be deleted too. Say under volumes in the DrainPolicy that it is {NETWORK} or "
+            f"{DISPOSABLE}, or set deleteClaims: false"
+        )
+    for source in seat.pod.spec.volumes if seat.pod and stated else ():
+        if stated.get(source.name) == DISPOSABLE and source.persistent_volume_claim:
+            name = source.persistent_volume_claim.claim_name
+            _add_disposable(found, name, namespace, cluster, scheduled)
+    return found
+
+
+def as_stated(
+    data: tuple[PodVolume, ...], pod: Pod | None, stated: Mapping[str, str]
+) -> tuple[PodVolume, ...]:
+    """The volumes that hold data, once the policy's word is added to the driver's."""
+    if not stated:
+        return data
+    known = {each.name: each for each in (*(pod.spec.volumes if pod else ()), *data)}
+    named = [known[name] for name, kind in stated.items() if name in known and kind != DISPOSABLE]
+    rest = (v for v in data if v.name not in stated and not (named and v.name == SCRATCH.name))
+    return (*map(as_data_directory, named), *rest)
+
+
+def unknown_volume(stated: Mapping[str, str], pods: Collection[Pod]) -> str:
+    """Says if the policy calls a volume local that no pod has. The one it meant may be at risk."""
+    local = sorted(name for name, kind in stated.items() if kind == LOCAL)
+    names = sorted({each.name for pod in pods for each in pod.spec.volumes}) if local else []
+    for name in local if names else ():
+        if name not in names:
+            hint = f"the nearest is {nearest(name, names)}"
+            return f"spec.volumes: no member has a volume named {name}; {hint}"
+    return ""
+
+
+def _add_claim(
+    found: Whereabouts,
+    source: PodVolume,
+    name: str,
+    namespace: str,
+    cluster: Cluster,
+    stated: str,
+    scheduled: bool,
+) -> Volume | None:
+    """Returns the claim's volume if that outlives the node."""
+    claim = cluster.claims.get(name, namespace)
+    volume = cluster.volumes.get(claim.spec.volume_name) if claim else None
+    found.data_claims.append(name)
+    found.volumes += [claim.spec.volume_name] if claim else []
+    if scheduled and claim and claim.metadata.deletion_timestamp:
+        found.add(Storage.EPHEMERAL)  # only the pod keeps the claim from going
+    if volume is None:
+        found.add(Storage.LOCAL)
+        found.traceable &= scheduled or not (claim and claim.spec.volume_name)
+        return None
+    durability = classify(volume.spec, cluster.catalog, stated)
+    found.add(durability.storage)
+    if durability.storage is Storage.NETWORK:
+        return volume
+    if durability.is_doubt:
+        advice = override_advice(source.name, volume.spec)
+        found.doubts.append(f"{_counts_as_local(name, durability)} {advice}")
+    if durability.storage is not Storage.LOCAL:
+        return None
+    found.local_claims.append(name)
+    found.local_volumes.append(volume.metadata.name)
+    if not is_tied_to_node(volume.spec, cluster.catalog):
+        found.add(Storage.EPHEMERAL)  # on another node, the pod would get an empty disk
+        found.traceable = False
+        found.untied_claims.append(name)
+        if not durability.is_doubt:
+            found.doubts.append(
+                f"{_counts_as_local(name, durability)} Nothing keeps its pod there."
+            )
+    elif not scheduled:
+        homes = nodes_of(volume, _candidates(volume, cluster)) or []
+        found.disk_node = found.disk_node or _only(homes)
+        found.traceable &= len(homes) == 1
+        found.is_stranded |= not homes
+    return None
+
+
+def _counts_as_local(claim: str, durability: Durability) -> str:
+    return f"The claim {claim} counts as a local disk, since {durability.reason}."
+
+
+def _doubt_its_use(found: Whereabouts, source: PodVolume) -> None:
+    if source.name == SCRATCH.name:
+        found.doubts.append(
+            "No volume is known to take what the database writes. If one does, name it under "
+            "volumes in the DrainPolicy."
+        )
+    elif not isinstance(source, DataDirectory):
+        found.doubts.append(
+            f"The volume {source.name} counts as data, since the database may write to it. If "
+            f"it holds none, set volumes: {{{source.name}: {DISPOSABLE}}} in the DrainPolicy."
+        )
+
+
+def _add_companion(
+    found: Whereabouts, source: PodVolume, name: str, volume: Volume, *, is_shared: bool
+) -> None:
+    """A member cannot start on half of its files. But a claim may also hold its only backups."""
+    if not isinstance(source, DataDirectory):
+        if not is_shared and "ReadWriteMany" not in volume.spec.access_modes:
+            found.claims_obstacle = (
+                f"Nothing shows whether its network claim {name} must be deleted with its local "
+                f"one. Set volumes: {{{source.name}: {NETWORK}}} in the DrainPolicy if it holds "
+                f"the database's own files, or {{{source.name}: {DISPOSABLE}}} to leave it alone"
+            )
+    elif is_shared:
+        found.claims_obstacle = (
+            f"Its network claim {name} would have to be deleted with its local one, and other "
+            "members use it too. Set deleteClaims: false, and clear the member's files yourself"
+        )
+    else:
+        found.network_claims.append(name)
+
+
+def _add_disposable(
+    found: Whereabouts, name: str, namespace: str, cluster: Cluster, scheduled: bool
+) -> None:
+    """A local claim keeps its pod from starting elsewhere, even if it holds no data."""
+    claim = cluster.claims.get(name, namespace)
+    volume = cluster.volumes.get(claim.spec.volume_name) if claim else None
+    found.volumes += [claim.spec.volume_name] if claim else []
+    if volume and is_node_local(volume, cluster.catalog):
+        found.disposable_claims.append(name)
+        found.is_stranded |= not scheduled and not nodes_of(volume, _candidates(volume, cluster))
+
+
+def _only(nodes: list[Node]) -> str | None:
+    return nodes[0].metadata.name if len(nodes) == 1 else None
+
+
+def is_node_local(volume: Volume, catalog: Catalog, stated: str = "") -> bool:
+    """Whether it is a local disk whose node affinity says which node has it."""
+    is_local = classify(volume.spec, catalog, stated).storage is Storage.LOCAL
+    return is_local and is_tied_to_node(volume.spec, catalog)
 
 
 def volumes_of(pod: Pod, cluster: Cluster) -> list[Volume]:
@@ -69,54 +227,29 @@ def volumes_of(pod: Pod, cluster: Cluster) -> list[Volume]:
     return [volume for volume in volumes if volume]
 
 
-def lasting_affinities(volumes: Iterable[Volume]) -> list[tuple[NodeTerm, ...]]:
-    """Where those that are network volumes can be attached."""
-    return [_terms(v.spec) for v in volumes if classify(v.spec) is Storage.NETWORK]
-
-
-def classify(spec: VolumeSpec) -> Storage:
-    terms = _terms(spec)
-    if spec.host_path is not None and not terms:
-        return Storage.EPHEMERAL  # the next pod gets whatever its own node has at that path
-    if spec.local is not None or spec.host_path is not None:
-        return Storage.LOCAL
-    sources = (name for name in spec.__struct_fields__ if name not in _NEVER_NETWORK)
-    attachable = any(getattr(spec, name) is not None for name in sources)
-    zonal = all(
-        not term.match_fields and all(_is_zone_key(each.key) for each in term.match_expressions)
-        for term in terms
-    )
-    return Storage.NETWORK if attachable and zonal else Storage.LOCAL
+def lasting_affinities(volumes: Iterable[Volume], catalog: Catalog) -> list[tuple[NodeTerm, ...]]:
+    """Where those can be attached whose claims the pod keeps when it moves."""
+    return [each.spec.node_terms for each in volumes if not is_node_local(each, catalog)]
 
 
 def is_pinned(pod: Pod) -> bool:
     """Whether the pod can only ever run on one node."""
-    if _HOSTNAME in (pod.spec.node_selector or {}):
+    if HOSTNAME in (pod.spec.node_selector or {}):
         return True
     terms = pod.spec.node_terms or ()
     if len(terms) != 1:
         return False
     (term,) = terms
     return any(
-        each.key in (_HOSTNAME, "metadata.name") and each.operator == "In" and len(each.values) == 1
+        each.key in (HOSTNAME, "metadata.name") and each.operator == "In" and len(each.values) == 1
         for each in (*term.match_expressions, *term.match_fields)
     )
-
-
-def _is_zone_key(key: str) -> bool:
-    domain, _, name = key.rpartition("/")
-    return name in ("zone", "region") and domain.startswith(("topology.", "failure-domain."))
-
-
-def _terms(spec: VolumeSpec) -> tuple[NodeTerm, ...]:
-    required = spec.node_affinity.required if spec.node_affinity else None
-    return required.node_selector_terms if required else ()
 
 
 def _candidates(volume: Volume, cluster: Cluster) -> Iterable[Node]:
     """Every node that can reach the volume, and few others."""
     found: dict[str, Node] = {}
-    for term in _terms(volume.spec):
+    for term in volume.spec.node_terms:
         wanted = next((each for each in term.match_expressions if each.operator == "In"), None)
         if wanted is None:
             return cluster.nodes.items.values()
@@ -127,5 +260,5 @@ def _candidates(volume: Volume, cluster: Cluster) -> Iterable[Node]:
 
 def nodes_of(volume: Volume, nodes: Iterable[Node]) -> list[Node] | None:
     """Those that can reach the volume. None if it does not say."""
-    terms = _terms(volume.spec)
+    terms = volume.spec.node_terms
     return [n for n in nodes if any(term.matches(n) for term in terms)] if terms else None

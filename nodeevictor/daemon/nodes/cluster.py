@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from nodeevictor.daemon.disks.durability import Catalog, is_shared
 from nodeevictor.daemon.nodes.node_claims import NODE_POOL_LABEL, NodeClaims
 from nodeevictor.daemon.nodes.signals import Signs, annotations_read, read_signs
 from nodeevictor.daemon.nodes.single_use import SingleUseAnnotations
@@ -63,6 +64,7 @@ class Cluster:
         self._signs: dict[str, Signs] = {}
         self._latest_signs: Signs | None = None
         self._by_label: dict[str, dict[str, list[str]]] = {}  # built on demand, for each key
+        self._shared_labels: dict[str, bool] = {}  # likewise
         self._own_namespace = settings.namespace
         self._budgets_by_namespace: dict[str, dict[str, objects.Budget]] = {}
 
@@ -87,6 +89,21 @@ class Cluster:
             condense=condensing.volume,
             **shared,
         )
+        self.storage_classes = Watch(
+            kube,
+            resources.STORAGE_CLASSES.path(),
+            objects.StorageClass,
+            on_change=lambda old, new: self._catalog_changed(),
+            **shared,
+        )
+        self.csi_drivers = Watch(
+            kube,
+            resources.CSI_DRIVERS.path(),
+            objects.CsiDriver,
+            on_change=lambda old, new: self._catalog_changed(),
+            **shared,
+        )
+        self.catalog = Catalog(self.storage_classes.get, self.csi_drivers.get, self._is_shared)
         self.claims = Watch(
             kube,
             resources.CLAIMS.path(),
@@ -126,6 +143,8 @@ class Cluster:
             self.policies,
             self.nodes,
             self.volumes,
+            self.storage_classes,
+            self.csi_drivers,
             self.claims,
             self.budgets,
             self.namespace,
@@ -188,6 +207,15 @@ class Cluster:
         self.expire_annotations()
         self._listed()
 
+    def _is_shared(self, label: str) -> bool:
+        if label not in self._shared_labels:
+            self._shared_labels[label] = is_shared(label, self.nodes.items.values())
+        return self._shared_labels[label]
+
+    def _catalog_changed(self) -> None:
+        if not self.unsynced:  # otherwise the list that is to come ends by telling everyone
+            self.listeners.synced()
+
     def _listed(self) -> None:
         if not self.unsynced:
             self._all_listed.set()
@@ -212,6 +240,11 @@ class Cluster:
         self.listeners.node(old, new)
         is_same = old and new and (old.metadata.uid, old.spec) == (new.metadata.uid, new.spec)
         self._announce(name, before, labels, is_material=not is_same or before != after)
+        was_shared = {
+            key: self._shared_labels.pop(key) for key in labels & set(self._shared_labels)
+        }
+        if self.nodes.synced and was_shared != {key: self._is_shared(key) for key in was_shared}:
+            self._catalog_changed()
 
     def _read_again(self, name: str) -> None:
         node, before = self.nodes.get(name), self._signs.get(name)
@@ -285,6 +318,8 @@ def describe_lag(watch: Watch[Any]) -> str:
     hint = ""
     if collection == resources.POLICIES.plural and watch.problem.startswith("404"):
         hint = "; install the CRDs: nodeevictor crds | kubectl apply -f -"
+    elif watch.problem.startswith("403"):
+        hint = "; apply this release's roles"
     return f"the daemon's view of {collection} is not current ({watch.problem}{hint})"
 
 

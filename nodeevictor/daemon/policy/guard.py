@@ -8,6 +8,7 @@ import structlog
 from msgspec.structs import replace
 
 from nodeevictor.daemon.budgets.keeper import BudgetKeeper, Coverage
+from nodeevictor.daemon.disks.storage import unknown_volume
 from nodeevictor.daemon.disks.vacancies import Disks
 from nodeevictor.daemon.nodes import fit
 from nodeevictor.daemon.nodes.cluster import NodeChange, controls_of
@@ -67,6 +68,7 @@ class Guard:
         self._pods: dict[str, Pod] = {}  # this and the next two are worked out with the members
         self._size = 0
         self._overlap = ""
+        self._unknown_volume = ""
         self._elders_were: list[object] = []  # when the overlap was last looked for
         self._driver_changed = Bell()
         self.terms = self._read_terms(None)
@@ -139,6 +141,8 @@ class Guard:
         if self.observer and self.observer.absence:
             return Problem("NotFound", self.observer.absence)
         self.members()
+        if mistake := self._unknown_volume:
+            return Problem("InvalidSpec", mistake)
         return Problem("Overlap", self._overlap) if self._overlap else None
 
     @property
@@ -388,7 +392,7 @@ class Guard:
         self._requests.remember_askers(self.record.state.askers)
 
     def _place_members(self) -> dict[str, Member]:
-        self._pods, self._size, self._overlap = {}, 0, ""
+        self._pods, self._size, self._overlap, self._unknown_volume = {}, 0, "", ""
         if self.observer is None:
             return {}
         seats, roster, self._elders_were = [], self.observer.roster(), self._elders_now()
@@ -400,6 +404,7 @@ class Guard:
             else:
                 seats.append(seat)
         self._pods, self._size = {seat.id: seat.pod for seat in seats if seat.pod}, roster.size
+        self._unknown_volume = unknown_volume(self.terms.spec.volumes or {}, self._pods.values())
         # The younger policy may be the stricter one, so neither releases until one has gone.
         for junior in (each for each in self.juniors if not each.repeats(self)):
             if pod := next(filter(junior.claims, self._pods.values()), None):
@@ -407,7 +412,7 @@ class Guard:
                 self._overlap = f"the younger DrainPolicy {junior.key} selects {name} too"
         return self.placements.place(
             seats,
-            self.terms.spec.zone_label,
+            self.terms.spec,
             size=roster.size,
             complete=self.observer.surveyed,
             trusted=not self._unsynced,

@@ -12,10 +12,12 @@ from nodeevictor.daemon.policy.state import Departure, Disk
 from nodeevictor.drivers.protocol import Seat
 from nodeevictor.kube.objects import CORDON, Node, Pod, Taint, claim_volume
 from nodeevictor.model import names
+from nodeevictor.model.policy import PolicySpec
 from nodeevictor.model.snapshot import Member, Storage
 
 _OUR_TAINT = Taint(key=names.EMPTYING_TAINT, effect="NoSchedule")
 _UNCORDONS_MISSED = 3
+_MOST_DOUBTS = 2  # in one hold
 
 
 class Placements:
@@ -31,38 +33,42 @@ class Placements:
         self.is_searching = False  # a member is on no node, so any node may turn out to be its
         self.nodes: set[str] = set()  # these and the volumes are what the last placing rested on
         self.volumes: list[str] = []
+        self._shared: set[str] = set()  # claims that several members use
+        self._data_claims: dict[str, tuple[str, ...]] = {}  # by member
         self._returned: set[str] = set()
         self._slipped_in: Counter[str] = Counter()  # by node
         self._cluster = cluster
         self._namespace = namespace
 
     def place(
-        self, seats: Iterable[Seat], zone_label: str, *, size: int, complete: bool, trusted: bool
+        self, seats: Iterable[Seat], spec: PolicySpec, *, size: int, complete: bool, trusted: bool
     ) -> dict[str, Member]:
         """Seats that are not `complete` may lack members, and only `trusted` caches may forget."""
         self.is_searching, self.nodes, self.volumes = False, set(), []
         by_id = {seat.id: seat for seat in seats}
-        members = {name: self._member(seat, zone_label, trusted) for name, seat in by_id.items()}
+        uses = Counter(claim for seat in by_id.values() for claim in _claims(seat))
+        self._shared, self._data_claims = {name for name, n in uses.items() if n > 1}, {}
+        members = {name: self._member(seat, spec, trusted) for name, seat in by_id.items()}
         # Another pod may have taken a disk over, as a Deployment's does under a new name.
-        in_use = {(members[name].node, _claims(seat)) for name, seat in by_id.items()}
+        in_use = {(member.node, self._data_claims[name]) for name, member in members.items()}
         is_stopped = not size or not any(member.scheduled for member in members.values())
         for name, disk in self.disks.items():
             if name in members or (disk.node, disk.claims) in in_use:
                 continue
             seat = Seat(name, disk.pod, None, tuple(map(claim_volume, disk.claims)))
-            member = self._member(seat, zone_label, trusted)
+            member = self._member(seat, spec, trusted)
             if not (complete and trusted):
-                by_id[name], members[name] = seat, member
+                members[name] = member
             elif member.node and (is_stopped or member.node in self._cluster.marked_since):
                 # Scaled to zero, or away in mid-drain: its data may be all that there is.
-                by_id[name], members[name] = seat, replace(member, former=True)
+                members[name] = replace(member, former=True)
         if trusted:
             disks = {
                 name: Disk(
                     pod=member.pod,
                     node=member.node,
                     node_uid=node.metadata.uid,
-                    claims=_claims(by_id[name]),
+                    claims=self._data_claims[name],
                 )
                 for name, member in members.items()
                 if member.storage is Storage.LOCAL
@@ -111,9 +117,10 @@ class Placements:
         node = self._cluster.nodes.get(name)
         return node is not None and node.metadata.uid == uid
 
-    def _member(self, seat: Seat, zone_label: str, trusted: bool) -> Member:
+    def _member(self, seat: Seat, spec: PolicySpec, trusted: bool) -> Member:
         pod = seat.pod
-        where = locate(seat, self._namespace, self._cluster)
+        where = locate(seat, self._namespace, self._cluster, spec.volumes, self._shared)
+        self._data_claims[seat.id] = tuple(where.data_claims)
         scheduled_on = pod.spec.node_name if pod else ""
         self.is_searching |= not scheduled_on
         self.nodes.add(scheduled_on)
@@ -136,13 +143,18 @@ class Placements:
             ready=bool(pod and pod.is_ready),
             terminating=bool(pod and pod.is_terminating),
             node=name,
-            zone=(node.metadata.labels.get(zone_label) or name) if node else None,
+            zone=(node.metadata.labels.get(spec.zone_label) or name) if node else None,
             storage=storage,
             loses_data_with_pod=where.loses_data_with_pod,
             is_excludable=seat.is_excludable,
             former=seat.is_former,
             returned=pod is not None and pod.metadata.uid in self._returned,
-            claims=where.local_claims,
+            storage_doubt=" ".join(where.doubts[:_MOST_DOUBTS]),
+            claims=tuple(where.local_claims),
+            local_volumes=tuple(where.local_volumes),
+            network_claims=tuple(where.network_claims),
+            disposable_claims=tuple(where.disposable_claims),
+            claims_obstacle=where.claims_obstacle,
             stranded=trusted and where.is_stranded and not name,
             failing=danger[1] if danger else "",
             grace_period=pod.spec.termination_grace_period_seconds if pod else 0,

@@ -19,7 +19,11 @@ _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 
 def storage_classes() -> list[Json]:
-    return [
+    """With the registration of the zonal class's CSI driver."""
+    driver = manifest(
+        "storage.k8s.io/v1", "CSIDriver", _PROVISIONERS[ZONAL], spec={"attachRequired": True}
+    )
+    classes = [
         manifest(
             "storage.k8s.io/v1",
             "StorageClass",
@@ -29,6 +33,7 @@ def storage_classes() -> list[Json]:
         )
         for name, provisioner in _PROVISIONERS.items()
     ]
+    return [*classes, driver]
 
 
 def node_of(volume: Object) -> str | None:

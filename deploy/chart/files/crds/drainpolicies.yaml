@@ -338,6 +338,22 @@ spec:
                 - Exclusion
                 - Rebuild
                 type: string
+              volumes:
+                type: object
+                description: Overrides what the daemon concludes of a volume, by its name in the pod.
+                  Local holds data that dies with the node, Network holds data that outlives it, and Disposable
+                  holds none.
+                additionalProperties:
+                  enum:
+                  - Local
+                  - Network
+                  - Disposable
+                  type: string
+                x-kubernetes-validations:
+                - rule: self.all(key, key.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$') && key.indexOf('/')
+                    <= 253)
+                  message: 'every key must be a label''s: up to 63 letters, digits, ''-'', ''_'' and ''.'',
+                    after an optional DNS name and ''/'''
               gate:
                 default: Webhook
                 description: What holds evictions. Budget keeps the PDB tight at all times, and treats
@@ -385,10 +401,11 @@ spec:
                   The setting policyDefaults can give another default.
                 type: boolean
               deleteClaims:
-                description: Lets the daemon delete a member's local claims, once the other copies are
-                  proven and its node is gone or being evacuated. The default is false. The setting policyDefaults
-                  can give another default.
                 type: boolean
+                description: Whether the daemon deletes a member's claims, once the other copies are proven.
+                  By default it does when it has released the member's local disk, and that node is gone.
+                  With true it also does for a node that is lost or evacuated, and with false never. The
+                  setting policyDefaults can give another default.
               zoneLabel:
                 description: The node label that names a zone. A node without it is a zone of its own.
                   The default is topology.kubernetes.io/zone. The setting policyDefaults can give another

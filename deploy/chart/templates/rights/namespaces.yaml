@@ -13,6 +13,9 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [delete] # so that a member can leave a local disk
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [create, update, delete]
@@ -90,7 +93,7 @@ rules:
     resources: [secrets]
     verbs: [get]
 ---
-# Grant this too only where a policy has deleteClaims: true.
+# Deleting claims alone, for a Role of your own that stands in for nodeevictor-guard.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
