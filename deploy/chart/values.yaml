@@ -1,5 +1,5 @@
 # The namespaces that have DrainPolicies, each with what its policies use: workload, patroni,
-# foundationdb, ceph, hook, opensearch, and claims for `deleteClaims: true`. They must exist.
+# foundationdb, ceph, hook and opensearch. They must exist.
 #   namespaces: {db: [foundationdb], web: [workload]}
 namespaces: {}
 

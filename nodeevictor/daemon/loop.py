@@ -74,6 +74,7 @@ class Loop:
         named = {member.node for each in databases for member in each.members.values()}
         named |= {move.node for each in databases for move in each.progress.moves}
         named |= {closed.node for each in databases for closed in each.progress.closed}
+        named |= {disk.node for each in databases for disk in each.progress.released}
         nodes = {
             name: replace(
                 self._requests.describe(node, requested.get(name)),
@@ -309,18 +310,18 @@ class Loop:
 def _is_concerned(guard: Guard, signalled: set[str], noticed: Collection[str]) -> bool:
     """`signalled` has the names of marked nodes, and the UIDs of pods to restart."""
     progress, spec = guard.progress, guard.terms.spec
-    if progress.moves or progress.freed or progress.closed:
+    if progress.moves or progress.freed or progress.closed or progress.released:
         return True
     if any((member := guard.members().get(m.member)) and member.ready for m in progress.emptied):
         return True
     noticed = noticed if spec.start_on_notice else ()
-    if not (signalled or noticed or spec.delete_claims):
+    if not (signalled or noticed or spec.delete_claims or spec.volumes):
         return False
     return any(
         member.node in signalled
         or member.pod_uid in signalled
         or member.node in noticed
-        or (member.stranded and spec.delete_claims)
+        or (member.stranded and (spec.delete_claims or member.disposable_claims))
         for member in guard.members().values()
     )
 

@@ -1,11 +1,10 @@
 """Which members should exist, for a database whose pods are picked by their labels. Pure."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from nodeevictor.drivers.protocol import Roster, Seat
+from nodeevictor.drivers.volumes import Layout, data_volumes
 from nodeevictor.kube.objects import Pod, PodVolume, Workload, claim_volume
-
-SCRATCH = PodVolume(name="the container's own file system")
 
 
 def seat_pods(
@@ -15,22 +14,23 @@ def seat_pods(
     *,
     size: int | None,
     proven: Collection[str],
-    data_volumes: Callable[[tuple[PodVolume, ...]], tuple[PodVolume, ...]],
+    layout: Layout,
 ) -> Roster:
     """`memo` names the members that no StatefulSet accounts for, since a database may forget them.
 
     Only a pod that is `proven` to be a member is remembered, and so missed once it is gone.
     """
     seats = {
-        name: Seat(name, name, None, data_volumes(volumes))
+        name: Seat(name, name, None, data_volumes(stateful_set.stateful_spec(name), layout))
         for stateful_set in sets
-        for name, volumes in stateful_set.stateful_pods().items()
+        for name in stateful_set.stateful_names()
     }
     in_sets = set(seats)
     loose = []
     for pod in pods:
         name, owner = pod.metadata.name, pod.metadata.controller
-        seats[name] = Seat(name, name, pod, data_volumes(pod.spec.volumes))
+        template = next(filter(None, (each.template_of(pod) for each in sets)), None)
+        seats[name] = Seat(name, name, pod, data_volumes(pod.spec, layout, template))
         if name not in in_sets and (owner is None or owner.kind != "StatefulSet"):
             loose.append(seats[name])
 

@@ -76,6 +76,16 @@ class FreedDisk(Stored, frozen=True, kw_only=True):
     for_reboot_only: bool = False
 
 
+class ReleasedDisk(Stored, frozen=True, kw_only=True):
+    """A local disk that we gave up for good. Its claim is deleted once its node is gone."""
+
+    member: str
+    node: ObjectName
+    node_uid: str
+    volumes: tuple[str, ...]  # so that a later disk of the same member is not taken for it
+    pod_uid: str = ""  # of the pod that was leaving it
+
+
 class ClosedNode(Stored, frozen=True, kw_only=True):
     """A drainer ran out of time here. The node takes no new pods, so that its retry passes."""
 
@@ -115,6 +125,7 @@ def pace_key(strategy: Strategy | None) -> str:
 class Progress(Stored, frozen=True, kw_only=True):
     moves: tuple[Move, ...] = ()
     freed: tuple[FreedDisk, ...] = ()
+    released: tuple[ReleasedDisk, ...] = ()
     emptied: tuple[Move, ...] = ()  # completed exclusions, to be undone if their members return
     last_zone: str | None = None
     size: Count | None = None  # when the zone opened: members added since then are surge

@@ -99,6 +99,10 @@ class Member(Struct, frozen=True, kw_only=True, gc=False):
     former: bool = False  # no member any more, but its local disk may still be needed
     returned: bool = False  # its pod was put on a marked node that another had just left
     claims: tuple[str, ...] = ()  # those that are bound to local volumes
+    local_volumes: tuple[str, ...] = ()  # the volumes of those claims
+    network_claims: tuple[str, ...] = ()  # the rest of its data, which is deleted with them
+    disposable_claims: tuple[str, ...] = ()  # local ones that the policy says hold no data
+    claims_obstacle: str = ""  # why its claims cannot be deleted together, and what to do
     stranded: bool = False  # it has no node, since that of its claims is gone
     failing: str = ""  # why its node is about to take it down, to follow its name
     no_room: str | None = ""  # why no other node can take it; None while that is looked into
@@ -106,7 +110,7 @@ class Member(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def stranding(self) -> str:
-        claims = format_names(self.claims)
+        claims = format_names(self.claims or self.disposable_claims)
         return f"{self.pod} cannot start: its claim {claims} is bound to a node that is gone"
 
 
@@ -143,7 +147,8 @@ class Rules(Struct, frozen=True, kw_only=True):
     maintenance_limit: Seconds = 1800
     settle: Seconds = 0
     start_on_notice: bool = False
-    delete_claims: bool = False
+    delete_claims: bool = False  # also those of a node that is lost or evacuated
+    delete_released_claims: bool = False  # those of a disk that we released, once its node is gone
 
 
 class Steadiness(Struct, frozen=True):

@@ -8,6 +8,7 @@ from nodeevictor.model.reading import Reading
 from nodeevictor.model.snapshot import Member, Node, Request, Storage
 from nodeevictor.planner import signals
 from nodeevictor.planner.admission import is_retired
+from nodeevictor.planner.claims import claims_refusal
 from nodeevictor.planner.draft import Draft
 from nodeevictor.planner.groups import zone_for
 from nodeevictor.planner.history import back_off
@@ -107,6 +108,8 @@ def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -
     strategy = None if forced or retired or broken else choose_strategy(database, member, node)
     if isinstance(strategy, Hold):
         return strategy
+    if hold := claims_refusal(draft, member, strategy):
+        return hold
     if member.returned and not retired and strategy is not Strategy.EXCLUSION:
         return Hold(Reason.POD_RETURNS, f"{member.pod} was scheduled back onto {node.name}")
     if node.controls.rebooted and member.storage is Storage.LOCAL and not (forced or retired):

@@ -12,7 +12,7 @@ from nodeevictor.model.plan import Decision, Finish, Plan
 from nodeevictor.model.progress import Progress, Setup, Stage, Strategy
 from nodeevictor.model.snapshot import Node, Snapshot, Storage
 from nodeevictor.planner.candidates import Candidate, find_candidates
-from nodeevictor.planner.claims import name_stranded_claims, to_discard
+from nodeevictor.planner.claims import name_stranded_claims, released_disks, to_discard
 from nodeevictor.planner.deadlocks import name_deadlocks
 from nodeevictor.planner.draft import Draft
 from nodeevictor.planner.history import restarts
@@ -131,6 +131,7 @@ def _progress(draft: Draft) -> Progress:
     return Progress(
         moves=tuple(draft.moves.values()),
         freed=tuple(draft.freed),
+        released=released_disks(draft),
         emptied=tuple(draft.emptied.values()),
         last_zone=draft.last_zone,
         size=size,

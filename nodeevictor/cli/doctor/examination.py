@@ -5,7 +5,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from nodeevictor.cli import screen
-from nodeevictor.cli.doctor import budgets, daemon, databases, deadlines, gate, marks, rights
+from nodeevictor.cli.doctor import (
+    budgets,
+    daemon,
+    databases,
+    deadlines,
+    gate,
+    marks,
+    rights,
+    volumes,
+)
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
 from nodeevictor.cli.exits import Exit
 from nodeevictor.cli.fleet import read_fleet
@@ -44,8 +53,8 @@ async def examine(session: Session, own: str | None, namespace: str | None) -> l
             Topic.BUDGETS.found(OK, "no PDB overlaps another, or is broken"),
         ),
         *_or_else(
-            databases.check_volumes(fleet, inventory, target),
-            Topic.VOLUMES.found(OK, "every guarded volume is of a known type"),
+            volumes.check(fleet, inventory, target),
+            Topic.VOLUMES.found(OK, "no guarded pod has a claim or a host path"),
         ),
         *deadlines.check(fleet, await read_grace_periods(session), inventory.pods, target),
         *_or_else(

@@ -44,8 +44,8 @@ def doctor(
     """Check that a drain would be held, and could finish.
 
     Checks the daemon, its certificate and rights, that evictions reach the gate, and each
-    database's reading. Finds unguarded databases, overlapping or broken PDBs, unknown volume
-    types, and marks that nobody is acting on. It changes nothing.
+    database's reading. Finds unguarded databases, overlapping or broken PDBs, and marks that
+    nobody is acting on. Shows what is concluded of each volume, and why. It changes nothing.
 
     Exits 0 if no check fails, and 1 if one does.
     """

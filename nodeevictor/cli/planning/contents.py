@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from nodeevictor.cli.catalog import read_catalog
 from nodeevictor.cli.fleet import Fleet, PolicyView
 from nodeevictor.cli.session import Session
-from nodeevictor.daemon.disks.storage import classify, nodes_of
+from nodeevictor.daemon.disks.durability import Catalog
+from nodeevictor.daemon.disks.storage import is_node_local, nodes_of
 from nodeevictor.kube import resources
 from nodeevictor.kube.objects import Compact, Identity, Pod, Volume, VolumeSpec
 from nodeevictor.model import names
-from nodeevictor.model.snapshot import Storage
 
 _LISTED_ONE_BY_ONE = 16  # nodes; for more, one list of every pod costs less
 
@@ -45,6 +46,7 @@ class Contents:
     volumes: Mapping[tuple[str, str], Volume] = field(default_factory=dict)  # bound, by claim
     claims: Sequence[LocalClaim] = ()
     unclaimed: Sequence[Volume] = ()
+    catalog: Catalog = field(default_factory=Catalog)
 
     def volumes_of(self, pod: Pod) -> list[Volume]:
         keys = ((pod.metadata.namespace, name) for name in claims_of(pod))
@@ -73,6 +75,7 @@ async def read_contents(session: Session, fleet: Fleet, nodes: Collection[str]) 
         queries = ["spec.nodeName!="]
     lists = await asyncio.gather(*(session.list(resources.PODS, Pod, fields=q) for q in queries))
     present = [fleet.nodes[name] for name in nodes if name in fleet.nodes]
+    catalog = await read_catalog(session, fleet.nodes.values())
     volumes, unclaimed = {}, []
     claims: list[LocalClaim] = []
     for each in await session.list(resources.VOLUMES, _ClaimedVolume):
@@ -82,8 +85,8 @@ async def read_contents(session: Session, fleet: Fleet, nodes: Collection[str]) 
             unclaimed.append(volume)
         elif is_bound:
             volumes[claim.namespace, claim.name] = volume
-        if claim and classify(volume.spec) is Storage.LOCAL:
+        if claim and is_node_local(volume, catalog):
             homes = (node.metadata.name for node in nodes_of(volume, present) or ())
             claims += (LocalClaim(claim.namespace, claim.name, home, is_bound) for home in homes)
     pods = [pod for found in lists for pod in found if pod.spec.node_name in nodes]
-    return Contents(pods, volumes, claims, unclaimed)
+    return Contents(pods, volumes, claims, unclaimed, catalog)

@@ -117,7 +117,7 @@ async def search_for_room(
     for pod in sorted(contents.pods, key=lambda p: (p.metadata.namespace, p.metadata.name)):
         guards = (policy for policy in fleet.policies if policy.guards(pod))
         if not pod.is_finished and any(not _is_replaced(policy, pod) for policy in guards):
-            traveller = Traveller(pod, contents.volumes_of(pod))
+            traveller = Traveller(pod, contents.volumes_of(pod), contents.catalog)
             by_node.setdefault(pod.spec.node_name, []).append(traveller)
     needy = [_needing_room(fleet, scenario, name, some) for name, some in by_node.items()]
     is_reused, marked = reuses_room(fleet, scenario), set(filter(fleet.is_marked, fleet.nodes))

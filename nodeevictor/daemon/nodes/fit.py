@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from nodeevictor.kube.objects import Affinity, Compact, Node, NodeTerm, Pod, PodSpec
+from nodeevictor.kube.objects import Affinity, Compact, Container, Node, NodeTerm, Pod, PodSpec
 from nodeevictor.model.selectors import Selector
 
 _QUANTITY = re.compile(r"([0-9.]+(?:[eE][-+]?[0-9]{1,2})?)([numkMGTPE]|[KMGTPE]i)?")
@@ -26,10 +26,9 @@ class _Port(Compact, frozen=True):
     protocol: str = "TCP"
 
 
-class _Container(Compact, frozen=True):
+class _Container(Container, frozen=True):
     ports: tuple[_Port, ...] = ()
     resources: _Resources = _Resources()
-    restart_policy: str = ""
 
 
 class _Term(Compact, frozen=True):

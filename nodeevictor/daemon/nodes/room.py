@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import structlog
 
+from nodeevictor.daemon.disks.durability import Catalog
 from nodeevictor.daemon.disks.storage import lasting_affinities, nodes_of, volumes_of
 from nodeevictor.daemon.nodes import fit
 from nodeevictor.daemon.nodes.fit import FullPod
@@ -44,6 +45,7 @@ class _SizedNode(Compact, frozen=True):
 class Traveller:
     pod: Pod
     volumes: Sequence[Volume]
+    catalog: Catalog
 
 
 async def find_room(
@@ -94,7 +96,7 @@ class _Search:
             if (node := self._nodes.get(self._moved.get(uid, peer.spec.node_name)))
         ]
         refusals: Counter[str] = Counter()
-        affinities = lasting_affinities(traveller.volumes)
+        affinities = lasting_affinities(traveller.volumes, traveller.catalog)
         classes = [v.spec.storage_class_name for v in traveller.volumes if await self._is_static(v)]
         for node in (each for each in self._open if each.metadata.name != pod.spec.node_name):
             disks = self._disks_on(node, classes)
@@ -165,7 +167,9 @@ class RoomFinder:
             if not self._wanted:
                 continue
             began = services.clock()
-            travellers = [Traveller(p, volumes_of(p, cluster)) for p in self._wanted]
+            travellers = [
+                Traveller(p, volumes_of(p, cluster), cluster.catalog) for p in self._wanted
+            ]
             nodes = {node.metadata.name: node for node in cluster.nodes.items.values()}
             try:
                 marked, volumes = set(cluster.marked_since), cluster.volumes.items.values()

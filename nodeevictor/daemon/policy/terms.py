@@ -56,7 +56,8 @@ class Terms:
             maintenance_limit=parse_duration(spec.maintenance_limit),
             settle=traits.settle if spec.settle is None else parse_duration(spec.settle),
             start_on_notice=spec.start_on_notice,
-            delete_claims=spec.delete_claims,
+            delete_claims=bool(spec.delete_claims),
+            delete_released_claims=spec.delete_claims is not False and not traits.own_zones,
         )
 
 

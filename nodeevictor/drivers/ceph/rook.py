@@ -6,7 +6,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from nodeevictor.drivers.protocol import Roster, Scope, Seat
-from nodeevictor.kube.objects import Compact, Named, Pod, PodSpec, PodVolume, Present, TemplateMeta
+from nodeevictor.drivers.volumes import DataDirectory
+from nodeevictor.kube.objects import (
+    Compact,
+    HostPath,
+    Named,
+    Pod,
+    PodSpec,
+    PodVolume,
+    TemplateMeta,
+)
 from nodeevictor.model.selectors import Requirement, Selector
 
 KIND = "CephCluster"
@@ -21,25 +30,12 @@ SELECTOR = Selector(
 SCOPE = Scope(selector=SELECTOR, name_prefix="rook-ceph-")
 _TOPOLOGY = "topology.kubernetes.io/"
 _STRAY = "pod/"
-_OWN_NODE = PodVolume(name="its node's own disks", host_path=Present())
-
-
-class _Variable(Compact, frozen=True):
-    name: str
-    value: str = ""
-
-
-class _Container(Compact, frozen=True):
-    env: tuple[_Variable, ...] = ()
-
-
-class _PodSpec(PodSpec, frozen=True):
-    containers: tuple[_Container, ...] = ()
+_OWN_NODE = DataDirectory(name="its node's own disks", host_path=HostPath())
 
 
 class _Template(Compact, frozen=True):
     metadata: TemplateMeta
-    spec: _PodSpec = _PodSpec()
+    spec: PodSpec = PodSpec()
 
 
 class _Spec(Compact, frozen=True):

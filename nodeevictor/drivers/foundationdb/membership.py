@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from nodeevictor.drivers.foundationdb import resource
 from nodeevictor.drivers.foundationdb.resource import Cluster
 from nodeevictor.drivers.protocol import Roster, Scope, Seat
+from nodeevictor.drivers.volumes import FOUNDATIONDB, data_volumes
 from nodeevictor.kube.objects import ClaimSource, Pod, PodVolume
 from nodeevictor.model.selectors import Selector
 
 _DATA_VOLUME = "data"
-_SCRATCH = PodVolume(name="the container's own file system")
 _EMPTIED = "emptied"
 _STRAY = "pod/"  # no group ID has a slash
 
@@ -59,10 +59,8 @@ def seat_groups(pods: Sequence[Pod], cluster: Cluster | None, memo: Mapping[str,
         if not group_id or group_id in seats:
             group_id = _STRAY + name
         kind = groups[group_id].process_class if group_id in groups else class_of(pod, memo)
-        data = tuple(volume for volume in pod.spec.volumes if volume.name == _DATA_VOLUME)
-        seats[group_id] = Seat(
-            group_id, name, pod, (data or (_SCRATCH,)) if keeps_data(kind) else ()
-        )
+        data = data_volumes(pod.spec, FOUNDATIONDB) if keeps_data(kind) else ()
+        seats[group_id] = Seat(group_id, name, pod, data)
 
     for group in groups.values():
         is_spent = group.id in emptied and group.is_marked and group.is_confirmed_empty

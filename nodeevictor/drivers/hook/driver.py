@@ -1,7 +1,6 @@
 """Reads a database through its members' sidecars, and passes orders on to one of them."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 
 from nodeevictor.drivers import copying
@@ -10,11 +9,12 @@ from nodeevictor.drivers.endpoint import Endpoint
 from nodeevictor.drivers.hook.census import Answer, Census, recipient, take_census
 from nodeevictor.drivers.hook.judgement import HookReading, judge, move_id
 from nodeevictor.drivers.hook.messages import Finish as Order
-from nodeevictor.drivers.hook.pods import data_volumes, why_not_called
+from nodeevictor.drivers.hook.pods import why_not_called
 from nodeevictor.drivers.hook.sidecar import Errand, Sidecar, ask_all
 from nodeevictor.drivers.labelled import LabelledPods
 from nodeevictor.drivers.protocol import DriverError, Roster, Scope, Seat, Surroundings
 from nodeevictor.drivers.seating import seat_pods
+from nodeevictor.drivers.volumes import Layout
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.holds import Hold
 from nodeevictor.model.plan import Finish, Prepare
@@ -55,7 +55,7 @@ class HookDriver:
             memo,
             size=self._spec.members,
             proven=self._witnesses,
-            data_volumes=functools.partial(data_volumes, named=self._spec.volumes or ()),
+            layout=Layout(named=tuple(self._spec.volumes or ())),
         )
 
     async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:

@@ -31,6 +31,7 @@ from nodeevictor.drivers.protocol import (
     why_not_running,
 )
 from nodeevictor.drivers.seating import seat_pods
+from nodeevictor.drivers.volumes import OPENSEARCH
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.plan import Finish, Prepare
@@ -79,7 +80,7 @@ class OpenSearchDriver:
             {name: note for name, note in memo.items() if name not in own},
             size=self._spec.members,
             proven=self._joined,
-            data_volumes=membership.data_volumes,
+            layout=OPENSEARCH,
         )
         noted = {**roster.memo, **{key: note for key, note in own.items() if note}}
         return dataclasses.replace(roster, memo=noted)

@@ -1,9 +1,5 @@
-"""Which pods are the cluster's nodes, and where their data is. Pure."""
+"""Which pods are the cluster's nodes. Pure."""
 
-from collections.abc import Sequence
-
-from nodeevictor.drivers.seating import SCRATCH
-from nodeevictor.kube.objects import PodVolume
 from nodeevictor.model.selectors import Requirement, Selector
 from nodeevictor.model.specs.opensearch import OpenSearchSpec
 
@@ -14,7 +10,6 @@ OPERATORS = {
     "elasticsearch.k8s.elastic.co/cluster-name": "elasticsearch.k8s.elastic.co/statefulset-name",
     "opensearch.org/opensearch-cluster": "opensearch.org/opensearch-nodepool",
 }
-_DATA_VOLUMES = ("data", "elasticsearch-data")
 
 
 def possible_selectors(spec: OpenSearchSpec) -> tuple[Selector, ...]:
@@ -24,14 +19,3 @@ def possible_selectors(spec: OpenSearchSpec) -> tuple[Selector, ...]:
         Selector({cluster: spec.cluster}, (Requirement(pool, "Exists"),))
         for cluster, pool in OPERATORS.items()
     )
-
-
-def data_volumes(volumes: Sequence[PodVolume]) -> tuple[PodVolume, ...]:
-    """Beside the usual name any claim counts, since a node can have several data paths."""
-    if any(volume.name in _DATA_VOLUMES for volume in volumes):
-        return tuple(
-            volume
-            for volume in volumes
-            if volume.name.startswith(_DATA_VOLUMES) or volume.persistent_volume_claim
-        )
-    return tuple(volume for volume in volumes if volume.is_persistent_kind) or (SCRATCH,)

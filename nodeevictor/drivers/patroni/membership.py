@@ -1,10 +1,11 @@
 """Which pods are members, and which members should exist. Pure."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from nodeevictor.drivers.protocol import Roster
-from nodeevictor.drivers.seating import SCRATCH, seat_pods
-from nodeevictor.kube.objects import Pod, PodVolume, Workload
+from nodeevictor.drivers.seating import seat_pods
+from nodeevictor.drivers.volumes import PATRONI
+from nodeevictor.kube.objects import Pod, Workload
 from nodeevictor.model.selectors import Requirement, Selector
 from nodeevictor.model.specs.patroni import PatroniSpec
 
@@ -13,7 +14,6 @@ CRUNCHY_INSTANCE = "postgres-operator.crunchydata.com/instance"
 CLUSTER_NAME, CITUS_GROUP = "cluster-name", "citus-group"
 # Zalando's poolers and backup jobs carry the cluster's name too.
 _NOT_MEMBERS = Requirement("application", "NotIn", ("db-connection-pooler", "spilo-logical-backup"))
-_DATA_VOLUMES = ("pgdata", "postgres-data", "postgres-wal", "tablespace-")
 
 
 def possible_selectors(spec: PatroniSpec) -> tuple[Selector, ...]:
@@ -33,10 +33,4 @@ def seat_members(
     size: int | None,
     has_answered: Collection[str],
 ) -> Roster:
-    return seat_pods(pods, sets, memo, size=size, proven=has_answered, data_volumes=_data_volumes)
-
-
-def _data_volumes(volumes: Iterable[PodVolume]) -> tuple[PodVolume, ...]:
-    volumes = tuple(volumes)
-    named = tuple(volume for volume in volumes if volume.name.startswith(_DATA_VOLUMES))
-    return named or tuple(v for v in volumes if v.is_persistent_kind) or (SCRATCH,)
+    return seat_pods(pods, sets, memo, size=size, proven=has_answered, layout=PATRONI)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from nodeevictor.drivers.protocol import Roster
+from nodeevictor.drivers.volumes import WORKLOAD, data_volumes
 from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.drivers.workload.objects import Deployment, is_unobserved
 from nodeevictor.drivers.workload.pods import Moment, is_inert, quote, seat, why_down
@@ -130,7 +131,8 @@ def _standing(pod: Pod, in_use: set[PodVolume], moment: Moment) -> Standing:
 
 
 def _lasting_volumes(pod: Pod) -> list[PodVolume]:
-    return [each for each in pod.spec.volumes if each.is_persistent_kind and each.ephemeral is None]
+    data = data_volumes(pod.spec, WORKLOAD)
+    return [each for each in data if each.is_persistent_kind and each.ephemeral is None]
 
 
 def _replicas(pods: Iterable[Pod]) -> list[Pod]:

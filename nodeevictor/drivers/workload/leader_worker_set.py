@@ -15,7 +15,7 @@ from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.drivers.workload.objects import LeaderWorkerSet, is_unobserved
 from nodeevictor.drivers.workload.pods import Moment, seat, why_down
 from nodeevictor.drivers.workload.reading import Before, Pool, WorkloadReading
-from nodeevictor.kube.objects import Pod, PodVolume, claim_volume
+from nodeevictor.kube.objects import Pod, PodSpec, claim_volume
 from nodeevictor.model.progress import Move
 from nodeevictor.model.reading import Health, Rollout, Standing
 
@@ -32,7 +32,7 @@ class LeaderWorkerSetSurvey:
     def roster(self, pods: Sequence[Pod]) -> Roster:
         present = {pod.metadata.name: pod for pod in pods}
         seats = {
-            name: seat(name, None, self._volumes(name, is_leader=name == group))
+            name: seat(name, None, self._spec(name, is_leader=name == group))
             for group in self._wanted_groups()
             for name in self._names(group, present.get(group))
         }
@@ -80,12 +80,13 @@ class LeaderWorkerSetSurvey:
         size = int(stated) if is_usable else self._group_size
         return [group, *(f"{group}-{worker}" for worker in range(1, size))]
 
-    def _volumes(self, pod: str, *, is_leader: bool) -> list[PodVolume]:
+    def _spec(self, pod: str, *, is_leader: bool) -> PodSpec:
         group = self.workload.spec.leader_worker_template
         template = (group.leader_template if is_leader else None) or group.worker_template
         claims = [each.metadata.name for each in group.volume_claim_templates]
         others = [volume for volume in template.spec.volumes if volume.name not in claims]
-        return [*(claim_volume(f"{name}-{pod}", name) for name in claims), *others]
+        own = (claim_volume(f"{name}-{pod}", name) for name in claims)
+        return replace(template.spec, volumes=(*own, *others))
 
     def _judge_group(
         self, group: str, pods: Mapping[str, Pod | None], moment: Moment, *, is_surge: bool

@@ -20,7 +20,7 @@ def stopped_members(stateful_set: Workload, claims: Collection[str]) -> dict[str
         for claim in claims
         if (found := re.fullmatch(_claim_pattern(template.metadata.name, stateful_set), claim))
     }
-    volumes = {pod: seat(pod, None, stateful_set.stateful_volumes(pod)).volumes for pod in pods}
+    volumes = {pod: seat(pod, None, stateful_set.stateful_spec(pod)).volumes for pod in pods}
     return {pod: Seat(pod, pod, None, volumes[pod], is_former=True) for pod in sorted(pods)}
 
 

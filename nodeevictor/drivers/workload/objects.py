@@ -9,6 +9,7 @@ from nodeevictor.kube.objects import (
     Template,
     Workload,
     WorkloadSpec,
+    WorkloadStatus,
 )
 from nodeevictor.kube.resources import Resource
 
@@ -23,8 +24,7 @@ class Condition(Compact, frozen=True):
     message: str = ""
 
 
-class Status(Compact, frozen=True):
-    observed_generation: int | None = None
+class Status(WorkloadStatus, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
     def condition(self, kind: str) -> Condition | None:
@@ -54,13 +54,9 @@ class StatefulSetSpec(WorkloadSpec, frozen=True):
     update_strategy: UpdateStrategy = UpdateStrategy()
 
 
-class StatefulSetStatus(Status, frozen=True):
-    update_revision: str = ""
-
-
 class StatefulSet(Workload, frozen=True):
     spec: StatefulSetSpec
-    status: StatefulSetStatus = StatefulSetStatus()
+    status: Status = Status()
 
 
 class DeploymentSpec(WorkloadSpec, frozen=True):

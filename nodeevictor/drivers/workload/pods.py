@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nodeevictor.drivers.protocol import Seat, why_not_running
-from nodeevictor.kube.objects import Pod, PodCondition, PodVolume
+from nodeevictor.drivers.volumes import WORKLOAD, data_volumes
+from nodeevictor.kube.objects import Pod, PodCondition, PodSpec
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.reading import Health, Standing
 from nodeevictor.model.units import parse_instant
@@ -82,9 +83,10 @@ def is_inert(pod: Pod | None) -> bool:
     return bool(pod.status.container_statuses)
 
 
-def seat(name: str, pod: Pod | None, expected_volumes: Iterable[PodVolume] = ()) -> Seat:
-    volumes = pod.spec.volumes if pod else expected_volumes
-    return Seat(name, name, pod, tuple([each for each in volumes if each.is_persistent_kind]))
+def seat(name: str, pod: Pod | None, template: PodSpec | None = None) -> Seat:
+    """`template` is the spec that the pod was made from, or will be."""
+    spec = pod.spec if pod else template or PodSpec()
+    return Seat(name, name, pod, data_volumes(spec, WORKLOAD, template))
 
 
 def quote(message: str) -> str:

@@ -49,9 +49,12 @@ class StatefulSetSurvey:
 
     def roster(self, pods: Sequence[Pod]) -> Roster:
         workload = self.workload
-        present = {pod.metadata.name: seat(pod.metadata.name, pod) for pod in pods}
+        present = {
+            pod.metadata.name: seat(pod.metadata.name, pod, workload.template_of(pod))
+            for pod in pods
+        }
         expected = (
-            present.get(name) or seat(name, None, workload.stateful_volumes(name))
+            present.get(name) or seat(name, None, workload.stateful_spec(name))
             for name in workload.stateful_names()
         )
         seats = {**self.stopped, **{each.id: each for each in expected}, **present}
