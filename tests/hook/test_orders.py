@@ -10,9 +10,10 @@ from nodeevictor.drivers.hook.driver import HookDriver
 from nodeevictor.drivers.protocol import DriverError, Surroundings
 from nodeevictor.kube.errors import ConflictError
 from nodeevictor.kube.fence import write_only_while
-from nodeevictor.kube.objects import PodStatus
+from nodeevictor.kube.objects import Owner, PodStatus, claim_volume
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.progress import Setup, Stage, Strategy
+from nodeevictor.model.reading import Health
 from nodeevictor.model.specs.hook import HookSpec
 from tests.hook.faults import FAULTS
 from tests.hook.store import Store, StoreMember
@@ -116,3 +117,23 @@ async def test_a_replica_that_no_longer_leads_sends_no_order(store, order):
     with pytest.raises(ConflictError):
         await asyncio.create_task(deposed())
     assert {call for _, call, *_ in store.calls} == {"state"}
+
+
+@pytest.mark.parametrize(
+    "doubt", [None, "it has a claim", "it is listed", "it has a member's owner"]
+)
+async def test_a_pod_that_only_shares_the_labels_blocks_nothing(store, doubt):
+    name = "c" if doubt == "it is listed" else "exporter"
+    owners = () if doubt == "it has a member's owner" else (Owner("ReplicaSet", "x", "", True),)
+    volumes = (claim_volume("data"),) if doubt == "it has a claim" else ()
+    plain, replace = pod(name), msgspec.structs.replace
+    other = replace(
+        plain,
+        metadata=replace(plain.metadata, owner_references=owners),
+        spec=replace(plain.spec, volumes=volumes),
+        status=PodStatus(phase="Pending"),
+    )
+    store.pods = [*(each for each in store.pods if each.metadata.name != name), other]
+    driver, roster = restarted(store)
+    reading = await driver.read(roster, (), time.time())
+    assert reading.members[name].health is (Health.DOWN if doubt else Health.RETIRED)

@@ -43,11 +43,12 @@ class Record(Struct, frozen=True, kw_only=True):
     was_seen_empty: bool = False  # all its processes were, and none has held anything since
     is_evacuated: bool = False
     is_rebuilt: bool = False  # it is dead, and its data is whole elsewhere
+    is_bystander: bool = False
     copying: Copying | None = None
 
     @property
     def is_retired(self) -> bool:
-        return self.is_evacuated or self.is_rebuilt
+        return self.is_evacuated or self.is_rebuilt or self.is_bystander
 
     @property
     def lost_storage_ids(self) -> frozenset[str]:
@@ -134,6 +135,8 @@ class _Count:
         self._foreign_hosts = {p.host for g in groups.values() if not g.is_own for p in g.processes}
 
     def update(self, before: Record, group: Group) -> Record:
+        if self._is_a_bystander(group):
+            return Record(is_bystander=True)
         was_marked = group.is_marked if group.entry else before.was_marked
         skipped = group.skips_exclusion if group.entry else before.skipped_exclusion
         was_seen_empty = self._was_seen_empty(before, group)
@@ -178,6 +181,17 @@ class _Count:
             is_evacuated=is_evacuated,
             is_rebuilt=is_rebuilt,
             copying=follow(before.copying, group, self._sample.ended_at),
+        )
+
+    def _is_a_bystander(self, group: Group) -> bool:
+        """Whether the pod only borrows the cluster's label, as a shell for fdbcli may."""
+        pod, cluster = group.pod, self._sample.cluster
+        if pod is None or not membership.is_stray(group.id) or pod.metadata.controller:
+            return False
+        return not (
+            any(volume.is_persistent_kind for volume in pod.spec.volumes)
+            or pod.metadata.name in map(cluster.pod_name, cluster.status.process_groups)
+            or pod.status.pod_ip in self._foreign_hosts
         )
 
     def _was_seen_empty(self, before: Record, group: Group) -> bool:

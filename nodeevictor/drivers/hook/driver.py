@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from nodeevictor.drivers import copying
 from nodeevictor.drivers.access import Access, Keyring
 from nodeevictor.drivers.endpoint import Endpoint
+from nodeevictor.drivers.hook.bystanders import find_bystanders
 from nodeevictor.drivers.hook.census import Answer, Census, recipient, take_census
 from nodeevictor.drivers.hook.judgement import HookReading, judge, move_id
 from nodeevictor.drivers.hook.messages import Finish as Order
@@ -19,7 +20,7 @@ from nodeevictor.kube.objects import Pod
 from nodeevictor.model.holds import Hold
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.progress import Move, Stage, Strategy
-from nodeevictor.model.reading import Reading, Traits
+from nodeevictor.model.reading import Health, Reading, Standing, Traits
 from nodeevictor.model.selectors import Selector
 from nodeevictor.model.specs.hook import HookSpec
 
@@ -59,7 +60,8 @@ class HookDriver:
         )
 
     async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
-        census = take_census(await self._ask_all(roster, await self._access()))
+        answers, roster, bystanders = await self._ask_members(roster, await self._access())
+        census = take_census(answers)
         if isinstance(census, Hold):
             return Reading(taken_at=taken_at, size=roster.size, failure=census)
         self._witnesses = census.witnesses
@@ -69,12 +71,13 @@ class HookDriver:
             if listing.bytes_left is not None
         }
         reading = self._judge(census, roster, moves, taken_at)
-        return dataclasses.replace(reading, warnings=self._keyring.warnings())
+        members = {**reading.members, **bystanders}
+        return dataclasses.replace(reading, members=members, warnings=self._keyring.warnings())
 
     async def prepare(self, order: Prepare, roster: Roster) -> None:
         # Read again, so that a maintenance that has just vanished is not set a second time.
         began, access = self._surroundings.clock(), await self._access()
-        answers = await self._ask_all(roster, access)
+        answers, roster, _ = await self._ask_members(roster, access)
         census = take_census(answers)
         if isinstance(census, Hold):
             raise DriverError(census.cause)
@@ -119,6 +122,19 @@ class HookDriver:
 
     async def _access(self) -> Access:
         return await self._keyring.load(self._spec.secret) if self._spec.secret else Access()
+
+    async def _ask_members(
+        self, roster: Roster, access: Access
+    ) -> tuple[dict[str, Answer], Roster, dict[str, Standing]]:
+        """The members' answers and seats, and the standing of each pod that is no member."""
+        answers = await self._ask_all(roster, access)
+        others = {
+            name: Standing(health=Health.RETIRED, pod_uid=pod.metadata.uid, detail="is no member")
+            for name, pod in find_bystanders(roster, answers).items()
+        }
+        seats = {name: seat for name, seat in roster.seats.items() if name not in others}
+        members = dataclasses.replace(roster, seats=seats)
+        return {name: answers[name] for name in seats}, members, others
 
     async def _ask_all(self, roster: Roster, access: Access) -> dict[str, Answer]:
         seats = roster.seats

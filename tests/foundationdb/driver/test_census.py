@@ -260,3 +260,17 @@ def test_a_server_that_one_status_omits_holds_and_is_not_called_lost():
     world.read()
     assert world.reason("storage-2") is Reason.MEMBER_DOWN
     assert f"does not report {role['id']}" in world.hold("storage-2").cause
+
+
+@pytest.mark.parametrize("has_a_claim", [False, True])
+def test_a_bare_pod_that_only_has_the_clusters_label_blocks_nothing_unless_it_has_a_disk(
+    has_a_claim,
+):
+    world = World(settle=0)
+    world.add_pod("client-1", "spare-zone-a")
+    del world.entries["client-1"]
+    pod = world.pods["client-1"]
+    pod["metadata"]["labels"] = {}
+    pod["spec"]["volumes"] *= has_a_claim
+    world.read()
+    assert world.may_start("storage-2") is not has_a_claim

@@ -1,0 +1,31 @@
+"""Tells the pods that only share the members' labels, such as an exporter's. Pure."""
+
+from collections.abc import Mapping
+
+from nodeevictor.drivers.hook.census import Answer, Fault, NoAnswer, find_witnesses
+from nodeevictor.drivers.protocol import Roster
+from nodeevictor.kube.objects import Pod
+
+
+def find_bystanders(roster: Roster, answers: Mapping[str, Answer]) -> dict[str, Pod]:
+    """Being left out of the database's list is not enough, so every sign must agree.
+
+    Such a pod has no sidecar, has never been a member, keeps no data on a claim or on its node,
+    and is made by another kind of owner than any member.
+    """
+    listed = {member.name for each in find_witnesses(answers) for member in each.members}
+    pods = {name: seat.pod for name, seat in roster.seats.items() if seat.pod}
+    kinds = {"StatefulSet", *(_owner_kind(pod) for name, pod in pods.items() if name in listed)}
+    return {
+        name: pod
+        for name, pod in pods.items()
+        if listed and name not in listed and name not in roster.memo
+        if isinstance(answer := answers[name], NoAnswer) and answer.fault is not Fault.UNABLE
+        if not any(volume.is_persistent_kind for volume in roster.seats[name].volumes)
+        if _owner_kind(pod) not in kinds
+    }
+
+
+def _owner_kind(pod: Pod) -> str:
+    owner = pod.metadata.controller
+    return owner.kind if owner else ""
