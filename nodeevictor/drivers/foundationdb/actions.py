@@ -1,9 +1,9 @@
 """The driver's writes. Each reads first and reads back, so it can be repeated after a crash."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from nodeevictor.drivers.foundationdb import commands, exclusion, maintenance
+from nodeevictor.drivers.foundationdb import commands, exclusion, lock, maintenance
 from nodeevictor.drivers.foundationdb.commands import Slot
 from nodeevictor.drivers.foundationdb.fdbcli import Session
 from nodeevictor.drivers.foundationdb.identity import list_prefix, list_time, uses_the_slot
@@ -44,6 +44,25 @@ async def update_removals(
 async def read_list(session: Session, lock_prefix: bytes) -> dict[str, int]:
     parse = functools.partial(commands.parse_list, lock_prefix=lock_prefix)
     return await session.ask(commands.read_list(lock_prefix), parse)
+
+
+async def take_lock(session: Session, moves: Sequence[Move], owner: str, now: float) -> None:
+    """Takes or renews it. If another daemon has it, the end of the move clears our key."""
+    before = await read_list(session, lock.PREFIX)
+    if hold := lock.rival(moves, before, owner, now):
+        raise DriverError(hold.cause)
+    await session.write(commands.add_to_list(lock.PREFIX, {owner: int(now + lock.PERIOD)}))
+    after = await read_list(session, lock.PREFIX)
+    if owner not in after:
+        raise DriverError("the database did not keep our lock")
+    # Only a key that we had before shows that we have won it already.
+    if hold := lock.rival(moves, after | {owner: before.get(owner, 0)}, owner, now):
+        raise DriverError(hold.cause)
+
+
+async def release_lock(session: Session, owners: Collection[str]) -> None:
+    if ours := sorted((await read_list(session, lock.PREFIX)).keys() & owners):
+        await session.write(commands.drop_from_list(lock.PREFIX, ours))
 
 
 async def enter_maintenance(session: Session, moves: Sequence[Move]) -> None:

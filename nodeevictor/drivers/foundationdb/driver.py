@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 
-from nodeevictor.drivers.foundationdb import actions, commands, health, membership
+from nodeevictor.drivers.foundationdb import actions, commands, health, lock, membership
 from nodeevictor.drivers.foundationdb.census import Census
 from nodeevictor.drivers.foundationdb.fdbcli import STATUS_SECONDS, Fdbcli, Session
-from nodeevictor.drivers.foundationdb.identity import uses_the_slot
+from nodeevictor.drivers.foundationdb.identity import Identity, uses_the_slot
 from nodeevictor.drivers.foundationdb.judgement import FoundationDBReading, judge
 from nodeevictor.drivers.foundationdb.resource import (
     CLUSTERS,
@@ -90,6 +90,9 @@ class FoundationDBDriver:
         return reading
 
     async def prepare(self, order: Prepare, roster: Roster) -> None:
+        for owner in set(map(lock.owner_of, lock.awaiting(order.moves))):
+            session, now = self._session(roster, order.moves), self._surroundings.clock()
+            await actions.take_lock(session, order.moves, owner, now)
         if any(move.strategy is Strategy.EXCLUSION for move in order.moves):
             await actions.update_removals(self._kube, self._path, order.moves, ())
         if storage := [move for move in order.moves if uses_the_slot(move)]:
@@ -99,12 +102,19 @@ class FoundationDBDriver:
     async def finish(self, order: Finish, roster: Roster) -> None:
         if any(move.strategy is Strategy.EXCLUSION for move in order.moves):
             await actions.update_removals(self._kube, self._path, (), order.moves)
-        if storage := [move for move in order.moves if uses_the_slot(move)]:
-            cluster = await self._kube.find(self._path, Cluster)
-            if cluster is None and not any(seat.pod for seat in roster.seats.values()):
-                return  # the database has been deleted, and its maintenance with it
-            session = self._session(roster, (*order.moves, *order.remaining))
+        storage = [move for move in order.moves if uses_the_slot(move)]
+        owners = {Identity.of(move).lock_owner for move in order.moves}
+        owners -= {"", *map(lock.owner_of, order.remaining)}
+        if not (storage or owners):
+            return
+        cluster = await self._kube.find(self._path, Cluster)
+        if cluster is None and not any(seat.pod for seat in roster.seats.values()):
+            return  # the database has been deleted, and its maintenance with it
+        session = self._session(roster, (*order.moves, *order.remaining))
+        if storage:
             await actions.leave_maintenance(session, storage, order.remaining)
+        if owners:
+            await actions.release_lock(session, owners)
 
     def _surveyed(self) -> Cluster:
         if self._cluster is None:
@@ -119,10 +129,14 @@ class FoundationDBDriver:
         session = self._session(roster, moves)
         status = await session.ask(commands.STATUS, parse_status, STATUS_SECONDS)
         entries: dict[str, int] = {}
+        locks: dict[str, int] = {}
+        is_shared = lock.is_shared(status, [cluster, *self._neighbours])
         if health.unusable(status):
             session.distrust()
         else:
             entries = await actions.read_list(session, cluster.lock_prefix)
+            if is_shared or any(map(lock.owner_of, moves)):
+                locks = await actions.read_list(session, lock.PREFIX)
             await self._identify(session, status.cluster.connection_string)
         ours = {cluster.status.connection_string, status.cluster.connection_string} - {""}
         # Once a sibling, always one: each CR learns of new coordinators in its own time.
@@ -141,6 +155,8 @@ class FoundationDBDriver:
             siblings=siblings,
             details=self._details,
             maintenance_list=entries,
+            is_shared=is_shared,
+            locks=locks,
             moves=tuple(moves),
             nodes=tuple(self._surroundings.nodes()),
             database=self._database,

@@ -13,6 +13,7 @@ class Identity(StoredIdentity, frozen=True):
     listed_by_others: bool = False  # it was in processGroupsToRemove before the move
     evacuated: bool = False  # before the move
     lock_key_prefix: str = ""  # the CR's can change while our entry is under the old one
+    lock_owner: str = ""  # our name in the lock, if the database reaches beyond the namespace
 
 
 def uses_the_slot(move: Move) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nodeevictor.drivers.foundationdb import exclusion, health, maintenance, zones
+from nodeevictor.drivers.foundationdb import exclusion, health, lock, maintenance, zones
 from nodeevictor.drivers.foundationdb.census import Census, take_census
 from nodeevictor.drivers.foundationdb.identity import uses_the_slot
 from nodeevictor.drivers.foundationdb.sample import Sample
@@ -41,11 +41,14 @@ class FoundationDBReading(Reading):
         wanted = exclusion.removal_list(sample.cluster, order.moves, ())
         if wanted != sample.cluster.spec.process_groups_to_remove:
             return True
-        return maintenance.needs_preparing(order.moves, sample.slot)
+        needs_the_lock = lock.needs_taking(order.moves, sample)
+        return needs_the_lock or maintenance.needs_preparing(order.moves, sample.slot)
 
     def unprepared(self, move: Move, order: Prepare) -> Hold | None:
         if move.strategy is Strategy.EXCLUSION:
             return exclusion.progress(self.scene, move.member)
+        if unlocked := lock.unconfirmed(move, self.scene.sample):
+            return unlocked
         if uses_the_slot(move):
             return maintenance.unconfirmed(self.scene, move)
         return self._waits_for_its_zone(move)
@@ -73,7 +76,9 @@ class FoundationDBReading(Reading):
         yield health.operator_stopped(sample.cluster)
         yield health.distribution_stopped(sample.status)
         # The planner's moves are newer than the sample's, and the sample's include those ending.
-        yield maintenance.held_by_others([*going, *away, *sample.moves], sample)
+        moves = [*going, *away, *sample.moves]
+        yield maintenance.held_by_others(moves, sample)
+        yield lock.held_by_others(moves, sample)
         if excluding:
             yield zones.cannot_exclude(scene, excluding[0].zone)
             yield exclusion.refusal(scene, excluding, away)

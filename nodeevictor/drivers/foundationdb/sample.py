@@ -24,6 +24,8 @@ class Sample:
     siblings: Sequence[Cluster] = ()  # the namespace's other CRs of this database
     details: Mapping[str, PodDetails] = field(default_factory=dict)  # by pod UID
     maintenance_list: Mapping[str, int] = field(default_factory=dict)
+    is_shared: bool = False  # with a CR elsewhere, which another daemon may guard
+    locks: Mapping[str, int] = field(default_factory=dict)  # by owner: when each lapses
     moves: Sequence[Move] = ()
     nodes: Sequence[tuple[Node, bool]] = ()  # each with whether it is marked
     database: str = ""

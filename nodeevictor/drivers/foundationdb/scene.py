@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from nodeevictor.drivers.foundationdb import health, membership
+from nodeevictor.drivers.foundationdb import health, lock, membership
 from nodeevictor.drivers.foundationdb.census import Record
 from nodeevictor.drivers.foundationdb.identity import Identity
 from nodeevictor.drivers.foundationdb.resource import STORAGE
@@ -76,6 +76,7 @@ class Scene:
                 listed_by_others=group.is_listed,
                 evacuated=record.is_evacuated,
                 lock_key_prefix=self.sample.cluster.spec.lock_options.lock_key_prefix,
+                lock_owner=lock.name_of(self.sample.cluster) if self.sample.is_shared else "",
             )
             standings[name] = Standing(
                 health=state,

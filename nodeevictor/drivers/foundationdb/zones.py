@@ -6,7 +6,7 @@ The planner adds the census, from each group's standing, and the time that all t
 from collections import Counter
 from collections.abc import Sequence
 
-from nodeevictor.drivers.foundationdb import health, maintenance
+from nodeevictor.drivers.foundationdb import health, lock, maintenance
 from nodeevictor.drivers.foundationdb.identity import uses_the_slot
 from nodeevictor.drivers.foundationdb.resource import LOG_CLASSES, STATEFUL_CLASSES, STORAGE
 from nodeevictor.drivers.foundationdb.sample import Group
@@ -18,10 +18,8 @@ from nodeevictor.model.progress import Move
 def unrest(scene: Scene) -> Hold | None:
     """SAFE_TO_TAKE_DOWN, as far as one sample shows it."""
     sample, status = scene.sample, scene.sample.status
-    if hold := (
-        health.distribution_stopped(status)
-        or health.longest([maintenance.held_by_others(sample.moves, sample), scene.operator_busy])
-    ):
+    others = (each.held_by_others(sample.moves, sample) for each in (maintenance, lock))
+    if hold := health.longest([health.distribution_stopped(status), *others, scene.operator_busy]):
         return hold
     if sample.slot.zone is not None or sample.maintenance_list:
         return Hold(Reason.RECOVERING, "our last maintenance has not ended yet")

@@ -12,9 +12,12 @@ from nodeevictor.model.specs.foundationdb import FoundationDBSpec
 
 
 class Bench:
-    def __init__(self, lab, namespace, cluster="orders"):
+    def __init__(self, lab, namespace, cluster="orders", kube=None):
         self._kube, self._namespace = lab.kube, namespace
-        surroundings = Surroundings(lab.kube, namespace, time.time, list)
+        self.offset = 0  # of its clock
+        surroundings = Surroundings(
+            kube or lab.kube, namespace, lambda: time.time() + self.offset, list
+        )
         self.driver = FoundationDBDriver(FoundationDBSpec.of(cluster=cluster), surroundings)
 
     async def roster(self):

@@ -1,0 +1,81 @@
+"""The lock by which daemons in different Kubernetes clusters take turns with one database. Pure.
+
+fdbcli has no compare-and-set. So a daemon first writes a key of its own, and then reads all the
+keys: of two that do so at once, at least one sees the other and gives way. Each key holds the time
+at which it lapses, so that a daemon that is lost holds nobody for long.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from nodeevictor.drivers.foundationdb.identity import Identity
+from nodeevictor.drivers.foundationdb.resource import Cluster
+from nodeevictor.drivers.foundationdb.sample import Sample
+from nodeevictor.drivers.foundationdb.status import Status
+from nodeevictor.drivers.quoting import plain
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.progress import Move, Setup, Strategy
+
+PREFIX = b"\xff\x02/io.nodeevictor"
+PERIOD = 600
+_RENEW_BELOW = 420
+_LEAST_FOR_AN_EVICTION = 180  # far more than two clusters' clocks should differ by
+
+Keys = Mapping[str, int]  # by owner: when it lapses
+
+
+def name_of(cluster: Cluster) -> str:
+    return f"{cluster.metadata.name}.{cluster.metadata.uid}"
+
+
+def is_shared(status: Status, clusters: Iterable[Cluster]) -> bool:
+    """Whether the database has a process that none of these CRs accounts for."""
+    known = {group.id for cluster in clusters for group in cluster.status.process_groups}
+    processes = (status.cluster.processes or {}).values()
+    return any(each.locality and each.locality.instance_id not in known for each in processes)
+
+
+def owner_of(move: Move) -> str:
+    """Empty if the move needs no lock."""
+    return Identity.of(move).lock_owner if move.zone is not None else ""
+
+
+def awaiting(moves: Iterable[Move]) -> list[Move]:
+    """Those that have yet to take effect. The database itself shows the others to everyone."""
+    return [
+        move
+        for move in moves
+        if owner_of(move) and move.is_active
+        if not (move.strategy is Strategy.EXCLUSION and move.setup is Setup.DONE)
+    ]
+
+
+def rival(moves: Sequence[Move], keys: Keys, own: str, now: float) -> Hold | None:
+    """Once we have won the lock, another's key is only that of a daemon that is giving way."""
+    if keys.get(own, 0) > now and any(owner_of(m) and m.setup is Setup.DONE for m in moves):
+        return None
+    others = {owner: at for owner, at in keys.items() if owner != own and at > now}
+    if not others:
+        return None
+    name = plain(min(others).rpartition(".")[0])
+    cause = f"the nodeevictor that guards {name}, of the same database, has a zone open"
+    return Hold(Reason.OTHER_ZONE_OPEN, cause, until=max(others.values()))
+
+
+def held_by_others(moves: Sequence[Move], sample: Sample) -> Hold | None:
+    return rival(moves, sample.locks, name_of(sample.cluster), sample.ended_at)
+
+
+def needs_taking(moves: Sequence[Move], sample: Sample) -> bool:
+    return any(_lacks(move, sample, _RENEW_BELOW) for move in awaiting(moves))
+
+
+def unconfirmed(move: Move, sample: Sample) -> Hold | None:
+    if awaiting([move]) and _lacks(move, sample, _LEAST_FOR_AN_EVICTION):
+        cause = f"the database's lock is being taken for zone {move.zone}"
+        return Hold(Reason.ENTERING_MAINTENANCE, cause, "The pod goes once the lock is ours")
+    return None
+
+
+def _lacks(move: Move, sample: Sample, seconds: float) -> bool:
+    left = sample.locks.get(owner_of(move), 0) - sample.ended_at
+    return move.setup is not Setup.DONE or left < seconds
