@@ -32,6 +32,7 @@ CALLS = {
     "state": "/_cluster/state/cluster_manager_node,master_node,nodes,routing_table,blocks",
     "votes": "/_cluster/state/metadata/nodeevictor-none*",
     "expansion": "/_cluster/state/metadata",
+    "configuration": "/_nodes/_local/settings",
     "stats": "/_nodes/stats/indices,fs/store",
     "settings": "/_cluster/settings",
     "explanation": "/_cluster/allocation/explain",
@@ -145,6 +146,11 @@ class Replay:
     async def finish(self, *moves, remaining=()):
         with self._answering():
             await self.driver.finish(Finish(moves, remaining), self.roster)
+
+    def without_awareness(self):
+        """Which member is alone in its zone differs from one recording to the next."""
+        del self.scene["settings"]["persistent"]["cluster.routing.allocation.awareness.attributes"]
+        return self
 
     def node_id(self, member):
         return next(iter(self.scene["pods"][member]["itself"]["nodes"]))

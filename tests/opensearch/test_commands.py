@@ -114,6 +114,9 @@ async def test_from_init_to_an_eviction(lab, scene, nodes):
         image.replay.scene["settings"] = settings
 
     go_on_to("stuck")
+    await says("awareness of zone leaves no other node", "plan", pod.node_name)
+    # A rule that could not be foreseen is quoted from the allocation API.
+    image.replay.without_awareness()
     await scene.request(pod)
     await scene.wait_answer(pod.name, 429, "the rule awareness lets no node take")
     await says("the rule awareness", "explain", pod.node_name)

@@ -158,7 +158,7 @@ async def test_a_voters_disk_may_go_at_once_and_its_zone_stays_open_until_the_vo
     ],
 )
 async def test_it_starts_only_if_the_shards_have_somewhere_to_go(scene, transient, words):
-    replay = Replay(scene)
+    replay = Replay(scene).without_awareness()
     replay.scene["settings"]["transient"] |= transient
     hold = (await replay.read()).refusal([replay.move("logs-0", EXCLUSION)], [])
     assert (hold.reason, words in hold.cause) == (Reason.NO_CAPACITY, True) if words else not hold
@@ -168,7 +168,7 @@ async def test_it_starts_only_if_the_shards_have_somewhere_to_go(scene, transien
 
 
 async def test_it_starts_only_if_the_other_disks_have_room():
-    replay = Replay("healthy")
+    replay = Replay("healthy").without_awareness()
     for node in replay.scene["stats"]["nodes"].values():
         node["fs"]["total"]["available_in_bytes"] = 1024
     hold = (await replay.read()).refusal([replay.move("logs-0", EXCLUSION)], [])
@@ -177,7 +177,7 @@ async def test_it_starts_only_if_the_other_disks_have_room():
 
 @pytest.mark.parametrize(("role", "has_room"), [("data", True), ("warm", False), ("search", False)])
 async def test_a_warm_or_search_node_is_no_home_for_a_data_nodes_shards(role, has_room):
-    replay = Replay("healthy")
+    replay = Replay("healthy").without_awareness()
     replay.scene["stats"]["nodes"][replay.node_id("logs-1")]["roles"] = ["cluster_manager", role]
     hold = (await replay.read()).refusal([replay.move("logs-0", EXCLUSION)], [])
     assert (hold and hold.reason) is (None if has_room else Reason.NO_CAPACITY)

@@ -5,8 +5,10 @@ import json
 from unittest import mock
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
-from nodeevictor.drivers.access import read_access
+from nodeevictor.drivers.access import Access, read_access
 from nodeevictor.drivers.opensearch import rest
 from nodeevictor.drivers.opensearch.standings import DEAD_AFTER
 from nodeevictor.drivers.protocol import DriverError
@@ -190,7 +192,7 @@ async def test_a_password_is_not_sent_in_clear_to_a_port_that_expects_tls():
         access = read_access({"username": b"admin", "password": b"sesame"}, "a Secret")
         endpoint = rest.endpoint("127.0.0.1", server.sockets[0].getsockname()[1], access)
         with pytest.raises(DriverError, match="it may need TLS"):
-            await rest.Api("logs-0", endpoint).node_id()
+            await rest.Api("logs-0", endpoint).itself()
     assert heard
     assert not any(b"authorization" in request.lower() for request in heard)
 
@@ -234,3 +236,20 @@ async def test_a_read_only_cluster_is_not_blamed_on_the_credentials():
     api = rest.Api("logs-0", mock.Mock(call=call))
     with pytest.raises(DriverError, match="cluster read-only"):
         await api.change_settings({"persistent": {"any": None}})
+
+
+@pytest.mark.parametrize(
+    ("version", "query"),
+    [("3.5.0", "local=true"), ("9.1.4", "local=true"), ("9.2.0", ""), ("10.0.0-SNAPSHOT", "")],
+)
+async def test_the_parameter_local_is_left_out_where_it_is_deprecated(version, query):
+    asked = []
+
+    async def answer(request):
+        asked.append(request.query_string)
+        return web.json_response({"nodes": {"id": {"version": version}}, "cluster_uuid": "c"})
+
+    async with RawTestServer(answer) as server:
+        api = rest.Api("logs-0", rest.endpoint(server.host, server.port, Access()))
+        await api.allegiance(await api.itself())
+    assert asked[1:] == [query]

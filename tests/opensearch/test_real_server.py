@@ -40,7 +40,8 @@ class Story:
 
     async def look(self):
         surroundings = Surroundings(self.lab.kube, self.namespace, time.time, list)
-        self.driver = OpenSearchDriver(OpenSearchSpec(**self.cluster.section), surroundings)
+        spec = OpenSearchSpec(**self.cluster.section, pauseAllocation=True)
+        self.driver = OpenSearchDriver(spec, surroundings)
         await self.driver.survey()
         pods = await self.lab.kube.list_all(PODS.path(self.namespace), Pod)
         self.roster = self.driver.roster(pods, self.memo)

@@ -1,5 +1,7 @@
 """Maintenance and Rebuild, in which a node leaves with its shards. From a real server's answers."""
 
+import functools
+
 import pytest
 from msgspec.structs import replace
 
@@ -8,9 +10,10 @@ from nodeevictor.drivers.protocol import DriverError
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.plan import Prepare
 from nodeevictor.model.progress import Setup, Stage, Strategy
-from tests.opensearch.recording import Replay
+from tests.opensearch import recording
 
 MAINTENANCE, REBUILD = Strategy.MAINTENANCE, Strategy.REBUILD
+Replay = functools.partial(recording.Replay, pauseAllocation=True)
 
 
 def holder(replay, index, copy=0):
@@ -150,7 +153,7 @@ async def test_a_rebuild_leaves_two_copies_of_a_shard_that_has_three():
 
 @pytest.mark.parametrize("strategy", Strategy)
 async def test_voters_keep_their_majority(strategy):
-    replay = Replay("healthy")
+    replay = Replay("healthy").without_awareness()
     reading = await replay.read()
     first, second = (replay.move(member, strategy) for member in ("logs-0", "logs-1"))
     assert reading.refusal([first], []) is None
@@ -318,3 +321,11 @@ async def test_a_note_that_has_outlived_its_pause_is_named():
     assert any(f"{NOTE}: set it to null" in each for each in (await replay.read()).warnings)
     replay.moves = [replay.move("logs-0", MAINTENANCE)]
     assert not any(NOTE in each for each in (await replay.read()).warnings)
+
+
+async def test_by_default_a_restart_sets_nothing_that_could_outlast_the_daemon():
+    replay = recording.Replay("healthy")
+    await replay.read()
+    replay.moves = [replay.move("logs-0", MAINTENANCE)]
+    await replay.prepare(*replay.moves)
+    assert (await replay.unprepared(), replay.writes) == (None, [])

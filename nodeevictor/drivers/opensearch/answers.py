@@ -1,6 +1,8 @@
 """The parts of OpenSearch's answers that we read. `filter_path` drops whatever is empty."""
 
 import math
+import re
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
@@ -8,10 +10,43 @@ from msgspec import Meta, Struct, field
 _Bytes = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
+def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, ",".join(map(str, value if isinstance(value, list) else [value]))
+
+
+class _Info(Struct, frozen=True):
+    version: str = ""
+    settings: dict[str, Any] = {}
+
+
 class Itself(Struct, frozen=True):
     """GET /_nodes/_local."""
 
-    nodes: Annotated[dict[str, Any], Meta(min_length=1, max_length=1)]
+    nodes: Annotated[dict[str, _Info], Meta(min_length=1, max_length=1)]
+
+    @property
+    def node_id(self) -> str:
+        return next(iter(self.nodes))
+
+    @property
+    def always_answers_locally(self) -> bool:
+        """Elasticsearch does from 9.2, and logs a critical deprecation for `local`."""
+        found = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", self.nodes[self.node_id].version)
+        return found is not None and (int(found[1]), int(found[2])) >= (9, 2)
+
+
+class Configuration(Struct, frozen=True):
+    """GET /_nodes/_local/settings, which shows what the node's own file sets."""
+
+    nodes: dict[str, _Info] = {}
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {k: v for node in self.nodes.values() for k, v in _flatten(node.settings)}
 
 
 class Allegiance(Struct, frozen=True, kw_only=True):
@@ -81,8 +116,13 @@ class Votes(Struct, frozen=True):
     metadata: _Metadata
 
 
+class _IndexRouting(Struct, frozen=True):
+    allocation: dict[str, Any] = {}
+
+
 class _IndexOptions(Struct, frozen=True):
     auto_expand_replicas: str = "false"
+    routing: _IndexRouting = field(default_factory=_IndexRouting)
 
 
 class _IndexSettings(Struct, frozen=True):
@@ -99,6 +139,12 @@ class _Indices(Struct, frozen=True):
 
 class Expansion(Struct, frozen=True):
     metadata: _Indices = field(default_factory=_Indices)
+
+    @property
+    def filters(self) -> dict[str, dict[str, str]]:
+        """Of each index, its settings under index.routing.allocation."""
+        indices = self.metadata.indices.items()
+        return {n: dict(_flatten(i.settings.index.routing.allocation)) for n, i in indices}
 
     @property
     def most_copies(self) -> dict[str, float]:

@@ -20,6 +20,7 @@ from nodeevictor.drivers.opensearch.census import (
     unformed,
 )
 from nodeevictor.drivers.opensearch.judgement import OpenSearchReading
+from nodeevictor.drivers.opensearch.placement import Rules
 from nodeevictor.drivers.opensearch.settings import Settings
 from nodeevictor.drivers.opensearch.standings import DEAD_AFTER, spare_members, standings
 from nodeevictor.drivers.protocol import (
@@ -67,6 +68,7 @@ class OpenSearchDriver:
         self._absent_since: dict[tuple[str, str], float] = {}  # by member and pod UID
         self._copying: dict[str, copying.Copying] = {}
         self._most_copies: dict[str, float] = {}
+        self._rules = Rules()
         self._expansion_read: tuple[float, set[str]] | None = None  # when, and for which indices
 
     async def survey(self) -> Scope:
@@ -187,7 +189,9 @@ class OpenSearchDriver:
     async def _read_expansion(self, api: rest.Api, indices: set[str]) -> None:
         now, last = self._clock(), self._expansion_read
         if last is None or now - last[0] > _EXPANSION_KEPT or not indices <= last[1]:
-            self._most_copies = (await api.expansion()).most_copies
+            expansion, configuration = await api.expansion(), await api.configuration()
+            self._most_copies = expansion.most_copies
+            self._rules = Rules(expansion.filters, configuration.settings)
             self._expansion_read = now, indices
 
     def _judge(
@@ -225,6 +229,8 @@ class OpenSearchDriver:
             ),
             census=census,
             settings=settings,
+            rules=self._rules,
+            pauses_allocation=self._spec.pause_allocation,
             known=moves,
             places={name: pod.spec.node_name for name, pod in pods.items() if pod.spec.node_name},
             stopping=frozenset(name for name, pod in pods.items() if pod.is_terminating),
@@ -251,10 +257,11 @@ async def _hear(seat: Seat, api: rest.Api | None) -> Voice | str:
     if api is None:
         return why_not_running(seat.pod) or "has no address"
     try:
-        node_id, allegiance = await api.node_id(), await api.allegiance()
+        itself = await api.itself()
+        allegiance = await api.allegiance(itself)
     except DriverError as error:
         return why_not_running(seat.pod) or str(error).removeprefix(f"{seat.id} ")
-    return Voice(node_id, allegiance.cluster_uuid, allegiance.manager)
+    return Voice(itself.node_id, allegiance.cluster_uuid, allegiance.manager)
 
 
 async def _stored_settings(api: rest.Api) -> Settings:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from nodeevictor.drivers.copying import STALLS_AFTER, Copying
 from nodeevictor.drivers.opensearch import sparing
 from nodeevictor.drivers.opensearch.census import Census, Node, leaver
+from nodeevictor.drivers.opensearch.placement import Rules
 from nodeevictor.drivers.opensearch.settings import ENABLE, EXCLUDE_ID, Changes, Settings
 from nodeevictor.drivers.quoting import plain
 from nodeevictor.model.holds import Hold, Reason, Transfer
@@ -21,6 +22,8 @@ _CLEAR = "The drain goes on once its owner is done. If it is left over, set it t
 class OpenSearchReading(Reading):
     census: Census
     settings: Settings
+    rules: Rules
+    pauses_allocation: bool  # for a restart
     known: tuple[Move, ...]  # ours, when the reading began
     places: Mapping[str, str]  # the Kubernetes node of each member that has one
     stopping: frozenset[str]  # the members whose pods are terminating
@@ -40,7 +43,7 @@ class OpenSearchReading(Reading):
         # A refusal withdraws an exclusion, so what passes by itself is left to `unprepared`.
         if emptied := [move for move in going if _excludes(move)]:
             absent = self.members.keys() - self.census.joined.keys()
-            hold = hold or sparing.no_room(departure(emptied), self.settings, absent=absent)
+            hold = hold or sparing.no_room(departure(emptied), self.settings, self.rules, absent)
         stopped = [
             move
             for move in going
@@ -77,7 +80,7 @@ class OpenSearchReading(Reading):
         if behind := self._catching_up():
             return Hold(Reason.RECOVERING, f"{format_names(behind)} is catching up")
         is_set = self.settings.is_paused_by_us and move.member in self.settings.note.restarting
-        if is_set and move.setup is Setup.DONE:
+        if not self.pauses_allocation or (is_set and move.setup is Setup.DONE):
             return None
         cause = f"the allocation of replicas is being paused for the restart of {move.member}"
         return Hold(Reason.ENTERING_MAINTENANCE, cause)
@@ -155,6 +158,8 @@ class OpenSearchReading(Reading):
         restarts = (m for m in (*self.known, *order.moves) if m.strategy is Strategy.MAINTENANCE)
         is_set = self.settings.is_paused_by_us
         away = {m.member for m in restarts if is_set and m.member in noted} - census.joined.keys()
+        if not self.pauses_allocation:
+            return away
         return away | {
             move.member
             for move in order.moves

@@ -36,18 +36,18 @@ class Api:
     pod: str
     endpoint: Endpoint
 
-    async def node_id(self) -> str:
+    async def itself(self) -> answers.Itself:
         """The first call to a pod in each reading."""
-        path, query = "/_nodes/_local/os", {"filter_path": "nodes.*.name"}
+        path, query = "/_nodes/_local/os", {"filter_path": "nodes.*.name,nodes.*.version"}
         if self.endpoint.access.authorization and not self.endpoint.access.tls:
             # A port that expects TLS logs what it is sent in clear, so it must get no password.
             unsigned = replace(self.endpoint, signs_reads=False)
             await unsigned.call(path, limit=_OWN_LIMIT, query=query)
-        itself = await self._call(path, answers.Itself, query, limit=_OWN_LIMIT)
-        return next(iter(itself.nodes))
+        return await self._call(path, answers.Itself, query, limit=_OWN_LIMIT)
 
-    async def allegiance(self) -> answers.Allegiance:
-        path, query = f"/_cluster/state/{_MANAGER}", {"local": "true"}
+    async def allegiance(self, itself: answers.Itself) -> answers.Allegiance:
+        path = f"/_cluster/state/{_MANAGER}"
+        query = None if itself.always_answers_locally else {"local": "true"}
         return await self._call(path, answers.Allegiance, query, limit=_OWN_LIMIT)
 
     async def state(self) -> answers.State:
@@ -61,8 +61,14 @@ class Api:
         return (await self._call(path, answers.Votes, query)).metadata.cluster_coordination
 
     async def expansion(self) -> answers.Expansion:
-        query = {"filter_path": "metadata.indices.*.settings.index.auto_expand_replicas"}
-        return await self._call("/_cluster/state/metadata", answers.Expansion, query)
+        options = ("auto_expand_replicas", "routing.allocation")
+        fields = ",".join(f"metadata.indices.*.settings.index.{name}" for name in options)
+        path = "/_cluster/state/metadata"
+        return await self._call(path, answers.Expansion, {"filter_path": fields})
+
+    async def configuration(self) -> answers.Configuration:
+        query = {"filter_path": "nodes.*.settings.cluster.routing.allocation.awareness"}
+        return await self._call("/_nodes/_local/settings", answers.Configuration, query)
 
     async def stats(self) -> answers.Stats:
         fields = "nodes.*.roles,nodes.*.indices.store,nodes.*.fs.total.available_in_bytes"

@@ -61,7 +61,7 @@ class Settings:
         return self.scopes[self.scope_of(key)].get(key)
 
     def describe(self, key: str) -> str:
-        return f"the {self.scope_of(key)} setting {key}={','.join(_entries(self.effective(key)))}"
+        return f"the {self.scope_of(key)} setting {key}={','.join(entries(self.effective(key)))}"
 
     @property
     def allocates(self) -> bool:
@@ -73,19 +73,19 @@ class Settings:
         return bool(self.note.restarting) and is_in_place and not self.allocates
 
     def excludes_id(self, node_id: str) -> bool:
-        return node_id in _entries(self.effective(EXCLUDE_ID))
+        return node_id in entries(self.effective(EXCLUDE_ID))
 
     def exclusions(self) -> list[str]:
         """The keys that are in force, ours among them."""
         keys = {key for values in self.scopes.values() for key in values if key.startswith(EXCLUDE)}
-        return sorted(key for key in keys if _entries(self.effective(key)) not in _IDLE)
+        return sorted(key for key in keys if entries(self.effective(key)) not in _IDLE)
 
     def excluded_by(self, node_id: str, name: str, attributes: Mapping[str, str]) -> str | None:
         """The key that keeps shards off a node. One by address is left to the allocation API."""
         facts = {**attributes, "_id": node_id, "_name": name}
         for key in self.exclusions():
             fact = facts.get(key.removeprefix(EXCLUDE))
-            if fact and any(fnmatchcase(fact, each) for each in _entries(self.effective(key))):
+            if fact and any(fnmatchcase(fact, each) for each in entries(self.effective(key))):
                 return key
         return None
 
@@ -115,14 +115,14 @@ class Settings:
         self, note: Note, exclude: Mapping[str, str], readmit: Collection[str], changes: Changes
     ) -> Note:
         value = self.scopes["persistent"].get(EXCLUDE_ID)
-        listed = _entries(value)
+        listed = entries(value)
         added = {node_id: member for node_id, member in exclude.items() if node_id not in listed}
         dropped = {node_id for node_id, member in note.excluded.items() if member in readmit}
         if not (added or dropped):
             return note
         before = note.ids_before if note.excluded else value
         wanted = [node_id for node_id in (*listed, *added) if node_id not in dropped]
-        as_found = wanted == _entries(before)
+        as_found = wanted == entries(before)
         changes["persistent"][EXCLUDE_ID] = before if as_found else ",".join(wanted) or None
         ours = {key: name for key, name in (note.excluded | added).items() if key not in dropped}
         return replace(note, excluded=ours, ids_before=before if ours else None)
@@ -141,6 +141,6 @@ class Settings:
         return replace(note, restarting=restarting, scope=scope, enable_before=before)
 
 
-def _entries(value: Value) -> list[str]:
+def entries(value: Value) -> list[str]:
     parts = value if isinstance(value, list) else (value or "").split(",")
     return [part.strip() for part in parts if part.strip()]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from nodeevictor.drivers.opensearch import placement
 from nodeevictor.drivers.opensearch.census import Census, Node, Shard
 from nodeevictor.drivers.opensearch.settings import Settings
 from nodeevictor.drivers.quoting import plain
@@ -111,8 +112,10 @@ def _too_few_copies(departure: Departure, *, most: int) -> Hold | None:
     return None
 
 
-def no_room(departure: Departure, settings: Settings, *, absent: Collection[str]) -> Hold | None:
-    """For members that are emptied first. Finer rules are left to the allocation API.
+def no_room(
+    departure: Departure, settings: Settings, rules: placement.Rules, absent: Collection[str]
+) -> Hold | None:
+    """For members that are emptied first.
 
     The `absent` members may return.
     """
@@ -130,20 +133,26 @@ def no_room(departure: Departure, settings: Settings, *, absent: Collection[str]
     barred = {n.id: settings.excluded_by(n.id, n.own_name, n.attributes) for n in others}
     homes = [node for node in others if not barred[node.id]]
     widest = max(shards, key=needs)
+    returning = {*absent, *departure.others} - {move.member for move in departure.going}
+    wait = f"The pod goes once {format_names(returning)} is back, or a data node is added"
     if len(homes) < needs(widest):
         cause = (
             f"without {who}, {len(homes)} data nodes could take shards, "
             f"and {plain(widest.index)} needs {needs(widest)}"
         )
-        returning = {*absent, *departure.others}
-        returning -= {move.member for move in departure.going}
         if len(homes) + len(returning) >= needs(widest):
-            remedy = f"The pod goes once {format_names(returning)} is back, or a data node is added"
-            return Hold(Reason.TOO_FEW_COPIES, cause, remedy)
+            return Hold(Reason.TOO_FEW_COPIES, cause, wait)
         if key := next(filter(None, barred.values()), None):
             cause += f"; {plain(settings.describe(key))} excludes another"
             return Hold(Reason.NO_CAPACITY, cause, "Clear that setting if it is left over")
         return Hold(Reason.NO_CAPACITY, cause, "Add a data node, or set strategy: Rebuild")
+    # Once it has begun, the allocation API has the last word.
+    is_new = not any(move.is_set_up for move in departure.going)
+    if is_new and (rule := placement.obstacle(census, settings, rules, departure.own, homes)):
+        if returning:
+            return Hold(Reason.TOO_FEW_COPIES, f"without {who}, {rule}", wait)
+        remedy = f"Add a data node like {who}, or set strategy: Rebuild"
+        return Hold(Reason.NO_CAPACITY, f"without {who}, {rule}", remedy)
     return _no_peer(departure, homes) or _no_space(departure, homes)
 
 
