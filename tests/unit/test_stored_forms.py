@@ -57,7 +57,7 @@ def unset_fields(value, path=""):
     [
         ("state-1-released.json", State),
         ("ceph-identity-1.json", CephIdentity),
-        ("foundationdb-identity-1.json", Identity),
+        ("foundationdb-identity-2.json", Identity),
         ("request-1-restart.json", Attempt),
         ("sighting-1.json", Sighting),
     ],
@@ -94,3 +94,8 @@ def test_a_saved_pdb_of_format_1_gives_its_original_back():
 )
 def test_a_saved_pdb_that_cannot_be_used_says_why(annotation):
     assert isinstance(forms.read_saved(budget(annotation)), str)
+
+
+def test_a_foundationdb_move_that_was_stored_with_no_lock_opens_whole():
+    text = (STORED / "foundationdb-identity-1.json").read_text()
+    assert json.loads(str(msgspec.json.decode(text, type=Identity))) == json.loads(text)
