@@ -1,6 +1,5 @@
 """Where a policy's password may go, for every driver that has one. The member is a real server."""
 
-import asyncio
 import base64
 import contextlib
 import datetime
@@ -14,37 +13,35 @@ from aiohttp import web
 from nodeevictor.drivers.protocol import DriverError, Surroundings
 from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.kube import certificates
-from nodeevictor.kube.objects import Pod, Workload
+from nodeevictor.kube.objects import Pod
 from nodeevictor.lab import workloads
+from nodeevictor.lab.objects import manifest
 from nodeevictor.model import names
 from tests.opensearch.recording import LABELS, NAMES, OWN, recorded
 
 ADDRESS = "127.0.8.1"
 LOGIN = {"username": b"admin", "password": b"sesame"}
 ECK = {f"elasticsearch.k8s.elastic.co/{k}": "logs" for k in ("cluster-name", "statefulset-name")}
-OWNER = {"kind": "OpenSearchCluster", "name": "logs", "controller": True}
+OWNER = {
+    "apiVersion": "opensearch.org/v1",
+    "kind": "OpenSearchCluster",
+    "name": "logs",
+    "uid": "1",
+    "controller": True,
+}
 
 
 class Namespace:
     """Holds one member, which answers as a recorded OpenSearch node does, and some Secrets."""
 
-    def __init__(self, labels=LABELS):
-        self.labels, self.secrets, self.passwords = labels, {}, []
+    def __init__(self, lab, name, labels=LABELS):
+        self.lab, self.name, self.labels, self.passwords = lab, name, labels, []
 
-    def store(self, name, data, **metadata):
+    async def store(self, name, data, **metadata):
         encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
-        version = str(time.monotonic_ns())
-        metadata = metadata or {"labels": {names.CREDENTIALS: "true"}}
-        metadata |= {"name": name, "resourceVersion": version}
-        self.secrets[name] = {"metadata": metadata, "data": encoded}
-
-    async def find(self, path, kind, **_):
-        found = self.secrets.get(path.rpartition("/")[2])
-        return found and msgspec.convert(found, kind)
-
-    async def list_all(self, *_, **__):
-        made = workloads.stateful_set("logs", "db", 1, storage_class="local", labels=self.labels)
-        return [msgspec.convert(made, Workload)]
+        secret = manifest("v1", "Secret", name, self.name, data=encoded)
+        secret["metadata"] |= metadata or {"labels": {names.CREDENTIALS: "true"}}
+        await self.lab.apply(secret)
 
     @contextlib.asynccontextmanager
     async def serving(self, authority=None):
@@ -53,6 +50,8 @@ class Namespace:
             scene, name = recorded()["healthy"], NAMES.get(request.path)
             return web.json_response((scene["pods"]["logs-0"] if name in OWN else scene).get(name))
 
+        options = {"storage_class": "local", "labels": self.labels}
+        await self.lab.apply(workloads.stateful_set("logs", self.name, 1, **options))
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER) if authority else None
         if authority:
             certificates.load_into(tls, certificates.issue(authority, "logs"))
@@ -70,21 +69,20 @@ class Namespace:
         section |= {"cluster": "logs"} if name == "opensearch" else {"matchLabels": self.labels}
         section |= {"cluster": "logs"} if name == "patroni" else {}
         spec = model.model_validate(section | {"secret": "login", "port": self.port})
-        return build(spec, Surroundings(self, "db", time.time, list))
+        return build(spec, Surroundings(self.lab.kube, self.name, time.time, list))
 
     async def read(self, driver):
         await driver.survey()
         status = {"phase": "Running", "podIP": ADDRESS}
         meta = {"name": "logs-0", "uid": "1", "labels": self.labels}
         pod = msgspec.convert({"metadata": meta, "spec": {"nodeName": "n"}, "status": status}, Pod)
-        async with asyncio.timeout(60):
-            return await driver.read(driver.roster([pod], {}), (), time.time())
+        return await driver.read(driver.roster([pod], {}), (), time.time())
 
 
 @pytest.mark.parametrize("name", ["opensearch", "hook", "patroni"])
-async def test_a_password_with_no_authority_is_refused_unless_the_policy_asks(name):
-    here = Namespace()
-    here.store("login", LOGIN)
+async def test_a_password_with_no_authority_is_refused_unless_the_policy_asks(lab, namespace, name):
+    here = Namespace(lab, namespace)
+    await here.store("login", LOGIN)
     async with here.serving():
         with pytest.raises(DriverError, match="allowPlaintextPassword"):
             await here.read(here.driver(name))
@@ -102,35 +100,38 @@ async def test_a_password_with_no_authority_is_refused_unless_the_policy_asks(na
     ],
 )
 async def test_the_operators_own_authority_is_followed_and_no_other_secret_is(
-    labels, secret, metadata
+    lab, namespace, labels, secret, metadata
 ):
-    here = Namespace(labels)
-    here.store("login", LOGIN)
+    here = Namespace(lab, namespace, labels)
+    await here.store("login", LOGIN)
     first, second = (certificates.new_authority(name) for name in ("first", "second"))
     async with here.serving(first):
         driver = here.driver()
-        here.store(secret, {"ca.crt": first.certificate}, labels={})
+        await here.store(secret, {"ca.crt": first.certificate}, labels={})
         with pytest.raises(DriverError, match="would go in clear"):
             await here.read(driver)
         # Nothing but its ca.crt is used.
         others = {"username": b"other", "password": b"other", "tls.crt": b"", "tls.key": b""}
-        here.store(secret, {"ca.crt": second.certificate, **others}, **metadata)
+        await here.store(secret, {"ca.crt": second.certificate, **others}, **metadata)
         assert "certificate" in (await here.read(driver)).failure.cause
         assert here.passwords == []
 
-        here.store(secret, {"ca.crt": first.certificate, **others}, **metadata)
+        await here.store(secret, {"ca.crt": first.certificate, **others}, **metadata)
         assert (await here.read(driver)).failure is None
         assert set(here.passwords) == {"Basic " + base64.b64encode(b"admin:sesame").decode()}
 
         # Whoever made the Secret has said whom its password is for.
-        here.store("login", LOGIN | {"ca.crt": second.certificate})
+        await here.store("login", LOGIN | {"ca.crt": second.certificate})
         assert "certificate" in (await here.read(driver)).failure.cause
 
 
-async def test_a_reading_warns_before_a_copied_authority_expires():
-    here, soon = Namespace(), datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=5)
+async def test_a_reading_warns_before_a_copied_authority_expires(lab, namespace):
+    here, soon = (
+        Namespace(lab, namespace),
+        datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=5),
+    )
     authority = certificates.new_authority("logs", soon)
-    here.store("login", LOGIN | {"ca.crt": authority.certificate})
+    await here.store("login", LOGIN | {"ca.crt": authority.certificate})
     async with here.serving(authority):
         warnings = (await here.read(here.driver())).warnings
     assert any("ca.crt of Secret login expires" in each for each in warnings)
