@@ -121,7 +121,7 @@ async def test_from_init_to_an_eviction(lab, scene, nodes):
     await scene.wait_answer(pod.name, 429, "the rule awareness lets no node take")
     await says("the rule awareness", "explain", pod.node_name)
     go_on_to("relocating")
-    await scene.wait_answer(pod.name, 429, "MiB left to copy")
+    await scene.wait_answer(pod.name, 429, "iB left to copy")
     assert await scene.is_untouched(*pods.values())
     go_on_to("emptied")
     await scene.wait_gone(pod)
