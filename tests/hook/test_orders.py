@@ -137,3 +137,29 @@ async def test_a_pod_that_only_shares_the_labels_blocks_nothing(store, doubt):
     driver, roster = restarted(store)
     reading = await driver.read(roster, (), time.time())
     assert reading.members[name].health is (Health.DOWN if doubt else Health.RETIRED)
+
+
+async def test_a_new_database_cannot_retire_a_silent_member_of_the_one_that_was_read_before(store):
+    driver, roster = restarted(store)
+    assert (await driver.read(roster, (), time.time())).failure is None
+    memo = driver.roster(store.pods, roster.memo).memo
+
+    async def refounded(answer):
+        members = [{"name": n, "state": "Retired" if n == "c" else "Up"} for n in "abc"]
+        return answer | {"database": "store-2", "members": members}
+
+    store.tampering = dict.fromkeys("ab", refounded)
+    disk = store.disks["c"]
+    await store.members[2].kill()
+    driver, _ = restarted(store)
+    reading = await driver.read(driver.roster(store.pods, memo), (), time.time())
+    assert reading.failure
+    assert "store-1" in reading.failure.cause
+
+    async def joined(answer):
+        return answer | {"database": "store-2"}
+
+    store.tampering = dict.fromkeys("abc", joined)
+    await store.members[2].start("127.1.0.3", disk)
+    assert (await driver.read(driver.roster(store.pods, memo), (), time.time())).failure is None
+    assert "store-2" in driver.roster(store.pods, memo).memo.values()

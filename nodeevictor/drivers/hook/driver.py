@@ -8,7 +8,7 @@ from nodeevictor.drivers.access import Access, Keyring
 from nodeevictor.drivers.endpoint import Endpoint
 from nodeevictor.drivers.hook.bystanders import find_bystanders
 from nodeevictor.drivers.hook.census import Answer, Census, recipient, take_census
-from nodeevictor.drivers.hook.judgement import HookReading, judge, move_id
+from nodeevictor.drivers.hook.judgement import DATABASE, HookReading, judge, move_id
 from nodeevictor.drivers.hook.messages import Finish as Order
 from nodeevictor.drivers.hook.pods import why_not_called
 from nodeevictor.drivers.hook.sidecar import Errand, Sidecar, ask_all
@@ -42,6 +42,7 @@ class HookDriver:
         self._spec = spec
         self._surroundings = surroundings
         self._keyring = Keyring(surroundings, allows_plaintext=spec.allow_plaintext_password)
+        self._database = ""  # for the memo, once there is a reading
         self._witnesses: tuple[str, ...] = ()
         self._prepared_at: dict[str, float] = {}
         self._copying: dict[str, copying.Copying] = {}
@@ -50,14 +51,17 @@ class HookDriver:
         return await self._pods.survey()
 
     def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
-        return seat_pods(
+        roster = seat_pods(
             pods,
             self._pods.sets,
-            memo,
+            {name: note for name, note in memo.items() if name != DATABASE},
             size=self._spec.members,
             proven=self._witnesses,
             layout=Layout(named=tuple(self._spec.volumes or ())),
         )
+        database = self._database or memo.get(DATABASE)
+        noted = {DATABASE: database} if database else {}
+        return dataclasses.replace(roster, memo={**roster.memo, **noted})
 
     async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
         answers, roster, bystanders = await self._ask_members(roster, await self._access())
@@ -71,6 +75,8 @@ class HookDriver:
             if listing.bytes_left is not None
         }
         reading = self._judge(census, roster, moves, taken_at)
+        if reading.failure is None:
+            self._database = census.database
         members = {**reading.members, **bystanders}
         return dataclasses.replace(reading, members=members, warnings=self._keyring.warnings())
 

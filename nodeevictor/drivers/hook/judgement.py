@@ -12,6 +12,7 @@ from nodeevictor.model.progress import Move, Setup, Stage, Strategy
 from nodeevictor.model.reading import Health, Reading, Standing
 from nodeevictor.model.units import format_duration, format_names
 
+DATABASE = "/database"  # the memo's key for its ID, which is no pod's name
 RETRY_AFTER = 2.0
 RENEW_AFTER = 60.0
 _ID_PREFIX = "nodeevictor:"
@@ -247,12 +248,13 @@ def set_by_others(census: Census, ours: Sequence[Move]) -> Hold | None:
 def _another_database(census: Census, roster: Roster, moves: Sequence[Move]) -> Hold | None:
     """A member that comes back empty may found a database, while the others cannot speak up."""
     stray = next((move for move in moves if move.identity not in ("", census.database)), None)
-    if stray is None or set(census.witnesses).issuperset(roster.seats):
+    before = stray.identity if stray else roster.memo.get(DATABASE, census.database)
+    if before == census.database or set(census.witnesses).issuperset(roster.seats):
         return None
+    was = f"{stray.member} left the database" if stray else "the database was"
     return Hold(
         Reason.UNHEALTHY,
-        f"{stray.member} left the database {stray.identity}, "
-        f"and the members that are up belong to {census.database}",
+        f"{was} {before}, and the members that are up belong to {census.database}",
         "The drain goes on once the old database is back, or every member is Up in the new one",
     )
 
