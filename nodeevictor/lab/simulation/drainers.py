@@ -126,6 +126,14 @@ class Drainer:
             return
         for machine in self.waiting if self.habits.notice else ():
             self._set_notice(machine, is_on=True)
+        first = self.waiting[:1]
+        await self._work_through()
+        if self.plan.then_replaces:
+            self._journal.reach("a node replaced with its last reboot's intent left on")
+            self.name, self.habits, self.waiting = "kubectl", HABITS["kubectl"], first
+            await self._work_through()
+
+    async def _work_through(self) -> None:
         async with asyncio.TaskGroup() as self._workers:
             for _ in range(self.plan.at_once):
                 self._workers.create_task(self._work())
@@ -235,6 +243,7 @@ class Drainer:
                 return listed_at
             await asyncio.sleep(_RETRY)
             self._check(machine, this_round)
+            self._renew_intent(machine)
             if self._rightly_blocked(machine):
                 raise _BlockedError
             if not self._world.is_helped and self._asks_only_for_successors(machine, unanswered):
@@ -246,6 +255,14 @@ class Drainer:
                     self._journal.reach("an upgrade rolled back")
                     self.uncordon()
                 raise _InterruptedError
+
+    def _renew_intent(self, machine: Machine) -> None:
+        """The daemon removes one that it did not see being set, and says to set it again."""
+        annotations = self._cluster.node(machine)["metadata"].get("annotations", ())
+        if self.habits.intent and names.INTENT not in annotations:
+            self._journal.note(f"{self.name} sets the intent of {machine.name} again")
+            self._journal.reach("an intent set again")
+            self._cluster.annotate(machine, names.INTENT, self.habits.intent)
 
     def _asks_only_for_successors(self, machine: Machine, unanswered: list[Pod]) -> bool:
         """Under gate: Budget no webhook answers 404 for a name whose pod has moved."""
@@ -358,6 +375,7 @@ class Drainer:
         machine.evacuated_until = min(machine.evacuated_until, self._loop.now)
         self._cluster.set_cordon(machine, is_on=False)
         self._cluster.annotate(machine, names.EVACUATE, None)
-        self._cluster.annotate(machine, names.INTENT, None)
+        if not (self.plan.then_replaces and machine.boots > 1):
+            self._cluster.annotate(machine, names.INTENT, None)
         if self.habits.taint:
             self._cluster.set_taint(machine, self.habits.taint[0], None)

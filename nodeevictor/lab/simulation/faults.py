@@ -285,7 +285,7 @@ class Faults:
         at_work = [m for each in self._world.drainers for m in each.at_work if m.marked_since]
         if at_work and self._can_lose(machine := self._dice.choice(at_work)):
             self._count("forced release", machine.name)
-            self._promises.forced.add(machine)
+            self._promises.forced(machine)
             self._cluster.annotate(machine, names.FORCE_RELEASE, "simulated")
 
     async def _uninstall(self) -> None:

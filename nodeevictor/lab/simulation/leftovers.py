@@ -22,8 +22,9 @@ def leftovers(store: Store, databases: Iterable[Database]) -> Iterator[str]:
         meta, taints = node["metadata"], node["spec"].get("taints", ())
         if any(taint["key"] == names.EMPTYING_TAINT for taint in taints):
             yield f"our taint on {meta['name']}"
-        if names.FORCE_RELEASE in meta.get("annotations", ()):
-            yield f"force-release on {meta['name']}"
+        for key in meta.get("annotations", ()):
+            if key.startswith(names.GROUP):
+                yield f"{key} on {meta['name']}"
     for report in store.all("nodedrains"):
         if "endedAt" not in report["status"]:
             yield f"the open NodeDrain {report['metadata']['name']}"

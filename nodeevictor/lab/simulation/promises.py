@@ -19,7 +19,6 @@ NO_ANCHOR = "the daemon was not there to place an anchor"
 JUST_GONE = "a pod was deleted just as the drainer listed its node"
 LABEL_LEFT = "under gate: Budget, the daemon stopped between its label and its eviction"
 NOT_RUNNING = "under gate: Budget, the pod was gone or Pending when asked for"
-FORCE_LEFT = "a forced drain ended while the daemon was away"
 STOOD_DOWN = "the daemon had stood down at rest"
 _RECOVERS_WITHIN = 7.0  # the daemon, from its start or from a fault
 _LAST_LOOK = 1.0
@@ -40,7 +39,6 @@ class Promises:
     def __init__(self, setting: Setting, databases: Mapping[str, Database], grain: float):
         self.troubled_until = 0.0  # the daemon's process, or its view of the API server
         self.paused_since: dict[str, float] = {}  # by node, policy's namespace, or "" for all
-        self.forced: set[Machine] = set()
         self.ledgers = {name: _Ledger() for name in databases}
         self._cluster, self._journal = setting.cluster, setting.journal
         self._loop = setting.journal.loop
@@ -48,6 +46,7 @@ class Promises:
         self._anchor_within = 0.1 + 2 * grain  # two of the daemon's short timers
         self._labelled_by: dict[str, Caller] = {}  # by the value of the label
         self._anchor_lost_at: dict[Machine | None, float] = {}
+        self._forced_until: dict[Machine | None, float] = {}  # the end of its forced drain
         self._meant: set[Disk] = set()  # about to end by the daemon's own doing
         setting.api.on_write.append(self._written)
         setting.cluster.on_disk_end = self._disk_ends
@@ -62,18 +61,17 @@ class Promises:
             if is_its and disk.released_at is not None and disk.bare_since is not None:
                 disk.released_at = self._loop.now
 
+    def forced(self, machine: Machine) -> None:
+        self._forced_until[machine] = math.inf
+
     def unmarked(self, machine: Machine) -> None:
-        """A daemon that misses the end of a drain takes its force-release for the next one's."""
-        ended_at = self._loop.now
+        """A force-release serves one drain, however long the annotation stays."""
+        if machine in self._forced_until:
+            self._forced_until[machine] = min(self._forced_until[machine], self._loop.now)
 
-        def look() -> None:
-            annotations = self._cluster.node(machine)["metadata"].get("annotations", ())
-            if names.FORCE_RELEASE in annotations and self.troubled_until > ended_at:
-                self._journal.excuse(FORCE_LEFT, machine.name)
-                self._cluster.annotate(machine, names.FORCE_RELEASE, None)
-
-        if machine in self.forced:
-            self._loop.after(_RECOVERS_WITHIN, look)
+    def _was_forced(self, machine: Machine | None, database: Database, at: float) -> bool:
+        """Whether a release at that time can rest on a look at the node in its forced drain."""
+        return at - database.reading_age - _LAST_LOOK <= self._forced_until.get(machine, -math.inf)
 
     def follows_advice(self, database: Database, claim: str) -> None:
         """A claim that a hold says to delete is checked as if the daemon had deleted it."""
@@ -101,7 +99,7 @@ class Promises:
                 self._journal.fail(CLOSED, f"{what}, which was never released")
 
     def _why_unheld(self, database: Database, disk: Disk, listed_at: float) -> str:
-        if disk.machine in self.forced:
+        if self._was_forced(disk.machine, database, listed_at):
             return FORCED
         if not self.ledgers[database.name].must_hold:
             return STOOD_DOWN
@@ -156,7 +154,7 @@ class Promises:
         self._journal.note(f"{replica.name} evicts {where}")
         self._journal.reach("an eviction by the daemon")
         self._check_wanted(caller, database, pod.machine)
-        if pod.machine in self.forced:
+        if self._was_forced(pod.machine, database, caller.sent_at):
             database.hurt(pod.name)
             self._journal.excuse(FORCED, pod.name)
         else:
@@ -264,7 +262,7 @@ class Promises:
             return
         assert disk.released_at is not None
         what = f"{what}, which left {left} copies where {database.floor} must remain"
-        if disk.machine in self.forced:
+        if self._was_forced(disk.machine, database, disk.released_at):
             self._journal.excuse(FORCED, what)
         elif database.last_hurt() >= disk.released_at:
             self._journal.excuse(FAULT_AFTER, what)

@@ -44,6 +44,7 @@ class DatabasePlan:
     shares_nodes: bool
     policy: Json  # without the driver's section
     excludes: bool
+    sets: int = 1  # StatefulSets. A workload policy covers several with a selector
 
     @property
     def delete_claims(self) -> bool | None:
@@ -58,6 +59,7 @@ class DrainPlan:
     at_once: int
     starts_after: float
     surge: Surge = Surge.BEFORE
+    then_replaces: bool = False  # its user leaves `intent` on, and later replaces the first node
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,7 +81,8 @@ class Scenario:
         head = f"{self.kind.capitalize()}: {self.nodes} nodes in {self.zones} zones, "
         head += f"{self.replicas} replicas of the daemon"
         lines = [
-            f"{d.name}: {d.size} on {d.volume} volumes, PDB {d.budget}, policy {d.policy}"
+            f"{d.name}: {d.size}{f' in {d.sets} sets' * (d.sets > 1)} on {d.volume} volumes, "
+            f"PDB {d.budget}, policy {d.policy}"
             for d in self.databases
         ]
         lines += [f"{d.drainer}: {d.nodes} nodes, {d.at_once} at once" for d in self.drains]
@@ -128,6 +131,7 @@ _KINDS_WITHOUT_FAULTS = {
     "foundationdb": 4,
     "ceph": 3,
 }
+_IN_SEVERAL_SETS = {"statefulset": 0.35, "patroni": 0.1, "hook": 0.1}
 _MAY_BE_SINGLE = ("patroni", "statefulset", "deployment")
 _SIGN_FAULTS = ("kill", "freeze", "late_events", "lying_writes", "slow_calls", "bad_readings")
 # The seeds of tests/simulation, which keep the scenario that they were picked for.
@@ -145,13 +149,22 @@ def draw(seed: int) -> Scenario:
     if seed % 20 in (10, 13, 19):
         return _with_signs(seed)
     scenario, dice = _with_faults(seed), random.Random(f"variants {seed}")
-    return replace(scenario, databases=tuple(_variant(dice, each) for each in scenario.databases))
+    databases = tuple(_variant(seed, dice, each) for each in scenario.databases)
+    drains = tuple(
+        replace(each, drainer="reboot", then_replaces=True)
+        if each.drainer in ("reboot", "kured") and dice.random() < 0.35
+        else each
+        for each in scenario.drains
+    )
+    return replace(scenario, databases=databases, drains=drains)
 
 
-def _variant(dice: random.Random, plan: DatabasePlan) -> DatabasePlan:
+def _variant(seed: int, dice: random.Random, plan: DatabasePlan) -> DatabasePlan:
     if dice.random() < 0.4:
         policy = {key: value for key, value in plan.policy.items() if key != "deleteClaims"}
         plan = replace(plan, policy=policy)
+    if random.Random(f"sets {seed} {plan.name}").random() < _IN_SEVERAL_SETS.get(plan.kind, 0):
+        plan = replace(plan, sets=min(plan.size, 3))
     return plan
 
 
@@ -213,7 +226,7 @@ def _tight_cluster(
     zones = 3 if is_foundationdb else dice.choice((1, 2, 3, 3, 3))
     has_defaults, databases = dice.random() < share_of_defaults, []
     for number, name in enumerate(kinds):
-        plan = _variant(dice, _database(dice, number, nodes, zones, name))
+        plan = _variant(seed, dice, _database(dice, number, nodes, zones, name))
         if name in ("patroni", "statefulset") and dice.random() < 0.25:
             policy = {key: value for key, value in plan.policy.items() if key != "strategy"}
             plan = replace(plan, volume=Volume.NETWORK, policy=policy)
@@ -221,7 +234,7 @@ def _tight_cluster(
             budget = plan.budget and dict.fromkeys(
                 plan.budget, int("minAvailable" not in plan.budget)
             )
-            plan = replace(plan, size=1, copies=1, budget=budget)
+            plan = replace(plan, size=1, sets=1, copies=1, budget=budget)
         if has_defaults:
             plan = replace(plan, policy={}, excludes=plan.excludes or name == "opensearch")
         databases.append(plan)

@@ -1,5 +1,6 @@
 """A StatefulSet whose members copy shards from one another."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -28,6 +29,10 @@ class Member:
     stranded_for: int = 0
 
     @property
+    def set_name(self) -> str:
+        return self.name.rpartition("-")[0]
+
+    @property
     def holds(self) -> set[int]:
         return self.disk.shards if self.disk and self.disk.exists else set()
 
@@ -36,11 +41,11 @@ class Stateful(Database):
     def __init__(self, plan: DatabasePlan, setting: Setting):
         super().__init__(plan, setting)
         self.shards = range(1 if plan.copies == plan.size else plan.size)
+        sets = [f"{plan.name}-r{n}" for n in range(plan.sets)] if plan.sets > 1 else [plan.name]
+        names = (f"{sets[n % plan.sets]}-{n // plan.sets}" for n in range(plan.size))
         self.members = {
-            f"{plan.name}-{n}": Member(
-                f"{plan.name}-{n}", {s for s in self.shards if (n - s) % plan.size < plan.copies}
-            )
-            for n in range(plan.size)
+            name: Member(name, {s for s in self.shards if (n - s) % plan.size < plan.copies})
+            for n, name in enumerate(names)
         }
         self.floor = max(1, min(2, plan.size - 1))
         self.leader: Member | None = None
@@ -48,10 +53,17 @@ class Stateful(Database):
 
     def install(self) -> None:
         super().install()
-        template: Json = {"metadata": {"labels": self.labels}, "spec": {}}
+        for name, replicas in Counter(each.set_name for each in self.members.values()).items():
+            self._create_set(name, replicas)
+
+    def _labels_of(self, set_name: str) -> dict[str, str]:
+        return self.labels | ({"rack": set_name} if self.plan.sets > 1 else {})
+
+    def _create_set(self, name: str, replicas: int) -> None:
+        template: Json = {"metadata": {"labels": self._labels_of(name)}, "spec": {}}
         spec: Json = {
-            "replicas": self.plan.size,
-            "selector": {"matchLabels": self.labels},
+            "replicas": replicas,
+            "selector": {"matchLabels": self._labels_of(name)},
             "podManagementPolicy": "Parallel",
             "template": template,
         }
@@ -59,9 +71,7 @@ class Stateful(Database):
             template["spec"] = {"volumes": [{"name": "data", "ephemeral": {}}]}
         else:
             spec["volumeClaimTemplates"] = [{"metadata": {"name": "data"}}]
-        self.store.create(
-            "statefulsets", self.name, {"metadata": {"name": self.name}, "spec": spec}
-        )
+        self.store.create("statefulsets", self.name, {"metadata": {"name": name}, "spec": spec})
 
     def is_alive(self, member: Member) -> bool:
         return member.pod is not None and self.loop.now >= member.down_until
@@ -195,8 +205,9 @@ class Stateful(Database):
         if self.plan.volume is not Volume.EPHEMERAL:
             volume = {"name": "data", "persistentVolumeClaim": {"claimName": claim}}
             self._keep_claim(claim)
-        owners = [owner_reference("StatefulSet", self.name)]
-        metadata = {"name": member.name, "labels": self.labels, "ownerReferences": owners}
+        owners = [owner_reference("StatefulSet", member.set_name)]
+        labels = self._labels_of(member.set_name)
+        metadata = {"name": member.name, "labels": labels, "ownerReferences": owners}
         self.store.create("pods", self.name, {"metadata": metadata, "spec": {"volumes": [volume]}})
 
     def _daemon_deletes_claim(self, disk: Disk) -> bool:

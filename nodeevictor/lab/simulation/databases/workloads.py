@@ -26,6 +26,8 @@ class StatefulWorkload(Stateful):
     is_read_from_pods = True
 
     def driver_section(self) -> Json:
+        if self.plan.sets > 1:
+            return {"workload": {"selector": {"matchLabels": self.labels}}}
         return {"workload": {"kind": "StatefulSet", "name": self.name}}
 
     def shortage_without(self, pod: Pod) -> str:
