@@ -3,7 +3,8 @@
 import contextlib
 from collections.abc import Callable, Sequence
 
-from nodeevictor.daemon.disks.storage import nodes_of
+from nodeevictor.daemon.disks.durability import is_tied_to_node
+from nodeevictor.daemon.disks.storage import fits_no_node, nodes_of
 from nodeevictor.daemon.services import Services
 from nodeevictor.kube.errors import ConflictError
 from nodeevictor.kube.objects import ClaimSpec, Named, Node, Pod, Volume
@@ -59,8 +60,12 @@ async def _is_given_up(
 ) -> bool:
     """Whether the node of the claim's disk is gone, or is being evacuated."""
     volume = await services.kube.find(VOLUMES.path(name=claim.spec.volume_name), Volume)
-    homes = nodes_of(volume, nodes) if volume else None
-    return homes is not None and all(_is_evacuated(services, node, member) for node in homes)
+    if volume is None:
+        return False
+    if is_tied_to_node(volume.spec, services.cluster.catalog):
+        return all(_is_evacuated(services, node, member) for node in nodes_of(volume, nodes) or ())
+    pod = await services.kube.find(PODS.path(claim.metadata.namespace, member.pod), Pod)
+    return member.stranded and pod is not None and fits_no_node(pod, nodes)
 
 
 def _is_evacuated(services: Services, node: Node, member: Member) -> bool:

@@ -38,6 +38,7 @@ class Whereabouts:
     untied_claims: list[str] = field(default_factory=list)  # local ones that name no node
     network_claims: list[str] = field(default_factory=list)
     disposable_claims: list[str] = field(default_factory=list)
+    is_known_local_untied: bool = False  # one of those is local on evidence
     claims_obstacle: str = ""
     doubts: list[str] = field(default_factory=list)
     volumes: list[str] = field(default_factory=list)  # those that its claims name, even if gone
@@ -84,6 +85,8 @@ def locate(
             f"to be deleted too. Say under volumes in the DrainPolicy that it is {NETWORK} or "
             f"{DISPOSABLE}, or set deleteClaims: false"
         )
+    if seat.pod and found.is_known_local_untied and not scheduled:
+        found.is_stranded |= fits_no_node(seat.pod, cluster.nodes.items.values())
     for source in seat.pod.spec.volumes if seat.pod and stated else ():
         if stated.get(source.name) == DISPOSABLE and source.persistent_volume_claim:
             name = source.persistent_volume_claim.claim_name
@@ -150,6 +153,7 @@ def _add_claim(
         found.traceable = False
         found.untied_claims.append(name)
         if not durability.is_doubt:
+            found.is_known_local_untied = True
             found.doubts.append(
                 f"{_counts_as_local(name, durability)} Nothing keeps its pod there."
             )
@@ -183,11 +187,14 @@ def _add_companion(
 ) -> None:
     """A member cannot start on half of its files. But a claim may also hold its only backups."""
     if not isinstance(source, DataDirectory):
+        remedy = (
+            f"Set volumes: {{{source.name}: {NETWORK}}} in the DrainPolicy if it holds the "
+            f"database's own files, or {{{source.name}: {DISPOSABLE}}} to leave it alone"
+        )
         if not is_shared and "ReadWriteMany" not in volume.spec.access_modes:
             found.claims_obstacle = (
                 f"Nothing shows whether its network claim {name} must be deleted with its local "
-                f"one. Set volumes: {{{source.name}: {NETWORK}}} in the DrainPolicy if it holds "
-                f"the database's own files, or {{{source.name}: {DISPOSABLE}}} to leave it alone"
+                f"one. {remedy if source.name else 'That is judged again once it has a pod'}"
             )
     elif is_shared:
         found.claims_obstacle = (
@@ -244,6 +251,14 @@ def is_pinned(pod: Pod) -> bool:
         each.key in (HOSTNAME, "metadata.name") and each.operator == "In" and len(each.values) == 1
         for each in (*term.match_expressions, *term.match_fields)
     )
+
+
+def fits_no_node(pod: Pod, nodes: Iterable[Node]) -> bool:
+    """Whether its node affinity leaves it no node.
+
+    AKS's local driver writes a disk's node there, and not in the volume.
+    """
+    return bool(pod.spec.node_terms) and not any(map(pod.spec.selects, nodes))
 
 
 def _candidates(volume: Volume, cluster: Cluster) -> Iterable[Node]:

@@ -273,7 +273,7 @@ class Guard:
                     member,
                     restart=restarts.get(member.pod_uid),
                     kept_out_by=self._kept_out_by(member) if member.pod_uid in restarts else "",
-                    no_room=why_no_room(member.pod_uid) if member.pod_uid else "",
+                    no_room=_tie(member) or (why_no_room(member.pod_uid) if member.pod_uid else ""),
                 )
                 for name, member in self.members().items()
             },
@@ -417,6 +417,13 @@ class Guard:
             complete=self.observer.surveyed,
             trusted=not self._unsynced,
         )
+
+
+def _tie(member: Member) -> str:
+    """A claim that holds no data is deleted only with its node, or with the member's others."""
+    if member.disposable_claims and not member.claims:
+        return f"its local claim {member.disposable_claims[0]} ties it to its node"
+    return ""
 
 
 def _ran_before(old: Pod | None, new: Pod) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from nodeevictor.daemon.disks.durability import LOCAL
 from nodeevictor.daemon.disks.storage import locate
 from nodeevictor.daemon.nodes.cluster import Cluster
 from nodeevictor.daemon.policy.incidents import peril
@@ -61,7 +62,7 @@ class Placements:
                 members[name] = member
             elif member.node and (is_stopped or member.node in self._cluster.marked_since):
                 # Scaled to zero, or away in mid-drain: its data may be all that there is.
-                members[name] = replace(member, former=True)
+                members[name] = replace(member, former=True, claims_obstacle="")
         if trusted:
             disks = {
                 name: Disk(
@@ -119,14 +120,17 @@ class Placements:
 
     def _member(self, seat: Seat, spec: PolicySpec, trusted: bool) -> Member:
         pod = seat.pod
+        disk = self.disks.get(seat.id)
         where = locate(seat, self._namespace, self._cluster, spec.volumes, self._shared)
+        # A claim that is only remembered has no name in a pod, by which the policy could state it.
+        if disk and LOCAL in (spec.volumes or {}).values() and not pod:
+            where.traceable &= where.disk_node is not None or where.is_stranded or not where.volumes
         self._data_claims[seat.id] = tuple(where.data_claims)
         scheduled_on = pod.spec.node_name if pod else ""
         self.is_searching |= not scheduled_on
         self.nodes.add(scheduled_on)
         self.volumes += where.volumes
         storage, name = where.storage, scheduled_on or where.disk_node
-        disk = self.disks.get(seat.id)
         if (
             not name
             and disk
