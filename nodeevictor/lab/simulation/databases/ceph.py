@@ -356,7 +356,7 @@ class Ceph(Database):
         template = {"metadata": {"labels": labels}, "spec": _pod_spec(name)}
         deployment = {
             "metadata": {"name": name, "labels": labels, "ownerReferences": owners},
-            "spec": {"replicas": 1, "template": template},
+            "spec": {"replicas": 1, "selector": {"matchLabels": labels}, "template": template},
         }
         self.store.create("deployments", self.name, deployment)
         spec = {"storageClassName": volumes.LOCAL if self._is_local else "ebs"}
