@@ -150,6 +150,11 @@ class Rules(Struct, frozen=True, kw_only=True):
     delete_claims: bool = False  # also those of a node that is lost or evacuated
     delete_released_claims: bool = False  # those of a disk that we released, once its node is gone
 
+    @property
+    def deletes_empty_claims(self) -> bool:
+        """Whether an evacuation deletes the claims of a member that is proven to hold no data."""
+        return self.delete_claims or self.delete_released_claims
+
 
 class Steadiness(Struct, frozen=True):
     """Since when the readings have been good, without a break."""

@@ -52,7 +52,7 @@ def _deadlock(draft: Draft, budget: ObeyedBudget, moves: Sequence[Move]) -> Hold
         is_excluded = move.strategy is Strategy.EXCLUSION and not move.forced
         if node is None or not is_excluded or database.members[move.member].storage < Storage.LOCAL:
             continue
-        if node.controls.evacuate and database.rules.delete_claims:
+        if node.controls.evacuate and database.rules.deletes_empty_claims:
             continue
         pinned = [
             member

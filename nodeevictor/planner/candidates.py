@@ -8,7 +8,7 @@ from nodeevictor.model.reading import Reading
 from nodeevictor.model.snapshot import Member, Node, Request, Storage
 from nodeevictor.planner import signals
 from nodeevictor.planner.admission import is_retired
-from nodeevictor.planner.claims import claims_refusal
+from nodeevictor.planner.claims import claim_will_go, claims_refusal
 from nodeevictor.planner.draft import Draft
 from nodeevictor.planner.groups import zone_for
 from nodeevictor.planner.history import back_off
@@ -33,7 +33,8 @@ class Candidate:
 
     @property
     def takes_whole_node(self) -> bool:
-        if self.request is None and _claim_will_go(self.draft, self.member, self.node):
+        will_go = claim_will_go(self.draft, self.member, self.node, self.move.strategy)
+        if self.request is None and will_go:
             return False
         return self.move.zone is not None and waits_on_node(
             self.member, self.node, self.move.strategy
@@ -118,7 +119,8 @@ def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -
     if not begun and not forced and (hold := _earlier_move(draft, member, broken=broken)):
         return hold
     if request is None and not forced:
-        if not retired and (hold := _stays_down(draft, member, node, strategy)):
+        runs_on = retired or (begun and strategy is Strategy.EXCLUSION)
+        if not runs_on and (hold := _stays_down(draft, member, node, strategy)):
             return hold
         if not begun and (hold := _not_due(draft, member, node, strategy, retired=retired)):
             return hold
@@ -186,13 +188,17 @@ def _next_step(member: Member, strategy: Strategy | None) -> str:
     return f"{member.id} is moved to another node"
 
 
-def _claim_will_go(draft: Draft, member: Member, node: Node) -> bool:
-    return node.controls.evacuate and draft.database.rules.delete_claims and bool(member.claims)
+def _must_start_again(draft: Draft, strategy: Strategy | None) -> bool:
+    """Whether the database will miss the member. One with its own zones heals without it."""
+    return strategy is not Strategy.EXCLUSION or not draft.database.traits.own_zones
 
 
 def _stays_down(draft: Draft, member: Member, node: Node, strategy: Strategy | None) -> Hold | None:
     """With no drainer asking, nothing says that the node will be rebooted or deleted."""
-    if not waits_on_node(member, node, strategy) or _claim_will_go(draft, member, node):
+    is_tied = member.storage is Storage.LOCAL and node.is_marked
+    if not (is_tied and _must_start_again(draft, strategy)):
+        return None
+    if claim_will_go(draft, member, node, strategy):
         return None
     if not node.controls.evacuate:
         cause = f"{member.id} would stay down until {node.name} is rebooted or deleted"
@@ -212,7 +218,7 @@ def _not_due(
         step = _next_step(member, strategy)
         if hold := signals.mark_not_due(draft.snapshot, draft.database, node, draft.now, step=step):
             return hold
-    needs_room = strategy is not Strategy.EXCLUSION and not retired  # an exclusion checks its own
+    needs_room = _must_start_again(draft, strategy) and not retired
     if needs_room and (hold := _no_place(draft, member)):
         return hold
     if not node.controls.evacuate:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from nodeevictor.model.holds import Hold, Phase, Reason
 from nodeevictor.model.progress import Move, ReleasedDisk, Stage, Strategy
 from nodeevictor.model.reading import Reading
-from nodeevictor.model.snapshot import Member
+from nodeevictor.model.snapshot import Member, Node
 from nodeevictor.planner.admission import is_done_without, is_retired, proven_copies
 from nodeevictor.planner.draft import Draft
 
@@ -52,6 +52,13 @@ def claims_refusal(draft: Draft, member: Member, strategy: Strategy | None) -> H
     return None
 
 
+def claim_will_go(draft: Draft, member: Member, node: Node, strategy: Strategy | None) -> bool:
+    """Whether an evacuation will delete the member's claims, so that it can start elsewhere."""
+    rules = draft.database.rules
+    deletes = rules.deletes_empty_claims if strategy is Strategy.EXCLUSION else rules.delete_claims
+    return node.controls.evacuate and bool(member.claims) and deletes
+
+
 def to_discard(draft: Draft) -> tuple[str, ...]:
     """Nothing that was decided earlier is trusted: the copies are proven again, now."""
     database, proof = draft.database, draft.proof()
@@ -61,7 +68,7 @@ def to_discard(draft: Draft) -> tuple[str, ...]:
     return tuple(
         member.id
         for member in database.members.values()
-        if not member.scheduled and not member.former and _may_delete(draft, member)
+        if not member.scheduled and not member.former and _may_delete(draft, proof, member)
         if not member.claims
         or is_retired(draft, proof, member.id)
         or _can_be_rebuilt(draft, proof, member)
@@ -127,7 +134,7 @@ def _was_released(draft: Draft, member: Member) -> bool:
     )
 
 
-def _may_delete(draft: Draft, member: Member) -> bool:
+def _may_delete(draft: Draft, proof: Reading, member: Member) -> bool:
     rules, is_stuck = draft.database.rules, member.stranded and _may_start(draft, member)
     if not member.claims:
         deletes = rules.delete_claims or rules.delete_released_claims
@@ -136,6 +143,8 @@ def _may_delete(draft: Draft, member: Member) -> bool:
         return False
     if rules.delete_claims:
         return is_stuck or _is_evacuated(draft, member)
+    if rules.delete_released_claims and _is_evacuated(draft, member):
+        return is_retired(draft, proof, member.id)  # an empty disk is no loss, so it need not wait
     return is_stuck and _was_released(draft, member)
 
 

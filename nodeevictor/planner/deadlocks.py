@@ -11,7 +11,7 @@ from nodeevictor.model.plan import Verdict
 from nodeevictor.model.reading import Health, Reading
 from nodeevictor.model.snapshot import Member, Storage
 from nodeevictor.model.units import format_names
-from nodeevictor.planner.admission import is_done_without
+from nodeevictor.planner.admission import is_done_without, is_retired
 from nodeevictor.planner.claims import WAITS_FOR_A_MEMBER
 from nodeevictor.planner.draft import Draft
 from nodeevictor.planner.signals import live_request
@@ -155,7 +155,10 @@ def _only_pinned(draft: Draft) -> list[Member]:
 def _claim_will_go(draft: Draft, member: Member) -> bool:
     is_evacuated = draft.snapshot.nodes[member.node or ""].controls.evacuate
     is_freed = any(disk.member == member.id for disk in draft.freed)
-    return is_evacuated and is_freed and draft.database.rules.delete_claims
+    rules, reading = draft.database.rules, draft.database.reading
+    is_empty = reading is not None and is_retired(draft, reading, member.id)
+    deletes = rules.deletes_empty_claims if is_empty else rules.delete_claims
+    return is_evacuated and is_freed and deletes
 
 
 def _is_being_drained(draft: Draft, member: Member) -> bool:

@@ -117,7 +117,8 @@ async def test_force_release_evicts_with_no_evidence_and_loudly(scene, lab, node
 
 async def test_a_force_release_ends_with_its_drain_even_while_the_daemon_is_away(scene, pods):
     async def is_stored():
-        return (await scene.state()).get("forcedNodes")
+        stored = await scene.kube.get(resources.NODES.path(name=node), Json)
+        return "nodeevictor.io/seen" in stored["metadata"]["annotations"]
 
     node = pods[0].node_name
     await scene.guard()

@@ -149,7 +149,7 @@ async def test_a_mark_alone_never_takes_a_local_disk_down(scene, pods):
 
 
 async def test_an_eviction_with_no_mark_restarts_the_pod_in_place(scene, pods):
-    await scene.guard()
+    await scene.guard(strategy="Rebuild")  # the caller is unknown, so it may destroy the node
     assert (await scene.evict("db-0"))[0] == 429
     successor = await scene.wait_successor(pods[0])
     assert successor.node_name == pods[0].node_name

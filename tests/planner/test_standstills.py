@@ -1,6 +1,7 @@
 """Drains that cannot end by themselves must say so, and those that can must not be stopped."""
 
 import pytest
+from msgspec.structs import replace
 
 from nodeevictor.model.annotations import Controls
 from nodeevictor.model.holds import Hold, Reason
@@ -146,9 +147,8 @@ def test_an_emptied_member_stays_excluded_until_the_retry_has_taken_its_node(wor
 
 
 def test_a_notice_keeps_no_exclusion_set_and_so_no_budget_tight(world):
-    store = world.add(
-        "db", "a1 b1 c1 c2", LOCAL, KEEPS_ITS_PODS, start_on_notice=True, mark_delay=0
-    )
+    traits = replace(KEEPS_ITS_PODS, own_zones=True)
+    store = world.add("db", "a1 b1 c1 c2", LOCAL, traits, start_on_notice=True, mark_delay=0)
     world.nodes["a1"].extras["noticed_since"] = world.now
     world.run()
     world.replica("db-0").has_data = False
@@ -171,6 +171,8 @@ def test_two_local_disks_on_a_node_behind_a_budget_of_one_are_refused_before_any
     world, at_most, evacuates, reason
 ):
     store = world.add("db", "a1 a1 b1 c1", LOCAL, KEEPS_ITS_PODS, delete_claims=True)
+    for replica in store.replicas.values():
+        replica.extras |= {"claims": (f"data-{replica.id}",)}
     obey(store, allowed=at_most, at_most=at_most)
     (world.evacuate if evacuates else world.drain)("a1")
     world.run()

@@ -177,3 +177,41 @@ def test_a_member_on_its_new_disk_is_not_given_to_an_unknown_drainer(is_tainted,
             assert (await story.evict(uid=new.uid if by_uid else None))[0] == 429
             await asyncio.sleep(5)
         assert story.is_untouched(new)
+
+
+@pytest.mark.parametrize("kind", ["hook", "opensearch"])
+def test_a_cordon_excludes_no_member_that_its_claim_would_keep_pending(kind):
+    story = Story(kind, 4, LOCAL)
+
+    @story.play
+    async def _():
+        pod = story.pod()
+        story.cordon(pod.machine)
+        await asyncio.sleep(PAST_MARK_DELAY)
+        assert story.is_untouched(pod)
+        assert story.report(pod.machine)["reason"] == "NeedsRequest"
+
+
+@pytest.mark.parametrize("kind", ["hook", "opensearch"])
+def test_an_evacuation_starts_an_emptied_member_again_elsewhere(kind):
+    story = Story(kind, 4, LOCAL, nodes=9)
+
+    @story.play
+    async def _():
+        old = [story.pod(name).machine for name in ("db-0", "db-1")]
+        for machine in old:
+            story.annotate(machine, "evacuate", "true")
+        await story.wait(lambda: not any(m.pods for m in old) and story.model.is_whole(), 300)
+        assert all(pod.machine for pod in story.model.pods())
+
+
+def test_an_evacuation_excludes_no_member_whose_claim_must_be_kept():
+    story = Story("hook", 4, LOCAL, deleteClaims=False)
+
+    @story.play
+    async def _():
+        pod = story.pod()
+        story.annotate(pod.machine, "evacuate", "true")
+        await asyncio.sleep(60)
+        assert story.is_untouched(pod)
+        assert story.report(pod.machine)["reason"] == "ClaimKept"

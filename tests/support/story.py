@@ -15,6 +15,7 @@ from nodeevictor.model.units import format_instant
 ADMIN = "kubernetes-admin"
 DESCHEDULER = "system:serviceaccount:kube-system:descheduler"
 CORDON = "node.kubernetes.io/unschedulable"
+_SHARDED = ("foundationdb", "hook", "opensearch")
 LOCAL, NETWORK = Volume.LOCAL, Volume.NETWORK
 
 
@@ -29,13 +30,13 @@ class Story(World):
             kind=kind,
             size=size,
             volume=volume,
-            copies=2 if kind == "foundationdb" else size,
+            copies=2 if kind in _SHARDED else size,
             copy_seconds=4,
             budget=None,
             budget_is_owned=False,
             shares_nodes=False,
             policy=options,
-            excludes=kind == "foundationdb",
+            excludes=kind in _SHARDED,
         )
         scenario = dataclasses.replace(
             draw(1), nodes=nodes, zones=3, databases=(plan,), grains=(0, 0), reports=True

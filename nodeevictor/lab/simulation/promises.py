@@ -236,7 +236,8 @@ class Promises:
         disk = self._cluster.disks.get((database.name, name))
         is_stranded = disk is not None and not disk.exists and disk.released_at is not None
         may_delete = database.plan.delete_claims
-        if not (is_stranded if may_delete is None else may_delete):
+        is_empty = disk is not None and not disk.shards and database.plan.excludes
+        if not (is_stranded or is_empty if may_delete is None else may_delete):
             self._journal.fail(NOTHING_LEFT, f"the claim {name} was deleted with no leave")
         self._check_evidence(caller, replica, database, f"the claim {name} was deleted")
         if disk is None or not disk.exists:

@@ -118,7 +118,8 @@ class Database(abc.ABC):
             yield from (Reason.CROWDED_NODE, Reason.LAST_COPY)
         if len(here) > self._budget_allows():
             yield Reason.BUDGET_FORBIDS
-        if fate.evacuates and not plan.excludes and not plan.delete_claims:
+        is_emptied = plan.excludes and plan.delete_claims is None
+        if fate.evacuates and not (is_emptied or plan.delete_claims):
             yield Reason.CLAIM_KEPT
 
     def answer(self, pod: Pod, path: str, query: Mapping[str, str], order: Json | None) -> Json:
