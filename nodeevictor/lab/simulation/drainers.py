@@ -266,10 +266,9 @@ class Drainer:
 
     def _asks_only_for_successors(self, machine: Machine, unanswered: list[Pod]) -> bool:
         """Under gate: Budget no webhook answers 404 for a name whose pod has moved."""
-        databases = self._world.databases
+        gated = {name for name, each in self._world.databases.items() if not each.uses_webhook}
         return bool(unanswered) and all(
-            pod not in machine.pods and not databases[pod.namespace].uses_webhook
-            for pod in unanswered
+            pod not in machine.pods and pod.namespace in gated for pod in unanswered
         )
 
     async def _evict(self, pod: Pod) -> int:
