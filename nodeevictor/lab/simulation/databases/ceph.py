@@ -315,7 +315,8 @@ class Ceph(Database):
             taken = {daemon.home for daemon in osds.values()}
             if not self.cluster.has_autoscaler:  # nobody adds disks, but a new node brings one
                 taken |= self._first_machines
-            if machine := self._open_machine((zones or ["a"])[0], taken):
+            found = (self._open_machine(zone, taken) for zone in zones or ["a"])
+            if machine := next(filter(None, found), None):
                 self._add_osd(machine)
 
     def _is_leaving(self, machine: Machine) -> bool:
