@@ -171,8 +171,8 @@ def test_two_local_disks_on_a_node_behind_a_budget_of_one_are_refused_before_any
     world, at_most, evacuates, reason
 ):
     store = world.add("db", "a1 a1 b1 c1", LOCAL, KEEPS_ITS_PODS, delete_claims=True)
-    for replica in store.replicas.values():
-        replica.extras |= {"claims": (f"data-{replica.id}",)}
+    for name, replica in store.replicas.items():
+        replica.extras["claims"] = (f"data-{name}",)
     obey(store, allowed=at_most, at_most=at_most)
     (world.evacuate if evacuates else world.drain)("a1")
     world.run()
