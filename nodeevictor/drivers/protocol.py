@@ -45,6 +45,11 @@ def workload_of(meta: Meta) -> str:
     return f"{owner.kind}/{owner.name}"
 
 
+def program_of(image: str) -> str:
+    """An image's name, without the registry and the tag that an upgrade may change."""
+    return image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+
+
 def is_a_jobs(meta: Meta) -> bool:
     """Whether the pod is a Job's: a backup or a migration that borrows the labels."""
     owner = meta.controller

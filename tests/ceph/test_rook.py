@@ -174,7 +174,8 @@ def test_init_proposes_one_policy_for_the_osds_and_monitors(is_pinned):
     deployments = msgspec.convert(bench.objects["deployments"], list[Workload])
     network = {"metadata": {"name": "pv"}, "spec": {"csi": {"driver": "ebs.csi.aws.com"}}}
     volumes = {("", "set1-data-0"): msgspec.convert(network, Volume)}
-    (found,) = discover(Inventory(pods=pods, deployments=deployments, volumes=volumes))
+    inventory = Inventory(pods=pods, deployments=deployments, volumes=volumes)
+    (found,) = (each for each in discover(inventory) if each.sees_data)
     assert found.spec == {"ceph": {"cluster": "rook-ceph"}}
     assert (len(found.pods), found.dies_with_node) == (7, is_pinned)
 

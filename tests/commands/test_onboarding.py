@@ -25,6 +25,7 @@ def test_init_tells_patroni_from_a_workload_and_reuses_no_name():
         owner = {"kind": "StatefulSet", "name": name, "controller": True}
         meta = {"name": f"{name}-0", "namespace": "db", "labels": labels}
         pod = {"metadata": meta | {"ownerReferences": [owner]}}
+        pod["spec"] = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]}
         return msgspec.convert(made, Workload), msgspec.convert(pod, Pod)
 
     crunchy = "postgres-operator.crunchydata.com"
@@ -128,7 +129,7 @@ async def test_init_guards_a_database_and_doctor_finds_each_fault(lab, scene, no
     assert await scene.is_untouched(*pods)
 
     await _add_member_on_an_odd_volume(lab, scene.namespace)
-    await finds("volumes", "warn", "the volume of odd can move to another node")
+    await finds("volumes", "warn", "it is of an unknown kind")
 
 
 async def _add_member_on_an_odd_volume(lab, namespace):

@@ -119,10 +119,69 @@ async def test_a_database_that_cannot_be_read_holds_and_says_why(scene, lab, sta
     await scene.wait_gone(replica)  # a database of two keeps one copy
 
 
-async def test_the_last_copy_is_never_released(scene, start):
-    cluster = await start(replicas=1, storage_class="zonal")
+async def test_a_cluster_of_one_restarts_only_where_its_data_returns(scene, lab, start):
+    cluster = await start(replicas=1)
     (only,) = await roles(cluster)
     await scene.guard(patroni={"cluster": "db"})
     await scene.request(only)
     assert (await scene.wait_reason(only.node_name, "LastCopy"))["phase"] == "Blocked"
     assert await scene.is_untouched(only)
+
+    await scene.annotate_node(only.node_name, "intent", "reboot")
+    assert await (await lab.drain(only.node_name)).wait(60) == 0
+    await scene.cordon(only.node_name, False)
+    await cluster.wait_healthy()
+
+
+async def test_a_cluster_of_one_on_a_network_volume_is_restarted(scene, lab, start):
+    cluster = await start(replicas=1, storage_class="zonal")
+    (only,) = await roles(cluster)
+    await scene.guard(patroni={"cluster": "db"})
+    assert await (await lab.drain(only.node_name)).wait(60) == 0
+    await cluster.wait_healthy()
+    assert cluster.members()[only.name].node_name != only.node_name
+
+
+def replica_with(cluster, name, tags, **postgresql):
+    """A StatefulSet of one more member, whose own configuration differs."""
+    made = cluster.layout.manifests()[-1]
+    made["metadata"]["name"], made["spec"]["replicas"] = name, 1
+    template = made["spec"]["template"]["spec"]
+    del template["topologySpreadConstraints"]
+    (setting,) = (e for e in template["containers"][0]["env"] if e["name"].startswith("PATRONI_"))
+    configuration = json.loads(setting["value"]) | {"tags": tags}
+    configuration["postgresql"] |= postgresql
+    setting["value"] = json.dumps(configuration)
+    return made
+
+
+@pytest.mark.slow
+async def test_replicas_that_are_no_current_copies_and_a_pooler_block_nothing(scene, lab, start):
+    cluster = await start(replicas=2, storage_class="zonal")
+    _, upstream = await roles(cluster)
+    delay = {"recovery_min_apply_delay": "1h"}
+    await lab.apply(
+        replica_with(cluster, "cascade", {"replicatefrom": upstream.name}),
+        replica_with(cluster, "delayed", {"nofailover": True}, recovery_conf=delay),
+        replica_with(cluster, "archive", {"nostream": True}),
+        workloads.deployment("pooler", scene.namespace, 1, labels={"cluster-name": "db"}),
+    )
+
+    async def all_run():
+        names = ("cascade-0", "delayed-0", "archive-0")
+        return {(await cluster.call(name, "GET", "/health"))[0] for name in names} == {200}
+
+    await lab.until(all_run, "the three replicas run", 180)
+    async with cluster.connect() as connection:
+        await connection.execute("create table first ()")  # replay waits at this commit
+        await connection.execute("create table big as select generate_series(1, 100000)")
+    await scene.guard(patroni={"cluster": "db"})
+    status = (await scene.policy())["status"]
+    assert status["members"] == 5
+    (pooler,) = await lab.wait_ready(scene.namespace, 1, "cluster-name=db,!application")
+    assert (await scene.evict(pooler.name))[0] == 201
+
+    await scene.request(upstream)
+    await scene.wait_gone(upstream)
+    memo = (await scene.state())["memo"]
+    assert {"archive-0", "delayed-0"} <= set(memo["/uncounted"].split())

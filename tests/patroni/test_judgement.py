@@ -10,6 +10,7 @@ from nodeevictor.drivers.patroni.rest import Secret, access_from
 from nodeevictor.drivers.protocol import DriverError, Scope
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.plan import Prepare
+from nodeevictor.model.progress import Strategy
 from nodeevictor.model.reading import Health
 from nodeevictor.model.specs.patroni import PatroniSpec
 from tests.support.objects import move, pod
@@ -101,6 +102,62 @@ STRICT = SYNC | {"synchronous_mode_strict": True}
 def test_enough_copies_and_standbys_remain(size, config, going, away, reason):
     hold = read(size, config).refusal([move(m) for m in going], [move(m) for m in away])
     assert (hold and hold.reason) == reason
+
+
+BEHIND = {"xlog": {"replayed_location": 0, "received_location": 9000}}
+BY_DESIGN = [
+    {"tags": {"replicatefrom": "b"}},
+    {"tags": {"nostream": True}, "replication_state": "in archive recovery"},
+    {"tags": {"nofailover": True}} | BEHIND,
+    {"tags": {"failover_priority": 0}} | BEHIND,
+    {"tags": {"noloadbalance": True}} | BEHIND,
+]
+
+
+@pytest.mark.parametrize("design", BY_DESIGN)
+def test_a_replica_that_is_no_current_copy_by_design_blocks_nothing_and_is_not_counted(design):
+    direct = {"replication": [sender("b"), sender("c")]}
+    reading = read(4, a=direct, d=design)
+    assert {each.health for each in reading.members.values()} == {Health.UP}
+    assert reading.refusal([move("b")], []) is reading.refusal([move("d")], []) is None
+    assert reading.refusal([move("b")], [move("c")]).reason is Reason.TOO_FEW_COPIES
+    assert reading.successor(Prepare((move("a"),), ("d", "b"))) == "b"
+
+    alone = read(2, a={"replication": []}, b=design)
+    assert alone.refusal([move("a", strategy=Strategy.REBUILD)], []).reason is Reason.LAST_COPY
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        BEHIND,
+        {"tags": {"nofailover": True}, "xlog": {"replayed_location": 0, "received_location": 0}},
+        {"tags": {"nostream": "false"}, "replication_state": "in archive recovery"},
+        {"tags": {"replicatefrom": "c"}, "database_system_identifier": "8"},
+    ],
+)
+def test_a_fault_is_not_taken_for_a_design(fault):
+    assert read(b=fault).members["b"].health is Health.DOWN
+
+
+def test_a_silent_replica_that_was_no_current_copy_goes_only_while_the_others_are_up():
+    def health(**changes):
+        given = answers(3, c="has no pod", **changes)
+        roster = membership.seat_members([pod(name) for name in given], [], {}, None, given)
+        reading = judge(roster, given, "a", Config(), max_lag=9, taken_at=0, were_uncounted="c")
+        return reading.members["c"].health
+
+    assert (health(), health(b="does not answer")) == (Health.RETIRED, Health.REPLACING)
+
+
+def test_a_leader_that_no_replica_may_succeed_is_refused_beforehand():
+    barred = {name: {"tags": {"nofailover": True}} for name in "bc"}
+    assert read(**barred).refusal([move("a")], []).reason is Reason.NO_SUCCESSOR
+
+
+def test_the_leaders_of_two_databases_under_one_label_need_a_policy_each():
+    hold = find_leader(answers(b={"role": "primary", "database_system_identifier": "8"}))
+    assert "a, b lead different databases" in hold.cause
 
 
 def test_the_successor_is_the_first_that_patroni_would_accept():

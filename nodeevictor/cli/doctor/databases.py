@@ -1,14 +1,18 @@
 """Checks that each database is guarded and read. Pure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from nodeevictor.cli.doctor.findings import FAIL, OK, WARN, Finding, Topic
 from nodeevictor.cli.fleet import Fleet, PolicyView, ago
-from nodeevictor.cli.onboarding.discovery import discover
+from nodeevictor.cli.onboarding.discovery import Found, discover
+from nodeevictor.cli.onboarding.evidence import Evidence
 from nodeevictor.cli.onboarding.inventory import Inventory
+from nodeevictor.cli.onboarding.unguarded import REMEDY, find_unguarded
 from nodeevictor.cli.session import Target
+from nodeevictor.model import names
 from nodeevictor.model.progress import Strategy
 from nodeevictor.model.snapshot import Storage
+from nodeevictor.model.units import format_names
 
 
 def check_readings(fleet: Fleet, target: Target) -> Iterator[Finding]:
@@ -37,21 +41,22 @@ def check_readings(fleet: Fleet, target: Target) -> Iterator[Finding]:
             yield found(WARN, f"{key}: {warning}")
 
 
-def check_coverage(fleet: Fleet, inventory: Inventory, target: Target) -> Iterator[Finding]:
+def check_coverage(
+    fleet: Fleet, inventory: Inventory, evidence: Evidence, target: Target
+) -> Iterator[Finding]:
     found = Topic.DATABASES.found
-    for each in discover(inventory):
-        if each.guard(fleet.policies):
-            continue
-        who = f"{each.title} in {each.namespace}"
-        if each.namespace == fleet.daemon.namespace:
-            yield found(WARN, f"{who} cannot be guarded: that is the daemon's own namespace")
-            continue
-        risk = ", and its data dies with its nodes" if each.dies_with_node else ""
-        yield found(
-            FAIL if each.dies_with_node or each.sees_data else WARN,
-            f"{who} is not guarded{risk}",
-            target.command("nodeevictor", "init", "-n", each.namespace),
-        )
+    bare = find_unguarded(inventory, fleet.policies, fleet.nodes.values())
+    for each in discover(inventory, evidence):
+        who, guards = f"{each.title} in {each.namespace}", each.guards(fleet.policies)
+        init = target.command("nodeevictor", "init", "-n", each.namespace)
+        if each.is_split_by(guards):
+            yield found(FAIL, f"{who} {_splitting(each, guards)}", init)
+        elif not guards:
+            claims = {(each.namespace, c) for pod in each.pods for c, _ in inventory.claims_of(pod)}
+            bare = [claim for claim in bare if (claim.namespace, claim.name) not in claims]
+            yield _unguarded(each, who, None if each.namespace == fleet.daemon.namespace else init)
+    for claim in bare:
+        yield found(FAIL, f"{claim.description}. {REMEDY}")
     for policy in filter(_has_no_safe_strategy, fleet.policies):
         yield found(
             WARN,
@@ -59,6 +64,29 @@ def check_coverage(fleet: Fleet, inventory: Inventory, target: Target) -> Iterat
             "shows a copy. Set strategy: Rebuild if a Ready pod has caught up",
             target.command("kubectl", "-n", policy.namespace, "edit", "drainpolicy", policy.name),
         )
+
+
+def _unguarded(database: Found, who: str, init: str | None) -> Finding:
+    """With no `init` to run, it is in the daemon's own namespace."""
+    message = f"{who} is not guarded"
+    if database.dies_with_node:
+        pods = format_names(pod.metadata.name for pod in database.pods)
+        message += f", and the data of {pods} dies with its node"
+    if init is None:
+        message += ": move it out of the daemon's own namespace, which is never guarded"
+    elif database.dies_with_node and not database.sees_data:
+        message += f". If it may be lost, annotate the pods or claims with {names.DISPOSABLE}=true"
+    is_grave = database.dies_with_node or (database.sees_data and init is not None)
+    return Topic.DATABASES.found(FAIL if is_grave else WARN, message, init)
+
+
+def _splitting(database: Found, guards: Sequence[PolicyView]) -> str:
+    ties = f", sharing {' and '.join(database.ties)}" if database.ties else ""
+    policies = format_names(policy.name for policy in guards)
+    fault = f"the DrainPolicy {policies} guards only a part"
+    if len(guards) > 1:
+        fault = f"the DrainPolicies {policies} split it, and none counts all its copies"
+    return f"{'seem' if database.ties else 'seems'} to be one database{ties}, but {fault}"
 
 
 def _has_no_safe_strategy(policy: PolicyView) -> bool:

@@ -18,6 +18,7 @@ from nodeevictor.cli.doctor import (
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
 from nodeevictor.cli.exits import Exit
 from nodeevictor.cli.fleet import read_fleet
+from nodeevictor.cli.onboarding.evidence import gather_evidence
 from nodeevictor.cli.onboarding.inventory import take_inventory
 from nodeevictor.cli.options import Format
 from nodeevictor.cli.planning.karpenter import read_grace_periods
@@ -32,8 +33,9 @@ _RESULT_WIDTH, _TOPIC_WIDTH = 6, 13
 
 async def examine(session: Session, own: str | None, namespace: str | None) -> list[Finding]:
     fleet, target = await read_fleet(session, own, namespace), session.target
-    inventory, pdbs, of_gate, of_rights = await asyncio.gather(
+    inventory, evidence, pdbs, of_gate, of_rights = await asyncio.gather(
         take_inventory(session, namespace),
+        gather_evidence(session, namespace, fleet.policies),
         session.list(resources.BUDGETS, budgets.JudgedBudget, namespace),
         gate.check(session, fleet),
         rights.check(session, fleet),
@@ -45,7 +47,7 @@ async def examine(session: Session, own: str | None, namespace: str | None) -> l
         *of_rights,
         *databases.check_readings(fleet, target),
         *_or_else(
-            databases.check_coverage(fleet, inventory, target),
+            databases.check_coverage(fleet, inventory, evidence, target),
             Topic.DATABASES.found(OK, "every database that was found has a policy"),
         ),
         *_or_else(

@@ -1,24 +1,24 @@
-"""Finds the databases in a cluster, and the policy that would guard each."""
+"""Finds the databases in a cluster, and the policy that would guard each. Pure."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nodeevictor.cli.fleet import PolicyView
-from nodeevictor.cli.onboarding.inventory import Inventory
+from nodeevictor.cli.onboarding.candidates import Candidate, Namespace, StoppedPod, by_namespace
+from nodeevictor.cli.onboarding.evidence import Evidence
+from nodeevictor.cli.onboarding.inventory import Inventory, is_disposable
+from nodeevictor.cli.onboarding.patroni import patroni_clusters
+from nodeevictor.cli.onboarding.volumes import Conclusion, conclude
+from nodeevictor.cli.onboarding.workloads import workloads
 from nodeevictor.drivers.ceph import rook
 from nodeevictor.drivers.foundationdb import membership as foundationdb
 from nodeevictor.drivers.opensearch import membership as opensearch
-from nodeevictor.drivers.patroni import membership as patroni
-from nodeevictor.drivers.protocol import Scope
-from nodeevictor.kube.objects import Pod, PodVolume, Workload
+from nodeevictor.drivers.protocol import workload_of
+from nodeevictor.kube.objects import Pod
+from nodeevictor.model.snapshot import Storage
 from nodeevictor.model.specs.opensearch import OpenSearchSpec
-from nodeevictor.model.specs.patroni import PatroniSpec
 
-_PATRONI_SCOPE = "cluster-name"  # too common a label to count without one of the signs below
-_PATRONI_APPLICATIONS = ("spilo", "patroni")
-_PATRONI_ROLES = ("primary", "master", "replica", "standby_leader", "standby-leader")
 _CHART, _RELEASE = "app.kubernetes.io/name", "app.kubernetes.io/instance"
 
 
@@ -27,129 +27,136 @@ class Found:
     namespace: str
     name: str
     title: str
-    spec: dict[str, Any]
+    spec: dict[str, Any]  # empty if no labels tell its pods from others
     pods: tuple[Pod, ...]
-    dies_with_node: bool
+    ties: tuple[str, ...]  # what its workloads share, if it has several
+    volumes: tuple[Conclusion, ...]
+
+    @property
+    def dies_with_node(self) -> bool:
+        return any(each.dies_with_node for each in self.volumes)
 
     @property
     def sees_data(self) -> bool:
-        return "workload" not in self.spec
+        return bool(self.spec) and "workload" not in self.spec
 
-    def guard(self, policies: Sequence[PolicyView]) -> PolicyView | None:
-        ((driver, section),) = self.spec.items()
-        for policy in policies:
-            theirs = policy.source.spec.get(driver)
-            named = isinstance(theirs, dict) and section.items() <= theirs.items()
-            if policy.namespace == self.namespace and (named or any(map(policy.guards, self.pods))):
-                return policy
-        return None
+    @property
+    def running(self) -> list[Pod]:
+        return [pod for pod in self.pods if not isinstance(pod, StoppedPod)]
+
+    def guards(self, policies: Sequence[PolicyView]) -> list[PolicyView]:
+        """The policies that guard any of it."""
+        here = (policy for policy in policies if policy.namespace == self.namespace)
+        return [p for p in here if self._is_named_by(p) or any(map(p.guards, self.pods))]
+
+    def is_split_by(self, guards: Sequence[PolicyView]) -> bool:
+        """Whether each of these guards only a part, though the parts seem to be one database."""
+        pods = [pod for pod in self.pods if not (pod.is_finished or pod.is_terminating)]
+        if not guards or any(self._is_named_by(p) or all(map(p.guards, pods)) for p in guards):
+            return False
+        # A database's own identifier outranks a Service.
+        outlines = [p.outline for p in guards if p.outline and p.outline.traits]
+        names = {each.database for each in outlines if each.traits and each.traits.sees_data}
+        is_covered = all(any(policy.guards(pod) for policy in guards) for pod in pods)
+        return not (is_covered and len(names - {""}) == len(guards))
+
+    def _is_named_by(self, policy: PolicyView) -> bool:
+        """Whether it is the policy that `init` prints, which the daemon may not have seen yet."""
+        theirs = policy.source.spec
+        return any(
+            isinstance(theirs.get(driver), dict)
+            and section.items() <= theirs[driver].items()
+            and section.get("matchLabels") == theirs[driver].get("matchLabels")
+            for driver, section in self.spec.items()
+        )
 
 
-def discover(inventory: Inventory) -> list[Found]:
+def discover(inventory: Inventory, evidence: Evidence | None = None) -> list[Found]:
     """Each pod goes to the driver that knows most about it."""
-    unclaimed = defaultdict(list)
-    for pod in inventory.pods:
-        unclaimed[pod.metadata.namespace].append(pod)
-    found = []
-    for namespace, name, title, spec, scopes in _candidates(inventory):
-        pods = [pod for pod in unclaimed[namespace] if any(s.includes(pod) for s in scopes)]
-        taken = {pod.metadata.name for pod in pods}
-        unclaimed[namespace] = [p for p in unclaimed[namespace] if p.metadata.name not in taken]
-        if pods or "foundationdb" in spec:
-            is_local = any(
-                _dies_with_node(pod, _data_volumes(pod, spec, inventory), inventory) for pod in pods
-            )
-            found.append(Found(namespace, name, title, spec, tuple(pods), is_local))
+    found = [
+        Found(
+            namespace,
+            each.name,
+            each.title,
+            each.spec,
+            tuple(each.pods),
+            each.ties,
+            tuple(conclude(each.pods, each.spec, inventory)),
+        )
+        for namespace, here in by_namespace(inventory, evidence or Evidence()).items()
+        for each in _databases(namespace, here, inventory)
+    ]
     return sorted(found, key=lambda each: (each.namespace, each.name))
 
 
-_Candidate = tuple[str, str, str, dict[str, Any], Sequence[Scope]]
+def too_wide(databases: Sequence[Found], policies: Sequence[PolicyView]) -> set[str]:
+    """The keys of the Patroni policies that cover several clusters, and so can release nothing."""
+    clusters = [each for each in databases if "patroni" in each.spec]
+    keys = [p.key for each in clusters for p in each.guards(policies) if "patroni" in p.source.spec]
+    return {key for key in keys if keys.count(key) > 1}
 
 
-def _candidates(inventory: Inventory) -> Iterator[_Candidate]:
-    for cluster in inventory.clusters:
-        namespace, name = cluster.metadata.namespace, cluster.metadata.name
-        spec: dict[str, Any] = {"foundationdb": {"cluster": name}}
-        yield namespace, name, cluster.title, spec, [foundationdb.scope_of(name, cluster)]
-
-    named = {(pod.metadata.namespace, _patroni_cluster(pod)) for pod in inventory.pods}
-    for namespace, name in sorted(each for each in named if each[1]):
-        selectors = patroni.possible_selectors(PatroniSpec.of(cluster=name))
-        scopes = [Scope(selector=selector) for selector in selectors]
-        yield namespace, name, f"Patroni cluster {name}", {"patroni": {"cluster": name}}, scopes
-
-    yield from _search_clusters(inventory)
-    yield from _ceph_clusters(inventory)
-
-    kinds = (("StatefulSet", inventory.stateful_sets), ("Deployment", inventory.deployments))
-    for kind, workloads in kinds:
-        for workload in (each for each in workloads if _keeps_data(kind, each)):
-            namespace, name = workload.metadata.namespace, workload.metadata.name
-            scope = Scope(selector=workload.spec.selector, owner_kind=kind, owner_name=name)
-            spec = {"workload": {"kind": kind, "name": name}}
-            yield namespace, name, f"{kind} {name}", spec, [scope]
+def _databases(namespace: str, here: Namespace, inventory: Inventory) -> Iterator[Candidate]:
+    taken: set[str] = set()
+    known = (*_foundationdb(here), *patroni_clusters(here), *_search(here), *_ceph(namespace, here))
+    for each in known:
+        pods = [pod for pod in each.pods if pod.metadata.name not in taken]
+        taken.update(pod.metadata.name for pod in pods)
+        if pods or "foundationdb" in each.spec:
+            yield replace(each, pods=pods)
+    rest = [pod for pod in here.pods if pod.metadata.name not in taken]
+    keepers = {workload_of(pod.metadata) for pod in rest if _keeps_data(pod, inventory)}
+    yield from workloads([pod for pod in rest if workload_of(pod.metadata) in keepers], here)
 
 
-def _search_clusters(inventory: Inventory) -> Iterator[_Candidate]:
-    """Those of the two operators, and the releases of OpenSearch's own chart."""
-    sections: dict[tuple[str, str], dict[str, Any]] = {}
-    for pod in inventory.pods:
-        namespace, labels = pod.metadata.namespace, pod.metadata.labels
+def _foundationdb(here: Namespace) -> Iterator[Candidate]:
+    for cluster in here.clusters:
+        name = cluster.metadata.name
+        pods = here.picked(foundationdb.scope_of(name, cluster))
+        yield Candidate(name, cluster.title, {"foundationdb": {"cluster": name}}, pods)
+
+
+def _search(here: Namespace) -> Iterator[Candidate]:
+    """The clusters of the two operators, and the releases of OpenSearch's own chart."""
+    sections: dict[str, dict[str, Any]] = {}
+    for pod in here.pods:
+        labels = pod.metadata.labels
         if name := next(filter(None, map(labels.get, opensearch.OPERATORS)), None):
-            sections[namespace, name] = {"cluster": name}
+            sections[name] = {"cluster": name}
         elif labels.get(_CHART) == "opensearch" and (name := labels.get(_RELEASE)):
-            chosen = {_CHART: "opensearch", _RELEASE: name}
-            sections.setdefault((namespace, name), {"matchLabels": chosen})
-    for (namespace, name), section in sorted(sections.items()):
-        selectors = opensearch.possible_selectors(OpenSearchSpec.model_validate(section))
-        scopes = [Scope(selector=selector) for selector in selectors]
-        yield namespace, name, f"Search cluster {name}", {"opensearch": section}, scopes
+            sections.setdefault(name, {"matchLabels": {_CHART: "opensearch", _RELEASE: name}})
+    for name, section in sorted(sections.items()):
+        pods = here.picked(*opensearch.possible_selectors(OpenSearchSpec.model_validate(section)))
+        yield Candidate(name, f"Search cluster {name}", {"opensearch": section}, pods)
 
 
-def _ceph_clusters(inventory: Inventory) -> Iterator[_Candidate]:
-    by_namespace = defaultdict(list)
-    for each in inventory.deployments:
-        if rook.SELECTOR.matches(each.metadata.labels):
-            by_namespace[each.metadata.namespace].append(each)
-    for namespace, deployments in sorted(by_namespace.items()):
+def _ceph(namespace: str, here: Namespace) -> Iterator[Candidate]:
+    deployments = [
+        each
+        for key, each in here.workloads.items()
+        if key.startswith("Deployment/") and rook.SELECTOR.matches(each.metadata.labels)
+    ]
+    if deployments:
         name = rook.cluster_name(deployments) or namespace
-        yield namespace, name, f"{rook.KIND} {name}", {"ceph": {"cluster": name}}, [rook.SCOPE]
+        spec = {"ceph": {"cluster": name}}
+        yield Candidate(name, f"{rook.KIND} {name}", spec, here.picked(rook.SCOPE))
 
 
-def _patroni_cluster(pod: Pod) -> str:
-    labels = pod.metadata.labels
-    if patroni.CRUNCHY_INSTANCE in labels:
-        return labels.get(patroni.CRUNCHY_CLUSTER, "")
-    is_member = (
-        labels.get("application") in _PATRONI_APPLICATIONS
-        or labels.get("spilo-role", labels.get("role")) in _PATRONI_ROLES
-    )
-    return labels.get(_PATRONI_SCOPE, "") if is_member else ""
-
-
-def _keeps_data(kind: str, workload: Workload) -> bool:
-    """A Deployment's host path is nearly always a socket or a log, and a StatefulSet's is data."""
-    spec = workload.spec
-    return bool(spec.volume_claim_templates) or any(
-        volume.persistent_volume_claim or (volume.host_path is not None and kind == "StatefulSet")
-        for volume in spec.template.spec.volumes
-    )
-
-
-def _data_volumes(pod: Pod, spec: dict[str, Any], inventory: Inventory) -> Sequence[PodVolume]:
-    if "ceph" not in spec:
-        return pod.spec.volumes
-    templates = (
-        each.spec.template.spec
-        for each in inventory.deployments
-        if each.metadata.namespace == pod.metadata.namespace
-        if each.spec.selector.matches(pod.metadata.labels)
-    )
-    return rook.data_volumes(rook.as_deployed(pod.spec, next(templates, None)))
-
-
-def _dies_with_node(pod: Pod, volumes: Sequence[PodVolume], inventory: Inventory) -> bool:
-    return any(volume.host_path is not None for volume in volumes) or any(
-        volume is not None and inventory.dies_with_node(volume)
-        for _, volume in inventory.claims_of(pod)
-    )
+def _keeps_data(pod: Pod, inventory: Inventory) -> bool:
+    """A StatefulSet's host path may be data. Any other pod's is nearly always a socket or a log."""
+    if is_disposable(pod):
+        return False
+    kind = workload_of(pod.metadata).partition("/")[0]
+    data = {each.volume for each in conclude([pod], {}, inventory) if each.storage > Storage.NONE}
+    for source in pod.spec.volumes:
+        if source.persistent_volume_claim:
+            key = pod.metadata.namespace, source.persistent_volume_claim.claim_name
+            claim, volume = inventory.claims.get(key), (inventory.volumes or {}).get(key)
+            is_local = volume is not None and inventory.dies_with_node(volume)
+            is_data = source.name in data and kind != "DaemonSet"  # which no drain evicts
+            is_spare = (claim and is_disposable(claim)) or (volume and inventory.is_scratch(volume))
+            if (is_local or is_data) and not is_spare:
+                return True
+        elif source.host_path is not None and kind == "StatefulSet" and source.name in data:
+            return True
+    return False

@@ -9,7 +9,7 @@ import msgspec
 
 from nodeevictor.cli.catalog import read_catalog
 from nodeevictor.cli.session import Session
-from nodeevictor.daemon.disks.durability import Catalog, classify
+from nodeevictor.daemon.disks.durability import DISPOSABLE, Catalog, classify
 from nodeevictor.drivers.foundationdb.resource import CLUSTERS, Cluster
 from nodeevictor.kube import resources
 from nodeevictor.kube.errors import NotFoundError
@@ -61,6 +61,12 @@ class Inventory:
     def dies_with_node(self, volume: Volume) -> bool:
         """Whether the volume holds data that is lost with its node."""
         return classify(volume.spec, self.catalog).storage is not Storage.NETWORK
+
+    def is_scratch(self, volume: Volume) -> bool:
+        """Whether its StorageClass says that no volume of its needs a policy."""
+        found = self.catalog.storage_class(volume.spec.storage_class_name)
+        stated = found.metadata.annotations.get(names.STORAGE, "") if found else ""
+        return stated.strip().capitalize() == DISPOSABLE
 
 
 def is_disposable(annotated: Pod | ListedClaim) -> bool:

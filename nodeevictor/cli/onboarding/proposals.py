@@ -11,21 +11,25 @@ import yaml
 
 from nodeevictor.cli import screen
 from nodeevictor.cli.fleet import PolicyView, daemon_namespace, read_policies
-from nodeevictor.cli.onboarding.discovery import Found, discover
+from nodeevictor.cli.onboarding.discovery import Found, discover, too_wide
+from nodeevictor.cli.onboarding.evidence import gather_evidence
 from nodeevictor.cli.onboarding.inventory import take_inventory
 from nodeevictor.cli.options import Format
 from nodeevictor.cli.session import Session
 from nodeevictor.cli.text import counted, one_line
 from nodeevictor.model import names
+from nodeevictor.model.units import format_names
 
 _WIDTH = 78
 _REBUILD = (
     "nodeevictor cannot see this workload's data, so it holds every drain until you either "
-    "assert that Ready means caught up, with the line below, or use a hook instead."
+    "assert, with the line below, that its pods are copies of one another and that Ready means "
+    "caught up, or use a hook instead."
 )
 _SECRET = (
-    "If the cluster has TLS or passwords, as both operators' do by default, put ca.crt, username "
-    f"and password in a Secret labelled {names.CREDENTIALS}=true, and name it here."
+    "If the cluster has passwords, as both operators' do by default, put username and password in "
+    f"a Secret labelled {names.CREDENTIALS}=true, and name it here. With TLS and no operator, add "
+    "ca.crt."
 )
 
 
@@ -33,12 +37,23 @@ _SECRET = (
 class Proposal:
     found: Found
     manifest: dict[str, Any]
+    replaces: tuple[str, ...] = ()  # policies that guard a part of the database, or more than it
+
+    @property
+    def advice(self) -> str:
+        old, new = format_names(self.replaces), self.manifest["metadata"]["name"]
+        return f"{new} replaces the DrainPolicy {old}: apply it, and then delete {old}"
 
     def as_yaml(self) -> str:
         found = self.found
         disks = "disks that die with the node" if found.dies_with_node else "network volumes"
-        heading = f"{found.title}: {counted(len(found.pods), 'pod')}"
+        heading = f"{found.title}: {counted(len(found.running), 'pod')}"
         text = _comment(f"{heading}, on {disks}." if found.pods else f"{heading}.")
+        if found.ties:
+            text += _comment(f"They are one database, since they share {' and '.join(found.ties)}.")
+        text += "".join(_comment(each.line) for each in found.volumes)
+        if self.replaces:
+            text += _comment(f"{self.advice}.")
         text += yaml.safe_dump(self.manifest, sort_keys=False)
         if "opensearch" in found.spec:
             text += (
@@ -53,7 +68,8 @@ class Proposal:
 async def show(session: Session, namespace: str | None, own: str | None, output: Format) -> None:
     """Only the policies go to stdout."""
     policies = await read_policies(session, namespace)
-    found = discover(await take_inventory(session, namespace))
+    inventory = await take_inventory(session, namespace)
+    found = discover(inventory, await gather_evidence(session, namespace, policies))
     proposals, skipped = propose(found, policies, await daemon_namespace(session, own, policies))
     if output == "json":
         items = [proposal.manifest for proposal in proposals]
@@ -61,7 +77,7 @@ async def show(session: Session, namespace: str | None, own: str | None, output:
     else:
         typer.echo("---\n".join(proposal.as_yaml() for proposal in proposals), nl=False)
     page = screen.Page(stderr=True)
-    for line in skipped:
+    for line in (*skipped, *(each.advice for each in proposals if each.replaces)):
         page.line(f"{line}.")
     if not found:
         page.line(f"No database was found{f' in {namespace}' if namespace else ''}.")
@@ -73,11 +89,16 @@ def propose(
 ) -> tuple[list[Proposal], list[str]]:
     """Also why each of the others gets none. No name is reused: applying would replace a policy."""
     taken = {(policy.namespace, policy.name) for policy in policies}
-    proposals, skipped = [], []
+    proposals, skipped, wide = [], [], too_wide(databases, policies)
     for found in databases:
         who = f"{found.title} in {found.namespace}"
-        if guard := found.guard(policies):
-            skipped.append(f"{who} already has the DrainPolicy {guard.name}")
+        guards = found.guards(policies)
+        fitting = [policy for policy in guards if policy.key not in wide]
+        if fitting and not found.is_split_by(fitting):
+            skipped.append(f"{who} already has the DrainPolicy {fitting[0].name}")
+            continue
+        if not found.spec:
+            skipped.append(f"{who} cannot be selected: give its pods a label that no others have")
             continue
         if found.namespace == own_namespace:
             skipped.append(f"{who} cannot be guarded: that is the daemon's own namespace")
@@ -95,7 +116,7 @@ def propose(
             "metadata": {"name": name, "namespace": found.namespace},
             "spec": found.spec,
         }
-        proposals.append(Proposal(found, manifest))
+        proposals.append(Proposal(found, manifest, tuple(policy.name for policy in guards)))
     return proposals, skipped
 
 

@@ -70,7 +70,9 @@ def find_unguarded(
     found = []
     for key, volume in sorted((inventory.volumes or {}).items()):
         claim, pods, guards = inventory.claims[key], holders[key], by_namespace[key[0]]
-        if not inventory.dies_with_node(volume) or _is_given_up(claim, pods):
+        if not inventory.dies_with_node(volume):
+            continue
+        if inventory.is_scratch(volume) or _is_given_up(claim, pods):
             continue
         if any(policy.guards(pod) for policy in guards for pod in pods):
             continue

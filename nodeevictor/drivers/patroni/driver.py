@@ -10,13 +10,14 @@ from nodeevictor.drivers.access import Access, Keyring, Secret
 from nodeevictor.drivers.endpoint import Endpoint, is_pod_address
 from nodeevictor.drivers.labelled import LabelledPods
 from nodeevictor.drivers.patroni import membership, rest
-from nodeevictor.drivers.patroni.answers import Config, Status
+from nodeevictor.drivers.patroni.answers import Agent, Config, Status
 from nodeevictor.drivers.patroni.judgement import (
     Answers,
     PatroniReading,
     find_leader,
     judge,
     judge_stopped,
+    without_leader,
 )
 from nodeevictor.drivers.patroni.strangers import PodSigns, find_strangers
 from nodeevictor.drivers.protocol import (
@@ -118,7 +119,7 @@ class PatroniDriver:
         leader = find_leader(answers)
         if isinstance(leader, Hold):
             stopped = judge_stopped(roster, answers, before, taken_at=taken_at)
-            return stopped or Reading(taken_at=taken_at, size=roster.size, failure=leader)
+            return stopped or without_leader(roster, answers, leader, taken_at=taken_at)
         try:
             config = await rest.get(endpoints[leader], "/config", Config)
         except DriverError as error:
@@ -167,7 +168,7 @@ class PatroniDriver:
             asked = (_ask(Seat(n, n, new[n], ()), endpoint) for n, endpoint in endpoints.items())
             for name, answer in zip(endpoints, await asyncio.gather(*asked), strict=True):
                 self._asked.add(new[name].metadata.uid)
-                if isinstance(answer, Status) and answer.patroni.scope:
+                if isinstance(answer, Status) and answer.patroni != Agent():
                     self._proven.add(workloads[name])
         self._asked &= uids
         # A StatefulSet with no pod at the moment would otherwise get seats.

@@ -163,6 +163,14 @@ def judge_stopped(
     return _reading(roster, details, uncounted, Config(), taken_at, leader="")
 
 
+def without_leader(roster: Roster, answers: Answers, why: Hold, *, taken_at: float) -> Reading:
+    """Names those that lead different databases, so that `init` can print a policy for each."""
+    leaders = [name for name, each in answers.items() if isinstance(each, Status) and each.leads]
+    rival = Standing(health=Health.DOWN, detail="leads one of several databases", leader=True)
+    members = dict.fromkeys(leaders if why.reason is Reason.UNREADABLE else (), rival)
+    return Reading(taken_at=taken_at, size=roster.size, members=members, failure=why)
+
+
 def _reading(
     roster: Roster,
     details: Mapping[str, str],

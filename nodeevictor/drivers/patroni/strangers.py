@@ -8,7 +8,7 @@ from typing import TypedDict
 
 import msgspec
 
-from nodeevictor.drivers.protocol import is_a_jobs, workload_of
+from nodeevictor.drivers.protocol import is_a_jobs, program_of, workload_of
 from nodeevictor.kube.objects import Compact, Meta, Present
 
 _SETTINGS = (
@@ -61,11 +61,13 @@ class PodSigns(Compact, frozen=True):
 
     @property
     def images(self) -> set[str]:
-        """Without their tags, which an upgrade changes."""
-        names = (each.image.partition("@")[0].rpartition("/")[2] for each in self.spec.containers)
-        return {name.partition(":")[0] for name in names}
+        return {program_of(each.image) for each in self.spec.containers}
 
-    def shows_patroni(self, port: int) -> bool:
+    @property
+    def program(self) -> str:
+        return program_of(self.spec.containers[0].image) if self.spec.containers else ""
+
+    def shows_patroni(self, port: int | None) -> bool:
         return "api_url" in self.metadata.annotations.get("status", "") or any(
             any(each.container_port == port for each in container.ports)
             or any(each.name.startswith(_SETTINGS) for each in container.env)

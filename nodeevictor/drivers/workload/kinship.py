@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import msgspec
 
-from nodeevictor.drivers.protocol import workload_of
-from nodeevictor.kube.objects import Compact, Named, Template
+from nodeevictor.drivers.protocol import program_of, workload_of
+from nodeevictor.kube.objects import Compact, Meta, Named, Template
 from nodeevictor.kube.resources import Resource
+from nodeevictor.model.selectors import Selector
 
 SERVICES = Resource("v1", "services")
 
@@ -33,9 +34,7 @@ class Containers(Compact, frozen=True):
 
     @property
     def program(self) -> str:
-        """The first container's image, without the registry and the tag that an upgrade changes."""
-        image = self.containers[0].image if self.containers else ""
-        return image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+        return program_of(self.containers[0].image) if self.containers else ""
 
 
 class ImageTemplate(Template, frozen=True):
@@ -53,10 +52,6 @@ class WorkloadImage(Named, frozen=True):
     spec: ImageSpec
 
 
-class PodImage(Named, frozen=True):
-    spec: Containers = Containers()
-
-
 @dataclass(frozen=True, slots=True)
 class Part:
     """One workload, or one pod of an owner that we cannot read."""
@@ -64,7 +59,7 @@ class Part:
     workload: str  # as `Kind/name`
     created: str
     labels: Mapping[str, str]  # those of its pods
-    program: str = ""
+    program: str = ""  # its first container's
     owner: str = ""  # the workload's own controller
     service: str = ""  # the one that a StatefulSet names
 
@@ -81,9 +76,8 @@ class Part:
         )
 
     @staticmethod
-    def of_pod(pod: PodImage) -> "Part":
-        meta = pod.metadata
-        return Part(workload_of(meta), meta.creation_timestamp, meta.labels, pod.spec.program)
+    def of_pod(meta: Meta, program: str) -> "Part":
+        return Part(workload_of(meta), meta.creation_timestamp, meta.labels, program)
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +112,8 @@ def _ties(part: Part, services: Sequence[Service]) -> Iterator[str]:
         yield f"the owner {part.owner}"
     if part.service:
         yield f"the Service {part.service}"
+    if part.workload.startswith("Pod/") and part.labels:  # no policy could tell them apart
+        yield f"the labels {Selector(dict(part.labels)).as_query()}"
     for service in services:
         if service.spec.selector and service.spec.selector.items() <= part.labels.items():
             yield f"the Service {service.metadata.name}"

@@ -14,14 +14,20 @@ def stopped_members(stateful_set: Workload, claims: Collection[str]) -> dict[str
     """The members whose disks a StatefulSet has left behind, if it is scaled to zero."""
     if stateful_set.spec.replicas:
         return {}
+    pods = members_with_claims(stateful_set, claims)
+    volumes = {pod: seat(pod, None, stateful_set.stateful_spec(pod)).volumes for pod in pods}
+    return {pod: Seat(pod, pod, None, volumes[pod], is_former=True) for pod in sorted(pods)}
+
+
+def members_with_claims(stateful_set: Workload, claims: Collection[str]) -> list[str]:
+    """The names of the StatefulSet's pods, present or not, that have one of these claims."""
     pods = {
         found[1]
         for template in stateful_set.spec.volume_claim_templates
         for claim in claims
         if (found := re.fullmatch(_claim_pattern(template.metadata.name, stateful_set), claim))
     }
-    volumes = {pod: seat(pod, None, stateful_set.stateful_spec(pod)).volumes for pod in pods}
-    return {pod: Seat(pod, pod, None, volumes[pod], is_former=True) for pod in sorted(pods)}
+    return sorted(pods)
 
 
 def missing_members(pods: Sequence[Pod], claims: Iterable[str]) -> dict[str, Seat]:
