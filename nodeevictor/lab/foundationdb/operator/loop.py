@@ -52,6 +52,7 @@ class Operator:
         self._connection_string = ""
         self._is_configured = False
         self._last_deletion = 0.0
+        self._empty_since: dict[str, float] = {}
 
     async def run(self) -> None:
         while True:
@@ -87,7 +88,7 @@ class Operator:
         excluded = {group.id for group in await removal.exclude(this)}
         if await coordinators.change_if_unfit(this, excluded) or excluded:
             return  # either may have caused a recovery, which the status in hand does not show
-        await removal.confirm(this)
+        await removal.confirm(this, self._empty_since)
         await removal.include(this)
         await self._write_status(path, this)
         for group in removal.due_for_deletion(this, self._last_deletion):

@@ -7,6 +7,9 @@ CALM_TO_EXCLUDE = 120
 _CALM_TO_INCLUDE = 600
 _MISSING_PATIENCE = 300
 _BETWEEN_REMOVALS = 60
+# Real seconds at any speed, like the daemon's readings. No event wakes the real operator when a
+# copy ends, and in the recordings it took at least 13 s.
+_NOTICES_AFTER = 4
 
 
 async def exclude(this: Pass) -> list[Group]:
@@ -29,8 +32,9 @@ async def exclude(this: Pass) -> list[Group]:
     return batch
 
 
-async def confirm(this: Pass) -> None:
-    status = this.status
+async def confirm(this: Pass, empty_since: dict[str, float]) -> None:
+    """`empty_since` has, by group, when a pass first found it with nothing left to copy."""
+    status, now = this.status, this.clock.now()
     if not (status.is_calm(generations=1, age=CALM_TO_EXCLUDE) and status.has_usable_roles):
         return
     for group in this.cluster.groups:
@@ -42,6 +46,7 @@ async def confirm(this: Pass) -> None:
                 c["address"].partition(":")[0] in group.addresses for c in status.coordinators
             )
             and all(p["excluded"] and not p["roles"] for p in status.reporting[group.id])
+            and now - empty_since.setdefault(group.id, now) >= _NOTICES_AFTER
             # A process that is absent from status may still hold a last copy.
             and await this.admin.run(f"exclude {group.locality}")
         ):
