@@ -124,6 +124,8 @@ def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -
             return hold
         if not begun and (hold := _not_due(draft, member, node, strategy, retired=retired)):
             return hold
+        if begun and member.scheduled and _must_start_again(draft, strategy):
+            draft.seeking_room.add(member.id)  # so that its place is not promised to another
     is_restart = not node.is_marked and not forced
     if is_restart and (hold := _no_restart(draft, member, node, strategy, begun=begun)):
         return hold
@@ -173,11 +175,31 @@ def _no_restart(
 
 def _no_place(draft: Draft, member: Member) -> Hold | None:
     """Why a member stays for want of another node. The daemon looks for one when it is asked."""
+    if member.scheduled and (other := _between_nodes(draft, member)):
+        cause = f"{other.id} has yet to be scheduled"
+        zones = {move.zone for move in draft.moves.values() if move.member == other.id}
+        if zones := zones - {None, draft.zone_of(member.id)}:
+            return Hold(Reason.OTHER_ZONE_OPEN, f"zone {zones.pop()} is open: {cause}")
+        return Hold(Reason.MEMBER_DOWN, f"{cause}, and may take the place of {member.id}")
     draft.seeking_room.add(member.id)
     if member.no_room is None:
         return Hold(Reason.CHECKING, f"a place for {member.id} is being looked for")
     cause = f"{member.id} has nowhere to go: {member.no_room}"
     return Hold(Reason.NO_ROOM, cause, wants_node=True) if member.no_room else None
+
+
+def _between_nodes(draft: Draft, besides: Member) -> Member | None:
+    """A member whose next pod will take a node that a search for room would still count as free."""
+    for member in draft.database.members.values():
+        is_placed = member.scheduled and not member.terminating
+        if is_placed or member.former or member.stranded or member.id == besides.id:
+            continue
+        node = draft.snapshot.nodes.get(member.node or "")
+        if member.storage is not Storage.LOCAL or node is None:
+            return member
+        if node.controls.evacuate and member.claims and not draft.database.traits.own_zones:
+            return member
+    return None
 
 
 def _next_step(member: Member, strategy: Strategy | None) -> str:

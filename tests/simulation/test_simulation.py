@@ -20,6 +20,7 @@ from nodeevictor.simulate import ask_plan
 
 FIXED_RANGE = range(60)
 WITH_FOUNDATIONDB_IN_MAINTENANCE = (219, 246)  # which the range lacks
+KEPT_WITHOUT_FAULTS = {830: Kind.SIGNS, 1239: Kind.SIGNS}
 KEPT = [
     int(line.split()[0])
     for line in Path(__file__).with_name("kept-seeds.txt").read_text().splitlines()
@@ -71,7 +72,8 @@ def test_a_seed_replays_exactly_in_any_process_and_after_any_other_seed():
 
 
 def test_the_seeds_that_were_picked_for_their_scenario_are_pinned():
-    assert {*KEPT, *WITH_FOUNDATIONDB_IN_MAINTENANCE} == PINNED
+    assert {*KEPT, *WITH_FOUNDATIONDB_IN_MAINTENANCE} - set(KEPT_WITHOUT_FAULTS) == PINNED
+    assert {seed: draw(seed).kind for seed in KEPT_WITHOUT_FAULTS} == KEPT_WITHOUT_FAULTS
 
 
 def test_each_kind_of_seed_draws_every_value_of_delete_claims():

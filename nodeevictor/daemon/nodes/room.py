@@ -155,7 +155,15 @@ class RoomFinder:
         return self._found.get(pod_uid) if self._services.clock() < self._good_until else None
 
     def want(self, pods: Iterable[Pod]) -> None:
-        self._wanted = sorted(pods, key=lambda pod: (pod.metadata.namespace, pod.metadata.name))
+        """A pod keeps the place that it has. One that is wanted again is looked for afresh."""
+        by_uid = {pod.metadata.uid: pod for pod in pods}
+        self._found = {uid: why for uid, why in self._found.items() if uid in by_uid}
+
+        def turn(pod: Pod) -> tuple[bool, str, str]:
+            meta = pod.metadata
+            return self._found.get(meta.uid) != "", meta.namespace, meta.name
+
+        self._wanted = sorted(by_uid.values(), key=turn)
         if any(self.why_none(pod.metadata.uid) is None for pod in self._wanted):
             self._bell.ring()
 
