@@ -20,6 +20,7 @@ from nodeevictor.model.units import format_instant
 CLAIMS = "persistentvolumeclaims"
 UNREACHABLE = "node.kubernetes.io/unreachable"
 _CORDONED = "node.kubernetes.io/unschedulable"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _AUTOSCALER_WAITS = 3
 
 
@@ -49,6 +50,7 @@ class Disk:
     exists: bool = True
     shards: set[int] = field(default_factory=set)
     released_at: float | None = None  # the daemon's last word that it may go
+    is_given_up: bool = False  # it was released to the drainer that destroyed its node
     bare_since: float | None = None  # since when no pod has stood over it
 
     @property
@@ -125,6 +127,9 @@ class Cluster:
 
     def node(self, machine: Machine) -> Json:
         return self.store.get("nodes", "", machine.name) or {"metadata": {}, "spec": {}}
+
+    def takes_pods(self, machine: Machine) -> bool:
+        return machine.name not in self._closed
 
     def annotate(self, machine: Machine, key: str, value: str | None) -> None:
         self.store.patch("nodes", "", machine.name, {"metadata": {"annotations": {key: value}}})
@@ -292,9 +297,7 @@ class Cluster:
         machine.pods.append(pod)
         placed: Json = {"spec": {"nodeName": machine.name}, "status": {"phase": "Pending"}}
         if self.is_tight and not (tenant := self.tenants[pod.namespace]).shares_nodes:
-            term = {"topologyKey": HOSTNAME_LABEL, "labelSelector": {"matchLabels": tenant.labels}}
-            apart = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
-            placed["spec"]["affinity"] = {"podAntiAffinity": apart}
+            placed["spec"]["affinity"] = apart_from(tenant.labels)
         self.store.patch("pods", pod.namespace, pod.name, placed)
         self._await(pod, self._dice.choice((0, 0, 0, 2)))
 
@@ -309,6 +312,7 @@ class Cluster:
             for name, machine in self.machines.items()
             if name not in self._closed and zone in (None, machine.zone)
         ]
+        in_reach = [machine for machine in in_reach if not self._repels(machine, pod)]
         fitting = [machine for machine in in_reach if shares or machine.name not in taken]
         if self.is_tight and not fitting:
             members = (p for p in self.pods.values() if p.namespace == pod.namespace)
@@ -322,6 +326,17 @@ class Cluster:
         fewest = min(in_zone[machine.zone] for machine in fitting)
         fitting = [machine for machine in fitting if in_zone[machine.zone] == fewest]
         return self._dice.choice([m for m in self.favourites if m in fitting] or fitting)
+
+    def _repels(self, machine: Machine, pod: Pod) -> bool:
+        """Whether the pod's required anti-affinity rules the machine out."""
+        body = self.store.get("pods", pod.namespace, pod.name) or {"spec": {}}
+        terms = body["spec"].get("affinity", {}).get("podAntiAffinity", {}).get(_REQUIRED, ())
+        return any(
+            term["labelSelector"]["matchLabels"].items() <= other["metadata"]["labels"].items()
+            for term in terms
+            for each in machine.pods
+            if (other := self.store.get("pods", pod.namespace, each.name))
+        )
 
     def provision(self, pod: Pod, claim: Json, machine: Machine) -> Disk:
         is_local = claim["spec"]["storageClassName"] == volumes.LOCAL
@@ -369,6 +384,12 @@ class Cluster:
 
     def _set_status(self, pod: Pod, status: Json) -> None:
         self.store.patch("pods", pod.namespace, pod.name, {"status": status})
+
+
+def apart_from(labels: dict[str, str]) -> Json:
+    """A pod's affinity, which keeps it off the nodes of the pods that have these labels."""
+    term = {"topologyKey": HOSTNAME_LABEL, "labelSelector": {"matchLabels": labels}}
+    return {"podAntiAffinity": {_REQUIRED: [term]}}
 
 
 def _boot_id(machine: Machine) -> Json:

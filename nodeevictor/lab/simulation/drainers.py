@@ -130,6 +130,7 @@ class Drainer:
         await self._work_through()
         if self.plan.then_replaces:
             self._journal.reach("a node replaced with its last reboot's intent left on")
+            await asyncio.sleep(self._world.dice.choice((0, 0.5, 2, 10)))
             self.name, self.habits, self.waiting = "kubectl", HABITS["kubectl"], first
             await self._work_through()
 
@@ -205,6 +206,9 @@ class Drainer:
         self._cluster.power_off(machine)
         await asyncio.sleep(self._world.dice.choice((2, 2, 6, 25)))
         self._cluster.power_on(machine)
+        for disk in machine.disks:  # a release serves one drain
+            if disk.released_at is not None and disk.bare_since is not None:
+                disk.released_at, disk.bare_since = None, self._loop.now
 
     def _check(self, machine: Machine, this_round: int) -> None:
         if this_round != self._round or not machine.exists:

@@ -251,6 +251,22 @@ MUTATIONS = {
         {"drivers.ceph.history._empty": _empty_once_drained},
         _all(_only("ceph", Volume.LOCAL), lambda s: s.databases[0].copy_seconds > 8),
     ),
+    "keep-a-force-release": Mutation(
+        "Lets a force-release serve the node's next drain too",
+        {"daemon.nodes.single_use.SingleUseAnnotations._why_over": _gives("")},
+        _all(_is_rough, _only("patroni")),
+        ("force_release", "uncordon", "crash_member"),
+    ),
+    "delete-any-stranded-claim": Mutation(
+        "Deletes the claim of a lost disk that it never released, with deleteClaims unset",
+        {"planner.claims._was_released": _gives(True)},
+        _all(
+            _is_rough,
+            _only("patroni", Volume.LOCAL),
+            lambda s: s.databases[0].delete_claims is None,
+        ),
+        ("lose_node",),
+    ),
     "assume-room": Mutation(
         "Moves a member that has no place to go, though nobody drains",
         {"daemon.nodes.room.RoomFinder.why_none": _gives("")},
@@ -260,7 +276,19 @@ MUTATIONS = {
     "strand-on-a-cordon": Mutation(
         "Evicts a member that its local disk ties to a node that is only marked",
         {"planner.candidates._stays_down": _gives(None)},
-        _all(_drains("evacuation"), _only("patroni", Volume.LOCAL)),
+        _all(_drains("cordon"), _only("patroni", Volume.LOCAL)),
+        kind=Kind.SIGNS,
+    ),
+    "stop-the-last-member": Mutation(
+        "Moves the last member that is up, on a mark alone",
+        {"planner.units._last_one_up": _gives(None)},
+        lambda s: any(each.size == 1 for each in s.databases),
+        kind=Kind.SIGNS,
+    ),
+    "restart-under-any-taint": Mutation(
+        "Restarts a pod that a taint keeps from starting again",
+        {"planner.candidates._no_restart": _gives(None)},
+        _drains("descheduler under a taint"),
         kind=Kind.SIGNS,
     ),
     "plan-assumes-a-successor": Mutation(

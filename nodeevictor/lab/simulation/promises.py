@@ -90,6 +90,7 @@ class Promises:
             what = f"{machine.name} was given up with the disk of {disk.member}"
             if disk.released_at is not None:
                 if destroys:
+                    disk.is_given_up = disk.released_at >= (machine.doomed_since or math.inf)
                     self._check_copies(database, disk, what)
                 continue
             database.hurt(disk.member)

@@ -113,12 +113,14 @@ class HarmCheck:
 
     def _evicted(self, database: Database, name: str) -> None:
         pod = self._world.cluster.pods[database.name, name]
-        if pod.is_anchor or pod.machine is None or not database.serves(pod):
+        if pod.is_anchor or pod.machine is None:
             return
         is_marked = pod.machine.marked_since is not None and pod.machine not in self._asked
         if is_marked and not database.uses_webhook:  # no PDB tells whether anyone has asked
             self._excused.add(database)
             self._journal.excuse(MARK_IS_REQUEST, name)
+            return
+        if not database.serves(pod):
             return
         self._journal.reach("a member moved with no drainer at work")
         is_last = not any(database.serves(each) for each in database.pods() if each is not pod)

@@ -215,7 +215,7 @@ class Stateful(Database):
         sound = sum(self.is_sound(m) and self.is_needed(m) for m in self.members.values())
         may_delete = self.plan.delete_claims
         if may_delete is None:
-            may_delete = disk.released_at is not None
+            may_delete = disk.is_given_up
         return may_delete and self.can_rebuild(sound)
 
     def can_rebuild(self, sound: int) -> bool:
