@@ -9,7 +9,7 @@ from nodeevictor.lab.ceph.model import commands
 from nodeevictor.lab.ceph.model.cluster import SIZE, WEIGHT, Model, Osd, Server
 from nodeevictor.lab.machines import volumes
 from nodeevictor.lab.simulation.api import Caller, Target
-from nodeevictor.lab.simulation.cluster import CLAIMS, Disk, Machine, Pod
+from nodeevictor.lab.simulation.cluster import CLAIMS, Disk, Machine, Pod, apart_from
 from nodeevictor.lab.simulation.databases.base import Database, Fate, Setting, owner_reference
 from nodeevictor.lab.simulation.databases.rook_budgets import RookBudgets
 from nodeevictor.lab.simulation.scenario import DatabasePlan, Volume
@@ -273,7 +273,10 @@ class Ceph(Database):
             "labels": labels,
             "ownerReferences": [owner_reference("ReplicaSet", name)],
         }
-        self.store.create("pods", self.name, {"metadata": metadata, "spec": _pod_spec(name)})
+        spec = _pod_spec(name)
+        if self.cluster.is_tight and "mon" in labels:
+            spec["affinity"] = apart_from({"app": labels["app"]})
+        self.store.create("pods", self.name, {"metadata": metadata, "spec": spec})
         return self.cluster.pods[self.name, str(metadata["name"])]
 
     def _replace_monitors(self) -> None:
@@ -285,7 +288,9 @@ class Ceph(Database):
         never_joined = [daemon for daemon in failed if not self._is_needed(daemon)]
         if len(monitors) == _MONITORS:
             taken = {d.home for d in monitors}
-            if machine := self._open_machine(failed[0].home.zone, taken):
+            zones = [failed[0].home.zone, *(each.zone for each in self.cluster.machines.values())]
+            found = (self._open_machine(zone, taken) for zone in zones)
+            if machine := next(filter(None, found), None):
                 self._add_monitor(machine)
                 self.journal.reach("a Ceph monitor replaced")
         elif never_joined or sum(daemon.server.is_up for daemon in monitors) >= _MONITORS:
@@ -327,7 +332,7 @@ class Ceph(Database):
 
     def _open_machine(self, zone: str, taken: set[Machine]) -> Machine | None:
         for machine in self.cluster.machines.values():
-            is_open = machine.is_up and not any(self.cluster.node(machine)["spec"].values())
+            is_open = machine.is_up and self.cluster.takes_pods(machine)
             if machine.zone == zone and machine not in taken and is_open:
                 return machine
         return self.cluster.add_machine(zone) if self.cluster.has_autoscaler else None
