@@ -67,9 +67,10 @@ def _deadlock(draft: Draft, budget: ObeyedBudget, moves: Sequence[Move]) -> Hold
                 f"{who} each stay down until {node.name} has gone, and PDB "
                 f"{budget.name} allows {budget.allows_at_most} down at full health"
             )
+            first = "" if database.rules.deletes_empty_claims else "set deleteClaims: true and "
             remedy = (
-                f"Let the PDB allow {len(pinned)}. Or set deleteClaims: true in the DrainPolicy "
-                f"and run nodeevictor evacuate {node.name}, which moves them one at a time"
+                f"Let the PDB allow {len(pinned)}. Or {first}run nodeevictor evacuate "
+                f"{node.name}, which moves them one at a time"
             )
             return Hold(Reason.BUDGET_FORBIDS, cause, remedy)
     return None

@@ -323,7 +323,7 @@ async def test_the_budget_gate_holds_with_no_webhook_and_takes_a_mark_for_a_requ
     await scene.wait_event("ZoneClosed", "DrainPolicy", "db")
     await scene.apply_policy(gate="Budget", maintenanceLimit="0")  # a mistake keeps the gate
     await scene.wait_condition("Valid", "False")
-    await scene.wait_condition("Guarded", "True", reason="BudgetTight")
+    await scene.wait_answer("db-1", 429, "disruption budget")
     assert is_tight((await scene.budget())["spec"])
 
     await scene.kube.delete(resources.POLICIES.path(scene.namespace, "db"))
