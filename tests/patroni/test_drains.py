@@ -6,6 +6,7 @@ import pytest
 
 from nodeevictor.kube import resources
 from nodeevictor.lab import workloads
+from tests.commands.user import User
 
 
 @pytest.fixture
@@ -36,6 +37,9 @@ async def test_the_leader_moves_to_an_unmarked_node_before_its_pod_goes(scene, l
     await lab.apply(workloads.budget("primary", scene.namespace, labels, minAvailable=1))
     before = await scene.budgets()
     await scene.guard(patroni=spec, settle="1s")
+    found = await User(lab.kubeconfig).data("doctor", "-n", scene.namespace, code=None)
+    assert "fail" not in [e["result"] for e in found["findings"] if e["check"] == "budgets"]
+    await User(lab.kubeconfig).run("plan", leader.node_name, "--reboot")
     await scene.cordon(cordoned.node_name)
     async with cluster.writer() as writer:
         with lab.kubelet.hold_terminating(leader.name):
