@@ -14,7 +14,9 @@ T = TypeVar("T")
 Logs = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Keep every program's log here.")]
 Volumes = Annotated[
     Literal["local", "network"],
-    typer.Option(help="Disks that die with their node, or volumes that outlive it."),
+    typer.Option(
+        case_sensitive=False, help="Disks that die with their node, or volumes that outlive it."
+    ),
 ]
 _LAB_MODULES = ("asyncpg", "rattler")
 

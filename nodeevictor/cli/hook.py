@@ -45,6 +45,7 @@ def check(
         Literal["Maintenance", "Exclusion", "Rebuild"] | None,
         typer.Option(
             metavar="STRATEGY",
+            case_sensitive=False,
             help="Really prepare and finish a Maintenance, Exclusion or Rebuild. It may move "
             "leadership, and an Exclusion moves data.",
         ),

@@ -1,5 +1,6 @@
 """The DrainPolicy resource. Its CRD is generated from these models."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, WithJsonSchema, field_validator, model_validator
@@ -8,10 +9,12 @@ from nodeevictor.model import names
 from nodeevictor.model.schema import (
     Duration,
     LabelKey,
+    NumberAsText,
     ObjectName,
     Schema,
     Timestamp,
     checked_duration,
+    duration_schema,
 )
 from nodeevictor.model.specs.ceph import CephSpec
 from nodeevictor.model.specs.foundationdb import FoundationDBSpec
@@ -19,7 +22,7 @@ from nodeevictor.model.specs.hook import HookSpec
 from nodeevictor.model.specs.opensearch import OpenSearchSpec
 from nodeevictor.model.specs.patroni import PatroniSpec
 from nodeevictor.model.specs.workload import WorkloadSpec
-from nodeevictor.model.units import DURATION_PATTERN, parse_duration
+from nodeevictor.model.units import parse_duration
 
 DRIVER_FIELDS = ("foundationdb", "workload", "patroni", "hook", "opensearch", "ceph")
 _ONE_DRIVER = f"set exactly one of {', '.join(DRIVER_FIELDS)}"
@@ -30,9 +33,7 @@ _MAX_UNAVAILABLE = "must be Zone, or a whole number of 1 or more"
 class PolicyDefaults(Schema):
     """The fields of a policy that the daemon's settings can also give, for every policy."""
 
-    mark_delay: Annotated[
-        str, WithJsonSchema({"type": "string", "pattern": f"^(Never|{DURATION_PATTERN})$"})
-    ] = Field(
+    mark_delay: Annotated[str, NumberAsText, duration_schema("Never")] = Field(
         "5m",
         description="How long a node is marked before moves start with no drainer asking. "
         "Never waits for a request.",
@@ -42,9 +43,11 @@ class PolicyDefaults(Schema):
         WithJsonSchema(
             {
                 "x-kubernetes-int-or-string": True,
+                "maxLength": 16,
                 "x-kubernetes-validations": [
                     {
-                        "rule": "type(self) == int ? self >= 1 : self == 'Zone'",
+                        "rule": "type(self) == int ? self >= 1 : "
+                        "self.matches('^([Zz][Oo][Nn][Ee]|[1-9][0-9]{0,8})$')",
                         "message": _MAX_UNAVAILABLE,
                     }
                 ],
@@ -82,11 +85,13 @@ class PolicyDefaults(Schema):
     @field_validator("mark_delay")
     @classmethod
     def _check_mark_delay(cls, value: str) -> str:
-        return value if value == "Never" else checked_duration(value)
+        return "Never" if value.lower() == "never" else checked_duration(value)
 
     @field_validator("max_unavailable", mode="before")
     @classmethod
     def _check_max_unavailable(cls, value: object) -> object:
+        if isinstance(value, str):
+            value = int(value) if re.fullmatch("[0-9]{1,9}", value) else value.capitalize()
         if value in (None, "Zone") or (type(value) is int and value >= 1):
             return value
         raise ValueError(_MAX_UNAVAILABLE)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     StringConstraints,
     ValidationError,
@@ -14,7 +15,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from nodeevictor.model.units import DURATION_PATTERN, parse_duration
+from nodeevictor.model.units import DURATION_PATTERN, any_case, parse_duration
 
 _DNS_NAME = r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -27,11 +28,21 @@ def checked_duration(text: str) -> str:
     return text
 
 
-Duration = Annotated[
-    str,
-    AfterValidator(checked_duration),
-    WithJsonSchema({"type": "string", "pattern": f"^({DURATION_PATTERN})$"}),
-]
+def duration_schema(*words: str) -> WithJsonSchema:
+    """A duration or one of these words, in any case. YAML reads a bare 0 as a number."""
+    spellings = "|".join([*(any_case(word.lower()) for word in words), DURATION_PATTERN])
+    rule = {"rule": "type(self) == string || self == 0", "message": "needs a unit, as in 30s or 5m"}
+    return WithJsonSchema(
+        {
+            "x-kubernetes-int-or-string": True,
+            "pattern": f"^({spellings})$",
+            "x-kubernetes-validations": [rule],
+        }
+    )
+
+
+NumberAsText = BeforeValidator(lambda value: str(value) if type(value) is int else value)
+Duration = Annotated[str, NumberAsText, AfterValidator(checked_duration), duration_schema()]
 Timestamp = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
 ObjectName = Annotated[str, StringConstraints(pattern=f"^{_DNS_NAME}$", max_length=253)]
 LabelKey = Annotated[str, StringConstraints(pattern=_LABEL_KEY, max_length=317)]

@@ -42,7 +42,10 @@ async def test_the_api_server_fills_in_defaults_and_refuses_mistakes(scene):
     await create(scene, WORKLOAD | {"markDelay": "Never", "maxUnavailable": 2, "settle": "1m30s"})
     for spec in (*with_labels({"app.kubernetes.io/name": "db"}), expression("app", "Exists")):
         await create(scene, spec)
+    await create(scene, WORKLOAD | {"markDelay": "never", "maxUnavailable": "2", "settle": 0})
+    await create(scene, WORKLOAD | {"markDelay": "1 Week", "maxUnavailable": "zone"})
     for spec, complaint in (
+        (WORKLOAD | {"settle": 30}, "needs a unit"),
         ({}, "exactly one"),
         (WORKLOAD | {"patroni": {"cluster": "db"}}, "exactly one"),
         (WORKLOAD | {"gate": "Budget", "budgets": "Leave"}, "cannot go with"),

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from nodeevictor.cli.planning.scenario import parse_speed
 from nodeevictor.model.annotations import read_controls
 from nodeevictor.model.policy import PolicySpec
 from nodeevictor.model.units import DURATION_PATTERN, parse_duration
@@ -50,3 +51,23 @@ def test_a_bare_number_is_told_that_it_needs_a_unit():
 )
 def test_a_deadline_is_read_as_the_commands_and_date_print_it(text):
     assert read_controls({"nodeevictor.io/deadline": text}).deadline == 1_893_466_800
+
+
+@pytest.mark.parametrize(
+    ("field", "typed", "meant"),
+    [
+        ("markDelay", "never", "Never"),
+        ("markDelay", 0, "0"),
+        ("settle", 0, "0"),
+        ("maxUnavailable", "2", 2),
+        ("maxUnavailable", "zone", "Zone"),
+    ],
+)
+def test_a_policys_words_and_numbers_are_read_however_yaml_spells_them(field, typed, meant):
+    assert PolicySpec.model_validate(WORKLOAD | {field: typed}).as_json()[field] == meant
+
+
+def test_a_rate_is_read_in_any_case_and_never_as_bits():
+    assert [parse_speed(text) for text in ("50 mib/s", "50MB / sec")] == [50 * 2**20, 50e6]
+    with pytest.raises(ValueError, match="is not a speed"):
+        parse_speed("50Mb/s")

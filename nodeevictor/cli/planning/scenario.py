@@ -24,7 +24,9 @@ from nodeevictor.planner.forecast.run import Upgrade
 
 KARPENTER = "karpenter"  # its row in the table of drainers
 _HOSTNAME = "kubernetes.io/hostname"
-_SPEED = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,6})?) ?(?:([kKMGT])(i?))?B?(?:/s)?")
+_SPEED = re.compile(
+    r"([0-9]{1,12}(?:\.[0-9]{1,6})?) *(?:([KMGT])(i?))?B? *(?:/ *s(?:ec)?)?", re.IGNORECASE
+)
 # These take a node away whether or not another has come.
 _NO_SUCCESSOR = ("node-termination-handler",)
 _MARKS_ALL_FIRST = ("eks",)
@@ -49,7 +51,8 @@ class Scenario:
 
 def parse_speed(text: str) -> float:
     found = _SPEED.fullmatch(text.strip())
-    if not found or float(found[1]) <= 0:
+    # A small b after a capital, as in Mb/s, means bits.
+    if not found or float(found[1]) <= 0 or re.search("[KMGT]i?b", text):
         raise ValueError(f"{text[:40]!r} is not a speed such as 50MiB/s")
     power = "KMGT".index(found[2].upper()) + 1 if found[2] else 0
     return float(found[1]) * float((1024 if found[3] else 1000) ** power)
