@@ -93,7 +93,7 @@ async def test_a_stateful_set_for_each_zone_is_one_database(lab, scene, nodes, a
     await scene.guard("ring", **found["ring"], deleteClaims=True)
     assert await failures(user, here) == []
     scene.history.clear()
-    await user.run("evacuate", *nodes[1:])
+    await user.run("evacuate", *nodes[1:], "--yes")
     for pod in pods[2:]:
         await scene.wait_gone(pod)
     await scene.wait_ready(6, "ring")
