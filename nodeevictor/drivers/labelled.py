@@ -11,8 +11,9 @@ from nodeevictor.drivers.protocol import (
     check_size,
     is_a_jobs,
 )
-from nodeevictor.kube.objects import Named, Workload
-from nodeevictor.kube.resources import PODS, STATEFUL_SETS
+from nodeevictor.drivers.seating import StoppedSet, members_with_claims
+from nodeevictor.kube.objects import Claim, Named, Workload
+from nodeevictor.kube.resources import CLAIMS, PODS, STATEFUL_SETS
 from nodeevictor.model.schema import nearest
 from nodeevictor.model.selectors import Selector
 from nodeevictor.model.units import format_names
@@ -47,6 +48,14 @@ class LabelledPods:
             raise await nothing_picked(self._selectors, sets, self._surroundings)
         ours = picked(selector, sets)
         check_workloads(ours)
+        if ours and not any(each.spec.replicas for each in ours):
+            claims = await list_claims(self._surroundings)
+            ours = [
+                StoppedSet(
+                    metadata=s.metadata, spec=s.spec, former=(*members_with_claims(s, claims),)
+                )
+                for s in ours
+            ]
         self._chosen, self.sets = selector, ours
         others = {each.metadata.name for other in self._selectors for each in picked(other, sets)}
         if others := others - {each.metadata.name for each in self.sets}:
@@ -63,6 +72,14 @@ class LabelledPods:
             if not all(is_a_jobs(pod.metadata) for pod in pods):
                 return selector
         return None
+
+
+async def list_claims(surroundings: Surroundings) -> list[str]:
+    """The names of the namespace's claims, without those that are being deleted."""
+    claims = await surroundings.kube.list_all(
+        CLAIMS.path(surroundings.namespace), Claim, attempts=1
+    )
+    return [each.metadata.name for each in claims if not each.metadata.deletion_timestamp]
 
 
 def check_workloads(workloads: Sequence[Workload]) -> None:

@@ -1,10 +1,17 @@
 """Which members should exist, for a database whose pods are picked by their labels. Pure."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 from nodeevictor.drivers.protocol import Roster, Seat
 from nodeevictor.drivers.volumes import Layout, data_volumes
 from nodeevictor.kube.objects import Pod, PodVolume, Workload, claim_volume
+
+
+class StoppedSet(Workload, frozen=True):
+    """A StatefulSet of a database that is scaled to zero."""
+
+    former: tuple[str, ...] = ()  # the members whose claims are left
 
 
 def seat_pods(
@@ -40,6 +47,10 @@ def seat_pods(
         size=None if size is None else size - len(in_sets),
     )
     absent = {name: seat for name, seat in rest.seats.items() if name not in seats}
+    for stopped in (each for each in sets if isinstance(each, StoppedSet) and not pods):
+        for name in stopped.former:
+            volumes = data_volumes(stopped.stateful_spec(name), layout)
+            absent[name] = Seat(name, name, None, volumes, is_former=True)
     return Roster(seats | absent, len(in_sets) + rest.size, rest.memo)
 
 
@@ -63,6 +74,15 @@ def remember(present: Sequence[Seat], memo: Mapping[str, str], *, size: int | No
 
 def remembered(name: str, claims: Sequence[str]) -> Seat:
     return Seat(name, name, None, tuple(map(claim_volume, claims)), is_remembered=True)
+
+
+def members_with_claims(stateful_set: Workload, claims: Collection[str]) -> list[str]:
+    """The names of the StatefulSet's pods, present or not, that have one of these claims."""
+    pod = rf"({re.escape(stateful_set.metadata.name)}-\d+)"
+    templates = (each.metadata.name for each in stateful_set.spec.volume_claim_templates)
+    forms = [f"{re.escape(template)}-{pod}" for template in templates]
+    found = (re.fullmatch(form, claim) for form in forms for claim in claims)
+    return sorted({each[1] for each in found if each})
 
 
 def claims_in(volumes: Sequence[PodVolume]) -> list[str]:

@@ -156,7 +156,7 @@ async def test_a_local_claim_needs_a_policy_whatever_owns_its_pod(lab, scene, no
     assert await scene.is_untouched(pods["events-old-0"], pods["lone"])
 
 
-async def test_a_policy_that_picks_nothing_or_too_much_says_so(lab, scene, nodes):
+async def test_a_policy_that_picks_nothing_says_so_unless_it_is_scaled_to_zero(lab, scene, nodes):
     labels = {"app": "orders", "cluster-name": "orders"}
     pods = await scene.stateful_set("orders", storage="local", labels=labels)
     await lab.apply(workloads.deployment("website", scene.namespace, 0))
@@ -184,3 +184,10 @@ async def test_a_policy_that_picks_nothing_or_too_much_says_so(lab, scene, nodes
     await scene.wait_condition("Valid", "True", "orders")
     await scene.request(pods[0])
     await scene.wait_answer(pods[0].name, 429, "no member is up")
+    await scene.cordon(pods[0].node_name, False)
+    await scene.kube.delete(resources.POLICIES.path(scene.namespace, "orders"))
+    await scene.wait_policy_gone("orders")
+    await scene.apply_policy("patroni", patroni={"cluster": "orders"})
+    await scene.wait_condition("Valid", "True", "patroni")
+    await scene.request(pods[1])
+    await scene.wait_answer(pods[1].name, 429, "no member answers")

@@ -10,8 +10,8 @@ from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.drivers.foundationdb.resource import Cluster
 from nodeevictor.drivers.patroni.strangers import PodSigns
 from nodeevictor.drivers.protocol import Scope, is_a_jobs
+from nodeevictor.drivers.seating import members_with_claims
 from nodeevictor.drivers.workload.kinship import Part, Service
-from nodeevictor.drivers.workload.leftovers import members_with_claims
 from nodeevictor.kube.objects import Meta, Owner, Pod, Workload
 from nodeevictor.model.selectors import Selector
 

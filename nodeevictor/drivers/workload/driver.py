@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from nodeevictor.drivers.labelled import check_workloads, nothing_picked, picked
+from nodeevictor.drivers.labelled import check_workloads, list_claims, nothing_picked, picked
 from nodeevictor.drivers.protocol import (
     MissingDatabaseError,
     Roster,
@@ -29,8 +29,8 @@ from nodeevictor.drivers.workload.pods import Moment, seat
 from nodeevictor.drivers.workload.selection import SelectionSurvey
 from nodeevictor.drivers.workload.stateful_set import StatefulSetSurvey
 from nodeevictor.kube.errors import ApiError
-from nodeevictor.kube.objects import Claim, Named, Pod
-from nodeevictor.kube.resources import CLAIMS, DEPLOYMENTS, PODS, STATEFUL_SETS, Resource
+from nodeevictor.kube.objects import Named, Pod
+from nodeevictor.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, Resource
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.progress import Move, Strategy
 from nodeevictor.model.reading import Reading, Traits
@@ -146,12 +146,9 @@ class WorkloadDriver:
     def _hint(self, names: list[str]) -> str:
         return f"; the nearest is {nearest(self._name, names)}" if names else ""
 
-    async def _claims(self) -> list[str]:
-        claims = await self._list(CLAIMS, Claim)
-        return [each.metadata.name for each in claims if not each.metadata.deletion_timestamp]
-
     async def _survey_set(self, found: StatefulSet, finder: MinimumFinder) -> StatefulSetSurvey:
-        stopped = {} if found.spec.replicas else stopped_members(found, await self._claims())
+        claims = [] if found.spec.replicas else await list_claims(self._surroundings)
+        stopped = stopped_members(found, claims)
         return StatefulSetSurvey(found, await finder.find("StatefulSet", found), stopped)
 
     async def _survey_selection(self, scope: Scope) -> SelectionSurvey:
@@ -178,7 +175,7 @@ class WorkloadDriver:
 
     async def _find_missing(self, pods: Sequence[Pod]) -> dict[str, Seat]:
         """Finds the members that had lost their pods before we first looked."""
-        missing = missing_members(pods, await self._claims()) if pods else {}
+        missing = missing_members(pods, await list_claims(self._surroundings)) if pods else {}
         elsewhere = await self._list(PODS, Named) if missing else []
         names = {pod.metadata.name for pod in elsewhere}  # other databases', by the selector
         return {name: each for name, each in missing.items() if name not in names}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from nodeevictor.drivers.protocol import Seat
-from nodeevictor.drivers.seating import claims_in, remembered
+from nodeevictor.drivers.seating import claims_in, members_with_claims, remembered
 from nodeevictor.drivers.workload.pods import seat
 from nodeevictor.kube.objects import Pod, Workload
 
@@ -17,17 +17,6 @@ def stopped_members(stateful_set: Workload, claims: Collection[str]) -> dict[str
     pods = members_with_claims(stateful_set, claims)
     volumes = {pod: seat(pod, None, stateful_set.stateful_spec(pod)).volumes for pod in pods}
     return {pod: Seat(pod, pod, None, volumes[pod], is_former=True) for pod in sorted(pods)}
-
-
-def members_with_claims(stateful_set: Workload, claims: Collection[str]) -> list[str]:
-    """The names of the StatefulSet's pods, present or not, that have one of these claims."""
-    pods = {
-        found[1]
-        for template in stateful_set.spec.volume_claim_templates
-        for claim in claims
-        if (found := re.fullmatch(_claim_pattern(template.metadata.name, stateful_set), claim))
-    }
-    return sorted(pods)
 
 
 def missing_members(pods: Sequence[Pod], claims: Iterable[str]) -> dict[str, Seat]:
@@ -48,7 +37,3 @@ def missing_members(pods: Sequence[Pod], claims: Iterable[str]) -> dict[str, Sea
             found[match[1]].append(claim)
     present = {pod.metadata.name for pod in pods}
     return {name: remembered(name, own) for name, own in found.items() if name not in present}
-
-
-def _claim_pattern(template: str, stateful_set: Workload) -> str:
-    return rf"{re.escape(template)}-({re.escape(stateful_set.metadata.name)}-\d+)"
