@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import random
+import uuid
 
 import pytest
 from msgspec.structs import replace
@@ -14,10 +15,13 @@ from nodeevictor.cli.planning.contents import Contents
 from nodeevictor.cli.planning.findings import Evidence
 from nodeevictor.cli.planning.result import Outcome
 from nodeevictor.cli.planning.scenario import Scenario
+from nodeevictor.daemon.policy.state import Departure, Disk, State, encode_state
 from nodeevictor.daemon.reporting.outlining import outline_of, with_refusals
+from nodeevictor.drivers.protocol import MOST_MEMBERS
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.node_drain import NodeDrainStatus
 from nodeevictor.model.outline import encode_outline
+from nodeevictor.model.progress import Progress
 from nodeevictor.model.reading import Health, Reading, Standing
 from nodeevictor.model.snapshot import (
     LEADER,
@@ -29,7 +33,7 @@ from nodeevictor.model.snapshot import (
     Storage,
 )
 from nodeevictor.model.units import format_instant
-from tests.plan.fleets import GIB, NOW, fleet, members, node, outline, policy
+from tests.plan.fleets import GIB, NOW, fleet, members, move, node, outline, policy
 from tests.plan.test_assessment import NEW, NO_ZONE, OLD, REFUSAL, THREE, paced, plan
 from tests.planner.world import EXCLUDES, REBUILDS
 
@@ -102,16 +106,21 @@ def test_a_passing_hold_with_no_known_end_is_neither_a_stall_nor_a_pass(reason):
 
 def large(count):
     stem = "orders-of-the-european-shop-storage"
-    return {f"{stem}-{n}": f"{'abc'[n % 3]}-ip-10-120-{n // 4}.internal" for n in range(count)}
+    return {f"{stem}-{n}": f"{'abc'[n // 4 % 3]}-ip-10-120-{n // 4}.internal" for n in range(count)}
 
 
 def test_thousands_of_members_are_published_planned_and_followed():
-    places = large(2000)
+    places = large(MOST_MEMBERS)
     budget = ObeyedBudget(name="db", members=frozenset(places), allowed=9, allows_nothing=False)
     database, (first, *_) = published(places, budgets=(budget,)), places.values()
-    assert len(json.dumps(database.source.status["outline"])) < 100 * 1024
     cluster = [*dict.fromkeys(places.values()), *NEW]
-    assert plan(database, cluster=cluster, nodes=[first]).outcome is Outcome.FINISHES
+    pool = cluster[: -len(NEW)]
+    assert plan(database, cluster=cluster, nodes=pool, evacuation=True).outcome is Outcome.FINISHES
+    timed = plan(database, cluster=cluster, nodes=pool, deadline=7200)
+    assert [each.fits for each in timed.nodes] == [True] * len(pool)
+    paused = [node(name, paused="true") if name == pool[333] else name for name in cluster]
+    (blocker,) = plan(database, cluster=paused, nodes=pool, evacuation=True).blockers
+    assert (blocker.reason, blocker.nodes) == ("Paused", [pool[333]])
     found = fleet([database], [*cluster, node("a0", closed=True)])
     assert list(clearance.published_obstacles(found, ["a0"], ["ns/db"])) == []
     assert any("still there" in o.cause for o in clearance.published_obstacles(found, [first], []))
@@ -119,6 +128,29 @@ def test_thousands_of_members_are_published_planned_and_followed():
     shown = database.source.status
     damaged = shown | {"outline": shown["outline"] | {"packed": shown["outline"]["packed"][:800]}}
     assert PolicyView(replace(database.source, status=damaged)).outline is None
+
+
+def test_the_largest_status_fits_etcd():
+    """Every member has a local disk, and a whole zone is on the move."""
+    places, uid = large(MOST_MEMBERS), str(uuid.UUID(int=0))
+    leaving = {name: where for name, where in places.items() if where[0] == "a"}
+    fields = {"identity": uid, "data_bytes": GIB, "released_at": NOW}
+    moves = (replace(move(*each, **fields), pod_uid=uid, node_uid=uid) for each in leaving.items())
+    state = State(
+        version=1,
+        progress=Progress(moves=tuple(moves)),
+        disks={
+            name: Disk(pod=name, node=where, node_uid=uid, claims=(f"data-{name}",))
+            for name, where in places.items()
+        },
+        departures={
+            name: Departure(pod_uid=uid, node=where, node_uid=uid, at=NOW)
+            for name, where in leaving.items()
+        },
+    )
+    status = published(places).source.status | {"state": encode_state(state)}
+    assert len(json.dumps(status["outline"])) < 100 * 1024
+    assert len(json.dumps(status)) < 1024 * 1024  # etcd takes half as much again
 
 
 def test_the_driver_is_asked_about_each_kind_of_member_however_small():

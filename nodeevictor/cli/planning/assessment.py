@@ -13,6 +13,7 @@ from nodeevictor.cli.planning.contents import read_contents
 from nodeevictor.cli.planning.findings import Evidence
 from nodeevictor.cli.planning.karpenter import read_grace_periods
 from nodeevictor.cli.planning.result import Blocker, NodeFit, Outcome, RateUsed, Result, ZoneStep
+from nodeevictor.cli.planning.sampling import Sample, take_sample
 from nodeevictor.cli.planning.scenario import (
     KARPENTER,
     Scenario,
@@ -58,20 +59,29 @@ def assess(evidence: Evidence) -> Result:
     """Pure."""
     fleet, scenario = evidence.fleet, evidence.scenario
     upgrade = upgrade_of(fleet, scenario, evidence.movers, evidence.no_room)
-    run = forecast(upgrade, now=fleet.now, one_by_one=scenario.is_one_by_one)
+    sample = take_sample(evidence, upgrade)
+
+    def foresee(order: Sequence[str], *, one_by_one: bool) -> Forecast:
+        chosen = sample.of(replace(upgrade, wanted=order))
+        return sample.extended(forecast(chosen, now=fleet.now, one_by_one=one_by_one))
+
+    run = foresee(scenario.nodes, one_by_one=scenario.is_one_by_one)
     runs = [run]
     if _picks_its_own_order(fleet, scenario):  # then the first node may have to wait too
-        backwards = replace(upgrade, wanted=scenario.nodes[::-1])
-        runs.append(forecast(backwards, now=fleet.now, one_by_one=True))
+        runs.append(foresee(scenario.nodes[::-1], one_by_one=True))
     stalls = [verdict for each in runs for verdict in each.causes]
     if stalls and scenario.is_one_by_one:  # what would stop the nodes that it never got to
-        later = forecast(upgrade, now=fleet.now).causes
+        later = foresee(scenario.nodes, one_by_one=False).causes
         stalls += [verdict for verdict in later if verdict.hold.reason.phase is Phase.BLOCKED]
     blockers = findings.blockers(evidence, stalls)
     unknowns = findings.unknowns(evidence, upgrade, run)
-    nodes = _fit(evidence, runs, blockers, is_sure=not unknowns)
+    # A sample shows how long each node is held only if none has to queue behind those left out.
+    has_queue = bool(sample.stand_ins) and not (
+        scenario.is_one_by_one and _clocks_start_anew(evidence)
+    )
+    nodes = _fit(evidence, runs, blockers, is_sure=not (unknowns or has_queue))
     is_timed = run.is_timed and not (blockers or unknowns)
-    seconds = round(run.seconds, 1) if is_timed else None
+    seconds = round(run.seconds * _scale(evidence, sample), 1) if is_timed else None
     outcome, summary = _conclude(nodes, blockers, unknowns, seconds, has_steps=bool(run.steps))
     read = [p.outline.read_at for p in evidence.policies if p.outline and p.outline.read_at]
     return Result(
@@ -87,8 +97,31 @@ def assess(evidence: Evidence) -> Result:
         blockers=blockers,
         unknowns=unknowns,
         irreversible=findings.irreversible(evidence, upgrade),
-        notes=findings.notes(evidence, upgrade),
+        notes=[*_sampling_note(scenario, sample), *findings.notes(evidence, upgrade)],
     )
+
+
+def _clocks_start_anew(evidence: Evidence) -> bool:
+    """Whether every node's deadline counts from its own turn, and not from now."""
+    nodes = (evidence.fleet.nodes[name] for name in evidence.scenario.nodes)
+    is_dated = any(read_controls(node.metadata.annotations).deadline for node in nodes)
+    return not (is_dated or any(limit.is_running for limit in evidence.limits.values()))
+
+
+def _scale(evidence: Evidence, sample: Sample) -> float:
+    """How many members move for each that was forecast."""
+    places = [member.node for _, member in evidence.members()]
+    return len(places) / max(1, sum(node not in sample.stand_ins for node in places)) or 1
+
+
+def _sampling_note(scenario: Scenario, sample: Sample) -> list[str]:
+    if not sample.stand_ins:
+        return []
+    chosen = counted(len(scenario.nodes) - len(sample.stand_ins), "node")
+    return [
+        f"The steps are those of {chosen}, the fullest of each kind. The others are taken to go "
+        "alike, so the total time is on the long side"
+    ]
 
 
 def _drainers(fleet: Fleet, scenario: Scenario) -> set[str]:

@@ -19,6 +19,7 @@ ELSEWHERE = "(another node)"  # no node has this name, so nobody asks for what i
 _LONG_AGO = 0.0
 _NO_RATE = Rate(source="")
 _DONE = 1e-3  # bytes
+_COPIES_TOLD_APART = 8
 
 
 class Subject(Struct, frozen=True, kw_only=True):
@@ -184,6 +185,7 @@ class SimulatedDatabase:
             self.progress = self.progress.with_setup(decision.prepare.moves, Setup.DONE)
         for member in decision.discard:
             self._relocate(self._replicas[member])
+        self._even_out()
 
     def node_done(self, node: str, *, returns: bool) -> None:
         """It is rebooted or deleted. Whatever waited for that starts again, or is stranded."""
@@ -362,6 +364,14 @@ class SimulatedDatabase:
     def _rate(self, replica: _Replica) -> Rate:
         strategy = replica.move.strategy if replica.move else None
         return self.subject.rates.get(pace_key(strategy), _NO_RATE)
+
+    def _even_out(self) -> None:
+        """Many copies are taken to end together, when the last would. Each end costs passes."""
+        busy = [each for each in self._replicas.values() if each.to_copy]
+        if len(busy) > _COPIES_TOLD_APART:
+            mean = sum(each.to_copy for each in busy) / len(busy)
+            for each in busy:
+                each.to_copy = mean
 
     def _copying(self) -> list[tuple[_Replica, float]]:
         busy = [each for each in self._replicas.values() if each.to_copy]

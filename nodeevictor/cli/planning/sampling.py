@@ -1,0 +1,98 @@
+"""Keeps the plan of a very large database quick, by forecasting a few of each kind of node. Pure.
+
+Every pass of the planner looks at every member for each one that is leaving. Thousands of moves
+would take hours to forecast, and nearly all would go alike.
+"""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from nodeevictor.cli.planning.findings import Evidence
+from nodeevictor.model.outline import MemberOutline
+from nodeevictor.planner.forecast.database import Subject
+from nodeevictor.planner.forecast.run import Forecast, Upgrade
+
+_MOST_WORK = 150_000  # looks at a member in one round of passes: a few CPU-seconds
+_OF_A_KIND = 2  # so that one of them waits for the other, or leaves along with it
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`stand_ins` has, for each node that is left out, the fullest nodes of its kind."""
+
+    stand_ins: Mapping[str, Sequence[str]]
+    zones: Mapping[str, str | None]  # of the members of each node that is left out
+
+    def of(self, upgrade: Upgrade) -> Upgrade:
+        return replace(upgrade, wanted=[n for n in upgrade.wanted if n not in self.stand_ins])
+
+    def extended(self, run: Forecast) -> Forecast:
+        """Gives each node that was left out the worst that befell its stand-ins."""
+        releases, stalls = dict(run.releases), list(run.stalls)
+        for name, others in self.stand_ins.items():
+            if all(other in run.releases for other in others):
+                found = (run.releases[other] for other in others)
+                releases[name] = max(found, key=lambda each: each.released_at - each.asked_at)
+            alike = (each for each in run.stalls if each.node in others)
+            stalls += (replace(each, node=name, zone=self.zones[name]) for each in alike)
+        return dataclasses.replace(run, releases=releases, stalls=stalls)
+
+
+def take_sample(evidence: Evidence, upgrade: Upgrade) -> Sample:
+    """It leaves nothing out unless a database is too large to forecast whole."""
+    wanted, one_by_one = set(upgrade.wanted), evidence.scenario.is_one_by_one
+    if all(_work(each, wanted, one_by_one=one_by_one) <= _MOST_WORK for each in upgrade.databases):
+        return Sample({}, {})
+    members: dict[str, list[MemberOutline]] = defaultdict(list)
+    traits: dict[str, list[Hashable]] = defaultdict(list)
+    for subject in upgrade.databases:
+        for member in subject.outline.members:
+            if member.node and member.node in wanted:
+                members[member.node].append(member)
+                traits[member.node].append(_traits(subject, member))
+    kinds = defaultdict(list)
+    for name in sorted(members, key=lambda n: -sum(m.data_bytes or 0 for m in members[n])):
+        node = evidence.zone_of(name), upgrade.nodes[name].controls, name in upgrade.surging
+        spread = len({member.zone for member in members[name]})
+        kinds[node, spread, *sorted(traits[name], key=repr)].append(name)
+    stand_ins = {name: kind[:_OF_A_KIND] for kind in kinds.values() for name in kind[_OF_A_KIND:]}
+    return Sample(stand_ins, {name: members[name][0].zone for name in stand_ins})
+
+
+def _work(subject: Subject, wanted: set[str], *, one_by_one: bool) -> float:
+    members, at_once = subject.outline.members, subject.rules.max_unavailable
+    leaving = sum(member.node in wanted for member in members)
+    rounds = 1 if one_by_one or not at_once else max(1, leaving / at_once / 10)
+    return leaving * len(members) * rounds
+
+
+def _traits(subject: Subject, member: MemberOutline) -> Hashable:
+    """All that the planner can tell a member by, other than its name, place and size."""
+    outline = subject.outline
+    return (
+        subject.key,
+        replace(
+            member,
+            id="",
+            pod="",
+            node=None,
+            zone=None,
+            claims=(),
+            detail="",
+            group="",
+            data_bytes=None,
+        ),
+        (member.zone is None, member.data_bytes is None, bool(member.claims)),
+        member.id in subject.no_room,
+        any(move.member == member.id for move in subject.progress.moves),
+        tuple(budget.name for budget in outline.budgets if member.id in budget.members),
+        tuple(
+            (each.strategy, each.objection.reason)
+            for each in outline.refusals
+            if each.zone == member.zone and each.node in (member.node, "")
+        ),
+    )
