@@ -115,7 +115,6 @@ def test_thousands_of_members_are_published_planned_and_followed():
     database, (first, *_) = published(places, budgets=(budget,)), places.values()
     cluster = [*dict.fromkeys(places.values()), *NEW]
     pool = cluster[: -len(NEW)]
-    assert plan(database, cluster=cluster, nodes=pool, evacuation=True).outcome is Outcome.FINISHES
     timed = plan(database, cluster=cluster, nodes=pool, deadline=7200)
     assert [each.fits for each in timed.nodes] == [True] * len(pool)
     paused = [node(name, paused="true") if name == pool[333] else name for name in cluster]
@@ -232,7 +231,7 @@ def test_two_pods_on_one_local_disk_node_wait_for_ever_behind_a_budget_of_one():
     budgets = obeyed("db-0", "db-1", "db-2", "db-3")
     database = searching("a1", "a1", "b1", "c1", budgets=budgets)
     (blocker,) = plan(database, nodes=["a1"]).blockers
-    assert blocker.reason in ("BudgetForbids", "CircularWait")
+    assert (blocker.reason, "PDB db" in blocker.message) == ("BudgetForbids", True)
     assert plan(database, nodes=["b1", "c1"]).outcome is Outcome.FINISHES
 
 

@@ -201,5 +201,5 @@ def _returns(fleet: Fleet, scenario: Scenario, name: str) -> bool:
 
 def _in_plain_words(why: str) -> str:
     """The search speaks of marks, which the nodes of a plan do not have yet."""
-    why = why.replace("every node is marked", "no other node is open to it")
+    why = why.replace("every other node is marked", "no other node is open to it")
     return why.replace("the unmarked nodes", "the other nodes")
