@@ -18,6 +18,7 @@ from nodeevictor.cli.planning.scenario import Scenario
 from nodeevictor.daemon.policy.state import Departure, Disk, State, encode_state
 from nodeevictor.daemon.reporting.outlining import outline_of, with_refusals
 from nodeevictor.drivers.protocol import MOST_MEMBERS
+from nodeevictor.kube.objects import PodSpec
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.node_drain import NodeDrainStatus
 from nodeevictor.model.outline import encode_outline
@@ -33,7 +34,7 @@ from nodeevictor.model.snapshot import (
     Storage,
 )
 from nodeevictor.model.units import format_instant
-from tests.plan.fleets import GIB, NOW, fleet, members, move, node, outline, policy
+from tests.plan.fleets import GIB, NOW, fleet, members, move, node, outline, pod, policy
 from tests.plan.test_assessment import NEW, NO_ZONE, OLD, REFUSAL, THREE, paced, plan
 from tests.planner.world import EXCLUDES, REBUILDS
 
@@ -215,11 +216,36 @@ def searching(*places, **fields):
     return policy(members(*places, claims=("data",)), traits=EMPTIES_IN_PLACE, **fields)
 
 
-@pytest.mark.parametrize("flags", [{}, {"evacuation": True}])
-def test_excluded_members_start_again_only_if_their_claims_go(flags):
-    assert plan(searching(*OLD), **flags).outcome is Outcome.FINISHES
-    result = plan(searching(*OLD, rules=Rules()), **flags)
+def test_excluded_members_start_again_only_if_their_claims_go():
+    assert plan(searching(*OLD)).outcome is Outcome.FINISHES
+    assert plan(searching(*OLD), evacuation=True).outcome is Outcome.FINISHES
+    kept = searching(*OLD, rules=Rules())
+    assert [each.reason for each in plan(kept, evacuation=True).blockers] == ["ClaimKept"]
+    result = plan(kept)
     assert (result.outcome, "claims are kept" in result.unknowns[0]) == (Outcome.UNKNOWN, True)
+
+
+@pytest.mark.parametrize(
+    ("places", "flags", "selector", "reasons"),
+    [
+        (OLD, {"surge": False}, None, []),
+        (OLD, {}, None, ["NoRoom"]),  # nothing says that kubectl's node is replaced
+        (OLD, {"drainer": "cluster-autoscaler"}, None, ["NoRoom"]),
+        (OLD, {"surge": True}, {"kubernetes.io/hostname": "a1"}, ["NoRoom"]),
+        (["a1", "a1", "b1"], {"surge": False}, None, ["NoRoom"]),  # one waits for the other
+    ],
+)
+def test_a_member_with_no_place_can_wait_only_for_its_nodes_successor(
+    places, flags, selector, reasons
+):
+    listed = members(*places, storage=Storage.NETWORK)
+    found = fleet([policy(listed, traits=REBUILDS, rules=Rules(max_unavailable=1))], OLD)
+    spec = PodSpec(node_name="a1", node_selector=selector)
+    pods = [replace(pod(each.pod, "a1"), spec=spec) for each in listed if each.node == "a1"]
+    no_room = {("ns", each.metadata.name): "too little memory" for each in pods}
+    result = assess(Evidence(found, Scenario(nodes=OLD, **flags), Contents(pods), (), no_room))
+    assert [blocker.reason for blocker in result.blockers] == reasons
+    assert result.spare_capacity[0].nodes_to_add == 1
 
 
 def obeyed(*names, **fields):

@@ -58,7 +58,7 @@ async def why_no_plan(session: Session, fleet: Fleet, nodes: Sequence[str]) -> s
 def assess(evidence: Evidence) -> Result:
     """Pure."""
     fleet, scenario = evidence.fleet, evidence.scenario
-    upgrade = upgrade_of(fleet, scenario, evidence.movers, evidence.no_room)
+    upgrade = upgrade_of(fleet, scenario, evidence.movers, evidence.no_room, evidence.contents.pods)
     sample = take_sample(evidence, upgrade)
 
     def foresee(order: Sequence[str], *, one_by_one: bool) -> Forecast:

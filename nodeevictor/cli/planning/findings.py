@@ -198,7 +198,7 @@ def irreversible(evidence: Evidence, upgrade: Upgrade) -> list[str]:
             fate = f"forced off with no evidence, since {node.name} has {names.FORCE_RELEASE}"
         elif member.storage and (wanted is Strategy.EXCLUSION or (dies and excludes)):
             fate = "excluded, and so removed for good along with the old volumes"
-        elif dies and member.claims and outline.rules.delete_claims:
+        elif dies and member.claims and outline.rules.deletes_empty_claims:
             fate = "rebuilt from the other copies, once the old claims are deleted"
         elif member.loses_data_with_pod:
             fate = "rebuilt from the other copies, since the data dies with the pod"
@@ -228,6 +228,12 @@ def notes(evidence: Evidence, upgrade: Upgrade) -> list[str]:
         if outline.unasked:
             smallest = counted(outline.unasked, "node")
             found.append(f"{policy.key}: its smallest {smallest} were judged only by zone")
+    found += (
+        f"{each.key}: no other node can take {format_names(each.awaiting)}, so each stays down "
+        "until its node's successor is Ready"
+        for each in upgrade.databases
+        if each.awaiting
+    )
     leaves_disks = any(
         member.storage is Storage.LOCAL
         and (upgrade.evacuation or not upgrade.nodes[member.node or ""].controls.reboots)

@@ -87,7 +87,7 @@ def _traits(subject: Subject, member: MemberOutline) -> Hashable:
             data_bytes=None,
         ),
         (member.zone is None, member.data_bytes is None, bool(member.claims)),
-        member.id in subject.no_room,
+        (member.id in subject.no_room, member.id in subject.awaiting),
         any(move.member == member.id for move in subject.progress.moves),
         tuple(budget.name for budget in outline.budgets if member.id in budget.members),
         tuple(

@@ -16,6 +16,7 @@ from nodeevictor.daemon.nodes.room import Traveller, find_room
 from nodeevictor.daemon.nodes.signals import describe, read_signs
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.drainers import UNKNOWN, Drainer
+from nodeevictor.model.holds import Phase
 from nodeevictor.model.schema import nearest
 from nodeevictor.model.snapshot import Node
 from nodeevictor.planner.forecast.database import Subject
@@ -151,10 +152,24 @@ def _needing_room(
         return []
     if not is_replaced_first(fleet, scenario, name):
         return travellers
-    node, other = fleet.nodes[name], f"successor-of-{name}"
+    return [each for each in travellers if not _suits_the_successor(fleet, each.pod)]
+
+
+def _suits_the_successor(fleet: Fleet, pod: Pod) -> bool:
+    """Whether the pod selects a node that differs from its own only in name."""
+    node, other = fleet.nodes[pod.spec.node_name], f"successor-of-{pod.spec.node_name}"
     labels = node.metadata.labels | {_HOSTNAME: other}
     successor = replace(node, metadata=replace(node.metadata, name=other, labels=labels))
-    return [each for each in travellers if not each.pod.spec.selects(successor)]
+    return pod.spec.selects(successor)
+
+
+def _can_await_a_successor(fleet: Fleet, scenario: Scenario, pod: Pod) -> bool:
+    """A drainer's request evicts a pod that has no place, which then waits for the next node."""
+    name = pod.spec.node_name
+    drain = fleet.open_drain(name)
+    if scenario.evacuation or (drain and drain.phase == Phase.BLOCKED.value):
+        return False
+    return _gets_a_successor(fleet, scenario, name) and _suits_the_successor(fleet, pod)
 
 
 def upgrade_of(
@@ -162,7 +177,14 @@ def upgrade_of(
     scenario: Scenario,
     policies: Sequence[PolicyView],
     no_room: Mapping[tuple[str, str], str],
+    pods: Sequence[Pod],
 ) -> Upgrade:
+    awaiting = {
+        key
+        for pod in pods
+        if (key := (pod.metadata.namespace, pod.metadata.name)) in no_room
+        if _can_await_a_successor(fleet, scenario, pod)
+    }
     subjects = []
     for policy in policies:
         outline, progress = policy.outline, policy.state.progress
@@ -178,6 +200,9 @@ def upgrade_of(
                 deleted=policy.source.metadata.deletion_timestamp is not None,
                 rates=rates_of(outline, progress.paces, scenario.speed, scenario.recovery),
                 no_room={member: why for member, why in places if why},
+                awaiting=frozenset(
+                    m.id for m in outline.members if (policy.namespace, m.pod) in awaiting
+                ),
             )
             subjects.append(subject)
     named = {member.node or "" for each in subjects for member in each.outline.members}

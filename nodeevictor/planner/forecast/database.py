@@ -34,6 +34,7 @@ class Subject(Struct, frozen=True, kw_only=True):
     deleted: bool = False
     rates: Mapping[str, Rate] = {}  # by `pace_key`
     no_room: Mapping[str, str] = {}  # why no other node can take a member
+    awaiting: frozenset[str] = frozenset()  # those of them that their node's successor will take
 
 
 @dataclass(slots=True)
@@ -46,6 +47,7 @@ class _Replica:
     timer: float | None = None  # when the present stage ends, once nothing is left to copy
     is_emptied: bool = False  # by an exclusion, which leaves its pod for us to evict
     has_left: bool = False
+    awaits: str | None = None  # it is Pending until this node has been replaced
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,10 +147,16 @@ class SimulatedDatabase:
                 hold = self._standing(self._refusals.get((move.zone or "", node, strategy)))
                 if hold and not (hold.wants_node and move.node in self.surging):
                     return hold
-            if why := self.subject.no_room.get(move.member):
-                cause = f"{move.member} has nowhere to go: {why}"
-                return Hold(Reason.NO_ROOM, cause, wants_node=True)
+            # An operator starts the replacement before it excludes, so that cannot wait.
+            needs_it_first = move.strategy is Strategy.EXCLUSION and self.subject.traits.own_zones
+            can_wait = move.member in self.subject.awaiting and not needs_it_first
+            if move.member in self.subject.no_room and not can_wait:
+                return self._no_room(move.member)
         return None
+
+    def _no_room(self, member: str) -> Hold:
+        cause = f"{member} has nowhere to go: {self.subject.no_room[member]}"
+        return Hold(Reason.NO_ROOM, cause, wants_node=True)
 
     def is_emptied(self, move: Move) -> bool:
         replica = self._replicas[move.member]
@@ -191,6 +199,9 @@ class SimulatedDatabase:
         """It is rebooted or deleted. Whatever waited for that starts again, or is stranded."""
         for replica in self._replicas.values():
             member = replica.member
+            if replica.awaits == node:
+                replica.awaits = None
+                self._relocate(replica)
             if member.node != node or member.scheduled:
                 continue
             # A driver has a remedy of its own where an operator replaces such a member.
@@ -299,6 +310,14 @@ class SimulatedDatabase:
         excluded = replica.move.strategy is Strategy.EXCLUSION or was_retired
         # Where the database has its own zones, an operator replaces an excluded member.
         is_replaced = excluded and (self.subject.traits.own_zones or not replica.member.claims)
+        if (
+            replica.member.storage is not Storage.LOCAL
+            and replica.member.id in self.subject.awaiting
+        ):
+            replica.awaits = replica.move.node
+            self._new_pod(replica, None, scheduled=False)
+            replica.standing = replace(replica.standing, obstacle=self._no_room(replica.member.id))
+            return
         if replica.member.storage is not Storage.LOCAL or is_replaced or not replica.move.draining:
             self._relocate(replica)
             return
@@ -333,6 +352,7 @@ class SimulatedDatabase:
             detail="is starting",
             broken=False,
             awaited=False,
+            obstacle=None,
         )
 
     def _come_up(self, replica: _Replica) -> None:
