@@ -84,6 +84,8 @@ class MemberOutline(Stored, frozen=True, kw_only=True):
     loses_data_with_pod: bool = False
     is_excludable: bool = True
     claims: tuple[str, ...] = ()  # the first local one
+    claims_obstacle: str = ""
+    storage_doubt: str = ""
     scheduled: bool = True
     former: bool = False
     stranded: bool = False
@@ -108,6 +110,8 @@ class MemberOutline(Stored, frozen=True, kw_only=True):
             loses_data_with_pod=member.loses_data_with_pod,
             is_excludable=member.is_excludable,
             claims=member.claims[:1],
+            claims_obstacle=member.claims_obstacle,
+            storage_doubt=member.storage_doubt,
             scheduled=member.scheduled,
             former=member.former,
             stranded=member.stranded,

@@ -206,6 +206,14 @@ def test_a_claim_that_is_kept_strands_its_member(nodes):
     assert [b.reason for b in plan(kept(), nodes=nodes).blockers] == ["StrandedClaim"]
     assert plan(kept(), nodes=nodes, reboots=True).outcome is Outcome.FINISHES
     assert plan(kept(delete_claims=True), nodes=nodes).outcome is Outcome.FINISHES
+    assert plan(kept(delete_released_claims=True), nodes=nodes).outcome is Outcome.FINISHES
+
+
+def test_claims_that_cannot_be_deleted_together_are_foreseen():
+    mixed = members(*OLD, claims=("wal",), claims_obstacle="Nothing shows whether")
+    rules = Rules(delete_released_claims=True)
+    result = plan(policy(mixed, traits=REBUILDS, rules=rules))
+    assert {blocker.reason for blocker in result.blockers} == {"ClaimKept"}
 
 
 EMPTIES_IN_PLACE = replace(EXCLUDES, own_zones=False)  # as OpenSearch's StatefulSets do

@@ -252,6 +252,7 @@ class SimulatedDatabase:
         uid = move.pod_uid if move and is_staying else next(self._uids) if known.pod else ""
         # In mid-drain, a member that is starting is there to replace one that goes.
         is_starting = known.health is Health.REPLACING and not self.subject.progress.moves
+        released = self.subject.progress.released
         member = Member(
             id=known.id,
             pod=known.pod,
@@ -266,6 +267,10 @@ class SimulatedDatabase:
             former=known.former,
             returned=known.returned,
             claims=known.claims,
+            # The outline names no volume, so the claim stands in until a release has named one.
+            local_volumes=next((d.volumes for d in released if d.member == known.id), known.claims),
+            claims_obstacle=known.claims_obstacle,
+            storage_doubt=known.storage_doubt,
             stranded=known.stranded,
         )
         standing = Standing(

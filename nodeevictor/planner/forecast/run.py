@@ -202,9 +202,11 @@ class _Run:
             is_timed = all(step.is_timed for step in during) or not self._had_members(name)
             self._releases[name] = Release(asked_at, self._now - self._began, is_timed)
             if not self._nodes[name].voluntary:
-                self._nodes[name] = replace(self._nodes[name], marked_since=None, request=None)
+                node = self._nodes.pop(name)
+                if node.controls.reboots:
+                    self._nodes[name] = replace(node, marked_since=None, request=None)
                 for database in self._databases:
-                    database.node_done(name, returns=self._nodes[name].controls.reboots)
+                    database.node_done(name, returns=node.controls.reboots)
         return bool(free)
 
     def _had_members(self, node: str) -> bool:
