@@ -174,7 +174,7 @@ class PolicyStatus(Schema):
     observed_generation: int | None = Field(None, description="The generation last acted on.")
     conditions: list[Condition] | None = Field(
         None,
-        description="Guarded is true once a probe shows that evictions reach the gate.",
+        description="Guarded is true if it is valid, has members, and evictions reach the gate.",
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
     driver: str | None = Field(None, description="The kind of database.")
