@@ -127,7 +127,10 @@ spec:
                       survives.
                     pattern: ^( *(?:0 *|(?:([0-9]{1,6}(?:\.[0-9]{1,3})?|\.[0-9]{1,3}) *([mM][sS]|[mM][sS][eE][cC][sS]?|[mM][iI][lL][lL][iI][sS][eE][cC][oO][nN][dD][sS]?|[sS]|[sS][eE][cC][sS]?|[sS][eE][cC][oO][nN][dD][sS]?|[mM]|[mM][iI][nN][sS]?|[mM][iI][nN][uU][tT][eE][sS]?|[hH]|[hH][rR][sS]?|[hH][oO][uU][rR][sS]?|[dD]|[dD][aA][yY][sS]?|[wW]|[wW][kK][sS]?|[wW][eE][eE][kK][sS]?),?
                       *){1,6}))$
-                    type: string
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: needs a unit, as in 30s or 5m
+                      rule: type(self) == string || self == 0
                 type: object
                 x-kubernetes-validations:
                 - message: set either kind and name, or selector
@@ -378,27 +381,38 @@ spec:
                 description: How long a node is marked before moves start with no drainer asking. Never
                   waits for a request. The default is 5m. The setting policyDefaults can give another
                   default.
-                pattern: ^(Never| *(?:0 *|(?:([0-9]{1,6}(?:\.[0-9]{1,3})?|\.[0-9]{1,3}) *([mM][sS]|[mM][sS][eE][cC][sS]?|[mM][iI][lL][lL][iI][sS][eE][cC][oO][nN][dD][sS]?|[sS]|[sS][eE][cC][sS]?|[sS][eE][cC][oO][nN][dD][sS]?|[mM]|[mM][iI][nN][sS]?|[mM][iI][nN][uU][tT][eE][sS]?|[hH]|[hH][rR][sS]?|[hH][oO][uU][rR][sS]?|[dD]|[dD][aA][yY][sS]?|[wW]|[wW][kK][sS]?|[wW][eE][eE][kK][sS]?),?
+                pattern: ^([nN][eE][vV][eE][rR]| *(?:0 *|(?:([0-9]{1,6}(?:\.[0-9]{1,3})?|\.[0-9]{1,3})
+                  *([mM][sS]|[mM][sS][eE][cC][sS]?|[mM][iI][lL][lL][iI][sS][eE][cC][oO][nN][dD][sS]?|[sS]|[sS][eE][cC][sS]?|[sS][eE][cC][oO][nN][dD][sS]?|[mM]|[mM][iI][nN][sS]?|[mM][iI][nN][uU][tT][eE][sS]?|[hH]|[hH][rR][sS]?|[hH][oO][uU][rR][sS]?|[dD]|[dD][aA][yY][sS]?|[wW]|[wW][kK][sS]?|[wW][eE][eE][kK][sS]?),?
                   *){1,6}))$
-                type: string
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: needs a unit, as in 30s or 5m
+                  rule: type(self) == string || self == 0
               maxUnavailable:
                 description: 'How many members may be down at once: Zone, or a number. By default Zone
                   where the driver sees the data; for a workload, what its PDB allows at full health,
                   else 1. The setting policyDefaults can give another default.'
+                maxLength: 16
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be Zone, or a whole number of 1 or more
-                  rule: 'type(self) == int ? self >= 1 : self == ''Zone'''
+                  rule: 'type(self) == int ? self >= 1 : self.matches(''^([Zz][Oo][Nn][Ee]|[1-9][0-9]{0,8})$'')'
               maintenanceLimit:
                 description: Maintenance ends after this long, even if the members are still away. The
                   default is 30m. The setting policyDefaults can give another default.
                 pattern: ^( *(?:0 *|(?:([0-9]{1,6}(?:\.[0-9]{1,3})?|\.[0-9]{1,3}) *([mM][sS]|[mM][sS][eE][cC][sS]?|[mM][iI][lL][lL][iI][sS][eE][cC][oO][nN][dD][sS]?|[sS]|[sS][eE][cC][sS]?|[sS][eE][cC][oO][nN][dD][sS]?|[mM]|[mM][iI][nN][sS]?|[mM][iI][nN][uU][tT][eE][sS]?|[hH]|[hH][rR][sS]?|[hH][oO][uU][rR][sS]?|[dD]|[dD][aA][yY][sS]?|[wW]|[wW][kK][sS]?|[wW][eE][eE][kK][sS]?),?
                   *){1,6}))$
-                type: string
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: needs a unit, as in 30s or 5m
+                  rule: type(self) == string || self == 0
               settle:
                 pattern: ^( *(?:0 *|(?:([0-9]{1,6}(?:\.[0-9]{1,3})?|\.[0-9]{1,3}) *([mM][sS]|[mM][sS][eE][cC][sS]?|[mM][iI][lL][lL][iI][sS][eE][cC][oO][nN][dD][sS]?|[sS]|[sS][eE][cC][sS]?|[sS][eE][cC][oO][nN][dD][sS]?|[mM]|[mM][iI][nN][sS]?|[mM][iI][nN][uU][tT][eE][sS]?|[hH]|[hH][rR][sS]?|[hH][oO][uU][rR][sS]?|[dD]|[dD][aA][yY][sS]?|[wW]|[wW][kK][sS]?|[wW][eE][eE][kK][sS]?),?
                   *){1,6}))$
-                type: string
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: needs a unit, as in 30s or 5m
+                  rule: type(self) == string || self == 0
                 description: How long the database must be healthy before a zone opens. The default is
                   the driver's. The setting policyDefaults can give another default.
               startOnNotice:
@@ -466,7 +480,7 @@ spec:
                   - observedGeneration
                   type: object
                 type: array
-                description: Guarded is true once a probe shows that evictions reach the gate.
+                description: Guarded is true if it is valid, has members, and evictions reach the gate.
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
