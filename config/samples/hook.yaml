@@ -11,5 +11,5 @@ spec:
     strategies: [Maintenance, Exclusion, Rebuild]
     # Its ca.crt, username and password, labelled nodeevictor.io/credentials=true.
     secret: events-hook
-  # On local disks, a member whose node is gone stays Pending until its claim is deleted.
+  # Also deletes the local claim of a member whose node was lost or is being evacuated.
   # deleteClaims: true
