@@ -175,6 +175,9 @@ def _no_restart(
 
 def _no_place(draft: Draft, member: Member) -> Hold | None:
     """Why a member stays for want of another node. The daemon looks for one when it is asked."""
+    if not (member.pod_uid or member.former or member.no_room):
+        cause = f"{member.id} has no pod, so no place can be found for it"
+        return Hold(Reason.MEMBER_DOWN, cause, "The move starts once its pod exists again")
     if member.scheduled and (other := _between_nodes(draft, member)):
         cause = f"{other.id} has yet to be scheduled"
         zones = {move.zone for move in draft.moves.values() if move.member == other.id}

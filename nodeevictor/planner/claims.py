@@ -120,6 +120,8 @@ def _is_still_released(draft: Draft, disk: ReleasedDisk) -> bool:
             move.member == member.id and move.stage is Stage.RELEASING
             for move in draft.moves.values()
         )
+        # The watch of nodes may be ahead of that of pods, and a move ends with its node.
+        is_leaving |= disk.node not in draft.snapshot.nodes
         return member.pod_uid == disk.pod_uid and is_leaving
     return set(member.local_volumes) <= set(disk.volumes)
 

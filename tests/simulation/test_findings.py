@@ -11,8 +11,10 @@ from nodeevictor.daemon.settings import Settings
 from nodeevictor.drivers.protocol import Seat
 from nodeevictor.kube.objects import Node, Pod
 from nodeevictor.model import snapshot
+from nodeevictor.model.annotations import Controls
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.progress import Move, Progress, Stage, Strategy
+from nodeevictor.model.policy import PolicySpec
+from nodeevictor.model.progress import Move, Progress, ReleasedDisk, Stage, Strategy
 from nodeevictor.model.reading import Health, Reading, Standing, Traits, unreadable
 from nodeevictor.planner.decide import decide
 
@@ -39,7 +41,8 @@ def test_a_pod_that_came_in_during_an_unseen_uncordon_is_evicted_again(
         pod = msgspec.convert({"metadata": metadata, "spec": spec}, Pod)
         placements.arrived(pod)
     seats = [Seat("db-0", "db-0", pod, ())]
-    members = placements.place(seats, "zone", size=1, complete=True, trusted=True)
+    spec = PolicySpec.model_validate({"workload": {"kind": "StatefulSet", "name": "db"}})
+    members = placements.place(seats, spec, size=1, complete=True, trusted=True)
     assert members["db-0"].returned is is_blocked
 
 
@@ -162,3 +165,35 @@ def test_a_deleted_policy_deletes_only_the_claim_that_its_last_move_waits_for(pr
         deleted=True,
     )
     assert decide(snapshot.Snapshot(nodes={}, databases=(a,)), now=100)["a"].discard == discarded
+
+
+def test_a_release_is_remembered_if_its_node_is_seen_to_go_before_its_pod():
+    replace, a = msgspec.structs.replace, database("a", pending_on=None)
+    disk = ReleasedDisk(member="a-n1", node="n1", node_uid="n1", volumes=("pv",), pod_uid="an1")
+    (move,) = released_from_n1(Strategy.REBUILD).moves
+    a = replace(
+        a,
+        rules=snapshot.Rules(delete_released_claims=True),
+        progress=Progress(
+            moves=(replace(move, stage=Stage.RELEASING, pod_uid="an1"),), released=(disk,)
+        ),
+    )
+    decision = decide(snapshot.Snapshot(nodes={}, databases=(a,)), now=100)["a"]
+    assert decision.progress.released == (disk,)
+
+
+def test_an_evacuation_gives_up_no_disk_whose_member_has_no_pod_to_find_a_place_for():
+    replace, a = msgspec.structs.replace, database("a", pending_on="n1")
+    missing = replace(a.members["a-n1"], pod_uid="", claims=("data",))
+    a = replace(a, members=a.members | {"a-n1": missing}, rules=snapshot.Rules(delete_claims=True))
+    node = snapshot.Node(
+        name="n1",
+        uid="n1",
+        marked_since=0,
+        voluntary=True,
+        controls=Controls(evacuate=True),
+        occupants=snapshot.Occupants(),
+    )
+    decision = decide(snapshot.Snapshot(nodes={"n1": node}, databases=(a,)), now=100)["a"]
+    assert not decision.progress.moves
+    assert [verdict.hold.reason for verdict in decision.verdicts] == [Reason.MEMBER_DOWN]

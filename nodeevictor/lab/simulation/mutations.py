@@ -219,6 +219,7 @@ MUTATIONS = {
         "Counts only its own evictions as zones that are down",
         {f"{_ADMISSION}._unsound": _gives(None)},
         _all(_is_rough, _is_parallel, _only("patroni"), lambda s: s.databases[0].size > 3),
+        ("crash_member",),
     ),
     "no-allowance": Mutation(
         "Evicts all the requested members of a zone, however many",
