@@ -124,19 +124,26 @@ def _directories(spec: PodSpec, layout: Layout) -> dict[str, str]:
     for container in spec.containers:
         for variable, path in _named_directories(container):
             covering = _covering(container, path)
-            beneath = [m for m in _beneath(container, path) if m.name in lasting]
-            found |= {m.name: path for m in (*covering, *beneath) if not m.read_only}
-            if not (covering or beneath):
+            found |= {m.name: path for m in covering if not m.read_only}
+            if not (covering or any(m.name in lasting for m in _beneath(container, path))):
                 unmounted[variable] = path
     # A sidecar is often given the database's variables, and none of its volumes.
     for container in spec.containers:
         for variable, path in _named_directories(container):
             if _covering(container, path) or _beneath(container, path):
                 unmounted.pop(variable, None)
-    conventional = layout.others if found else (*layout.defaults, *layout.others)
+    # A volume beneath the data directory may hold backups, so it is only one that may hold data.
+    exact = [
+        path
+        for path in layout.defaults
+        for mount in (m for each in spec.containers for m in _covering(each, path))
+        if _is_within(mount.mount_path, [path])
+    ]
+    defaults = () if found else exact or layout.defaults
     for container in spec.containers:
-        for path in conventional:
-            for mount in (*_covering(container, path), *_beneath(container, path)):
+        for path in (*defaults, *layout.others):
+            beneath = _beneath(container, path) if path in layout.others else ()
+            for mount in (*_covering(container, path), *beneath):
                 # An emptyDir round the directory is likelier a home folder than the data's place.
                 is_around = not _is_within(mount.mount_path, [path])
                 if not mount.read_only and (mount.name in lasting or not is_around):
@@ -208,8 +215,9 @@ def _why_incidental(
     paths = [each.mount_path for each in _mounts(volume, running) if not each.read_only]
     if not paths:
         return "only an init container writes to it"
-    on_host = volume.host_path.path if volume.host_path else ""
-    if _is_within(on_host, ["/var/log"]) or all(_is_within(p, _LOGS_AND_SCRATCH) for p in paths):
+    # Kafka keeps its data in /tmp/kafka-logs, so for a host path only the node's side counts.
+    places = [volume.host_path.path] if volume.host_path else paths
+    if all(_is_within(each, _LOGS_AND_SCRATCH) for each in places):
         return "it takes logs or temporary files"
     return ""
 

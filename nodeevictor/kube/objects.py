@@ -122,6 +122,11 @@ class Node(Named, frozen=True):
     def boot_id(self) -> str:
         return self.status.node_info.boot_id
 
+    @property
+    def cordoned_at(self) -> str:
+        """The time that the node controller gives a cordon's taint. It tells two cordons apart."""
+        return next((t.time_added or "" for t in self.spec.taints if t.key == CORDON.key), "")
+
 
 class NodeTerm(Compact, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()

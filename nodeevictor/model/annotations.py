@@ -11,12 +11,11 @@ from nodeevictor.model.units import parse_instant
 _TRUE = frozenset({"true", "t", "yes", "y", "on", "1"})
 _FALSE = frozenset({"false", "f", "no", "n", "off", "0"})
 _LONGEST_QUOTE = 200
-# Whole values that decline a forced release, once punctuation has been taken out.
+# A reason that starts with one of these declines a forced release, once punctuation is taken out.
 _DECLINES = re.compile(
-    r"|0[0 ]*|no+|none|nope|nah|nein|non|nil|null|nan|n a|na|not|nothing|never|undefined|unset|"
-    r"empty|no value|disabled?|inactive|deny|denied|cancel(l?ed)?|abort(ed)?|stop|hold|wait|later|"
-    r"todo|tbd|no (thanks|thank you|force|release|way|longer( needed)?)|"
-    r"(false|off|do not|don ?t|not (yet|now|needed|required|today|set)|never force)\b.*"
+    r"|0[0 ]*|(no+|none|nope|nah|nein|non|nil|null|nan|n a|na|not|nothing|never|undefined|unset|"
+    r"empty|disabled?|inactive|deny|denied|cancel(l?ed)?|abort(ed)?|stop|skip|hold|wait|later|"
+    r"todo|tbd|false|off|do not|don ?t)\b.*"
 )
 _PLACEHOLDER = re.compile(r"\$\{?\w+\}?|\$\(.*\)|\$?\{\{.*\}\}|<.*>")  # of a shell or a template
 
@@ -57,7 +56,7 @@ def read_controls(annotations: Mapping[str, str]) -> Controls:
         warn(names.FORCE_RELEASE, "which gives no reason, so it is ignored")
     elif _means_no(given):
         if given not in _FALSE:
-            warn(names.FORCE_RELEASE, "which means no, so it is ignored")
+            warn(names.FORCE_RELEASE, "which starts with a word that means no, so it is ignored")
     else:
         why = annotations[names.FORCE_RELEASE].strip()[:_LONGEST_QUOTE]
 
@@ -87,4 +86,4 @@ def read_controls(annotations: Mapping[str, str]) -> Controls:
 
 def _means_no(text: str) -> bool:
     words = " ".join(re.findall(r"[^\W_]+", text))
-    return words in _FALSE or bool(_DECLINES.fullmatch(words) or re.match(r"no\s*[-,;:.!]\s", text))
+    return words in _FALSE or bool(_DECLINES.fullmatch(words))

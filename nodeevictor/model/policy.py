@@ -135,10 +135,13 @@ class PolicySpec(PolicyDefaults):
     strategy: Literal["Auto", "Maintenance", "Exclusion", "Rebuild"] = Field(
         "Auto", description="How a member leaves. Auto picks by whether its data comes back."
     )
-    volumes: dict[ObjectName, Literal["Local", "Network", "Disposable"]] | None = Field(
+    volumes: (
+        dict[ObjectName, Literal["Local", "Network", "DeleteWithLocal", "Disposable"]] | None
+    ) = Field(
         None,
         description="Overrides what the daemon concludes of a volume, by its name in the pod. "
-        "Local holds data that dies with the node, Network holds data that outlives it, and "
+        "Local holds data that dies with the node, Network holds data that outlives it, "
+        "DeleteWithLocal outlives it too but is deleted with the member's local claims, and "
         "Disposable holds none.",
     )
     gate: Literal["Webhook", "Budget"] = Field(

@@ -74,6 +74,7 @@ class FreedDisk(Stored, frozen=True, kw_only=True):
     member: str
     node_uid: str
     for_reboot_only: bool = False
+    cordoned_at: str = ""  # the node's, when it was freed
 
 
 class ReleasedDisk(Stored, frozen=True, kw_only=True):

@@ -72,6 +72,7 @@ class Node(Struct, frozen=True, kw_only=True):
     voluntary: bool = False  # marked by no drainer, but by `evacuate` or a notice
     takes_pods: bool = False  # nothing keeps pods off it yet, not even our own taint
     taints: tuple[str, ...] = ()  # their keys
+    cordoned_at: str = ""  # the time on its cordon's taint, which tells two cordons apart
 
     @property
     def is_marked(self) -> bool:

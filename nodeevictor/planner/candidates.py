@@ -70,7 +70,12 @@ def release(draft: Draft, move: Move, member: Member, node: Node) -> None:
         proven |= reading is not None and is_retired(draft, reading, member.id)
         for_reboot = node.controls.reboots and not proven
         draft.freed.append(
-            FreedDisk(member=member.id, node_uid=node.uid, for_reboot_only=for_reboot)
+            FreedDisk(
+                member=member.id,
+                node_uid=node.uid,
+                for_reboot_only=for_reboot,
+                cordoned_at=node.cordoned_at,
+            )
         )
 
 

@@ -77,6 +77,7 @@ def to_discard(draft: Draft) -> tuple[str, ...]:
 
 def name_stranded_claims(draft: Draft, discarded: tuple[str, ...]) -> None:
     """A wait for a member that can never start must say so."""
+    _name_replaced_disks(draft)
     members = draft.database.members.values()
     stranded = [member for member in members if member.stranded and member.id not in discarded]
     reading = draft.evidence()
@@ -91,6 +92,26 @@ def name_stranded_claims(draft: Draft, discarded: tuple[str, ...]) -> None:
     for key, verdict in draft.verdicts.items():
         if verdict.hold.reason in WAITS_FOR_A_MEMBER:
             draft.verdicts[key] = replace(verdict, hold=hold)
+
+
+def _name_replaced_disks(draft: Draft) -> None:
+    """Names the claim of a member whose node has been replaced by another of the same name.
+
+    The new Node may be the old machine with its disk, so the claim is not deleted.
+    """
+    for move in draft.moves.values():
+        member, node = draft.database.members.get(move.member), draft.snapshot.nodes.get(move.node)
+        if not (member and node and member.claims and member.node == node.name):
+            continue
+        if node.uid == move.node_uid or member.ready or move.strategy not in _GIVE_UP_DISKS:
+            continue
+        remedy = (
+            f"{node.name} is a new Node under an old name. If {member.pod} cannot start there, "
+            f"delete its claim {member.claims[0]} and then the pod"
+        )
+        for key, verdict in draft.verdicts.items():
+            if verdict.hold.reason in WAITS_FOR_A_MEMBER:
+                draft.verdicts[key] = replace(verdict, hold=replace(verdict.hold, remedy=remedy))
 
 
 def _remedy(draft: Draft, member: Member) -> str:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.progress import FreedDisk, Move, Setup, Stage, Strategy
 from nodeevictor.model.reading import Reading
-from nodeevictor.model.snapshot import Storage
+from nodeevictor.model.snapshot import Member, Storage
 from nodeevictor.planner.admission import is_retired, refusal
 from nodeevictor.planner.draft import Draft
 from nodeevictor.planner.history import close_nodes, measure
@@ -35,9 +35,24 @@ def confirm_freed_disks(draft: Draft) -> None:
         hold = standstill(draft.snapshot, draft.database, node)
         if not hold and moves and moves[-1].strategy is Strategy.REBUILD and not moves[-1].forced:
             hold = refusal(draft, moves[-1:])
+        elif not (hold or disk.for_reboot_only or any(m.forced or m.strategy for m in moves)):
+            hold = _needed_again(draft, member)
         draft.report(
             member, node.name, hold or departure(member.id, forced=any(m.forced for m in moves))
         )
+
+
+def _needed_again(draft: Draft, member: Member) -> Hold | None:
+    """Holds the disk of a member that was spare but not empty, once it is spare no more."""
+    if member.former or Strategy.EXCLUSION in draft.database.traits.strategies:
+        return None
+    draft.urgent, reading = True, draft.evidence()
+    if isinstance(reading, Hold):
+        return reading
+    if is_retired(draft, reading, member.id):
+        return None
+    cause = f"{member.id} could be spared only while the other members were all up"
+    return Hold(Reason.TOO_FEW_COPIES, cause, "The disk is released again once they are")
 
 
 def departure(member: str, *, forced: bool) -> Hold:
@@ -136,6 +151,8 @@ def _is_still_free(draft: Draft, disk: FreedDisk) -> bool:
         return False
     if member.scheduled or not node.is_marked:
         return False
+    if disk.cordoned_at and disk.cordoned_at != node.cordoned_at:
+        return False  # the daemon has missed an uncordon
     if not disk.for_reboot_only:
         return True
     # The cordon may outlast the reboot, and the next drainer must find a pod to ask for.

@@ -7,7 +7,7 @@ from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.plan import Check
 from nodeevictor.model.progress import Move, Stage, Strategy
 from nodeevictor.model.reading import Reading
-from nodeevictor.model.snapshot import Node
+from nodeevictor.model.snapshot import Node, Storage
 from nodeevictor.model.units import format_duration, format_names
 from nodeevictor.planner.admission import checks
 from nodeevictor.planner.budgets import budget_refusal
@@ -111,6 +111,9 @@ def _last_one_up(candidate: Candidate) -> Hold | None:
         return None
     gone = groups_of(reading, [move, *draft.select(draft.away)])
     others = (name for name in reading.members if group_of(reading, name) not in gone)
+    members = draft.database.members
+    if candidate.member.storage is not Storage.NONE:  # a proxy or an exporter serves no data
+        others = (n for n in others if n not in members or members[n].storage is not Storage.NONE)
     if any(draft.is_up(reading, name) for name in others):
         return None
     cause = f"{move.member} is the last member that is up, and nobody is draining {move.node}"
@@ -166,7 +169,8 @@ def _same_database(group: list[Candidate]) -> Hold | None:
     drafts = {candidate.draft for candidate in group}
     if keys := [draft.database.key for draft in drafts if drafts.intersection(draft.siblings)]:
         cause = f"{group[0].node.name} holds local disks of {format_names(keys)}, one database"
-        return Hold(Reason.CROWDED_NODE, cause)
+        remedy = "Replace them with the one policy that nodeevictor init prints, or move a member"
+        return Hold(Reason.CROWDED_NODE, cause, remedy)
     return None
 
 

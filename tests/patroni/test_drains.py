@@ -188,4 +188,4 @@ async def test_replicas_that_are_no_current_copies_and_a_pooler_block_nothing(sc
     await scene.request(upstream)
     await scene.wait_gone(upstream)
     memo = (await scene.state())["memo"]
-    assert {"archive-0", "delayed-0"} <= set(memo["/uncounted"].split())
+    assert "archive-0" in memo["/uncounted"].split()

@@ -110,7 +110,6 @@ BY_DESIGN = [
     {"tags": {"nostream": True}, "replication_state": "in archive recovery"},
     {"tags": {"nofailover": True}} | BEHIND,
     {"tags": {"failover_priority": 0}} | BEHIND,
-    {"tags": {"noloadbalance": True}} | BEHIND,
 ]
 
 

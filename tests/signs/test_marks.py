@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from nodeevictor.model.units import format_instant
-from tests.support.story import DESCHEDULER, LOCAL, Story
+from tests.support.story import DESCHEDULER, EPHEMERAL, LOCAL, Story
 
 PAST_MARK_DELAY = 420
 
@@ -215,3 +215,15 @@ def test_an_evacuation_excludes_no_member_whose_claim_must_be_kept():
         await asyncio.sleep(60)
         assert story.is_untouched(pod)
         assert story.report(pod.machine)["reason"] == "ClaimKept"
+
+
+def test_a_member_whose_data_dies_with_its_new_pod_is_not_given_to_an_unknown_drainer():
+    story = Story("patroni", volume=EPHEMERAL)
+
+    @story.play
+    async def _():
+        assert await story.drain(story.pod().machine, 300) == ""
+        await story.wait(story.model.is_whole, 300)
+        await asyncio.sleep(200)
+        story.model.crash(story.pod("db-1"), 1000, wipes=False)
+        assert (await story.evict(user="talos"))[0] == 429

@@ -199,3 +199,24 @@ def test_a_force_release_of_none_forces_nothing():
         story.cordon(machine)
         story.annotate(machine, "force-release", "none")
         assert HELD in await story.drain(machine)
+
+
+def test_a_disk_that_was_forced_off_is_held_in_the_next_drain():
+    story = only_copy()
+
+    @story.play
+    async def _():
+        machine = story.pod().machine
+        story.cordon(machine)
+        story.annotate(machine, "force-release", "incident 7")
+        assert await story.drain(machine) == ""
+        await asyncio.sleep(10)
+        story.kill_daemon()
+        story.cordon(machine, False)
+        await story.wait(story.model.is_whole)
+        story.cordon(machine)
+        story.store.remove("pods", "db", "db-0")
+        await asyncio.sleep(20)
+        story.start_daemon()
+        await asyncio.sleep(120)
+        assert HELD in await story.drain(machine)

@@ -16,7 +16,7 @@ ADMIN = "kubernetes-admin"
 DESCHEDULER = "system:serviceaccount:kube-system:descheduler"
 CORDON = "node.kubernetes.io/unschedulable"
 _SHARDED = ("foundationdb", "hook", "opensearch")
-LOCAL, NETWORK = Volume.LOCAL, Volume.NETWORK
+LOCAL, NETWORK, EPHEMERAL = Volume.LOCAL, Volume.NETWORK, Volume.EPHEMERAL
 
 
 class Story(World):

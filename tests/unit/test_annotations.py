@@ -68,6 +68,7 @@ def test_no_text_resumes_or_asserts_a_reboot_without_saying_so(text):
     [
         *("none", "None", "null", "~", "-", "never", "disabled", "n/a", "No!", "false.", "0.0"),
         *("not yet", "do not force", "Don't", "no - wait for the backup", "<no value>"),
+        *("no-force-release", "not approved", "no need", "none yet", "skip", "disabled by ops"),
         *("$REASON", "${REASON}", "{{ .Values.reason }}"),
     ],
 )
@@ -77,6 +78,6 @@ def test_words_that_mean_no_force_nothing(value):
     assert "so it is ignored" in controls.warnings[0]
 
 
-@pytest.mark.parametrize("value", ["no data is left on it", "offline for good", "4711", "障害"])
+@pytest.mark.parametrize("value", ["node is on fire", "offline for good", "4711", "障害"])
 def test_a_reason_that_only_starts_like_a_no_forces(value):
     assert read_controls({"nodeevictor.io/force-release": value}).force_release == value

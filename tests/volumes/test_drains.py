@@ -272,7 +272,7 @@ def test_a_members_network_claim_goes_with_its_local_one(policy):
         assert claim(story, "wal") is None
 
 
-@pytest.mark.parametrize("stated", ["Network", "Disposable"])
+@pytest.mark.parametrize("stated", ["DeleteWithLocal", "Disposable"])
 def test_a_network_claim_of_unknown_use_is_settled_before_the_member_leaves(stated):
     story = patroni(deleteClaims=True)
 
@@ -280,14 +280,14 @@ def test_a_network_claim_of_unknown_use_is_settled_before_the_member_leaves(stat
     async def _():
         pod = story.pod()
         add_claim(story, "other", "/other", EBS)
-        assert "volumes: {other: Network}" in await story.drain(pod.machine, 300)
+        assert "volumes: {other: DeleteWithLocal}" in await story.drain(pod.machine, 300)
         assert story.report(pod.machine)["reason"] == "ClaimKept"
         assert story.is_untouched(pod)
         story.store.patch("drainpolicies", "db", "p", {"spec": {"volumes": {"other": stated}}})
         assert await story.drain(pod.machine, 300) == ""
         story.cluster.destroy(pod.machine)
         assert await is_rebuilt(story, pod.machine)
-        assert (claim(story, "other") is None) == (stated == "Network")
+        assert (claim(story, "other") is None) == (stated == "DeleteWithLocal")
 
 
 def test_a_share_for_backups_is_neither_deleted_nor_in_the_way():
@@ -337,3 +337,70 @@ def test_a_disk_that_the_policy_calls_local_is_held_once_its_pod_has_gone():
         story.api.delete(Caller("controller"), Target("pods", "db", "db-0"), {})
         await asyncio.sleep(180)
         assert await story.drain(machine)
+
+
+@pytest.mark.parametrize("path", ["/pgdata/backups", "/var/lib/postgresql", "/home/postgres"])
+def test_a_share_of_backups_near_the_data_is_kept(path):
+    story = patroni()
+
+    @story.play
+    async def _():
+        machine = story.pod().machine
+        add_claim(story, "backups", path, {"nfs": {}, "accessModes": ["ReadWriteMany"]})
+        assert await story.drain(machine, 300) == ""
+        story.cluster.destroy(machine)
+        await story.wait(story.model.is_whole, 300)
+        assert "deletionTimestamp" not in claim(story, "backups")["metadata"]
+
+
+@pytest.mark.parametrize("path", ["/backups", "/pgdata/backups"])
+def test_to_call_a_volume_network_is_no_leave_to_delete_it(path):
+    story = patroni(volumes={"backups": "Network"})
+
+    @story.play
+    async def _():
+        add_claim(story, "backups", path, {"csi": {"driver": "nas.example.com"}})
+        assert "{backups: DeleteWithLocal}" in await story.drain(story.pod().machine, 120)
+
+
+def test_a_pinned_pods_host_path_volume_is_held_without_the_pod():
+    story = Story(size=1, volume=LOCAL)
+
+    @story.play
+    async def _():
+        machine = story.pod().machine
+        spec = {"local": None, "nodeAffinity": None, "hostPath": {"path": "/mnt/data"}}
+        story.store.patch(VOLUMES, "", claim(story)["spec"]["volumeName"], {"spec": spec})
+        story.store.patch("pods", "db", "db-0", {"spec": {"nodeSelector": {HOST: machine.name}}})
+        await asyncio.sleep(70)
+        story.model._keep_pod = lambda member: None
+        story.api.delete(Caller("controller"), Target("pods", "db", "db-0"), {})
+        await asyncio.sleep(120)
+        assert "NoSafeStrategy" in await story.drain(machine)
+
+
+@pytest.mark.parametrize("path", ["/tmp/kafka-logs", "/var/log/kafka"])
+def test_a_disk_of_the_nodes_is_held_wherever_it_is_mounted(path):
+    story = Story(size=1)
+
+    @story.play
+    async def _():
+        add_volume(story, "nvme", {"hostPath": {"path": "/mnt/nvme0"}}, path)
+        await asyncio.sleep(2)
+        assert "NoSafeStrategy" in await story.drain(story.pod().machine)
+
+
+def test_a_claim_on_a_new_node_of_an_old_name_is_named_in_the_hold():
+    story = patroni()
+
+    @story.play
+    async def _():
+        machine, second = story.pod().machine, story.pod("db-1").machine
+        assert await story.drain(machine, 300) == ""
+        story.kill_daemon()
+        story.cluster.destroy(machine)
+        metadata = {"name": machine.name, "labels": {HOST: machine.name, ZONE: machine.zone}}
+        story.store.create("nodes", "", {"metadata": metadata, "spec": {}})
+        story.start_daemon()
+        await asyncio.sleep(60)
+        assert "delete its claim data-db-0" in await story.drain(second)

@@ -16,6 +16,7 @@ from nodeevictor.model.snapshot import Storage
 
 HOSTNAME = "kubernetes.io/hostname"
 LOCAL, NETWORK, DISPOSABLE = "Local", "Network", "Disposable"  # what an override can state
+DELETE_WITH_LOCAL = "DeleteWithLocal"  # on the network, and of no use without the local volume
 # Kubernetes itself defines these labels as failure domains.
 _FAILURE_DOMAINS = frozenset(
     f"{domain}/{name}"
@@ -72,7 +73,7 @@ def is_shared(label: str, nodes: Iterable[Node]) -> bool:
 
 def classify(spec: VolumeSpec, catalog: Catalog, stated: str = "") -> Durability:
     """`stated` is the policy's word on the volume, which outranks its StorageClass's."""
-    source = "the policy"
+    source, stated = "the policy", NETWORK if stated == DELETE_WITH_LOCAL else stated
     storage_class = catalog.storage_class(spec.storage_class_name)
     annotations = storage_class.metadata.annotations if storage_class else {}
     if not stated and names.STORAGE in annotations:

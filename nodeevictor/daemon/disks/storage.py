@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from nodeevictor.daemon.disks.durability import (
+    DELETE_WITH_LOCAL,
     DISPOSABLE,
     HOSTNAME,
     LOCAL,
@@ -60,6 +61,7 @@ def locate(
     data = as_stated(seat.volumes, seat.pod, stated)
     found = Whereabouts(traceable=bool(data))
     scheduled = bool(seat.pod and seat.pod.spec.node_name)
+    stays = bool(seat.pin) or seat.pod is None or is_pinned(seat.pod)
     network: list[tuple[PodVolume, str, Volume]] = []
     for source in data:
         if source.persistent_volume_claim:
@@ -67,8 +69,10 @@ def locate(
             kind = stated.get(source.name, "")
             if volume := _add_claim(found, source, name, namespace, cluster, kind, scheduled):
                 network.append((source, name, volume))
+            elif stays and _is_bare_host_path(name, namespace, cluster):
+                found.add(Storage.LOCAL)  # the pod's own pin brings it back to that path
+                found.traceable = False
             continue
-        stays = bool(seat.pin) or seat.pod is None or is_pinned(seat.pod)
         storage = classify_inline(source, stated.get(source.name, ""), is_pinned=stays).storage
         found.add(storage)
         if source.host_path is not None and storage is not Storage.NETWORK:
@@ -78,7 +82,8 @@ def locate(
         if storage is not Storage.NETWORK:
             _doubt_its_use(found, source)
     for source, name, volume in network if found.local_claims else ():
-        _add_companion(found, source, name, volume, is_shared=name in shared)
+        is_consented = stated.get(source.name) == DELETE_WITH_LOCAL
+        _add_companion(found, source, name, volume, name in shared, is_consented)
     if 0 < len(found.untied_claims) < len(found.local_claims):
         found.claims_obstacle = (
             f"Nothing shows which node has its claim {found.untied_claims[0]}, which would have "
@@ -103,7 +108,7 @@ def as_stated(
     known = {each.name: each for each in (*(pod.spec.volumes if pod else ()), *data)}
     named = [known[name] for name, kind in stated.items() if name in known and kind != DISPOSABLE]
     rest = (v for v in data if v.name not in stated and not (named and v.name == SCRATCH.name))
-    return (*map(as_data_directory, named), *rest)
+    return (*(v if stated[v.name] == NETWORK else as_data_directory(v) for v in named), *rest)
 
 
 def unknown_volume(stated: Mapping[str, str], pods: Collection[Pod]) -> str:
@@ -165,6 +170,13 @@ def _add_claim(
     return None
 
 
+def _is_bare_host_path(name: str, namespace: str, cluster: Cluster) -> bool:
+    """Whether a claim's volume is a host path that names no node."""
+    claim = cluster.claims.get(name, namespace)
+    volume = cluster.volumes.get(claim.spec.volume_name) if claim else None
+    return volume is not None and volume.spec.host_path is not None and not volume.spec.node_terms
+
+
 def _counts_as_local(claim: str, durability: Durability) -> str:
     return f"The claim {claim} counts as a local disk, since {durability.reason}."
 
@@ -183,26 +195,33 @@ def _doubt_its_use(found: Whereabouts, source: PodVolume) -> None:
 
 
 def _add_companion(
-    found: Whereabouts, source: PodVolume, name: str, volume: Volume, *, is_shared: bool
+    found: Whereabouts,
+    source: PodVolume,
+    name: str,
+    volume: Volume,
+    is_shared: bool,
+    is_consented: bool,
 ) -> None:
     """A member cannot start on half of its files. But a claim may also hold its only backups."""
-    if not isinstance(source, DataDirectory):
-        remedy = (
-            f"Set volumes: {{{source.name}: {NETWORK}}} in the DrainPolicy if it holds the "
-            f"database's own files, or {{{source.name}: {DISPOSABLE}}} to leave it alone"
-        )
-        if not is_shared and "ReadWriteMany" not in volume.spec.access_modes:
-            found.claims_obstacle = (
-                f"Nothing shows whether its network claim {name} must be deleted with its local "
-                f"one. {remedy if source.name else 'That is judged again once it has a pod'}"
-            )
-    elif is_shared:
+    is_share = "ReadWriteMany" in volume.spec.access_modes and not is_consented
+    has_its_files = isinstance(source, DataDirectory)
+    if has_its_files and is_shared:
         found.claims_obstacle = (
             f"Its network claim {name} would have to be deleted with its local one, and other "
             "members use it too. Set deleteClaims: false, and clear the member's files yourself"
         )
-    else:
+    elif has_its_files and not is_share:
         found.network_claims.append(name)
+    elif has_its_files or not (is_shared or is_share):
+        remedy = (
+            f"Set volumes: {{{source.name}: {DELETE_WITH_LOCAL}}} in the DrainPolicy to have it "
+            f"deleted, or {{{source.name}: {DISPOSABLE}}} if the database starts without its files"
+            ", and it is left alone"
+        )
+        found.claims_obstacle = (
+            f"Nothing shows whether its network claim {name} must be deleted with its local "
+            f"one. {remedy if source.name else 'That is judged again once it has a pod'}"
+        )
 
 
 def _add_disposable(

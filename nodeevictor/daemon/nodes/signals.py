@@ -119,6 +119,7 @@ def describe(
         voluntary=signs.is_marked and not signs.is_drained,
         takes_pods=not (signs.is_drained or signs.tainted_by_us),
         taints=tuple(taint.key for taint in node.spec.taints),
+        cordoned_at=node.cordoned_at,
     )
 
 

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nodeevictor.daemon.nodes.signals import Signs
-from nodeevictor.kube.objects import CORDON, Node
+from nodeevictor.kube.objects import Node
 from nodeevictor.model import names
 from nodeevictor.model.annotations import Controls
 from nodeevictor.model.clock import Clock
@@ -77,7 +77,7 @@ class SingleUseAnnotations:
             if why:
                 self._ended[name, key] = why
             elif signs.is_marked:
-                sighting = replace(sighting, cordoned_at=_cordoned_at(node))
+                sighting = replace(sighting, cordoned_at=node.cordoned_at)
             self._sightings[name][key] = sighting
 
     def end(self, name: str, key: str, why: str) -> None:
@@ -116,7 +116,7 @@ class SingleUseAnnotations:
 
     def _why_over(self, key: str, seen: Sighting, node: Node, signs: Signs) -> str:
         has_begun = seen.cordoned_at is not None
-        if has_begun and not (signs.is_marked and seen.cordoned_at in ("", _cordoned_at(node))):
+        if has_begun and not (signs.is_marked and seen.cordoned_at in ("", node.cordoned_at)):
             return DRAIN_ENDED
         # After the reboot that it announced, an intent still keeps the database in maintenance.
         if seen.boot_id != node.boot_id and not (key == names.INTENT and has_begun):
@@ -139,11 +139,6 @@ def _outlasts_a_gap(key: str, seen: Sighting) -> bool:
     """Whether the node itself would show that the annotation's drain ended during a gap."""
     # An intent that still waits for its drain has served none, or the boot ID would differ.
     return key == names.INTENT if seen.cordoned_at is None else bool(seen.cordoned_at)
-
-
-def _cordoned_at(node: Node) -> str:
-    """The time that the node controller gives a cordon's taint, which tells two cordons apart."""
-    return next((t.time_added or "" for t in node.spec.taints if t.key == CORDON.key), "")
 
 
 def _recorded(node: Node) -> Mapping[str, Sighting]:

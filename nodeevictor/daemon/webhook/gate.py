@@ -241,8 +241,8 @@ class Gate:
         if eviction.pod_uid == pod.metadata.uid:
             return False  # the caller means this very pod, and not the one that has left
         member = guard.member_named(pod.metadata.name)
-        is_local = member is None or member.storage is Storage.LOCAL
-        if is_local and departure.node not in self._requests.by_node():
+        dies_with_node = member is None or member.storage >= Storage.EPHEMERAL
+        if dies_with_node and not self._requests.is_retried(departure.node):
             return False  # nobody is asking for the old node, so this is for the new one
         path = NODES.path(name=pod.spec.node_name)
         node = await self._services.kube.find(path, Node, attempts=1)

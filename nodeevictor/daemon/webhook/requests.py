@@ -202,6 +202,11 @@ class Requests:
             for node, all_of in attempts.items()
         }
 
+    def is_retried(self, node: str) -> bool:
+        """Whether a drainer has asked for this node lately, and so may still be retrying."""
+        request = self.by_node().get(node)
+        return request is not None and request.began_at is not None
+
     def restarts(self) -> dict[str, Request]:
         """Evictions on unmarked nodes, by the UID of the one pod that each is for."""
         return {

@@ -134,7 +134,7 @@ class PatroniDriver:
             taken_at=taken_at,
             were_uncounted=before,
         )
-        self._uncounted = " ".join(sorted(reading.uncounted))
+        self._uncounted = " ".join(sorted(reading.uncounted - reading.delayed))
         return reading
 
     def _note(self, roster: Roster, answers: Answers) -> None:

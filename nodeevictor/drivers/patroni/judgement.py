@@ -17,6 +17,7 @@ from nodeevictor.model.reading import Health, Reading, Standing
 from nodeevictor.model.units import format_bytes, format_names
 
 Answers = Mapping[str, Status | str]  # a member's status, or a phrase on why there is none
+_DELAYED = "delays its replay"
 _LAST_SEEN = "was last seen as no current copy"
 
 
@@ -26,6 +27,7 @@ class PatroniReading(Reading):
     config: Config
     copies: int  # the members that are meant to be current copies, the leader among them
     uncounted: frozenset[str]  # the others: cascading, delayed, or fed from the archive
+    delayed: frozenset[str] = frozenset()  # those of them that only this reading shows as such
     electable: frozenset[str] = frozenset()  # sound replicas that Patroni would accept as leader
     barred: frozenset[str] = frozenset()  # those that their tags keep from leading
 
@@ -143,6 +145,7 @@ def judge(
         _reading(roster, details, uncounted, config, taken_at, leader=leader),
         electable=frozenset(electable),
         barred=frozenset(barred),
+        delayed=frozenset(name for name, why in uncounted.items() if why == _DELAYED),
     )
 
 
@@ -224,13 +227,13 @@ def _design(replica: Status, leader: Status, config: Config, max_lag: int) -> st
     # With its upstream gone or leading, it streams from the leader, and is then proven as any is.
     if replica.tags.get("replicatefrom"):
         return "is tagged replicatefrom"
-    # A member's own recovery_min_apply_delay shows in no answer. Its effect and its tags do.
-    is_set_aside = not replica.may_lead or replica.has_tag("noloadbalance")
+    # A member's own recovery_min_apply_delay shows in no answer, and looks like any lag. Setting
+    # such a replica aside is safe only if it could not lead anyway, and while it has all the WAL.
     ahead, received = _position(leader), replica.xlog.received_location
     has_the_wal = ahead is not None and received is not None and ahead - received <= max_lag
     lags = ahead is not None and ahead - (replica.xlog.replayed_location or 0) > max_lag
-    if (is_set_aside or config.delays_replay) and has_the_wal and lags:
-        return "delays its replay"
+    if (not replica.may_lead or config.delays_replay) and has_the_wal and lags:
+        return _DELAYED
     return ""
 
 

@@ -15,6 +15,7 @@ from nodeevictor.kube.resources import Resource
 from nodeevictor.model.selectors import Selector
 
 SERVICES = Resource("v1", "services")
+_INSTALLATION_LABELS = ("app.kubernetes.io/instance", "instance", "release")
 
 
 class ServiceSpec(Compact, frozen=True):
@@ -44,6 +45,7 @@ class ImageTemplate(Template, frozen=True):
 class ImageSpec(Compact, frozen=True):
     template: ImageTemplate = msgspec.field(default_factory=ImageTemplate)
     service_name: str = ""
+    replicas: int = 1
 
 
 class WorkloadImage(Named, frozen=True):
@@ -62,6 +64,7 @@ class Part:
     program: str = ""  # its first container's
     owner: str = ""  # the workload's own controller
     service: str = ""  # the one that a StatefulSet names
+    installation: str = ""  # for a workload of one pod, the installation that its labels name
 
     @staticmethod
     def of_workload(kind: str, workload: WorkloadImage) -> "Part":
@@ -73,6 +76,7 @@ class Part:
             template.spec.program,
             f"{meta.controller.kind} {meta.controller.name}" if meta.controller else "",
             workload.spec.service_name,
+            _installation(template.metadata.labels) if workload.spec.replicas == 1 else "",
         )
 
     @staticmethod
@@ -91,8 +95,12 @@ def families(parts: Iterable[Part], services: Sequence[Service]) -> list[Family]
     parts = sorted(parts, key=lambda part: (part.created, part.workload))
     sharing: dict[tuple[str, str], set[str]] = defaultdict(set)
     for part in parts:
-        for tie in _ties(part, services):
+        for tie in _ties(part):
             sharing[tie, part.program].add(part.workload)
+        # A Service for metrics may span several databases. Taking those of one pod for one
+        # database would count each as a copy of the others.
+        for tie in _selecting(part, services):
+            sharing[tie, part.program + part.installation].add(part.workload)
     ties = {key: workloads for key, workloads in sharing.items() if len(workloads) > 1}
     kin = {part.workload: frozenset({part.workload}) for part in parts}
     for workloads in ties.values():
@@ -107,13 +115,20 @@ def families(parts: Iterable[Part], services: Sequence[Service]) -> list[Family]
     ]
 
 
-def _ties(part: Part, services: Sequence[Service]) -> Iterator[str]:
+def _installation(labels: Mapping[str, str]) -> str:
+    return next((f" {labels[key]}" for key in _INSTALLATION_LABELS if key in labels), "")
+
+
+def _ties(part: Part) -> Iterator[str]:
     if part.owner:
         yield f"the owner {part.owner}"
     if part.service:
         yield f"the Service {part.service}"
     if part.workload.startswith("Pod/") and part.labels:  # no policy could tell them apart
         yield f"the labels {Selector(dict(part.labels)).as_query()}"
+
+
+def _selecting(part: Part, services: Sequence[Service]) -> Iterator[str]:
     for service in services:
         if service.spec.selector and service.spec.selector.items() <= part.labels.items():
             yield f"the Service {service.metadata.name}"

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from nodeevictor.drivers.protocol import Roster, Seat, workload_of
 from nodeevictor.drivers.seating import remember
+from nodeevictor.drivers.volumes import DataDirectory
 from nodeevictor.drivers.workload.deployment import DeploymentSurvey, together
 from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.drivers.workload.pods import Moment, is_inert, seat
@@ -127,7 +128,7 @@ class SelectionSurvey:
             at_rest=frozenset().union(*(part.at_rest for part in parts)),
             warming=frozenset().union(*(part.warming for part in parts)),
             parts=tuple(parts),
-            holders=frozenset(name for name in members if roster.seats[name].volumes),
+            holders=_holders([roster.seats[name] for name in members]),
         )
 
     def others(self, pods: Sequence[Pod]) -> list[Pod]:
@@ -153,6 +154,16 @@ class SelectionSurvey:
         if self.size is None or up <= self.size:
             return ()
         return (f"{up} pods are Ready, and workload.members says that there are {self.size}",)
+
+
+def _holders(seats: Sequence[Seat]) -> frozenset[str]:
+    """The members that can be copies. Beside a claim, an exporter's host path makes none."""
+    sure = frozenset(
+        each.id
+        for each in seats
+        if any(v.persistent_volume_claim or isinstance(v, DataDirectory) for v in each.volumes)
+    )
+    return sure or frozenset(each.id for each in seats if each.volumes)
 
 
 def _is_missed(present: Seat) -> bool:
