@@ -74,13 +74,13 @@ def _to_act(spec: Mapping[str, Any]) -> Iterator[Right]:
     if "foundationdb" in spec and spec.get("strategy") != "Maintenance":
         cluster, role = spec["foundationdb"].get("cluster", ""), "nodeevictor-foundationdb"
         yield Right("patch", "foundationdbclusters", _FOUNDATIONDB, cluster, role)
+    for verb in ("create", "delete"):
+        yield Right(verb, "pods", only_for="anchors, which hold a local disk whose pod is gone")
     if spec.get("deleteClaims"):
         yield Right("delete", "persistentvolumeclaims")
     elif spec.get("deleteClaims") is None and not spec.keys() & {"ceph", "foundationdb"}:
         purpose = "a member that has left a local disk, to start it afresh"
         yield Right("delete", "persistentvolumeclaims", only_for=purpose)
-    for verb in ("create", "delete"):
-        yield Right(verb, "pods", only_for="anchors, which hold a local disk whose pod is gone")
 
 
 async def lacking(
