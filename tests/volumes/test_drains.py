@@ -290,6 +290,20 @@ def test_a_network_claim_of_unknown_use_is_settled_before_the_member_leaves(stat
         assert (claim(story, "other") is None) == (stated == "DeleteWithLocal")
 
 
+def test_an_evacuation_keeps_the_claim_of_a_member_that_has_no_pod_to_find_a_place_for():
+    story = Story(volume=LOCAL, strategy="Rebuild", deleteClaims=True)
+
+    @story.play
+    async def _():
+        machine, before = story.pod().machine, claim(story)
+        story.model._keep_pod = lambda member: None
+        story.api.delete(Caller("someone"), Target("pods", "db", "db-0"), {})
+        await story.wait(lambda: story.pod() is None)
+        story.annotate(machine, "evacuate", "true")
+        await asyncio.sleep(300)
+        assert claim(story) == before
+
+
 def test_a_share_for_backups_is_neither_deleted_nor_in_the_way():
     story = patroni()
 

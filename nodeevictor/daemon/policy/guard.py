@@ -273,7 +273,7 @@ class Guard:
                     member,
                     restart=restarts.get(member.pod_uid),
                     kept_out_by=self._kept_out_by(member) if member.pod_uid in restarts else "",
-                    no_room=_tie(member) or (why_no_room(member.pod_uid) if member.pod_uid else ""),
+                    no_room=_no_room(member, why_no_room),
                 )
                 for name, member in self.members().items()
             },
@@ -419,11 +419,14 @@ class Guard:
         )
 
 
-def _tie(member: Member) -> str:
-    """A claim that holds no data is deleted only with its node, or with the member's others."""
+def _no_room(member: Member, why_no_room: Callable[[str], str | None]) -> str | None:
+    # A claim that holds no data is deleted only with its node, or with the member's others.
     if member.disposable_claims and not member.claims:
         return f"its local claim {member.disposable_claims[0]} ties it to its node"
-    return ""
+    if member.pod_uid:
+        return why_no_room(member.pod_uid)
+    # Only its next pod can show where it fits, and its claim must not go before that is known.
+    return None if member.claims and not member.former else ""
 
 
 def _ran_before(old: Pod | None, new: Pod) -> bool:
