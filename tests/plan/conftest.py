@@ -3,6 +3,7 @@ import json
 import pytest
 
 from nodeevictor.kube import resources
+from nodeevictor.lab.errors import WaitTimeoutError
 from tests.availability.command import Command
 from tests.support.rights import bind
 
@@ -30,7 +31,10 @@ class Person:
             assert command.process.returncode is None, command.output
             return text in command.output
 
-        await self._lab.until(has_said, f"the command says {text}")
+        try:
+            await self._lab.until(has_said, f"the command says {text}")
+        except WaitTimeoutError as error:
+            raise AssertionError(f"{error}. It said:\n{command.output}") from None
 
 
 @pytest.fixture

@@ -37,7 +37,9 @@ class Commentary:
         general = [each.cause for each in obstacles if each.node is None]
         for name in self._vigil.nodes:
             own = [each.cause for each in obstacles if each.node == name]
-            if own and (drain := reported(fleet, name)):
+            drain = reported(fleet, name)
+            # A release can be forced, so it says nothing of what the command still waits for.
+            if own and drain and drain.phase != Phase.RELEASED.value:
                 self._unexplained.pop(name, None)
                 self._say(name, *self._of_drain(drain))
             elif own:
