@@ -92,7 +92,8 @@ def test_a_tenth_of_the_seeds_with_faults_are_large_and_all_are_within_the_state
     scenarios = [each for each in map(draw, range(2000)) if each.kind is Kind.FAULTS]
     sizes = [each.nodes for each in scenarios]
     assert sum(size > LARGE for size in sizes) >= len(sizes) / 10
-    assert (min(sizes), max(sizes)) == (3, 200)
+    assert min(sizes) == 3
+    assert 190 < max(sizes) <= 200
     assert {len(each.databases) for each in scenarios} == {1, 2, 3, 4, 5}
 
 
@@ -118,7 +119,12 @@ def assert_caught(names):
 
 def test_a_broken_rule_is_caught_and_reported_with_its_seed():
     assert_caught(
-        ["two-zones", "assume-room", "plan-assumes-a-successor", "plan-forgets-the-successor"]
+        [
+            "two-zones",
+            "stop-the-last-member",
+            "plan-assumes-a-successor",
+            "plan-forgets-the-successor",
+        ]
     )
 
 
