@@ -20,17 +20,17 @@ quick: $(VENV)/.dev
 
 # SEEDS is one seed or a range, such as 0-999. MINUTES runs for that long instead.
 simulate: $(VENV)/.lab
-	@$(BIN)/python -m nodeevictor.simulate run $(SEEDS) $(if $(MINUTES),--minutes $(MINUTES)) $(ARGS)
+	@$(BIN)/python -m tests.simulation.simulate run $(SEEDS) $(if $(MINUTES),--minutes $(MINUTES)) $(ARGS)
 
 mutations: $(VENV)/.lab
-	@$(BIN)/python -m nodeevictor.simulate mutations $(ARGS)
+	@$(BIN)/python -m tests.simulation.simulate mutations $(ARGS)
 
 .PHONY: chaos soak fuzz
 chaos: $(VENV)/.lab
 	seq 0 9 | xargs -P 2 -n 1 $(BIN)/nodeevictor rehearse --chaos --copy-time 15s --json $(ARGS) --seed
 
 soak: $(VENV)/.lab
-	@$(BIN)/python -m nodeevictor.lab.soak --minutes $(or $(MINUTES),30) $(ARGS)
+	@$(BIN)/python -m tests.soak --minutes $(or $(MINUTES),30) $(ARGS)
 
 # FUZZ is how many times the inputs of `make test` to try.
 fuzz: $(VENV)/.dev

@@ -27,7 +27,7 @@ from nodeevictor.drivers.foundationdb.status import parse_status
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.progress import Move, Stage, Strategy
 
-HEALTHY = Path(__file__).parent.parent / "tests/foundationdb/recorded/healthy.json"
+HEALTHY = Path(__file__).parent.parent / "tests/drivers/foundationdb/recorded/healthy.json"
 RUNS = 21
 PROCESSES_IN_A_ZONE = 4
 

@@ -27,7 +27,7 @@ from nodeevictor.lab.objects import Object
 RATE = 500
 _ONSET = 2  # seconds in which the connections are made, reported apart
 _NAMESPACE = "large"
-_RECORDED = Path(__file__).parent.parent / "tests/foundationdb/recorded/healthy.json"
+_RECORDED = Path(__file__).parent.parent / "tests/drivers/foundationdb/recorded/healthy.json"
 _WEBHOOKS = Resource("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations")
 _PROCESSES_IN_A_POD = 8
 _NODES_IN_A_ZONE = 4

@@ -96,7 +96,7 @@ async def lab(tmp_path_factory):
 @pytest.fixture
 async def namespace(lab):
     """A fresh namespace. Afterwards all that the test added to the lab is removed, nodes too."""
-    from nodeevictor.lab.scope import scope
+    from tests.support.scope import scope
 
     async with scope(lab):
         name = f"test-{next(_serial)}"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nodeevictor.lab.soak.__main__ import soak
-from nodeevictor.lab.soak.samples import Sample, trends
+from tests.soak.__main__ import soak
+from tests.soak.samples import Sample, trends
 
 AT_REST = {"memory_mib": 100, "tasks": 39, "descriptors": 30, "series": 82}
 

@@ -6,7 +6,7 @@ from nodeevictor.kube.resources import NODES
 from nodeevictor.lab.foundationdb import Data, ModelFoundationDB
 from nodeevictor.lab.objects import Object
 from nodeevictor.model import names
-from tests.foundationdb.e2e.scenario import SPEED, Site
+from tests.drivers.foundationdb.e2e.scenario import SPEED, Site
 
 
 @contextlib.asynccontextmanager

@@ -10,7 +10,7 @@ from nodeevictor.lab.objects import Object
 from nodeevictor.model import names
 from nodeevictor.model.units import format_instant, parse_instant
 from tests.drainers import support
-from tests.foundationdb.e2e.scenario import SPEED
+from tests.drivers.foundationdb.e2e.scenario import SPEED
 
 SHARD = 256 * 2**20
 POD_GRACE = 3600

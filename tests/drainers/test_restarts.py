@@ -4,7 +4,7 @@ from nodeevictor.kube.resources import CLAIMS
 from nodeevictor.lab.drainers import Descheduler, Kured, Timing
 from nodeevictor.lab.objects import Object
 from tests.drainers import support
-from tests.foundationdb.e2e.scenario import SPEED
+from tests.drivers.foundationdb.e2e.scenario import SPEED
 
 
 async def disks(scene):

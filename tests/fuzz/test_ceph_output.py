@@ -8,12 +8,12 @@ import json
 import pytest
 
 from nodeevictor.drivers.protocol import DriverError
-from nodeevictor.lab.ceph.model import commands
 from nodeevictor.model.plan import Prepare
 from nodeevictor.model.progress import Strategy
 from nodeevictor.model.reading import Health
-from tests.ceph.bench import Bench
-from tests.ceph.stand_in import move_of, unprepared
+from tests.drivers.ceph.bench import Bench
+from tests.drivers.ceph.lab_model import commands
+from tests.drivers.ceph.stand_in import move_of, unprepared
 from tests.fuzz.damage import fuzz, loosely
 
 READS = ("osd dump", "osd crush dump", "quorum_status", "pg dump osds pgs_brief")

@@ -25,9 +25,9 @@ from nodeevictor.model.holds import Hold
 from nodeevictor.model.plan import Prepare
 from nodeevictor.model.progress import Setup, Strategy
 from nodeevictor.planner.decide import decide
-from tests.foundationdb.driver import world as fdb
+from tests.drivers.foundationdb.driver import world as fdb
+from tests.drivers.hook import states
 from tests.fuzz.damage import fuzz, loosely
-from tests.hook import states
 from tests.support.objects import move, pod
 
 ROSTER = Roster({name: Seat(name, name, pod(name), ()) for name in "abc"}, 3)

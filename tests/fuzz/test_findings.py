@@ -15,7 +15,7 @@ from nodeevictor.drivers.protocol import DriverError
 from nodeevictor.drivers.workload.reading import Before
 from nodeevictor.model.outline import decode_outline
 from nodeevictor.model.units import format_instant
-from tests.foundationdb.driver.world import ADMITTED
+from tests.drivers.foundationdb.driver.world import ADMITTED
 from tests.fuzz.still_life import StillLife, review
 from tests.fuzz.test_cluster_input import mid_drain
 from tests.fuzz.test_database_output import (

@@ -5,8 +5,8 @@ import asyncio
 from nodeevictor.drivers.protocol import DriverError
 from nodeevictor.model.plan import Prepare
 from nodeevictor.model.progress import Strategy
+from tests.drivers.opensearch.recording import CALLS, OWN, Replay
 from tests.fuzz.damage import fuzz
-from tests.opensearch.recording import CALLS, OWN, Replay
 
 
 def read_damaged(replay, dice):

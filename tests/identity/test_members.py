@@ -8,7 +8,7 @@ from nodeevictor.drivers.protocol import DriverError
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import PODS
 from nodeevictor.model.reading import Health
-from tests.contract.bench import Bench
+from tests.drivers.harness import Bench
 
 PATRONI = {"cluster-name": "db"}
 CLAIM = {"name": "data", "persistentVolumeClaim": {"claimName": "other"}}

@@ -7,7 +7,7 @@ from nodeevictor.kube.errors import ApiError, ExpiredError
 from nodeevictor.kube.resources import CONFIG_MAPS, DEPLOYMENTS, EVENTS, NODES, SELF_REVIEWS
 from nodeevictor.lab import workloads
 from nodeevictor.lab.errors import LabError
-from nodeevictor.lab.scope import scope
+from tests.support.scope import scope
 
 
 async def test_a_service_account_is_known_and_has_no_rights(lab, namespace):

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from nodeevictor.lab.foundationdb import Data, Layout, ModelFoundationDB
-from tests.foundationdb.e2e.scenario import SPEED, Site
+from tests.drivers.foundationdb.e2e.scenario import SPEED, Site
 
 MIB = 2**20
 

@@ -8,7 +8,7 @@ from nodeevictor.daemon.policy.throttle import Throttle
 from nodeevictor.daemon.webhook.gate import probe_echo
 from nodeevictor.daemon.webhook.probe import MOST_IN_A_PERIOD, Prober
 from nodeevictor.kube.errors import ApiError, UnreachableError
-from nodeevictor.lab.simulation.loop import VirtualLoop
+from tests.simulation.loop import VirtualLoop
 
 PERIOD = 60
 MANY = 5 * MOST_IN_A_PERIOD

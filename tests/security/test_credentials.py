@@ -17,7 +17,7 @@ from nodeevictor.kube.objects import Pod
 from nodeevictor.lab import workloads
 from nodeevictor.lab.objects import manifest
 from nodeevictor.model import names
-from tests.opensearch.recording import LABELS, NAMES, OWN, recorded
+from tests.drivers.opensearch.recording import LABELS, NAMES, OWN, recorded
 
 ADDRESS = "127.0.8.1"
 LOGIN = {"username": b"admin", "password": b"sesame"}

@@ -9,14 +9,14 @@ from xml.etree import ElementTree
 
 import pytest
 
-from nodeevictor.lab.simulation import figures
-from nodeevictor.lab.simulation.campaign import Tally, in_workers, run_seeds
-from nodeevictor.lab.simulation.commands import describe
-from nodeevictor.lab.simulation.mutations import MUTATIONS, hunt
-from nodeevictor.lab.simulation.prediction import FINISHED, STALLED
-from nodeevictor.lab.simulation.scenario import LARGE, PINNED, Kind, draw
-from nodeevictor.lab.simulation.signs import UNHARMED
-from nodeevictor.simulate import ask_plan
+from tests.simulation import figures
+from tests.simulation.campaign import Tally, in_workers, run_seeds
+from tests.simulation.commands import describe
+from tests.simulation.mutations import MUTATIONS, hunt
+from tests.simulation.prediction import FINISHED, STALLED
+from tests.simulation.scenario import LARGE, PINNED, Kind, draw
+from tests.simulation.signs import UNHARMED
+from tests.simulation.simulate import ask_plan
 
 FIXED_RANGE = range(60)
 WITH_FOUNDATIONDB_IN_MAINTENANCE = (219, 246)  # which the range lacks
@@ -29,7 +29,7 @@ KEPT = [
 
 
 def simulate(*arguments, **environment):
-    command = [sys.executable, "-m", "nodeevictor.simulate", *arguments]
+    command = [sys.executable, "-m", "tests.simulation.simulate", *arguments]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 

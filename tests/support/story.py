@@ -6,11 +6,11 @@ import dataclasses
 import msgspec
 
 from nodeevictor.daemon.settings import Settings
-from nodeevictor.lab.simulation import run
-from nodeevictor.lab.simulation.api import Caller, Target
-from nodeevictor.lab.simulation.scenario import DatabasePlan, Volume, draw
-from nodeevictor.lab.simulation.world import World
 from nodeevictor.model.units import format_instant
+from tests.simulation import run
+from tests.simulation.api import Caller, Target
+from tests.simulation.scenario import DatabasePlan, Volume, draw
+from tests.simulation.world import World
 
 ADMIN = "kubernetes-admin"
 DESCHEDULER = "system:serviceaccount:kube-system:descheduler"

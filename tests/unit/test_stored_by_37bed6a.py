@@ -29,7 +29,7 @@ from nodeevictor.model.progress import Setup, Stage, Strategy
 from nodeevictor.model.reading import Health
 from nodeevictor.model.selectors import Requirement, Selector
 from nodeevictor.model.snapshot import Storage
-from tests.contract.bench import Bench
+from tests.drivers.harness import Bench
 
 STORED = Path(__file__).parent / "stored" / "37bed6a"
 MID_DRAIN = sorted(path.stem for path in (STORED / "mid-drain").iterdir())

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from nodeevictor.lab.simulation.api import Caller, Target
+from tests.simulation.api import Caller, Target
 from tests.support.story import LOCAL, Story
 
 CLAIMS, VOLUMES = "persistentvolumeclaims", "persistentvolumes"

@@ -1,1 +1,0 @@
-"""The modelled databases. Each answers its real driver, and knows where its copies are."""

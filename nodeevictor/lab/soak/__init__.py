@@ -1,1 +1,0 @@
-"""Repeats upgrades under one daemon, to show that nothing in it grows."""

@@ -1,0 +1,95 @@
+"""What later releases of Ceph and Rook, and their rarer layouts, do differently."""
+
+import msgspec
+import pytest
+
+from nodeevictor.drivers.ceph.answers import CrushMap, Pool
+from nodeevictor.drivers.ceph.crush import Crush
+from nodeevictor.model.holds import Reason
+from nodeevictor.model.progress import Strategy
+from nodeevictor.model.reading import Health
+from tests.drivers.ceph.bench import Bench
+from tests.drivers.ceph.lab_model import cluster
+from tests.drivers.ceph.lab_model.cluster import Server
+from tests.drivers.ceph.stand_in import move_of, unprepared
+
+
+async def test_a_pg_temp_entry_that_only_changes_the_primary_holds_nothing():
+    bench = Bench()
+    entry = {"pgid": "1.0", "osds": bench.model.groups[0].up[::-1]}
+    bench.edits["osd dump"] = lambda answer: answer.update(pg_temp=[entry])
+    assert (await bench.read()).unrest is None
+    entry["osds"] = entry["osds"][1:]
+    assert (await bench.read()).unrest.reason is Reason.STALE_READING
+
+
+async def test_a_restart_follows_a_long_period_of_the_statistics(monkeypatch):
+    monkeypatch.setattr(cluster, "STATISTICS_PERIOD", 60)
+    bench, seen = Bench(), {}
+    bench.wait(60)
+
+    def stagger(answer):
+        """Each OSD reports on a clock of its own."""
+        for report in answer["osd_stats"]:
+            report["seq"] = (int(bench.now) + 15 * report["osd"]) // 61
+
+    bench.edits["pg dump"] = stagger
+    move = await bench.prepare(move_of(await bench.read(), "osd.2", Strategy.MAINTENANCE))
+    for reading in await bench.watch(240, move):
+        seen[reading.taken_at - move.started_at] = unprepared(reading, move) or reading.unrest
+    assert all(hold for at, hold in seen.items() if at < 45), "not every OSD has reported"
+    assert not any(hold for at, hold in seen.items() if at > 130)
+
+
+async def test_a_destroyed_osd_blocks_nothing_once_its_data_is_rebuilt():
+    bench = Bench()
+    bench.model.stop(bench.server("osd.0"))
+    bench.objects["pods"].remove(bench.pod("osd.0"))
+    destroyed = {"uuid": "00000000-0000-0000-0000-000000000000", "state": ["destroyed", "exists"]}
+    bench.edits["osd dump"] = lambda answer: answer["osds"][0].update(destroyed)
+    standing = (await bench.read()).members["osd.0"]
+    assert (standing.health, "delete" in standing.detail) == (Health.DOWN, False)
+    reading = (await bench.watch(120))[-1]
+    assert (reading.members["osd.0"].health, reading.unrest) == (Health.RETIRED, None)
+
+
+@pytest.mark.parametrize(("op", "places"), [("choose_indep", 5), ("choosemsr", 6)])
+def test_only_a_rule_that_backtracks_avoids_a_rack_with_too_few_hosts(op, places):
+    def bucket(number, kind, items):
+        children = [{"id": each, "weight": 1} for each in items]
+        named = {"name": f"{kind}{number}", "type_id": len(kind), "type_name": kind}
+        return {"id": number, **named, "items": children}
+
+    choices = [{"op": op, "num": 3, "type": "rack"}, {"op": op, "num": 2, "type": "host"}]
+    dump = {
+        "devices": [],
+        "buckets": [
+            bucket(-1, "root", range(-13, -9)),
+            *(bucket(-10 - n, "rack", (-20 - 2 * n, -21 - 2 * n)) for n in range(4)),
+            *(bucket(-20 - n, "host", [n]) for n in range(8)),
+        ],
+        "rules": [{"rule_id": 0, "steps": [{"op": "take", "item": -1}, *choices, {"op": "emit"}]}],
+    }
+    crush = Crush(msgspec.convert(dump, CrushMap))
+    pool = Pool(pool=1, pool_name="p", size=6, min_size=5, crush_rule=0, pg_num=1)
+    assert crush.places(pool, set(range(1, 8))) == places
+    assert crush.places(pool, set(range(2, 8))) == 6  # a rack with no weight is never chosen
+
+
+async def test_a_floating_monitor_is_a_member():
+    bench = Bench()
+    bench.model.monitors["d"] = Server()
+    bench.model.start(bench.model.monitors["d"])
+    bench.deploy("rook-ceph-mon-d", {"app": "rook-ceph-floating-mon", "mon": "d"}, "node-0")
+    bench.wait(10)
+    standing = (await bench.read()).members["mon.d"]
+    assert (standing.health, standing.pod_uid) == (Health.UP, bench.pod("mon.d")["metadata"]["uid"])
+
+
+async def test_a_pod_that_only_borrows_rooks_label_blocks_nothing():
+    bench = Bench()
+    pod = bench.add_pod("rook-ceph-osd-debug", {"app": "rook-ceph-osd"}, "node-0")
+    name = f"pod/{pod['metadata']['name']}"
+    assert (await bench.read()).members[name].health is Health.DOWN, "it mounts its node's disks"
+    pod["spec"]["volumes"] = []
+    assert (await bench.read()).members[name].health is Health.RETIRED

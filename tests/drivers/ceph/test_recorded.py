@@ -1,0 +1,197 @@
+"""Judges what real Ceph answered. The slow test has it answer afresh."""
+
+import gzip
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+
+import msgspec
+import pytest
+
+from nodeevictor.drivers.ceph.history import CLEAN_FOR
+from nodeevictor.drivers.ceph.identity import Identity
+from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.lab.cluster import Lab
+from nodeevictor.model.holds import Reason
+from nodeevictor.model.plan import Finish, Prepare
+from nodeevictor.model.progress import Move, Strategy
+from nodeevictor.model.reading import Health, unreadable
+from tests.drivers.ceph import story
+from tests.drivers.ceph.installed import needs_ceph
+from tests.drivers.ceph.stand_in import Site, move_of, unprepared
+
+
+@dataclass
+class Frame:
+    moves: list
+    calls: list
+    reading: object = None
+
+    @property
+    def move(self):
+        return self.moves[0]
+
+    @property
+    def writes(self):
+        return [c for c, *_ in self.calls if "noout" in c or "reweight" in c]
+
+    def answer(self, command):
+        return next(json.loads(out) for c, _, out, _ in self.calls if c.startswith(command))
+
+
+async def replay(path):
+    """The frames of each step. The driver must ask just what it asked then."""
+    unasked, steps = [], defaultdict(list)
+
+    def run(command):
+        asked, code, stdout, stderr = unasked.pop(0)
+        assert command == asked
+        return code, stdout.encode(), stderr.encode()
+
+    site = Site(run)
+    for each in map(json.loads, gzip.decompress(path.read_bytes()).splitlines()):
+        frame = Frame(msgspec.convert(each["moves"], list[Move]), each["calls"])
+        steps[each["step"]].append(frame)
+        site.objects, site.now, unasked[:] = each["objects"], each["at"], frame.calls
+        if each["act"] == "read":
+            try:
+                frame.reading = await site.read(*frame.moves)
+            except DriverError as error:
+                frame.reading = unreadable(site.now, str(error))
+        elif each["act"] == "prepare":
+            await site.driver.prepare(Prepare((frame.move,), ()), await site.roster())
+        elif each["act"] == "finish":
+            await site.driver.finish(Finish((frame.move,), ()), await site.roster())
+        assert not unasked or each["act"] == "ask"
+    return dict(steps)
+
+
+@pytest.fixture(
+    scope="module",
+    params=["recorded", pytest.param("afresh", marks=[pytest.mark.slow, needs_ceph])],
+)
+async def steps(request, tmp_path_factory):
+    if request.param == "recorded":
+        return await replay(story.RECORDING)
+    folder = tmp_path_factory.mktemp("ceph")
+    async with Lab(logs=folder) as lab:
+        acknowledged, lost = await story.record(lab, folder / "story.jsonl.gz")
+    assert acknowledged > 400
+    assert lost == 0
+    return await replay(folder / "story.jsonl.gz")
+
+
+def test_a_whole_cluster_is_up_in_the_zones_of_its_crush_map(steps):
+    reading = steps["healthy"][-1].reading
+    zones = {name: each.zone for name, each in reading.members.items()}
+    osds = {"osd.0": "a", "osd.1": "a", "osd.2": "b", "osd.3": "c"}
+    assert zones == osds | {"mon.a": "a", "mon.b": "b", "mon.c": "c"}
+    assert {each.health for each in reading.members.values()} == {Health.UP}
+    assert (reading.unrest, reading.size) == (None, 7)
+    assert reading.refusal([move_of(reading, "osd.2", Strategy.MAINTENANCE)], []) is None
+
+
+def test_an_osd_is_emptied_only_if_its_data_has_somewhere_to_go(steps):
+    reading = steps["healthy"][-1].reading
+    assert reading.refusal([move_of(reading, "osd.0", Strategy.EXCLUSION)], []) is None
+    hold = reading.refusal([move_of(reading, "osd.2", Strategy.EXCLUSION)], [])
+    assert (hold.reason, hold.remedy) == (Reason.NO_CAPACITY, "Add an OSD in the zone b")
+
+
+@pytest.mark.parametrize("strategy", [Strategy.MAINTENANCE, Strategy.EXCLUSION])
+def test_an_unknown_osd_holds_though_ceph_calls_it_safe(steps, strategy):
+    (asked,), (frame,) = steps["asking about it"], steps["an unknown OSD"]
+    assert asked.answer("osd ok-to-stop")["ok_to_stop"] is True
+    assert asked.answer("osd safe-to-destroy")["safe_to_destroy"] == [9]
+    reading = frame.reading
+    assert reading.members["osd.9"].health is Health.DOWN
+    assert "not in the OSD map" in reading.refusal([move_of(reading, "osd.9", strategy)], []).cause
+
+
+def test_two_zones_are_refused_by_ceph_and_by_our_own_sum(steps):
+    (frame,) = steps["two zones"]
+    assert frame.answer("osd ok-to-stop")["ok_to_stop"] is False
+    assert not frame.reading.needs_preparing(Prepare(tuple(frame.moves), ()))
+    assert frame.reading.refusal(frame.moves[1:], frame.moves[:1]).reason is Reason.TOO_FEW_COPIES
+
+
+def test_noout_is_set_on_our_osd_alone_once_approved_and_cleared_once_it_is_back(steps):
+    (approved,), ready = steps["approved"], steps["ready to stop"][-1]
+    assert approved.reading.needs_preparing(Prepare((approved.move,), ()))
+    assert unprepared(approved.reading, approved.move).reason is Reason.ENTERING_MAINTENANCE
+    assert steps["setting noout"][0].writes == ["osd set-group noout osd.2"]
+    dump = ready.answer("osd dump")
+    assert [osd["osd"] for osd in dump["osds"] if "noout" in osd["state"]] == [2]
+    assert "noout" not in dump["flags"]
+    assert unprepared(ready.reading, ready.move) is None
+
+    *away, back = [*steps["away"], *steps["coming back"]]
+    assert all(f.reading.failure or f.reading.unrecovered(f.move) for f in away)
+    assert back.reading.unrecovered(back.move) is None
+    assert back.reading.scene.groups.are_clean
+    assert steps["clearing noout"][0].writes == ["osd unset-group noout osd.2"]
+
+
+def test_a_frozen_osd_holds_the_others_though_it_is_up_and_ceph_approves(steps):
+    frame = steps["one is frozen"][-1]
+    assert frame.answer("osd ok-to-stop")["ok_to_stop"] is True
+    assert frame.reading.members["osd.3"].health is Health.UP
+    assert "a new report from osd.3 is awaited" in unprepared(frame.reading, frame.move).cause
+
+
+def test_stale_statistics_hold_though_ceph_approves_a_second_zone(steps):
+    (frame,) = steps["stale statistics"]
+    assert frame.answer("osd ok-to-stop")["ok_to_stop"] is True
+    assert frame.reading.members["osd.2"].health is Health.DOWN
+    assert frame.reading.unrest is not None
+    assert frame.reading.refusal([frame.move], []) is not None
+    assert "still counts on osd.2" in frame.reading.scene.groups.staleness
+    later = steps["away"][-1].reading
+    assert later.refusal([frame.move], []).reason is Reason.TOO_FEW_COPIES
+
+
+def test_a_dead_manager_holds_though_status_is_all_clean(steps):
+    states = steps["status with no manager"][0].answer("status")["pgmap"]["pgs_by_state"]
+    assert [each["state_name"] for each in states] == ["active+clean"]
+    assert "no Ceph manager is answering" in steps["no manager"][0].reading.failure.cause
+    *starting, last = (frame.reading for frame in steps["a new manager"])
+    assert all(reading.failure or reading.unrest for reading in starting)
+    assert last.unrest is None
+
+
+def test_a_withdrawn_exclusion_gets_its_very_weight_back(steps):
+    (begun,), reading = steps["just begun"], steps["withdrawn"][-1].reading
+    assert steps["weight to 0"][0].writes == ["osd crush reweight osd.0 0"]
+    assert unprepared(begun.reading, begun.move).reason is Reason.REPLICATING
+    assert not begun.reading.is_final(begun.move)
+    assert reading.scene.maps.crush.weight(0) == Identity.of(begun.move).weight > 0
+
+
+def test_an_exclusion_holds_until_ceph_names_the_osd_and_all_has_stayed_clean(steps):
+    *before, last = steps["emptying"]
+    assert {unprepared(f.reading, f.move).reason for f in before} == {Reason.REPLICATING}
+    assert last.reading.members["osd.0"].health is Health.RETIRED
+    assert last.answer("osd safe-to-destroy")["safe_to_destroy"] == [0]
+    named = next(f.reading for f in before if 0 in f.reading.scene.sample.safe_to_destroy)
+    assert last.reading.taken_at - named.taken_at >= CLEAN_FOR
+
+    gone = steps["empty and down"][-1]
+    assert (gone.reading.members["osd.0"].health, gone.reading.unrest) == (Health.RETIRED, None)
+    assert gone.reading.awaits_return(gone.move)
+    assert steps["done with it"][0].writes == []
+
+
+def test_a_group_that_is_scrubbing_is_clean(steps):
+    frame = steps["scrubbing"][-1]
+    assert any("scrubbing" in group["state"] for group in frame.answer("pg dump")["pg_stats"])
+    assert frame.reading.scene.groups.are_clean
+    assert frame.reading.unrest is None
+
+
+def test_the_monitors_keep_their_quorum(steps):
+    whole, short = steps["healthy"][-1].reading, steps["a monitor is down"][-1].reading
+    first, second = (move_of(whole, name, Strategy.REBUILD) for name in ("mon.a", "mon.b"))
+    assert whole.refusal([first], []) is None
+    assert whole.refusal([second], [first]).reason is Reason.TOO_FEW_COPIES
+    assert whole.refusal([first, second], []).reason is Reason.CROWDED_NODE
+    assert short.refusal([first], []).reason is Reason.TOO_FEW_COPIES

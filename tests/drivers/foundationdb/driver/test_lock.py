@@ -1,0 +1,65 @@
+"""One database in two Kubernetes clusters, each with a daemon that sees only its own CR."""
+
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+
+from nodeevictor.drivers.foundationdb.resource import CLUSTERS
+from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.lab.foundationdb import Layout, ModelFoundationDB
+from nodeevictor.model.holds import Reason
+from nodeevictor.model.plan import Prepare
+from nodeevictor.model.progress import Setup, Strategy
+from tests.drivers.foundationdb.driver.bench import Bench
+
+
+class Apart:
+    """The API server, with every CR but one left out of its lists."""
+
+    def __init__(self, kube, name):
+        self._kube, self._name = kube, name
+
+    def __getattr__(self, name):
+        return getattr(self._kube, name)
+
+    async def list_all(self, path, kind, **options):
+        found = await self._kube.list_all(path, kind, **options)
+        is_of_clusters = path.endswith(CLUSTERS.plural)
+        return [each for each in found if not is_of_clusters or each.metadata.name == self._name]
+
+
+async def test_of_two_daemons_that_start_at_once_at_most_one_goes_on(lab, namespace, nodes):
+    layouts = [Layout(name, prefix=name) for name in ("east", "west")]
+    async with ModelFoundationDB(lab, namespace, *layouts) as fdb:
+        east, west = (
+            Bench(lab, namespace, name, kube=Apart(lab.kube, name)) for name in ("east", "west")
+        )
+        before = dict(fdb.database.keys)
+        first, second = await east.move("east-log-1"), await west.move("west-log-2")
+        for bench, move in ((east, first), (west, second)):
+            reading, order = await bench.read(move), Prepare((move,), ())
+            assert reading.unprepared(move, order), "a log would go with no word to the other"
+            assert reading.needs_preparing(order)
+        raced = east.prepare(first), west.prepare(second)
+        assert any(await asyncio.gather(*raced, return_exceptions=True))
+        await west.finish(second)
+
+        await east.prepare(first)
+        first = replace(first, setup=Setup.DONE)
+        removal = await west.move("west-storage-2", Strategy.EXCLUSION)
+        with pytest.raises(DriverError, match="guards east"):
+            await west.prepare(removal)
+        assert "processGroupsToRemove" not in (await fdb.resource("west"))["spec"]
+        reading = await west.read(removal)
+        assert reading.unrest.reason is reading.refusal([removal], []).reason
+        assert reading.unrest.reason is Reason.OTHER_ZONE_OPEN
+        reading = await east.read(first)
+        assert reading.refusal([first], []) is None
+        assert reading.unprepared(first, Prepare((first,), ())) is None
+        await west.finish(removal)
+
+        west.offset = 601  # the lock lapses if its daemon is lost
+        assert (await west.read()).unrest is None
+        await east.finish(first)
+        assert fdb.database.keys == before

@@ -1,0 +1,117 @@
+"""What the driver writes, on the real control plane, and that it can do so twice."""
+
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+
+from nodeevictor.drivers.foundationdb.identity import list_time
+from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.lab.foundationdb import Layout, ModelFoundationDB
+from nodeevictor.model.progress import Setup, Strategy
+from tests.drivers.foundationdb.driver.bench import Bench
+
+
+def done(move):
+    return replace(move, setup=Setup.DONE)
+
+
+def writes(fdb):
+    words = ("; set ", "; clear ", "maintenance on", "maintenance off")
+    return [word.strip("; ") for each in fdb.commands for word in words if word in each.text]
+
+
+async def removals(fdb):
+    return (await fdb.resource())["spec"].get("processGroupsToRemove", [])
+
+
+async def test_trap_13_the_list_comes_before_the_zone_and_has_storage_only(lab, namespace, nodes):
+    prefix = {"lockOptions": {"lockKeyPrefix": 'my "locks"; \\x41'}}
+    layout = Layout(reset_maintenance_mode=True, extra_spec=prefix)
+    async with ModelFoundationDB(lab, namespace, layout) as fdb:
+        bench = Bench(lab, namespace)
+        storage, log = await bench.move("storage-2"), await bench.move("log-2")
+        for _ in range(2):
+            await bench.prepare(storage, log)
+        await fdb.wait_passes(2)
+        assert fdb.maintenance_zone == "b"
+        assert fdb.maintenance_list == {"storage-2": list_time(storage)}
+
+        for _ in range(2):
+            await bench.finish(done(storage), done(log))
+        assert (fdb.maintenance_zone, fdb.maintenance_list) == (None, {})
+        assert writes(fdb) == ["set", "maintenance on", "maintenance off", "clear"]
+
+
+async def test_trap_14_someone_elses_zone_is_neither_replaced_nor_cleared(lab, namespace, nodes):
+    async with ModelFoundationDB(lab, namespace) as fdb:
+        bench = Bench(lab, namespace)
+        move = await bench.move("storage-2")
+        for theirs in ("c", "b"):
+            fdb.set_maintenance(theirs)
+            with pytest.raises(DriverError, match="someone else"):
+                await bench.prepare(move)
+            await bench.finish(move)
+        assert (fdb.maintenance_zone, writes(fdb)) == ("b", [])
+
+        fdb.set_maintenance(None)
+        await bench.prepare(move)
+        fdb.set_maintenance("c")
+        await bench.prepare(done(move))
+        await bench.finish(done(move))
+        assert (fdb.maintenance_zone, fdb.maintenance_list) == ("c", {})
+
+        await fdb.fdbcli("maintenance off; datadistribution disable ssfailure")
+        with pytest.raises(DriverError):
+            await bench.prepare(move)
+        await bench.finish(done(move))
+        assert "disabled" in (await fdb.fdbcli("maintenance")).stdout
+
+
+async def test_trap_15_a_zone_is_renewed_but_never_set_again(lab, namespace, nodes):
+    async with ModelFoundationDB(lab, namespace, Layout(storage=4)) as fdb:
+        bench = Bench(lab, namespace)
+        first, second = await bench.move("storage-1"), await bench.move("storage-4")
+        await bench.prepare(first)
+        fdb.set_maintenance("a", 200)
+        await bench.prepare(done(first), second)
+        assert (await bench.read()).scene.sample.slot.seconds_left > 500
+
+        await bench.finish(done(first), remaining=(done(second),))
+        assert (fdb.maintenance_zone, list(fdb.maintenance_list)) == ("a", ["storage-4"])
+
+        fdb.set_maintenance(None)
+        await bench.prepare(done(second), first)
+        assert fdb.maintenance_zone is None
+        assert (await bench.read(done(second))).is_void(done(second))
+
+
+async def test_trap_18_other_writers_entries_survive_and_ours_are_pruned(lab, namespace, nodes):
+    async with ModelFoundationDB(lab, namespace, Layout(storage=12)) as fdb:
+        fdb.hold_copying()
+        await fdb.patch_spec({"processGroupsToRemove": ["log-777"]})
+        bench = Bench(lab, namespace)
+        groups = ["storage-1", "storage-4", "storage-7", "storage-10"]
+        moves = [await bench.move(group, Strategy.EXCLUSION) for group in groups]
+        async with fdb.operator.turn:
+            # Each reads the same version, so all but one meet a conflict.
+            await asyncio.gather(*map(bench.prepare, moves))
+            assert sorted(await removals(fdb)) == sorted(["log-777", *groups])
+            await bench.finish(*moves[1:])
+            assert await removals(fdb) == ["log-777", "storage-1"]
+        await lab.until(lambda: fdb.groups()["storage-1"].is_marked, "the group is marked")
+        await bench.prepare(moves[0])
+        assert await removals(fdb) == ["log-777"]
+        assert "processGroupsToRemoveWithoutExclusion" not in (await fdb.resource())["spec"]
+
+
+async def test_a_change_of_the_lock_prefix_strands_no_entry(lab, namespace, nodes):
+    async with ModelFoundationDB(lab, namespace) as fdb:
+        bench = Bench(lab, namespace)
+        move = await bench.move("storage-2")
+        await bench.prepare(move)
+        await fdb.patch_spec({"lockOptions": {"lockKeyPrefix": "new"}})
+        await bench.finish(done(move))
+        await fdb.patch_spec({"lockOptions": None})
+        sample = (await bench.read()).scene.sample
+        assert (sample.slot.zone, sample.maintenance_list) == (None, {})

@@ -1,0 +1,384 @@
+"""The drainers: how each marks a node, asks for its pods, and what it then does to the machine."""
+
+import asyncio
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from nodeevictor.model import names
+from nodeevictor.model.holds import Phase, Reason
+from tests.simulation.api import Caller, Target
+from tests.simulation.cluster import CLAIMS, Machine, Pod
+from tests.simulation.databases.base import Database, Fate
+from tests.simulation.scenario import DrainPlan, Surge
+
+if TYPE_CHECKING:
+    from tests.simulation.world import World
+
+RUN_AGAIN = "under gate: Budget, a planned drain had to be run again"
+_RETRY = 3.0
+_KUBECTL_TIMEOUT = 30.0
+_PEOPLE = "kubernetes-admin"
+_DESCHEDULER = "system:serviceaccount:kube-system:descheduler"
+_STAYS = Fate(destroys=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Habits:
+    user: str
+    fate: Fate
+    taint: tuple[str, str] | None = None
+    notice: str = ""
+    cordons: bool = True
+    marks_all_first: bool = False
+    lists_once: bool = True  # and retries by name. Otherwise it lists again, and names the UID
+    rolls_back: bool = False  # at its deadline
+    intent: str | None = None
+    restarts_pods: bool = False  # it asks for single pods, and drains nothing
+    sets_unknown_taint: bool = False
+
+    @property
+    def waits_for_mark_delay(self) -> bool:
+        return not (self.restarts_pods or self.fate.evacuates)
+
+
+HABITS = {
+    "kubectl": Habits(user=_PEOPLE, fate=Fate(destroys=True)),
+    "eks": Habits(
+        user="eks:node-manager",
+        fate=Fate(destroys=True),
+        taint=("eks.amazonaws.com/nodegroup", "unschedulable"),
+        marks_all_first=True,
+        rolls_back=True,
+    ),
+    "karpenter": Habits(
+        user="system:serviceaccount:kube-system:karpenter",
+        fate=Fate(destroys=True),
+        taint=("karpenter.sh/disrupted", ""),
+        cordons=False,
+        lists_once=False,
+    ),
+    "cluster-autoscaler": Habits(
+        user="system:serviceaccount:kube-system:cluster-autoscaler",
+        fate=Fate(destroys=True, scales_down=True),
+        taint=("ToBeDeletedByClusterAutoscaler", "1"),
+        notice="DeletionCandidateOfClusterAutoscaler",
+        cordons=False,
+    ),
+    "kured": Habits(
+        user="system:serviceaccount:kube-system:kured",
+        fate=Fate(destroys=False),
+        notice="weave.works/kured-node-reboot",
+    ),
+    "reboot": Habits(user=_PEOPLE, fate=Fate(destroys=False), intent="reboot"),
+    "evacuate": Habits(user=_PEOPLE, fate=Fate(destroys=True, evacuates=True)),
+    "descheduler": Habits(user=_DESCHEDULER, fate=_STAYS, cordons=False, restarts_pods=True),
+    # No drain follows any of these.
+    "evacuation": Habits(user=_PEOPLE, fate=Fate(destroys=False, evacuates=True)),
+    "cordon": Habits(user=_PEOPLE, fate=_STAYS),
+    "mark": Habits(user=_PEOPLE, fate=_STAYS, taint=("karpenter.sh/disrupted", ""), cordons=False),
+    "notice": Habits(
+        user=_PEOPLE, fate=_STAYS, notice="node.cluster.x-k8s.io/outdated-revision", cordons=False
+    ),
+    "descheduler under a taint": Habits(
+        user=_DESCHEDULER, fate=_STAYS, cordons=False, restarts_pods=True, sets_unknown_taint=True
+    ),
+    "eviction under a taint": Habits(
+        user=_PEOPLE, fate=_STAYS, cordons=False, restarts_pods=True, sets_unknown_taint=True
+    ),
+}
+
+
+class _InterruptedError(Exception):
+    """The attempt has ended, and the drainer will start again."""
+
+
+class _BlockedError(Exception):
+    """The daemon says Blocked, and the model agrees."""
+
+
+class Drainer:
+    """It keeps to the rules: it only evicts, and it goes on only with a node that is empty."""
+
+    def __init__(self, world: "World", plan: DrainPlan, machines: list[Machine]):
+        self.name = plan.drainer
+        self.habits = HABITS[plan.drainer]
+        self.waiting = list(machines)
+        self.at_work: list[Machine] = []
+        self.plan = plan
+        self._world = world
+        self._cluster, self._journal, self._loop = world.cluster, world.journal, world.loop
+        self._round = 0  # ends with each uncordon or rollback
+        self._may_resume: Callable[[], bool] = lambda: True
+        self._surged: set[Machine] = set()
+        self._answers: dict[str, str] = {}
+
+    async def run(self) -> None:
+        await asyncio.sleep(self.plan.starts_after)
+        await self._world.until(lambda: not self._world.drains_wait)
+        if self.habits.restarts_pods:
+            await self._restart_pods()
+            self.waiting.clear()
+            return
+        for machine in self.waiting if self.habits.notice else ():
+            self._set_notice(machine, is_on=True)
+        first = self.waiting[:1]
+        await self._work_through()
+        if self.plan.then_replaces:
+            self._journal.reach("a node replaced with its last reboot's intent left on")
+            await asyncio.sleep(self._world.dice.choice((0, 0.5, 2, 10)))
+            self.name, self.habits, self.waiting = "kubectl", HABITS["kubectl"], first
+            await self._work_through()
+
+    async def _work_through(self) -> None:
+        async with asyncio.TaskGroup() as self._workers:
+            for _ in range(self.plan.at_once):
+                self._workers.create_task(self._work())
+
+    def uncordon(self, until: Callable[[], bool] | None = None) -> None:
+        self._round += 1
+        self._may_resume = until or self._may_resume
+        for machine in (*self.at_work, *self.waiting):
+            self.unmark(machine)
+
+    @property
+    def _only_evacuates(self) -> bool:
+        return self.habits.fate.evacuates and not self.habits.fate.destroys
+
+    async def _work(self) -> None:
+        while self.waiting:
+            await self._see_through(self._take(self.waiting[0]))
+
+    def _take(self, machine: Machine) -> Machine:
+        self.waiting.remove(machine)
+        self.at_work.append(machine)
+        return machine
+
+    async def _see_through(self, machine: Machine) -> None:
+        while machine.exists:
+            try:
+                await self._world.until(lambda: self._may_resume() and not self._world.drains_wait)
+                self._may_resume = lambda: True
+                await self._attempt(machine)
+                break
+            except _InterruptedError:
+                await asyncio.sleep(self._world.dice.choice((1, 4, 12)))
+            except _BlockedError:
+                break
+        if not self._only_evacuates:
+            self.unmark(machine)
+        if self.habits.notice:
+            self._set_notice(machine, is_on=False)
+        self.at_work.remove(machine)
+        self._world.progressed()
+
+    async def _attempt(self, machine: Machine) -> None:
+        habits, this_round = self.habits, self._round
+        for each in (*self.at_work, *self.waiting) if habits.marks_all_first else (machine,):
+            self._mark(each)
+        if habits.fate.evacuates:
+            await self._await_evacuation(machine, this_round)
+            if self._only_evacuates:
+                return
+            self._check(machine, this_round)
+            self._cluster.set_cordon(machine, is_on=True)
+        await asyncio.sleep(self._world.dice.choice((0, 0, 0, 2)))
+        self._check(machine, this_round)
+        listed_at = await self._drain(machine, this_round)
+        await asyncio.sleep(self._world.dice.choice((0, 0, 1, 5)))
+        self._check(machine, this_round)
+        self._journal.note(f"{self.name} has drained {machine.name}")
+        self._journal.reach("a node drained")
+        self._world.promises.drained(machine, listed_at=listed_at, destroys=habits.fate.destroys)
+        if habits.fate.destroys:
+            self._cluster.destroy(machine)
+            if self.plan.surge is Surge.AFTER:
+                self._cluster.add_machine(machine.zone)
+        else:
+            await self._reboot(machine)
+
+    async def _reboot(self, machine: Machine) -> None:
+        self._journal.reach("a node rebooted")
+        self._cluster.power_off(machine)
+        await asyncio.sleep(self._world.dice.choice((2, 2, 6, 25)))
+        self._cluster.power_on(machine)
+        for disk in machine.disks:  # a release serves one drain
+            if disk.released_at is not None and disk.bare_since is not None:
+                disk.released_at, disk.bare_since = None, self._loop.now
+
+    def _check(self, machine: Machine, this_round: int) -> None:
+        if this_round != self._round or not machine.exists:
+            raise _InterruptedError
+
+    async def _await_evacuation(self, machine: Machine, this_round: int) -> None:
+        """As `nodeevictor evacuate --wait`, whose user drains the node if a claim is kept."""
+        while any(pod.namespace in self._world.databases for pod in machine.pods):
+            await asyncio.sleep(_RETRY)
+            self._check(machine, this_round)
+            if reason := self._rightly_blocked(machine):
+                if reason is Reason.CLAIM_KEPT:
+                    return
+                raise _BlockedError
+            if self._world.is_helped and self._world.evacuation_cannot_end(machine):
+                return
+        self._journal.reach("a node evacuated")
+
+    async def _drain(self, machine: Machine, this_round: int) -> float:
+        """Returns when it last listed the node's pods."""
+        habits, loop = self.habits, self._loop
+        patience = self._world.scenario.deadline if habits.rolls_back else _KUBECTL_TIMEOUT
+        gives_up_at = loop.now + (patience if habits.lists_once else math.inf)
+        listed_at, unanswered, stopping = loop.now, list(machine.pods), []
+        while True:
+            codes = await asyncio.gather(*map(self._evict, unanswered))
+            stopping += [pod for pod, code in zip(unanswered, codes, strict=True) if code == 200]
+            unanswered = [
+                p for p, code in zip(unanswered, codes, strict=True) if code in (429, 500)
+            ]
+            if habits.lists_once and 500 in codes and not habits.rolls_back:
+                raise _InterruptedError
+            if not habits.lists_once:
+                listed_at, unanswered = loop.now, list(machine.pods)
+            if not unanswered and not any(pod in machine.pods for pod in stopping):
+                return listed_at
+            await asyncio.sleep(_RETRY)
+            self._check(machine, this_round)
+            self._renew_intent(machine)
+            if self._rightly_blocked(machine):
+                raise _BlockedError
+            if not self._world.is_helped and self._asks_only_for_successors(machine, unanswered):
+                self._journal.excuse(RUN_AGAIN, machine.name)
+                raise _InterruptedError
+            if loop.now > gives_up_at:
+                if habits.rolls_back:
+                    self._journal.note(f"{self.name} runs out of time, and rolls back")
+                    self._journal.reach("an upgrade rolled back")
+                    self.uncordon()
+                raise _InterruptedError
+
+    def _renew_intent(self, machine: Machine) -> None:
+        """The daemon removes one that it did not see being set, and says to set it again."""
+        annotations = self._cluster.node(machine)["metadata"].get("annotations", ())
+        if self.habits.intent and names.INTENT not in annotations:
+            self._journal.note(f"{self.name} sets the intent of {machine.name} again")
+            self._journal.reach("an intent set again")
+            self._cluster.annotate(machine, names.INTENT, self.habits.intent)
+
+    def _asks_only_for_successors(self, machine: Machine, unanswered: list[Pod]) -> bool:
+        """Under gate: Budget no webhook answers 404 for a name whose pod has moved."""
+        gated = {name for name, each in self._world.databases.items() if not each.uses_webhook}
+        return bool(unanswered) and all(
+            pod not in machine.pods and pod.namespace in gated for pod in unanswered
+        )
+
+    async def _evict(self, pod: Pod) -> int:
+        options = {} if self.habits.lists_once else {"preconditions": {"uid": pod.uid}}
+        self._cluster.want(pod.namespace, pod.name)
+        code, body = await self._world.api.evict(
+            Caller(self.habits.user),
+            Target("pods", pod.namespace, pod.name, "eviction"),
+            {"deleteOptions": options},
+        )
+        message = msgspec.json.decode(body).get("message", "")
+        gist = f"{code} {message.partition(':')[0]}"
+        if pod.namespace in self._world.databases and self._answers.get(pod.name) != gist:
+            self._answers[pod.name] = gist
+            self._journal.note(f"{self.name} asks for {pod.name}: {code} {message[:160]}")
+            if pod.is_anchor and code == 429:
+                self._journal.reach("a drain held by an anchor")
+        database = self._world.databases.get(pod.namespace)
+        if code == 404 and database and database.uses_webhook:
+            self._world.promises.told_gone(pod.namespace, pod.name)
+        return code
+
+    def _rightly_blocked(self, machine: Machine) -> Reason | None:
+        for verdict in self._world.fleet.verdicts_on(machine.name) if self._world.is_helped else ():
+            reason = verdict.hold.reason
+            database = self._world.databases[verdict.database.partition("/")[0]]
+            if "for that, uncordon" in verdict.hold.remedy and database.is_down_for_a_mark():
+                self._journal.reach("a database down until a node is uncordoned")
+                self._break_circle(database, verdict.hold.remedy)
+            if not database.uses_webhook:
+                self._drain_out_of_turn(verdict.hold.remedy)
+            is_blocked = reason.phase is Phase.BLOCKED
+            if is_blocked and reason in database.obstacles(machine, self.habits.fate):
+                self._journal.note(f"{machine.name} is rightly Blocked: {verdict.hold.message}")
+                self._journal.reach(f"rightly Blocked as {reason.label}")
+                if reason is Reason.BUDGET_FORBIDS:
+                    database.loosen_budget()
+                elif reason is Reason.CIRCULAR_WAIT:
+                    self._break_circle(database, verdict.hold.remedy)
+                else:
+                    return reason
+        return None
+
+    def _drain_out_of_turn(self, remedy: str) -> None:
+        """Under gate: Budget the daemon cannot tell which of the marked nodes is being drained."""
+        for machine in list(self.waiting):
+            if f"cannot start on {machine.name}: drain that node" in remedy:
+                self._journal.reach("a node drained out of turn, on advice")
+                self._workers.create_task(self._see_through(self._take(machine)))
+
+    def _break_circle(self, database: Database, remedy: str) -> None:
+        """Does just what the hold advises, which must then be enough."""
+        if claim := re.search(r"delete the claim (\S+)", remedy):
+            self._world.promises.follows_advice(database, claim[1])
+            self._world.api.delete(Caller(_PEOPLE), Target(CLAIMS, database.name, claim[1]), {})
+        else:
+            for drainer in self._world.drainers:
+                drainer.uncordon(until=database.is_whole)
+
+    async def _restart_pods(self) -> None:
+        """It asks a few times, and does not mind being refused."""
+        for machine in self.waiting:
+            for pod in [pod for pod in machine.pods if not pod.is_anchor][:1]:
+                for _ in range(4):
+                    await self._evict(pod)
+                    await asyncio.sleep(_RETRY)
+
+    def _set_notice(self, machine: Machine, *, is_on: bool) -> None:
+        self._cluster.set_taint(machine, self.habits.notice, "PreferNoSchedule" if is_on else None)
+        machine.is_noticed = is_on
+        if not is_on:
+            machine.wanted_at = self._loop.now
+
+    def _mark(self, machine: Machine) -> None:
+        habits, cluster = self.habits, self._cluster
+        if machine.marked_since is not None or not machine.exists:
+            return
+        self._journal.note(f"{self.name} marks {machine.name}")
+        machine.marked_since = self._loop.now
+        if machine not in self._surged and habits.fate.destroys and self.plan.surge is Surge.BEFORE:
+            self._surged.add(machine)
+            cluster.add_machine(machine.zone)
+        if habits.fate.destroys:
+            machine.doomed_since = self._loop.now
+        if habits.intent:
+            cluster.annotate(machine, names.INTENT, habits.intent)
+        if habits.taint:
+            cluster.set_taint(machine, habits.taint[0], "NoSchedule", value=habits.taint[1])
+        if habits.fate.evacuates:
+            cluster.annotate(machine, names.EVACUATE, "true")
+            machine.evacuated_until = math.inf
+        elif habits.cordons:
+            cluster.set_cordon(machine, is_on=True)
+
+    def unmark(self, machine: Machine) -> None:
+        if machine.marked_since is None:
+            return
+        if machine.exists:
+            self._journal.note(f"{machine.name} is uncordoned")
+        self._world.promises.unmarked(machine)
+        machine.marked_since = machine.doomed_since = None
+        machine.wanted_at = self._loop.now
+        machine.evacuated_until = min(machine.evacuated_until, self._loop.now)
+        self._cluster.set_cordon(machine, is_on=False)
+        self._cluster.annotate(machine, names.EVACUATE, None)
+        if not (self.plan.then_replaces and machine.boots > 1):
+            self._cluster.annotate(machine, names.INTENT, None)
+        if self.habits.taint:
+            self._cluster.set_taint(machine, self.habits.taint[0], None)

@@ -1,0 +1,307 @@
+"""Breaks the daemon's safety rules one at a time, to show that the simulation notices."""
+
+import contextlib
+import itertools
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+from msgspec.structs import replace
+
+from nodeevictor.daemon.webhook.gate import Answer, Outcome
+from nodeevictor.drivers.hook.census import Finding
+from nodeevictor.drivers.hook.messages import State
+from nodeevictor.model.holds import Reason
+from nodeevictor.model.progress import Progress
+from nodeevictor.model.reading import Health
+from tests.simulation import run
+from tests.simulation.journal import NO_CRASH
+from tests.simulation.prediction import AskPlan
+from tests.simulation.scenario import Kind, Scenario, Surge, Volume, draw
+
+Change = Callable[..., Any]  # is given the original function, and then its arguments
+_MOST_SEEDS = 400
+
+
+@dataclass(frozen=True, slots=True)
+class Mutation:
+    does: str
+    changes: Mapping[str, Change]  # by the function's name within the package
+    needs: Callable[[Scenario], bool] = lambda scenario: True  # other seeds are not worth a try
+    only_faults: tuple[str, ...] = ()
+    kind: Kind = Kind.FAULTS
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for name, change in self.changes.items():
+                target = f"nodeevictor.{name}"
+                stack.enter_context(mock.patch(target, _wrap(pkgutil.resolve_name(target), change)))
+            yield
+
+
+def hunt(name: str, ask_plan: AskPlan) -> tuple[str, run.Outcome | None]:
+    """The first seed that breaks a promise with this mutation, and none without it."""
+    mutation = MUTATIONS[name]
+    scenarios = map(draw, itertools.count())
+    suitable = (s.seed for s in scenarios if s.kind is mutation.kind and mutation.needs(s))
+    for seed in itertools.islice(suitable, _MOST_SEEDS):
+        with mutation.applied():
+            outcome = run.run_seed(seed, ask_plan, mutation.only_faults)
+        is_caught = outcome.violation and outcome.violation.promise != NO_CRASH
+        if is_caught and run.run_seed(seed, ask_plan, mutation.only_faults).violation is None:
+            return name, outcome
+    return name, None
+
+
+def _wrap(original: Any, change: Change) -> Any:
+    if isinstance(original, property):
+        return property(_wrap(original.fget, change))
+    return lambda *arguments, **options: change(original, *arguments, **options)
+
+
+def _gives(value: object) -> Change:
+    return lambda *_, **__: value
+
+
+def _gives_later(value: object) -> Change:
+    async def change(*_: object, **__: object) -> object:
+        return value
+
+    return change
+
+
+def _only(kind: str, volume: Volume | None = None, **policy: object) -> Callable[[Scenario], bool]:
+    def needs(scenario: Scenario) -> bool:
+        first, *others = scenario.databases
+        is_like = first.kind == kind and volume in (None, first.volume)
+        return not others and is_like and policy.items() <= first.policy.items()
+
+    return needs
+
+
+def _drains(drainer: str, nodes: int = 1) -> Callable[[Scenario], bool]:
+    return lambda s: any(each.drainer == drainer and each.nodes >= nodes for each in s.drains)
+
+
+def _all(*tests: Callable[[Scenario], bool]) -> Callable[[Scenario], bool]:
+    return lambda scenario: all(test(scenario) for test in tests)
+
+
+def _is_rough(scenario: Scenario) -> bool:
+    return scenario.faults >= 6 and all(d.kind != "foundationdb" for d in scenario.databases)
+
+
+def _is_parallel(scenario: Scenario) -> bool:
+    return scenario.zones > 1 and any(d.nodes > 1 and d.at_once > 1 for d in scenario.drains)
+
+
+async def _open_while_starting(original: Any, gate: Any, eviction: Any) -> Any:
+    is_starting = gate._services.cluster.unsynced
+    return Answer(Outcome.ALLOW) if is_starting else await original(gate, eviction)
+
+
+async def _last_good_reading(original: Any, observer: Any, *arguments: Any) -> Any:
+    reading, before = await original(observer, *arguments), observer.reading
+    if reading.failure and reading.failure.reason is Reason.UNREADABLE and before:
+        return type(before)(**vars(before) | {"taken_at": reading.taken_at})
+    return reading
+
+
+def _up_if_it_answers(original: Any, name: str, own: Any, views: Any) -> Any:
+    finding = original(name, own, views)
+    is_there = isinstance(own, State) and finding.health is Health.DOWN
+    return Finding(Health.UP, "", finding.data_bytes) if is_there else finding
+
+
+def _empty_once_drained(original: Any, proven: Any, sample: Any, has_stayed_clean: bool) -> Any:
+    return dict.fromkeys(sample.maps.drained, "")
+
+
+def _without_moves(original: Any, record: Any, kube: Any, policy: Any) -> None:
+    original(record, kube, policy)
+    record.state = replace(record.state, progress=Progress())
+
+
+def _without_finalizer(original: Any, record: Any, version: str, *, present: bool) -> Any:
+    return original(record, version, present=False)
+
+
+_ADMISSION = "planner.admission"
+MUTATIONS = {
+    "approve-while-starting": Mutation(
+        "Approves evictions until its caches are filled",
+        {"daemon.webhook.gate.Gate.answer": _open_while_starting},
+        _only("hook"),
+    ),
+    "forget-the-disk": Mutation(
+        "Answers 404 for a missing pod whose disk is still needed",
+        {"daemon.webhook.gate.Gate._unreleased_disk": _gives_later(None)},
+        _all(_is_rough, _only("statefulset", Volume.LOCAL)),
+        ("restart_pod",),
+    ),
+    "no-anchors": Mutation(
+        "Places no anchor over a disk that has no pod",
+        {"daemon.disks.vacancies.Disks.to_anchor": _gives((set(), set()))},
+        _all(_is_rough, _is_parallel, _drains("karpenter"), _only("patroni", Volume.LOCAL)),
+        ("restart_pod",),
+    ),
+    "loose-budget": Mutation(
+        "Lets a tightened PDB allow one eviction",
+        {
+            "daemon.budgets.forms.tightened": lambda original, spec: replace(
+                original(spec), min_available=None, max_unavailable=1
+            )
+        },
+        _only("hook", gate="Budget"),
+    ),
+    "ignore-pause": Mutation(
+        "Goes on during a pause",
+        {"planner.signals.standstill": _gives(None)},
+        _is_rough,
+    ),
+    "count-ready-pods": Mutation(
+        "Counts a Patroni member that answers as a copy",
+        {"drivers.patroni.judgement._why_unproven": _gives("")},
+        _all(_is_parallel, _only("patroni", Volume.LOCAL)),
+    ),
+    "skip-the-census": Mutation(
+        "Takes every member of a hook's database that answers for Up, whatever is said of it",
+        {"drivers.hook.census._find": _up_if_it_answers},
+        _all(_is_parallel, _only("hook", Volume.LOCAL)),
+    ),
+    "trust-a-green-cluster": Mutation(
+        "Takes an excluded OpenSearch node for empty while it still has shards",
+        {"drivers.opensearch.judgement.OpenSearchReading._emptying": _gives(None)},
+        _only("opensearch", Volume.LOCAL),
+    ),
+    "trust-a-stale-reading": Mutation(
+        "Takes the last good reading for a new one when the database cannot be read",
+        {"daemon.policy.observer.Observer._read": _last_good_reading},
+        _all(_is_rough, _only("patroni")),
+        ("bad_readings", "bad_readings", "pause"),
+    ),
+    "assume-a-reboot": Mutation(
+        "Uses Maintenance on a disk that will be destroyed",
+        {"planner.strategies.data_returns": _gives(True)},
+        _only("hook", Volume.LOCAL),
+    ),
+    "evict-the-leader": Mutation(
+        "Evicts a Patroni leader with no switchover",
+        {
+            "drivers.patroni.judgement.PatroniReading.unprepared": _gives(None),
+            "drivers.patroni.judgement.PatroniReading.needs_preparing": _gives(False),
+        },
+        _only("patroni"),
+    ),
+    "release-before-empty": Mutation(
+        "Takes an exclusion for complete once it has begun",
+        {"drivers.hook.judgement.HookReading._unexcluded": _gives(None)},
+        _all(_is_parallel, _only("hook", Volume.LOCAL)),
+    ),
+    "delete-claims-early": Mutation(
+        "Deletes the claim of any member that has no node",
+        {
+            "planner.claims._is_evacuated": _gives(True),
+            "planner.claims._can_be_rebuilt": _gives(True),
+            "daemon.disks.claims._is_evacuated": _gives(True),
+        },
+        _all(_drains("kured"), _only("patroni", Volume.LOCAL, deleteClaims=True)),
+    ),
+    "two-zones": Mutation(
+        "Opens a zone while another is open",
+        {f"{_ADMISSION}._zone_taken": _gives(None)},
+        _all(_is_parallel, _only("patroni")),
+    ),
+    "ignore-failures": Mutation(
+        "Counts only its own evictions as zones that are down",
+        {f"{_ADMISSION}._unsound": _gives(None)},
+        _all(_is_rough, _is_parallel, _only("patroni"), lambda s: s.databases[0].size > 3),
+        ("crash_member",),
+    ),
+    "no-allowance": Mutation(
+        "Evicts all the requested members of a zone, however many",
+        {f"{_ADMISSION}._too_many": _gives(None)},
+        lambda s: s.zones == 1 and _only("deployment")(s),
+    ),
+    "forget-the-open-zone": Mutation(
+        "Forgets its moves when it restarts",
+        {"daemon.policy.record.Record.__init__": _without_moves},
+        _all(_is_rough, _only("hook")),
+    ),
+    "keep-the-budget-tight": Mutation(
+        "Never restores a PDB",
+        {"daemon.budgets.writes.restore": _gives_later(False)},
+        _only("deployment"),
+    ),
+    "keep-maintenance": Mutation(
+        "Never ends a maintenance or an exclusion",
+        {"drivers.hook.driver.HookDriver.finish": _gives_later(None)},
+        _only("hook"),
+    ),
+    "no-finalizer": Mutation(
+        "Lets a policy be deleted in mid-drain",
+        {"daemon.policy.record.Record.set_finalizer": _without_finalizer},
+        _all(_is_rough, _is_parallel, _only("patroni")),
+        ("delete_policy",),
+    ),
+    "ceph-weight-is-enough": Mutation(
+        "Takes a Ceph OSD with a weight of 0 for empty",
+        {"drivers.ceph.history._empty": _empty_once_drained},
+        _all(_only("ceph", Volume.LOCAL), lambda s: s.databases[0].copy_seconds > 8),
+    ),
+    "keep-a-force-release": Mutation(
+        "Lets a force-release serve the node's next drain too",
+        {"daemon.nodes.single_use.SingleUseAnnotations._why_over": _gives("")},
+        _all(_is_rough, _only("patroni")),
+        ("force_release", "uncordon", "crash_member"),
+    ),
+    "delete-any-stranded-claim": Mutation(
+        "Deletes the claim of a lost disk that it never released, with deleteClaims unset",
+        {"planner.claims._was_released": _gives(True)},
+        _all(
+            _is_rough,
+            _only("patroni", Volume.LOCAL),
+            lambda s: s.databases[0].delete_claims is None,
+        ),
+        ("lose_node",),
+    ),
+    "assume-room": Mutation(
+        "Moves a member that has no place to go, though nobody drains",
+        {"daemon.nodes.room.RoomFinder.why_none": _gives("")},
+        _only("patroni", Volume.NETWORK),
+        kind=Kind.SIGNS,
+    ),
+    "strand-on-a-cordon": Mutation(
+        "Evicts a member that its local disk ties to a node that is only marked",
+        {"planner.candidates._stays_down": _gives(None)},
+        _all(_drains("cordon"), _only("patroni", Volume.LOCAL)),
+        kind=Kind.SIGNS,
+    ),
+    "stop-the-last-member": Mutation(
+        "Moves the last member that is up, on a mark alone",
+        {"planner.units._last_one_up": _gives(None)},
+        lambda s: any(each.size == 1 for each in s.databases),
+        kind=Kind.SIGNS,
+    ),
+    "restart-under-any-taint": Mutation(
+        "Restarts a pod that a taint keeps from starting again",
+        {"planner.candidates._no_restart": _gives(None)},
+        _drains("descheduler under a taint"),
+        kind=Kind.SIGNS,
+    ),
+    "plan-assumes-a-successor": Mutation(
+        "`plan` counts on a new node for each old one, so it says that a stalling upgrade finishes",
+        {"cli.planning.scenario.is_replaced_first": _gives(True)},
+        lambda s: s.drains[0].surge is Surge.NEVER and s.nodes < 6,
+        kind=Kind.PLAN,
+    ),
+    "plan-forgets-the-successor": Mutation(
+        "`plan` counts on no new node, so it says that a finishing upgrade stalls",
+        {"cli.planning.scenario.is_replaced_first": _gives(False)},
+        lambda s: s.drains[0].surge is Surge.BEFORE and s.nodes < 6,
+        kind=Kind.PLAN,
+    ),
+}

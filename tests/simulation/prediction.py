@@ -1,0 +1,127 @@
+"""Asks `nodeevictor plan` about an upgrade, and then runs the upgrade to see if that was true."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from nodeevictor.kube.client import Kube
+from tests.simulation.drainers import Drainer
+from tests.simulation.journal import TRUE_ANSWER
+from tests.simulation.network import Link
+from tests.simulation.scenario import Surge
+from tests.simulation.store import Change
+
+if TYPE_CHECKING:
+    from tests.simulation.world import World
+
+FINISHED = "plan said that it finishes, and it did"
+STALLED = "plan said that it stalls, and it did"
+UNTOLD = "plan could not tell"
+_ASKS, _ASKS_EVERY = 6, 5  # its user asks again while the daemon has yet to publish something
+# An upgrade has stalled once no pod has changed for this long. Each outlasts the driver's waits.
+_STILL_FOR = 150
+_STILL_FOR_BY_KIND = {"foundationdb": 500, "ceph": 300}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PlanQuestion:
+    """The arguments of the command."""
+
+    nodes: tuple[str, ...]
+    evacuation: bool
+    together: bool
+    drainer: str | None
+    reboots: bool
+    surge: bool | None
+
+    def __str__(self) -> str:
+        flags = {
+            "--evacuate": self.evacuation,
+            "--together": self.together,
+            f"--drainer {self.drainer}": self.drainer,
+            "--reboot": self.reboots,
+            "--surge": self.surge,
+            "--no-surge": self.surge is False,
+        }
+        return " ".join(["plan", *self.nodes, *(flag for flag, is_on in flags.items() if is_on)])
+
+
+@dataclass(frozen=True, slots=True)
+class PlanAnswer:
+    outcome: str  # as `-o json` prints it
+    text: str
+
+
+AskPlan = Callable[[Kube, PlanQuestion], Awaitable[PlanAnswer]]
+
+
+class Prediction:
+    """Promise 7. Nobody helps the upgrade along: no remedy is followed, and no node is added."""
+
+    def __init__(self, world: "World", drainer: Drainer, ask_plan: AskPlan):
+        self._world, self._drainer, self._ask_plan = world, drainer, ask_plan
+        self._journal, self._loop = world.journal, world.loop
+        self._changed_at = 0.0
+        world.store.followers["pods"].append(self._pod_changed)
+
+    async def check(self) -> bool:
+        """Returns whether the upgrade has finished."""
+        journal, answer = self._journal, await self._ask()
+        if answer.outcome not in ("Finishes", "Stalls"):
+            journal.reach(UNTOLD)
+            return False
+        has_finished = await self._upgrade()
+        if has_finished == (answer.outcome == "Finishes"):
+            journal.reach(FINISHED if has_finished else STALLED)
+        else:
+            end = "finished" if has_finished else "stalled"
+            lines = [f"the upgrade {end}, and plan said: {answer.text}", *self._world.holds()]
+            journal.fail(TRUE_ANSWER, "\n".join(lines))
+        return has_finished
+
+    async def _ask(self) -> PlanAnswer:
+        world, question = self._world, self._question()
+        kube = Link(world.api, self._journal, world.dice, "someone who plans").client()
+        for _ in range(_ASKS):
+            await asyncio.sleep(_ASKS_EVERY)
+            answer = await self._ask_plan(kube, question)
+            if answer.outcome != "Unknown":
+                break
+        self._journal.note(f"{question}: {answer.text}")
+        return answer
+
+    def _question(self) -> PlanQuestion:
+        drainer, plan = self._drainer, self._drainer.plan
+        evacuation, reboots = drainer.habits.fate.evacuates, drainer.habits.intent == "reboot"
+        is_by_hand = plan.drainer == "kubectl"
+        surges = {Surge.BEFORE: True, Surge.AFTER: False, Surge.NEVER: None}
+        return PlanQuestion(
+            nodes=tuple(machine.name for machine in drainer.waiting),
+            evacuation=evacuation,
+            together=plan.at_once > 1 and not evacuation,
+            drainer=None if evacuation or reboots or is_by_hand else plan.drainer,
+            reboots=reboots,
+            surge=surges[plan.surge] if is_by_hand else None,
+        )
+
+    async def _upgrade(self) -> bool:
+        world, kinds = self._world, [each.kind for each in self._world.scenario.databases]
+        patience = max(_STILL_FOR_BY_KIND.get(kind, _STILL_FOR) for kind in kinds)
+        drain = self._journal.watch(self._loop.spawn(self._drainer.run()))
+        self._changed_at = self._loop.now
+        while self._loop.now - self._changed_at < patience:
+            await asyncio.sleep(1)
+            if drain.done() and not any(d.members_down() for d in world.databases.values()):
+                return True
+            if self._loop.now - self._changed_at < 2:
+                world.progressed()
+        return False
+
+    def _pod_changed(self, change: Change) -> None:
+        before, after = (
+            entry and (entry.body["spec"].get("nodeName"), entry.body.get("status"))
+            for entry in (change.old, change.new)
+        )
+        if before != after:
+            self._changed_at = self._loop.now

@@ -1,0 +1,253 @@
+"""One process of the real daemon, wired as `run` wires it, less its listeners and certificates."""
+
+import asyncio
+import functools
+import itertools
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, cast
+
+import msgspec
+
+from nodeevictor.daemon.engine import Engine, keep_running
+from nodeevictor.daemon.nodes.cluster import Cluster as Caches
+from nodeevictor.daemon.replicas import lease
+from nodeevictor.daemon.replicas.election import Election
+from nodeevictor.daemon.replicas.role import Role
+from nodeevictor.daemon.services import Bell, Credential, Services
+from nodeevictor.daemon.settings import Settings
+from nodeevictor.daemon.webhook import endpoint as webhook
+from nodeevictor.daemon.webhook.gate import Answer, Eviction, Gate, Outcome
+from nodeevictor.daemon.webhook.probe import Prober
+from nodeevictor.drivers.endpoint import ClosedError, Endpoint, SilenceError
+from nodeevictor.kube.client import Json
+from nodeevictor.kube.fence import check_fence
+from nodeevictor.model import names
+from nodeevictor.model.plan import Verdict
+from nodeevictor.telemetry.events import Events
+from nodeevictor.telemetry.metrics import Metrics
+from tests.simulation.api import Caller, Reply, Target, refuse
+from tests.simulation.databases.base import Database, Setting
+from tests.simulation.loop import Process, current_process
+from tests.simulation.network import Link
+
+USER = "system:serviceaccount:nodeevictor-system:nodeevictor"
+NAMESPACE = "nodeevictor-system"
+REQUEST_LIFETIME = 40
+_TOKEN = "the token that the replicas share"
+_WEBHOOK_TIMEOUT = 10
+
+
+@functools.cache
+def settings_for(deadline: int, *, observe_only: bool) -> Settings:
+    """Waits of minutes and hours are cut to seconds. Nothing that bears on safety is changed."""
+    return Settings.model_validate(
+        {
+            "requestLifetime": f"{REQUEST_LIFETIME}s",
+            "drainerQuietPeriod": "45s",
+            "unguardedPodWait": "8s",
+            "restartBackoff": "10s",
+            "watchPeriod": "30s",
+            "observeOnly": observe_only,
+            "drainers": [{"name": "eks", "deadline": f"{deadline}s", "keepClosed": "60s"}],
+        }
+    )
+
+
+class Replica(Process):
+    def __init__(self, fleet: "Fleet", name: str, seat: int):
+        super().__init__(fleet.grains)
+        self.name, self.seat = name, seat
+        self.read_at: dict[str, float] = {}  # by database: when the last that answered began
+        self.reading_since: dict[str, float] = {}
+        journal = fleet.journal
+        self.link = Link(
+            fleet.api, journal, fleet.dice, USER, daemon=self, run_in_pod=fleet.run_in_pod
+        )
+        kube, clock, settings = self.link.client(), journal.loop.wall, fleet.settings
+        self.role = role = Role(clock, observe_only=settings.observe_only)
+        self.services = services = Services(
+            kube=kube,
+            cluster=Caches(kube, settings, clock),
+            settings=settings,
+            clock=clock,
+            events=Events(kube, clock, speaks=lambda: role.is_leader),
+            metrics=Metrics(),
+            credential=Credential(USER, _TOKEN),
+            replan=Bell(),
+            role=role,
+        )
+        self.engine = engine = Engine(services)
+        for single in engine.installation.objects:
+            single.listeners.append(self._share_token)
+        self.gate = Gate(services, engine.requests, engine.loop)
+        identity = lease.identity(name, f"seat{seat}", name)
+        self.election = Election(
+            services, engine.installation.lease, identity, epochs=engine.epochs
+        )
+        parts = [self._prober()] if fleet.probes else []
+        for run in (engine.run(parts), keep_running(self.election.run, services.metrics)):
+            journal.watch(journal.loop.spawn(run, self))
+
+    @property
+    def is_running(self) -> bool:
+        return not (self.is_dead or self.is_frozen)
+
+    def _prober(self) -> Prober:
+        """The real probe, with keys and a registration that are always in order."""
+        engine, in_order = self.engine, cast(Any, SimpleNamespace(problem="", failure=""))
+        return Prober(self.services, engine.loop, engine.installation, in_order, in_order)
+
+    def _share_token(self) -> None:
+        self.services.credential.valid_tokens = (_TOKEN,)
+
+
+class Fleet:
+    """The Deployment of the daemon, its Service, and its way to the databases."""
+
+    def __init__(
+        self,
+        setting: Setting,
+        databases: Mapping[str, Database],
+        settings: Settings,
+        grains: tuple[float, float],
+    ):
+        self.api, self.journal = setting.api, setting.journal
+        self.dice: random.Random = setting.dice
+        self.settings, self.grains = settings, grains
+        self.replicas: list[Replica] = []
+        self.probes = False  # only `plan` reads the outcome
+        self.on_send: Callable[[str], None] = lambda what: None
+        self._cluster = setting.cluster
+        self._loop = setting.journal.loop
+        self._databases = databases
+        self._numbers = itertools.count(1)
+        self._seats = itertools.count()
+
+    @property
+    def leader(self) -> Replica | None:
+        return next((r for r in self.replicas if r.is_running and r.role.is_leader), None)
+
+    def start(self, seat: int | None = None) -> Replica:
+        """A container that restarts keeps its `seat`, and a new pod has another."""
+        seat = next(self._seats) if seat is None else seat
+        replica = Replica(self, f"daemon-{next(self._numbers)}", seat)
+        replica.link.on_list = functools.partial(self._listed, replica)
+        replica.link.on_send = lambda target: self.on_send(target.subresource or target.kind)
+        self.replicas.append(replica)
+        self.journal.note(f"{replica.name} starts")
+        return replica
+
+    def kill(self, replica: Replica) -> None:
+        replica.is_dead = True
+        self.replicas.remove(replica)
+        for stream in list(replica.link.streams):
+            stream.close()
+
+    def verdicts_on(self, node: str) -> Sequence[Verdict]:
+        return self.leader.engine.loop.verdicts_by_node.get(node, ()) if self.leader else ()
+
+    async def admit(self, caller: Caller, target: Target, body: Json) -> Reply | None:
+        """The API server's call to the webhook, which fails closed."""
+        database = self._databases.get(target.namespace)
+        if database is None or not database.uses_webhook or database.policy is None:
+            return None
+        if not self.replicas:
+            return refuse(500, "failed calling webhook: connection refused")
+        eviction = Eviction(
+            namespace=target.namespace,
+            pod=target.name,
+            username=caller.user,
+            token=body.get("metadata", {}).get("annotations", {}).get(names.EVICTOR, ""),
+            pod_uid=body.get("deleteOptions", {}).get("preconditions", {}).get("uid", ""),
+            dry_run="dryRun" in body.get("deleteOptions", {}),
+        )
+        replica = self.dice.choice(self.replicas)
+
+        async def judge() -> Answer:
+            if caller.daemon is None:  # a replica that was frozen learns of the request only now
+                self._cluster.want(target.namespace, target.name)
+            return await webhook._answer(replica.gate, eviction, replica.services.metrics)
+
+        try:
+            async with asyncio.timeout(_WEBHOOK_TIMEOUT):
+                answer: Answer = await asyncio.shield(self._loop.spawn(judge(), replica))
+        except TimeoutError:
+            return refuse(500, "failed calling webhook: context deadline exceeded")
+        if answer.outcome is Outcome.ALLOW:
+            return None
+        return refuse(404 if answer.outcome is Outcome.NOT_FOUND else 429, answer.message)
+
+    async def call_member(
+        self,
+        endpoint: Endpoint,
+        path: str,
+        *,
+        limit: float,
+        query: Mapping[str, str] | None = None,
+        order: Json | None = None,
+        method: str = "POST",
+    ) -> Reply:
+        """Takes the place of `Endpoint.call`."""
+        if order:
+            check_fence()
+            self.on_send("order")
+        pod = self._cluster.by_address[endpoint.address]
+        database = self._databases[pod.namespace]
+        garbling = self._garbling(database)
+        if garbling == "missing" or (pod.machine and not pod.machine.is_up):
+            await asyncio.sleep(limit)
+            raise SilenceError(f"does not answer within {limit:g} s")
+        try:
+            if not pod.is_running:
+                raise ConnectionRefusedError
+            code, answer = 200, database.answer(pod, path, query or {}, order)
+        except OSError:
+            raise ClosedError(f"does not answer on port {endpoint.port}") from None
+        except ValueError as error:
+            code, answer = 409, {"version": 1, "error": str(error)}
+        if garbling == "stale" and "nonce" in answer:
+            answer = database.cached_answers.get(pod.name, answer)
+        elif not order:
+            database.cached_answers[pod.name] = answer
+        is_cached = query is not None and answer.get("nonce") != query.get("nonce")
+        await asyncio.sleep(limit * 0.9 if garbling == "slow" else 0.001)
+        if garbling == "unparsable":
+            return 200, b"<html>"
+        if not (order or is_cached):
+            self._answered(database)
+        return code, msgspec.json.encode(answer)
+
+    async def run_in_pod(self, target: Target, argv: Sequence[str]) -> tuple[int, bytes, bytes]:
+        database = self._databases[target.namespace]
+        pod = self._cluster.pods.get((target.namespace, target.name))
+        if database.is_order(argv):
+            self.on_send("order")
+        garbling = self._garbling(database)
+        if pod is None or not pod.is_running or garbling == "missing":
+            await asyncio.sleep(1)
+            raise ConnectionResetError("the container is not running")
+        code, stdout, stderr = await database.run_in(pod, argv)
+        await asyncio.sleep(database.exec_seconds.get(garbling) or 0.001)
+        if garbling == "unparsable":
+            return code, stdout[: len(stdout) // 2], stderr
+        if database.is_reading(argv) and not code:
+            self._answered(database)
+        return code, stdout, stderr
+
+    def _garbling(self, database: Database) -> str:
+        how, until = database.garbled
+        return how if self._loop.now < until else ""
+
+    def _listed(self, replica: Replica, target: Target) -> None:
+        if target.kind == "pods" and (database := self._databases.get(target.namespace)):
+            replica.reading_since[database.name] = self._loop.now
+            if database.is_read_from_pods:
+                replica.read_at[database.name] = self._loop.now
+
+    def _answered(self, database: Database) -> None:
+        replica = current_process()
+        assert isinstance(replica, Replica)
+        replica.read_at[database.name] = replica.reading_since.get(database.name, -math.inf)

@@ -1,0 +1,103 @@
+"""Runs one seed, with everything that could differ between two runs taken out of the daemon."""
+
+import contextlib
+import gc
+import hashlib
+import logging
+import random
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+from unittest import mock
+
+import structlog
+
+from nodeevictor.daemon.reporting.publication import Publisher
+from nodeevictor.daemon.reporting.reports import Reporter
+from nodeevictor.drivers.endpoint import Endpoint
+from tests.simulation.journal import Violation
+from tests.simulation.prediction import AskPlan
+from tests.simulation.scenario import Scenario, draw
+from tests.simulation.world import World
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome:
+    scenario: Scenario
+    violation: Violation | None
+    trace: tuple[str, ...]
+    digest: str  # of the whole trace and the count of steps: the same if it replayed exactly
+    simulated_seconds: float
+    steps: int
+    cpu_seconds: float
+    faults: Counter[str]
+    states: Counter[str]
+    excuses: Counter[str]
+
+
+def run_seed(seed: int, ask_plan: AskPlan, only_faults: tuple[str, ...] = ()) -> Outcome:
+    """It replays across processes only under one PYTHONHASHSEED, which `campaign` sets."""
+    began, scenario = time.process_time(), draw(seed)
+    scenario = replace(scenario, only_faults=only_faults or scenario.only_faults)
+    with _seeded(seed):
+        world = World(scenario, ask_plan)
+        with _wired(world):
+            world.run()
+    journal = world.journal
+    trace = tuple(f"{at:8.3f}  {text}" for at, text in journal.lines)
+    return Outcome(
+        scenario=scenario,
+        violation=journal.violation,
+        trace=trace,
+        digest=hashlib.sha256(repr((trace, world.loop.steps)).encode()).hexdigest()[:12],
+        simulated_seconds=world.loop.now,
+        steps=world.loop.steps,
+        cpu_seconds=time.process_time() - began,
+        faults=journal.faults,
+        states=journal.states,
+        excuses=journal.excuses,
+    )
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """The collector is off too, since it would close abandoned generators at odd moments."""
+    dice, before = random.Random(f"secrets {seed}"), random.getstate()
+    gc.collect()
+    gc.disable()
+    random.seed(seed)
+    try:
+        with mock.patch("secrets.token_hex", lambda size: dice.randbytes(size).hex()):
+            yield
+    finally:
+        random.setstate(before)
+        gc.enable()
+
+
+@contextlib.contextmanager
+def _wired(world: World) -> Iterator[None]:
+    def logged(logger: object, level: str, entry: Any) -> Any:
+        world.journal.crash(f"the daemon logged: {entry['event']}", sys.exception())
+        raise structlog.DropEvent
+
+    def call(endpoint: Endpoint, path: str, **options: Any) -> Any:
+        return world.fleet.call_member(endpoint, path, **options)
+
+    async def rest(reporter: Reporter) -> None:
+        await world.loop.create_future()
+
+    def no_outline(*_: object) -> None:
+        return None
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(structlog.configure, **structlog.get_config())
+        only_errors = structlog.make_filtering_bound_logger(logging.ERROR)
+        structlog.configure(processors=[logged], wrapper_class=only_errors)
+        stack.enter_context(mock.patch.object(Endpoint, "call", call))
+        if not world.scenario.reports:  # no decision reads them, and they cost more than the rest
+            stack.enter_context(mock.patch.object(Reporter, "run", rest))
+            stack.enter_context(mock.patch.object(Publisher, "outline", no_outline))
+        yield
