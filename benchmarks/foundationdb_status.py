@@ -19,13 +19,13 @@ from typing import Any
 import msgspec
 
 from nodeevictor.drivers.foundationdb import membership
-from nodeevictor.drivers.foundationdb.census import Census
-from nodeevictor.drivers.foundationdb.judgement import judge
+from nodeevictor.drivers.foundationdb.history import Census
+from nodeevictor.drivers.foundationdb.observation import judge
+from nodeevictor.drivers.foundationdb.raw_status import Sample
 from nodeevictor.drivers.foundationdb.resource import GROUP_LABEL, Cluster, PodDetails
-from nodeevictor.drivers.foundationdb.sample import Sample
 from nodeevictor.drivers.foundationdb.status import parse_status
 from nodeevictor.kube.objects import Pod
-from nodeevictor.model.progress import Move, Stage, Strategy
+from nodeevictor.model.drain_state import Move, Stage, Strategy
 
 HEALTHY = Path(__file__).parent.parent / "tests/drivers/foundationdb/recorded/healthy.json"
 RUNS = 21

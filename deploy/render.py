@@ -7,11 +7,11 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from nodeevictor.daemon import crds
+from nodeevictor.api import crds
+from nodeevictor.api.policy import PolicyDefaults
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.lab.host import programs
 from nodeevictor.lab.host.processes import bare_environment
-from nodeevictor.model.policy import PolicyDefaults
 
 DEPLOY = Path(__file__).parent
 CHART = DEPLOY / "chart"

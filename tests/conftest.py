@@ -125,7 +125,7 @@ async def nodes(add_nodes):
 
 @pytest.fixture
 async def scene(lab, namespace):
-    from tests.support.scene import Scene
+    from tests.support.drain_env import Scene
 
     async with Scene(lab, namespace) as scene:
         yield scene

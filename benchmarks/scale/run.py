@@ -16,7 +16,7 @@ from pathlib import Path
 import nodeevictor
 from benchmarks.figures import Figure, Findings
 from benchmarks.scale.trial import Rest, Trial, peak_mib_of_the_imports
-from nodeevictor.model.outline import REFRESH_AT_REST
+from nodeevictor.model.summary import REFRESH_AT_REST
 
 POLICIES = 200  # with 25 nodes and 50 guarded pods for each
 REPEATS = 3

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 
 from nodeevictor.cli.session import Session
-from nodeevictor.daemon.disks.durability import Catalog
+from nodeevictor.cluster.durability import Catalog
 from nodeevictor.kube import resources
 from nodeevictor.kube.objects import CsiDriver, Node, StorageClass
 

@@ -9,7 +9,7 @@ from nodeevictor.cli import options
 from nodeevictor.cli.exits import Exit, fail
 
 if TYPE_CHECKING:
-    from nodeevictor.drivers.access import Access
+    from nodeevictor.drivers.common.access import Access
     from nodeevictor.drivers.hook.sidecar import Sidecar
 
 app = typer.Typer(
@@ -69,7 +69,7 @@ def check(
     from nodeevictor.cli import screen
     from nodeevictor.drivers.hook.check import Result, inspect
     from nodeevictor.drivers.hook.exercise import Exercise
-    from nodeevictor.model.progress import Strategy
+    from nodeevictor.model.drain_state import Strategy
 
     if (exercise is None) != (member is None):
         fail("--exercise and --member go together", Exit.USAGE)
@@ -111,8 +111,8 @@ def check(
 
 def _read_credentials(folder: Path | None) -> "tuple[Access, Access | None]":
     """What the folder gives, and the same with no credentials if it has any."""
-    from nodeevictor.drivers.access import KEYS, Access, read_access
-    from nodeevictor.drivers.protocol import DriverError
+    from nodeevictor.drivers.common.access import KEYS, Access, read_access
+    from nodeevictor.drivers.common.contract import DriverError
 
     if folder is None:
         return Access(), None
@@ -131,7 +131,7 @@ def _read_credentials(folder: Path | None) -> "tuple[Access, Access | None]":
 def _sidecar(text: str, access: "Access") -> "Sidecar":
     from yarl import URL
 
-    from nodeevictor.drivers.endpoint import Endpoint
+    from nodeevictor.drivers.common.endpoint import Endpoint
     from nodeevictor.drivers.hook.sidecar import Sidecar
 
     if "@" in text:  # the URL is not shown, since it may hold a password

@@ -83,7 +83,7 @@ def crds(
     ] = None,
 ) -> None:
     """Print the CRDs, for `kubectl apply -f -`."""
-    from nodeevictor.daemon.crds import definitions, file_name, render
+    from nodeevictor.api.crds import definitions, file_name, render
 
     if directory is None:
         typer.echo("---\n".join(map(render, definitions())), nl=False)

@@ -9,19 +9,19 @@ import structlog
 from yarl import URL
 
 from nodeevictor import __version__
+from nodeevictor.cluster import lease
+from nodeevictor.daemon.admission.endpoint import Webhook
+from nodeevictor.daemon.admission.gate import Gate
 from nodeevictor.daemon.engine import Engine, build_services, keep_running
-from nodeevictor.daemon.policy.grants import Grants
-from nodeevictor.daemon.process import pauses
-from nodeevictor.daemon.process.health import Health
-from nodeevictor.daemon.process.listener import StartError, listening
-from nodeevictor.daemon.process.monitoring import build_monitoring
-from nodeevictor.daemon.replicas import lease
-from nodeevictor.daemon.replicas.election import Election
-from nodeevictor.daemon.replicas.naming import own_identity
+from nodeevictor.daemon.policy.permissions import Grants
+from nodeevictor.daemon.runtime import pauses
+from nodeevictor.daemon.runtime.election import Election
+from nodeevictor.daemon.runtime.health import Health
+from nodeevictor.daemon.runtime.listener import StartError, listening
+from nodeevictor.daemon.runtime.monitoring import build_monitoring
+from nodeevictor.daemon.runtime.naming import own_identity
 from nodeevictor.daemon.services import Bell
 from nodeevictor.daemon.settings import Settings, published_marks
-from nodeevictor.daemon.webhook.endpoint import Webhook
-from nodeevictor.daemon.webhook.gate import Gate
 from nodeevictor.daemon.webhook.probe import Prober
 from nodeevictor.daemon.webhook.registration import Registrar
 from nodeevictor.kube.client import connect

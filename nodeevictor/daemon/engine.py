@@ -8,24 +8,25 @@ from typing import Protocol
 
 import structlog
 
+from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.disks.anchors import Anchors
 from nodeevictor.daemon.loop import Loop
-from nodeevictor.daemon.nodes.cluster import Cluster
 from nodeevictor.daemon.nodes.taints import Tainter
 from nodeevictor.daemon.removal.abandoned import AbandonedPolicies
-from nodeevictor.daemon.removal.janitor import Janitor
-from nodeevictor.daemon.replicas.installation import Installation
-from nodeevictor.daemon.replicas.role import Role
+from nodeevictor.daemon.removal.cleanup import Janitor
 from nodeevictor.daemon.reporting.reports import Reporter
+from nodeevictor.daemon.runtime.installation import Installation
+from nodeevictor.daemon.runtime.leadership import Role
 from nodeevictor.daemon.services import Bell, Credential, Services
 from nodeevictor.daemon.settings import Settings
-from nodeevictor.daemon.webhook.keyring import Keyring
+from nodeevictor.daemon.webhook.certificates import Keyring
 from nodeevictor.daemon.webhook.registration import stamped_epoch
 from nodeevictor.daemon.webhook.requests import Requests
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.fence import write_only_while
 from nodeevictor.kube.resources import SELF_REVIEWS
 from nodeevictor.model.clock import Clock
+from nodeevictor.model.drainers import extended
 from nodeevictor.telemetry.events import Events
 from nodeevictor.telemetry.metrics import Metrics
 
@@ -128,7 +129,13 @@ async def build_services(kube: Kube, settings: Settings) -> Services:
     user = (await kube.create(SELF_REVIEWS.path(), review))["status"]["userInfo"]["username"]
     return Services(
         kube=kube,
-        cluster=Cluster(kube, settings, clock),
+        cluster=Cluster(
+            kube,
+            clock,
+            namespace=settings.namespace,
+            watch_period=settings.watch_period,
+            drainers=extended(settings.drainers, settings.drain_taints),
+        ),
         settings=settings,
         clock=clock,
         events=Events(kube, clock, speaks=lambda: role.is_leader),

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import structlog
 from msgspec.structs import replace
 
-from nodeevictor.daemon.nodes.cluster import Listeners, NodeChange, controls_of
-from nodeevictor.daemon.nodes.occupants import OccupantLister
+from nodeevictor.cluster.caches import Listeners, NodeChange, controls_of
+from nodeevictor.daemon.nodes.other_pods import OccupantLister
 from nodeevictor.daemon.nodes.room import RoomFinder
-from nodeevictor.daemon.policy.actor import Actor, Job
+from nodeevictor.daemon.policy.executor import Actor, Job
 from nodeevictor.daemon.policy.guard import Guard
-from nodeevictor.daemon.reporting.narration import HoldNarrator
+from nodeevictor.daemon.reporting.events import HoldNarrator
 from nodeevictor.daemon.services import Services
 from nodeevictor.daemon.webhook.requests import Requests
 from nodeevictor.kube import objects

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 from dataclasses import dataclass, field
 
-from nodeevictor.daemon.nodes.cluster import Cluster
+from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.policy.throttle import Throttle
-from nodeevictor.daemon.replicas.role import Role
+from nodeevictor.daemon.runtime.leadership import Role
 from nodeevictor.daemon.settings import Settings
-from nodeevictor.drivers.protocol import Surroundings
+from nodeevictor.drivers.common.contract import Surroundings
 from nodeevictor.kube.client import Kube
 from nodeevictor.model.clock import Clock
 from nodeevictor.telemetry.events import Events, Subject

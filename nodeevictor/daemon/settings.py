@@ -10,8 +10,8 @@ import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from yarl import URL
 
+from nodeevictor.api.policy import PolicyDefaults
 from nodeevictor.model.drainers import Drainer
-from nodeevictor.model.policy import PolicyDefaults
 from nodeevictor.model.schema import LabelKey, ObjectName, Schema, nearest, problems
 from nodeevictor.model.units import parse_duration
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from nodeevictor.daemon import crds
+from nodeevictor.api import crds
 from nodeevictor.kube import certificates, resources
 from nodeevictor.kube.client import Json, connect
 from nodeevictor.lab import waiting

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from nodeevictor.model.drain_state import Move, Progress, Strategy
 from nodeevictor.model.holds import Hold, Phase, Transfer
-from nodeevictor.model.progress import Move, Progress, Strategy
 
 
 class Prepare(Struct, frozen=True):

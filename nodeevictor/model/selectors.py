@@ -1,6 +1,7 @@
-"""Kubernetes label selectors."""
+"""Kubernetes label selectors, and the selector of the pods that a policy guards."""
 
 from collections.abc import Mapping
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -40,3 +41,68 @@ class Selector(Struct, frozen=True, rename="camel", omit_defaults=True):
     def as_query(self) -> str:
         equalities = [f"{key}={value}" for key, value in sorted(self.match_labels.items())]
         return ",".join(equalities + [each.as_query() for each in self.match_expressions])
+
+
+class _Owner(Protocol):
+    @property
+    def kind(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+
+
+class _Meta(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def labels(self) -> Mapping[str, str]: ...
+    @property
+    def controller(self) -> _Owner | None: ...
+
+
+class _Pod(Protocol):
+    """The part of a pod that a selector reads. This package cannot import the client's types."""
+
+    @property
+    def metadata(self) -> _Meta: ...
+
+
+def workload_of(meta: _Meta) -> str:
+    """What makes this pod, as `Kind/name`. A pod with no controller stands for itself."""
+    owner = meta.controller
+    if owner is None:
+        return f"Pod/{meta.name}"
+    suffix = f"-{meta.labels.get('pod-template-hash')}"
+    if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+        return f"Deployment/{owner.name.removesuffix(suffix)}"
+    return f"{owner.kind}/{owner.name}"
+
+
+def is_a_jobs(meta: _Meta) -> bool:
+    """Whether the pod is a Job's: a backup or a migration that borrows the labels."""
+    owner = meta.controller
+    return owner is not None and owner.kind == "Job"
+
+
+class Scope(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """Which pods of a namespace a policy guards."""
+
+    selector: Selector | None = None
+    owner_kind: str = ""  # with an owner, the selector only claims pods that have no controller
+    owner_name: str = ""
+    name_prefix: str = ""  # only where every member is sure to have it
+    non_members: tuple[str, ...] = ()  # workloads that only share the labels, as `Kind/name`
+
+    def rules_out(self, pod: _Pod) -> bool:
+        return bool(self.non_members) and workload_of(pod.metadata) in self.non_members
+
+    def includes(self, pod: _Pod) -> bool:
+        meta = pod.metadata
+        if not meta.name.startswith(self.name_prefix) or is_a_jobs(meta) or self.rules_out(pod):
+            return False
+        owner = meta.controller
+        if owner is None or not self.owner_kind:
+            return self.selector is not None and self.selector.matches(meta.labels)
+        if self.owner_kind == "Deployment":
+            revision = meta.labels.get("pod-template-hash")
+            return (owner.kind, owner.name) == ("ReplicaSet", f"{self.owner_name}-{revision}")
+        return (owner.kind, owner.name) == (self.owner_kind, self.owner_name)

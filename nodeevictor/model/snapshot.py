@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodeevictor.model.annotations import Controls
+from nodeevictor.model.drain_state import Progress, Strategy
 from nodeevictor.model.holds import Hold
-from nodeevictor.model.progress import Progress, Strategy
-from nodeevictor.model.reading import Reading, Traits
+from nodeevictor.model.observation import Reading, Traits
 from nodeevictor.model.units import Seconds, format_names
 
 LEADER, REPLICAS = "Leader", "Replicas"  # the roles by which a PDB may select

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Move, Strategy
 from nodeevictor.model.snapshot import LEADER, ObeyedBudget, Storage
 from nodeevictor.model.units import format_names
-from nodeevictor.planner.draft import Draft
+from nodeevictor.planner.builder import Draft
 from nodeevictor.planner.obstacles import obstacle_of
 
 _OPERATOR_MAKES_WAY = (

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
+from nodeevictor.model.drain_state import FreedDisk, Move, Setup, Stage, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import FreedDisk, Move, Setup, Stage, Strategy
-from nodeevictor.model.reading import Reading
+from nodeevictor.model.observation import Reading
 from nodeevictor.model.snapshot import Member, Node, Request, Storage
 from nodeevictor.planner import signals
-from nodeevictor.planner.admission import is_retired
+from nodeevictor.planner.builder import Draft
 from nodeevictor.planner.claims import claim_will_go, claims_refusal
-from nodeevictor.planner.draft import Draft
 from nodeevictor.planner.groups import zone_for
 from nodeevictor.planner.history import back_off
 from nodeevictor.planner.obstacles import costs_nothing
-from nodeevictor.planner.review import end, keep_up, must_end_maintenance
+from nodeevictor.planner.recovery import end, keep_up, must_end_maintenance
+from nodeevictor.planner.safety import is_retired
 from nodeevictor.planner.strategies import choose_strategy, waits_on_node
 
 _CLOSED_WITHIN = 15.0  # an evacuated node that is still open then is kept so on purpose

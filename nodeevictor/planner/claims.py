@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
+from nodeevictor.model.drain_state import Move, ReleasedDisk, Stage, Strategy
 from nodeevictor.model.holds import Hold, Phase, Reason
-from nodeevictor.model.progress import Move, ReleasedDisk, Stage, Strategy
-from nodeevictor.model.reading import Reading
+from nodeevictor.model.observation import Reading
 from nodeevictor.model.snapshot import Member, Node
-from nodeevictor.planner.admission import is_done_without, is_retired, proven_copies
-from nodeevictor.planner.draft import Draft
+from nodeevictor.planner.builder import Draft
+from nodeevictor.planner.safety import is_done_without, is_retired, proven_copies
 
 _GIVE_UP_DISKS = (Strategy.REBUILD, Strategy.EXCLUSION)
 WAITS_FOR_A_MEMBER = (

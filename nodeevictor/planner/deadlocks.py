@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from nodeevictor.model import names
 from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.observation import Health, Reading
 from nodeevictor.model.plan import Verdict
-from nodeevictor.model.reading import Health, Reading
 from nodeevictor.model.snapshot import Member, Storage
 from nodeevictor.model.units import format_names
-from nodeevictor.planner.admission import is_done_without, is_retired
+from nodeevictor.planner.builder import Draft
 from nodeevictor.planner.claims import WAITS_FOR_A_MEMBER
-from nodeevictor.planner.draft import Draft
+from nodeevictor.planner.safety import is_done_without, is_retired
 from nodeevictor.planner.signals import live_request
 
 _FOR_A_PEER = (*WAITS_FOR_A_MEMBER, Reason.UNHEALTHY)

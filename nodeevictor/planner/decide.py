@@ -7,19 +7,19 @@ units: one member, or all those that stay down until their node is gone.
 
 from collections import defaultdict
 
+from nodeevictor.model.drain_state import Progress, Setup, Stage, Strategy
 from nodeevictor.model.holds import Hold
 from nodeevictor.model.plan import Decision, Finish, Plan
-from nodeevictor.model.progress import Progress, Setup, Stage, Strategy
 from nodeevictor.model.snapshot import Node, Snapshot, Storage
+from nodeevictor.planner.batches import advance, form_units
+from nodeevictor.planner.builder import Draft
 from nodeevictor.planner.candidates import Candidate, find_candidates
 from nodeevictor.planner.claims import name_stranded_claims, released_disks, to_discard
+from nodeevictor.planner.deadlines import with_outlook
 from nodeevictor.planner.deadlocks import name_deadlocks
-from nodeevictor.planner.draft import Draft
 from nodeevictor.planner.history import restarts
-from nodeevictor.planner.outlook import with_outlook
-from nodeevictor.planner.review import confirm_freed_disks, departure, review
+from nodeevictor.planner.recovery import confirm_freed_disks, departure, review
 from nodeevictor.planner.signals import as_seen_by
-from nodeevictor.planner.units import advance, form_units
 
 
 def decide(snapshot: Snapshot, *, now: float) -> Plan:

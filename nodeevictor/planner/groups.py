@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold
-from nodeevictor.model.progress import Move, Strategy
-from nodeevictor.model.reading import Reading
+from nodeevictor.model.observation import Reading
 from nodeevictor.model.snapshot import Member, Node
-from nodeevictor.planner.draft import Draft
+from nodeevictor.planner.builder import Draft
 from nodeevictor.planner.signals import standstill
 from nodeevictor.planner.strategies import choose_strategy
 

@@ -4,11 +4,11 @@ import math
 
 from msgspec.structs import replace
 
+from nodeevictor.model.drain_state import ClosedNode, Move, Pace, Restart, Strategy, pace_key
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import ClosedNode, Move, Pace, Restart, Strategy, pace_key
 from nodeevictor.model.snapshot import Member
 from nodeevictor.model.units import format_instant
-from nodeevictor.planner.draft import Draft
+from nodeevictor.planner.builder import Draft
 
 _RESTARTS_COUNT_FOR = 24 * 3600.0
 _LONGEST_BACKOFF = 4 * 3600.0

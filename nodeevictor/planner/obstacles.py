@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
+from nodeevictor.model.drain_state import Move
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Move
-from nodeevictor.model.reading import Reading
+from nodeevictor.model.observation import Reading
 from nodeevictor.model.snapshot import Storage
-from nodeevictor.planner.draft import Draft
+from nodeevictor.planner.builder import Draft
 from nodeevictor.planner.groups import mates
 from nodeevictor.planner.strategies import data_returns
 

@@ -1,8 +1,8 @@
 """Picks how a member leaves its node."""
 
 from nodeevictor.model import names
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Strategy
 from nodeevictor.model.snapshot import Database, Member, Node, Storage
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nodeevictor.lab.host.processes import Process
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 _serial = itertools.count()
 

@@ -8,12 +8,12 @@ import json
 
 from cryptography import x509
 
-from nodeevictor.daemon.replicas.installation import LEASES
+from nodeevictor.cluster.installation import LEASES
 from nodeevictor.daemon.webhook.entry import registered_path
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Json
 from nodeevictor.model import names
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 LEASE = LEASES.path(SYSTEM, "nodeevictor")
 SECRET = resources.SECRETS.path(SYSTEM, "nodeevictor")

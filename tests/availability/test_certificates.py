@@ -15,7 +15,7 @@ from tests.availability.replicas import (
     logged,
     registered_keys,
 )
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 
 async def wait_rotation(scene):

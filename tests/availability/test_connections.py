@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 from aiohttp.test_utils import TestClient, TestServer
 
+from nodeevictor.daemon.admission.endpoint import FLOOD, Webhook
+from nodeevictor.daemon.admission.gate import Answer, Outcome
 from nodeevictor.daemon.settings import Settings
-from nodeevictor.daemon.webhook.endpoint import FLOOD, Webhook
-from nodeevictor.daemon.webhook.gate import Answer, Outcome
 from nodeevictor.telemetry.metrics import Metrics
 
 REVIEW = {"request": {"uid": "1", "name": "db-0", "namespace": "db"}}

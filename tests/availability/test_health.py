@@ -6,16 +6,16 @@ import dataclasses
 import aiohttp
 from aiohttp.test_utils import TestClient, TestServer
 
+from nodeevictor.daemon.admission.endpoint import Webhook
 from nodeevictor.daemon.engine import Engine, build_services
-from nodeevictor.daemon.process.health import LONGEST_ANSWER, LOOP_SILENCE, Health
-from nodeevictor.daemon.process.listener import listening
-from nodeevictor.daemon.process.monitoring import build_monitoring
-from nodeevictor.daemon.replicas.election import Election
+from nodeevictor.daemon.runtime.election import Election
+from nodeevictor.daemon.runtime.health import LONGEST_ANSWER, LOOP_SILENCE, Health
+from nodeevictor.daemon.runtime.listener import listening
+from nodeevictor.daemon.runtime.monitoring import build_monitoring
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.daemon.webhook import keys
-from nodeevictor.daemon.webhook.endpoint import Webhook
 from nodeevictor.daemon.webhook.registration import Registrar
-from nodeevictor.kube.single import Document, Metadata
+from nodeevictor.kube.object_watch import Document, Metadata
 
 
 class HungGate:

@@ -6,14 +6,14 @@ import signal
 import pytest
 from aiohttp import web
 
-from nodeevictor.daemon.replicas.lease import UNINSTALL
+from nodeevictor.cluster.lease import UNINSTALL
 from nodeevictor.daemon.webhook.registration import EPOCH
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Json, connect
 from nodeevictor.kube.errors import ConflictError
 from nodeevictor.model import names
 from tests.availability.replicas import LEASE, REGISTRATION, entry, hold_drain, traces
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 
 async def account_behind(proxy, lab):

@@ -9,11 +9,11 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from nodeevictor.daemon.webhook.endpoint import LARGEST_BODY
+from nodeevictor.daemon.admission.endpoint import LARGEST_BODY
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.resources import Resource
 from tests.availability.replicas import REGISTRATION, edit_entry, entry, logged
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 ROLE_BINDING = Resource("rbac.authorization.k8s.io/v1", "rolebindings").path(SYSTEM, "nodeevictor")
 FAILED_OPEN = "nodeevictor_last_fail_open_timestamp_seconds"

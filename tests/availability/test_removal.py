@@ -12,7 +12,7 @@ from nodeevictor.lab.machines import volumes
 from nodeevictor.model import names
 from tests.availability.replicas import LEASE, hold_drain, traces
 from tests.drivers.foundationdb.e2e.scenario import guarded
-from tests.support.scene import ROLES
+from tests.support.drain_env import ROLES
 
 MANUAL = Path(__file__).parents[2] / "docs" / "operating.md"
 

@@ -8,10 +8,10 @@ import time
 
 import pytest
 
-from nodeevictor.daemon.replicas import lease
-from nodeevictor.daemon.replicas.lease import UninstallRequest
-from nodeevictor.daemon.replicas.naming import own_identity
-from nodeevictor.daemon.replicas.role import Role
+from nodeevictor.cluster import lease
+from nodeevictor.cluster.lease import UninstallRequest
+from nodeevictor.daemon.runtime.leadership import Role
+from nodeevictor.daemon.runtime.naming import own_identity
 from nodeevictor.daemon.settings import (
     Settings,
     load_settings,
@@ -23,7 +23,7 @@ from nodeevictor.daemon.webhook.entry import build_entry, registered_path, with_
 from nodeevictor.kube import certificates
 from nodeevictor.kube.errors import ConflictError
 from nodeevictor.kube.fence import check_fence, write_only_while
-from nodeevictor.kube.single import Document, Metadata
+from nodeevictor.kube.object_watch import Document, Metadata
 
 YEAR = 365 * 24 * 3600
 NOW = float(int(time.time()))

@@ -13,7 +13,7 @@ from nodeevictor.kube import resources
 from nodeevictor.kube.objects import Named
 from nodeevictor.model.units import format_instant
 from tests.commands.user import User
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 STYLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 FORCE = "nodeevictor.io/force-release"

@@ -6,18 +6,18 @@ import msgspec
 import pytest
 
 from nodeevictor.cli.doctor import daemon, marks
-from nodeevictor.cli.fleet import Fleet, PolicyView, judge_lease
 from nodeevictor.cli.on_call import explanation, forcing, status_screen
 from nodeevictor.cli.on_call.overview import overview_of
+from nodeevictor.cli.published import Fleet, PolicyView, judge_lease
 from nodeevictor.cli.session import Target
+from nodeevictor.kube.object_watch import Document
 from nodeevictor.kube.objects import Node, Policy
-from nodeevictor.kube.single import Document
 from nodeevictor.model.annotations import Controls
 from nodeevictor.model.holds import Hold, Phase, Reason, Transfer
 from nodeevictor.model.node_drain import NodeDrainStatus
-from nodeevictor.model.outline import MemberOutline, Objection, Outline, encode_outline
-from nodeevictor.model.reading import Health, Traits
+from nodeevictor.model.observation import Health, Traits
 from nodeevictor.model.snapshot import Storage
+from nodeevictor.model.summary import MemberOutline, Objection, Outline, encode_outline
 from nodeevictor.model.units import format_instant, parse_instant
 from tests.commands.reference import commands
 

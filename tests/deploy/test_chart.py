@@ -8,10 +8,10 @@ import yaml
 
 from deploy import render
 from nodeevictor import __version__
-from nodeevictor.daemon import crds
-from nodeevictor.daemon.policy.rights import needed_rights
+from nodeevictor.api import crds
+from nodeevictor.api.policy import DRIVER_FIELDS
+from nodeevictor.cluster.permissions import needed_rights
 from nodeevictor.daemon.settings import load_settings
-from nodeevictor.model.policy import DRIVER_FIELDS
 
 VALUES = yaml.safe_load((render.CHART / "values.yaml").read_text())
 EVERY_OPTION = {

@@ -4,10 +4,10 @@ import shlex
 
 import pytest
 
-from nodeevictor.daemon.policy.rights import Right, describe_missing, needed_rights
+from nodeevictor.cluster.permissions import Right, describe_missing, needed_rights
 from nodeevictor.lab.objects import manifest
+from tests.support.drain_env import ACCOUNT, ROLES
 from tests.support.rights import RBAC
-from tests.support.scene import ACCOUNT, ROLES
 
 WORKLOAD = {"workload": {"kind": "StatefulSet", "name": "db"}}
 

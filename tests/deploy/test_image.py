@@ -14,7 +14,7 @@ from nodeevictor import __version__
 from nodeevictor.lab.host import programs
 from nodeevictor.lab.host.processes import Process, pod_user
 from nodeevictor.lab.machines.sandbox import request_token
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 ROOT = Path(__file__).parents[2]
 BASE = programs.Bundle("image-base", ("python=3.11", "pip"), runs_in_pods=True)

@@ -4,7 +4,7 @@ import pytest
 
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Json
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Json, connect
 from nodeevictor.lab.objects import manifest
-from tests.support.scene import zone_of
+from tests.support.drain_env import zone_of
 
 EMPTYING = "nodeevictor.io/emptying"
 

@@ -7,7 +7,7 @@ import yaml
 
 from nodeevictor.kube import resources
 from nodeevictor.kube.errors import ApiError
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 SAMPLES = sorted((Path(__file__).parents[2] / "config" / "samples").glob("*.yaml"))
 WORKLOAD = {"workload": {"kind": "StatefulSet", "name": "db"}}

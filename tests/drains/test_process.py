@@ -6,7 +6,7 @@ from aiohttp import web
 
 from nodeevictor.kube import resources
 from nodeevictor.lab.objects import manifest
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 
 async def test_it_reports_a_hold_everywhere_and_stops_cleanly(scene, lab, pods):

@@ -7,7 +7,7 @@ import aiohttp
 
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Json, connect
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 DRY_RUNS = ({"params": {"dryRun": "All"}}, {"deleteOptions": {"dryRun": ["All"]}})
 

@@ -6,7 +6,7 @@ import pytest
 
 from nodeevictor.kube import resources
 from nodeevictor.lab import workloads
-from tests.support.scene import zone_of
+from tests.support.drain_env import zone_of
 
 
 async def test_a_drain_that_starts_with_its_cordon_evicts_nothing_early(scene, lab, pods):

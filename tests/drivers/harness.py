@@ -5,14 +5,14 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.protocol import DriverError, Surroundings
+from nodeevictor.drivers.common.contract import DriverError, Surroundings
 from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import Node, Pod
 from nodeevictor.kube.resources import NODES, PODS
+from nodeevictor.model.drain_state import Move, Setup, Stage
+from nodeevictor.model.observation import Health, unreadable
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Move, Setup, Stage
-from nodeevictor.model.reading import Health, unreadable
 from tests.simulation import run
 from tests.simulation.api import Caller, Target
 from tests.simulation.network import Link

@@ -9,13 +9,13 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.api.policy import DRIVER_FIELDS, PolicySpec
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.fence import write_only_while
-from nodeevictor.model.policy import DRIVER_FIELDS, PolicySpec
-from nodeevictor.model.progress import Setup, Stage, Strategy
-from nodeevictor.model.reading import Health
+from nodeevictor.model.drain_state import Setup, Stage, Strategy
+from nodeevictor.model.observation import Health
 from tests.drivers.harness import MODELS, Bench
 
 ROOT = Path(__file__).parents[2]

@@ -7,10 +7,10 @@ import json
 
 import pytest
 
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.model.drain_state import Strategy
+from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Prepare
-from nodeevictor.model.progress import Strategy
-from nodeevictor.model.reading import Health
 from tests.drivers.ceph.bench import Bench
 from tests.drivers.ceph.lab_model import commands
 from tests.drivers.ceph.stand_in import move_of, unprepared

@@ -7,12 +7,12 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from nodeevictor.daemon.budgets.forms import allowed_at_full_health
+from nodeevictor.cluster.pdb_forms import allowed_at_full_health
 from nodeevictor.daemon.webhook.requests import Attempt, _signature
 from nodeevictor.kube.objects import BudgetSpec
 from nodeevictor.model import names
 from tests.fuzz.damage import TEXTS, fuzz, loosely
-from tests.fuzz.still_life import NOW, TOKEN, USER, StillLife, review
+from tests.fuzz.static_cluster import NOW, TOKEN, USER, StillLife, review
 
 STORED = Path(__file__).parents[1] / "unit" / "stored"
 STATE = json.loads((STORED / "state-1-replicas.json").read_text())

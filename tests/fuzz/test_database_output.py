@@ -10,20 +10,20 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
+from nodeevictor.drivers.common.contract import DriverError, Roster, Seat
 from nodeevictor.drivers.foundationdb import commands
-from nodeevictor.drivers.foundationdb.judgement import judge as judge_foundationdb
+from nodeevictor.drivers.foundationdb.observation import judge as judge_foundationdb
 from nodeevictor.drivers.foundationdb.status import parse_status
-from nodeevictor.drivers.hook.answers import read_state
-from nodeevictor.drivers.hook.census import take_census
-from nodeevictor.drivers.hook.judgement import judge as judge_hook
+from nodeevictor.drivers.hook.merged_state import take_census
+from nodeevictor.drivers.hook.observation import judge as judge_hook
+from nodeevictor.drivers.hook.responses import read_state
 from nodeevictor.drivers.patroni import rest
-from nodeevictor.drivers.patroni.answers import Config, Status
-from nodeevictor.drivers.patroni.judgement import find_leader
-from nodeevictor.drivers.patroni.judgement import judge as judge_patroni
-from nodeevictor.drivers.protocol import DriverError, Roster, Seat
+from nodeevictor.drivers.patroni.observation import find_leader
+from nodeevictor.drivers.patroni.observation import judge as judge_patroni
+from nodeevictor.drivers.patroni.responses import Config, Status
+from nodeevictor.model.drain_state import Setup, Strategy
 from nodeevictor.model.holds import Hold
 from nodeevictor.model.plan import Prepare
-from nodeevictor.model.progress import Setup, Strategy
 from nodeevictor.planner.decide import decide
 from tests.drivers.foundationdb.driver import world as fdb
 from tests.drivers.hook import states

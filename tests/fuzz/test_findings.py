@@ -6,17 +6,17 @@ import operator
 
 import pytest
 
-from nodeevictor.daemon.policy.state import StateError, decode_state
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.foundationdb import commands
 from nodeevictor.drivers.foundationdb.identity import Identity
 from nodeevictor.drivers.foundationdb.status import parse_status
-from nodeevictor.drivers.patroni.answers import Status
-from nodeevictor.drivers.protocol import DriverError
-from nodeevictor.drivers.workload.reading import Before
-from nodeevictor.model.outline import decode_outline
+from nodeevictor.drivers.patroni.responses import Status
+from nodeevictor.drivers.workload.observation import Before
+from nodeevictor.model.state import StateError, decode_state
+from nodeevictor.model.summary import decode_outline
 from nodeevictor.model.units import format_instant
 from tests.drivers.foundationdb.driver.world import ADMITTED
-from tests.fuzz.still_life import StillLife, review
+from tests.fuzz.static_cluster import StillLife, review
 from tests.fuzz.test_cluster_input import mid_drain
 from tests.fuzz.test_database_output import (
     PATRONI,

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.plan import Prepare
-from nodeevictor.model.progress import Strategy
 from tests.drivers.opensearch.recording import CALLS, OWN, Replay
 from tests.fuzz.damage import fuzz
 

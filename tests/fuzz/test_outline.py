@@ -2,20 +2,20 @@
 
 from msgspec.structs import replace
 
-from nodeevictor.cli.fleet import PolicyView
 from nodeevictor.cli.on_call import explanation, status_screen
 from nodeevictor.cli.on_call.overview import overview_of
-from nodeevictor.cli.planning import clearance
+from nodeevictor.cli.planning import blockers
 from nodeevictor.cli.planning.assessment import assess
 from nodeevictor.cli.planning.contents import Contents
 from nodeevictor.cli.planning.findings import Evidence
 from nodeevictor.cli.planning.scenario import Scenario
 from nodeevictor.cli.planning.view import draw_plan
+from nodeevictor.cli.published import PolicyView
 from nodeevictor.cli.screen import Page
 from nodeevictor.cli.session import Target
-from nodeevictor.model.outline import Objection, Refusal
-from nodeevictor.model.progress import Pace, Progress, Strategy
+from nodeevictor.model.drain_state import Pace, Progress, Strategy
 from nodeevictor.model.snapshot import ObeyedBudget, Rules
+from nodeevictor.model.summary import Objection, Refusal
 from tests.fuzz.damage import fuzz
 from tests.plan.fleets import GIB, NOW, fleet, members, move, node, pod, policy
 
@@ -50,6 +50,6 @@ def test_the_commands_survive_any_outline_and_never_clear_an_occupied_node(dice)
     explanation.page_of(explanation.explain(found, "a1", Target()), Target())
     draw_plan(Page(), assess(Evidence(found, Scenario(nodes=OLD), contents, (), {})), NOW)
     assert [
-        *clearance.published_obstacles(found, ["a1"], ["ns/db"]),
-        *clearance.live_obstacles(found, contents),
+        *blockers.published_obstacles(found, ["a1"], ["ns/db"]),
+        *blockers.live_obstacles(found, contents),
     ]

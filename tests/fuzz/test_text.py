@@ -7,7 +7,7 @@ import structlog
 
 from nodeevictor.model import names
 from nodeevictor.telemetry.logs import configure_logs
-from tests.fuzz.still_life import StillLife, review
+from tests.fuzz.static_cluster import StillLife, review
 
 HOSTILE = "a\x1b[2Jb\x9b31mc\u202ed\x07e\nf\u2028g\x7fh"
 

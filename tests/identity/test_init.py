@@ -7,7 +7,7 @@ from nodeevictor.cli.onboarding.evidence import Evidence
 from nodeevictor.cli.onboarding.inventory import Inventory, ListedClaim, ListedPod
 from nodeevictor.cli.onboarding.proposals import propose
 from nodeevictor.cli.onboarding.unguarded import find_unguarded
-from nodeevictor.daemon.disks.durability import Catalog
+from nodeevictor.cluster.durability import Catalog
 from nodeevictor.drivers.patroni.strangers import PodSigns
 from nodeevictor.drivers.workload.kinship import Service, WorkloadImage
 from nodeevictor.kube.objects import Node, StorageClass, Volume, Workload

@@ -4,10 +4,10 @@ import tracemalloc
 
 import pytest
 
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import PODS
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from tests.drivers.harness import Bench
 
 PATRONI = {"cluster-name": "db"}

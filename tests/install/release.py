@@ -5,7 +5,7 @@ from pathlib import Path
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.resources import NAMESPACES, NODES, PODS, Resource
 from nodeevictor.lab.host import programs
-from tests.support.scene import SYSTEM, Scene
+from tests.support.drain_env import SYSTEM, Scene
 
 CHART = str(Path(__file__).parents[2] / "deploy" / "chart")
 GRANT = ("--set-json", 'namespaces={"db":["workload"]}')

@@ -6,7 +6,7 @@ from nodeevictor.kube.client import Json
 from nodeevictor.kube.resources import POLICIES, WEBHOOKS
 from tests.install.inventory import differences, inventory
 from tests.install.release import CHART, GRANT, Release
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 
 async def assert_as_before(lab, before):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.install.release import CHART, Release
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 LAST_RELEASE = "37bed6a"
 ROOT = Path(__file__).parents[2]

@@ -13,7 +13,7 @@ from nodeevictor.kube.errors import ApiError, NotFoundError
 from nodeevictor.kube.objects import Named
 from nodeevictor.kube.watch import Watch
 from nodeevictor.lab.objects import manifest
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 
 @pytest.fixture

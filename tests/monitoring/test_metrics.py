@@ -5,11 +5,11 @@ import re
 import pytest
 from prometheus_client import generate_latest
 
+from nodeevictor.daemon.admission.gate import Outcome
 from nodeevictor.daemon.reporting.hold_ages import HoldAges
-from nodeevictor.daemon.webhook.gate import Outcome
+from nodeevictor.model.drain_state import Move, Progress, Stage
 from nodeevictor.model.holds import Hold, Reason, Transfer
 from nodeevictor.model.plan import Verdict
-from nodeevictor.model.progress import Move, Progress, Stage
 from nodeevictor.telemetry.gauges import Figures, HoldFigures, PolicyFigures
 from nodeevictor.telemetry.metrics import ANSWERS, ERROR_SOURCES, Metrics, Replica
 from tests.monitoring.programs import ALERTS, DASHBOARD, ROOT, promtool

@@ -2,16 +2,15 @@
 
 import msgspec
 
-from nodeevictor.cli.fleet import DaemonView, Fleet, PolicyView
-from nodeevictor.daemon.policy.state import State, encode_state
-from nodeevictor.drivers.protocol import Scope
+from nodeevictor.cli.published import DaemonView, Fleet, PolicyView
 from nodeevictor.kube.objects import Node, Pod, Policy
 from nodeevictor.model import names
 from nodeevictor.model.annotations import Controls
-from nodeevictor.model.outline import MemberOutline, Outline, encode_outline
-from nodeevictor.model.progress import Move, Progress, Stage, Strategy
-from nodeevictor.model.selectors import Selector
+from nodeevictor.model.drain_state import Move, Progress, Stage, Strategy
+from nodeevictor.model.selectors import Scope, Selector
 from nodeevictor.model.snapshot import Rules, Storage
+from nodeevictor.model.state import State, encode_state
+from nodeevictor.model.summary import MemberOutline, Outline, encode_outline
 from tests.planner.world import EXCLUDES
 
 NOW = 1_800_000_000.0

@@ -11,14 +11,14 @@ from nodeevictor.cli.planning.result import Outcome
 from nodeevictor.cli.planning.scenario import Scenario, parse_speed
 from nodeevictor.cli.planning.view import draw_plan
 from nodeevictor.cli.screen import Page
-from nodeevictor.daemon.reporting.outlining import speeds_of
+from nodeevictor.daemon.reporting.summarizing import speeds_of
 from nodeevictor.kube.objects import Budget, PodSpec, Toleration
+from nodeevictor.model.drain_state import Pace, Progress, Setup, Stage, Strategy
 from nodeevictor.model.holds import Hold, Reason, Transfer
-from nodeevictor.model.outline import Objection, Refusal
+from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Verdict
-from nodeevictor.model.progress import Pace, Progress, Setup, Stage, Strategy
-from nodeevictor.model.reading import Health
 from nodeevictor.model.snapshot import ObeyedBudget, Rules, Storage
+from nodeevictor.model.summary import Objection, Refusal
 from nodeevictor.model.units import format_instant
 from tests.plan.fleets import GIB, NOW, fleet, member, members, move, node, pod, policy
 from tests.planner.world import BLIND, REBUILDS

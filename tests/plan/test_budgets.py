@@ -7,7 +7,7 @@ from nodeevictor.cli.doctor import budgets
 from nodeevictor.cli.planning.result import Outcome
 from nodeevictor.cli.session import Target
 from nodeevictor.lab import workloads
-from nodeevictor.model.progress import Strategy
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.snapshot import ObeyedBudget
 from tests.plan.fleets import fleet, members, pod, policy
 from tests.plan.test_assessment import NEW, OLD, plan

@@ -2,14 +2,14 @@
 
 import pytest
 
-from nodeevictor.cli.fleet import DaemonView
-from nodeevictor.cli.planning import clearance
+from nodeevictor.cli.planning import blockers
 from nodeevictor.cli.planning.contents import Contents, LocalClaim
+from nodeevictor.cli.published import DaemonView
 from nodeevictor.model import names
-from nodeevictor.model.outline import Objection
-from nodeevictor.model.progress import FreedDisk, Progress
-from nodeevictor.model.reading import Health
+from nodeevictor.model.drain_state import FreedDisk, Progress
+from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
+from nodeevictor.model.summary import Objection
 from tests.plan.fleets import NOW, fleet, member, members, move, node, pod, policy
 
 MOVED = members("a2", "b1", "c1")
@@ -29,8 +29,8 @@ def causes(*policies, here=CLOSED, watched=("ns/db",), pods=(), claims=(), **opt
     found = fleet(policies, [here, "a2", "b1", "c1"], **options)
     contents = Contents(pods=pods, claims=[LocalClaim("ns", name, "a1") for name in claims])
     obstacles = [
-        *clearance.published_obstacles(found, ["a1"], watched),
-        *clearance.live_obstacles(found, contents),
+        *blockers.published_obstacles(found, ["a1"], watched),
+        *blockers.live_obstacles(found, contents),
     ]
     return "; ".join(obstacle.cause for obstacle in obstacles)
 
@@ -99,4 +99,4 @@ def test_what_puts_no_data_at_stake_does_not_keep_it_shut(policies, options):
 
 def test_every_policy_must_echo_the_present_token():
     policies = [policy(MOVED, confirms=("old", "new")), policy(MOVED, "far/db", confirms=("old",))]
-    assert clearance.unconfirmed(fleet(policies, []), "new") == ["far/db"]
+    assert blockers.unconfirmed(fleet(policies, []), "new") == ["far/db"]

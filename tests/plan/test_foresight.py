@@ -8,22 +8,20 @@ import uuid
 import pytest
 from msgspec.structs import replace
 
-from nodeevictor.cli.fleet import PolicyView
-from nodeevictor.cli.planning import clearance
+from nodeevictor.cli.planning import blockers
 from nodeevictor.cli.planning.assessment import assess
 from nodeevictor.cli.planning.contents import Contents
 from nodeevictor.cli.planning.findings import Evidence
 from nodeevictor.cli.planning.result import Outcome
 from nodeevictor.cli.planning.scenario import Scenario
-from nodeevictor.daemon.policy.state import Departure, Disk, State, encode_state
-from nodeevictor.daemon.reporting.outlining import outline_of, with_refusals
-from nodeevictor.drivers.protocol import MOST_MEMBERS
+from nodeevictor.cli.published import PolicyView
+from nodeevictor.daemon.reporting.summarizing import outline_of, with_refusals
+from nodeevictor.drivers.common.contract import MOST_MEMBERS
 from nodeevictor.kube.objects import PodSpec
+from nodeevictor.model.drain_state import Progress
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.node_drain import NodeDrainStatus
-from nodeevictor.model.outline import encode_outline
-from nodeevictor.model.progress import Progress
-from nodeevictor.model.reading import Health, Reading, Standing
+from nodeevictor.model.observation import Health, Reading, Standing
 from nodeevictor.model.snapshot import (
     LEADER,
     Database,
@@ -33,6 +31,8 @@ from nodeevictor.model.snapshot import (
     Steadiness,
     Storage,
 )
+from nodeevictor.model.state import Departure, Disk, State, encode_state
+from nodeevictor.model.summary import encode_outline
 from nodeevictor.model.units import format_instant
 from tests.plan.fleets import GIB, NOW, fleet, members, move, node, outline, pod, policy
 from tests.plan.test_assessment import NEW, NO_ZONE, OLD, REFUSAL, THREE, paced, plan
@@ -122,8 +122,8 @@ def test_thousands_of_members_are_published_planned_and_followed():
     (blocker,) = plan(database, cluster=paused, nodes=pool, evacuation=True).blockers
     assert (blocker.reason, blocker.nodes) == ("Paused", [pool[333]])
     found = fleet([database], [*cluster, node("a0", closed=True)])
-    assert list(clearance.published_obstacles(found, ["a0"], ["ns/db"])) == []
-    assert any("still there" in o.cause for o in clearance.published_obstacles(found, [first], []))
+    assert list(blockers.published_obstacles(found, ["a0"], ["ns/db"])) == []
+    assert any("still there" in o.cause for o in blockers.published_obstacles(found, [first], []))
 
     shown = database.source.status
     damaged = shown | {"outline": shown["outline"] | {"packed": shown["outline"]["packed"][:800]}}

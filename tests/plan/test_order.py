@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from nodeevictor.model.annotations import Controls
 from nodeevictor.model.snapshot import Node, Rules, Snapshot
 from nodeevictor.planner.decide import decide
-from nodeevictor.planner.forecast.database import SimulatedDatabase, Subject
+from nodeevictor.upgrade.forecast.database import SimulatedDatabase, Subject
 from tests.plan.fleets import NOW, members, outline
 from tests.planner.world import EXCLUDES
 

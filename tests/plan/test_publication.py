@@ -5,14 +5,14 @@ from unittest.mock import Mock
 
 import pytest
 
-from nodeevictor.daemon.policy.state import State
 from nodeevictor.daemon.reporting.publication import Publisher
+from nodeevictor.model.drain_state import Progress
 from nodeevictor.model.drainers import built_in
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.outline import decode_outline
-from nodeevictor.model.progress import Progress
-from nodeevictor.model.reading import Health, Reading, Standing
+from nodeevictor.model.observation import Health, Reading, Standing
 from nodeevictor.model.snapshot import Database, Member, Rules, Storage
+from nodeevictor.model.state import State
+from nodeevictor.model.summary import decode_outline
 from nodeevictor.model.units import format_bytes
 from tests.plan.fleets import NOW, node
 from tests.planner.world import EXCLUDES

@@ -5,8 +5,8 @@ import dataclasses
 import pytest
 from msgspec.structs import replace
 
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Strategy
 from nodeevictor.model.snapshot import Storage
 from tests.planner.world import traits
 

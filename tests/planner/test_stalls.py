@@ -5,7 +5,7 @@ import math
 import pytest
 
 from nodeevictor.daemon.reporting.hold_ages import HoldAges
-from nodeevictor.drivers import copying
+from nodeevictor.drivers.common import copying
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.telemetry.gauges import Figures, cluster_gauges

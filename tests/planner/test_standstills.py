@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from nodeevictor.model.annotations import Controls
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Strategy
 from nodeevictor.model.snapshot import Deadline, ObeyedBudget, Storage
 from tests.planner.world import EXCLUDES, traits
 

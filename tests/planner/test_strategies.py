@@ -3,8 +3,8 @@
 import pytest
 
 from nodeevictor.model.annotations import Controls
+from nodeevictor.model.drain_state import Progress, Strategy
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.progress import Progress, Strategy
 from nodeevictor.model.snapshot import Request, Storage
 from tests.planner.world import BLIND, EXCLUDES, REBUILDS
 

@@ -4,9 +4,9 @@ import itertools
 from dataclasses import dataclass, field
 
 from nodeevictor.model.annotations import Controls
+from nodeevictor.model.drain_state import Progress, Setup, Strategy
 from nodeevictor.model.holds import Hold, Reason, Transfer
-from nodeevictor.model.progress import Progress, Setup, Strategy
-from nodeevictor.model.reading import Health, Reading, Standing, Traits, unreadable
+from nodeevictor.model.observation import Health, Reading, Standing, Traits, unreadable
 from nodeevictor.model.snapshot import (
     Database,
     Member,
@@ -18,7 +18,7 @@ from nodeevictor.model.snapshot import (
     Steadiness,
     Storage,
 )
-from nodeevictor.planner import steadiness
+from nodeevictor.planner import health_tracking as steadiness
 from nodeevictor.planner.decide import decide
 
 _uids = (f"uid-{n}" for n in itertools.count())

@@ -11,22 +11,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.scale import objects
-from nodeevictor.daemon.nodes.signals import annotations_read, read_signs
+from nodeevictor.cluster.policy_cache import condensed, digested
+from nodeevictor.cluster.signals import annotations_read, read_signs
 from nodeevictor.daemon.policy import throttle
-from nodeevictor.daemon.policy.state import (
-    Disk,
-    State,
-    condensed,
-    decode_state,
-    digested,
-    encode_state,
-)
 from nodeevictor.daemon.policy.throttle import WIDTH, Throttle
-from nodeevictor.kube import condensing
+from nodeevictor.kube import transforms
 from nodeevictor.kube.objects import Node, Pod, Policy, Volume
 from nodeevictor.kube.sharing import share
 from nodeevictor.model import names
 from nodeevictor.model.drainers import built_in
+from nodeevictor.model.state import Disk, State, decode_state, encode_state
 
 WORDS = st.sampled_from(["a", "b", "c"])
 TREES = st.recursive(
@@ -63,7 +57,7 @@ def test_a_cached_pod_keeps_its_readiness_and_every_volume_that_could_hold_data(
         condition["status"] = ready if condition["type"] == "Ready" else "True"
     content["spec"]["volumes"].append({"name": "kube-api-access-disk", "hostPath": {"path": "/d"}})
     whole = msgspec.convert(content, Pod)
-    kept = condensing.pod(whole)
+    kept = transforms.pod(whole)
     assert kept.is_ready == (ready == "True")
     assert kept.metadata == whole.metadata
     assert [each.name for each in kept.spec.volumes] == ["settings", "data", "kube-api-access-disk"]
@@ -72,7 +66,7 @@ def test_a_cached_pod_keeps_its_readiness_and_every_volume_that_could_hold_data(
 
 def test_a_cached_volume_keeps_its_spec():
     whole = msgspec.convert(objects.claim_and_volume("ns", "db", 0, 0)[1], Volume)
-    assert condensing.volume(whole).spec == whole.spec
+    assert transforms.volume(whole).spec == whole.spec
 
 
 def test_a_cached_node_shows_the_same_signs_with_only_the_annotations_that_are_read():
@@ -89,7 +83,7 @@ def test_a_cached_node_shows_the_same_signs_with_only_the_annotations_that_are_r
             content = objects.node(0)
             content["metadata"]["annotations"] |= read
             whole = msgspec.convert(content, Node)
-            kept = condensing.node(whole, annotations_read(table))
+            kept = transforms.node(whole, annotations_read(table))
             assert kept.metadata.annotations == read
             assert read_signs(kept, table) == read_signs(whole, table)
 
@@ -143,7 +137,7 @@ async def test_calls_that_hang_lose_their_turns(monkeypatch):
 
 def test_the_daemon_loads_neither_the_blocking_client_nor_rich():
     program = (
-        "import sys, nodeevictor.cli.main; from nodeevictor.daemon.process import footprint;"
+        "import sys, nodeevictor.cli.main; from nodeevictor.daemon.runtime import footprint;"
         "footprint.shrink(); import nodeevictor.daemon.app; print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())

@@ -18,7 +18,7 @@ from nodeevictor.drivers.workload import driver as workload
 from nodeevictor.kube.client import connect
 from nodeevictor.kube.objects import NodeTerm
 from nodeevictor.model import names
-from nodeevictor.model.reading import Traits
+from nodeevictor.model.observation import Traits
 from nodeevictor.model.snapshot import Storage
 
 POLICIES = 4

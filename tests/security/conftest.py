@@ -1,8 +1,8 @@
 import pytest
 
 from nodeevictor.kube.client import connect
+from tests.support.drain_env import SYSTEM
 from tests.support.rights import bind
-from tests.support.scene import SYSTEM
 
 
 @pytest.fixture

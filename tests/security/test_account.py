@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeevictor.daemon.policy.rights import Right, lacking
+from nodeevictor.cluster.permissions import Right, lacking
 from nodeevictor.drivers.foundationdb.resource import CLUSTERS
 from nodeevictor.kube.client import connect
 from nodeevictor.kube.errors import KubeError
@@ -11,8 +11,8 @@ from nodeevictor.kube.resources import NODES, PODS, SECRETS, WEBHOOKS
 from nodeevictor.lab.foundationdb import Data, ModelFoundationDB
 from nodeevictor.lab.objects import manifest
 from tests.security.attempts import assert_refused, refusal
+from tests.support.drain_env import SYSTEM
 from tests.support.rights import bind
-from tests.support.scene import SYSTEM
 
 ADMISSION = "admissionregistration.k8s.io"
 ANCHOR = {"nodeevictor.io/anchor": "db"}

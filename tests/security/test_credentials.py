@@ -10,7 +10,7 @@ import msgspec
 import pytest
 from aiohttp import web
 
-from nodeevictor.drivers.protocol import DriverError, Surroundings
+from nodeevictor.drivers.common.contract import DriverError, Surroundings
 from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.kube import certificates
 from nodeevictor.kube.objects import Pod

@@ -13,7 +13,7 @@ from yarl import URL
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.resources import PODS, POLICIES, WEBHOOKS
 from tests.security.attempts import assert_refused, refusal
-from tests.support.scene import SYSTEM
+from tests.support.drain_env import SYSTEM
 
 RELEASED, ANCHOR = "nodeevictor.io/released", "nodeevictor.io/anchor"
 REQUESTED, EVICTOR = "nodeevictor.io/requested", "nodeevictor.io/evictor"

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from nodeevictor.daemon.replicas import lease
+from nodeevictor.cluster import lease
 from nodeevictor.model import names
 from tests.simulation import budgets
 from tests.simulation.api import Caller, Target

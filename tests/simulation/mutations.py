@@ -10,12 +10,12 @@ from unittest import mock
 
 from msgspec.structs import replace
 
-from nodeevictor.daemon.webhook.gate import Answer, Outcome
-from nodeevictor.drivers.hook.census import Finding
+from nodeevictor.daemon.admission.gate import Answer, Outcome
+from nodeevictor.drivers.hook.merged_state import Finding
 from nodeevictor.drivers.hook.messages import State
+from nodeevictor.model.drain_state import Progress
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.progress import Progress
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from tests.simulation import run
 from tests.simulation.journal import NO_CRASH
 from tests.simulation.prediction import AskPlan
@@ -129,29 +129,29 @@ def _without_finalizer(original: Any, record: Any, version: str, *, present: boo
     return original(record, version, present=False)
 
 
-_ADMISSION = "planner.admission"
+_ADMISSION = "planner.safety"
 MUTATIONS = {
     "approve-while-starting": Mutation(
         "Approves evictions until its caches are filled",
-        {"daemon.webhook.gate.Gate.answer": _open_while_starting},
+        {"daemon.admission.gate.Gate.answer": _open_while_starting},
         _only("hook"),
     ),
     "forget-the-disk": Mutation(
         "Answers 404 for a missing pod whose disk is still needed",
-        {"daemon.webhook.gate.Gate._unreleased_disk": _gives_later(None)},
+        {"daemon.admission.gate.Gate._unreleased_disk": _gives_later(None)},
         _all(_is_rough, _only("statefulset", Volume.LOCAL)),
         ("restart_pod",),
     ),
     "no-anchors": Mutation(
         "Places no anchor over a disk that has no pod",
-        {"daemon.disks.vacancies.Disks.to_anchor": _gives((set(), set()))},
+        {"daemon.disks.unattached_disks.Disks.to_anchor": _gives((set(), set()))},
         _all(_is_rough, _is_parallel, _drains("karpenter"), _only("patroni", Volume.LOCAL)),
         ("restart_pod",),
     ),
     "loose-budget": Mutation(
         "Lets a tightened PDB allow one eviction",
         {
-            "daemon.budgets.forms.tightened": lambda original, spec: replace(
+            "cluster.pdb_forms.tightened": lambda original, spec: replace(
                 original(spec), min_available=None, max_unavailable=1
             )
         },
@@ -164,22 +164,22 @@ MUTATIONS = {
     ),
     "count-ready-pods": Mutation(
         "Counts a Patroni member that answers as a copy",
-        {"drivers.patroni.judgement._why_unproven": _gives("")},
+        {"drivers.patroni.observation._why_unproven": _gives("")},
         _all(_is_parallel, _only("patroni", Volume.LOCAL)),
     ),
     "skip-the-census": Mutation(
         "Takes every member of a hook's database that answers for Up, whatever is said of it",
-        {"drivers.hook.census._find": _up_if_it_answers},
+        {"drivers.hook.merged_state._find": _up_if_it_answers},
         _all(_is_parallel, _only("hook", Volume.LOCAL)),
     ),
     "trust-a-green-cluster": Mutation(
         "Takes an excluded OpenSearch node for empty while it still has shards",
-        {"drivers.opensearch.judgement.OpenSearchReading._emptying": _gives(None)},
+        {"drivers.opensearch.observation.OpenSearchReading._emptying": _gives(None)},
         _only("opensearch", Volume.LOCAL),
     ),
     "trust-a-stale-reading": Mutation(
         "Takes the last good reading for a new one when the database cannot be read",
-        {"daemon.policy.observer.Observer._read": _last_good_reading},
+        {"daemon.policy.poller.Observer._read": _last_good_reading},
         _all(_is_rough, _only("patroni")),
         ("bad_readings", "bad_readings", "pause"),
     ),
@@ -191,14 +191,14 @@ MUTATIONS = {
     "evict-the-leader": Mutation(
         "Evicts a Patroni leader with no switchover",
         {
-            "drivers.patroni.judgement.PatroniReading.unprepared": _gives(None),
-            "drivers.patroni.judgement.PatroniReading.needs_preparing": _gives(False),
+            "drivers.patroni.observation.PatroniReading.unprepared": _gives(None),
+            "drivers.patroni.observation.PatroniReading.needs_preparing": _gives(False),
         },
         _only("patroni"),
     ),
     "release-before-empty": Mutation(
         "Takes an exclusion for complete once it has begun",
-        {"drivers.hook.judgement.HookReading._unexcluded": _gives(None)},
+        {"drivers.hook.observation.HookReading._unexcluded": _gives(None)},
         _all(_is_parallel, _only("hook", Volume.LOCAL)),
     ),
     "delete-claims-early": Mutation(
@@ -228,7 +228,7 @@ MUTATIONS = {
     ),
     "forget-the-open-zone": Mutation(
         "Forgets its moves when it restarts",
-        {"daemon.policy.record.Record.__init__": _without_moves},
+        {"daemon.policy.status_store.Record.__init__": _without_moves},
         _all(_is_rough, _only("hook")),
     ),
     "keep-the-budget-tight": Mutation(
@@ -243,7 +243,7 @@ MUTATIONS = {
     ),
     "no-finalizer": Mutation(
         "Lets a policy be deleted in mid-drain",
-        {"daemon.policy.record.Record.set_finalizer": _without_finalizer},
+        {"daemon.policy.status_store.Record.set_finalizer": _without_finalizer},
         _all(_is_rough, _is_parallel, _only("patroni")),
         ("delete_policy",),
     ),
@@ -254,7 +254,7 @@ MUTATIONS = {
     ),
     "keep-a-force-release": Mutation(
         "Lets a force-release serve the node's next drain too",
-        {"daemon.nodes.single_use.SingleUseAnnotations._why_over": _gives("")},
+        {"cluster.single_use.SingleUseAnnotations._why_over": _gives("")},
         _all(_is_rough, _only("patroni")),
         ("force_release", "uncordon", "crash_member"),
     ),
@@ -282,7 +282,7 @@ MUTATIONS = {
     ),
     "stop-the-last-member": Mutation(
         "Moves the last member that is up, on a mark alone",
-        {"planner.units._last_one_up": _gives(None)},
+        {"planner.batches._last_one_up": _gives(None)},
         lambda s: any(each.size == 1 for each in s.databases),
         kind=Kind.SIGNS,
     ),

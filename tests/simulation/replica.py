@@ -11,20 +11,21 @@ from typing import Any, cast
 
 import msgspec
 
+from nodeevictor.cluster import lease
+from nodeevictor.cluster.caches import Cluster as Caches
+from nodeevictor.daemon.admission import endpoint as webhook
+from nodeevictor.daemon.admission.gate import Answer, Eviction, Gate, Outcome
 from nodeevictor.daemon.engine import Engine, keep_running
-from nodeevictor.daemon.nodes.cluster import Cluster as Caches
-from nodeevictor.daemon.replicas import lease
-from nodeevictor.daemon.replicas.election import Election
-from nodeevictor.daemon.replicas.role import Role
+from nodeevictor.daemon.runtime.election import Election
+from nodeevictor.daemon.runtime.leadership import Role
 from nodeevictor.daemon.services import Bell, Credential, Services
 from nodeevictor.daemon.settings import Settings
-from nodeevictor.daemon.webhook import endpoint as webhook
-from nodeevictor.daemon.webhook.gate import Answer, Eviction, Gate, Outcome
 from nodeevictor.daemon.webhook.probe import Prober
-from nodeevictor.drivers.endpoint import ClosedError, Endpoint, SilenceError
+from nodeevictor.drivers.common.endpoint import ClosedError, Endpoint, SilenceError
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.fence import check_fence
 from nodeevictor.model import names
+from nodeevictor.model.drainers import extended
 from nodeevictor.model.plan import Verdict
 from nodeevictor.telemetry.events import Events
 from nodeevictor.telemetry.metrics import Metrics
@@ -70,7 +71,13 @@ class Replica(Process):
         self.role = role = Role(clock, observe_only=settings.observe_only)
         self.services = services = Services(
             kube=kube,
-            cluster=Caches(kube, settings, clock),
+            cluster=Caches(
+                kube,
+                clock,
+                namespace=settings.namespace,
+                watch_period=settings.watch_period,
+                drainers=extended(settings.drainers, settings.drain_taints),
+            ),
             settings=settings,
             clock=clock,
             events=Events(kube, clock, speaks=lambda: role.is_leader),

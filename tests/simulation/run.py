@@ -17,7 +17,7 @@ import structlog
 
 from nodeevictor.daemon.reporting.publication import Publisher
 from nodeevictor.daemon.reporting.reports import Reporter
-from nodeevictor.drivers.endpoint import Endpoint
+from nodeevictor.drivers.common.endpoint import Endpoint
 from tests.simulation.journal import Violation
 from tests.simulation.prediction import AskPlan
 from tests.simulation.scenario import Scenario, draw

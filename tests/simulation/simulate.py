@@ -3,9 +3,9 @@
 The simulation checks the answers of `nodeevictor plan`, which this module hands to it.
 """
 
-from nodeevictor.cli.fleet import read_fleet
 from nodeevictor.cli.planning.assessment import make_plan
 from nodeevictor.cli.planning.scenario import Scenario
+from nodeevictor.cli.published import read_fleet
 from nodeevictor.cli.session import Session, Target
 from nodeevictor.kube.client import Kube
 from tests.simulation.commands import app

@@ -5,22 +5,30 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from nodeevictor.daemon.nodes.cluster import Cluster
+from nodeevictor.api.policy import PolicySpec
+from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.policy.members import Placements
 from nodeevictor.daemon.settings import Settings
-from nodeevictor.drivers.protocol import Seat
+from nodeevictor.drivers.common.contract import Seat
 from nodeevictor.kube.objects import Node, Pod
 from nodeevictor.model import snapshot
 from nodeevictor.model.annotations import Controls
+from nodeevictor.model.drain_state import Move, Progress, ReleasedDisk, Stage, Strategy
+from nodeevictor.model.drainers import extended
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.policy import PolicySpec
-from nodeevictor.model.progress import Move, Progress, ReleasedDisk, Stage, Strategy
-from nodeevictor.model.reading import Health, Reading, Standing, Traits, unreadable
+from nodeevictor.model.observation import Health, Reading, Standing, Traits, unreadable
 from nodeevictor.planner.decide import decide
 
 
 def cordoned_cluster():
-    cluster = Cluster(SimpleNamespace(), Settings(), lambda: 0)
+    settings = Settings()
+    cluster = Cluster(
+        SimpleNamespace(),
+        lambda: 0,
+        namespace=settings.namespace,
+        watch_period=settings.watch_period,
+        drainers=extended(settings.drainers, settings.drain_taints),
+    )
     node = {"metadata": {"name": "n1", "uid": "n1"}, "spec": {"unschedulable": True}}
     cluster.nodes._store(("", "n1"), msgspec.convert(node, Node))
     return cluster

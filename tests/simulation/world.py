@@ -19,10 +19,10 @@ from tests.simulation.cluster import Cluster, Machine
 from tests.simulation.databases.base import Database, Setting, owner_reference
 from tests.simulation.drainers import Drainer
 from tests.simulation.faults import Faults
+from tests.simulation.invariants import Promises
 from tests.simulation.journal import FINISHES, NO_CRASH, NOTHING_LEFT, Journal
 from tests.simulation.leftovers import leftovers
 from tests.simulation.prediction import AskPlan, Prediction
-from tests.simulation.promises import Promises
 from tests.simulation.replica import NAMESPACE, Fleet, settings_for
 from tests.simulation.scenario import DatabasePlan, Kind, Scenario, Volume
 from tests.simulation.signs import HarmCheck, SignSetter

@@ -3,7 +3,7 @@
 import msgspec
 
 from nodeevictor.kube.objects import Pod
-from nodeevictor.model.progress import Move, Stage
+from nodeevictor.model.drain_state import Move, Stage
 
 
 def pod(name, *, ready=True, phase="Running", owner=None, created="1", volumes=(), **metadata):

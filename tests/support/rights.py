@@ -1,6 +1,6 @@
 """Grants that are in force once they return: the API server learns of a binding by a watch."""
 
-from nodeevictor.daemon.policy.rights import Right, lacking
+from nodeevictor.cluster.permissions import Right, lacking
 from nodeevictor.lab.objects import manifest
 
 RBAC = "rbac.authorization.k8s.io"

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from nodeevictor.daemon.budgets.labels import members_only, role_selected
+from nodeevictor.cluster.pdb_labels import members_only, role_selected
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.selectors import Requirement, Selector
 from nodeevictor.model.snapshot import LEADER, REPLICAS

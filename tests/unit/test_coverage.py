@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import msgspec
 
-from nodeevictor.daemon.budgets.keeper import BudgetKeeper
+from nodeevictor.daemon.budgets.manager import BudgetKeeper
 from nodeevictor.kube.objects import Budget, Pod
 from nodeevictor.telemetry.events import Subject
 

@@ -9,9 +9,9 @@ from aiohttp import web
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from nodeevictor.drivers.access import read_access
-from nodeevictor.drivers.endpoint import Endpoint
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.common.access import read_access
+from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.drivers.common.endpoint import Endpoint
 from nodeevictor.kube import certificates
 
 

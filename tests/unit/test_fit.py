@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from nodeevictor.daemon.nodes import fit
+from nodeevictor.cluster import fit
 from nodeevictor.kube.objects import Node, NodeTerm
 
 APP = {"labelSelector": {"matchLabels": {"app": "db"}}}

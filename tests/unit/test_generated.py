@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from nodeevictor.daemon import crds
+from nodeevictor.api import crds
+from nodeevictor.api.policy import PolicySpec
+from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
+from nodeevictor.drivers.patroni.spec import PatroniSpec
 from nodeevictor.model.drainers import Drainer, built_in
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.node_drain import PhaseName
-from nodeevictor.model.policy import PolicySpec
-from nodeevictor.model.specs.opensearch import OpenSearchSpec
-from nodeevictor.model.specs.patroni import PatroniSpec
 
 ROOT = Path(__file__).parents[2]
 

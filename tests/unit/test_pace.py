@@ -7,8 +7,8 @@ import pytest
 from nodeevictor.daemon.policy.pace import interval
 from nodeevictor.drivers.foundationdb.driver import FoundationDBDriver
 from nodeevictor.drivers.patroni.driver import PatroniDriver
-from nodeevictor.model.progress import Stage, Strategy
-from nodeevictor.model.reading import Reading, unreadable
+from nodeevictor.model.drain_state import Stage, Strategy
+from nodeevictor.model.observation import Reading, unreadable
 
 GOOD, FAILED = Reading(taken_at=0), unreadable(0, "no answer")
 RESTARTING = SimpleNamespace(stage=Stage.RELEASED, strategy=Strategy.MAINTENANCE)

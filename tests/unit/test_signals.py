@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
-from nodeevictor.daemon.nodes.signals import NodeClaim, describe, read_signs, sender
-from nodeevictor.daemon.policy.incidents import peril, toleration_warning
+from nodeevictor.cluster.signals import NodeClaim, describe, read_signs, sender
+from nodeevictor.daemon.policy.disruptions import peril, toleration_warning
 from nodeevictor.daemon.settings import SettingsError, load_settings
 from nodeevictor.kube.objects import Node, Pod, PodSpec
 from nodeevictor.model.drainers import built_in, extended

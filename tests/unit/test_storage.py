@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from nodeevictor.daemon.disks.durability import Catalog
-from nodeevictor.daemon.disks.storage import is_pinned, locate
-from nodeevictor.drivers.protocol import Seat
+from nodeevictor.cluster.durability import Catalog
+from nodeevictor.cluster.storage import is_pinned, locate
+from nodeevictor.drivers.common.contract import Seat
 from nodeevictor.kube.objects import Claim, Node, Pod, Volume
 from nodeevictor.model.snapshot import Storage
 

@@ -6,29 +6,28 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from nodeevictor.daemon.budgets import forms
-from nodeevictor.daemon.policy.state import decode_state, encode_state
-from nodeevictor.daemon.replicas import lease
+from nodeevictor.api.policy import PolicySpec, PolicyStatus
+from nodeevictor.cluster import lease, pdb_forms
 from nodeevictor.daemon.webhook import keys, requests
 from nodeevictor.drivers.ceph import identity as ceph
 from nodeevictor.drivers.ceph.history import stored_proofs
 from nodeevictor.drivers.foundationdb import commands, maintenance
 from nodeevictor.drivers.foundationdb import identity as foundationdb
-from nodeevictor.drivers.hook.judgement import move_id
+from nodeevictor.drivers.hook.observation import move_id
 from nodeevictor.drivers.opensearch import settings as opensearch
-from nodeevictor.drivers.workload.reading import Before
+from nodeevictor.drivers.workload.observation import Before
+from nodeevictor.kube.object_watch import Document
 from nodeevictor.kube.objects import Budget, BudgetSpec, Pod
-from nodeevictor.kube.single import Document
 from nodeevictor.model import names
+from nodeevictor.model.drain_state import Setup, Stage, Strategy
 from nodeevictor.model.drainers import Drainer
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.node_drain import NodeDrainStatus
-from nodeevictor.model.outline import decode_outline, encode_outline
-from nodeevictor.model.policy import PolicySpec, PolicyStatus
-from nodeevictor.model.progress import Setup, Stage, Strategy
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.selectors import Requirement, Selector
 from nodeevictor.model.snapshot import Storage
+from nodeevictor.model.state import decode_state, encode_state
+from nodeevictor.model.summary import decode_outline, encode_outline
 from tests.drivers.harness import Bench
 
 STORED = Path(__file__).parent / "stored" / "37bed6a"
@@ -173,7 +172,7 @@ def test_a_tightened_pdb_gives_its_original_back(name, original):
     found, state = mid_drain(name)
     (budget,) = msgspec.convert(found["budgets"], list[Budget])
     assert state.budgets == (budget.metadata.name,)
-    assert forms.users_spec(budget) == original
+    assert pdb_forms.users_spec(budget) == original
 
 
 def test_a_temporary_pdb_is_known_for_ours():

@@ -6,15 +6,15 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from nodeevictor.daemon.budgets import forms
-from nodeevictor.daemon.nodes.single_use import Sighting
-from nodeevictor.daemon.policy.state import State, StateError, decode_state, encode_state
+from nodeevictor.cluster import pdb_forms
+from nodeevictor.cluster.single_use import Sighting
 from nodeevictor.daemon.webhook.requests import Attempt
 from nodeevictor.drivers.ceph.identity import Identity as CephIdentity
 from nodeevictor.drivers.foundationdb.identity import Identity
 from nodeevictor.kube.objects import Budget, BudgetSpec
-from nodeevictor.model.progress import Setup, Stage, Stored, Strategy
+from nodeevictor.model.drain_state import Setup, Stage, Stored, Strategy
 from nodeevictor.model.selectors import Selector
+from nodeevictor.model.state import State, StateError, decode_state, encode_state
 
 STORED = Path(__file__).parent / "stored"
 
@@ -76,8 +76,8 @@ def test_any_other_state_is_refused_and_never_taken_for_an_empty_one(raw):
 
 
 def test_a_saved_pdb_of_format_1_gives_its_original_back():
-    assert forms.is_tight(budget())
-    assert forms.users_spec(budget()) == BudgetSpec(
+    assert pdb_forms.is_tight(budget())
+    assert pdb_forms.users_spec(budget()) == BudgetSpec(
         selector=Selector({"app": "db"}), min_available="60%"
     )
 
@@ -93,7 +93,7 @@ def test_a_saved_pdb_of_format_1_gives_its_original_back():
     ids=lambda text: text[:20],
 )
 def test_a_saved_pdb_that_cannot_be_used_says_why(annotation):
-    assert isinstance(forms.read_saved(budget(annotation)), str)
+    assert isinstance(pdb_forms.read_saved(budget(annotation)), str)
 
 
 def test_a_foundationdb_move_that_was_stored_with_no_lock_opens_whole():

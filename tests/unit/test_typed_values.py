@@ -4,9 +4,9 @@ import re
 
 import pytest
 
+from nodeevictor.api.policy import PolicySpec
 from nodeevictor.cli.planning.scenario import parse_speed
 from nodeevictor.model.annotations import read_controls
-from nodeevictor.model.policy import PolicySpec
 from nodeevictor.model.units import DURATION_PATTERN, parse_duration
 
 WORKLOAD = {"workload": {"kind": "StatefulSet", "name": "db"}}

@@ -2,8 +2,7 @@
 
 import pytest
 
-from nodeevictor.drivers.protocol import Scope
-from nodeevictor.model.selectors import Selector
+from nodeevictor.model.selectors import Scope, Selector
 from tests.support.objects import pod
 
 OURS = {"app": "web", "pod-template-hash": "abc"}

@@ -5,8 +5,8 @@ import pytest
 
 from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.onboarding.volumes import conclude
-from nodeevictor.daemon.disks.durability import Catalog
-from nodeevictor.kube import condensing
+from nodeevictor.cluster.durability import Catalog
+from nodeevictor.kube import transforms
 from nodeevictor.kube.objects import CsiDriver, Node, Pod, StorageClass, Volume, Workload
 
 HOST, ZONE, RACK = "kubernetes.io/hostname", "topology.kubernetes.io/zone", "example.com/rack"
@@ -42,7 +42,7 @@ def conclusions(pod_spec, volume=None, *, policy=WORKLOAD, storage_class=None, s
     spec = {"storageClassName": "fast", **(volume or csi("ebs.csi.aws.com", ZONE))}
     bound = {("", "c"): msgspec.convert({"metadata": {"name": "pv"}, "spec": spec}, Volume)}
     metadata = {"name": "db-0", "labels": {"controller-revision-hash": "new"}}
-    pod = condensing.pod(msgspec.convert({"metadata": metadata, "spec": pod_spec}, Pod))
+    pod = transforms.pod(msgspec.convert({"metadata": metadata, "spec": pod_spec}, Pod))
     inventory = Inventory(stateful_sets=sets, volumes=bound, catalog=catalog)
     return {each.volume: each for each in conclude([pod], policy, inventory)}
 

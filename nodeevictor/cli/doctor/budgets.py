@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from nodeevictor.cli.doctor.findings import FAIL, WARN, Finding, Topic
-from nodeevictor.cli.fleet import Fleet, PolicyView
+from nodeevictor.cli.published import Fleet, PolicyView
 from nodeevictor.cli.session import Target
-from nodeevictor.daemon.budgets import forms
+from nodeevictor.cluster import pdb_forms
 from nodeevictor.kube.objects import Budget, BudgetStatus, Pod, PodCondition
 from nodeevictor.model import names
-from nodeevictor.model.outline import Outline
 from nodeevictor.model.snapshot import LEADER, ObeyedBudget, Storage
+from nodeevictor.model.summary import Outline
 from nodeevictor.model.units import format_names
 
 _found = Topic.BUDGETS.found
@@ -35,7 +35,7 @@ def check(
             running[pod.metadata.namespace].append(pod)
     covers: dict[tuple[str, str], list[str]] = defaultdict(list)
     for budget in budgets:
-        meta, selector = budget.metadata, forms.users_spec(budget).selector
+        meta, selector = budget.metadata, pdb_forms.users_spec(budget).selector
         if names.ANCHOR in meta.labels:
             continue
         chosen = [
@@ -71,7 +71,7 @@ def _fault(
     fleet: Fleet, budget: JudgedBudget, pods: Sequence[Pod], guards: Sequence[PolicyView]
 ) -> tuple[bool, str] | None:
     """Whether it stops a guarded database's drain, and a clause to follow the PDB's name."""
-    meta, saved = budget.metadata, forms.read_saved(budget)
+    meta, saved = budget.metadata, pdb_forms.read_saved(budget)
     if isinstance(saved, str):
         return True, saved
     is_temporary = names.TEMPORARY_BUDGET in meta.labels
@@ -79,7 +79,7 @@ def _fault(
         there = (policy for policy in fleet.policies if policy.namespace == meta.namespace)
         if not any(meta.name in policy.state.budgets for policy in there):
             return True, "was left tight, and no policy is there to restore it"
-    elif forms.has_our_values(budget.spec):
+    elif pdb_forms.has_our_values(budget.spec):
         return True, "was left tight, and its original is lost: apply its manifest again"
     traits = (policy.outline.traits for policy in guards if policy.outline)
     owner = meta.controller.kind if meta.controller else ""
@@ -99,7 +99,7 @@ def _fault(
     # A member that is away at the moment counts towards full health.
     sizes = [policy.outline.size for policy in guards if policy.outline and _covers(policy, pods)]
     size = max(len(pods), budget.status.expected_pods, *sizes)
-    if not forms.allowed_at_full_health(forms.users_spec(budget), size):
+    if not pdb_forms.allowed_at_full_health(pdb_forms.users_spec(budget), size):
         return bool(guards), _ALLOWS_NOTHING
     return None
 

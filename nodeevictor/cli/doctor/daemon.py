@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nodeevictor import __version__
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
-from nodeevictor.cli.fleet import Fleet, ago
+from nodeevictor.cli.published import Fleet, ago
 from nodeevictor.cli.session import Target
 from nodeevictor.model.units import format_duration, format_instant, parse_instant
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from nodeevictor.cli.doctor.findings import FAIL, OK, WARN, Finding, Topic
-from nodeevictor.cli.fleet import Fleet, PolicyView, ago
 from nodeevictor.cli.onboarding.discovery import Found, discover
 from nodeevictor.cli.onboarding.evidence import Evidence
 from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.onboarding.unguarded import REMEDY, find_unguarded
+from nodeevictor.cli.published import Fleet, PolicyView, ago
 from nodeevictor.cli.session import Target
 from nodeevictor.model import names
-from nodeevictor.model.progress import Strategy
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.model.units import format_names
 

@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from nodeevictor.cli.doctor.findings import FAIL, SKIP, WARN, Finding, Topic
-from nodeevictor.cli.fleet import Fleet, PolicyView
 from nodeevictor.cli.planning.assessment import assess
 from nodeevictor.cli.planning.contents import Contents
 from nodeevictor.cli.planning.findings import Evidence
 from nodeevictor.cli.planning.karpenter import REMEDY, GracePeriods, Limit
 from nodeevictor.cli.planning.scenario import KARPENTER, Scenario
+from nodeevictor.cli.published import Fleet, PolicyView
 from nodeevictor.cli.session import Target
-from nodeevictor.daemon.nodes.node_claims import NODE_POOL_LABEL
+from nodeevictor.cluster.node_claims import NODE_POOL_LABEL
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.model.units import format_duration, format_names

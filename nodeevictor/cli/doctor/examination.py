@@ -17,11 +17,11 @@ from nodeevictor.cli.doctor import (
 )
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
 from nodeevictor.cli.exits import Exit
-from nodeevictor.cli.fleet import read_fleet
 from nodeevictor.cli.onboarding.evidence import gather_evidence
 from nodeevictor.cli.onboarding.inventory import take_inventory
 from nodeevictor.cli.options import Format
 from nodeevictor.cli.planning.karpenter import read_grace_periods
+from nodeevictor.cli.published import read_fleet
 from nodeevictor.cli.session import Session
 from nodeevictor.cli.text import counted
 from nodeevictor.kube import resources

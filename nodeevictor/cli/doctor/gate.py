@@ -4,13 +4,13 @@ import asyncio
 import secrets
 
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
-from nodeevictor.cli.fleet import Fleet, PolicyView
+from nodeevictor.cli.published import Fleet, PolicyView
 from nodeevictor.cli.session import ATTEMPTS, Session
-from nodeevictor.daemon.replicas.installation import NAME
+from nodeevictor.cluster.installation import NAME
 from nodeevictor.daemon.webhook.entry import own_entry
 from nodeevictor.kube import resources
 from nodeevictor.kube.errors import ApiError
-from nodeevictor.kube.single import Document
+from nodeevictor.kube.object_watch import Document
 from nodeevictor.model import names
 
 _ANSWERED = f'admission webhook "evictions.{names.GROUP}" denied the request'

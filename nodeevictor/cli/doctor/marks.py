@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from nodeevictor.cli.doctor.findings import FAIL, WARN, Finding, Topic
-from nodeevictor.cli.fleet import Fleet, ago
 from nodeevictor.cli.on_call import overview
+from nodeevictor.cli.published import Fleet, ago
 from nodeevictor.cli.session import Target
 from nodeevictor.model import names
 from nodeevictor.model.annotations import read_controls

@@ -1,10 +1,10 @@
 """Checks the daemon's rights, by asking the API server about its account."""
 
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
-from nodeevictor.cli.fleet import Fleet, PolicyView
+from nodeevictor.cli.published import Fleet, PolicyView
 from nodeevictor.cli.session import Session
-from nodeevictor.daemon.policy.rights import Right, describe_missing, lacking, needed_rights
-from nodeevictor.daemon.replicas.installation import NAME
+from nodeevictor.cluster.installation import NAME
+from nodeevictor.cluster.permissions import Right, describe_missing, lacking, needed_rights
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.model import names
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from nodeevictor.cli.doctor.findings import OK, WARN, Finding, Topic
-from nodeevictor.cli.fleet import Fleet
 from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.onboarding.volumes import conclude
+from nodeevictor.cli.published import Fleet
 from nodeevictor.cli.session import Target
 from nodeevictor.model.schema import nearest
 

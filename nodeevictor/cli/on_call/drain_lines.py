@@ -1,7 +1,7 @@
 """The lines that `status` and `explain` both print."""
 
-from nodeevictor.cli.fleet import ago
 from nodeevictor.cli.on_call.overview import Daemon, Drain
+from nodeevictor.cli.published import ago
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page, Span
 from nodeevictor.cli.session import Target
 from nodeevictor.cli.text import counted, sentence

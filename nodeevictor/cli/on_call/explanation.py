@@ -5,18 +5,18 @@ from collections.abc import Iterator, Sequence
 from nodeevictor.cli import screen
 from nodeevictor.cli.data import Data
 from nodeevictor.cli.exits import Exit
-from nodeevictor.cli.fleet import Fleet, PolicyView, ago, read_fleet
 from nodeevictor.cli.on_call import drain_lines, overview
 from nodeevictor.cli.on_call.drain_lines import field
 from nodeevictor.cli.on_call.next_steps import next_steps, with_first_step
 from nodeevictor.cli.on_call.overview import Daemon, Database, Drain, Pause, Step
 from nodeevictor.cli.options import Format
+from nodeevictor.cli.published import Fleet, PolicyView, ago, read_fleet
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page
 from nodeevictor.cli.session import Session, Target
 from nodeevictor.cli.text import counted
 from nodeevictor.model.holds import Phase
 from nodeevictor.model.node_drain import MemberOutlook
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.units import format_instant, format_names, parse_instant
 
 _MOST_FINDINGS = 5

@@ -4,20 +4,20 @@ from dataclasses import dataclass
 
 from nodeevictor.cli import screen
 from nodeevictor.cli.exits import Exit, fail
-from nodeevictor.cli.fleet import Fleet, PolicyView, read_fleet
 from nodeevictor.cli.on_call import overview
 from nodeevictor.cli.on_call.drain_lines import field
+from nodeevictor.cli.published import Fleet, PolicyView, read_fleet
 from nodeevictor.cli.screen import BAD, STRONG, WARN, Page
 from nodeevictor.cli.session import Session
 from nodeevictor.cli.text import counted
-from nodeevictor.daemon.nodes.signals import read_signs
+from nodeevictor.cluster.signals import read_signs
 from nodeevictor.kube import resources
 from nodeevictor.model import names
 from nodeevictor.model.annotations import read_controls
 from nodeevictor.model.holds import Phase
-from nodeevictor.model.outline import MemberOutline
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
+from nodeevictor.model.summary import MemberOutline
 from nodeevictor.model.units import format_bytes, format_names
 
 

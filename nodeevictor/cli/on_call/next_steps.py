@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from nodeevictor.cli.fleet import Fleet, PolicyView
 from nodeevictor.cli.on_call.overview import Drain, Step, pauses_over
+from nodeevictor.cli.published import Fleet, PolicyView
 from nodeevictor.cli.session import Target
 from nodeevictor.model import names
 from nodeevictor.model.annotations import read_controls
 from nodeevictor.model.holds import Phase, Reason
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 
 _R = Reason
 _REASONS = {reason.label: reason for reason in Reason}

@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterable, Sequence
 import msgspec
 
 from nodeevictor.cli.data import Data
-from nodeevictor.cli.fleet import Fleet, PolicyView
+from nodeevictor.cli.published import Fleet, PolicyView
 from nodeevictor.cli.session import Target
 from nodeevictor.model.annotations import read_controls
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.node_drain import NodeDrainStatus
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.units import format_instant, parse_instant
 
 UNREPORTED = "Unreported"  # in place of a phase and a reason

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nodeevictor.cli.exits import Exit, fail
-from nodeevictor.cli.fleet import Fleet, PolicyView, ago, choose_nodes, read_fleet
 from nodeevictor.cli.on_call import overview
 from nodeevictor.cli.on_call.overview import Pause
+from nodeevictor.cli.published import Fleet, PolicyView, ago, choose_nodes, read_fleet
 from nodeevictor.cli.screen import WARN, Page
 from nodeevictor.cli.session import Session
 from nodeevictor.cli.text import sentence

@@ -13,12 +13,12 @@ from rich.live import Live
 
 from nodeevictor.cli import screen
 from nodeevictor.cli.exits import Exit
-from nodeevictor.cli.fleet import ago, read_fleet
 from nodeevictor.cli.on_call import drain_lines
 from nodeevictor.cli.on_call.drain_lines import command_field, field
 from nodeevictor.cli.on_call.next_steps import with_first_step
 from nodeevictor.cli.on_call.overview import MERELY_MARKED, Database, Drain, Overview, overview_of
 from nodeevictor.cli.options import Format
+from nodeevictor.cli.published import ago, read_fleet
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page, Span
 from nodeevictor.cli.session import Session, Target, describe
 from nodeevictor.cli.text import counted, one_line, sentence

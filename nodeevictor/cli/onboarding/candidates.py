@@ -7,13 +7,12 @@ from typing import Any
 
 from nodeevictor.cli.onboarding.evidence import Evidence
 from nodeevictor.cli.onboarding.inventory import Inventory
+from nodeevictor.drivers.common.membership import members_with_claims
 from nodeevictor.drivers.foundationdb.resource import Cluster
 from nodeevictor.drivers.patroni.strangers import PodSigns
-from nodeevictor.drivers.protocol import Scope, is_a_jobs
-from nodeevictor.drivers.seating import members_with_claims
 from nodeevictor.drivers.workload.kinship import Part, Service
 from nodeevictor.kube.objects import Meta, Owner, Pod, Workload
-from nodeevictor.model.selectors import Selector
+from nodeevictor.model.selectors import Scope, Selector, is_a_jobs
 
 
 class StoppedPod(Pod, frozen=True):

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nodeevictor.cli.fleet import PolicyView
 from nodeevictor.cli.onboarding.candidates import Candidate, Namespace, StoppedPod, by_namespace
 from nodeevictor.cli.onboarding.evidence import Evidence
 from nodeevictor.cli.onboarding.inventory import Inventory, is_disposable
 from nodeevictor.cli.onboarding.patroni import patroni_clusters
 from nodeevictor.cli.onboarding.volumes import Conclusion, conclude
 from nodeevictor.cli.onboarding.workloads import workloads
+from nodeevictor.cli.published import PolicyView
 from nodeevictor.drivers.ceph import rook
 from nodeevictor.drivers.foundationdb import membership as foundationdb
 from nodeevictor.drivers.opensearch import membership as opensearch
-from nodeevictor.drivers.protocol import workload_of
+from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
 from nodeevictor.kube.objects import Pod
+from nodeevictor.model.selectors import workload_of
 from nodeevictor.model.snapshot import Storage
-from nodeevictor.model.specs.opensearch import OpenSearchSpec
 
 _CHART, _RELEASE = "app.kubernetes.io/name", "app.kubernetes.io/instance"
 

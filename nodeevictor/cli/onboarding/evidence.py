@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from nodeevictor.cli.fleet import PolicyView
+from nodeevictor.cli.published import PolicyView
 from nodeevictor.cli.session import Session
 from nodeevictor.drivers.patroni.strangers import PodSigns
 from nodeevictor.drivers.workload.kinship import SERVICES, Service, WorkloadImage

@@ -9,7 +9,7 @@ import msgspec
 
 from nodeevictor.cli.catalog import read_catalog
 from nodeevictor.cli.session import Session
-from nodeevictor.daemon.disks.durability import DISPOSABLE, Catalog, classify
+from nodeevictor.cluster.durability import DISPOSABLE, Catalog, classify
 from nodeevictor.drivers.foundationdb.resource import CLUSTERS, Cluster
 from nodeevictor.kube import resources
 from nodeevictor.kube.errors import NotFoundError

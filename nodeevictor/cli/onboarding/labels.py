@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from nodeevictor.drivers.workload.spec import PodSelector
 from nodeevictor.kube.objects import Pod
-from nodeevictor.model.specs.workload import PodSelector
 
 _MOST_LABELS, _MOST_VALUES = 16, 64
 # An upgrade, a restart or a failover changes these.

@@ -11,10 +11,10 @@ from nodeevictor.cli.onboarding.labels import choose_selector
 from nodeevictor.cli.onboarding.workloads import group_by_family
 from nodeevictor.drivers.patroni import membership
 from nodeevictor.drivers.patroni.membership import CITUS_GROUP, CLUSTER_NAME
+from nodeevictor.drivers.patroni.spec import PatroniSpec
 from nodeevictor.drivers.patroni.strangers import find_strangers
-from nodeevictor.drivers.protocol import workload_of
 from nodeevictor.kube.objects import Pod
-from nodeevictor.model.specs.patroni import PatroniSpec
+from nodeevictor.model.selectors import workload_of
 
 _APPLICATIONS = ("spilo", "patroni")
 _LEADING = ("primary", "master", "standby_leader", "standby-leader")

@@ -10,11 +10,11 @@ import typer
 import yaml
 
 from nodeevictor.cli import screen
-from nodeevictor.cli.fleet import PolicyView, daemon_namespace, read_policies
 from nodeevictor.cli.onboarding.discovery import Found, discover, too_wide
 from nodeevictor.cli.onboarding.evidence import gather_evidence
 from nodeevictor.cli.onboarding.inventory import take_inventory
 from nodeevictor.cli.options import Format
+from nodeevictor.cli.published import PolicyView, daemon_namespace, read_policies
 from nodeevictor.cli.session import Session
 from nodeevictor.cli.text import counted, one_line
 from nodeevictor.model import names

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from nodeevictor.cli.fleet import Fleet, PolicyView
 from nodeevictor.cli.onboarding.inventory import (
     SELECTED_NODE,
     Inventory,
@@ -13,8 +12,9 @@ from nodeevictor.cli.onboarding.inventory import (
     is_disposable,
     take_inventory,
 )
+from nodeevictor.cli.published import Fleet, PolicyView
 from nodeevictor.cli.session import Session
-from nodeevictor.daemon.disks.storage import nodes_of
+from nodeevictor.cluster.storage import nodes_of
 from nodeevictor.kube.objects import Node, Pod, Volume
 from nodeevictor.model import names
 from nodeevictor.model.units import format_names

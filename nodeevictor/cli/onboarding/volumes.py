@@ -5,17 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from nodeevictor.cli.onboarding.inventory import Inventory
-from nodeevictor.daemon.disks.durability import (
-    DISPOSABLE,
-    classify,
-    classify_inline,
-    override_advice,
-)
-from nodeevictor.daemon.disks.storage import as_stated, is_pinned
-from nodeevictor.drivers import volumes
+from nodeevictor.cluster.durability import DISPOSABLE, classify, classify_inline, override_advice
+from nodeevictor.cluster.storage import as_stated, is_pinned
 from nodeevictor.drivers.ceph import rook
+from nodeevictor.drivers.common import volumes
+from nodeevictor.drivers.common.volumes import Layout, Use
 from nodeevictor.drivers.foundationdb import membership as foundationdb
-from nodeevictor.drivers.volumes import Layout, Use
 from nodeevictor.kube.objects import Pod, PodVolume
 from nodeevictor.model.snapshot import Storage
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from nodeevictor.cli.onboarding.candidates import Candidate, Namespace
 from nodeevictor.cli.onboarding.labels import choose_selector
-from nodeevictor.drivers.protocol import workload_of
 from nodeevictor.drivers.workload.kinship import Family, Part, families
 from nodeevictor.drivers.workload.leader_worker_set import NAME_LABEL
 from nodeevictor.kube.objects import Pod
+from nodeevictor.model.selectors import workload_of
 from nodeevictor.model.units import format_names
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from nodeevictor.cli.fleet import Fleet
 from nodeevictor.cli.onboarding.unguarded import read_unguarded
 from nodeevictor.cli.planning import findings
 from nodeevictor.cli.planning.capacity import spare_capacity
@@ -22,6 +21,7 @@ from nodeevictor.cli.planning.scenario import (
     upgrade_of,
 )
 from nodeevictor.cli.planning.trust import daemon_problem
+from nodeevictor.cli.published import Fleet
 from nodeevictor.cli.session import Session
 from nodeevictor.cli.text import counted
 from nodeevictor.kube import resources
@@ -31,7 +31,7 @@ from nodeevictor.model.annotations import read_controls
 from nodeevictor.model.drainers import UNKNOWN
 from nodeevictor.model.holds import Phase
 from nodeevictor.model.units import format_duration, format_instant, format_names, parse_duration
-from nodeevictor.planner.forecast.run import Forecast, Release, Step, Upgrade, forecast
+from nodeevictor.upgrade.forecast.run import Forecast, Release, Step, Upgrade, forecast
 
 
 async def make_plan(session: Session, fleet: Fleet, scenario: Scenario) -> Result:

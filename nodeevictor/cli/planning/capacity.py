@@ -7,10 +7,10 @@ from nodeevictor.cli.planning.findings import Evidence
 from nodeevictor.cli.planning.result import Blocker, Spare
 from nodeevictor.cli.planning.scenario import reuses_room
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.outline import MemberOutline
 from nodeevictor.model.plan import Verdict
 from nodeevictor.model.snapshot import Storage
-from nodeevictor.planner.forecast.run import Upgrade
+from nodeevictor.model.summary import MemberOutline
+from nodeevictor.upgrade.forecast.run import Upgrade
 
 _FOR_WANT_OF_ROOM = (Reason.NO_ROOM.label, Reason.NO_CAPACITY.label)
 

@@ -66,7 +66,7 @@ def plan(
     if evacuation and (drainer or together or reboot or surge is not None):
         fail("--evacuate has no drainer: drop --drainer, --together, --reboot, --surge", Exit.USAGE)
 
-    from nodeevictor.cli import fleet, screen, session
+    from nodeevictor.cli import published, screen, session
     from nodeevictor.cli.planning.assessment import make_plan
     from nodeevictor.cli.planning.scenario import Scenario, parse_speed
     from nodeevictor.cli.planning.view import draw_plan
@@ -77,9 +77,9 @@ def plan(
     back_in = options.parsed("--recovery", recovery, parse_duration)
 
     async def work(connected: session.Session) -> Exit:
-        found = await fleet.read_fleet(connected, daemon_namespace)
+        found = await published.read_fleet(connected, daemon_namespace)
         scenario = Scenario(
-            nodes=await fleet.choose_nodes(connected, found, nodes, selector),
+            nodes=await published.choose_nodes(connected, found, nodes, selector),
             evacuation=evacuation,
             together=together,
             drainer=drainer,
@@ -135,7 +135,7 @@ def evacuate(
     if timeout is not None and not wait:
         fail("--timeout needs --wait", Exit.USAGE)
 
-    from nodeevictor.cli import fleet, session
+    from nodeevictor.cli import published, session
     from nodeevictor.cli.planning import procedure
     from nodeevictor.model.units import parse_duration
 
@@ -143,8 +143,8 @@ def evacuate(
     seconds = options.parsed("--timeout", timeout, parse_duration) or None
 
     async def work(connected: session.Session) -> None:
-        found = await fleet.read_fleet(connected, daemon_namespace)
-        chosen = await fleet.choose_nodes(connected, found, nodes, selector)
+        found = await published.read_fleet(connected, daemon_namespace)
+        chosen = await published.choose_nodes(connected, found, nodes, selector)
         order = procedure.Order(
             nodes=chosen, selector=selector, yes=yes, wait=wait, timeout=seconds, output=output
         )

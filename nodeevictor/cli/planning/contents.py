@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodeevictor.cli.catalog import read_catalog
-from nodeevictor.cli.fleet import Fleet, PolicyView
+from nodeevictor.cli.published import Fleet, PolicyView
 from nodeevictor.cli.session import Session
-from nodeevictor.daemon.disks.durability import Catalog
-from nodeevictor.daemon.disks.storage import is_node_local, nodes_of
+from nodeevictor.cluster.durability import Catalog
+from nodeevictor.cluster.storage import is_node_local, nodes_of
 from nodeevictor.kube import resources
 from nodeevictor.kube.objects import Compact, Identity, Pod, Volume, VolumeSpec
 from nodeevictor.model import names

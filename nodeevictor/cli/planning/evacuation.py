@@ -6,19 +6,19 @@ import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from nodeevictor.cli.fleet import Fleet, read_fleet
 from nodeevictor.cli.onboarding.unguarded import read_unguarded
-from nodeevictor.cli.planning import clearance
-from nodeevictor.cli.planning.clearance import Obstacle
+from nodeevictor.cli.planning import blockers
+from nodeevictor.cli.planning.blockers import Obstacle
 from nodeevictor.cli.planning.contents import read_contents
 from nodeevictor.cli.planning.trust import blind_spot, daemon_problem
+from nodeevictor.cli.published import Fleet, read_fleet
 from nodeevictor.cli.session import ATTEMPTS, Session, describe
 from nodeevictor.kube.errors import ApiError, KubeError, UnreachableError
 from nodeevictor.kube.objects import Named, Node
 from nodeevictor.kube.resources import NODES
 from nodeevictor.model import names
 from nodeevictor.model.annotations import read_controls
-from nodeevictor.model.outline import LONGEST_TOKEN
+from nodeevictor.model.summary import LONGEST_TOKEN
 from nodeevictor.model.units import format_names
 
 _SHORTEST_PAUSE = 0.5
@@ -55,7 +55,7 @@ class Vigil:
         self.obstacles = [Obstacle("nothing has been read yet")]
         self._session = session
         self._selector = selector
-        self._watched = clearance.involved(fleet, nodes)
+        self._watched = blockers.involved(fleet, nodes)
         self._asked: tuple[Node, float] | None = None  # where the token is, and since when
         self._is_token_set = False
         self._unguarded: list[Obstacle] | None = None  # as last looked for
@@ -95,15 +95,15 @@ class Vigil:
     async def _look(self) -> list[Obstacle]:
         fleet = self.fleet = await read_fleet(self._session, self.fleet.daemon.namespace)
         self._check_still_wanted()
-        self._watched |= clearance.involved(fleet, self.nodes)
-        found = list(clearance.published_obstacles(fleet, self.nodes, self._watched))
+        self._watched |= blockers.involved(fleet, self.nodes)
+        found = list(blockers.published_obstacles(fleet, self.nodes, self._watched))
         if not found:
             contents = await read_contents(self._session, fleet, self.nodes)
-            found = list(clearance.live_obstacles(fleet, contents))
+            found = list(blockers.live_obstacles(fleet, contents))
         # It takes a list of every pod, so it is looked for at the start and at the end.
         if not found or (self._unguarded is None and _are_all_members_known(fleet)):
             claims = await read_unguarded(self._session, fleet)
-            self._unguarded = clearance.unguarded_obstacles(claims, self.nodes)
+            self._unguarded = blockers.unguarded_obstacles(claims, self.nodes)
         if found := [*(self._unguarded or ()), *found]:
             self._asked = None
             return found
@@ -120,7 +120,7 @@ class Vigil:
         place, since = self._asked or (None, 0.0)
         is_ours = place is not None and place.metadata.uid == carrier.metadata.uid
         if token and is_ours and time.monotonic() - since < _TOKEN_GOOD_FOR:
-            waiting = clearance.unconfirmed(self.fleet, token)
+            waiting = blockers.unconfirmed(self.fleet, token)
         else:
             self._asked, self._is_token_set = None, True
             await annotate(self._session, carrier, {names.CONFIRM: secrets.token_hex(8)})

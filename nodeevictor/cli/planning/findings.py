@@ -5,25 +5,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from nodeevictor.cli.fleet import Fleet, PolicyView
 from nodeevictor.cli.onboarding.unguarded import REMEDY, UnguardedClaim
 from nodeevictor.cli.planning.contents import Contents, claims_of
 from nodeevictor.cli.planning.karpenter import GracePeriods, Limit
 from nodeevictor.cli.planning.result import Blocker
 from nodeevictor.cli.planning.scenario import KARPENTER, Scenario, drainer_of, node_of
 from nodeevictor.cli.planning.trust import blind_spot, is_tied_to
+from nodeevictor.cli.published import Fleet, PolicyView
 from nodeevictor.cli.text import counted
-from nodeevictor.daemon.policy.incidents import tolerated_mark
+from nodeevictor.daemon.policy.disruptions import tolerated_mark
 from nodeevictor.kube.objects import Budget
 from nodeevictor.model import names
 from nodeevictor.model.annotations import read_controls
+from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Phase, Reason
-from nodeevictor.model.outline import MemberOutline
 from nodeevictor.model.plan import Verdict
-from nodeevictor.model.progress import Move, Strategy
 from nodeevictor.model.snapshot import Storage
+from nodeevictor.model.summary import MemberOutline
 from nodeevictor.model.units import format_duration, format_names
-from nodeevictor.planner.forecast.run import Forecast, Upgrade
+from nodeevictor.upgrade.forecast.run import Forecast, Upgrade
 
 _NEVER_EVICTED = ("DaemonSet", "Node")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from nodeevictor.cli.session import Session
-from nodeevictor.daemon.nodes.node_claims import NODE_POOL_LABEL, ClaimObject
+from nodeevictor.cluster.node_claims import NODE_POOL_LABEL, ClaimObject
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.objects import Compact, Identity, Node, Pod
 from nodeevictor.kube.resources import NODE_CLAIMS, Resource

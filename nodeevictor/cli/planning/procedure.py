@@ -5,7 +5,6 @@ import time
 from dataclasses import dataclass
 
 from nodeevictor.cli.exits import Exit, fail
-from nodeevictor.cli.fleet import Fleet
 from nodeevictor.cli.onboarding.unguarded import REMEDY
 from nodeevictor.cli.options import Format
 from nodeevictor.cli.planning.assessment import make_plan, why_no_plan
@@ -14,12 +13,13 @@ from nodeevictor.cli.planning.progress import Commentary, reported
 from nodeevictor.cli.planning.result import Outcome, Result
 from nodeevictor.cli.planning.scenario import Scenario
 from nodeevictor.cli.planning.view import draw_plan
+from nodeevictor.cli.published import Fleet
 from nodeevictor.cli.screen import GOOD, WARN, Page, confirm, emit
 from nodeevictor.cli.session import Session, describe
 from nodeevictor.cli.text import counted
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.model import names
-from nodeevictor.model.progress import Strategy
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.units import format_duration, format_names
 
 _TAKEN_UP_WITHIN = 10.0

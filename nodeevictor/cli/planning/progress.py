@@ -3,8 +3,8 @@
 import re
 import time
 
-from nodeevictor.cli.fleet import Fleet
 from nodeevictor.cli.planning.evacuation import Vigil
+from nodeevictor.cli.published import Fleet
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page, Span
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.node_drain import NodeDrainStatus

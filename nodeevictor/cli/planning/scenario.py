@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from nodeevictor.cli.exits import Exit, fail
-from nodeevictor.cli.fleet import Fleet, PolicyView
 from nodeevictor.cli.planning.contents import Contents
+from nodeevictor.cli.published import Fleet, PolicyView
 from nodeevictor.cli.session import Session
-from nodeevictor.daemon.disks.storage import is_pinned
-from nodeevictor.daemon.nodes.node_claims import NODE_POOL_LABEL
-from nodeevictor.daemon.nodes.room import Traveller, find_room
-from nodeevictor.daemon.nodes.signals import describe, read_signs
+from nodeevictor.cluster.node_claims import NODE_POOL_LABEL
+from nodeevictor.cluster.scheduling import Traveller, find_room
+from nodeevictor.cluster.signals import describe, read_signs
+from nodeevictor.cluster.storage import is_pinned
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.drainers import UNKNOWN, Drainer
 from nodeevictor.model.holds import Phase
 from nodeevictor.model.schema import nearest
 from nodeevictor.model.snapshot import Node
-from nodeevictor.planner.forecast.database import Subject
-from nodeevictor.planner.forecast.rates import rates_of
-from nodeevictor.planner.forecast.run import Upgrade
+from nodeevictor.upgrade.forecast.database import Subject
+from nodeevictor.upgrade.forecast.rates import rates_of
+from nodeevictor.upgrade.forecast.run import Upgrade
 
 KARPENTER = "karpenter"  # its row in the table of drainers
 _HOSTNAME = "kubernetes.io/hostname"

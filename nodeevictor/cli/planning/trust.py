@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from nodeevictor.cli.fleet import Fleet, PolicyView
-from nodeevictor.model.reading import Health
+from nodeevictor.cli.published import Fleet, PolicyView
+from nodeevictor.model.observation import Health
 
 
 def daemon_problem(fleet: Fleet) -> str:

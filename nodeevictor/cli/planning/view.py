@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from nodeevictor.cli.fleet import ago
 from nodeevictor.cli.planning.result import NodeFit, Outcome, RateUsed, Result, Spare
+from nodeevictor.cli.published import ago
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page, Span
 from nodeevictor.cli.text import counted
-from nodeevictor.model.progress import Strategy
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.units import format_bytes, format_duration, format_names, parse_instant
 
 _STYLES = {Outcome.FINISHES: GOOD, Outcome.UNKNOWN: WARN}

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from nodeevictor.daemon.budgets import forms
-from nodeevictor.daemon.budgets.forms import FIELDS, Manager, Saved
+from nodeevictor.cluster import pdb_forms
+from nodeevictor.cluster.pdb_forms import FIELDS, Manager, Saved
 from nodeevictor.kube.client import FIELD_MANAGER, Json, Kube
 from nodeevictor.kube.objects import Budget, BudgetSpec
 from nodeevictor.model import names
@@ -13,15 +13,15 @@ async def tighten(kube: Kube, path: str, policy: str) -> bool:
     """Saves the original and tightens in one write. Returns whether there was anything to do."""
     raw = await kube.get(path, Json)
     budget = msgspec.convert(raw, Budget)
-    earlier = forms.read_saved(budget)
+    earlier = pdb_forms.read_saved(budget)
     if isinstance(earlier, str) or (earlier and earlier.policy != policy):
         return False
-    original = forms.users_spec(budget)
-    written = forms.tightened(original)
+    original = pdb_forms.users_spec(budget)
+    written = pdb_forms.tightened(original)
     if earlier and budget.spec == written == earlier.ours:
         return False
     saved = Saved(
-        version=forms.FORMAT_VERSION,
+        version=pdb_forms.FORMAT_VERSION,
         policy=policy,
         original=original,
         owners=(earlier.owners if earlier else {}) | _other_owners(raw),
@@ -39,10 +39,10 @@ async def restore(kube: Kube, path: str) -> bool:
     if raw is None:
         return False
     budget = msgspec.convert(raw, Budget)
-    saved = forms.read_saved(budget)
+    saved = pdb_forms.read_saved(budget)
     if not isinstance(saved, Saved):
         return False
-    spec = forms.users_spec(budget)
+    spec = pdb_forms.users_spec(budget)
     if spec != budget.spec:
         raw = await kube.replace(path, _with_spec(raw, spec))
     # Changing a field makes it ours, so ownership can only be handed back in a write of its own.

@@ -6,7 +6,8 @@ import hashlib
 
 import structlog
 
-from nodeevictor.daemon.budgets import forms, writes
+from nodeevictor.cluster import pdb_forms
+from nodeevictor.daemon.budgets import writes
 from nodeevictor.daemon.loop import Loop
 from nodeevictor.daemon.policy.guard import Guard
 from nodeevictor.daemon.services import Bell, Services
@@ -150,7 +151,7 @@ def _budget_name(guard: Guard) -> str:
 
 def _budget(guard: Guard) -> Json:
     selector = Selector({names.ANCHOR: guard.record.subject.uid})
-    spec = writes.spec_as_json(forms.tightened(BudgetSpec(selector=selector)))
+    spec = writes.spec_as_json(pdb_forms.tightened(BudgetSpec(selector=selector)))
     return {"metadata": _metadata(guard, _budget_name(guard)), "spec": spec}
 
 

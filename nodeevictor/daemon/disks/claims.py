@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import Callable, Sequence
 
-from nodeevictor.daemon.disks.durability import is_tied_to_node
-from nodeevictor.daemon.disks.storage import fits_no_node, nodes_of
+from nodeevictor.cluster.durability import is_tied_to_node
+from nodeevictor.cluster.storage import fits_no_node, nodes_of
 from nodeevictor.daemon.services import Services
 from nodeevictor.kube.errors import ConflictError
 from nodeevictor.kube.objects import ClaimSpec, Named, Node, Pod, Volume

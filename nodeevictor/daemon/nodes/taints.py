@@ -11,7 +11,7 @@ from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.resources import NODES
 from nodeevictor.model import names
-from nodeevictor.model.progress import ClosedNode, Move, Strategy
+from nodeevictor.model.drain_state import ClosedNode, Move, Strategy
 
 log = structlog.get_logger()
 _RETRY_AFTER = 2.0

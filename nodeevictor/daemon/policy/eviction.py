@@ -11,7 +11,7 @@ from nodeevictor.kube.errors import ApiError, ConflictError, NotFoundError
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import PODS
 from nodeevictor.model import names
-from nodeevictor.model.progress import Move
+from nodeevictor.model.drain_state import Move
 
 _ATTEMPTS = 5  # a pod that annotates itself, as Patroni's do, can win the race now and then
 _POD_IS_GONE = (404, 409, 422)  # the last two: its name now has another UID

@@ -7,26 +7,26 @@ from collections.abc import Callable, Mapping, Sequence
 import structlog
 from msgspec.structs import replace
 
-from nodeevictor.daemon.budgets.keeper import BudgetKeeper, Coverage
-from nodeevictor.daemon.disks.storage import unknown_volume
-from nodeevictor.daemon.disks.vacancies import Disks
-from nodeevictor.daemon.nodes import fit
-from nodeevictor.daemon.nodes.cluster import NodeChange, controls_of
-from nodeevictor.daemon.policy.incidents import Incidents, toleration_warning
+from nodeevictor.cluster import fit
+from nodeevictor.cluster.caches import NodeChange, controls_of
+from nodeevictor.cluster.storage import unknown_volume
+from nodeevictor.daemon.budgets.manager import BudgetKeeper, Coverage
+from nodeevictor.daemon.disks.unattached_disks import Disks
+from nodeevictor.daemon.policy.config import Problem, Terms, read_terms
+from nodeevictor.daemon.policy.disruptions import Incidents, toleration_warning
 from nodeevictor.daemon.policy.members import Placements
-from nodeevictor.daemon.policy.observer import Observer
-from nodeevictor.daemon.policy.record import Record
-from nodeevictor.daemon.policy.state import State
-from nodeevictor.daemon.policy.terms import Problem, Terms, read_terms
+from nodeevictor.daemon.policy.poller import Observer
+from nodeevictor.daemon.policy.status_store import Record
 from nodeevictor.daemon.services import Bell, Services
 from nodeevictor.daemon.webhook.requests import Requests
 from nodeevictor.kube.objects import Pod, Policy
+from nodeevictor.model.drain_state import Progress, Strategy
 from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.observation import Reading
 from nodeevictor.model.plan import Verdict
-from nodeevictor.model.progress import Progress, Strategy
-from nodeevictor.model.reading import Reading
 from nodeevictor.model.selectors import Selector
 from nodeevictor.model.snapshot import Database, Member, Node, Request
+from nodeevictor.model.state import State
 
 _CACHES_FIRST = 10.0
 _REMEDIES = {

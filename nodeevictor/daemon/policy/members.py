@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from nodeevictor.daemon.disks.durability import LOCAL
-from nodeevictor.daemon.disks.storage import locate
-from nodeevictor.daemon.nodes.cluster import Cluster
-from nodeevictor.daemon.policy.incidents import peril
-from nodeevictor.daemon.policy.state import Departure, Disk
-from nodeevictor.drivers.protocol import Seat
+from nodeevictor.api.policy import PolicySpec
+from nodeevictor.cluster.caches import Cluster
+from nodeevictor.cluster.durability import LOCAL
+from nodeevictor.cluster.storage import locate
+from nodeevictor.daemon.policy.disruptions import peril
+from nodeevictor.drivers.common.contract import Seat
 from nodeevictor.kube.objects import CORDON, Node, Pod, Taint, claim_volume
 from nodeevictor.model import names
-from nodeevictor.model.policy import PolicySpec
 from nodeevictor.model.snapshot import Member, Storage
+from nodeevictor.model.state import Departure, Disk
 
 _OUR_TAINT = Taint(key=names.EMPTYING_TAINT, effect="NoSchedule")
 _UNCORDONS_MISSED = 3

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from nodeevictor.model.progress import Move, Stage, Strategy
-from nodeevictor.model.reading import Reading, Traits
+from nodeevictor.model.drain_state import Move, Stage, Strategy
+from nodeevictor.model.observation import Reading, Traits
 
 _RETRY_AT_REST = 5.0
 _REST_FOR_WORK = 2  # so that a database is being read for at most a third of the time

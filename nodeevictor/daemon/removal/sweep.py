@@ -8,7 +8,9 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from nodeevictor.daemon.budgets import forms, writes
+from nodeevictor.api.policy import Condition
+from nodeevictor.cluster import pdb_forms
+from nodeevictor.daemon.budgets import writes
 from nodeevictor.daemon.nodes.taints import set_taint
 from nodeevictor.daemon.policy.eviction import patch_pod
 from nodeevictor.daemon.removal.abandoned import remove_finalizer
@@ -18,7 +20,6 @@ from nodeevictor.kube.objects import Budget, Named, Node, Policy
 from nodeevictor.kube.resources import BUDGETS, NODE_DRAINS, NODES, PODS, POLICIES, Resource
 from nodeevictor.model import names
 from nodeevictor.model.clock import Clock
-from nodeevictor.model.policy import Condition
 from nodeevictor.model.units import format_instant
 
 T = TypeVar("T")
@@ -89,7 +90,7 @@ class Sweep:
                 )
 
     async def _budget(self, budget: Budget) -> None:
-        saved, labels = forms.read_saved(budget), budget.metadata.labels
+        saved, labels = pdb_forms.read_saved(budget), budget.metadata.labels
         if labels.keys() & {names.TEMPORARY_BUDGET, names.ANCHOR} and _belongs_to_a_policy(budget):
             await self._delete("our own PDB", BUDGETS, budget)
         elif isinstance(saved, str):

@@ -14,23 +14,23 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
+from nodeevictor.cluster import lease as leases
+from nodeevictor.cluster.installation import LEASES, NAME
+from nodeevictor.cluster.lease import UninstallRequest
 from nodeevictor.daemon.engine import Engine, build_services, keep_running
 from nodeevictor.daemon.policy.guard import Guard
 from nodeevictor.daemon.removal.sweep import Sweep
-from nodeevictor.daemon.replicas import lease as leases
-from nodeevictor.daemon.replicas.election import Election
-from nodeevictor.daemon.replicas.installation import LEASES, NAME
-from nodeevictor.daemon.replicas.lease import UninstallRequest
-from nodeevictor.daemon.replicas.naming import own_identity
-from nodeevictor.daemon.replicas.role import OBSERVE_ONLY
+from nodeevictor.daemon.runtime.election import Election
+from nodeevictor.daemon.runtime.leadership import OBSERVE_ONLY
+from nodeevictor.daemon.runtime.naming import own_identity
 from nodeevictor.daemon.settings import Settings, with_published_marks
 from nodeevictor.daemon.webhook import keys
 from nodeevictor.daemon.webhook.registration import HOME
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import ConflictError, KubeError, NotFoundError
+from nodeevictor.kube.object_watch import Document, Single
 from nodeevictor.kube.objects import Named
 from nodeevictor.kube.resources import NAMESPACES, POLICIES, WEBHOOKS
-from nodeevictor.kube.single import Document, Single
 from nodeevictor.model.units import format_duration
 
 _LOOK_EVERY = 0.1

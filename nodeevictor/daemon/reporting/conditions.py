@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from nodeevictor.daemon.budgets.keeper import Coverage
+from nodeevictor.api.policy import Condition, PolicyStatus
+from nodeevictor.daemon.budgets.manager import Coverage
 from nodeevictor.daemon.policy.guard import Guard
-from nodeevictor.model.policy import Condition, PolicyStatus
-from nodeevictor.model.progress import Progress
-from nodeevictor.model.reading import Health
+from nodeevictor.model.drain_state import Progress
+from nodeevictor.model.observation import Health
 from nodeevictor.model.units import format_instant, format_names
 
 Finding = tuple[bool | None, str, str]  # status, reason, message

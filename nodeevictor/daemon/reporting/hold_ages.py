@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from nodeevictor.daemon.reporting.narration import FLEETING
+from nodeevictor.daemon.reporting.events import FLEETING
+from nodeevictor.model.drain_state import Progress, Stage
 from nodeevictor.model.holds import Reason, Transfer
 from nodeevictor.model.plan import Verdict
-from nodeevictor.model.progress import Progress, Stage
 from nodeevictor.telemetry.gauges import HoldFigures
 
 _FLEETING_FOR = 30.0

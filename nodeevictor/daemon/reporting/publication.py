@@ -7,12 +7,13 @@ import structlog
 from msgspec.structs import replace
 
 from nodeevictor.daemon.policy.guard import Guard
-from nodeevictor.daemon.reporting.outlining import outline_of, speeds_of, with_refusals
 from nodeevictor.daemon.reporting.packing import Packed
+from nodeevictor.daemon.reporting.summarizing import outline_of, speeds_of, with_refusals
 from nodeevictor.daemon.services import Services
 from nodeevictor.model import names
+from nodeevictor.model.drain_state import Progress, Strategy
 from nodeevictor.model.drainers import built_in
-from nodeevictor.model.outline import (
+from nodeevictor.model.summary import (
     FORMAT_VERSION,
     LONGEST_TOKEN,
     REFRESH_AT_REST,
@@ -20,7 +21,6 @@ from nodeevictor.model.outline import (
     Outline,
     encode_outline,
 )
-from nodeevictor.model.progress import Progress, Strategy
 
 log = structlog.get_logger()
 _REFRESH_IN_A_DRAIN = 15.0

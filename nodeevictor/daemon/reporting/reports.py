@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from nodeevictor.daemon.loop import Loop
 from nodeevictor.daemon.policy.guard import Guard
 from nodeevictor.daemon.reporting import drain_status
-from nodeevictor.daemon.reporting.narration import FLEETING
+from nodeevictor.daemon.reporting.events import FLEETING
 from nodeevictor.daemon.services import Bell, Services
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import NodeDrain

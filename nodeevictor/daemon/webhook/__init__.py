@@ -1,1 +1,1 @@
-"""The gate: answers evictions, remembers them, and keeps itself registered and trusted."""
+"""Keeps the webhook registered and trusted, and remembers the evictions that it saw."""

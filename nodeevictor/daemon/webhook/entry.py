@@ -7,7 +7,7 @@ import msgspec
 
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.kube.client import Json
-from nodeevictor.kube.single import Document
+from nodeevictor.kube.object_watch import Document
 from nodeevictor.model import names
 
 TIMEOUT_SECONDS = 10  # the API server's; past it a drain gets a 500 and dies

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 
 import structlog
 
+from nodeevictor.cluster.installation import NAME
+from nodeevictor.cluster.lease import HIGHEST_EPOCH
 from nodeevictor.daemon.loop import Loop
-from nodeevictor.daemon.replicas.installation import NAME, Installation
-from nodeevictor.daemon.replicas.lease import HIGHEST_EPOCH
+from nodeevictor.daemon.runtime.installation import Installation
 from nodeevictor.daemon.services import Services
 from nodeevictor.daemon.webhook import keys
+from nodeevictor.daemon.webhook.certificates import Keyring
 from nodeevictor.daemon.webhook.entry import (
     build_entry,
     differences,
@@ -18,12 +20,11 @@ from nodeevictor.daemon.webhook.entry import (
     with_added_selectors,
     with_prefixes,
 )
-from nodeevictor.daemon.webhook.keyring import Keyring
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.errors import ApiError, ConflictError, KubeError
+from nodeevictor.kube.object_watch import Single
 from nodeevictor.kube.objects import Named
 from nodeevictor.kube.resources import POLICIES, WEBHOOKS
-from nodeevictor.kube.single import Single
 from nodeevictor.model import names
 from nodeevictor.telemetry.events import Subject
 

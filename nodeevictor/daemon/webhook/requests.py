@@ -9,14 +9,14 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from nodeevictor.daemon.nodes import signals
+from nodeevictor.cluster import signals
 from nodeevictor.daemon.services import Services
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import Node, Pod
 from nodeevictor.kube.resources import NODES, PODS
 from nodeevictor.model import names, snapshot
+from nodeevictor.model.drain_state import Stored
 from nodeevictor.model.drainers import UNKNOWN, Drainer
-from nodeevictor.model.progress import Stored
 from nodeevictor.model.snapshot import Request
 from nodeevictor.model.units import parse_duration
 

@@ -6,11 +6,11 @@ from nodeevictor.drivers.ceph import exclusion, maintenance
 from nodeevictor.drivers.ceph.cli import Session
 from nodeevictor.drivers.ceph.identity import Identity, osd_of, sets_noout, sets_weight
 from nodeevictor.drivers.ceph.maps import NOOUT, Maps
+from nodeevictor.drivers.ceph.raw_status import MapReader
 from nodeevictor.drivers.ceph.rook import osd_name
-from nodeevictor.drivers.ceph.sample import MapReader
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.model.drain_state import Move, Stage
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Move, Stage
 
 _WEIGHT_OF_ONE = 0x10000
 

@@ -5,9 +5,9 @@ Ceph accepts any weight. With nowhere to go the groups stay where they are, `act
 
 from collections.abc import Set
 
-from nodeevictor.drivers.ceph.answers import Pool
+from nodeevictor.drivers.ceph.cluster_state import Scene
+from nodeevictor.drivers.ceph.responses import Pool
 from nodeevictor.drivers.ceph.rook import osd_name
-from nodeevictor.drivers.ceph.scene import Scene
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.units import format_bytes, format_names
 

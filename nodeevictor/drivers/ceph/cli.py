@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from nodeevictor.drivers.ceph.answers import parse
-from nodeevictor.drivers.protocol import DriverError, why_not_running
+from nodeevictor.drivers.ceph.responses import parse
+from nodeevictor.drivers.common.contract import DriverError, why_not_running
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.exec import Completed, run_in_pod

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
-from nodeevictor.drivers.ceph.answers import Bucket, CrushMap, Pool, Step
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.ceph.responses import Bucket, CrushMap, Pool, Step
+from nodeevictor.drivers.common.contract import DriverError
 
 HOST = "host"
 _DEVICE = "osd"

@@ -6,15 +6,16 @@ from collections.abc import Mapping, Sequence
 from nodeevictor.drivers.ceph import actions, rook
 from nodeevictor.drivers.ceph.cli import Cli
 from nodeevictor.drivers.ceph.history import History, stored_proofs
-from nodeevictor.drivers.ceph.judgement import judge
-from nodeevictor.drivers.ceph.sample import MapReader, Sample, inquire
-from nodeevictor.drivers.protocol import MissingDatabaseError, Roster, Scope, Surroundings
+from nodeevictor.drivers.ceph.observation import judge
+from nodeevictor.drivers.ceph.raw_status import MapReader, Sample, inquire
+from nodeevictor.drivers.ceph.spec import CephSpec
+from nodeevictor.drivers.common.contract import MissingDatabaseError, Roster, Surroundings
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import DEPLOYMENTS
+from nodeevictor.model.drain_state import Move, Setup, Strategy
+from nodeevictor.model.observation import Reading, Traits
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Move, Setup, Strategy
-from nodeevictor.model.reading import Reading, Traits
-from nodeevictor.model.specs.ceph import CephSpec
+from nodeevictor.model.selectors import Scope
 
 
 class CephDriver:

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from nodeevictor.drivers import copying
 from nodeevictor.drivers.ceph import capacity, health
+from nodeevictor.drivers.ceph.cluster_state import Scene
 from nodeevictor.drivers.ceph.groups import describe, words
 from nodeevictor.drivers.ceph.history import CLEAN_FOR
 from nodeevictor.drivers.ceph.identity import osd_of, sets_weight
 from nodeevictor.drivers.ceph.rook import osd_name
-from nodeevictor.drivers.ceph.scene import Scene
+from nodeevictor.drivers.common import copying
+from nodeevictor.model.drain_state import Move, Setup, Strategy
 from nodeevictor.model.holds import Hold, Reason, Transfer
-from nodeevictor.model.progress import Move, Setup, Strategy
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.units import format_duration
 
 _FLAGS_THAT_STOP_COPIES = ("nobackfill", "norebalance", "norecover")

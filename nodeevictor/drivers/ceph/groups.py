@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from nodeevictor.drivers.ceph.answers import Group, Statistics
 from nodeevictor.drivers.ceph.maps import Maps
+from nodeevictor.drivers.ceph.responses import Group, Statistics
 from nodeevictor.drivers.ceph.rook import osd_name
 
 _NO_OSD = 2**31 - 1  # a missing part of an erasure-coded group

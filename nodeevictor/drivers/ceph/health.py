@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
-from nodeevictor.drivers.ceph.answers import Group
+from nodeevictor.drivers.ceph.cluster_state import Scene
 from nodeevictor.drivers.ceph.groups import describe
 from nodeevictor.drivers.ceph.identity import sets_noout
 from nodeevictor.drivers.ceph.maps import NOOUT
+from nodeevictor.drivers.ceph.responses import Group
 from nodeevictor.drivers.ceph.rook import osd_name
-from nodeevictor.drivers.ceph.scene import Scene
+from nodeevictor.model.drain_state import Move
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Move
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.units import format_duration, format_names
 
 LONGEST_SILENCE = 60

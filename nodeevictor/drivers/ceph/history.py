@@ -8,10 +8,10 @@ import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from nodeevictor.drivers import copying
-from nodeevictor.drivers.ceph.answers import Osd
+from nodeevictor.drivers.ceph.raw_status import Sample
+from nodeevictor.drivers.ceph.responses import Osd
 from nodeevictor.drivers.ceph.rook import osd_name, osd_number
-from nodeevictor.drivers.ceph.sample import Sample
+from nodeevictor.drivers.common import copying
 
 CLEAN_FOR = 12  # more than two periods of the statistics
 _LONGEST_PERIOD = 60  # to which a busy manager raises mgr_stats_period by itself

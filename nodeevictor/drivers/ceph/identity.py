@@ -1,10 +1,10 @@
 """What a move remembers about its member, so that it survives a restart of the daemon."""
 
-from nodeevictor.drivers.ceph.answers import Amount
 from nodeevictor.drivers.ceph.maps import Maps
+from nodeevictor.drivers.ceph.responses import Amount
 from nodeevictor.drivers.ceph.rook import osd_number
-from nodeevictor.drivers.identity import StoredIdentity
-from nodeevictor.model.progress import Move, Strategy
+from nodeevictor.drivers.common.identity import StoredIdentity
+from nodeevictor.model.drain_state import Move, Strategy
 
 
 class Identity(StoredIdentity, frozen=True):

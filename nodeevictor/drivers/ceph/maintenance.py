@@ -3,14 +3,14 @@
 from collections.abc import Sequence, Set
 
 from nodeevictor.drivers.ceph import health
+from nodeevictor.drivers.ceph.cluster_state import Scene
 from nodeevictor.drivers.ceph.groups import describe, holders
 from nodeevictor.drivers.ceph.identity import Identity, osd_of, restarts_an_osd, sets_noout
 from nodeevictor.drivers.ceph.maps import NOOUT
 from nodeevictor.drivers.ceph.rook import osd_name, osd_number
-from nodeevictor.drivers.ceph.scene import Scene
+from nodeevictor.model.drain_state import Move, Setup, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Move, Setup, Strategy
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.units import format_names
 
 _OLDEST_REPORT = 15  # three of the usual periods, for a move that has had to wait

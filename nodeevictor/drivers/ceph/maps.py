@@ -1,7 +1,7 @@
 """What the monitors know of the OSDs: the OSD map and the CRUSH map, read together. Pure."""
 
-from nodeevictor.drivers.ceph.answers import OsdMap
 from nodeevictor.drivers.ceph.crush import Crush
+from nodeevictor.drivers.ceph.responses import OsdMap
 
 NOOUT = "noout"
 

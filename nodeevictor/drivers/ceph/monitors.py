@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence, Set
 
+from nodeevictor.drivers.ceph.cluster_state import Scene
 from nodeevictor.drivers.ceph.identity import Identity
-from nodeevictor.drivers.ceph.scene import Scene
+from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Move, Strategy
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.units import format_names
 
 _FEWEST_THAT_CAN_SPARE_ONE = 3

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.protocol import Roster, Scope, Seat
-from nodeevictor.drivers.volumes import DataDirectory
+from nodeevictor.drivers.common.contract import Roster, Seat
+from nodeevictor.drivers.common.volumes import DataDirectory
 from nodeevictor.kube.objects import (
     Compact,
     HostPath,
@@ -16,7 +16,7 @@ from nodeevictor.kube.objects import (
     PodVolume,
     TemplateMeta,
 )
-from nodeevictor.model.selectors import Requirement, Selector
+from nodeevictor.model.selectors import Requirement, Scope, Selector
 
 KIND = "CephCluster"
 HOSTNAME = "kubernetes.io/hostname"

@@ -3,15 +3,15 @@
 import functools
 from collections.abc import Collection, Iterator, Sequence
 
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.foundationdb import commands, exclusion, lock, maintenance
 from nodeevictor.drivers.foundationdb.commands import Slot
 from nodeevictor.drivers.foundationdb.fdbcli import Session
 from nodeevictor.drivers.foundationdb.identity import list_prefix, list_time, uses_the_slot
 from nodeevictor.drivers.foundationdb.resource import Cluster
-from nodeevictor.drivers.protocol import DriverError
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import ConflictError
-from nodeevictor.model.progress import Move, Setup
+from nodeevictor.model.drain_state import Move, Setup
 from nodeevictor.model.units import format_names
 
 _PATCH_ATTEMPTS = 8  # each status update by the operator is a conflict too

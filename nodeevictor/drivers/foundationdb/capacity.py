@@ -9,10 +9,10 @@ from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 
 from nodeevictor.drivers.foundationdb import health
+from nodeevictor.drivers.foundationdb.cluster_state import Place, Scene
 from nodeevictor.drivers.foundationdb.placement import zones_for_replacement
+from nodeevictor.drivers.foundationdb.raw_status import Disk, Group
 from nodeevictor.drivers.foundationdb.resource import LOG_CLASSES
-from nodeevictor.drivers.foundationdb.sample import Disk, Group
-from nodeevictor.drivers.foundationdb.scene import Place, Scene
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.units import format_bytes, format_names
 

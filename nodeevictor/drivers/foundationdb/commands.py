@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.common.contract import DriverError
 
 STATUS = "status json"
 SHOW_MAINTENANCE = "maintenance"

@@ -3,8 +3,8 @@
 import enum
 from dataclasses import dataclass
 
-from nodeevictor.drivers.copying import Points, measure_rate
-from nodeevictor.drivers.foundationdb.sample import Group
+from nodeevictor.drivers.common.copying import Points, measure_rate
+from nodeevictor.drivers.foundationdb.raw_status import Group
 from nodeevictor.model.holds import Transfer
 
 

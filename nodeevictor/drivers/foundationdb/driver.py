@@ -3,11 +3,18 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 
+from nodeevictor.drivers.common.contract import (
+    MissingDatabaseError,
+    Roster,
+    Surroundings,
+    why_not_running,
+)
 from nodeevictor.drivers.foundationdb import actions, commands, health, lock, membership
-from nodeevictor.drivers.foundationdb.census import Census
 from nodeevictor.drivers.foundationdb.fdbcli import STATUS_SECONDS, Fdbcli, Session
+from nodeevictor.drivers.foundationdb.history import Census
 from nodeevictor.drivers.foundationdb.identity import Identity, uses_the_slot
-from nodeevictor.drivers.foundationdb.judgement import FoundationDBReading, judge
+from nodeevictor.drivers.foundationdb.observation import FoundationDBReading, judge
+from nodeevictor.drivers.foundationdb.raw_status import Sample
 from nodeevictor.drivers.foundationdb.resource import (
     CLUSTERS,
     KIND,
@@ -15,23 +22,16 @@ from nodeevictor.drivers.foundationdb.resource import (
     DetailedPod,
     PodDetails,
 )
-from nodeevictor.drivers.foundationdb.sample import Sample
+from nodeevictor.drivers.foundationdb.spec import FoundationDBSpec
 from nodeevictor.drivers.foundationdb.status import parse_status
-from nodeevictor.drivers.protocol import (
-    MissingDatabaseError,
-    Roster,
-    Scope,
-    Surroundings,
-    why_not_running,
-)
 from nodeevictor.kube.errors import NotFoundError
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import PODS
+from nodeevictor.model.drain_state import Move, Strategy
+from nodeevictor.model.observation import Reading, Traits
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Move, Strategy
-from nodeevictor.model.reading import Reading, Traits
 from nodeevictor.model.schema import nearest
-from nodeevictor.model.specs.foundationdb import FoundationDBSpec
+from nodeevictor.model.selectors import Scope
 
 
 class FoundationDBDriver:

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 
 from nodeevictor.drivers.foundationdb import capacity, health
+from nodeevictor.drivers.foundationdb.cluster_state import Scene
 from nodeevictor.drivers.foundationdb.copying import Copying, Step
 from nodeevictor.drivers.foundationdb.identity import Identity
+from nodeevictor.drivers.foundationdb.raw_status import Group
 from nodeevictor.drivers.foundationdb.resource import (
     LONGEST_REMOVAL_LIST,
     STATEFUL_CLASSES,
     Cluster,
 )
-from nodeevictor.drivers.foundationdb.sample import Group
-from nodeevictor.drivers.foundationdb.scene import Scene
+from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Move, Strategy
 from nodeevictor.model.units import format_duration, format_names
 
 _ANSWER_WITHIN = 60  # the operator marks a group in the reconciliation that the patch triggers

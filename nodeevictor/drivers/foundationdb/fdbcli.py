@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.foundationdb.resource import CONTAINER
-from nodeevictor.drivers.protocol import DriverError
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.exec import run_in_pod

@@ -2,9 +2,9 @@
 
 import math
 
+from nodeevictor.drivers.common.identity import StoredIdentity
 from nodeevictor.drivers.foundationdb.resource import STORAGE, lock_prefix
-from nodeevictor.drivers.identity import StoredIdentity
-from nodeevictor.model.progress import Move, Strategy
+from nodeevictor.model.drain_state import Move, Strategy
 
 
 class Identity(StoredIdentity, frozen=True):

@@ -7,13 +7,13 @@ at which it lapses, so that a daemon that is lost holds nobody for long.
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from nodeevictor.drivers.common.quoting import plain
 from nodeevictor.drivers.foundationdb.identity import Identity
+from nodeevictor.drivers.foundationdb.raw_status import Sample
 from nodeevictor.drivers.foundationdb.resource import Cluster
-from nodeevictor.drivers.foundationdb.sample import Sample
 from nodeevictor.drivers.foundationdb.status import Status
-from nodeevictor.drivers.quoting import plain
+from nodeevictor.model.drain_state import Move, Setup, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Move, Setup, Strategy
 
 PREFIX = b"\xff\x02/io.nodeevictor"
 PERIOD = 600

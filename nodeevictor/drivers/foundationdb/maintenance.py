@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from nodeevictor.drivers.foundationdb import health
+from nodeevictor.drivers.foundationdb.cluster_state import Scene
 from nodeevictor.drivers.foundationdb.commands import Slot
 from nodeevictor.drivers.foundationdb.identity import list_time, uses_the_slot
-from nodeevictor.drivers.foundationdb.sample import Sample
-from nodeevictor.drivers.foundationdb.scene import Scene
+from nodeevictor.drivers.foundationdb.raw_status import Sample
+from nodeevictor.model.drain_state import Move, Setup, Stage
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Move, Setup, Stage
 from nodeevictor.model.units import format_duration, format_names
 
 # The period is counted in versions, and each recovery skips 100 s of them.

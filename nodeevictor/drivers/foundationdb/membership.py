@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from nodeevictor.drivers.common.contract import Roster, Seat
+from nodeevictor.drivers.common.volumes import FOUNDATIONDB, data_volumes
 from nodeevictor.drivers.foundationdb import resource
 from nodeevictor.drivers.foundationdb.resource import Cluster
-from nodeevictor.drivers.protocol import Roster, Scope, Seat
-from nodeevictor.drivers.volumes import FOUNDATIONDB, data_volumes
 from nodeevictor.kube.objects import ClaimSource, Pod, PodVolume
-from nodeevictor.model.selectors import Selector
+from nodeevictor.model.selectors import Scope, Selector
 
 _DATA_VOLUME = "data"
 _EMPTIED = "emptied"

@@ -5,8 +5,8 @@ This is a forecast, for the capacity check alone. A member's own zone never come
 
 from collections.abc import Callable, Collection
 
-from nodeevictor.drivers.foundationdb.sample import Group
-from nodeevictor.drivers.foundationdb.scene import Place, Scene
+from nodeevictor.drivers.foundationdb.cluster_state import Place, Scene
+from nodeevictor.drivers.foundationdb.raw_status import Group
 from nodeevictor.kube.objects import Node, Pod, PodSpec
 from nodeevictor.model import names
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.common.contract import DriverError
 
 # The bounds also refuse NaN, which would pass for being under any limit.
 _Figure = Annotated[float, Meta(ge=-(2.0**53), le=2.0**53)]

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from nodeevictor.drivers.foundationdb import health, lock, maintenance
+from nodeevictor.drivers.foundationdb.cluster_state import Scene
 from nodeevictor.drivers.foundationdb.identity import uses_the_slot
+from nodeevictor.drivers.foundationdb.raw_status import Group
 from nodeevictor.drivers.foundationdb.resource import LOG_CLASSES, STATEFUL_CLASSES, STORAGE
-from nodeevictor.drivers.foundationdb.sample import Group
-from nodeevictor.drivers.foundationdb.scene import Scene
+from nodeevictor.model.drain_state import Move
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Move
 
 
 def unrest(scene: Scene) -> Hold | None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from nodeevictor.drivers.hook.census import Answer, Fault, NoAnswer, find_witnesses
-from nodeevictor.drivers.protocol import Roster
+from nodeevictor.drivers.common.contract import Roster
+from nodeevictor.drivers.hook.merged_state import Answer, Fault, NoAnswer, find_witnesses
 from nodeevictor.kube.objects import Pod
 
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from nodeevictor.drivers.hook.census import Answer, Census, Fault, NoAnswer, take_census
-from nodeevictor.drivers.hook.judgement import set_by_others
+from nodeevictor.drivers.hook.merged_state import Answer, Census, Fault, NoAnswer, take_census
 from nodeevictor.drivers.hook.messages import State
+from nodeevictor.drivers.hook.observation import set_by_others
 from nodeevictor.drivers.hook.sidecar import READ_TIMEOUT, Sidecar
 from nodeevictor.model.holds import Hold
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.units import format_names
 
 

@@ -3,26 +3,26 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from nodeevictor.drivers import copying
-from nodeevictor.drivers.access import Access, Keyring
-from nodeevictor.drivers.endpoint import Endpoint
+from nodeevictor.drivers.common import copying
+from nodeevictor.drivers.common.access import Access, Keyring
+from nodeevictor.drivers.common.contract import DriverError, Roster, Seat, Surroundings
+from nodeevictor.drivers.common.endpoint import Endpoint
+from nodeevictor.drivers.common.labelled import LabelledPods
+from nodeevictor.drivers.common.membership import seat_pods
+from nodeevictor.drivers.common.volumes import Layout
 from nodeevictor.drivers.hook.bystanders import find_bystanders
-from nodeevictor.drivers.hook.census import Answer, Census, recipient, take_census
-from nodeevictor.drivers.hook.judgement import DATABASE, HookReading, judge, move_id
+from nodeevictor.drivers.hook.merged_state import Answer, Census, recipient, take_census
 from nodeevictor.drivers.hook.messages import Finish as Order
+from nodeevictor.drivers.hook.observation import DATABASE, HookReading, judge, move_id
 from nodeevictor.drivers.hook.pods import why_not_called
 from nodeevictor.drivers.hook.sidecar import Errand, Sidecar, ask_all
-from nodeevictor.drivers.labelled import LabelledPods
-from nodeevictor.drivers.protocol import DriverError, Roster, Scope, Seat, Surroundings
-from nodeevictor.drivers.seating import seat_pods
-from nodeevictor.drivers.volumes import Layout
+from nodeevictor.drivers.hook.spec import HookSpec
 from nodeevictor.kube.objects import Pod
+from nodeevictor.model.drain_state import Move, Stage, Strategy
 from nodeevictor.model.holds import Hold
+from nodeevictor.model.observation import Health, Reading, Standing, Traits
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Move, Stage, Strategy
-from nodeevictor.model.reading import Health, Reading, Standing, Traits
-from nodeevictor.model.selectors import Selector
-from nodeevictor.model.specs.hook import HookSpec
+from nodeevictor.model.selectors import Scope, Selector
 
 
 class HookDriver:

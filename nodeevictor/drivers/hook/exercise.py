@@ -6,17 +6,17 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from nodeevictor.drivers.access import Access
-from nodeevictor.drivers.hook.answers import refusal
-from nodeevictor.drivers.hook.census import Census, recipient, take_census
+from nodeevictor.drivers.common.access import Access
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.hook.check import Report, Result
-from nodeevictor.drivers.hook.judgement import RETRY_AFTER
+from nodeevictor.drivers.hook.merged_state import Census, recipient, take_census
 from nodeevictor.drivers.hook.messages import Finish, State
+from nodeevictor.drivers.hook.observation import RETRY_AFTER
+from nodeevictor.drivers.hook.responses import refusal
 from nodeevictor.drivers.hook.sidecar import Errand, Sidecar, ask_all
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Hold
-from nodeevictor.model.progress import Strategy
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.units import format_duration
 
 _POLL = 0.2

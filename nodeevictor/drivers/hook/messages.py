@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from nodeevictor.model.progress import Strategy
+from nodeevictor.model.drain_state import Strategy
 
 VERSION = 1
 STATE_PATH = f"/nodeevictor/v{VERSION}/state"

@@ -1,8 +1,8 @@
 """What a member's pod says: whether it may be called. Pure."""
 
-from nodeevictor.drivers.endpoint import is_pod_address
-from nodeevictor.drivers.hook.census import Fault, NoAnswer
-from nodeevictor.drivers.protocol import Seat, why_not_running
+from nodeevictor.drivers.common.contract import Seat, why_not_running
+from nodeevictor.drivers.common.endpoint import is_pod_address
+from nodeevictor.drivers.hook.merged_state import Fault, NoAnswer
 
 
 def why_not_called(seat: Seat) -> NoAnswer | None:

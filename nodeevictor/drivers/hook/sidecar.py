@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import msgspec
 
-from nodeevictor.drivers.endpoint import ClosedError, Endpoint, SilenceError
+from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.drivers.common.endpoint import ClosedError, Endpoint, SilenceError
 from nodeevictor.drivers.hook import messages
-from nodeevictor.drivers.hook.answers import CannotTellError, read_state, refusal
-from nodeevictor.drivers.hook.census import Answer, Fault, NoAnswer
+from nodeevictor.drivers.hook.merged_state import Answer, Fault, NoAnswer
 from nodeevictor.drivers.hook.messages import Finish, Prepare, State
-from nodeevictor.drivers.protocol import DriverError
-from nodeevictor.model.progress import Strategy
+from nodeevictor.drivers.hook.responses import CannotTellError, read_state, refusal
+from nodeevictor.model.drain_state import Strategy
 
 READ_TIMEOUT = 3.0
 ORDER_TIMEOUT = 15.0

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from nodeevictor.drivers.opensearch.answers import Allocation
-from nodeevictor.drivers.opensearch.census import Census, Shard
-from nodeevictor.drivers.quoting import plain, quoted
+from nodeevictor.drivers.common.quoting import plain, quoted
+from nodeevictor.drivers.opensearch.cluster_state import Census, Shard
+from nodeevictor.drivers.opensearch.responses import Allocation
 
 Question = tuple[Shard, dict[str, Any]]  # with the request's body
 _HAS_A_COPY = "same_shard"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nodeevictor.drivers.access import OperatorAuthority, Secret
+from nodeevictor.drivers.common.access import OperatorAuthority, Secret
 from nodeevictor.drivers.opensearch.membership import OPERATORS
 from nodeevictor.kube.objects import Workload
 

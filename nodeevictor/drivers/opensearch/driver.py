@@ -4,13 +4,22 @@ import asyncio
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from nodeevictor.drivers import copying
-from nodeevictor.drivers.access import Access, Keyring
-from nodeevictor.drivers.endpoint import is_pod_address
-from nodeevictor.drivers.labelled import LabelledPods
-from nodeevictor.drivers.opensearch import allocation, judgement, membership, rest, warnings
+from nodeevictor.drivers.common import copying
+from nodeevictor.drivers.common.access import Access, Keyring
+from nodeevictor.drivers.common.contract import (
+    DriverError,
+    Roster,
+    Seat,
+    Surroundings,
+    why_not_running,
+)
+from nodeevictor.drivers.common.endpoint import is_pod_address
+from nodeevictor.drivers.common.labelled import LabelledPods
+from nodeevictor.drivers.common.membership import seat_pods
+from nodeevictor.drivers.common.volumes import OPENSEARCH
+from nodeevictor.drivers.opensearch import allocation, membership, observation, rest, warnings
 from nodeevictor.drivers.opensearch.authority import operator_authority
-from nodeevictor.drivers.opensearch.census import (
+from nodeevictor.drivers.opensearch.cluster_state import (
     Census,
     Voice,
     Voices,
@@ -19,26 +28,17 @@ from nodeevictor.drivers.opensearch.census import (
     take_census,
     unformed,
 )
-from nodeevictor.drivers.opensearch.judgement import OpenSearchReading
+from nodeevictor.drivers.opensearch.observation import OpenSearchReading
 from nodeevictor.drivers.opensearch.placement import Rules
 from nodeevictor.drivers.opensearch.settings import Settings
-from nodeevictor.drivers.opensearch.standings import DEAD_AFTER, spare_members, standings
-from nodeevictor.drivers.protocol import (
-    DriverError,
-    Roster,
-    Scope,
-    Seat,
-    Surroundings,
-    why_not_running,
-)
-from nodeevictor.drivers.seating import seat_pods
-from nodeevictor.drivers.volumes import OPENSEARCH
+from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
+from nodeevictor.drivers.opensearch.statuses import DEAD_AFTER, spare_members, standings
 from nodeevictor.kube.objects import Pod
+from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.observation import Health, Reading, Traits
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Move, Strategy
-from nodeevictor.model.reading import Health, Reading, Traits
-from nodeevictor.model.specs.opensearch import OpenSearchSpec
+from nodeevictor.model.selectors import Scope
 
 _CLUSTER = "/cluster"  # the memo's key for the cluster's UUID, which is no pod's name
 _SHARDLESS = "/shardless"  # and for the members with no data role, which the absent cannot tell
@@ -208,10 +208,10 @@ class OpenSearchDriver:
         since = self._absent_since.items()
         long_absent = {name for (name, _), at in since if taken_at - at >= DEAD_AFTER}
         members = standings(roster, census, voices, settings, moves, long_absent)
-        unrest = judgement.paused_by_others(settings, moves)
+        unrest = observation.paused_by_others(settings, moves)
         # A member that is down holds the other zones by itself, and must not hold its own drain.
         if census.short and all(each.health is not Health.DOWN for each in members.values()):
-            unrest = unrest or Hold(Reason.UNHEALTHY, judgement.shortage(census, unassignable))
+            unrest = unrest or Hold(Reason.UNHEALTHY, observation.shortage(census, unassignable))
         eventually_spare = spare_members(roster, census, voices, roster.seats)
         idle = members.keys() - {move.member for move in moves}
         pods = {name: seat.pod for name, seat in roster.seats.items() if seat.pod}

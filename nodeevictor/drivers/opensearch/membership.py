@@ -1,7 +1,7 @@
 """Which pods are the cluster's nodes. Pure."""
 
+from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
 from nodeevictor.model.selectors import Requirement, Selector
-from nodeevictor.model.specs.opensearch import OpenSearchSpec
 
 # The label that names the cluster, and one that only its lasting nodes have: an operator's
 # bootstrap pod carries the first alone.

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from nodeevictor.drivers.opensearch.census import Census, Node, Shard
+from nodeevictor.drivers.common.quoting import plain
+from nodeevictor.drivers.opensearch.cluster_state import Census, Node, Shard
 from nodeevictor.drivers.opensearch.settings import Settings, Value, entries
-from nodeevictor.drivers.quoting import plain
 
 _AWARENESS = "cluster.routing.allocation.awareness"
 _TIERS = "include._tier_preference"

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from nodeevictor.drivers.access import Access
-from nodeevictor.drivers.endpoint import Endpoint
-from nodeevictor.drivers.opensearch import answers
+from nodeevictor.drivers.common.access import Access
+from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.drivers.common.endpoint import Endpoint
+from nodeevictor.drivers.common.quoting import quoted
+from nodeevictor.drivers.opensearch import responses
 from nodeevictor.drivers.opensearch.settings import Changes, Scopes, Settings
-from nodeevictor.drivers.protocol import DriverError
-from nodeevictor.drivers.quoting import quoted
 
 T = TypeVar("T")
 _SETTING = "opensearch.secret"
@@ -36,56 +36,56 @@ class Api:
     pod: str
     endpoint: Endpoint
 
-    async def itself(self) -> answers.Itself:
+    async def itself(self) -> responses.Itself:
         """The first call to a pod in each reading."""
         path, query = "/_nodes/_local/os", {"filter_path": "nodes.*.name,nodes.*.version"}
         if self.endpoint.access.authorization and not self.endpoint.access.tls:
             # A port that expects TLS logs what it is sent in clear, so it must get no password.
             unsigned = replace(self.endpoint, signs_reads=False)
             await unsigned.call(path, limit=_OWN_LIMIT, query=query)
-        return await self._call(path, answers.Itself, query, limit=_OWN_LIMIT)
+        return await self._call(path, responses.Itself, query, limit=_OWN_LIMIT)
 
-    async def allegiance(self, itself: answers.Itself) -> answers.Allegiance:
+    async def allegiance(self, itself: responses.Itself) -> responses.Allegiance:
         path = f"/_cluster/state/{_MANAGER}"
         query = None if itself.always_answers_locally else {"local": "true"}
-        return await self._call(path, answers.Allegiance, query, limit=_OWN_LIMIT)
+        return await self._call(path, responses.Allegiance, query, limit=_OWN_LIMIT)
 
-    async def state(self) -> answers.State:
+    async def state(self) -> responses.State:
         path = f"/_cluster/state/{_MANAGER},nodes,routing_table,blocks"
-        return await self._call(path, answers.State, {"filter_path": ",".join(_STATE)})
+        return await self._call(path, responses.State, {"filter_path": ",".join(_STATE)})
 
-    async def votes(self) -> answers.Coordination:
+    async def votes(self) -> responses.Coordination:
         """The pattern matches no index, which spares the manager from writing out mappings."""
         path = "/_cluster/state/metadata/nodeevictor-none*"
         query = {"filter_path": "metadata.cluster_coordination"}
-        return (await self._call(path, answers.Votes, query)).metadata.cluster_coordination
+        return (await self._call(path, responses.Votes, query)).metadata.cluster_coordination
 
-    async def expansion(self) -> answers.Expansion:
+    async def expansion(self) -> responses.Expansion:
         options = ("auto_expand_replicas", "routing.allocation")
         fields = ",".join(f"metadata.indices.*.settings.index.{name}" for name in options)
         path = "/_cluster/state/metadata"
-        return await self._call(path, answers.Expansion, {"filter_path": fields})
+        return await self._call(path, responses.Expansion, {"filter_path": fields})
 
-    async def configuration(self) -> answers.Configuration:
+    async def configuration(self) -> responses.Configuration:
         query = {"filter_path": "nodes.*.settings.cluster.routing.allocation.awareness"}
-        return await self._call("/_nodes/_local/settings", answers.Configuration, query)
+        return await self._call("/_nodes/_local/settings", responses.Configuration, query)
 
-    async def stats(self) -> answers.Stats:
+    async def stats(self) -> responses.Stats:
         fields = "nodes.*.roles,nodes.*.indices.store,nodes.*.fs.total.available_in_bytes"
         query = {"timeout": f"{_OWN_LIMIT:g}s", "filter_path": fields}
-        return await self._call("/_nodes/stats/indices,fs/store", answers.Stats, query)
+        return await self._call("/_nodes/stats/indices,fs/store", responses.Stats, query)
 
     async def settings(self) -> Settings:
         scopes = await self._call("/_cluster/settings", Scopes, {"flat_settings": "true"})
         return Settings.of(scopes)
 
-    async def explain(self, question: Mapping[str, Any]) -> answers.Allocation:
+    async def explain(self, question: Mapping[str, Any]) -> responses.Allocation:
         path = "/_cluster/allocation/explain"
         query = {"filter_path": "can_*,node_allocation_decisions.deciders"}
-        return await self._call(path, answers.Allocation, query, question, limit=_OWN_LIMIT)
+        return await self._call(path, responses.Allocation, query, question, limit=_OWN_LIMIT)
 
     async def change_settings(self, changes: Changes) -> None:
-        path, shape = "/_cluster/settings", answers.Acknowledgement
+        path, shape = "/_cluster/settings", responses.Acknowledgement
         answer = await self._call(path, shape, None, changes, method="PUT", limit=_WRITE_LIMIT)
         if not answer.acknowledged:
             raise DriverError(f"{self.pod} says that not every node has confirmed the settings")

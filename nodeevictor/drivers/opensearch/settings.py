@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.common.contract import DriverError
 
 EXCLUDE = "cluster.routing.allocation.exclude."
 EXCLUDE_ID = f"{EXCLUDE}_id"

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator
 
-from nodeevictor.drivers.opensearch.census import Census
+from nodeevictor.drivers.common.quoting import plain
+from nodeevictor.drivers.opensearch.cluster_state import Census
+from nodeevictor.drivers.opensearch.constraints import may_be_unavailable
 from nodeevictor.drivers.opensearch.settings import EXCLUDE_ID, NOTE, Settings
-from nodeevictor.drivers.opensearch.sparing import may_be_unavailable
-from nodeevictor.drivers.quoting import plain
 from nodeevictor.model.units import format_names
 
 

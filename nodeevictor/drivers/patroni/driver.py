@@ -6,12 +6,18 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.access import Access, Keyring, Secret
-from nodeevictor.drivers.endpoint import Endpoint, is_pod_address
-from nodeevictor.drivers.labelled import LabelledPods
+from nodeevictor.drivers.common.access import Access, Keyring, Secret
+from nodeevictor.drivers.common.contract import (
+    DriverError,
+    Roster,
+    Seat,
+    Surroundings,
+    why_not_running,
+)
+from nodeevictor.drivers.common.endpoint import Endpoint, is_pod_address
+from nodeevictor.drivers.common.labelled import LabelledPods
 from nodeevictor.drivers.patroni import membership, rest
-from nodeevictor.drivers.patroni.answers import Agent, Config, Status
-from nodeevictor.drivers.patroni.judgement import (
+from nodeevictor.drivers.patroni.observation import (
     Answers,
     PatroniReading,
     find_leader,
@@ -19,23 +25,16 @@ from nodeevictor.drivers.patroni.judgement import (
     judge_stopped,
     without_leader,
 )
+from nodeevictor.drivers.patroni.responses import Agent, Config, Status
+from nodeevictor.drivers.patroni.spec import PatroniSpec
 from nodeevictor.drivers.patroni.strangers import PodSigns, find_strangers
-from nodeevictor.drivers.protocol import (
-    DriverError,
-    Roster,
-    Scope,
-    Seat,
-    Surroundings,
-    why_not_running,
-    workload_of,
-)
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import PODS
+from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold
+from nodeevictor.model.observation import Reading, Traits
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Move, Strategy
-from nodeevictor.model.reading import Reading, Traits
-from nodeevictor.model.specs.patroni import PatroniSpec
+from nodeevictor.model.selectors import Scope, workload_of
 
 _UNCOUNTED = "/uncounted"  # the memo's key for the members that are no current copies by design
 _LONGEST_NAME = 200

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from nodeevictor.drivers.protocol import Roster
-from nodeevictor.drivers.seating import seat_pods
-from nodeevictor.drivers.volumes import PATRONI
+from nodeevictor.drivers.common.contract import Roster
+from nodeevictor.drivers.common.membership import seat_pods
+from nodeevictor.drivers.common.volumes import PATRONI
+from nodeevictor.drivers.patroni.spec import PatroniSpec
 from nodeevictor.kube.objects import Pod, Workload
 from nodeevictor.model.selectors import Requirement, Selector
-from nodeevictor.model.specs.patroni import PatroniSpec
 
 CRUNCHY_CLUSTER = "postgres-operator.crunchydata.com/cluster"
 CRUNCHY_INSTANCE = "postgres-operator.crunchydata.com/instance"

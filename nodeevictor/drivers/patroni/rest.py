@@ -4,9 +4,9 @@ from typing import TypeVar
 
 import msgspec
 
-from nodeevictor.drivers.access import Access, Secret, read_access
-from nodeevictor.drivers.endpoint import Endpoint
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.common.access import Access, Secret, read_access
+from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.drivers.common.endpoint import Endpoint
 
 T = TypeVar("T")
 SETTING = "patroni.secret"

@@ -8,8 +8,9 @@ from typing import TypedDict
 
 import msgspec
 
-from nodeevictor.drivers.protocol import is_a_jobs, program_of, workload_of
+from nodeevictor.drivers.common.contract import program_of
 from nodeevictor.kube.objects import Compact, Meta, Present
+from nodeevictor.model.selectors import is_a_jobs, workload_of
 
 _SETTINGS = (
     *("PATRONI_NAME", "PATRONI_SCOPE", "PATRONI_CONFIGURATION", "PATRONI_KUBERNETES_"),

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.protocol import Roster
-from nodeevictor.drivers.volumes import WORKLOAD, data_volumes
+from nodeevictor.drivers.common.contract import Roster
+from nodeevictor.drivers.common.volumes import WORKLOAD, data_volumes
 from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.drivers.workload.objects import Deployment, is_unobserved
+from nodeevictor.drivers.workload.observation import Before, Pool, WorkloadReading
 from nodeevictor.drivers.workload.pods import Moment, is_inert, quote, seat, why_down
-from nodeevictor.drivers.workload.reading import Before, Pool, WorkloadReading
 from nodeevictor.kube.objects import Pod, PodVolume
+from nodeevictor.model.drain_state import Move
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Move
-from nodeevictor.model.reading import Health, Rollout, Standing
+from nodeevictor.model.observation import Health, Rollout, Standing
 
 _TEMPLATE = "pod-template-hash"
 

@@ -5,15 +5,14 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from nodeevictor.drivers.labelled import check_workloads, list_claims, nothing_picked, picked
-from nodeevictor.drivers.protocol import (
+from nodeevictor.drivers.common.contract import (
     MissingDatabaseError,
     Roster,
-    Scope,
     Seat,
     Surroundings,
     check_size,
 )
+from nodeevictor.drivers.common.labelled import check_workloads, list_claims, nothing_picked, picked
 from nodeevictor.drivers.workload.deployment import DeploymentSurvey
 from nodeevictor.drivers.workload.leader_worker_set import NAME_LABEL, LeaderWorkerSetSurvey
 from nodeevictor.drivers.workload.leftovers import missing_members, stopped_members
@@ -27,16 +26,16 @@ from nodeevictor.drivers.workload.objects import (
 )
 from nodeevictor.drivers.workload.pods import Moment, seat
 from nodeevictor.drivers.workload.selection import SelectionSurvey
+from nodeevictor.drivers.workload.spec import WorkloadSpec
 from nodeevictor.drivers.workload.stateful_set import StatefulSetSurvey
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.objects import Named, Pod
 from nodeevictor.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, Resource
+from nodeevictor.model.drain_state import Move, Strategy
+from nodeevictor.model.observation import Reading, Traits
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Move, Strategy
-from nodeevictor.model.reading import Reading, Traits
 from nodeevictor.model.schema import nearest
-from nodeevictor.model.selectors import Selector
-from nodeevictor.model.specs.workload import WorkloadSpec
+from nodeevictor.model.selectors import Scope, Selector
 from nodeevictor.model.units import parse_duration
 
 T = TypeVar("T")

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import msgspec
 
-from nodeevictor.drivers.protocol import program_of, workload_of
+from nodeevictor.drivers.common.contract import program_of
 from nodeevictor.kube.objects import Compact, Meta, Named, Template
 from nodeevictor.kube.resources import Resource
-from nodeevictor.model.selectors import Selector
+from nodeevictor.model.selectors import Selector, workload_of
 
 SERVICES = Resource("v1", "services")
 _INSTALLATION_LABELS = ("app.kubernetes.io/instance", "instance", "release")

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.protocol import Roster
+from nodeevictor.drivers.common.contract import Roster
 from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.drivers.workload.objects import LeaderWorkerSet, is_unobserved
+from nodeevictor.drivers.workload.observation import Before, Pool, WorkloadReading
 from nodeevictor.drivers.workload.pods import Moment, seat, why_down
-from nodeevictor.drivers.workload.reading import Before, Pool, WorkloadReading
 from nodeevictor.kube.objects import Pod, PodSpec, claim_volume
-from nodeevictor.model.progress import Move
-from nodeevictor.model.reading import Health, Rollout, Standing
+from nodeevictor.model.drain_state import Move
+from nodeevictor.model.observation import Health, Rollout, Standing
 
 NAME_LABEL = "leaderworkerset.sigs.k8s.io/name"
 _SIZE = "leaderworkerset.sigs.k8s.io/size"

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from nodeevictor.drivers.protocol import Seat
-from nodeevictor.drivers.seating import claims_in, members_with_claims, remembered
+from nodeevictor.drivers.common.contract import Seat
+from nodeevictor.drivers.common.membership import claims_in, members_with_claims, remembered
 from nodeevictor.drivers.workload.pods import seat
 from nodeevictor.kube.objects import Pod, Workload
 

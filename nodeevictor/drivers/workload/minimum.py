@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import structlog
 
-from nodeevictor.drivers.protocol import DriverError, Surroundings
+from nodeevictor.drivers.common.contract import DriverError, Surroundings
 from nodeevictor.drivers.workload.objects import AUTOSCALERS, REVISIONS, Autoscaler, Revision
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.objects import Named

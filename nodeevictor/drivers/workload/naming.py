@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from typing import TypeVar
 
-from nodeevictor.drivers.protocol import Roster, Surroundings, workload_of
+from nodeevictor.drivers.common.contract import Roster, Surroundings
 from nodeevictor.drivers.workload.kinship import (
     SERVICES,
     Family,
@@ -15,6 +15,7 @@ from nodeevictor.drivers.workload.kinship import (
 )
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.resources import DEPLOYMENTS, STATEFUL_SETS
+from nodeevictor.model.selectors import workload_of
 
 T = TypeVar("T")
 _KEPT_AT_REST, _KEPT_IN_A_DRAIN = 900.0, 15.0

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nodeevictor.drivers.protocol import Seat, why_not_running
-from nodeevictor.drivers.volumes import WORKLOAD, data_volumes
+from nodeevictor.drivers.common.contract import Seat, why_not_running
+from nodeevictor.drivers.common.volumes import WORKLOAD, data_volumes
 from nodeevictor.kube.objects import Pod, PodCondition, PodSpec
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.reading import Health, Standing
+from nodeevictor.model.observation import Health, Standing
 from nodeevictor.model.units import parse_instant
 
 _LONGEST_QUOTE = 400

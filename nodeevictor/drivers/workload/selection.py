@@ -10,18 +10,19 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.protocol import Roster, Seat, workload_of
-from nodeevictor.drivers.seating import remember
-from nodeevictor.drivers.volumes import DataDirectory
+from nodeevictor.drivers.common.contract import Roster, Seat
+from nodeevictor.drivers.common.membership import remember
+from nodeevictor.drivers.common.volumes import DataDirectory
 from nodeevictor.drivers.workload.deployment import DeploymentSurvey, together
 from nodeevictor.drivers.workload.minimum import Minimum
+from nodeevictor.drivers.workload.observation import Before, Pool, WorkloadReading
 from nodeevictor.drivers.workload.pods import Moment, is_inert, seat
-from nodeevictor.drivers.workload.reading import Before, Pool, WorkloadReading
 from nodeevictor.drivers.workload.stateful_set import StatefulSetSurvey
 from nodeevictor.kube.objects import Pod
+from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Move, Strategy
-from nodeevictor.model.reading import Health, Standing
+from nodeevictor.model.observation import Health, Standing
+from nodeevictor.model.selectors import workload_of
 from nodeevictor.model.units import format_names
 
 _OTHERS, _DEPLOYMENTS = "others", "deployments"  # parts, beside "StatefulSet/<name>"

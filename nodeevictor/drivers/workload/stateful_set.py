@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.protocol import Roster, Seat
+from nodeevictor.drivers.common.contract import Roster, Seat
 from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.drivers.workload.objects import StatefulSet, is_unobserved
+from nodeevictor.drivers.workload.observation import Before, Pool, WorkloadReading
 from nodeevictor.drivers.workload.pods import Moment, is_inert, seat, why_down
-from nodeevictor.drivers.workload.reading import Before, Pool, WorkloadReading
 from nodeevictor.kube.objects import Pod
+from nodeevictor.model.drain_state import Move
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.progress import Move
-from nodeevictor.model.reading import Health, Rollout
+from nodeevictor.model.observation import Health, Rollout
 
 _REVISION = "controller-revision-hash"
 _WAS_DOWN = Before(was_down=True).as_identity()

@@ -5,8 +5,8 @@ import json
 
 from msgspec.structs import replace
 
+from nodeevictor.model.drain_state import Setup
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Setup
 from tests.drivers.ceph.lab_model import commands
 from tests.drivers.ceph.lab_model.cluster import Model, Server
 from tests.drivers.ceph.stand_in import Site

@@ -6,11 +6,11 @@ import aiohttp
 import msgspec
 
 from nodeevictor.drivers.ceph.driver import CephDriver
-from nodeevictor.drivers.protocol import Surroundings
+from nodeevictor.drivers.ceph.spec import CephSpec
+from nodeevictor.drivers.common.contract import Surroundings
 from nodeevictor.kube.objects import Node, Pod
+from nodeevictor.model.drain_state import Move, Stage
 from nodeevictor.model.plan import Prepare
-from nodeevictor.model.progress import Move, Stage
-from nodeevictor.model.specs.ceph import CephSpec
 from tests.simulation.store import parse_query
 
 NAMESPACE = "rook-ceph"

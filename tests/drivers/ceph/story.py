@@ -14,7 +14,8 @@ import msgspec
 from msgspec.structs import replace
 
 from nodeevictor.drivers.ceph.driver import CephDriver
-from nodeevictor.drivers.protocol import DriverError, Surroundings
+from nodeevictor.drivers.ceph.spec import CephSpec
+from nodeevictor.drivers.common.contract import DriverError, Surroundings
 from nodeevictor.kube import resources
 from nodeevictor.kube.objects import Node, Pod
 from nodeevictor.lab import workloads
@@ -22,9 +23,8 @@ from nodeevictor.lab.ceph.cluster import CephCluster
 from nodeevictor.lab.ceph.writer import Writer
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.waiting import until
+from nodeevictor.model.drain_state import Setup, Stage, Strategy
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Setup, Stage, Strategy
-from nodeevictor.model.specs.ceph import CephSpec
 from tests.drivers.ceph.stand_in import NAMESPACE, move_of, unprepared
 
 RECORDING = Path(__file__).parent / "recorded" / "story.jsonl.gz"

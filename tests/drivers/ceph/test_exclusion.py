@@ -3,14 +3,14 @@
 import msgspec
 import pytest
 
-from nodeevictor.drivers.ceph.answers import CrushMap, Pool
 from nodeevictor.drivers.ceph.crush import Crush
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.ceph.responses import CrushMap, Pool
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.kube.errors import KubeError
+from nodeevictor.model.drain_state import Setup, Stage, Strategy
 from nodeevictor.model.holds import Reason
+from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Prepare
-from nodeevictor.model.progress import Setup, Stage, Strategy
-from nodeevictor.model.reading import Health
 from tests.drivers.ceph.bench import Bench
 from tests.drivers.ceph.lab_model.cluster import GROUP_KB, WEIGHT
 from tests.drivers.ceph.stand_in import move_of, unprepared

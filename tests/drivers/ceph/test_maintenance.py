@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.model.drain_state import Stage, Strategy
 from nodeevictor.model.holds import Reason
+from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Prepare
-from nodeevictor.model.progress import Stage, Strategy
-from nodeevictor.model.reading import Health
 from tests.drivers.ceph.bench import Bench
 from tests.drivers.ceph.stand_in import move_of, unprepared
 

@@ -3,11 +3,11 @@
 import msgspec
 import pytest
 
-from nodeevictor.drivers.ceph.answers import CrushMap, Pool
 from nodeevictor.drivers.ceph.crush import Crush
+from nodeevictor.drivers.ceph.responses import CrushMap, Pool
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.progress import Strategy
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from tests.drivers.ceph.bench import Bench
 from tests.drivers.ceph.lab_model import cluster
 from tests.drivers.ceph.lab_model.cluster import Server

@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from nodeevictor.model.annotations import Controls
+from nodeevictor.model.drain_state import Stage, Strategy
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.progress import Stage, Strategy
 from nodeevictor.model.snapshot import ObeyedBudget, Storage
 from tests.planner.world import EXCLUDES, StoreReading, World
 

@@ -10,12 +10,12 @@ import pytest
 
 from nodeevictor.drivers.ceph.history import CLEAN_FOR
 from nodeevictor.drivers.ceph.identity import Identity
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.lab.cluster import Lab
+from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Reason
+from nodeevictor.model.observation import Health, unreadable
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Move, Strategy
-from nodeevictor.model.reading import Health, unreadable
 from tests.drivers.ceph import story
 from tests.drivers.ceph.installed import needs_ceph
 from tests.drivers.ceph.stand_in import Site, move_of, unprepared

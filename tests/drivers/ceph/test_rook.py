@@ -7,12 +7,12 @@ import pytest
 
 from nodeevictor.cli.onboarding.discovery import discover
 from nodeevictor.cli.onboarding.inventory import Inventory
-from nodeevictor.daemon.disks.storage import locate
-from nodeevictor.daemon.policy.rights import needed_rights
+from nodeevictor.cluster.permissions import needed_rights
+from nodeevictor.cluster.storage import locate
 from nodeevictor.drivers.ceph import rook
-from nodeevictor.drivers.protocol import DriverError, MissingDatabaseError
+from nodeevictor.drivers.common.contract import DriverError, MissingDatabaseError
 from nodeevictor.kube.objects import Node, Pod, PodSpec, Volume, Workload
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
 from tests.drivers.ceph.bench import HOST_PATH, Bench
 from tests.drivers.ceph.lab_model import commands

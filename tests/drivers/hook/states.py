@@ -4,8 +4,8 @@ import json
 
 import msgspec
 
-from nodeevictor.drivers.hook.answers import read_state
 from nodeevictor.drivers.hook.messages import State
+from nodeevictor.drivers.hook.responses import read_state
 
 
 def answer(pod="a", names="abc", states=None, **fields):

@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import ValidationError
 
-from nodeevictor.drivers.endpoint import is_pod_address
+from nodeevictor.api.policy import PolicySpec
+from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.drivers.common.endpoint import is_pod_address
+from nodeevictor.drivers.common.quoting import quoted
 from nodeevictor.drivers.hook import messages
-from nodeevictor.drivers.hook.answers import CannotTellError
+from nodeevictor.drivers.hook.responses import CannotTellError
 from nodeevictor.drivers.hook.schema import render
-from nodeevictor.drivers.protocol import DriverError
-from nodeevictor.drivers.quoting import quoted
-from nodeevictor.model.policy import PolicySpec
-from nodeevictor.model.specs.hook import HookSpec
+from nodeevictor.drivers.hook.spec import HookSpec
 from tests.drivers.hook.states import answer, listed, read
 
 ROOT = Path(__file__).parents[3]

@@ -4,14 +4,14 @@ import itertools
 
 import pytest
 
-from nodeevictor.drivers import copying
-from nodeevictor.drivers.hook.census import Fault, NoAnswer, recipient, take_census
-from nodeevictor.drivers.hook.judgement import judge
-from nodeevictor.drivers.protocol import Roster, Seat
+from nodeevictor.drivers.common import copying
+from nodeevictor.drivers.common.contract import Roster, Seat
+from nodeevictor.drivers.hook.merged_state import Fault, NoAnswer, recipient, take_census
+from nodeevictor.drivers.hook.observation import judge
+from nodeevictor.model.drain_state import Setup, Stage, Strategy
 from nodeevictor.model.holds import Reason
+from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Prepare
-from nodeevictor.model.progress import Setup, Stage, Strategy
-from nodeevictor.model.reading import Health
 from tests.drivers.hook.states import answers, listed
 from tests.support.objects import move, pod
 

@@ -6,15 +6,15 @@ import time
 import msgspec
 import pytest
 
+from nodeevictor.drivers.common.contract import DriverError, Surroundings
 from nodeevictor.drivers.hook.driver import HookDriver
-from nodeevictor.drivers.protocol import DriverError, Surroundings
+from nodeevictor.drivers.hook.spec import HookSpec
 from nodeevictor.kube.errors import ConflictError
 from nodeevictor.kube.fence import write_only_while
 from nodeevictor.kube.objects import Owner, PodStatus, claim_volume
+from nodeevictor.model.drain_state import Setup, Stage, Strategy
+from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Setup, Stage, Strategy
-from nodeevictor.model.reading import Health
-from nodeevictor.model.specs.hook import HookSpec
 from tests.drivers.hook.faults import FAULTS
 from tests.drivers.hook.store import Store, StoreMember
 from tests.support.objects import move, pod

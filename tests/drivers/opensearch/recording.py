@@ -12,14 +12,14 @@ from unittest import mock
 
 import msgspec
 
-from nodeevictor.drivers.endpoint import ClosedError, Endpoint
+from nodeevictor.drivers.common.contract import DriverError, Surroundings
+from nodeevictor.drivers.common.endpoint import ClosedError, Endpoint
 from nodeevictor.drivers.opensearch.driver import OpenSearchDriver
-from nodeevictor.drivers.protocol import DriverError, Surroundings
+from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
 from nodeevictor.kube.objects import Pod, Workload
 from nodeevictor.lab import workloads
+from nodeevictor.model.drain_state import Move, Stage
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Move, Stage
-from nodeevictor.model.specs.opensearch import OpenSearchSpec
 
 FILE = Path(__file__).with_name("recorded.json")
 LABELS = {

@@ -3,13 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
-from nodeevictor.drivers.copying import STALLS_AFTER
+from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.drivers.common.copying import STALLS_AFTER
 from nodeevictor.drivers.opensearch.settings import ENABLE, EXCLUDE, EXCLUDE_ID, NOTE
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.model.drain_state import Stage, Strategy
 from nodeevictor.model.holds import Reason
+from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Prepare
-from nodeevictor.model.progress import Stage, Strategy
-from nodeevictor.model.reading import Health
 from tests.drivers.opensearch.recording import Replay
 
 EXCLUSION = Strategy.EXCLUSION

@@ -2,8 +2,8 @@
 
 import pytest
 
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.progress import Strategy
 from tests.drivers.opensearch.recording import Replay
 
 AWARENESS = "cluster.routing.allocation.awareness"

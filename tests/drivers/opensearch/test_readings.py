@@ -8,13 +8,13 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from nodeevictor.drivers.access import Access, read_access
+from nodeevictor.drivers.common.access import Access, read_access
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.opensearch import rest
-from nodeevictor.drivers.opensearch.standings import DEAD_AFTER
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.opensearch.statuses import DEAD_AFTER
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.progress import Strategy
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from tests.drivers.opensearch.recording import Replay
 
 

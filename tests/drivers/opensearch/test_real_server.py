@@ -10,17 +10,17 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from nodeevictor.drivers.common.contract import DriverError, Surroundings
 from nodeevictor.drivers.opensearch.driver import OpenSearchDriver
 from nodeevictor.drivers.opensearch.settings import ENABLE, EXCLUDE_ID
-from nodeevictor.drivers.protocol import DriverError, Surroundings
+from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import NODES, PODS
 from nodeevictor.lab.opensearch.cluster import OpenSearchCluster
+from nodeevictor.model.drain_state import Setup, Stage, Strategy
 from nodeevictor.model.holds import Reason
+from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Setup, Stage, Strategy
-from nodeevictor.model.reading import Health
-from nodeevictor.model.specs.opensearch import OpenSearchSpec
 from tests.drivers.opensearch.recording import Recorder, move_of
 from tests.support import foreground
 

@@ -5,11 +5,11 @@ import functools
 import pytest
 from msgspec.structs import replace
 
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.opensearch.settings import ENABLE, NOTE
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.model.drain_state import Setup, Stage, Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.plan import Prepare
-from nodeevictor.model.progress import Setup, Stage, Strategy
 from tests.drivers.opensearch import recording
 
 MAINTENANCE, REBUILD = Strategy.MAINTENANCE, Strategy.REBUILD

@@ -3,16 +3,17 @@
 import msgspec
 import pytest
 
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.patroni import membership
-from nodeevictor.drivers.patroni.answers import Config, Status
-from nodeevictor.drivers.patroni.judgement import find_leader, judge
+from nodeevictor.drivers.patroni.observation import find_leader, judge
+from nodeevictor.drivers.patroni.responses import Config, Status
 from nodeevictor.drivers.patroni.rest import Secret, access_from
-from nodeevictor.drivers.protocol import DriverError, Scope
+from nodeevictor.drivers.patroni.spec import PatroniSpec
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Reason
+from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Prepare
-from nodeevictor.model.progress import Strategy
-from nodeevictor.model.reading import Health
-from nodeevictor.model.specs.patroni import PatroniSpec
+from nodeevictor.model.selectors import Scope
 from tests.support.objects import move, pod
 
 COMMON = {"state": "running", "timeline": 3, "database_system_identifier": "7"}

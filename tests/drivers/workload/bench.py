@@ -10,7 +10,7 @@ from nodeevictor.drivers.workload.leader_worker_set import LeaderWorkerSetSurvey
 from nodeevictor.drivers.workload.pods import Moment
 from nodeevictor.drivers.workload.stateful_set import StatefulSetSurvey
 from nodeevictor.kube.objects import Pod
-from nodeevictor.model.progress import Progress
+from nodeevictor.model.drain_state import Progress
 from nodeevictor.model.snapshot import (
     Database,
     Member,

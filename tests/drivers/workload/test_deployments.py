@@ -3,7 +3,7 @@
 import pytest
 
 from nodeevictor.model.annotations import Controls
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import ObeyedBudget, Storage
 from tests.drivers.workload.bench import LONG, Bench, deployment, stateful_set
 

@@ -3,8 +3,8 @@
 import pytest
 
 from nodeevictor.model.annotations import Controls
-from nodeevictor.model.progress import Strategy
-from nodeevictor.model.reading import Health
+from nodeevictor.model.drain_state import Strategy
+from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
 from tests.drivers.workload.bench import BROKEN_AFTER, LONG, Bench, groups
 

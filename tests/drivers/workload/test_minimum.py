@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from nodeevictor.drivers.protocol import DriverError
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.workload.deployment import DeploymentSurvey
 from nodeevictor.drivers.workload.minimum import Minimum, of_autoscalers, of_revision
 from nodeevictor.drivers.workload.objects import Autoscaler, Revision

@@ -3,7 +3,7 @@
 import pytest
 
 from nodeevictor.drivers.workload.objects import RollingUpdate
-from nodeevictor.model.progress import Strategy
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.snapshot import Storage
 from tests.drivers.workload.bench import LONG, Bench, deployment, groups, stateful_set
 

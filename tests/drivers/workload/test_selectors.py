@@ -8,7 +8,7 @@ from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.drivers.workload.selection import SelectionSurvey
 from nodeevictor.drivers.workload.stateful_set import StatefulSetSurvey
 from nodeevictor.kube.objects import Pod
-from nodeevictor.model.progress import Strategy
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.snapshot import Storage
 from tests.drivers.workload import bench as benches
 

@@ -3,7 +3,7 @@
 import pytest
 
 from nodeevictor.model.annotations import Controls
-from nodeevictor.model.progress import Progress, Stage, Strategy
+from nodeevictor.model.drain_state import Progress, Stage, Strategy
 from nodeevictor.model.snapshot import Storage
 from tests.drivers.workload.bench import (
     BROKEN_AFTER,

@@ -10,9 +10,9 @@ from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.errors import LabError
 from nodeevictor.lab.objects import Object
 from nodeevictor.lab.patroni import PatroniCluster
+from nodeevictor.lab.rehearsal.chaos.invariants import Death, Witness
 from nodeevictor.lab.rehearsal.chaos.replicas import Replica, Replicas
 from nodeevictor.lab.rehearsal.chaos.schedule import Fault, Kind
-from nodeevictor.lab.rehearsal.chaos.witness import Death, Witness
 from nodeevictor.lab.rehearsal.procedure import Report
 
 _RESTART_DELAY = 1.0

@@ -12,10 +12,10 @@ from nodeevictor.lab.drainers import Outcome
 from nodeevictor.lab.errors import WaitTimeoutError
 from nodeevictor.lab.objects import Object
 from nodeevictor.lab.rehearsal.chaos.faults import Faults
+from nodeevictor.lab.rehearsal.chaos.invariants import Witness
 from nodeevictor.lab.rehearsal.chaos.leftovers import budget_specs, leftovers
 from nodeevictor.lab.rehearsal.chaos.replicas import Replicas
 from nodeevictor.lab.rehearsal.chaos.schedule import Cue, Fault, schedule
-from nodeevictor.lab.rehearsal.chaos.witness import Witness
 from nodeevictor.lab.rehearsal.patroni import PatroniSubject
 from nodeevictor.lab.rehearsal.procedure import Report
 from nodeevictor.lab.rehearsal.results import Findings

@@ -2,13 +2,13 @@
 
 import time
 
+from nodeevictor.drivers.common.contract import Surroundings
 from nodeevictor.drivers.foundationdb.driver import FoundationDBDriver
-from nodeevictor.drivers.protocol import Surroundings
+from nodeevictor.drivers.foundationdb.spec import FoundationDBSpec
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import PODS
+from nodeevictor.model.drain_state import Move, Setup, Stage, Strategy
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.progress import Move, Setup, Stage, Strategy
-from nodeevictor.model.specs.foundationdb import FoundationDBSpec
 
 
 class Bench:

@@ -3,7 +3,7 @@
 import pytest
 
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from tests.drivers.foundationdb.driver.world import STAMP, World, excluding, lean, story
 
 

@@ -7,7 +7,7 @@ from nodeevictor.drivers.foundationdb import membership
 from nodeevictor.drivers.foundationdb.resource import GROUP_LABEL, Cluster
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
 from tests.drivers.foundationdb.driver.world import STAMP, World
 

@@ -4,7 +4,7 @@ import pytest
 
 from nodeevictor.model.annotations import Controls
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from tests.drivers.foundationdb.driver.world import World, excluding
 
 

@@ -5,12 +5,12 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.foundationdb.resource import CLUSTERS
-from nodeevictor.drivers.protocol import DriverError
 from nodeevictor.lab.foundationdb import Layout, ModelFoundationDB
+from nodeevictor.model.drain_state import Setup, Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.plan import Prepare
-from nodeevictor.model.progress import Setup, Strategy
 from tests.drivers.foundationdb.driver.bench import Bench
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from nodeevictor.model.drain_state import Stage
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.progress import Stage
 from nodeevictor.model.snapshot import Storage
 from tests.drivers.foundationdb.driver.trouble import TROUBLE
 from tests.drivers.foundationdb.driver.world import World, excluding, under_maintenance

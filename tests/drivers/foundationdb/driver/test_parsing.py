@@ -7,12 +7,12 @@ import msgspec.inspect as shapes
 import pytest
 import yaml
 
+from nodeevictor.api.policy import PolicySpec
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.foundationdb import commands, health, resource
 from nodeevictor.drivers.foundationdb.commands import Slot
 from nodeevictor.drivers.foundationdb.status import Locality, Process, parse_status
-from nodeevictor.drivers.protocol import DriverError
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.policy import PolicySpec
 from tests.drivers.foundationdb.driver.world import RECORDED, World
 from tests.drivers.foundationdb.upstream import UPSTREAM, needs_upstream
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from nodeevictor.drivers.protocol import DriverError, MissingDatabaseError
+from nodeevictor.drivers.common.contract import DriverError, MissingDatabaseError
 from nodeevictor.lab.foundationdb import ExecFault, Layout, ModelFoundationDB
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from tests.drivers.foundationdb.driver.bench import Bench
 
 

@@ -8,7 +8,7 @@ import math
 import pytest
 
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
 from tests.drivers.foundationdb.driver.world import RECORDED, STAMP, World, lean, story
 

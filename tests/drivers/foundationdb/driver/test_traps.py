@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from nodeevictor.drivers.foundationdb import commands
 from nodeevictor.drivers.foundationdb.resource import GROUP_LABEL
+from nodeevictor.model.drain_state import Stage, Strategy
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.progress import Stage, Strategy
-from nodeevictor.model.reading import Health
+from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.planner.decide import decide
 from tests.drivers.foundationdb.driver.world import GIB, STAMP, World, excluding, under_maintenance

@@ -5,10 +5,10 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.foundationdb.identity import list_time
-from nodeevictor.drivers.protocol import DriverError
 from nodeevictor.lab.foundationdb import Layout, ModelFoundationDB
-from nodeevictor.model.progress import Setup, Strategy
+from nodeevictor.model.drain_state import Setup, Strategy
 from tests.drivers.foundationdb.driver.bench import Bench
 
 

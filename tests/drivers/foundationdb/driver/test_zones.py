@@ -3,8 +3,8 @@
 import pytest
 
 from nodeevictor.model.annotations import Controls
+from nodeevictor.model.drain_state import Setup, Stage
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.progress import Setup, Stage
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.planner.decide import decide
 from tests.drivers.foundationdb.driver.trouble import TROUBLE

@@ -17,26 +17,26 @@ import msgspec
 from msgspec.structs import replace
 
 from nodeevictor.drivers.foundationdb import exclusion, membership
-from nodeevictor.drivers.foundationdb.census import Census
 from nodeevictor.drivers.foundationdb.driver import FoundationDBDriver
+from nodeevictor.drivers.foundationdb.history import Census
 from nodeevictor.drivers.foundationdb.identity import list_time, uses_the_slot
-from nodeevictor.drivers.foundationdb.judgement import judge
+from nodeevictor.drivers.foundationdb.observation import judge
+from nodeevictor.drivers.foundationdb.raw_status import Sample
 from nodeevictor.drivers.foundationdb.resource import (
     CLASS_LABEL,
     GROUP_LABEL,
     Cluster,
     DetailedPod,
 )
-from nodeevictor.drivers.foundationdb.sample import Sample
 from nodeevictor.drivers.foundationdb.status import parse_status
 from nodeevictor.kube import objects
 from nodeevictor.model import snapshot
 from nodeevictor.model.annotations import Controls
+from nodeevictor.model.drain_state import Progress, Setup
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.names import ZONE_LABEL
-from nodeevictor.model.progress import Progress, Setup
 from nodeevictor.model.snapshot import Storage
-from nodeevictor.planner import steadiness
+from nodeevictor.planner import health_tracking
 from nodeevictor.planner.decide import decide
 
 RECORDED = Path(__file__).parent.parent / "recorded"
@@ -251,7 +251,7 @@ class World:
         if not self.reading.failure:
             self.memo = membership.with_emptied(self.memo, self.reading.emptied)
         traits = FoundationDBDriver.traits
-        self.steadiness = steadiness.observe(self.steadiness, self.reading, traits)
+        self.steadiness = health_tracking.observe(self.steadiness, self.reading, traits)
         return self.reading
 
     def wait(self, seconds):

@@ -11,7 +11,7 @@ from nodeevictor.lab.foundationdb.deployment import install_definition
 from nodeevictor.lab.foundationdb.layout import definition
 from nodeevictor.lab.objects import Object, path_of
 from tests.drivers.foundationdb.upstream import UPSTREAM, needs_upstream
-from tests.support.scene import Scene
+from tests.support.drain_env import Scene
 
 STRICT_TRIAL = {"fieldValidation": "Strict", "dryRun": "All"}
 pytestmark = needs_upstream

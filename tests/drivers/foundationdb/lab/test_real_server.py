@@ -9,7 +9,7 @@ from nodeevictor.lab.foundationdb import Layout, RealFoundationDB
 from nodeevictor.lab.node_group import NodeGroup
 from tests.drivers.foundationdb.lab.real_server import REAL_SERVER
 from tests.drivers.foundationdb.lab.stage import Stage
-from tests.support.scene import Scene
+from tests.support.drain_env import Scene
 
 pytestmark = REAL_SERVER
 

@@ -1,0 +1,1 @@
+"""The policy resource, and the generator of the CustomResourceDefinitions."""

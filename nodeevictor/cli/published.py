@@ -1,0 +1,274 @@
+"""Reads what the daemon has published: policies, drains and its Lease."""
+
+import asyncio
+import contextlib
+import email.utils
+import functools
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from nodeevictor.api.policy import Condition
+from nodeevictor.cli.exits import Exit, fail
+from nodeevictor.cli.session import ATTEMPTS, Session
+from nodeevictor.cluster import lease
+from nodeevictor.cluster.installation import LEASES, NAME
+from nodeevictor.cluster.signals import read_signs
+from nodeevictor.daemon.settings import Settings
+from nodeevictor.kube import resources
+from nodeevictor.kube.errors import ApiError
+from nodeevictor.kube.object_watch import Document
+from nodeevictor.kube.objects import Named, Node, NodeDrain, Pod, Policy
+from nodeevictor.model import drainers, names
+from nodeevictor.model.annotations import Controls, read_controls
+from nodeevictor.model.node_drain import NodeDrainStatus
+from nodeevictor.model.observation import Health
+from nodeevictor.model.schema import nearest
+from nodeevictor.model.state import FORMAT_VERSION, State, StateError, decode_state
+from nodeevictor.model.summary import REFRESH_AT_REST, MemberOutline, Outline, decode_outline
+from nodeevictor.model.units import format_duration, parse_instant
+
+_MISSED_READINGS = 3
+_DEFAULT_INTERVAL = 60.0
+_STALE_IN_A_DRAIN = 120.0
+
+
+class PolicyView:
+    def __init__(self, source: Policy):
+        meta = source.metadata
+        self.source, self.namespace, self.name = source, meta.namespace, meta.name
+        self.key = f"{meta.namespace}/{meta.name}"
+        self.controls = read_controls(meta.annotations)
+        self.outline: Outline | None = decode_outline(source.status.get("outline"))
+        self.conditions: dict[str, Condition] = {}
+        for raw in source.status.get("conditions", ()):
+            with contextlib.suppress(ValidationError):
+                condition = Condition.model_validate(raw, extra="ignore")
+                self.conditions[condition.type] = condition
+        self._damage = ""
+        try:
+            self.state = decode_state(source.status.get("state"))
+        except StateError as error:  # a newer daemon may read it very well
+            self.state, self._damage = State(version=FORMAT_VERSION), str(error)
+
+    @property
+    def members(self) -> Sequence[MemberOutline]:
+        return self.outline.members if self.outline else ()
+
+    def members_on(self, node: str) -> list[MemberOutline]:
+        return self._by_node.get(node, [])
+
+    @functools.cached_property
+    def _by_node(self) -> dict[str | None, list[MemberOutline]]:
+        found: dict[str | None, list[MemberOutline]] = {}
+        for member in self.members:
+            if member.health is not Health.RETIRED:
+                found.setdefault(member.node, []).append(member)
+        return found
+
+    def guards(self, pod: Pod) -> bool:
+        scope = self.state.scope
+        return pod.metadata.namespace == self.namespace and bool(scope and scope.includes(pod))
+
+    def holds(self, condition: str) -> bool:
+        return condition in self.conditions and self.conditions[condition].status == "True"
+
+    def staleness(self, now: float) -> str:
+        """Why its figures cannot be relied on, as a clause. Empty if they can."""
+        status, outline = self.source.status, self.outline
+        if not status:
+            return "the daemon has not seen it yet"
+        if status.get("observedGeneration") != self.source.metadata.generation:
+            return "the daemon has not seen its last change yet"
+        if self._damage:
+            return self._damage
+        if outline is None:
+            return "it has no outline: the CRDs, the daemon and this command must be one release"
+        interval = outline.traits.rest_interval if outline.traits else _DEFAULT_INTERVAL
+        limit = _STALE_IN_A_DRAIN if self.state.progress.moves else REFRESH_AT_REST
+        age = now - (outline.read_at or outline.written_at)
+        if outline.traits and age > limit + _MISSED_READINGS * interval:
+            return f"its last published reading is {format_duration(age)} old"
+        return ""
+
+
+@dataclass(frozen=True, slots=True)
+class DaemonView:
+    namespace: str
+    problem: str  # a clause; empty while a replica leads
+    is_known: bool = True  # False if we may not read the Lease
+    leader: str = ""
+    renewed_at: float | None = None
+    notes: Mapping[str, str] | None = None
+
+    @property
+    def is_down(self) -> bool:
+        return self.is_known and bool(self.problem)
+
+    @property
+    def standing_down(self) -> str:
+        """Why it takes on no new drain, as a clause. Empty if it does."""
+        return (self.notes or {}).get(lease.STANDING_DOWN, "")
+
+    def note(self, name: str) -> str:
+        return (self.notes or {}).get(f"{names.GROUP}/{name}", "")
+
+
+@dataclass(frozen=True)
+class Fleet:
+    now: float  # the API server's, so that a wrong clock here makes nothing look stale or fresh
+    daemon: DaemonView
+    policies: Sequence[PolicyView]
+    nodes: Mapping[str, Node]
+    drains: Mapping[str, NodeDrainStatus]  # none from an earlier node of the same name
+    controls: Controls  # on the daemon's namespace
+
+    @functools.cached_property
+    def drainers(self) -> drainers.Table:
+        """The table as the daemon has it."""
+        outlines = [policy.outline for policy in self.policies if policy.outline]
+        rows = max(outlines, key=lambda each: each.written_at).drainers if outlines else ()
+        with contextlib.suppress(ValidationError):
+            return drainers.extended(drainers.Drainer.model_validate(row) for row in rows)
+        return drainers.built_in()
+
+    def policy(self, key: str) -> PolicyView | None:
+        return next((policy for policy in self.policies if policy.key == key), None)
+
+    def node(self, name: str) -> Node:
+        """Ends the command if there is none."""
+        name = name.removeprefix("node/")  # as `kubectl get -o name` prints it
+        if name not in self.nodes:
+            hint = f"; the nearest is {nearest(name, list(self.nodes))}" if self.nodes else ""
+            fail(f"there is no node {name}{hint}", Exit.USAGE)
+        return self.nodes[name]
+
+    def is_marked(self, name: str) -> bool:
+        return name in self.nodes and read_signs(self.nodes[name], self.drainers).is_marked
+
+    def open_drain(self, name: str) -> NodeDrainStatus | None:
+        drain = self.drains.get(name)
+        return drain if drain and drain.ended_at is None else None
+
+    @functools.cached_property
+    def tenants(self) -> Mapping[str, Sequence[PolicyView]]:
+        """By node, the policies that have a member on it."""
+        found: dict[str, list[PolicyView]] = {}
+        for policy in self.policies:
+            for node in {m.node for m in policy.members if m.health is not Health.RETIRED}:
+                if node:
+                    found.setdefault(node, []).append(policy)
+        return found
+
+
+async def read_policies(session: Session, namespace: str | None) -> list[PolicyView]:
+    """Ends the command if there is no such namespace."""
+    policies = await session.list(resources.POLICIES, Policy, namespace)
+    if namespace and not policies:
+        path = resources.NAMESPACES.path(name=namespace)
+        if await session.kube.find(path, Named, attempts=ATTEMPTS) is None:
+            fail(f"there is no namespace {namespace}", Exit.USAGE)
+    return [PolicyView(policy) for policy in policies]
+
+
+async def daemon_namespace(
+    session: Session, given: str | None, policies: Sequence[PolicyView]
+) -> str:
+    outlines = [policy.outline for policy in policies if policy.outline]
+    if given or outlines:
+        return given or max(outlines, key=lambda each: each.written_at).daemon_namespace
+    with contextlib.suppress(ApiError):  # a viewer may not read the registration
+        path = resources.WEBHOOKS.path(name=NAME)
+        registration = await session.kube.get(path, Document, attempts=ATTEMPTS)
+        if home := registration.metadata.annotations.get(f"{names.GROUP}/namespace"):
+            return home
+    return Settings.of().namespace
+
+
+async def read_fleet(session: Session, own: str | None, namespace: str | None = None) -> Fleet:
+    """`own` is the daemon's namespace, if the user named it."""
+    policies = await read_policies(session, namespace)
+    own = await daemon_namespace(session, own, policies)
+    now = await _server_time(session)
+    nodes, reports, daemon, controls = await asyncio.gather(
+        session.list(resources.NODES, Node),
+        session.list(resources.NODE_DRAINS, NodeDrain),
+        read_daemon(session, own, now),
+        _controls_of_namespace(session, own),
+    )
+    by_name = {node.metadata.name: node for node in nodes}
+    drains = {}
+    for report in reports:
+        with contextlib.suppress(ValidationError):
+            status = NodeDrainStatus.model_validate(report.status, extra="ignore")
+            node = by_name.get(report.metadata.name)
+            if node is None or node.metadata.uid == status.node_uid:
+                drains[report.metadata.name] = status
+    return Fleet(now, daemon, policies, by_name, drains, controls)
+
+
+async def read_daemon(session: Session, namespace: str, now: float) -> DaemonView:
+    try:
+        found = await session.kube.find(LEASES.path(namespace, NAME), Document, attempts=ATTEMPTS)
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        problem = f"you may not get the Lease {namespace}/{NAME}, which shows if the daemon runs"
+        return DaemonView(namespace, problem, is_known=False)
+    return judge_lease(found, namespace, now)
+
+
+def judge_lease(found: Document | None, namespace: str, now: float) -> DaemonView:
+    if found is None:
+        return DaemonView(namespace, f"the daemon is not running: {namespace} has no Lease")
+    try:
+        renewed_at = parse_instant(str(found.spec.get("renewTime")))
+    except ValueError:
+        renewed_at = None
+    holder, problem = lease.holder_of(found), ""
+    if not holder or renewed_at is None:
+        problem = "the daemon is down: no replica holds its Lease"
+    elif now - renewed_at > lease.duration_of(found):
+        problem = f"the daemon is down: its last sign of life was {ago(renewed_at, now)}"
+    elif renewed_at - now > lease.duration_of(found):
+        problem = (
+            f"the daemon's clock is {format_duration(renewed_at - now)} ahead of the cluster's"
+        )
+    leader = holder.partition("_")[0]
+    return DaemonView(namespace, problem, True, leader, renewed_at, found.metadata.annotations)
+
+
+async def choose_nodes(
+    session: Session, fleet: Fleet, named: Sequence[str] | None, selector: str | None
+) -> list[str]:
+    """In the order given. Ends the command if one is unknown, or none is chosen."""
+    if named:
+        return list(dict.fromkeys(fleet.node(name).metadata.name for name in named))
+    try:
+        found = await session.list(resources.NODES, Named, selector=selector or "")
+    except ApiError as error:
+        if error.code != 400:
+            raise
+        fail(f"--selector: {error.message}", Exit.USAGE)
+    chosen = sorted(fleet.nodes.keys() & {node.metadata.name for node in found})
+    if not chosen:
+        fail(f"no node matches {selector}", Exit.USAGE)
+    return chosen
+
+
+def ago(then: float, now: float) -> str:
+    return f"{format_duration(max(1, now - then))} ago"
+
+
+async def _server_time(session: Session) -> float:
+    async with session.kube.stream("GET", "/version") as response:
+        with contextlib.suppress(ValueError):
+            return email.utils.parsedate_to_datetime(response.headers.get("Date", "")).timestamp()
+    return time.time()
+
+
+async def _controls_of_namespace(session: Session, name: str) -> Controls:
+    found = await session.kube.find(resources.NAMESPACES.path(name=name), Named, attempts=ATTEMPTS)
+    return read_controls(found.metadata.annotations if found else {})

@@ -1,0 +1,1 @@
+"""The cluster-wide caches, and what Kubernetes objects mean for a drain."""

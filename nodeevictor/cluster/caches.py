@@ -1,0 +1,338 @@
+"""The cluster-wide caches, and what they say about a node."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from nodeevictor.cluster.durability import Catalog, is_shared
+from nodeevictor.cluster.node_claims import NODE_POOL_LABEL, NodeClaims
+from nodeevictor.cluster.policy_cache import condensed
+from nodeevictor.cluster.signals import Signs, annotations_read, read_signs
+from nodeevictor.cluster.single_use import SingleUseAnnotations
+from nodeevictor.kube import objects, resources, transforms
+from nodeevictor.kube.client import Kube
+from nodeevictor.kube.sharing import share
+from nodeevictor.kube.watch import Watch
+from nodeevictor.model import names
+from nodeevictor.model.annotations import Controls, read_controls
+from nodeevictor.model.clock import Clock
+from nodeevictor.model.drainers import Table
+
+
+@dataclass(frozen=True, slots=True)
+class NodeChange:
+    """How far a change of one node can reach."""
+
+    name: str
+    labels: frozenset[str]  # the keys that differ
+    is_material: bool  # it came or went, or its spec or its signs differ
+    concerns_all: bool  # it is or was evacuated, and every policy answers its token
+
+
+@dataclass(slots=True)
+class Listeners:
+    synced: Callable[[], None] = lambda: None
+    node: Callable[[objects.Node | None, objects.Node | None], None] = lambda old, new: None
+    node_changed: Callable[[NodeChange], None] = lambda change: None
+    volume: Callable[[str], None] = lambda name: None
+    claim: Callable[[str], None] = lambda namespace: None
+    policy: Callable[[objects.Policy | None, objects.Policy | None], None] = lambda old, new: None
+    budget: Callable[[str], None] = lambda namespace: None
+    anchor: Callable[[objects.Pod | None], None] = lambda pod: None
+
+
+class Cluster:
+    def __init__(
+        self, kube: Kube, clock: Clock, *, namespace: str, watch_period: float, drainers: Table
+    ):
+        self.listeners = Listeners()
+        self.marked_since: dict[str, float] = {}  # since we saw it: a restart only delays
+        self.noticed_since: dict[str, float] = {}
+        self.drained: set[str] = set()  # marked by a drainer, and not just evacuated
+        self.evacuated: set[str] = set()
+        self.drainers = drainers
+        self.node_claims = NodeClaims(kube, watch_period, self._read_again)
+        self.single_use = SingleUseAnnotations(clock)
+        self.forced: set[str] = set()
+        self.paused: set[str] = set()
+        self.tainted_by_us: set[str] = set()
+        self.open_nodes_changes = 0  # how often an unmarked node came, went or had other taints
+        self._clock = clock
+        self._all_listed = asyncio.Event()
+        self._signs: dict[str, Signs] = {}
+        self._latest_signs: Signs | None = None
+        self._by_label: dict[str, dict[str, list[str]]] = {}  # built on demand, for each key
+        self._shared_labels: dict[str, bool] = {}  # likewise
+        self._own_namespace = namespace
+        self._budgets_by_namespace: dict[str, dict[str, objects.Budget]] = {}
+
+        shared: dict[str, Any] = {
+            "period": watch_period,
+            "on_sync": self._listed,
+        }
+        self.nodes = Watch(
+            kube,
+            resources.NODES.path(),
+            objects.Node,
+            on_change=self._node_changed,
+            condense=partial(transforms.node, signs=annotations_read(self.drainers)),
+            period=watch_period,
+            on_sync=self._nodes_listed,
+        )
+        self.volumes = Watch(
+            kube,
+            resources.VOLUMES.path(),
+            objects.Volume,
+            on_change=self._volume_changed,
+            condense=transforms.volume,
+            **shared,
+        )
+        self.storage_classes = Watch(
+            kube,
+            resources.STORAGE_CLASSES.path(),
+            objects.StorageClass,
+            on_change=lambda old, new: self._catalog_changed(),
+            **shared,
+        )
+        self.csi_drivers = Watch(
+            kube,
+            resources.CSI_DRIVERS.path(),
+            objects.CsiDriver,
+            on_change=lambda old, new: self._catalog_changed(),
+            **shared,
+        )
+        self.catalog = Catalog(self.storage_classes.get, self.csi_drivers.get, self._is_shared)
+        self.claims = Watch(
+            kube,
+            resources.CLAIMS.path(),
+            objects.Claim,
+            on_change=self._claim_changed,
+            condense=transforms.claim,
+            **shared,
+        )
+        self.budgets = Watch(
+            kube, resources.BUDGETS.path(), objects.Budget, on_change=self._budget_changed, **shared
+        )
+        self.policies = Watch(
+            kube,
+            resources.POLICIES.path(),
+            objects.Policy,
+            on_change=lambda old, new: self.listeners.policy(old, new),
+            condense=condensed,
+            **shared,
+        )
+        self.namespace = Watch(
+            kube,
+            resources.NAMESPACES.path(),
+            objects.Named,
+            selector=f"kubernetes.io/metadata.name={namespace}",
+            on_change=lambda old, new: self.listeners.synced(),
+            **shared,
+        )
+        self.anchors = Watch(
+            kube,
+            resources.PODS.path(),
+            objects.Pod,
+            selector=names.ANCHOR,
+            on_change=lambda old, new: self.listeners.anchor(new),
+            **shared,
+        )
+        self.watches: tuple[Watch[Any], ...] = (
+            self.policies,
+            self.nodes,
+            self.volumes,
+            self.storage_classes,
+            self.csi_drivers,
+            self.claims,
+            self.budgets,
+            self.namespace,
+            self.anchors,
+        )
+
+    @property
+    def unsynced(self) -> str:
+        """Empty once every cache is current. Otherwise, which is not, and why."""
+        return next((describe_lag(watch) for watch in self.watches if not watch.synced), "")
+
+    @property
+    def own_namespace(self) -> objects.Named | None:
+        return self.namespace.get(self._own_namespace)
+
+    async def wait_until_listed(self, timeout: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._all_listed.wait()
+
+    def signs(self, node: objects.Node) -> Signs:
+        name = node.metadata.name
+        if node is self.nodes.get(name) and name in self._signs:
+            return self._signs[name]
+        return self.single_use.in_force(node, self._signs_as_written(node))
+
+    def end_annotation(self, name: str, key: str, why: str) -> None:
+        """Makes a node's `intent` or `force-release` stop counting."""
+        self.single_use.end(name, key, why)
+        self._read_again(name)
+
+    def expire_annotations(self) -> None:
+        for name in self.single_use.nodes:
+            self._read_again(name)
+
+    def is_marked(self, node: objects.Node) -> bool:
+        return self.signs(node).is_marked
+
+    def each_node(self) -> Iterator[tuple[objects.Node, bool]]:
+        return ((n, n.metadata.name in self.marked_since) for n in self.nodes.items.values())
+
+    def nodes_labelled(self, key: str, value: str) -> list[objects.Node]:
+        if key not in self._by_label:
+            index = self._by_label[key] = {}
+            for node in self.nodes.items.values():
+                if key in node.metadata.labels:
+                    index.setdefault(node.metadata.labels[key], []).append(node.metadata.name)
+        return [self.nodes.items["", name] for name in self._by_label[key].get(value, ())]
+
+    def budgets_in(self, namespace: str) -> Iterable[objects.Budget]:
+        return self._budgets_by_namespace.get(namespace, {}).values()
+
+    def _signs_as_written(self, node: objects.Node) -> Signs:
+        return read_signs(node, self.drainers, self.node_claims.by_node.get(node.metadata.name))
+
+    def _nodes_listed(self) -> None:
+        """A list follows a gap in the watch, which may hide an uncordon and the next cordon."""
+        for node in filter(None, map(self.nodes.get, self.single_use.nodes)):
+            self.single_use.observe(node, self._signs_as_written(node), is_watching=False)
+        self.expire_annotations()
+        self._listed()
+
+    def _is_shared(self, label: str) -> bool:
+        if label not in self._shared_labels:
+            self._shared_labels[label] = is_shared(label, self.nodes.items.values())
+        return self._shared_labels[label]
+
+    def _catalog_changed(self) -> None:
+        if not self.unsynced:  # otherwise the list that is to come ends by telling everyone
+            self.listeners.synced()
+
+    def _listed(self) -> None:
+        if not self.unsynced:
+            self._all_listed.set()
+        self.listeners.synced()
+
+    def _node_changed(self, old: objects.Node | None, new: objects.Node | None) -> None:
+        if old and new and _what_matters(old) == _what_matters(new):
+            return  # a heartbeat
+        name = (new or old).metadata.name  # type: ignore[union-attr]
+        before = self._signs.get(name)
+        labels = _changed_labels(old, new)
+        for key in labels & self._by_label.keys():
+            del self._by_label[key]
+        if old and (not new or old.metadata.uid != new.metadata.uid):
+            self._index(name, None)
+        if new:
+            self._index(name, new)
+            if NODE_POOL_LABEL in new.metadata.labels:
+                self.node_claims.expected.set()
+        after = self._signs.get(name)
+        self.open_nodes_changes += _if_open(old, before) != _if_open(new, after)
+        self.listeners.node(old, new)
+        is_same = old and new and (old.metadata.uid, old.spec) == (new.metadata.uid, new.spec)
+        self._announce(name, before, labels, is_material=not is_same or before != after)
+        was_shared = {
+            key: self._shared_labels.pop(key) for key in labels & set(self._shared_labels)
+        }
+        if self.nodes.synced and was_shared != {key: self._is_shared(key) for key in was_shared}:
+            self._catalog_changed()
+
+    def _read_again(self, name: str) -> None:
+        node, before = self.nodes.get(name), self._signs.get(name)
+        self._index(name, node)
+        if (after := self._signs.get(name)) != before:
+            self.open_nodes_changes += _if_open(node, before) != _if_open(node, after)
+            self._announce(name, before, frozenset(), is_material=True)
+
+    def _announce(
+        self, name: str, before: Signs | None, labels: frozenset[str], *, is_material: bool
+    ) -> None:
+        if self.nodes.synced:  # otherwise the list that is to come ends by telling everyone
+            evacuated = name in self.evacuated or bool(before and before.controls.evacuate)
+            self.listeners.node_changed(NodeChange(name, labels, is_material, evacuated))
+
+    def _index(self, name: str, node: objects.Node | None) -> None:
+        self._signs.pop(name, None)
+        signs = None
+        if node is None:
+            self.single_use.forget(name)
+        else:
+            signs = self._signs_as_written(node)
+            self.single_use.observe(node, signs, is_watching=self.nodes.synced)
+            signs = self.single_use.in_force(node, signs)
+            self._signs[name] = self._latest_signs = share(signs, self._latest_signs)
+        for nodes, belongs in (
+            (self.drained, signs and signs.is_drained),
+            (self.evacuated, signs and signs.controls.evacuate),
+            (self.forced, signs and signs.controls.force_release is not None),
+            (self.paused, signs and signs.controls.paused),
+            (self.tainted_by_us, signs and signs.tainted_by_us),
+        ):
+            (nodes.add if belongs else nodes.discard)(name)
+        for since, lasts in (
+            (self.marked_since, signs and signs.is_marked),
+            (self.noticed_since, signs and signs.notices),
+        ):
+            if lasts:
+                since.setdefault(name, self._clock())
+            else:
+                since.pop(name, None)
+
+    def _volume_changed(self, old: objects.Volume | None, new: objects.Volume | None) -> None:
+        if (volume := new or old) and self.volumes.synced:
+            self.listeners.volume(volume.metadata.name)
+
+    def _claim_changed(self, old: objects.Claim | None, new: objects.Claim | None) -> None:
+        if (claim := new or old) and self.claims.synced:
+            self.listeners.claim(claim.metadata.namespace)
+
+    def _budget_changed(self, old: objects.Budget | None, new: objects.Budget | None) -> None:
+        if budget := new or old:
+            namespace, name = budget.metadata.namespace, budget.metadata.name
+            known = self._budgets_by_namespace.setdefault(namespace, {})
+            if new:
+                known[name] = new
+            else:
+                del known[name]
+            if not known:
+                del self._budgets_by_namespace[namespace]
+            self.listeners.budget(namespace)
+
+
+def controls_of(subject: objects.Named | None) -> Controls:
+    annotations = subject.metadata.annotations if subject else None
+    return read_controls(annotations) if annotations else Controls()
+
+
+def describe_lag(watch: Watch[Any]) -> str:
+    collection = watch.path.rpartition("/")[2]
+    hint = ""
+    if collection == resources.POLICIES.plural and watch.problem.startswith("404"):
+        hint = "; install the CRDs: nodeevictor crds | kubectl apply -f -"
+    elif watch.problem.startswith("403"):
+        hint = "; apply this release's roles"
+    return f"the daemon's view of {collection} is not current ({watch.problem}{hint})"
+
+
+def _changed_labels(old: objects.Node | None, new: objects.Node | None) -> frozenset[str]:
+    before, after = (node.metadata.labels if node else {} for node in (old, new))
+    return frozenset(key for key, _ in before.items() ^ after.items())
+
+
+def _if_open(node: objects.Node | None, signs: Signs | None) -> object:
+    return (node.metadata.uid, node.spec.taints) if node and signs and not signs.is_marked else None
+
+
+def _what_matters(node: objects.Node) -> tuple[object, ...]:
+    meta = node.metadata
+    return meta.uid, meta.labels, meta.annotations, node.spec, node.boot_id

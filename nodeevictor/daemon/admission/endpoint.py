@@ -1,0 +1,179 @@
+"""The admission endpoint: AdmissionReview in, the gate's answer out."""
+
+import asyncio
+import dataclasses
+import time
+from collections import deque
+
+import msgspec
+import structlog
+from aiohttp import web
+from yarl import URL
+
+from nodeevictor.daemon.admission.gate import Answer, Eviction, Gate, Outcome, held
+from nodeevictor.daemon.services import Services
+from nodeevictor.daemon.webhook.certificates import Keyring
+from nodeevictor.kube.client import Json
+from nodeevictor.kube.errors import KubeError
+from nodeevictor.kube.objects import Compact
+from nodeevictor.model import names
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.text import one_line
+from nodeevictor.telemetry.metrics import Metrics
+
+log = structlog.get_logger()
+_BODY_WITHIN = 3.0
+_DEADLINE = 6.0  # with the above, less than the API server's timeout
+LARGEST_BODY = 1024 * 1024
+FLOOD = 50  # calls in a second. A few times as many TLS handshakes would take a whole core
+
+
+class _Preconditions(Compact, frozen=True):
+    uid: str | None = None
+
+
+class _DeleteOptions(Compact, frozen=True):
+    dry_run: tuple[str, ...] | None = None
+    preconditions: _Preconditions | None = None
+
+
+class _Meta(Compact, frozen=True):
+    annotations: dict[str, str] | None = None
+
+
+class _Object(Compact, frozen=True):
+    metadata: _Meta | None = None
+    delete_options: _DeleteOptions | None = None
+
+
+class _User(Compact, frozen=True):
+    username: str = ""
+
+
+class _Request(Compact, frozen=True):
+    uid: str
+    name: str
+    namespace: str
+    user_info: _User = _User()
+    dry_run: bool | None = None
+    object: _Object | None = None
+
+
+class _Review(Compact, frozen=True):
+    request: _Request
+
+
+class Webhook:
+    def __init__(self, services: Services, gate: Gate, keyring: Keyring):
+        self.application = web.Application(client_max_size=LARGEST_BODY)
+        self.application.router.add_post("/{path:.*}", self._review)
+        self.is_stopping = False
+        self._services = services
+        self._gate = gate
+        self._keyring = keyring
+        self._folder = URL(services.settings.webhook_url or "").raw_path.rstrip("/")
+        self._open: dict[object, float] = {}
+        self._arrivals: deque[float] = deque(maxlen=FLOOD)
+
+    @property
+    def oldest_request_at(self) -> float | None:
+        return next(iter(self._open.values()), None)
+
+    async def _review(self, http: web.Request) -> web.Response:
+        # The API server does not authenticate itself, so knowing the path is the proof.
+        folder, _, secret = http.raw_path.partition("?")[0].rpartition("/")
+        if folder != self._folder or not self._keyring.knows_path(secret):
+            return _last_word(web.Response(status=404, text="404: Not Found"))
+        self._open[key := object()] = now = self._services.clock()
+        self._arrivals.append(now)
+        is_flooded = len(self._arrivals) == FLOOD and 0 <= now - self._arrivals[0] < 1
+        try:
+            response = await self._respond(http)
+        finally:
+            del self._open[key]
+        # In a flood, handshakes would time more calls out than a stale connection could fail.
+        keeps_open = is_flooded and response.status == 200 and not self.is_stopping
+        return response if keeps_open else _last_word(response)
+
+    async def _respond(self, http: web.Request) -> web.Response:
+        metrics, began = self._services.metrics, time.perf_counter()
+        if (http.content_length or 0) > LARGEST_BODY:
+            return _too_large()
+        try:
+            async with asyncio.timeout(_BODY_WITHIN):
+                request = msgspec.json.decode(await http.read(), type=_Review).request
+        except web.HTTPRequestEntityTooLarge:
+            return _too_large()
+        except TimeoutError:
+            return web.Response(status=408, text=f"the body took more than {_BODY_WITHIN:g} s")
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return web.Response(status=400, text=f"not an AdmissionReview: {error}")
+        eviction = _eviction(request)
+        if self._keyring.knows_token(eviction.token):
+            # During a renewal the leader's may be another than the one that the gate expects.
+            eviction = dataclasses.replace(eviction, token=self._services.credential.token)
+        answer = await _answer(self._gate, eviction, metrics)
+        metrics.answers.labels(answer.outcome.value).inc()
+        metrics.answer_seconds.observe(time.perf_counter() - began)
+        body = {
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "response": {"uid": request.uid, **_response(answer)},
+        }
+        return web.Response(body=msgspec.json.encode(body), content_type="application/json")
+
+
+def _last_word(response: web.Response) -> web.Response:
+    """A pooled connection would tie the API server to a replica that has since stopped or frozen,
+    and it does not repeat a call that fails."""
+    response.force_close()
+    return response
+
+
+def _too_large() -> web.Response:
+    return web.Response(status=413, text=f"the body is larger than {LARGEST_BODY // 1024} KiB")
+
+
+async def _answer(gate: Gate, eviction: Eviction, metrics: Metrics) -> Answer:
+    """Whatever goes wrong is a 429, which drainers retry."""
+    try:
+        async with asyncio.timeout(_DEADLINE):
+            return await gate.answer(eviction)
+    except (KubeError, TimeoutError) as error:
+        cause = f"the daemon could not look the pod up ({str(error) or 'no answer in time'})"
+        log.warning("eviction not judged", pod=f"{eviction.namespace}/{eviction.pod}", error=cause)
+        hold = Hold(Reason.NOT_SYNCED, cause)
+    except Exception as error:
+        log.exception("webhook crashed")
+        hold = Hold(Reason.INTERNAL_ERROR, f"judging failed with {type(error).__name__}")
+    metrics.errors.labels("webhook").inc()
+    return held(hold)
+
+
+def _eviction(request: _Request) -> Eviction:
+    body = request.object or _Object()
+    options = body.delete_options or _DeleteOptions()
+    annotations = (body.metadata.annotations if body.metadata else None) or {}
+    return Eviction(
+        namespace=request.namespace,
+        pod=request.name,
+        username=request.user_info.username,
+        token=annotations.get(names.EVICTOR, ""),
+        requested_by=annotations.get("requested-by", ""),
+        pod_uid=(options.preconditions.uid if options.preconditions else None) or "",
+        # `kubectl drain --dry-run=server` sets only the second.
+        dry_run=bool(request.dry_run or options.dry_run),
+    )
+
+
+def _response(answer: Answer) -> Json:
+    message = one_line(answer.message)  # kubectl prints it as it comes
+    if answer.outcome is Outcome.ALLOW:
+        return {"allowed": True, "warnings": [message] if message else []}
+    status: Json = {"code": 429, "reason": "TooManyRequests", "message": message}
+    if answer.outcome is Outcome.NOT_FOUND:
+        status |= {"code": 404, "reason": "NotFound"}
+    elif answer.imminent:
+        # kubectl then retries silently, which would hide the reason of a longer hold.
+        status["details"] = {"retryAfterSeconds": 1}
+    return {"allowed": False, "status": status}

@@ -1,0 +1,76 @@
+"""The PDBs over one policy's members, and what each allows. Pure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from nodeevictor.cluster import pdb_forms
+from nodeevictor.kube.objects import Budget, Pod
+from nodeevictor.model.snapshot import ObeyedBudget
+
+
+@dataclass(frozen=True, slots=True)
+class Cover:
+    """A user's PDB that selects members, or that we have changed."""
+
+    budget: Budget
+    members: frozenset[str]
+    size: int  # how many members it selects at full health
+    allows: int  # at full health, as its user wrote it, over all the pods that it selects
+    allowed_when_up: int  # once every member is up
+    role: str  # by which it selects
+    is_ours: bool  # carries our saved original
+    left_because: str  # empty if we may tighten it
+
+    @property
+    def name(self) -> str:
+        return self.budget.metadata.name
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    covers: tuple[Cover, ...] = ()
+    temporary: Budget | None = None
+    wants_temporary: bool = False
+    pods: Mapping[str, Pod] = field(default_factory=dict)  # by member
+    size: int = 0  # members at full health
+    is_only_lock: bool = False  # no webhook holds the members
+
+    @property
+    def allows(self) -> int | None:
+        """How many members the PDBs let be down. Another workload's pods add nothing to it."""
+        allowances = (
+            pdb_forms.allowed_at_full_health(pdb_forms.users_spec(cover.budget), cover.size)
+            for cover in self.covers
+            if cover.members
+        )
+        return min(allowances, default=None)
+
+    @property
+    def obeyed(self) -> tuple[ObeyedBudget, ...]:
+        return tuple(
+            ObeyedBudget(
+                name=cover.name,
+                members=cover.members,
+                allowed=cover.budget.status.disruptions_allowed,
+                allows_nothing=cover.allows == 0,
+                allows_at_most=cover.allows,
+                owner_kind=owner.kind if (owner := cover.budget.metadata.controller) else "",
+                allowed_when_up=cover.allowed_when_up,
+                role=cover.role,
+            )
+            for cover in self.covers
+            if cover.left_because and not cover.is_ours
+        )
+
+    @property
+    def changed(self) -> list[str]:
+        """The PDBs that are not as we found them."""
+        temporary = [self.temporary.metadata.name] if self.temporary else []
+        return [cover.name for cover in self.covers if cover.is_ours] + temporary
+
+    @property
+    def locked(self) -> set[str]:
+        """The members under a tight PDB of the user's."""
+        return {
+            m for cover in self.covers if pdb_forms.is_tight(cover.budget) for m in cover.members
+        }

@@ -1,0 +1,126 @@
+"""Turns a policy's spec into a driver and rules, or says why it cannot."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
+
+from nodeevictor.api.policy import PolicySpec
+from nodeevictor.drivers.common.contract import Driver, Surroundings
+from nodeevictor.drivers.registry import DRIVERS
+from nodeevictor.kube.objects import Pod
+from nodeevictor.model.drain_state import Strategy
+from nodeevictor.model.observation import Traits
+from nodeevictor.model.schema import problems
+from nodeevictor.model.selectors import Scope
+from nodeevictor.model.snapshot import Rules
+from nodeevictor.model.units import parse_duration
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    reason: str
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """An invalid policy still gets the safest terms that can be made of it."""
+
+    spec: PolicySpec
+    target: Mapping[str, Any] = field(default_factory=dict)  # {driver field: its section}
+    driver: Driver | None = None
+    problem: Problem | None = None
+
+    @property
+    def presumed(self) -> tuple[Scope, ...]:
+        return tuple(self.driver.presumed) if self.driver else ()
+
+    @property
+    def name_prefixes(self) -> set[str]:
+        return {scope.name_prefix for scope in self.presumed} or {""}
+
+    def presumes(self, pod: Pod) -> bool:
+        return any(scope.includes(pod) for scope in self.presumed)
+
+    def rules(self, traits: Traits, budget_allows: int | None) -> Rules:
+        spec = self.spec
+        limit = spec.max_unavailable
+        if limit is None and not traits.sees_data:
+            limit = 1 if traits.grouped else max(1, budget_allows or 1)
+        return Rules(
+            strategy=None if spec.strategy == "Auto" else Strategy(spec.strategy),
+            mark_delay=None if spec.mark_delay == "Never" else parse_duration(spec.mark_delay),
+            mark_is_request=spec.gate == "Budget",
+            max_unavailable=limit if isinstance(limit, int) else None,
+            maintenance_limit=parse_duration(spec.maintenance_limit),
+            settle=traits.settle if spec.settle is None else parse_duration(spec.settle),
+            start_on_notice=spec.start_on_notice,
+            delete_claims=bool(spec.delete_claims),
+            delete_released_claims=spec.delete_claims is not False and not traits.own_zones,
+        )
+
+
+def read_terms(
+    raw: Mapping[str, Any],
+    surroundings: Surroundings,
+    *,
+    last_target: Mapping[str, Any],
+    mid_drain: bool,
+    running: Terms | None = None,
+) -> Terms:
+    """Keeps the `running` driver while its section is unchanged, since it has a history."""
+
+    def driver_for(target: Mapping[str, Any]) -> Driver | None:
+        if running and running.target == target:
+            return running.driver
+        return _build_driver(target, surroundings)
+
+    problem = None
+    try:
+        spec = PolicySpec.model_validate(raw)
+    except ValidationError as error:
+        mistakes = (f"spec{key and '.'}{key}: {text}" for key, text in problems(error, PolicySpec))
+        problem = Problem("InvalidSpec", "; ".join(mistakes))
+        spec = _usable_part(raw)
+
+    target: Mapping[str, Any] = {name: raw[name] for name in DRIVERS if name in raw}
+    driver = driver_for(target)
+    last_driver = driver_for(last_target) if last_target != target else None
+    if last_driver and (driver is None or (mid_drain and last_driver.presumed != driver.presumed)):
+        cause = "it names another database while the last one is being drained"
+        problem = problem or Problem("TargetChanged", cause)
+        target, driver = last_target, last_driver
+
+    if driver and spec.strategy != "Auto" and spec.strategy not in driver.traits.strategies:
+        offered = " and ".join(sorted(driver.traits.strategies))
+        cause = f"spec.strategy: {next(iter(target))} has no {spec.strategy}, only {offered}"
+        problem = problem or Problem("UnsupportedStrategy", cause)
+    if driver is None and problem:
+        scope = "its pods cannot be told, so it guards none"
+        return Terms(spec, problem=Problem(problem.reason, f"{problem.cause}; {scope}"))
+    return Terms(spec, target, driver, problem)
+
+
+def _usable_part(raw: Mapping[str, Any]) -> PolicySpec:
+    """Keeps the choice of locks: a mistake elsewhere must not swap them for the defaults."""
+    if raw.get("gate") == "Budget":
+        return PolicySpec.model_construct(gate="Budget")
+    return PolicySpec.model_construct(
+        budgets="Leave" if raw.get("budgets") == "Leave" else "Tighten"
+    )
+
+
+def _build_driver(target: Mapping[str, Any], surroundings: Surroundings) -> Driver | None:
+    if len(target) != 1 or not target.keys() <= DRIVERS.keys():
+        return None
+    ((name, section),) = target.items()
+    model, build = DRIVERS[name]
+    try:
+        return build(model.model_validate(section), surroundings)
+    except ValidationError as error:
+        mistaken = {each["loc"][:1] for each in error.errors()}
+    # A mistake in a port or a limit leaves no doubt about which pods to hold.
+    kept = {k: v for k, v in section.items() if (k,) not in mistaken} if all(mistaken) else section
+    return _build_driver({name: kept}, surroundings) if kept != section else None

@@ -1,1 +1,0 @@
-"""The process itself: its ports, its health and its size."""

@@ -1,1 +1,0 @@
-"""Which replica leads, and what the replicas share."""

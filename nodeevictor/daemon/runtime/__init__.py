@@ -1,0 +1,1 @@
+"""The process itself: its ports, its health, and which replica leads."""

@@ -1,0 +1,1 @@
+"""The driver contract, and the parts that drivers share."""

@@ -1,0 +1,127 @@
+"""One HTTP call to a member, at the address given and nowhere else: no redirect, no proxy."""
+
+import ipaddress
+import ssl
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import aiohttp
+from yarl import URL
+
+from nodeevictor.drivers.common.access import Access
+from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.kube.fence import check_fence
+
+LARGEST_ANSWER = 1024 * 1024
+# The daemon's own host, and the clouds' metadata services that are not link-local. The rest of
+# 127/8 reaches nothing that the daemon's pod address does not, and is where the lab's pods are.
+_NO_PODS = tuple(
+    ipaddress.ip_network(each)
+    for each in (
+        "0.0.0.0/8",
+        "127.0.0.0/24",
+        "::/127",
+        "fd00:ec2::/32",
+        "fd20:ce::254/128",
+        "100.100.100.200/32",
+        "168.63.129.16/32",
+    )
+)
+
+
+class ClosedError(DriverError):
+    """Nothing listens there."""
+
+
+class SilenceError(DriverError):
+    """The call began, and no whole answer came."""
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """Its errors are phrases that follow the member's name."""
+
+    address: str
+    port: int
+    access: Access
+    setting: str  # where the user gives TLS and credentials
+    signs_reads: bool = False  # otherwise the password is sent with orders alone
+    largest: int = LARGEST_ANSWER
+
+    async def call(
+        self,
+        path: str,
+        *,
+        limit: float,
+        query: Mapping[str, str] | None = None,
+        order: object = None,
+        method: str = "POST",
+    ) -> tuple[int, bytes]:
+        """The status and the body. With no `order` it is a GET, whatever the `method`."""
+        if order:
+            check_fence()
+        tls = self.access.tls
+        scheme = "https" if tls else "http"
+        url = URL.build(scheme=scheme, host=self.address, port=self.port, path=path, query=query)
+        # A small compressed answer could unpack to any size.
+        headers = {"Accept-Encoding": "identity", "Cache-Control": "no-cache"}
+        if (order or self.signs_reads) and self.access.authorization:
+            headers["Authorization"] = self.access.authorization
+        try:
+            async with (
+                aiohttp.ClientSession(
+                    timeout=aiohttp.ClientTimeout(total=limit),
+                    auto_decompress=False,
+                    trust_env=False,
+                ) as session,
+                session.request(
+                    method if order else "GET",
+                    url,
+                    json=order,
+                    headers=headers,
+                    ssl=tls or True,
+                    allow_redirects=False,
+                ) as response,
+            ):
+                answer = bytearray()
+                async for chunk in response.content.iter_any():
+                    answer += chunk
+                    if len(answer) > self.largest:
+                        raise DriverError(f"answers {path} with more than {self.largest >> 20} MiB")
+                return response.status, bytes(answer)
+        except TimeoutError:
+            raise SilenceError(f"does not answer within {limit:g} s") from None
+        except aiohttp.ClientSSLError as error:
+            why = self._tls_failure(error)
+            raise DriverError(f"fails the TLS handshake on port {self.port}{why}") from None
+        except aiohttp.ClientConnectorError:
+            raise ClosedError(f"does not answer on port {self.port}") from None
+        except aiohttp.ClientPayloadError:
+            raise SilenceError(f"breaks off its answer to {path}") from None
+        except (aiohttp.ClientError, OSError) as error:
+            # With TLS 1.3 a server refuses a client's certificate only after the handshake.
+            need, why = "a client certificate" if tls else "TLS", self._tls_failure(error)
+            raise SilenceError(
+                f"drops the connection{why}; it may need {need} ({self.setting})"
+            ) from None
+
+    def _tls_failure(self, error: BaseException) -> str:
+        """OpenSSL's own reason and what we know of it, to end a clause with, or nothing."""
+        cause = error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else None
+        reason = getattr(cause, "verify_message", None) or getattr(cause, "reason", None) or ""
+        clauses = (reason.replace("_", " ").lower(), self.access.expired(time.time()))
+        return f" ({'; '.join(filter(None, clauses))})" if any(clauses) else ""
+
+
+def is_pod_address(text: str) -> bool:
+    """Whoever may write a pod's status can put any address there."""
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    if isinstance(address, ipaddress.IPv6Address) and (address.ipv4_mapped or address.scope_id):
+        return False
+    return not (
+        address.is_link_local or address.is_multicast or any(address in each for each in _NO_PODS)
+    )

@@ -1,0 +1,21 @@
+"""A typed form for what a driver stores with a move."""
+
+from typing import Self
+
+import msgspec
+
+from nodeevictor.model.drain_state import Move, Stored
+
+
+class StoredIdentity(Stored, frozen=True):
+    """Every field needs a default. `str()` gives the text for `Standing.identity`."""
+
+    def __str__(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def of(cls, move: Move) -> Self:
+        try:
+            return msgspec.json.decode(move.identity, type=cls)
+        except (msgspec.DecodeError, RecursionError):  # a forced move may have had no reading
+            return cls()

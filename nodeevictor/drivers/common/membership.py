@@ -1,0 +1,90 @@
+"""Which members should exist, for a database whose pods are picked by their labels. Pure."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from nodeevictor.drivers.common.contract import Roster, Seat
+from nodeevictor.drivers.common.volumes import Layout, data_volumes
+from nodeevictor.kube.objects import Pod, PodVolume, Workload, claim_volume
+
+
+class StoppedSet(Workload, frozen=True):
+    """A StatefulSet of a database that is scaled to zero."""
+
+    former: tuple[str, ...] = ()  # the members whose claims are left
+
+
+def seat_pods(
+    pods: Sequence[Pod],
+    sets: Sequence[Workload],
+    memo: Mapping[str, str],
+    *,
+    size: int | None,
+    proven: Collection[str],
+    layout: Layout,
+) -> Roster:
+    """`memo` names the members that no StatefulSet accounts for, since a database may forget them.
+
+    Only a pod that is `proven` to be a member is remembered, and so missed once it is gone.
+    """
+    seats = {
+        name: Seat(name, name, None, data_volumes(stateful_set.stateful_spec(name), layout))
+        for stateful_set in sets
+        for name in stateful_set.stateful_names()
+    }
+    in_sets = set(seats)
+    loose = []
+    for pod in pods:
+        name, owner = pod.metadata.name, pod.metadata.controller
+        template = next(filter(None, (each.template_of(pod) for each in sets)), None)
+        seats[name] = Seat(name, name, pod, data_volumes(pod.spec, layout, template))
+        if name not in in_sets and (owner is None or owner.kind != "StatefulSet"):
+            loose.append(seats[name])
+
+    rest = remember(
+        [seat for seat in loose if seat.id in memo or seat.id in proven],
+        {name: claims for name, claims in memo.items() if name not in in_sets},
+        size=None if size is None else size - len(in_sets),
+    )
+    absent = {name: seat for name, seat in rest.seats.items() if name not in seats}
+    for stopped in (each for each in sets if isinstance(each, StoppedSet) and not pods):
+        for name in stopped.former:
+            volumes = data_volumes(stopped.stateful_spec(name), layout)
+            absent[name] = Seat(name, name, None, volumes, is_former=True)
+    return Roster(seats | absent, len(in_sets) + rest.size, rest.memo)
+
+
+def remember(present: Sequence[Seat], memo: Mapping[str, str], *, size: int | None) -> Roster:
+    """Seats the members of an owner that we cannot read. `memo` has each one's claims, by name.
+
+    Unless the policy states a `size`, it is the most that have been seen at once. So a missing pod
+    never looks like a smaller database, and a pod with a new name takes a missing one's place.
+    """
+    seats = {seat.id: seat for seat in present}
+    # A pod that is stopping may have its successor beside it, and the two are one member.
+    live = [s for s in present if s.pod and not (s.pod.is_terminating or s.pod.is_finished)]
+    noted = {seat.id: " ".join(claims_in(seat.volumes)) for seat in live}
+    wanted = max(len(noted), len(memo)) if size is None else size
+    missed = [name for name in memo if name not in noted][: max(0, wanted - len(noted))]
+    for name in missed:
+        noted[name] = memo[name]
+        seats.setdefault(name, remembered(name, memo[name].split()))
+    return Roster(seats, wanted, dict(sorted(noted.items())))
+
+
+def remembered(name: str, claims: Sequence[str]) -> Seat:
+    return Seat(name, name, None, tuple(map(claim_volume, claims)), is_remembered=True)
+
+
+def members_with_claims(stateful_set: Workload, claims: Collection[str]) -> list[str]:
+    """The names of the StatefulSet's pods, present or not, that have one of these claims."""
+    pod = rf"({re.escape(stateful_set.metadata.name)}-\d+)"
+    templates = (each.metadata.name for each in stateful_set.spec.volume_claim_templates)
+    forms = [f"{re.escape(template)}-{pod}" for template in templates]
+    found = (re.fullmatch(form, claim) for form in forms for claim in claims)
+    return sorted({each[1] for each in found if each})
+
+
+def claims_in(volumes: Sequence[PodVolume]) -> list[str]:
+    sources = (volume.persistent_volume_claim for volume in volumes)
+    return [source.claim_name for source in sources if source]

@@ -1,0 +1,176 @@
+"""One look at the database, and the process groups that it shows. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from nodeevictor.drivers.common.contract import Roster, Seat
+from nodeevictor.drivers.foundationdb import commands, membership
+from nodeevictor.drivers.foundationdb.commands import Slot
+from nodeevictor.drivers.foundationdb.resource import Cluster, GroupStatus, PodDetails
+from nodeevictor.drivers.foundationdb.status import Locality, Process, Role, Status
+from nodeevictor.kube.objects import Node, Pod
+from nodeevictor.model.drain_state import Move
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    taken_at: float
+    ended_at: float
+    status: Status
+    cluster: Cluster
+    roster: Roster
+    siblings: Sequence[Cluster] = ()  # the namespace's other CRs of this database
+    details: Mapping[str, PodDetails] = field(default_factory=dict)  # by pod UID
+    maintenance_list: Mapping[str, int] = field(default_factory=dict)
+    is_shared: bool = False  # with a CR elsewhere, which another daemon may guard
+    locks: Mapping[str, int] = field(default_factory=dict)  # by owner: when each lapses
+    moves: Sequence[Move] = ()
+    nodes: Sequence[tuple[Node, bool]] = ()  # each with whether it is marked
+    database: str = ""
+
+    @property
+    def slot(self) -> Slot:
+        state = self.status.cluster
+        if state.data_distribution_disabled_for_ss_failures:
+            return Slot(commands.IGNORE_FAILURES)
+        if state.maintenance_zone is None:
+            return Slot()
+        zone = commands.unescape(state.maintenance_zone.encode()).decode(errors="replace")
+        return Slot(zone, state.maintenance_seconds_remaining or 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Disk:
+    live_bytes: float  # without the space that the files can reuse
+    capacity: float
+
+
+@dataclass(kw_only=True)
+class Group:
+    """A process group, as Kubernetes and the database each show it. Only `find_groups` sets it."""
+
+    id: str
+    process_class: str = ""
+    seat: Seat | None = None
+    is_own: bool = False  # of the policy's CR
+    entry: GroupStatus | None = None  # from its CR's status
+    processes: tuple[Process, ...] = ()
+    process_count: int | None = 1  # how many its pod runs
+    is_listed: bool = False  # in processGroupsToRemove
+    skips_exclusion: bool = False
+
+    @property
+    def pod(self) -> Pod | None:
+        return self.seat.pod if self.seat else None
+
+    @property
+    def locality(self) -> Locality:
+        return (self.processes[0].locality if self.processes else None) or Locality()
+
+    @cached_property
+    def reported_zone(self) -> str | None:
+        zones = {each.locality.zone for each in self.processes if each.locality}
+        return zones.pop() or None if len(zones) == 1 else None
+
+    @cached_property
+    def process_names(self) -> set[str]:
+        return {each.locality.process_id or self.id for each in self.processes if each.locality}
+
+    @property
+    def is_complete(self) -> bool:
+        return self.process_count is not None and len(self.process_names) >= self.process_count
+
+    @property
+    def is_marked(self) -> bool:
+        return self.entry is not None and self.entry.is_marked
+
+    @property
+    def is_being_cleared_up(self) -> bool:
+        """The operator calls it empty, has deleted its pod, and will make no other."""
+        is_confirmed = self.entry is not None and self.entry.is_confirmed_empty
+        return self.is_marked and is_confirmed and not (self.pod or self.processes)
+
+    @cached_property
+    def is_excluded(self) -> bool:
+        """This mirrors the configuration, and says nothing about the data."""
+        return any(process.excluded for process in self.processes)
+
+    @cached_property
+    def is_leaving(self) -> bool:
+        return self.is_marked or self.is_listed or self.skips_exclusion or self.is_excluded
+
+    @property
+    def reports_nothing_held(self) -> bool:
+        """True of a group that does not report, too."""
+        return all(process.excluded and process.roles == () for process in self.processes)
+
+    @property
+    def stored_bytes(self) -> int:
+        return int(sum(max(role.stored_bytes or 0, 0) for role in self.roles("storage")))
+
+    @cached_property
+    def disk(self) -> Disk | None:
+        """None if a storage server lacks its figures."""
+        if any(each.roles is None for each in self.processes):
+            return None
+        live = used = 0.0
+        frees = []
+        for role in self.roles("storage"):
+            size, free = role.kvstore_used_bytes, role.kvstore_free_bytes
+            if size is None or free is None or role.kvstore_available_bytes is None:
+                return None
+            live += max(0, size - (role.kvstore_available_bytes - free))
+            used += size
+            frees.append(free)
+        # The processes of a pod share one disk, and each reports all of its free space.
+        return Disk(live, used + min(frees, default=0))
+
+    def roles(self, name: str) -> Sequence[Role]:
+        return self._roles.get(name, ())
+
+    @cached_property
+    def _roles(self) -> dict[str, list[Role]]:
+        by_name = defaultdict(list)
+        for process in self.processes:
+            for role in process.roles or ():
+                by_name[role.role].append(role)
+        return by_name
+
+
+def find_groups(sample: Sample, remembered: Iterable[str]) -> dict[str, Group]:
+    """Joins on the group label and `instance_id`: names and addresses can both mislead."""
+    groups = {name: Group(id=name) for name in remembered}
+    for cluster in (*sample.siblings, sample.cluster):
+        listed = set(cluster.spec.process_groups_to_remove)
+        unexcluded = set(cluster.spec.process_groups_to_remove_without_exclusion)
+        for entry in cluster.status.process_groups:
+            groups[entry.id] = Group(
+                id=entry.id,
+                process_class=entry.process_class,
+                is_own=cluster is sample.cluster,
+                entry=entry,
+                process_count=cluster.process_count(entry.process_class),
+                is_listed=entry.id in listed,
+                skips_exclusion=entry.exclusion_skipped or entry.id in unexcluded,
+            )
+
+    for name, seat in sample.roster.seats.items():
+        group = groups.setdefault(name, Group(id=name))
+        group.seat, group.is_own = seat, True
+        if pod := seat.pod:
+            labelled = membership.class_of(pod, sample.roster.memo)
+            group.process_class = group.process_class or labelled
+            details = sample.details.get(pod.metadata.uid)
+            group.process_count = details.process_count(group.process_class) if details else None
+
+    reporting = defaultdict(list)
+    for process in (sample.status.cluster.processes or {}).values():
+        if process.locality:
+            reporting[process.locality.instance_id or process.address].append(process)
+    for name, processes in reporting.items():
+        group = groups.setdefault(name, Group(id=name))
+        group.processes = tuple(processes)
+        group.process_class = group.process_class or processes[0].class_type
+    return groups

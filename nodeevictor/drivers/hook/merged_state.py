@@ -1,0 +1,216 @@
+"""Merges the members' answers into one account, in which the worst word wins. Pure.
+
+A witness is a member that calls itself Up. A member is Up only on its own word and that of every
+witness, so one that is cut off can neither vouch for itself nor be vouched for.
+"""
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.drivers.common.quoting import quoted
+from nodeevictor.drivers.hook.messages import Member, Move, State
+from nodeevictor.model.drain_state import Strategy
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.observation import Health
+
+
+class Fault(enum.Enum):
+    CLOSED = enum.auto()  # this and the next are how a member that is down behaves
+    UNABLE = enum.auto()
+    SILENT = enum.auto()  # slow, unless its peers say that it is down
+    BROKEN = enum.auto()  # an answer that breaks the protocol
+
+
+@dataclass(frozen=True, slots=True)
+class NoAnswer:
+    why: str  # follows the member's name
+    fault: Fault = Fault.CLOSED
+
+
+Answer = State | NoAnswer
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    health: Health
+    detail: str  # follows the member's name
+    data_bytes: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """A move that at least one witness lists."""
+
+    member: str
+    strategy: Strategy
+    pending: str  # why it is not ready, as a clause; empty once every witness says that it is
+    is_denied: bool  # a witness calls it not ready, which is more than not listing it
+    final: bool
+    bytes_left: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    database: str
+    members: Mapping[str, Finding]
+    moves: Mapping[str, Listing]
+    witnesses: tuple[str, ...]
+    leader: str | None
+    strategies: frozenset[Strategy]
+    max_down: int
+    min_members: int
+    problem: str  # a clause
+    age: float
+
+
+def take_census(answers: Mapping[str, Answer]) -> Census | Hold:
+    """`answers` has an entry for each pod that exists or should."""
+    witnesses = find_witnesses(answers)
+    if hold := _unusable(answers, witnesses) or _disagreement(witnesses):
+        return hold
+    views = {each.pod: {member.name: member for member in each.members} for each in witnesses}
+    names = sorted({*answers, *(name for view in views.values() for name in view)})
+    members = {name: _find(name, answers.get(name), views) for name in names}
+    members |= _strangers(answers, witnesses, members)
+    move_ids = sorted({move.id for each in witnesses for move in each.moves})
+    worried = next((each for each in witnesses if each.problem), None)
+    return Census(
+        database=witnesses[0].database,
+        members=members,
+        moves={move_id: _merge_move(move_id, witnesses) for move_id in move_ids},
+        witnesses=tuple(views),
+        leader=witnesses[0].leader,
+        strategies=frozenset.intersection(*(frozenset(each.strategies) for each in witnesses)),
+        max_down=min(each.max_down for each in witnesses),
+        min_members=max(each.min_members or 1 for each in witnesses),
+        problem=f"{worried.pod} reports a problem{quoted(worried.problem)}" if worried else "",
+        age=max(each.age_seconds for each in witnesses),
+    )
+
+
+def find_witnesses(answers: Mapping[str, Answer]) -> list[State]:
+    return [each for _, each in sorted(answers.items()) if isinstance(each, State) and each.is_up]
+
+
+def recipient(member: str, answers: Mapping[str, Answer]) -> State:
+    """Who gets an order about this member: itself, or else the leader, or else any that is up.
+
+    It has just answered as the right pod, so a password goes to no other.
+    """
+    witnesses = find_witnesses(answers)
+    if not witnesses:
+        raise DriverError(f"no member is up to take an order about {member}")
+
+    def rank(state: State) -> tuple[bool, bool, bool]:
+        doubted = not all(each.calls_up(state.pod) for each in witnesses)
+        return doubted, state.pod != member, all(each.leader != state.pod for each in witnesses)
+
+    return min(witnesses, key=rank)
+
+
+def _unusable(answers: Mapping[str, Answer], witnesses: Sequence[State]) -> Hold | None:
+    for name, answer in sorted(answers.items()):
+        if isinstance(answer, State) or answer.fault in (Fault.CLOSED, Fault.UNABLE):
+            continue
+        if answer.fault is Fault.BROKEN or any(each.calls_up(name) for each in witnesses):
+            return Hold(Reason.UNREADABLE, f"{name} {answer.why}", "Mend its hook sidecar")
+    if witnesses:
+        return None
+    if not answers:
+        return Hold(Reason.UNREADABLE, "no pod is a member", "Check hook.matchLabels")
+    # One that has answered has more to say than one that has no pod.
+    name, answer = min(answers.items(), key=lambda each: (isinstance(each[1], NoAnswer), each[0]))
+    reason = Reason.UNHEALTHY if isinstance(answer, State) else Reason.UNREADABLE
+    return Hold(reason, f"no member is up: {name} {_own_complaint(answer)}")
+
+
+def _disagreement(witnesses: Sequence[State]) -> Hold | None:
+    first, *others = witnesses
+    for other in others:
+        both = f"{first.pod} and {other.pod}"
+        if other.database != first.database:
+            cause = f"{both} belong to different databases, {first.database} and {other.database}"
+            return Hold(Reason.UNHEALTHY, cause)
+        if other.leader != first.leader:
+            leaders = " and ".join(each.leader or "none" for each in (first, other))
+            return Hold(Reason.UNHEALTHY, f"{both} name different leaders, {leaders}")
+    seen: dict[str, tuple[str, Move]] = {}
+    for witness in witnesses:
+        for move in witness.moves:
+            source, earlier = seen.setdefault(move.id, (witness.pod, move))
+            if (earlier.member, earlier.strategy) != (move.member, move.strategy):
+                cause = f"{source} and {witness.pod} disagree on what the move {move.id} is"
+                return Hold(Reason.UNHEALTHY, cause)
+    return None
+
+
+def _find(name: str, own: Answer | None, views: Mapping[str, Mapping[str, Member]]) -> Finding:
+    words = {witness: view.get(name) for witness, view in views.items()}
+    sizes = [word.data_bytes for word in words.values() if word and word.data_bytes is not None]
+    size = max(sizes, default=None)
+    # Being left out proves nothing, except of a name that has no pod and should have none.
+    if all(word.state == "Retired" if word else own is None for word in words.values()):
+        return Finding(Health.RETIRED, "is retired", size)
+    if own is None:
+        return Finding(Health.DOWN, "is in the database, and is no pod that is selected", size)
+    if name not in views:
+        return Finding(Health.DOWN, _own_complaint(own), size)
+    for witness, word in words.items():
+        if word is None:
+            return Finding(Health.DOWN, f"calls itself Up, and {witness} does not list it", size)
+        if word.state != "Up":
+            detail = f"calls itself Up, and {witness} calls it {word.state}{quoted(word.detail)}"
+            return Finding(Health.DOWN, detail, size)
+    return Finding(Health.UP, "", size)
+
+
+def _strangers(
+    answers: Mapping[str, Answer], witnesses: Sequence[State], members: Mapping[str, Finding]
+) -> dict[str, Finding]:
+    """To a new, empty database, those that hold the old one's data look Retired.
+
+    The exception is a member that this database has a move for: its successor has yet to join.
+    """
+    database = witnesses[0].database
+    leaving = {move.member for each in witnesses for move in each.moves}
+    return {
+        name: Finding(
+            Health.DOWN,
+            f"belongs to the database {answer.database}, and those that are up to {database}",
+            members[name].data_bytes,
+        )
+        for name, answer in answers.items()
+        if isinstance(answer, State) and answer.database != database and name not in leaving
+        if members[name].health is Health.RETIRED
+    }
+
+
+def _own_complaint(answer: Answer) -> str:
+    if isinstance(answer, NoAnswer):
+        return answer.why
+    own = answer.member(answer.pod)
+    assert own is not None
+    if own.state == "Retired":
+        return "calls itself Retired, which its peers do not confirm"
+    return f"is down{quoted(own.detail)}"
+
+
+def _merge_move(move_id: str, witnesses: Sequence[State]) -> Listing:
+    words = {each.pod: each.move(move_id) for each in witnesses}
+    listed = [move for move in words.values() if move]
+    pending = ""
+    for witness, move in words.items():
+        if move is None:
+            pending = pending or f"{witness} does not list it"
+        elif not move.ready:
+            pending = f"it is not ready{quoted(move.detail)}"
+    return Listing(
+        member=listed[0].member,
+        strategy=listed[0].strategy,
+        pending=pending,
+        is_denied=any(not move.ready for move in listed),
+        final=any(move.final for move in listed),
+        bytes_left=max((m.bytes_left for m in listed if m.bytes_left is not None), default=None),
+    )

@@ -1,0 +1,189 @@
+"""Whether the cluster can do without some nodes: its votes, its copies and its room. Pure."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from nodeevictor.drivers.common.quoting import plain
+from nodeevictor.drivers.opensearch import placement
+from nodeevictor.drivers.opensearch.cluster_state import Census, Node, Shard
+from nodeevictor.drivers.opensearch.settings import Settings
+from nodeevictor.model.drain_state import Move
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.units import format_bytes, format_names
+
+
+@dataclass(frozen=True, slots=True)
+class Departure:
+    """`going` would leave as one, on top of `away`."""
+
+    census: Census
+    going: Sequence[Move]
+    away: Sequence[Move]
+    stopping: frozenset[str]  # members whose pods anyone has deleted, in whatever zone
+
+    @property
+    def who(self) -> str:
+        return format_names(move.member for move in self.going)
+
+    @property
+    def own(self) -> frozenset[str]:
+        return self._ids(move.member for move in self.going)
+
+    @property
+    def others(self) -> frozenset[str]:
+        """The members that are leaving too."""
+        return self.stopping.union(move.member for move in self.away)
+
+    @property
+    def leaving(self) -> frozenset[str]:
+        return self.own | self._ids(self.others)
+
+    def shards(self) -> list[Shard]:
+        """Of a member that is not in the cluster, any missing copy may be its own."""
+        census = self.census
+        held = [shard for node_id in sorted(self.own) for shard in census.placed.get(node_id, ())]
+        if len(self.own) == len(self.going):
+            return held
+        return [*held, *census.short, *(shard for shard in census.shards if shard.shed)]
+
+    def _ids(self, members: Iterable[str]) -> frozenset[str]:
+        return frozenset(node.id for node in map(self.census.joined.get, members) if node)
+
+
+def lost_quorum(departure: Departure) -> Hold | None:
+    census, own, leaving = departure.census, departure.own, departure.leaving
+    for voters in (each for each in census.voters if each & own):
+        majority = len(voters) // 2 + 1
+        staying = len(voters.intersection(census.nodes) - leaving)
+        if staying >= majority:
+            continue
+        cause = (
+            f"without {departure.who}, {staying} of {len(voters)} voting nodes would be up, "
+            f"and a manager needs {majority}"
+        )
+        if len(voters - own) >= majority:
+            return Hold(Reason.TOO_FEW_COPIES, cause, "The pod goes once another voter is back")
+        if len(voters & own) > 1:
+            return Hold(Reason.CROWDED_NODE, cause)
+        return Hold(Reason.LAST_COPY, cause, "Run three manager-eligible nodes")
+    able = {node.id for node in census.nodes.values() if node.may_lead}
+    if able & own and able <= leaving:
+        cause = f"without {departure.who}, no node that can be the manager would be up"
+        return Hold(Reason.NO_SUCCESSOR, cause)
+    return None
+
+
+def may_be_unavailable(index: str, patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(index, pattern) for pattern in patterns)
+
+
+def unsafe_to_restart(departure: Departure, patterns: Collection[str]) -> Hold | None:
+    """`patterns` are those of `mayBeUnavailable`."""
+    lone = {each.index for each in departure.shards() if each.wanted == 1}
+    if needed := [plain(index) for index in lone if not may_be_unavailable(index, patterns)]:
+        return Hold(
+            Reason.LAST_COPY,
+            f"{format_names(needed)} has no replica, and is unavailable without {departure.who}",
+            "Add a replica, set strategy: Exclusion, or list it in opensearch.mayBeUnavailable",
+        )
+    return _too_few_copies(departure, most=1)
+
+
+def unsafe_to_wipe(departure: Departure, *, is_running: bool) -> Hold | None:
+    # Any lone copy could move to a running node between the reading and the eviction.
+    exposed = departure.census.shards if is_running else departure.shards()
+    if lone := {plain(each.index) for each in exposed if each.wanted == 1}:
+        cause = f"{format_names(lone)} has no replica, so a Rebuild could destroy it"
+        return Hold(Reason.LAST_COPY, cause, "Add a replica, or use Exclusion")
+    return _too_few_copies(departure, most=2)
+
+
+def _too_few_copies(departure: Departure, *, most: int) -> Hold | None:
+    who, own, leaving = departure.who, departure.own, departure.leaving
+    for shard in departure.shards():
+        needed = min(most, shard.wanted - 1)
+        if (staying := shard.copies_without(leaving)) >= needed:
+            continue
+        cause = f"without {who}, {shard} would have {staying} proven copies, and needs {needed}"
+        is_crowded = shard.wanted - sum(copy.node in own for copy in shard.copies) < needed
+        return Hold(Reason.CROWDED_NODE if is_crowded else Reason.TOO_FEW_COPIES, cause)
+    return None
+
+
+def no_room(
+    departure: Departure, settings: Settings, rules: placement.Rules, absent: Collection[str]
+) -> Hold | None:
+    """For members that are emptied first.
+
+    The `absent` members may return.
+    """
+    census, who, leaving = departure.census, departure.who, departure.leaving
+    shards = departure.shards()
+    if not shards:
+        return None
+
+    def needs(shard: Shard) -> int:
+        return min(2, shard.wanted) if shard.expands else shard.wanted
+
+    others = [n for n in census.nodes.values() if n.takes_shards and n.id not in leaving]
+    if not any(census.nodes[node_id].caches_remote_shards for node_id in departure.own):
+        others = [node for node in others if node.has_data_role]
+    barred = {n.id: settings.excluded_by(n.id, n.own_name, n.attributes) for n in others}
+    homes = [node for node in others if not barred[node.id]]
+    widest = max(shards, key=needs)
+    returning = {*absent, *departure.others} - {move.member for move in departure.going}
+    wait = f"The pod goes once {format_names(returning)} is back, or a data node is added"
+    if len(homes) < needs(widest):
+        cause = (
+            f"without {who}, {len(homes)} data nodes could take shards, "
+            f"and {plain(widest.index)} needs {needs(widest)}"
+        )
+        if len(homes) + len(returning) >= needs(widest):
+            return Hold(Reason.TOO_FEW_COPIES, cause, wait)
+        if key := next(filter(None, barred.values()), None):
+            cause += f"; {plain(settings.describe(key))} excludes another"
+            return Hold(Reason.NO_CAPACITY, cause, "Clear that setting if it is left over")
+        return Hold(Reason.NO_CAPACITY, cause, "Add a data node, or set strategy: Rebuild")
+    # Once it has begun, the allocation API has the last word.
+    is_new = not any(move.is_set_up for move in departure.going)
+    if is_new and (rule := placement.obstacle(census, settings, rules, departure.own, homes)):
+        if returning:
+            return Hold(Reason.TOO_FEW_COPIES, f"without {who}, {rule}", wait)
+        remedy = f"Add a data node like {who}, or set strategy: Rebuild"
+        return Hold(Reason.NO_CAPACITY, f"without {who}, {rule}", remedy)
+    return _no_peer(departure, homes) or _no_space(departure, homes)
+
+
+def _no_peer(departure: Departure, homes: Sequence[Node]) -> Hold | None:
+    """Awareness or a tier may keep shards among like nodes, which must then be emptied in turn."""
+    census = departure.census
+
+    def kind(node: Node) -> object:
+        return node.roles, frozenset(node.attributes.items())
+
+    earlier = [n for n in departure.leaving - departure.own if n in census.placed]
+    if not earlier:
+        return None
+    kinds = {node_id: kind(node) for node_id, node in census.nodes.items()}
+    peers = Counter(kinds[node.id] for node in homes)
+    for node_id in sorted(departure.leaving):
+        for shard in census.placed.get(node_id, ()):
+            alike = sum(kinds.get(copy.node or "") == kinds[node_id] for copy in shard.copies)
+            if peers[kinds[node_id]] < alike:
+                first = format_names(census.nodes[each].name for each in earlier)
+                cause = f"too few nodes like {departure.who} remain to empty it along with {first}"
+                return Hold(Reason.TOO_FEW_COPIES, cause, "The pod goes in its turn")
+    return None
+
+
+def _no_space(departure: Departure, homes: Sequence[Node]) -> Hold | None:
+    """Only before it starts: from then on, a shard in flight would count twice."""
+    if any(move.is_set_up for move in departure.going) or any(n.free_bytes is None for n in homes):
+        return None
+    data = sum(departure.census.nodes[node_id].stored_bytes for node_id in departure.own)
+    if data <= (free := sum(node.free_bytes or 0 for node in homes)):
+        return None
+    cause = f"{departure.who} holds {format_bytes(data)}, and the other data nodes have "
+    return Hold(Reason.NO_CAPACITY, f"{cause}{format_bytes(free)} free", "Add a data node, or disk")

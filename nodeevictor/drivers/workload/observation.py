@@ -1,0 +1,143 @@
+"""What is judged alike for every kind of workload. Pure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from nodeevictor.drivers.workload.minimum import Minimum
+from nodeevictor.model.drain_state import Move, Stored, Strategy
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.observation import Health, Reading
+
+
+class Before(Stored, frozen=True, kw_only=True):
+    """How things stood when a move began. It is kept as the move's `identity`."""
+
+    was_down: bool = False
+    pool: str = ""
+    newest: str = ""  # the creation time of a Deployment's newest pod
+    short: int = 0  # how many of a Deployment's replicas were not up
+
+    def as_identity(self) -> str:
+        return "" if self == Before() else msgspec.json.encode(self).decode()
+
+    @staticmethod
+    def of(move: Move) -> "Before":
+        try:
+            return msgspec.json.decode(move.identity, type=Before)
+        except (msgspec.DecodeError, RecursionError):
+            return Before(newest=move.identity)  # the form that the first release stored
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool:
+    """Replicas that stand in for one another: a workload's, or one Knative Revision's."""
+
+    replicas: int
+    up: int
+    minimum: Minimum | None = None
+
+    def below_minimum(self, *, excused: int = 0) -> Hold | None:
+        minimum = self.minimum
+        # Whoever scales to zero has switched the autoscaler off.
+        if minimum is None or not self.replicas:
+            return None
+        if min(self.up + excused, self.replicas) >= minimum.count:
+            return None
+        cause = f"{minimum.source} sets a minimum of {minimum.count}, with {self.up} ready"
+        if self.replicas >= minimum.count:
+            return Hold(Reason.BELOW_MINIMUM, cause)
+        remedy = f"Scale the workload up from {self.replicas}, or lower the minimum"
+        return Hold(Reason.BELOW_MINIMUM, cause, remedy)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadReading(Reading):
+    pools: Mapping[str, Pool] = field(default_factory=dict)
+    inert: frozenset[str] = frozenset()  # members that serve nobody
+    at_rest: frozenset[str] = frozenset()  # down, and have come as far as they will
+    warming: frozenset[str] = frozenset()  # Ready for less than minReadySeconds
+
+    def absence(self, move: Move, *, fully: bool) -> Hold | None:
+        """Why the move's member is not back: up if `fully`, and otherwise at least at rest."""
+        standing = self.members.get(move.member)
+        if standing is None:
+            return None
+        if standing.pod_uid and standing.pod_uid == move.pod_uid:
+            detail = standing.detail or "has not restarted yet"
+            return Hold(Reason.RECOVERING, f"{move.member} {detail}")
+        if standing.health is Health.UP or (not fully and move.member in self.at_rest):
+            return None
+        return standing.obstacle or Hold(Reason.RECOVERING, f"{move.member} {standing.detail}")
+
+    def unrecovered(self, move: Move) -> Hold | None:
+        before = Before.of(move)
+        if before.was_down and move.strategy is not Strategy.REBUILD:
+            # A move cures no crash loop. From here on the member counts as any that has failed.
+            return self.absence(move, fully=False)
+        pool = self.pool_of(move)
+        return self.absence(move, fully=True) or (
+            pool.below_minimum() if pool and move.zone else None
+        )
+
+    def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
+        for move in going:
+            standing = self.members.get(move.member)
+            if standing is None or move.member in self.inert:
+                continue
+            if standing.health is Health.UP:
+                hold = self._below_minimum(move, away) or self._not_yet_available(going)
+            else:
+                hold = self._in_transit(move, away)
+            if hold:
+                return hold
+        return None
+
+    def succeeds(self, member: str, move: Move) -> bool:
+        """Whether this member's pod was made in the place of the one that the move took."""
+        return member == move.member
+
+    def pool_of(self, move: Move) -> Pool | None:
+        return self.pools.get(Before.of(move).pool)
+
+    def _below_minimum(self, move: Move, away: Sequence[Move]) -> Hold | None:
+        """Those that we took down are the allowance's business, so they still count here."""
+        pool = self.pool_of(move)
+        ours = {
+            (each.member in self.members and self.members[each.member].group) or each.member
+            for each in away
+            if each.zone and not Before.of(each).was_down and self.pool_of(each) is pool
+            if self.absence(each, fully=True)
+        }
+        return pool.below_minimum(excused=len(ours)) if pool else None
+
+    def _not_yet_available(self, going: Sequence[Move]) -> Hold | None:
+        if others := self.warming - {move.member for move in going}:
+            cause = f"{min(others)} has been Ready for less than its minReadySeconds"
+            return Hold(Reason.SETTLING, cause)
+        return None
+
+    def _in_transit(self, move: Move, away: Sequence[Move]) -> Hold | None:
+        """Where readiness mirrors the cluster's health, all pods are unready and all are needed."""
+        is_successor = any(self.succeeds(move.member, other) for other in away)
+        for other in away:
+            # If we took a sound member away, that may be why this one is unready.
+            fully = not (is_successor or Before.of(other).was_down)
+            hold = self.absence(other, fully=False) or (self._unreplaced(other) if fully else None)
+            # One that finds no other node may be waiting for this one to be emptied.
+            if hold is None or (other.node == move.node and hold.reason is Reason.NO_ROOM):
+                continue
+            remedy = "The pod goes once that one is Ready"
+            remedy += "" if fully else ", or has run for brokenAfter"
+            cause = f"unready pods that still run go one at a time, and {hold.cause}"
+            return Hold(
+                hold.reason, cause, remedy if hold.reason is Reason.RECOVERING else hold.remedy
+            )
+        return None
+
+    def _unreplaced(self, move: Move) -> Hold | None:
+        for name, standing in self.members.items():
+            if standing.health is not Health.UP and self.succeeds(name, move):
+                return Hold(Reason.RECOVERING, f"{name} {standing.detail}")
+        return None

@@ -1,1 +1,0 @@
-"""Each driver's section of a DrainPolicy."""

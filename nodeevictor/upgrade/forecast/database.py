@@ -1,0 +1,403 @@
+"""One database in a forecast: it does as the planner says, in the time that its rates predict."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodeevictor.model.drain_state import Move, Progress, Setup, Stage, Strategy, pace_key
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.observation import Health, Reading, Standing, Traits
+from nodeevictor.model.plan import Decision, Prepare
+from nodeevictor.model.snapshot import Database, Member, Rules, Steadiness, Storage
+from nodeevictor.model.summary import MemberOutline, Objection, Outline
+from nodeevictor.upgrade.forecast.rates import COPYING, Rate
+
+ELSEWHERE = "(another node)"  # no node has this name, so nobody asks for what is there
+_LONG_AGO = 0.0
+_NO_RATE = Rate(source="")
+_DONE = 1e-3  # bytes
+_COPIES_TOLD_APART = 8
+
+
+class Subject(Struct, frozen=True, kw_only=True):
+    """What is known of a database."""
+
+    key: str
+    outline: Outline
+    traits: Traits
+    rules: Rules
+    progress: Progress = Progress()
+    paused: bool = False
+    deleted: bool = False
+    rates: Mapping[str, Rate] = {}  # by `pace_key`
+    no_room: Mapping[str, str] = {}  # why no other node can take a member
+    awaiting: frozenset[str] = frozenset()  # those of them that their node's successor will take
+
+
+@dataclass(slots=True)
+class _Replica:
+    member: Member
+    standing: Standing
+    up_since: float = _LONG_AGO
+    move: Move | None = None  # the one that it is making
+    to_copy: float = 0
+    timer: float | None = None  # when the present stage ends, once nothing is left to copy
+    is_emptied: bool = False  # by an exclusion, which leaves its pod for us to evict
+    has_left: bool = False
+    awaits: str | None = None  # it is Pending until this node has been replaced
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Reading(Reading):
+    database_state: "SimulatedDatabase"
+
+    def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
+        return self.database_state.refusal(going, away)
+
+    def needs_preparing(self, order: Prepare) -> bool:
+        return any(self._is_unstarted(move) for move in order.moves)
+
+    def unprepared(self, move: Move, order: Prepare) -> Hold | None:
+        if move.strategy is not Strategy.EXCLUSION or self.database_state.is_emptied(move):
+            return None
+        return Hold(Reason.REPLICATING, f"{move.member} is being excluded")
+
+    def is_final(self, move: Move) -> bool:
+        return move.strategy is Strategy.EXCLUSION and not self._is_unstarted(move)
+
+    def _is_unstarted(self, move: Move) -> bool:
+        started = self.database_state.started
+        return move.strategy is Strategy.EXCLUSION and move.member not in started
+
+
+@dataclass(eq=False)
+class SimulatedDatabase:
+    subject: Subject
+    surging: frozenset[str]  # nodes that get a successor before they are drained
+    now: float
+    progress: Progress = field(init=False)
+    started: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        outline, stored = self.subject.outline, self.subject.progress
+        self._uids = (f"pod-{serial}" for serial in itertools.count())
+        self._unrest = None if stored.moves else outline.unrest
+        if self._unrest and self._unrest.may_pass:
+            self._unrest = None  # so that what lies behind it shows
+        upsets = (each.until for each in (self._unrest, outline.failure) if each)
+        self._calm_since = max(each or _LONG_AGO for each in (outline.calm_since, *upsets))
+        objections = self._unrest, outline.failure, *(r.objection for r in outline.refusals)
+        self._ends = {each.until for each in objections if each and each.until}
+        self._refusals = {(r.zone, r.node, r.strategy): r.objection for r in outline.refusals}
+        moves = {move.member: move for move in stored.moves}
+        self._replicas = {m.id: self._replica(m, moves.get(m.id)) for m in outline.members}
+        # A move whose member has been removed has only its clean-up left.
+        kept = tuple(move for move in stored.moves if move.member in self._replicas)
+        self.progress = replace(stored, moves=kept, closed=(), restarts=())
+        for move in kept:
+            self._resume(move)
+
+    def view(self) -> Database:
+        subject, outline, replicas = self.subject, self.subject.outline, self._replicas
+        reading = _Reading(
+            taken_at=self.now,
+            members={n: each.standing for n, each in replicas.items() if not each.member.former},
+            size=outline.size,
+            group_size=outline.group_size,
+            unnamed_missing=0 if subject.progress.moves else outline.unnamed_missing,
+            failure=self._standing(outline.failure),
+            unrest=self._standing(self._unrest),
+            database=outline.database,
+            database_state=self,
+        )
+        up_since = {n: (each.standing.pod_uid, each.up_since) for n, each in replicas.items()}
+        down = {name for name, each in replicas.items() if not each.member.ready}
+        return Database(
+            key=subject.key,
+            traits=subject.traits,
+            rules=subject.rules,
+            members={name: each.member for name, each in replicas.items() if each.member.pod},
+            progress=self.progress,
+            reading=reading,
+            steadiness=Steadiness(self.now, self._calm_since, up_since),
+            budgets=tuple(
+                budget.foreseen(replicas, down)
+                for budget in outline.budgets
+                if not subject.traits.keeps(budget.name, budget.owner_kind)  # it will make way
+            ),
+            paused=subject.paused,
+            deleted=subject.deleted,
+            invalid=outline.invalid.hold if outline.invalid else None,
+            blind=outline.blind.hold if outline.blind else None,
+        )
+
+    def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
+        """What the driver said at rest, and what the search for room found."""
+        for move in going:
+            if move.member in self.started:
+                continue
+            is_with_others = any(m.zone == move.zone and m.node != move.node for m in away)
+            for node in (move.node, "") if is_with_others else (move.node,):
+                strategy = move.strategy or Strategy.MAINTENANCE
+                if not self._replicas[move.member].member.is_excludable:
+                    strategy = Strategy.EXCLUSION if strategy is Strategy.REBUILD else strategy
+                hold = self._standing(self._refusals.get((move.zone or "", node, strategy)))
+                if hold and not (hold.wants_node and move.node in self.surging):
+                    return hold
+            # An operator starts the replacement before it excludes, so that cannot wait.
+            needs_it_first = move.strategy is Strategy.EXCLUSION and self.subject.traits.own_zones
+            can_wait = move.member in self.subject.awaiting and not needs_it_first
+            if move.member in self.subject.no_room and not can_wait:
+                return self._no_room(move.member)
+        return None
+
+    def _no_room(self, member: str) -> Hold:
+        cause = f"{member} has nowhere to go: {self.subject.no_room[member]}"
+        return Hold(Reason.NO_ROOM, cause, wants_node=True)
+
+    def is_emptied(self, move: Move) -> bool:
+        replica = self._replicas[move.member]
+        return replica.is_emptied or replica.member.node != move.node
+
+    @property
+    def kept_out(self) -> list[str]:
+        """The members that have been excluded, and that their claims keep from starting afresh."""
+        return [
+            name for name, each in self._replicas.items() if each.has_left and each.standing.awaited
+        ]
+
+    def bytes_of(self, move: Move) -> int | None:
+        return self._replicas[move.member].standing.data_bytes if move.strategy in COPYING else 0
+
+    def is_timed(self, move: Move) -> bool:
+        rate = self.subject.rates.get(pace_key(move.strategy))
+        return rate is not None and rate.covers(move.strategy, self.bytes_of(move))
+
+    def obey(self, decision: Decision) -> None:
+        self.progress = decision.progress
+        for move in decision.evict:
+            replica = self._replicas[move.member]
+            if replica.is_emptied and not replica.has_left:
+                self._leave(replica)
+            else:
+                self._begin(move)
+        if decision.finish:
+            self.progress = self.progress.with_setup(decision.finish.moves, Setup.LIFTED)
+        elif decision.prepare:
+            for move in decision.prepare.moves:
+                if move.strategy is Strategy.EXCLUSION:
+                    self._begin(move)
+            self.progress = self.progress.with_setup(decision.prepare.moves, Setup.DONE)
+        for member in decision.discard:
+            self._relocate(self._replicas[member])
+        self._even_out()
+
+    def node_done(self, node: str, *, returns: bool) -> None:
+        """It is rebooted or deleted. Whatever waited for that starts again, or is stranded."""
+        for replica in self._replicas.values():
+            member = replica.member
+            if replica.awaits == node:
+                replica.awaits = None
+                self._relocate(replica)
+            if member.node != node or member.scheduled:
+                continue
+            # A driver has a remedy of its own where an operator replaces such a member.
+            if returns or member.former or not member.claims or self.subject.traits.stranded_remedy:
+                self._relocate(replica)
+            else:
+                replica.member = replace(member, node=None, stranded=True)
+
+    def is_stranded(self, move: Move) -> bool:
+        return self._replicas[move.member].member.stranded
+
+    def next_event(self) -> float | None:
+        times = [self.now + each.to_copy / speed for each, speed in self._copying()]
+        times += [each.timer for each in self._replicas.values() if each.timer is not None]
+        ends = (*self._ends, self._calm_since + self.subject.rules.settle)
+        return min([*times, *(at for at in ends if at > self.now)], default=None)
+
+    def run_until(self, now: float) -> None:
+        copying, elapsed, self.now = self._copying(), now - self.now, now
+        for replica, speed in copying:
+            replica.to_copy -= speed * elapsed
+            if replica.to_copy <= _DONE:
+                replica.to_copy = 0
+                self._set_timer(replica)
+        for replica in self._replicas.values():
+            if replica.timer is not None and replica.timer <= now:
+                replica.timer = None
+                self._end_stage(replica)
+
+    def _end_stage(self, replica: _Replica) -> None:
+        excludes = replica.move is not None and replica.move.strategy is Strategy.EXCLUSION
+        if replica.has_left:
+            self._come_up(replica)
+        elif excludes and replica.member.scheduled and not self.subject.traits.own_zones:
+            replica.is_emptied = True
+        else:
+            replica.is_emptied = excludes
+            self._leave(replica)
+
+    def _standing(self, objection: Objection | None) -> Hold | None:
+        """Its hold, unless that has ended by now."""
+        if objection is None or (objection.until is not None and objection.until <= self.now):
+            return None
+        return objection.hold
+
+    def _replica(self, known: MemberOutline, move: Move | None) -> _Replica:
+        is_staying = move is not None and move.is_active and known.scheduled
+        uid = move.pod_uid if move and is_staying else next(self._uids) if known.pod else ""
+        # In mid-drain, a member that is starting is there to replace one that goes.
+        is_starting = known.health is Health.REPLACING and not self.subject.progress.moves
+        released = self.subject.progress.released
+        member = Member(
+            id=known.id,
+            pod=known.pod,
+            pod_uid=uid,
+            scheduled=known.scheduled,
+            ready=known.health is Health.UP,
+            node=known.node,
+            zone=known.zone,
+            storage=known.storage,
+            loses_data_with_pod=known.loses_data_with_pod,
+            is_excludable=known.is_excludable,
+            former=known.former,
+            returned=known.returned,
+            claims=known.claims,
+            # The outline names no volume, so the claim stands in until a release has named one.
+            local_volumes=next((d.volumes for d in released if d.member == known.id), known.claims),
+            claims_obstacle=known.claims_obstacle,
+            storage_doubt=known.storage_doubt,
+            stranded=known.stranded,
+        )
+        standing = Standing(
+            health=Health.UP if is_starting else known.health,
+            pod_uid=uid,
+            detail=known.detail,
+            zone=known.zone,
+            leader=known.leader,
+            data_bytes=known.data_bytes,
+            group=known.group,
+            broken=known.broken,
+        )
+        return _Replica(member, standing)
+
+    def _resume(self, move: Move) -> None:
+        replica = self._replicas[move.member]
+        if move.stage is Stage.RELEASING or (
+            move.strategy is Strategy.EXCLUSION and move.is_set_up
+        ):
+            self._begin(move)
+        elif move.stage is Stage.RELEASED and replica.standing.health is Health.DOWN:
+            self.started.add(move.member)
+            replica.move, replica.has_left = move, True
+            if replica.member.node != move.node and not replica.member.stranded:
+                self._relocate(replica)
+
+    def _begin(self, move: Move) -> None:
+        replica = self._replicas[move.member]
+        if replica.move:
+            return
+        self.started.add(move.member)
+        replica.move, replica.has_left = move, False
+        if move.strategy is not Strategy.EXCLUSION:
+            replica.member = replace(replica.member, terminating=True, ready=False)
+            replica.standing = replace(replica.standing, health=Health.DOWN, detail="is stopping")
+        self._start_stage(replica, copies=move.strategy is Strategy.EXCLUSION)
+
+    def _leave(self, replica: _Replica) -> None:
+        assert replica.move is not None
+        replica.has_left = True
+        was_retired = replica.standing.health is Health.RETIRED
+        excluded = replica.move.strategy is Strategy.EXCLUSION or was_retired
+        # Where the database has its own zones, an operator replaces an excluded member.
+        is_replaced = excluded and (self.subject.traits.own_zones or not replica.member.claims)
+        if (
+            replica.member.storage is not Storage.LOCAL
+            and replica.member.id in self.subject.awaiting
+        ):
+            replica.awaits = replica.move.node
+            self._new_pod(replica, None, scheduled=False)
+            replica.standing = replace(replica.standing, obstacle=self._no_room(replica.member.id))
+            return
+        if replica.member.storage is not Storage.LOCAL or is_replaced or not replica.move.draining:
+            self._relocate(replica)
+            return
+        self._new_pod(replica, replica.member.node, scheduled=False)
+        if excluded:
+            replica.standing = replace(replica.standing, health=Health.RETIRED, awaited=True)
+
+    def _relocate(self, replica: _Replica) -> None:
+        if replica.member.former:
+            replica.member = replace(replica.member, node=None, claims=())
+            return
+        replica.has_left = True
+        self._new_pod(replica, ELSEWHERE, scheduled=True)
+        rebuilds = replica.move is not None and replica.move.strategy is Strategy.REBUILD
+        self._start_stage(replica, copies=rebuilds)
+
+    def _new_pod(self, replica: _Replica, node: str | None, *, scheduled: bool) -> None:
+        uid = next(self._uids)
+        replica.member = replace(
+            replica.member,
+            pod_uid=uid,
+            node=node,
+            scheduled=scheduled,
+            terminating=False,
+            ready=False,
+            stranded=False,
+        )
+        replica.standing = replace(
+            replica.standing,
+            health=Health.DOWN,
+            pod_uid=uid,
+            detail="is starting",
+            broken=False,
+            awaited=False,
+            obstacle=None,
+        )
+
+    def _come_up(self, replica: _Replica) -> None:
+        replica.member = replace(replica.member, ready=True)
+        replica.standing = replace(replica.standing, health=Health.UP, detail="")
+        replica.move, replica.up_since = None, self.now
+        self._calm_since, self._unrest = max(self._calm_since, self.now), None
+
+    def _start_stage(self, replica: _Replica, *, copies: bool) -> None:
+        has_rate = copies and self._rate(replica).bytes_per_second
+        replica.to_copy = (replica.standing.data_bytes or 0) if has_rate else 0
+        if replica.to_copy:
+            return
+        self._set_timer(replica)
+        if has_rate and not replica.has_left and not self._zone_copies(replica):
+            replica.timer = self.now + self._rate(replica).empty_seconds
+
+    def _zone_copies(self, replica: _Replica) -> bool:
+        """Then the measured speed includes what the zone's empty members wait for."""
+        zone = replica.move.zone if replica.move else None
+        return any(m.zone == zone and m.is_active and self.bytes_of(m) for m in self.progress.moves)
+
+    def _set_timer(self, replica: _Replica) -> None:
+        rate = self._rate(replica)
+        replica.timer = self.now + (
+            rate.recovery_seconds if replica.has_left else rate.hold_seconds
+        )
+
+    def _rate(self, replica: _Replica) -> Rate:
+        strategy = replica.move.strategy if replica.move else None
+        return self.subject.rates.get(pace_key(strategy), _NO_RATE)
+
+    def _even_out(self) -> None:
+        """Many copies are taken to end together, when the last would. Each end costs passes."""
+        busy = [each for each in self._replicas.values() if each.to_copy]
+        if len(busy) > _COPIES_TOLD_APART:
+            mean = sum(each.to_copy for each in busy) / len(busy)
+            for each in busy:
+                each.to_copy = mean
+
+    def _copying(self) -> list[tuple[_Replica, float]]:
+        busy = [each for each in self._replicas.values() if each.to_copy]
+        return [(each, (self._rate(each).bytes_per_second or 0) / len(busy)) for each in busy]

@@ -1,0 +1,237 @@
+"""Runs `decide` forward on a virtual clock, to see how an upgrade would go. It changes nothing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodeevictor.model.drain_state import PLAIN_EVICTION, Move, pace_key
+from nodeevictor.model.holds import Hold, Phase, Reason
+from nodeevictor.model.plan import Plan, Verdict
+from nodeevictor.model.snapshot import Node, Occupants, Request, Snapshot
+from nodeevictor.planner.decide import decide
+from nodeevictor.upgrade.forecast.database import SimulatedDatabase, Subject
+
+_TICK = 0.001  # what a pass really costs is part of every measured rate
+_LONGEST_PATIENCE = 45.0  # the planner gives up a zone that it has reserved within this time
+_PASSES_FOR_A_MEMBER = 40
+_FOLLOWS_FROM_ANOTHER = (Reason.SHARED_NODE, Reason.OTHER_ZONE_OPEN, Reason.CHECKING)
+
+
+class Upgrade(Struct, frozen=True, kw_only=True):
+    databases: Sequence[Subject]
+    nodes: Mapping[str, Node]  # at least those of the members. Whether they are marked is ignored
+    wanted: Sequence[str]
+    surging: frozenset[str] = frozenset()  # nodes that get a successor before they are drained
+    evacuation: bool = False  # no drainer asks, and nothing becomes of the nodes
+    paused: bool = False
+
+
+@dataclass(slots=True)
+class Step:
+    """One zone of one database, from its opening to its recovery. Times count from now."""
+
+    database: str
+    zone: str | None
+    start: float
+    end: float | None = None
+    moves: dict[str, Move] = field(default_factory=dict)
+    data_bytes: int | None = 0
+    is_under_way: bool = False  # it had opened before the forecast began
+    untimed: set[str] = field(default_factory=set)  # strategies with no rate, by `pace_key`
+
+    @property
+    def is_timed(self) -> bool:
+        """A plain eviction is over before the moves of data that it goes along with."""
+        return self.untimed.isdisjoint(self.strategies)
+
+    @property
+    def nodes(self) -> list[str]:
+        return list(dict.fromkeys(move.node for move in self.moves.values()))
+
+    @property
+    def strategies(self) -> list[str]:
+        used = {pace_key(move.strategy) for move in self.moves.values()}
+        return sorted(used - {PLAIN_EVICTION}) or [PLAIN_EVICTION]
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    asked_at: float
+    released_at: float
+    is_timed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """A time that is not `is_timed` is the least that it could be."""
+
+    steps: list[Step]
+    releases: dict[str, Release]  # in the order in which the nodes go
+    stalls: list[Verdict]  # the likeliest cause first
+    kept_out: Mapping[str, list[str]] = field(default_factory=dict)  # excluded members, by database
+
+    @property
+    def causes(self) -> list[Verdict]:
+        """The stalls, less those that only follow from another."""
+        own = [each for each in self.stalls if each.hold.reason not in _FOLLOWS_FROM_ANOTHER]
+        return own or self.stalls
+
+    @property
+    def seconds(self) -> float:
+        return max((step.end or step.start for step in self.steps), default=0)
+
+    @property
+    def is_timed(self) -> bool:
+        return all(step.is_timed for step in self.steps)
+
+
+def forecast(upgrade: Upgrade, *, now: float, one_by_one: bool = False) -> Forecast:
+    """Asks for all the nodes at once, or for each in turn as the one before is released."""
+    return _Run(upgrade, now, one_by_one).to_the_end()
+
+
+class _Run:
+    def __init__(self, upgrade: Upgrade, now: float, one_by_one: bool):
+        self._upgrade, self._one_by_one = upgrade, one_by_one
+        self._began = self._now = now
+        self._databases = [SimulatedDatabase(s, upgrade.surging, now) for s in upgrade.databases]
+        self._nodes = {
+            name: replace(node, marked_since=None, request=None, deadline=None, noticed_since=None)
+            for name, node in upgrade.nodes.items()
+        }
+        self._waiting = list(upgrade.wanted)
+        self._asked: dict[str, float] = {}
+        self._releases: dict[str, Release] = {}
+        self._steps: list[Step] = []
+        self._open: dict[tuple[str, str | None], Step] = {}
+        # A drain that is under way goes on, whether or not it is part of this upgrade.
+        moves = [move for each in self._databases for move in each.progress.moves]
+        for name in dict.fromkeys(move.node for move in moves if move.node in self._nodes):
+            self._ask(name)
+
+    def to_the_end(self) -> Forecast:
+        members = sum(len(each.outline.members) for each in self._upgrade.databases)
+        plan: Plan = {}
+        has_waited = False
+        for _ in range(_PASSES_FOR_A_MEMBER * (members + len(self._waiting) + 1)):
+            self._ask_for_more()
+            before = [database.progress for database in self._databases]
+            plan = decide(self._snapshot(), now=self._now)
+            for database in self._databases:
+                database.obey(plan[database.subject.key])
+                self._record(database)
+            is_news = self._release(plan) or before != [each.progress for each in self._databases]
+            if not (self._waiting or self._asked or self._open):
+                kept_out = {each.subject.key: each.kept_out for each in self._databases}
+                if not (is_news and any(kept_out.values())):  # or their claims may be about to go
+                    return Forecast(self._steps, self._releases, [], kept_out)
+            events = [at for each in self._databases if (at := each.next_event()) is not None]
+            if is_news or events:
+                has_waited = False
+                self._advance(_TICK if is_news else max(_TICK, min(events) - self._now))
+            elif has_waited:
+                break
+            else:
+                has_waited = True
+                self._advance(_LONGEST_PATIENCE)
+        return Forecast(self._steps, self._releases, self._stalls(plan))
+
+    def _advance(self, seconds: float) -> None:
+        self._now += seconds
+        for database in self._databases:
+            database.run_until(self._now)
+
+    def _ask_for_more(self) -> None:
+        while self._waiting and not (self._one_by_one and self._asked):
+            self._ask(self._waiting[0])
+
+    def _ask(self, name: str) -> None:
+        node, is_wanted = self._nodes[name], name in self._waiting
+        if is_wanted:
+            self._waiting.remove(name)
+        evacuates = self._upgrade.evacuation if is_wanted else node.controls.evacuate
+        controls = node.controls
+        self._asked[name] = self._now
+        self._nodes[name] = replace(
+            node,
+            marked_since=self._now,
+            voluntary=evacuates,
+            takes_pods=False,
+            occupants=Occupants(),
+            controls=replace(controls, evacuate=True, reboots=False) if evacuates else controls,
+        )
+
+    def _snapshot(self) -> Snapshot:
+        for name, since in self._asked.items():
+            if not self._nodes[name].voluntary:
+                self._nodes[name] = replace(self._nodes[name], request=Request(since, self._now))
+        return Snapshot(
+            nodes=self._nodes,
+            databases=tuple(database.view() for database in self._databases),
+            last_request_at=self._now,
+            paused=self._upgrade.paused,
+        )
+
+    def _record(self, database: SimulatedDatabase) -> None:
+        key, elapsed = database.subject.key, self._now - self._began
+        for move in database.progress.moves:
+            if (key, move.zone) not in self._open:
+                self._open[key, move.zone] = Step(key, move.zone, elapsed)
+                self._steps.append(self._open[key, move.zone])
+            step = self._open[key, move.zone]
+            if move.member not in step.moves:
+                step.moves[move.member] = move
+                step.is_under_way |= any(move.key == m.key for m in database.subject.progress.moves)
+                size = database.bytes_of(move)
+                known = size is not None and step.data_bytes is not None
+                step.data_bytes = (step.data_bytes or 0) + (size or 0) if known else None
+                if not database.is_timed(move):
+                    step.untimed.add(pace_key(move.strategy))
+        zones = {move.zone for move in database.progress.moves}
+        for place in [each for each in self._open if each[0] == key and each[1] not in zones]:
+            self._open.pop(place).end = elapsed
+
+    def _release(self, plan: Plan) -> bool:
+        held = {v.node for each in plan.values() for v in each.verdicts if v.holds_node}
+        free = [name for name in self._asked if name not in held]
+        for name in free:
+            asked_at = self._asked.pop(name) - self._began
+            during = (step for step in self._steps if step.end is None or step.end > asked_at)
+            is_timed = all(step.is_timed for step in during) or not self._had_members(name)
+            self._releases[name] = Release(asked_at, self._now - self._began, is_timed)
+            if not self._nodes[name].voluntary:
+                node = self._nodes.pop(name)
+                if node.controls.reboots:
+                    self._nodes[name] = replace(node, marked_since=None, request=None)
+                for database in self._databases:
+                    database.node_done(name, returns=node.controls.reboots)
+        return bool(free)
+
+    def _had_members(self, node: str) -> bool:
+        return any(node in step.nodes for step in self._steps)
+
+    def _stalls(self, plan: Plan) -> list[Verdict]:
+        held = [v for each in plan.values() for v in each.verdicts if v.holds_node]
+        if not held:  # every node has gone, and a zone cannot close
+            held = [
+                Verdict(each.subject.key, move.member, move.pod, move.node, _never_back(each, move))
+                for each in self._databases
+                for move in each.progress.moves
+            ]
+        return sorted(
+            held,
+            key=lambda each: (
+                each.hold.reason.phase not in (Phase.PAUSED, Phase.BLOCKED),
+                each.hold.reason in _FOLLOWS_FROM_ANOTHER,
+            ),
+        )
+
+
+def _never_back(database: SimulatedDatabase, move: Move) -> Hold:
+    if database.is_stranded(move):
+        cause = f"{move.pod} could not start again: its claim would stay bound to {move.node}"
+        return Hold(Reason.STRANDED_CLAIM, cause)
+    cause = f"nothing would bring {move.member} back once it has left {move.node}"
+    return Hold(Reason.RECOVERING, cause, "Let its claim be deleted, or drain and replace the node")
