@@ -19,9 +19,9 @@ from typing import Any
 import msgspec
 
 from nodeevictor.drivers.foundationdb import membership
-from nodeevictor.drivers.foundationdb.history import Census
-from nodeevictor.drivers.foundationdb.observation import judge
-from nodeevictor.drivers.foundationdb.raw_status import Sample
+from nodeevictor.drivers.foundationdb.history import ProcessGroupHistory
+from nodeevictor.drivers.foundationdb.observation import evaluate
+from nodeevictor.drivers.foundationdb.raw_status import RawStatus
 from nodeevictor.drivers.foundationdb.resource import GROUP_LABEL, Cluster, PodDetails
 from nodeevictor.drivers.foundationdb.status import parse_status
 from nodeevictor.kube.objects import Pod
@@ -46,7 +46,7 @@ def large_status(count: int) -> dict[str, Any]:
     return status
 
 
-def sample_of(status: dict[str, Any], stdout: bytes) -> Sample:
+def sample_of(status: dict[str, Any], stdout: bytes) -> RawStatus:
     processes = status["cluster"]["processes"].values()
     classes = {each["locality"]["instance_id"]: each["class_type"] for each in processes}
     groups = [{"processGroupID": name, "processClass": kind} for name, kind in classes.items()]
@@ -60,12 +60,12 @@ def sample_of(status: dict[str, Any], stdout: bytes) -> Sample:
         for name in classes
     ]
     cluster = msgspec.convert(body, Cluster)
-    return Sample(
+    return RawStatus(
         taken_at=0,
         ended_at=0,
         status=parse_status(stdout),
         cluster=cluster,
-        roster=membership.seat_groups(msgspec.convert(pods, list[Pod]), cluster, {}),
+        members=membership.members_of_groups(msgspec.convert(pods, list[Pod]), cluster, {}),
         details=dict.fromkeys(classes, PodDetails()),
     )
 
@@ -84,7 +84,7 @@ def main() -> None:
     status = large_status(count)
     stdout = json.dumps(status, indent=4).encode()
     sample = sample_of(status, stdout)
-    census, reading = judge(Census(), sample)
+    history, observation = evaluate(ProcessGroupHistory(), sample)
     move = Move(
         member="storage-2",
         pod="orders-storage-2",
@@ -96,13 +96,13 @@ def main() -> None:
         started_at=0,
         stage=Stage.PREPARING,
     )
-    if hold := reading.failure or reading.unrest or reading.refusal([move], []):
+    if hold := observation.blocker or observation.degraded or observation.refusal([move], []):
         raise SystemExit(f"a hold would cut the work short: {hold.message}")
 
     print(f"{count} processes, {len(stdout) / 2**20:.1f} MiB of JSON, {RUNS} runs")
     report("decode", lambda: parse_status(stdout))
-    report("census and judgement", lambda: judge(census, sample))
-    report("capacity check, one group", lambda: reading.refusal([move], []))
+    report("census and judgement", lambda: evaluate(history, sample))
+    report("capacity check, one group", lambda: observation.refusal([move], []))
     report("json.loads, for comparison", lambda: json.loads(stdout))
 
 

@@ -124,11 +124,11 @@ async def nodes(add_nodes):
 
 
 @pytest.fixture
-async def scene(lab, namespace):
-    from tests.support.drain_env import Scene
+async def env(lab, namespace):
+    from tests.support.drain_env import DrainEnv
 
-    async with Scene(lab, namespace) as scene:
-        yield scene
+    async with DrainEnv(lab, namespace) as env:
+        yield env
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from nodeevictor.cli import options
 from nodeevictor.cli.exits import Exit, fail
 
 if TYPE_CHECKING:
-    from nodeevictor.drivers.common.access import Access
+    from nodeevictor.drivers.common.access import Credentials
     from nodeevictor.drivers.hook.sidecar import Sidecar
 
 app = typer.Typer(
@@ -73,8 +73,8 @@ def check(
 
     if (exercise is None) != (member is None):
         fail("--exercise and --member go together", Exit.USAGE)
-    access, stranger = _read_credentials(credentials)
-    sidecars = {url: _sidecar(url, access) for url in urls}
+    loaded, stranger = _read_credentials(credentials)
+    sidecars = {url: _sidecar(url, loaded) for url in urls}
     page, results = screen.Page(), []
     styles = {"ok": screen.GOOD, "warn": screen.WARN, "fail": screen.BAD}
 
@@ -109,26 +109,28 @@ def check(
         raise typer.Exit(Exit.NO if is_reachable else Exit.CLUSTER)
 
 
-def _read_credentials(folder: Path | None) -> "tuple[Access, Access | None]":
+def _read_credentials(folder: Path | None) -> "tuple[Credentials, Credentials | None]":
     """What the folder gives, and the same with no credentials if it has any."""
-    from nodeevictor.drivers.common.access import KEYS, Access, read_access
+    from nodeevictor.drivers.common.access import KEYS, Credentials, read_access
     from nodeevictor.drivers.common.contract import DriverError
 
     if folder is None:
-        return Access(), None
+        return Credentials(), None
     try:
         data = {key: (folder / key).read_bytes() for key in KEYS if (folder / key).exists()}
-        access = read_access(data, str(folder))
+        credentials = read_access(data, str(folder))
     except OSError as error:
         fail(f"cannot read {error.filename}: {error.strerror}", Exit.USAGE)
     except DriverError as error:
         fail(str(error), Exit.USAGE)
     if data.keys() == {"ca.crt"}:
-        return access, None
-    return access, read_access({"ca.crt": data["ca.crt"]}, str(folder)) if access.tls else Access()
+        return credentials, None
+    return credentials, read_access(
+        {"ca.crt": data["ca.crt"]}, str(folder)
+    ) if credentials.tls else Credentials()
 
 
-def _sidecar(text: str, access: "Access") -> "Sidecar":
+def _sidecar(text: str, credentials: "Credentials") -> "Sidecar":
     from yarl import URL
 
     from nodeevictor.drivers.common.endpoint import Endpoint
@@ -144,6 +146,6 @@ def _sidecar(text: str, access: "Access") -> "Sidecar":
         host = port = None
     if not host or not port or url.scheme not in ("http", "https") or url.path_qs not in ("", "/"):
         fail(f"{text} is not of the form http://HOST:PORT; the paths are fixed", Exit.USAGE)
-    if (url.scheme == "https") != bool(access.tls):
+    if (url.scheme == "https") != bool(credentials.tls):
         fail(f"{text}: https is used if and only if {_FLAG} has a ca.crt", Exit.USAGE)
-    return Sidecar(Endpoint(host, port, access, _FLAG), None)
+    return Sidecar(Endpoint(host, port, credentials, _FLAG), None)

@@ -15,19 +15,19 @@ from nodeevictor.cli.exits import Exit, fail
 from nodeevictor.cli.session import ATTEMPTS, Session
 from nodeevictor.cluster import lease
 from nodeevictor.cluster.installation import LEASES, NAME
-from nodeevictor.cluster.signals import read_signs
+from nodeevictor.cluster.signals import read_signals
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.kube import resources
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.object_watch import Document
 from nodeevictor.kube.objects import Named, Node, NodeDrain, Pod, Policy
 from nodeevictor.model import drainers, names
-from nodeevictor.model.annotations import Controls, read_controls
+from nodeevictor.model.annotations import Annotations, read_annotations
 from nodeevictor.model.node_drain import NodeDrainStatus
 from nodeevictor.model.observation import Health
 from nodeevictor.model.schema import nearest
 from nodeevictor.model.state import FORMAT_VERSION, State, StateError, decode_state
-from nodeevictor.model.summary import REFRESH_AT_REST, MemberOutline, Outline, decode_outline
+from nodeevictor.model.summary import REFRESH_AT_REST, MemberSummary, PolicySummary, decode_summary
 from nodeevictor.model.units import format_duration, parse_instant
 
 _MISSED_READINGS = 3
@@ -40,8 +40,8 @@ class PolicyView:
         meta = source.metadata
         self.source, self.namespace, self.name = source, meta.namespace, meta.name
         self.key = f"{meta.namespace}/{meta.name}"
-        self.controls = read_controls(meta.annotations)
-        self.outline: Outline | None = decode_outline(source.status.get("outline"))
+        self.annotations = read_annotations(meta.annotations)
+        self.summary: PolicySummary | None = decode_summary(source.status.get("outline"))
         self.conditions: dict[str, Condition] = {}
         for raw in source.status.get("conditions", ()):
             with contextlib.suppress(ValidationError):
@@ -54,42 +54,44 @@ class PolicyView:
             self.state, self._damage = State(version=FORMAT_VERSION), str(error)
 
     @property
-    def members(self) -> Sequence[MemberOutline]:
-        return self.outline.members if self.outline else ()
+    def members(self) -> Sequence[MemberSummary]:
+        return self.summary.members if self.summary else ()
 
-    def members_on(self, node: str) -> list[MemberOutline]:
+    def members_on(self, node: str) -> list[MemberSummary]:
         return self._by_node.get(node, [])
 
     @functools.cached_property
-    def _by_node(self) -> dict[str | None, list[MemberOutline]]:
-        found: dict[str | None, list[MemberOutline]] = {}
+    def _by_node(self) -> dict[str | None, list[MemberSummary]]:
+        found: dict[str | None, list[MemberSummary]] = {}
         for member in self.members:
-            if member.health is not Health.RETIRED:
+            if member.health is not Health.DRAINED:
                 found.setdefault(member.node, []).append(member)
         return found
 
     def guards(self, pod: Pod) -> bool:
-        scope = self.state.scope
-        return pod.metadata.namespace == self.namespace and bool(scope and scope.includes(pod))
+        pod_selector = self.state.pod_selector
+        return pod.metadata.namespace == self.namespace and bool(
+            pod_selector and pod_selector.includes(pod)
+        )
 
     def holds(self, condition: str) -> bool:
         return condition in self.conditions and self.conditions[condition].status == "True"
 
     def staleness(self, now: float) -> str:
         """Why its figures cannot be relied on, as a clause. Empty if they can."""
-        status, outline = self.source.status, self.outline
+        status, summary = self.source.status, self.summary
         if not status:
             return "the daemon has not seen it yet"
         if status.get("observedGeneration") != self.source.metadata.generation:
             return "the daemon has not seen its last change yet"
         if self._damage:
             return self._damage
-        if outline is None:
+        if summary is None:
             return "it has no outline: the CRDs, the daemon and this command must be one release"
-        interval = outline.traits.rest_interval if outline.traits else _DEFAULT_INTERVAL
-        limit = _STALE_IN_A_DRAIN if self.state.progress.moves else REFRESH_AT_REST
-        age = now - (outline.read_at or outline.written_at)
-        if outline.traits and age > limit + _MISSED_READINGS * interval:
+        interval = summary.traits.rest_interval if summary.traits else _DEFAULT_INTERVAL
+        limit = _STALE_IN_A_DRAIN if self.state.drain_state.moves else REFRESH_AT_REST
+        age = now - (summary.read_at or summary.written_at)
+        if summary.traits and age > limit + _MISSED_READINGS * interval:
             return f"its last published reading is {format_duration(age)} old"
         return ""
 
@@ -117,18 +119,18 @@ class DaemonView:
 
 
 @dataclass(frozen=True)
-class Fleet:
+class PublishedState:
     now: float  # the API server's, so that a wrong clock here makes nothing look stale or fresh
     daemon: DaemonView
     policies: Sequence[PolicyView]
     nodes: Mapping[str, Node]
     drains: Mapping[str, NodeDrainStatus]  # none from an earlier node of the same name
-    controls: Controls  # on the daemon's namespace
+    annotations: Annotations  # on the daemon's namespace
 
     @functools.cached_property
     def drainers(self) -> drainers.Table:
         """The table as the daemon has it."""
-        outlines = [policy.outline for policy in self.policies if policy.outline]
+        outlines = [policy.summary for policy in self.policies if policy.summary]
         rows = max(outlines, key=lambda each: each.written_at).drainers if outlines else ()
         with contextlib.suppress(ValidationError):
             return drainers.extended(drainers.Drainer.model_validate(row) for row in rows)
@@ -146,18 +148,18 @@ class Fleet:
         return self.nodes[name]
 
     def is_marked(self, name: str) -> bool:
-        return name in self.nodes and read_signs(self.nodes[name], self.drainers).is_marked
+        return name in self.nodes and read_signals(self.nodes[name], self.drainers).is_marked
 
     def open_drain(self, name: str) -> NodeDrainStatus | None:
         drain = self.drains.get(name)
         return drain if drain and drain.ended_at is None else None
 
     @functools.cached_property
-    def tenants(self) -> Mapping[str, Sequence[PolicyView]]:
+    def policies_by_node(self) -> Mapping[str, Sequence[PolicyView]]:
         """By node, the policies that have a member on it."""
         found: dict[str, list[PolicyView]] = {}
         for policy in self.policies:
-            for node in {m.node for m in policy.members if m.health is not Health.RETIRED}:
+            for node in {m.node for m in policy.members if m.health is not Health.DRAINED}:
                 if node:
                     found.setdefault(node, []).append(policy)
         return found
@@ -176,7 +178,7 @@ async def read_policies(session: Session, namespace: str | None) -> list[PolicyV
 async def daemon_namespace(
     session: Session, given: str | None, policies: Sequence[PolicyView]
 ) -> str:
-    outlines = [policy.outline for policy in policies if policy.outline]
+    outlines = [policy.summary for policy in policies if policy.summary]
     if given or outlines:
         return given or max(outlines, key=lambda each: each.written_at).daemon_namespace
     with contextlib.suppress(ApiError):  # a viewer may not read the registration
@@ -187,12 +189,14 @@ async def daemon_namespace(
     return Settings.of().namespace
 
 
-async def read_fleet(session: Session, own: str | None, namespace: str | None = None) -> Fleet:
+async def read_published(
+    session: Session, own: str | None, namespace: str | None = None
+) -> PublishedState:
     """`own` is the daemon's namespace, if the user named it."""
     policies = await read_policies(session, namespace)
     own = await daemon_namespace(session, own, policies)
     now = await _server_time(session)
-    nodes, reports, daemon, controls = await asyncio.gather(
+    nodes, reports, daemon, annotations = await asyncio.gather(
         session.list(resources.NODES, Node),
         session.list(resources.NODE_DRAINS, NodeDrain),
         read_daemon(session, own, now),
@@ -206,7 +210,7 @@ async def read_fleet(session: Session, own: str | None, namespace: str | None = 
             node = by_name.get(report.metadata.name)
             if node is None or node.metadata.uid == status.node_uid:
                 drains[report.metadata.name] = status
-    return Fleet(now, daemon, policies, by_name, drains, controls)
+    return PublishedState(now, daemon, policies, by_name, drains, annotations)
 
 
 async def read_daemon(session: Session, namespace: str, now: float) -> DaemonView:
@@ -217,10 +221,10 @@ async def read_daemon(session: Session, namespace: str, now: float) -> DaemonVie
             raise
         problem = f"you may not get the Lease {namespace}/{NAME}, which shows if the daemon runs"
         return DaemonView(namespace, problem, is_known=False)
-    return judge_lease(found, namespace, now)
+    return evaluate_lease(found, namespace, now)
 
 
-def judge_lease(found: Document | None, namespace: str, now: float) -> DaemonView:
+def evaluate_lease(found: Document | None, namespace: str, now: float) -> DaemonView:
     if found is None:
         return DaemonView(namespace, f"the daemon is not running: {namespace} has no Lease")
     try:
@@ -241,18 +245,18 @@ def judge_lease(found: Document | None, namespace: str, now: float) -> DaemonVie
 
 
 async def choose_nodes(
-    session: Session, fleet: Fleet, named: Sequence[str] | None, selector: str | None
+    session: Session, published: PublishedState, named: Sequence[str] | None, selector: str | None
 ) -> list[str]:
     """In the order given. Ends the command if one is unknown, or none is chosen."""
     if named:
-        return list(dict.fromkeys(fleet.node(name).metadata.name for name in named))
+        return list(dict.fromkeys(published.node(name).metadata.name for name in named))
     try:
         found = await session.list(resources.NODES, Named, selector=selector or "")
     except ApiError as error:
         if error.code != 400:
             raise
         fail(f"--selector: {error.message}", Exit.USAGE)
-    chosen = sorted(fleet.nodes.keys() & {node.metadata.name for node in found})
+    chosen = sorted(published.nodes.keys() & {node.metadata.name for node in found})
     if not chosen:
         fail(f"no node matches {selector}", Exit.USAGE)
     return chosen
@@ -269,6 +273,6 @@ async def _server_time(session: Session) -> float:
     return time.time()
 
 
-async def _controls_of_namespace(session: Session, name: str) -> Controls:
+async def _controls_of_namespace(session: Session, name: str) -> Annotations:
     found = await session.kube.find(resources.NAMESPACES.path(name=name), Named, attempts=ATTEMPTS)
-    return read_controls(found.metadata.annotations if found else {})
+    return read_annotations(found.metadata.annotations if found else {})

@@ -102,7 +102,7 @@ def rehearse(
         console=Console(stderr=True),
         scenario=scenario,
         guarded_only=guarded_only,
-        onlookers=[page.look_on] if html else [],
+        observers=[page.look_on] if html else [],
     )
     # Under faults, the lab's own watches would warn of each.
     outcome = run_lab(work, log_level="error" if chaos else "warning")

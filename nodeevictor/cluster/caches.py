@@ -10,14 +10,14 @@ from typing import Any
 from nodeevictor.cluster.durability import Catalog, is_shared
 from nodeevictor.cluster.node_claims import NODE_POOL_LABEL, NodeClaims
 from nodeevictor.cluster.policy_cache import condensed
-from nodeevictor.cluster.signals import Signs, annotations_read, read_signs
+from nodeevictor.cluster.signals import DrainSignals, annotations_read, read_signals
 from nodeevictor.cluster.single_use import SingleUseAnnotations
 from nodeevictor.kube import objects, resources, transforms
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.sharing import share
 from nodeevictor.kube.watch import Watch
 from nodeevictor.model import names
-from nodeevictor.model.annotations import Controls, read_controls
+from nodeevictor.model.annotations import Annotations, read_annotations
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.drainers import Table
 
@@ -62,8 +62,8 @@ class Cluster:
         self.open_nodes_changes = 0  # how often an unmarked node came, went or had other taints
         self._clock = clock
         self._all_listed = asyncio.Event()
-        self._signs: dict[str, Signs] = {}
-        self._latest_signs: Signs | None = None
+        self._signals: dict[str, DrainSignals] = {}
+        self._latest_signals: DrainSignals | None = None
         self._by_label: dict[str, dict[str, list[str]]] = {}  # built on demand, for each key
         self._shared_labels: dict[str, bool] = {}  # likewise
         self._own_namespace = namespace
@@ -166,10 +166,10 @@ class Cluster:
             async with asyncio.timeout(timeout):
                 await self._all_listed.wait()
 
-    def signs(self, node: objects.Node) -> Signs:
+    def signals(self, node: objects.Node) -> DrainSignals:
         name = node.metadata.name
-        if node is self.nodes.get(name) and name in self._signs:
-            return self._signs[name]
+        if node is self.nodes.get(name) and name in self._signals:
+            return self._signals[name]
         return self.single_use.in_force(node, self._signs_as_written(node))
 
     def end_annotation(self, name: str, key: str, why: str) -> None:
@@ -182,7 +182,7 @@ class Cluster:
             self._read_again(name)
 
     def is_marked(self, node: objects.Node) -> bool:
-        return self.signs(node).is_marked
+        return self.signals(node).is_marked
 
     def each_node(self) -> Iterator[tuple[objects.Node, bool]]:
         return ((n, n.metadata.name in self.marked_since) for n in self.nodes.items.values())
@@ -198,8 +198,8 @@ class Cluster:
     def budgets_in(self, namespace: str) -> Iterable[objects.Budget]:
         return self._budgets_by_namespace.get(namespace, {}).values()
 
-    def _signs_as_written(self, node: objects.Node) -> Signs:
-        return read_signs(node, self.drainers, self.node_claims.by_node.get(node.metadata.name))
+    def _signs_as_written(self, node: objects.Node) -> DrainSignals:
+        return read_signals(node, self.drainers, self.node_claims.by_node.get(node.metadata.name))
 
     def _nodes_listed(self) -> None:
         """A list follows a gap in the watch, which may hide an uncordon and the next cordon."""
@@ -226,7 +226,7 @@ class Cluster:
         if old and new and _what_matters(old) == _what_matters(new):
             return  # a heartbeat
         name = (new or old).metadata.name  # type: ignore[union-attr]
-        before = self._signs.get(name)
+        before = self._signals.get(name)
         labels = _changed_labels(old, new)
         for key in labels & self._by_label.keys():
             del self._by_label[key]
@@ -236,7 +236,7 @@ class Cluster:
             self._index(name, new)
             if NODE_POOL_LABEL in new.metadata.labels:
                 self.node_claims.expected.set()
-        after = self._signs.get(name)
+        after = self._signals.get(name)
         self.open_nodes_changes += _if_open(old, before) != _if_open(new, after)
         self.listeners.node(old, new)
         is_same = old and new and (old.metadata.uid, old.spec) == (new.metadata.uid, new.spec)
@@ -248,40 +248,40 @@ class Cluster:
             self._catalog_changed()
 
     def _read_again(self, name: str) -> None:
-        node, before = self.nodes.get(name), self._signs.get(name)
+        node, before = self.nodes.get(name), self._signals.get(name)
         self._index(name, node)
-        if (after := self._signs.get(name)) != before:
+        if (after := self._signals.get(name)) != before:
             self.open_nodes_changes += _if_open(node, before) != _if_open(node, after)
             self._announce(name, before, frozenset(), is_material=True)
 
     def _announce(
-        self, name: str, before: Signs | None, labels: frozenset[str], *, is_material: bool
+        self, name: str, before: DrainSignals | None, labels: frozenset[str], *, is_material: bool
     ) -> None:
         if self.nodes.synced:  # otherwise the list that is to come ends by telling everyone
-            evacuated = name in self.evacuated or bool(before and before.controls.evacuate)
+            evacuated = name in self.evacuated or bool(before and before.annotations.evacuate)
             self.listeners.node_changed(NodeChange(name, labels, is_material, evacuated))
 
     def _index(self, name: str, node: objects.Node | None) -> None:
-        self._signs.pop(name, None)
-        signs = None
+        self._signals.pop(name, None)
+        signals = None
         if node is None:
             self.single_use.forget(name)
         else:
-            signs = self._signs_as_written(node)
-            self.single_use.observe(node, signs, is_watching=self.nodes.synced)
-            signs = self.single_use.in_force(node, signs)
-            self._signs[name] = self._latest_signs = share(signs, self._latest_signs)
+            signals = self._signs_as_written(node)
+            self.single_use.observe(node, signals, is_watching=self.nodes.synced)
+            signals = self.single_use.in_force(node, signals)
+            self._signals[name] = self._latest_signals = share(signals, self._latest_signals)
         for nodes, belongs in (
-            (self.drained, signs and signs.is_drained),
-            (self.evacuated, signs and signs.controls.evacuate),
-            (self.forced, signs and signs.controls.force_release is not None),
-            (self.paused, signs and signs.controls.paused),
-            (self.tainted_by_us, signs and signs.tainted_by_us),
+            (self.drained, signals and signals.is_drained),
+            (self.evacuated, signals and signals.annotations.evacuate),
+            (self.forced, signals and signals.annotations.force_release is not None),
+            (self.paused, signals and signals.annotations.paused),
+            (self.tainted_by_us, signals and signals.tainted_by_us),
         ):
             (nodes.add if belongs else nodes.discard)(name)
         for since, lasts in (
-            (self.marked_since, signs and signs.is_marked),
-            (self.noticed_since, signs and signs.notices),
+            (self.marked_since, signals and signals.is_marked),
+            (self.noticed_since, signals and signals.notices),
         ):
             if lasts:
                 since.setdefault(name, self._clock())
@@ -309,9 +309,9 @@ class Cluster:
             self.listeners.budget(namespace)
 
 
-def controls_of(subject: objects.Named | None) -> Controls:
+def annotations_of(subject: objects.Named | None) -> Annotations:
     annotations = subject.metadata.annotations if subject else None
-    return read_controls(annotations) if annotations else Controls()
+    return read_annotations(annotations) if annotations else Annotations()
 
 
 def describe_lag(watch: Watch[Any]) -> str:
@@ -329,8 +329,12 @@ def _changed_labels(old: objects.Node | None, new: objects.Node | None) -> froze
     return frozenset(key for key, _ in before.items() ^ after.items())
 
 
-def _if_open(node: objects.Node | None, signs: Signs | None) -> object:
-    return (node.metadata.uid, node.spec.taints) if node and signs and not signs.is_marked else None
+def _if_open(node: objects.Node | None, signals: DrainSignals | None) -> object:
+    return (
+        (node.metadata.uid, node.spec.taints)
+        if node and signals and not signals.is_marked
+        else None
+    )
 
 
 def _what_matters(node: objects.Node) -> tuple[object, ...]:

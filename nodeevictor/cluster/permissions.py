@@ -23,7 +23,7 @@ _WORKLOADS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Right:
+class Permission:
     verb: str
     resource: str  # with its subresource, if any
     group: str = ""
@@ -35,72 +35,83 @@ class Right:
         return f"{self.verb} {self.resource}"
 
 
-def needed_rights(spec: Mapping[str, Any], *, observing: bool = False) -> tuple[Right, ...]:
+def needed_permissions(
+    spec: Mapping[str, Any], *, observing: bool = False
+) -> tuple[Permission, ...]:
     """`spec` is a policy's, as the API server has it."""
     writes = list(_to_act(spec))
     if observing:
-        writes = [replace(right, only_for="guarding, once observe-only ends") for right in writes]
+        writes = [
+            replace(permission, only_for="guarding, once observe-only ends")
+            for permission in writes
+        ]
     return (*_to_read(spec), *writes)
 
 
-def _to_read(spec: Mapping[str, Any]) -> Iterator[Right]:
+def _to_read(spec: Mapping[str, Any]) -> Iterator[Permission]:
     if (workload := spec.get("workload")) and workload.get("kind") in _WORKLOADS:
         verb, resource, group = _WORKLOADS[workload["kind"]]
-        yield Right(verb, resource, group, workload.get("name", "") if verb == "get" else "")
+        yield Permission(verb, resource, group, workload.get("name", "") if verb == "get" else "")
     if workload and workload.get("selector"):
-        yield from (Right("list", each, "apps") for each in ("statefulsets", "deployments"))
+        yield from (Permission("list", each, "apps") for each in ("statefulsets", "deployments"))
     for driver in ("patroni", "hook", "opensearch"):
         if section := spec.get(driver):
-            yield Right("list", "statefulsets", "apps")
+            yield Permission("list", "statefulsets", "apps")
             if secret := section.get("secret"):
-                yield Right("get", "secrets", name=secret, role=f"nodeevictor-{driver}")
+                yield Permission("get", "secrets", name=secret, role=f"nodeevictor-{driver}")
     if "ceph" in spec:
-        yield Right("list", "deployments", "apps")
-        yield from (Right(v, "pods/exec", role="nodeevictor-ceph") for v in ("get", "create"))
+        yield Permission("list", "deployments", "apps")
+        yield from (Permission(v, "pods/exec", role="nodeevictor-ceph") for v in ("get", "create"))
     if "foundationdb" in spec:
         role = "nodeevictor-foundationdb"
-        yield from (Right(v, "pods/exec", role=role) for v in ("get", "create"))
+        yield from (Permission(v, "pods/exec", role=role) for v in ("get", "create"))
         yield from (
-            Right(v, "foundationdbclusters", _FOUNDATIONDB, role=role) for v in ("get", "list")
+            Permission(v, "foundationdbclusters", _FOUNDATIONDB, role=role) for v in ("get", "list")
         )
 
 
-def _to_act(spec: Mapping[str, Any]) -> Iterator[Right]:
-    yield Right("patch", "pods")
-    yield Right("create", "pods/eviction")
+def _to_act(spec: Mapping[str, Any]) -> Iterator[Permission]:
+    yield Permission("patch", "pods")
+    yield Permission("create", "pods/eviction")
     if spec.get("budgets") != "Leave":
         for verb in ("create", "update", "delete"):
-            yield Right(verb, "poddisruptionbudgets", "policy")
+            yield Permission(verb, "poddisruptionbudgets", "policy")
     if "foundationdb" in spec and spec.get("strategy") != "Maintenance":
         cluster, role = spec["foundationdb"].get("cluster", ""), "nodeevictor-foundationdb"
-        yield Right("patch", "foundationdbclusters", _FOUNDATIONDB, cluster, role)
+        yield Permission("patch", "foundationdbclusters", _FOUNDATIONDB, cluster, role)
     for verb in ("create", "delete"):
-        yield Right(verb, "pods", only_for="anchors, which hold a local disk whose pod is gone")
+        yield Permission(
+            verb, "pods", only_for="anchors, which hold a local disk whose pod is gone"
+        )
     if spec.get("deleteClaims"):
-        yield Right("delete", "persistentvolumeclaims")
+        yield Permission("delete", "persistentvolumeclaims")
     elif spec.get("deleteClaims") is None and not spec.keys() & {"ceph", "foundationdb"}:
         purpose = "a member that has left a local disk, to start it afresh"
-        yield Right("delete", "persistentvolumeclaims", only_for=purpose)
+        yield Permission("delete", "persistentvolumeclaims", only_for=purpose)
 
 
-async def lacking(
-    kube: Kube, namespace: str, rights: Sequence[Right], user: str | None = None
-) -> tuple[Right, ...]:
+async def missing_permissions(
+    kube: Kube, namespace: str, permissions: Sequence[Permission], user: str | None = None
+) -> tuple[Permission, ...]:
     """Those that the caller lacks; or that `user` does, which takes the right to ask."""
-    allowed = await asyncio.gather(*(_is_allowed(kube, namespace, each, user) for each in rights))
-    return tuple(right for right, has in zip(rights, allowed, strict=True) if not has)
+    allowed = await asyncio.gather(
+        *(_is_allowed(kube, namespace, each, user) for each in permissions)
+    )
+    return tuple(
+        permission for permission, has in zip(permissions, allowed, strict=True) if not has
+    )
 
 
-async def _is_allowed(kube: Kube, namespace: str, right: Right, user: str | None) -> bool:
-    resource, _, subresource = right.resource.partition("/")
+async def _is_allowed(kube: Kube, namespace: str, permission: Permission, user: str | None) -> bool:
+    resource, _, subresource = permission.resource.partition("/")
     question: Json = {
         "resourceAttributes": {
             "namespace": namespace,
-            "verb": right.verb,
-            "group": right.group,
+            "verb": permission.verb,
+            "group": permission.group,
             "resource": resource,
             "subresource": subresource,
-            "name": right.name,
+            "name": permission.name,
         }
     }
     if user:
@@ -116,7 +127,7 @@ def _groups_of(user: str) -> list[str]:
     return groups
 
 
-def describe_missing(missing: Sequence[Right], namespace: str, user: str) -> str:
+def describe_missing(missing: Sequence[Permission], namespace: str, user: str) -> str:
     """Ends in the command that grants them. Empty if none is missing."""
     if not missing:
         return ""
@@ -137,12 +148,12 @@ def describe_missing(missing: Sequence[Right], namespace: str, user: str) -> str
                 *whom,
             ]
         )
-        for role in dict.fromkeys(right.role for right in missing)
+        for role in dict.fromkeys(permission.role for permission in missing)
     )
     verbs: dict[str, list[str]] = {}
-    for right in missing:
-        verbs.setdefault(right.resource, []).append(right.verb)
+    for permission in missing:
+        verbs.setdefault(permission.resource, []).append(permission.verb)
     named = ", ".join(f"{'/'.join(each)} {resource}" for resource, each in verbs.items())
-    purposes = dict.fromkeys(right.only_for for right in missing)
+    purposes = dict.fromkeys(permission.only_for for permission in missing)
     why = "" if "" in purposes else f", and needs that for {' and '.join(purposes)}"
     return f"nodeevictor may not {named} in {namespace}{why}; run: {' && '.join(commands)}"

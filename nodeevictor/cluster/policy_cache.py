@@ -22,9 +22,9 @@ def condensed(policy: Policy) -> Policy:
 
 def digested(status: dict[str, Any]) -> dict[str, Any]:
     """A copy, with a digest in place of its outline."""
-    if not isinstance(outline := status.get("outline"), dict):
+    if not isinstance(summary := status.get("outline"), dict):
         return dict(status)
-    as_stored = msgspec.json.Decoder(float_hook=_as_stored).decode(msgspec.json.encode(outline))
+    as_stored = msgspec.json.Decoder(float_hook=_as_stored).decode(msgspec.json.encode(summary))
     encoded = msgspec.json.encode(as_stored, order="sorted")
     return status | {"outline": hashlib.sha256(encoded).hexdigest()}
 

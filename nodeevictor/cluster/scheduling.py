@@ -33,7 +33,7 @@ class _SizedNode(Compact, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Traveller:
+class PodToSchedule:
     pod: Pod
     volumes: Sequence[Volume]
     catalog: Catalog
@@ -41,14 +41,14 @@ class Traveller:
 
 async def find_room(
     kube: Kube,
-    travellers: Iterable[Traveller],
+    pods_to_schedule: Iterable[PodToSchedule],
     nodes: Mapping[str, Node],
     marked: Collection[str],
     volumes: Iterable[Volume],
 ) -> dict[str, str]:
     """By pod UID, why no node can take it, or "". Each place found is taken for the next pod."""
     search = _Search(kube, nodes, marked, volumes)
-    return {each.pod.metadata.uid: await search.place(each) for each in travellers}
+    return {each.pod.metadata.uid: await search.place(each) for each in pods_to_schedule}
 
 
 class _Search:
@@ -69,8 +69,8 @@ class _Search:
         self._contents: dict[str, tuple[dict[str, str], list[FullPod]]] = {}
         self._moved: dict[str, str] = {}
 
-    async def place(self, traveller: Traveller) -> str:
-        meta = traveller.pod.metadata
+    async def place(self, to_schedule: PodToSchedule) -> str:
+        meta = to_schedule.pod.metadata
         if meta.namespace not in self._namespaces:
             listed = await self._kube.list_all(PODS.path(meta.namespace), FullPod)
             self._namespaces[meta.namespace] = listed
@@ -87,8 +87,10 @@ class _Search:
             if (node := self._nodes.get(self._moved.get(uid, peer.spec.node_name)))
         ]
         refusals: Counter[str] = Counter()
-        affinities = lasting_affinities(traveller.volumes, traveller.catalog)
-        classes = [v.spec.storage_class_name for v in traveller.volumes if await self._is_static(v)]
+        affinities = lasting_affinities(to_schedule.volumes, to_schedule.catalog)
+        classes = [
+            v.spec.storage_class_name for v in to_schedule.volumes if await self._is_static(v)
+        ]
         for node in (each for each in self._open if each.metadata.name != pod.spec.node_name):
             disks = self._disks_on(node, classes)
             why = fit.unsuitable(pod, node, affinities)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nodeevictor.kube import objects
 from nodeevictor.model import names
-from nodeevictor.model.annotations import Controls, read_controls
+from nodeevictor.model.annotations import Annotations, read_annotations
 from nodeevictor.model.drainers import UNKNOWN, Drainer, Sign, Table
 from nodeevictor.model.snapshot import Deadline, Node, Request
 from nodeevictor.model.units import parse_duration
@@ -23,10 +23,10 @@ class NodeClaim(Struct, frozen=True):
     terminates_at: float | None = None
 
 
-class Signs(Struct, frozen=True, kw_only=True):
+class DrainSignals(Struct, frozen=True, kw_only=True):
     """The tuples name rows of the table."""
 
-    controls: Controls
+    annotations: Annotations
     cordoned: bool
     tainted_by_us: bool
     notices: tuple[str, ...]
@@ -42,10 +42,10 @@ class Signs(Struct, frozen=True, kw_only=True):
 
     @property
     def is_marked(self) -> bool:
-        return self.is_drained or self.controls.evacuate
+        return self.is_drained or self.annotations.evacuate
 
 
-def read_signs(node: objects.Node, table: Table, claim: NodeClaim | None = None) -> Signs:
+def read_signals(node: objects.Node, table: Table, claim: NodeClaim | None = None) -> DrainSignals:
     conditions = claim.conditions if claim else {}
 
     def rows(field: str) -> tuple[str, ...]:
@@ -56,8 +56,8 @@ def read_signs(node: objects.Node, table: Table, claim: NodeClaim | None = None)
         )
 
     platforms = rows("platform")
-    return Signs(
-        controls=read_controls(node.metadata.annotations),
+    return DrainSignals(
+        annotations=read_annotations(node.metadata.annotations),
         cordoned=node.spec.unschedulable,
         tainted_by_us=any(taint.key == names.EMPTYING_TAINT for taint in node.spec.taints),
         notices=rows("notices"),
@@ -69,9 +69,9 @@ def read_signs(node: objects.Node, table: Table, claim: NodeClaim | None = None)
 
 
 def annotations_read(table: Table) -> frozenset[str]:
-    """Those that `read_signs` looks at, besides ours. The cache of nodes drops the rest."""
-    signs = (s for r in table.values() for s in (*r.platform, *r.notices, *r.marks, *r.hints))
-    return frozenset(key for sign in signs for key in (sign.annotation, sign.differs_from) if key)
+    """Those that `read_signals` looks at, besides ours. The cache of nodes drops the rest."""
+    signals = (s for r in table.values() for s in (*r.platform, *r.notices, *r.marks, *r.hints))
+    return frozenset(key for sign in signals for key in (sign.annotation, sign.differs_from) if key)
 
 
 def sender(table: Table, username: str, requested_by: str = "") -> Drainer:
@@ -80,44 +80,45 @@ def sender(table: Table, username: str, requested_by: str = "") -> Drainer:
 
 def describe(
     node: objects.Node,
-    signs: Signs,
+    signals: DrainSignals,
     table: Table,
     *,
     marked_since: float | None,
     noticed_since: float | None = None,
     request: Request | None = None,
-    askers: Collection[str] = (),
+    requesters: Collection[str] = (),
 ) -> Node:
-    """`askers` are the rows of all who have asked for its pods since it was marked."""
-    askers = sorted(askers) if signs.is_drained else ()
-    request = request if signs.is_drained else None
-    known = _identified(signs, table, askers)
-    guessed = [table[name] for name in signs.platforms if UNKNOWN in askers]
+    """`requesters` are the rows of all who have asked for its pods since it was marked."""
+    requesters = sorted(requesters) if signals.is_drained else ()
+    request = request if signals.is_drained else None
+    known = _identified(signals, table, requesters)
+    guessed = [table[name] for name in signals.platforms if UNKNOWN in requesters]
     drainer = next(iter(known or guessed), table[UNKNOWN])
     earliest = None
     if known and drainer.deadline and request is None and marked_since is not None:
         from_mark = Request(marked_since, marked_since, marked_since)
-        earliest = _deadline(signs, drainer, from_mark, is_guess=False)
+        earliest = _deadline(signals, drainer, from_mark, is_guess=False)
     return Node(
         name=node.metadata.name,
         uid=node.metadata.uid,
-        marked_since=marked_since if signs.is_marked else None,
+        marked_since=marked_since if signals.is_marked else None,
         request=request,
-        scaling_down=any(row.scales_down and not _is_stray(row, signs) for row in known),
-        controls=replace(
-            signs.controls,
-            reboots=_returns(signs, table, askers, known),
-            replacing_platform=_replacing_platform(signs, table),
+        scaling_down=any(row.scales_down and not _is_stray(row, signals) for row in known),
+        annotations=replace(
+            signals.annotations,
+            reboots=_returns(signals, table, requesters, known),
+            replacing_platform=_replacing_platform(signals, table),
         ),
         drainer=drainer.name if known or request else "",
-        deadline=_deadline(signs, drainer, request, is_guess=not known),
+        deadline=_deadline(signals, drainer, request, is_guess=not known),
         earliest_deadline=earliest,
-        notices=signs.notices,
-        noticed_since=noticed_since if signs.notices else None,
-        notice_reboots=all(table[name].node == "Returns" for name in signs.notices),
-        notice_scales_down=bool(signs.notices) and all(table[n].scales_down for n in signs.notices),
-        voluntary=signs.is_marked and not signs.is_drained,
-        takes_pods=not (signs.is_drained or signs.tainted_by_us),
+        notices=signals.notices,
+        noticed_since=noticed_since if signals.notices else None,
+        notice_reboots=all(table[name].node == "Returns" for name in signals.notices),
+        notice_scales_down=bool(signals.notices)
+        and all(table[n].scales_down for n in signals.notices),
+        voluntary=signals.is_marked and not signals.is_drained,
+        takes_pods=not (signals.is_drained or signals.tainted_by_us),
         taints=tuple(taint.key for taint in node.spec.taints),
         cordoned_at=node.cordoned_at,
     )
@@ -138,52 +139,58 @@ def _shows(node: objects.Node, conditions: Mapping[str, str], sign: Sign) -> boo
     return any(v is not None and v != spent and fnmatchcase(v, sign.value) for v in values)
 
 
-def _identified(signs: Signs, table: Table, askers: Collection[str]) -> list[Drainer]:
+def _identified(signals: DrainSignals, table: Table, requesters: Collection[str]) -> list[Drainer]:
     """The drainers that are known to be at work on the node, any that destroys it first."""
-    if not signs.is_drained:
+    if not signals.is_drained:
         return []
-    hints = signs.hints if UNKNOWN in askers or not askers else ()
-    rows = (table.get(name) for name in (*askers, *signs.marks, *hints) if name != UNKNOWN)
+    hints = signals.hints if UNKNOWN in requesters or not requesters else ()
+    rows = (table.get(name) for name in (*requesters, *signals.marks, *hints) if name != UNKNOWN)
     return sorted(
-        filter(None, rows), key=lambda row: (row.node != "Destroyed", _is_stray(row, signs))
+        filter(None, rows), key=lambda row: (row.node != "Destroyed", _is_stray(row, signals))
     )
 
 
-def _is_stray(row: Drainer, signs: Signs) -> bool:
+def _is_stray(row: Drainer, signals: DrainSignals) -> bool:
     """It has given up on this node, or was retrying the name of a pod that came from another."""
-    return row.scales_down and bool(row.marks) and row.name not in signs.marks
+    return row.scales_down and bool(row.marks) and row.name not in signals.marks
 
 
-def _replacing_platform(signs: Signs, table: Table) -> str:
+def _replacing_platform(signals: DrainSignals, table: Table) -> str:
     """Such a platform may drain a node at any time, under a user name that no row knows."""
-    return next((name for name in signs.platforms if table[name].node == "Destroyed"), "")
+    return next((name for name in signals.platforms if table[name].node == "Destroyed"), "")
 
 
-def _returns(signs: Signs, table: Table, askers: Collection[str], known: list[Drainer]) -> bool:
+def _returns(
+    signals: DrainSignals, table: Table, requesters: Collection[str], known: list[Drainer]
+) -> bool:
     """One drainer that may destroy the node outweighs any number that would reboot it."""
-    controls = signs.controls
-    if controls.evacuate or controls.replaced or any(row.node == "Destroyed" for row in known):
+    annotations = signals.annotations
+    if (
+        annotations.evacuate
+        or annotations.replaced
+        or any(row.node == "Destroyed" for row in known)
+    ):
         return False
-    if controls.reboots and not _replacing_platform(signs, table):
+    if annotations.reboots and not _replacing_platform(signals, table):
         return True
-    involved = [*askers, *signs.marks]
+    involved = [*requesters, *signals.marks]
     return bool(involved) and all(n in table and table[n].node == "Returns" for n in involved)
 
 
 def _deadline(
-    signs: Signs, drainer: Drainer, request: Request | None, *, is_guess: bool
+    signals: DrainSignals, drainer: Drainer, request: Request | None, *, is_guess: bool
 ) -> Deadline | None:
-    if signs.controls.evacuate and not signs.is_drained:
+    if signals.annotations.evacuate and not signals.is_drained:
         return None
     began_at = request.began_at if request else None
-    at, source = signs.controls.deadline, f"the annotation {names.DEADLINE}"
+    at, source = signals.annotations.deadline, f"the annotation {names.DEADLINE}"
     if at is None and drainer.deadline and began_at is not None:
         at = began_at + parse_duration(drainer.deadline)
         source = f"{drainer.name} allows {drainer.deadline}"
         source += ", if this drain is its own" if is_guess else ""
-    if signs.terminates_at is not None and (at is None or signs.terminates_at <= at):
+    if signals.terminates_at is not None and (at is None or signals.terminates_at <= at):
         source = "Karpenter's NodeClaim, less the pod's grace period"
-        return Deadline(at=signs.terminates_at, source=source, forces=True, less_grace=True)
+        return Deadline(at=signals.terminates_at, source=source, forces=True, less_grace=True)
     if at is None:
         return None
     return Deadline(

@@ -10,10 +10,10 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import replace
 
-from nodeevictor.cluster.signals import Signs
+from nodeevictor.cluster.signals import DrainSignals
 from nodeevictor.kube.objects import Node
 from nodeevictor.model import names
-from nodeevictor.model.annotations import Controls
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.drain_state import Stored
 from nodeevictor.model.units import Seconds, format_duration
@@ -53,9 +53,9 @@ class SingleUseAnnotations:
         for key in self._sightings.pop(name, ()):
             self._ended.pop((name, key), None)
 
-    def observe(self, node: Node, signs: Signs, *, is_watching: bool) -> None:
+    def observe(self, node: Node, signals: DrainSignals, *, is_watching: bool) -> None:
         """Takes in a new version of a node. Unless `is_watching`, earlier ones were missed."""
-        name, values = node.metadata.name, _values(signs.controls)
+        name, values = node.metadata.name, _values(signals.annotations)
         known = self._sightings.get(name, {})
         ended = {key: self._ended[name, key] for key in known if (name, key) in self._ended}
         self.forget(name)
@@ -73,10 +73,10 @@ class SingleUseAnnotations:
                 sighting, why = recorded, ""
             if not (why or is_watching or _outlasts_a_gap(key, sighting)):
                 why = _UNPROVEN
-            why = why or self._why_over(key, sighting, node, signs)
+            why = why or self._why_over(key, sighting, node, signals)
             if why:
                 self._ended[name, key] = why
-            elif signs.is_marked:
+            elif signals.is_marked:
                 sighting = replace(sighting, cordoned_at=node.cordoned_at)
             self._sightings[name][key] = sighting
 
@@ -84,24 +84,28 @@ class SingleUseAnnotations:
         if key in self._sightings.get(name, ()):
             self._ended.setdefault((name, key), why)
 
-    def in_force(self, node: Node, signs: Signs) -> Signs:
+    def in_force(self, node: Node, signals: DrainSignals) -> DrainSignals:
         """The signs without the annotations that do not count. `node` may be newer than ours."""
-        name, controls = node.metadata.name, signs.controls
-        for key, value in _values(controls).items():
+        name, annotations = node.metadata.name, signals.annotations
+        for key, value in _values(annotations).items():
             seen = self._sightings.get(name, {}).get(key)
             if (
                 seen is None
                 or (seen.value, seen.node_uid) != (value, node.metadata.uid)
                 or (name, key) in self._ended
-                or self._why_over(key, seen, node, signs)
+                or self._why_over(key, seen, node, signals)
             ):
                 is_intent = key == names.INTENT
-                controls = replace(
-                    controls, **({"reboots": False} if is_intent else {"force_release": None})
+                annotations = replace(
+                    annotations, **({"reboots": False} if is_intent else {"force_release": None})
                 )
             elif key == names.INTENT and seen.boot_id != node.boot_id:
-                controls = replace(controls, rebooted=True)
-        return signs if controls is signs.controls else replace(signs, controls=controls)
+                annotations = replace(annotations, rebooted=True)
+        return (
+            signals
+            if annotations is signals.annotations
+            else replace(signals, annotations=annotations)
+        )
 
     def ended_on(self, name: str) -> dict[str, str]:
         """The annotations to take off a node, each with the cause."""
@@ -114,9 +118,9 @@ class SingleUseAnnotations:
         lasting = {key: each for key, each in sightings.items() if (name, key) not in self._ended}
         return msgspec.json.encode(lasting).decode() if lasting else None
 
-    def _why_over(self, key: str, seen: Sighting, node: Node, signs: Signs) -> str:
+    def _why_over(self, key: str, seen: Sighting, node: Node, signals: DrainSignals) -> str:
         has_begun = seen.cordoned_at is not None
-        if has_begun and not (signs.is_marked and seen.cordoned_at in ("", node.cordoned_at)):
+        if has_begun and not (signals.is_marked and seen.cordoned_at in ("", node.cordoned_at)):
             return DRAIN_ENDED
         # After the reboot that it announced, an intent still keeps the database in maintenance.
         if seen.boot_id != node.boot_id and not (key == names.INTENT and has_begun):
@@ -129,9 +133,9 @@ class SingleUseAnnotations:
         return ""
 
 
-def _values(controls: Controls) -> dict[str, str]:
-    values = {names.INTENT: "reboot" if controls.reboots else None}
-    values[names.FORCE_RELEASE] = controls.force_release
+def _values(annotations: Annotations) -> dict[str, str]:
+    values = {names.INTENT: "reboot" if annotations.reboots else None}
+    values[names.FORCE_RELEASE] = annotations.force_release
     return {key: value for key, value in values.items() if value}
 
 

@@ -17,7 +17,7 @@ from nodeevictor.cluster.durability import (
     is_tied_to_node,
     override_advice,
 )
-from nodeevictor.drivers.common.contract import Seat
+from nodeevictor.drivers.common.contract import ExpectedMember
 from nodeevictor.drivers.common.volumes import SCRATCH, DataDirectory, as_data_directory
 from nodeevictor.kube.objects import Node, NodeTerm, Pod, PodVolume, Volume
 from nodeevictor.model.schema import nearest
@@ -25,7 +25,7 @@ from nodeevictor.model.snapshot import Storage
 
 
 @dataclass(slots=True)
-class Whereabouts:
+class DataLocation:
     """The fields that `Member` also has mean what they do there."""
 
     storage: Storage = Storage.NONE
@@ -50,18 +50,18 @@ class Whereabouts:
 
 
 def locate(
-    seat: Seat,
+    expected: ExpectedMember,
     namespace: str,
     cluster: Cluster,
     stated: Mapping[str, str] | None = None,
     shared: Collection[str] = (),
-) -> Whereabouts:
+) -> DataLocation:
     """`stated` is the policy's `volumes`, and `shared` has the claims that several members use."""
     stated = stated or {}
-    data = as_stated(seat.volumes, seat.pod, stated)
-    found = Whereabouts(traceable=bool(data))
-    scheduled = bool(seat.pod and seat.pod.spec.node_name)
-    stays = bool(seat.pin) or seat.pod is None or is_pinned(seat.pod)
+    data = as_stated(expected.volumes, expected.pod, stated)
+    found = DataLocation(traceable=bool(data))
+    scheduled = bool(expected.pod and expected.pod.spec.node_name)
+    stays = bool(expected.pin) or expected.pod is None or is_pinned(expected.pod)
     network: list[tuple[PodVolume, str, Volume]] = []
     for source in data:
         if source.persistent_volume_claim:
@@ -76,7 +76,7 @@ def locate(
         storage = classify_inline(source, stated.get(source.name, ""), is_pinned=stays).storage
         found.add(storage)
         if source.host_path is not None and storage is not Storage.NETWORK:
-            pinned = cluster.nodes_labelled(*seat.pin) if seat.pin and not scheduled else []
+            pinned = cluster.nodes_labelled(*expected.pin) if expected.pin and not scheduled else []
             found.disk_node = found.disk_node or _only(pinned)
             found.traceable = False
         if storage is not Storage.NETWORK:
@@ -90,9 +90,9 @@ def locate(
             f"to be deleted too. Say under volumes in the DrainPolicy that it is {NETWORK} or "
             f"{DISPOSABLE}, or set deleteClaims: false"
         )
-    if seat.pod and found.is_known_local_untied and not scheduled:
-        found.is_stranded |= fits_no_node(seat.pod, cluster.nodes.items.values())
-    for source in seat.pod.spec.volumes if seat.pod and stated else ():
+    if expected.pod and found.is_known_local_untied and not scheduled:
+        found.is_stranded |= fits_no_node(expected.pod, cluster.nodes.items.values())
+    for source in expected.pod.spec.volumes if expected.pod and stated else ():
         if stated.get(source.name) == DISPOSABLE and source.persistent_volume_claim:
             name = source.persistent_volume_claim.claim_name
             _add_disposable(found, name, namespace, cluster, scheduled)
@@ -123,7 +123,7 @@ def unknown_volume(stated: Mapping[str, str], pods: Collection[Pod]) -> str:
 
 
 def _add_claim(
-    found: Whereabouts,
+    found: DataLocation,
     source: PodVolume,
     name: str,
     namespace: str,
@@ -181,7 +181,7 @@ def _counts_as_local(claim: str, durability: Durability) -> str:
     return f"The claim {claim} counts as a local disk, since {durability.reason}."
 
 
-def _doubt_its_use(found: Whereabouts, source: PodVolume) -> None:
+def _doubt_its_use(found: DataLocation, source: PodVolume) -> None:
     if source.name == SCRATCH.name:
         found.doubts.append(
             "No volume is known to take what the database writes. If one does, name it under "
@@ -195,7 +195,7 @@ def _doubt_its_use(found: Whereabouts, source: PodVolume) -> None:
 
 
 def _add_companion(
-    found: Whereabouts,
+    found: DataLocation,
     source: PodVolume,
     name: str,
     volume: Volume,
@@ -225,7 +225,7 @@ def _add_companion(
 
 
 def _add_disposable(
-    found: Whereabouts, name: str, namespace: str, cluster: Cluster, scheduled: bool
+    found: DataLocation, name: str, namespace: str, cluster: Cluster, scheduled: bool
 ) -> None:
     """A local claim keeps its pod from starting elsewhere, even if it holds no data."""
     claim = cluster.claims.get(name, namespace)

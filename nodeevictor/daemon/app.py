@@ -13,7 +13,7 @@ from nodeevictor.cluster import lease
 from nodeevictor.daemon.admission.endpoint import Webhook
 from nodeevictor.daemon.admission.gate import Gate
 from nodeevictor.daemon.engine import Engine, build_services, keep_running
-from nodeevictor.daemon.policy.permissions import Grants
+from nodeevictor.daemon.policy.permissions import PermissionController
 from nodeevictor.daemon.runtime import pauses
 from nodeevictor.daemon.runtime.election import Election
 from nodeevictor.daemon.runtime.health import Health
@@ -23,7 +23,7 @@ from nodeevictor.daemon.runtime.naming import own_identity
 from nodeevictor.daemon.services import Bell
 from nodeevictor.daemon.settings import Settings, published_marks
 from nodeevictor.daemon.webhook.probe import Prober
-from nodeevictor.daemon.webhook.registration import Registrar
+from nodeevictor.daemon.webhook.registration import WebhookConfigController
 from nodeevictor.kube.client import connect
 from nodeevictor.kube.credentials import in_pod
 from nodeevictor.kube.errors import KubeError
@@ -56,19 +56,19 @@ async def run_daemon(settings: Settings) -> None:
 
 
 async def _serve(engine: Engine, stopping: asyncio.Task[bool], stop: Bell) -> None:
-    services, loop, keyring = engine.services, engine.loop, engine.keyring
+    services, loop, certificates = engine.services, engine.loop, engine.certificates
     settings, installation = services.settings, engine.installation
     url = URL(settings.webhook_url) if settings.webhook_url else None
     everywhere = None if in_pod() else "127.0.0.1"
     address = settings.webhook_address or (url.host if url else everywhere)
     port = (url and url.port) or settings.webhook_port
-    webhook = Webhook(services, Gate(services, engine.requests, loop), keyring)
-    registrar = Registrar(services, loop, installation, keyring)
-    prober = Prober(services, loop, installation, keyring, registrar)
+    webhook = Webhook(services, Gate(services, engine.requests, loop), certificates)
+    webhook_config = WebhookConfigController(services, loop, installation, certificates)
+    prober = Prober(services, loop, installation, certificates, webhook_config)
 
     async with contextlib.AsyncExitStack() as listeners:
         listener = await listeners.enter_async_context(
-            listening(webhook.application, address, port, keyring.tls)
+            listening(webhook.application, address, port, certificates.tls)
         )
         election = Election(
             services,
@@ -77,7 +77,7 @@ async def _serve(engine: Engine, stopping: asyncio.Task[bool], stop: Bell) -> No
             epochs=engine.epochs,
             notes=lambda: _notes(engine),
         )
-        health = Health(engine, election, registrar, webhook, listener)
+        health = Health(engine, election, webhook_config, webhook, listener)
         monitoring = build_monitoring(services, loop, health)
         await listeners.enter_async_context(
             listening(monitoring, settings.metrics_address or everywhere, settings.metrics_port)
@@ -87,7 +87,10 @@ async def _serve(engine: Engine, stopping: asyncio.Task[bool], stop: Bell) -> No
         async with asyncio.TaskGroup() as tasks:
             running = (
                 tasks.create_task(
-                    engine.run((prober, health, Grants(services, loop)), (keyring, registrar))
+                    engine.run(
+                        (prober, health, PermissionController(services, loop)),
+                        (certificates, webhook_config),
+                    )
                 ),
                 tasks.create_task(keep_running(election.run, services.metrics)),
             )
@@ -115,11 +118,11 @@ async def _hand_over(engine: Engine, election: Election) -> None:
 
 def _notes(engine: Engine) -> dict[str, str]:
     """What commands can learn about the leader from its Lease."""
-    services, expires_at = engine.services, engine.keyring.expires_at
+    services, expires_at = engine.services, engine.certificates.expires_at
     return {
         f"{names.GROUP}/version": __version__,
         f"{names.GROUP}/user": services.credential.username,
-        lease.STANDING_DOWN: services.role.standing_down,
+        lease.STANDING_DOWN: services.leadership.standing_down,
         f"{names.GROUP}/certificate-expiry": format_instant(expires_at) if expires_at else "",
         lease.MARKS: published_marks(services.settings),
     }

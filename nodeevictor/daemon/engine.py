@@ -13,15 +13,15 @@ from nodeevictor.daemon.disks.anchors import Anchors
 from nodeevictor.daemon.loop import Loop
 from nodeevictor.daemon.nodes.taints import Tainter
 from nodeevictor.daemon.removal.abandoned import AbandonedPolicies
-from nodeevictor.daemon.removal.cleanup import Janitor
+from nodeevictor.daemon.removal.cleanup import CleanupController
 from nodeevictor.daemon.reporting.reports import Reporter
 from nodeevictor.daemon.runtime.installation import Installation
-from nodeevictor.daemon.runtime.leadership import Role
+from nodeevictor.daemon.runtime.leadership import Leadership
 from nodeevictor.daemon.services import Bell, Credential, Services
 from nodeevictor.daemon.settings import Settings
-from nodeevictor.daemon.webhook.certificates import Keyring
+from nodeevictor.daemon.webhook.certificates import CertificateController
 from nodeevictor.daemon.webhook.registration import stamped_epoch
-from nodeevictor.daemon.webhook.requests import Requests
+from nodeevictor.daemon.webhook.requests import EvictionRequests
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.fence import write_only_while
 from nodeevictor.kube.resources import SELF_REVIEWS
@@ -47,8 +47,8 @@ class Engine:
     def __init__(self, services: Services):
         self.services = services
         self.installation = Installation(services.kube, services.settings)
-        self.keyring = Keyring(services, self.installation)
-        self.requests = Requests(services)
+        self.certificates = CertificateController(services, self.installation)
+        self.requests = EvictionRequests(services)
         self.loop = Loop(services, self.requests)
         self._parts: Sequence[Part] = ()
         self._leading: Sequence[Part] = ()
@@ -56,7 +56,7 @@ class Engine:
         self._keys_known = Bell()
         self.loop.after_pass.append(self._check_parts)
         self.installation.secret.listeners.append(self._keys_known.ring)
-        services.role.listeners.append(self._role_changed)
+        services.leadership.listeners.append(self._role_changed)
 
     def epochs(self) -> Iterator[int]:
         """Those that leaders have left on other objects than the Lease."""
@@ -69,25 +69,29 @@ class Engine:
     async def run(self, always: Sequence[Part] = (), while_leading: Sequence[Part] = ()) -> None:
         services, self._parts = self.services, always
         async with asyncio.TaskGroup() as tasks:
-            for single in self.installation.objects:
-                tasks.create_task(keep_running(single.run, services.metrics))
+            for watch in self.installation.objects:
+                tasks.create_task(keep_running(watch.run, services.metrics))
             # The notes on pods are signed with a key from the Secret.
             await self._keys_known.wait(_KEYS_WITHIN)
             tasks.create_task(self.loop.run())
             for run in (*(part.run for part in always), services.events.run):
                 tasks.create_task(keep_running(run, services.metrics))
             while True:
-                if services.role.is_leader:
+                if services.leadership.is_leader:
                     await self._lead(while_leading)
                 else:
                     await self._new_role.wait()
 
     async def _lead(self, more: Sequence[Part]) -> None:
         """One term. Its chores are new, since what they knew in an earlier one is stale."""
-        services, role, epoch = self.services, self.services.role, self.services.role.epoch
+        services, leadership, epoch = (
+            self.services,
+            self.services.leadership,
+            self.services.leadership.epoch,
+        )
 
         def lasts() -> bool:
-            return role.is_leader and role.epoch == epoch
+            return leadership.is_leader and leadership.epoch == epoch
 
         async def fenced(part: Part) -> None:
             write_only_while(lasts)
@@ -95,7 +99,7 @@ class Engine:
 
         log.info("leading", epoch=epoch)
         chores = (
-            Janitor(services, self.loop),
+            CleanupController(services, self.loop),
             Reporter(services, self.loop),
             Tainter(services, self.loop),
             Anchors(services, self.loop),
@@ -124,7 +128,7 @@ class Engine:
 
 async def build_services(kube: Kube, settings: Settings) -> Services:
     clock = _steady_clock()
-    role = Role(clock, observe_only=settings.observe_only)
+    leadership = Leadership(clock, observe_only=settings.observe_only)
     review = {"apiVersion": SELF_REVIEWS.api_version, "kind": "SelfSubjectReview"}
     user = (await kube.create(SELF_REVIEWS.path(), review))["status"]["userInfo"]["username"]
     return Services(
@@ -138,11 +142,11 @@ async def build_services(kube: Kube, settings: Settings) -> Services:
         ),
         settings=settings,
         clock=clock,
-        events=Events(kube, clock, speaks=lambda: role.is_leader),
+        events=Events(kube, clock, speaks=lambda: leadership.is_leader),
         metrics=Metrics(),
         credential=Credential(user, secrets.token_hex(24)),  # until the Secret has been read
         replan=Bell(),
-        role=role,
+        leadership=leadership,
     )
 
 

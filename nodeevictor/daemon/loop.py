@@ -8,20 +8,20 @@ from dataclasses import dataclass
 import structlog
 from msgspec.structs import replace
 
-from nodeevictor.cluster.caches import Listeners, NodeChange, controls_of
-from nodeevictor.daemon.nodes.other_pods import OccupantLister
+from nodeevictor.cluster.caches import Listeners, NodeChange, annotations_of
+from nodeevictor.daemon.nodes.other_pods import OtherPodsLister
 from nodeevictor.daemon.nodes.room import RoomFinder
-from nodeevictor.daemon.policy.executor import Actor, Job
+from nodeevictor.daemon.policy.executor import Executor, Work
 from nodeevictor.daemon.policy.guard import Guard
 from nodeevictor.daemon.reporting.events import HoldNarrator
 from nodeevictor.daemon.services import Services
-from nodeevictor.daemon.webhook.requests import Requests
+from nodeevictor.daemon.webhook.requests import EvictionRequests
 from nodeevictor.kube import objects
 from nodeevictor.model.holds import Hold, Phase, Reason
-from nodeevictor.model.plan import Decision, Plan, Verdict
+from nodeevictor.model.plan import Decision, MemberDecision, Plan
 from nodeevictor.model.snapshot import Node, Snapshot, Timing
 from nodeevictor.planner.decide import decide
-from nodeevictor.telemetry.events import Subject
+from nodeevictor.telemetry.events import ObjectReference
 
 log = structlog.get_logger()
 _BUSY_TICK = 1.0
@@ -33,14 +33,14 @@ _WAITS_ON_OCCUPANTS = (Reason.CHECKING, Reason.UNGUARDED_PODS, Reason.SHARED_NOD
 @dataclass(frozen=True, slots=True)
 class _Post:
     guard: Guard
-    actor: Actor
+    executor: Executor
     narrator: HoldNarrator
     tasks: tuple[asyncio.Task[None], ...]
 
 
 class Loop:
-    def __init__(self, services: Services, requests: Requests):
-        self.verdicts_by_node: dict[str, list[Verdict]] = {}
+    def __init__(self, services: Services, requests: EvictionRequests):
+        self.decisions_by_node: dict[str, list[MemberDecision]] = {}
         self.last_pass_at = services.clock()
         self.after_pass: list[Callable[[], None]] = []
         self._services = services
@@ -48,7 +48,7 @@ class Loop:
         self._posts: dict[str, _Post] = {}
         self._by_namespace: dict[str, list[Guard]] = {}
         self._zone_labels: set[str] = set()
-        self._occupants = OccupantLister(services, self.guard_of)
+        self._other_pods = OtherPodsLister(services, self.guard_of)
         self._room = RoomFinder(services)
         self._concerned: set[str] = set()
         self._term: int | None = None  # our epoch at the last pass, if we led
@@ -62,7 +62,7 @@ class Loop:
 
     def guard_of(self, pod: objects.Pod) -> Guard | None:
         guards = self.guards_in(pod.metadata.namespace)
-        return next((guard for guard in guards if guard.claims(pod)), None)
+        return next((guard for guard in guards if guard.selects(pod)), None)
 
     def describe(self, name: str) -> Node | None:
         return self._requests.node_named(name)
@@ -72,13 +72,13 @@ class Loop:
         restarts, requested = self._requests.restarts(), self._requests.by_node()
         databases = tuple(filter(None, (g.view(restarts, self._room.why_none) for g in guards)))
         named = {member.node for each in databases for member in each.members.values()}
-        named |= {move.node for each in databases for move in each.progress.moves}
-        named |= {closed.node for each in databases for closed in each.progress.closed}
-        named |= {disk.node for each in databases for disk in each.progress.released}
+        named |= {move.node for each in databases for move in each.drain_state.moves}
+        named |= {closed.node for each in databases for closed in each.drain_state.tainted_nodes}
+        named |= {disk.node for each in databases for disk in each.drain_state.released}
         nodes = {
             name: replace(
                 self._requests.describe(node, requested.get(name)),
-                occupants=self._occupants.on(name),
+                other_pods=self._other_pods.on(name),
             )
             for name in named
             if name and (node := cluster.nodes.get(name))
@@ -93,7 +93,7 @@ class Loop:
                 restart_backoff=settings.restart_backoff,
             ),
             last_request_at=self._requests.last_drainer_request,
-            paused=controls_of(cluster.own_namespace).paused,
+            paused=annotations_of(cluster.own_namespace).paused,
         )
 
     async def run(self) -> None:
@@ -111,7 +111,7 @@ class Loop:
             )
             for watch in services.cluster.watches:
                 self._tasks.create_task(watch.run())
-            for part in (self._occupants, self._room, services.cluster.node_claims):
+            for part in (self._other_pods, self._room, services.cluster.node_claims):
                 self._tasks.create_task(part.run())
             while True:
                 await services.replan.wait(_BUSY_TICK if self._concerned else _IDLE_TICK)
@@ -138,47 +138,53 @@ class Loop:
         by_node = defaultdict(list)
         for key, post in self._posts.items():
             guard = post.guard
-            if not (key in plan or key in self._concerned or guard.changed or post.actor.is_due):
+            if not (key in plan or key in self._concerned or guard.changed or post.executor.is_due):
                 continue
             guard.changed = False
-            decision = plan.get(key) or Decision(guard.progress, engaged=bool(guard.progress.moves))
-            decision = _for_show(guard, decision) if guard.is_rehearsing else decision
-            blind = guard.blind is not None
-            if not blind:
+            decision = plan.get(key) or Decision(
+                guard.drain_state, drain_active=bool(guard.drain_state.moves)
+            )
+            decision = _as_dry_run(guard, decision) if guard.is_dry_run else decision
+            not_synced = guard.not_synced is not None
+            if not not_synced:
                 lapsed = now - services.settings.request_lifetime
-                guard.placements.forget_departures(lapsed, requested)
-            if guard.observer:
-                guard.observer.set_urgent(decision.urgent)
-            guard.verdicts = tuple(_with_failure(v, post.actor.failure) for v in decision.verdicts)
-            guard.planned = now, decision.progress
-            guard.closing = guard.closing if blind else decision.close
-            if services.role.is_leader:
-                post.narrator.narrate(guard.verdicts)
+                guard.member_tracker.forget_departed_pods(lapsed, requested)
+            if guard.poller:
+                guard.poller.set_urgent(decision.urgent)
+            guard.member_decisions = tuple(
+                _with_failure(v, post.executor.failure) for v in decision.member_decisions
+            )
+            guard.planned = now, decision.drain_state
+            guard.nodes_to_taint = guard.nodes_to_taint if not_synced else decision.nodes_to_taint
+            if services.leadership.is_leader:
+                post.narrator.record_events(guard.member_decisions)
                 post.narrator.warn(guard.stranded, guard.warnings)
-            guard.incidents.review()
-            for verdict in guard.verdicts:
-                by_node[verdict.node].append(verdict)
-            version = guard.record.version
-            post.actor.assign(Job(decision, databases.get(key), snapshot, version, blind))
+            guard.disruptions.review()
+            for member_decision in guard.member_decisions:
+                by_node[member_decision.node].append(member_decision)
+            version = guard.status_store.version
+            post.executor.assign(Work(decision, databases.get(key), snapshot, version, not_synced))
 
         self._concerned = set(plan)
-        self.verdicts_by_node = dict(by_node)
-        self._occupants.want(
+        self.decisions_by_node = dict(by_node)
+        self._other_pods.want(
             node
-            for node, verdicts in by_node.items()
-            if all(v.hold.reason in _WAITS_ON_OCCUPANTS or not v.holds_node for v in verdicts)
-            and any(v.holds_node for v in verdicts)
+            for node, member_decisions in by_node.items()
+            if all(
+                v.hold.reason in _WAITS_ON_OCCUPANTS or not v.holds_node for v in member_decisions
+            )
+            and any(v.holds_node for v in member_decisions)
         )
         self._room.want(self._travellers(plan))
         for listener in self.after_pass:
             listener()
 
     def _take_over(self) -> None:
-        role = self._services.role
-        term = role.epoch if role.is_leader else None
+        leadership = self._services.leadership
+        term = leadership.epoch if leadership.is_leader else None
         for guard in self.guards() if term not in (None, self._term) else ():
-            if guard.observer:
-                guard.observer.disrupt()  # the last leader may have acted since our reading
+            if guard.poller:
+                guard.poller.disrupt()  # the last leader may have acted since our reading
         self._term = term
 
     def _travellers(self, plan: Plan) -> Iterator[objects.Pod]:
@@ -234,14 +240,14 @@ class Loop:
             change.is_material or change.concerns_all or change.labels & self._zone_labels
         )
         for post in self._posts.values():
-            if not is_minor or post.guard.placements.is_searching:
+            if not is_minor or post.guard.member_tracker.is_searching:
                 post.guard.note_node(change)
         if change.is_material:
             self._services.replan.ring()
 
     def _volume_changed(self, name: str) -> None:
         for guard in self.guards():
-            if name in guard.placements.volumes:
+            if name in guard.member_tracker.volumes:
                 guard.invalidate()
 
     def _cluster_changed(self) -> None:
@@ -252,7 +258,7 @@ class Loop:
     def _node_changed(self, old: objects.Node | None, new: objects.Node | None) -> None:
         cluster = self._services.cluster
         if old:
-            name, was = old.metadata.name, cluster.signs(old)
+            name, was = old.metadata.name, cluster.signals(old)
             replaced = new is None or new.metadata.uid != old.metadata.uid
             for guard in self.guards() if replaced else ():
                 guard.node_gone(name)
@@ -264,8 +270,8 @@ class Loop:
             self._warn_of_annotations("Node", new)
         if (
             new
-            and (why := cluster.signs(new).controls.force_release)
-            and why != controls_of(old).force_release
+            and (why := cluster.signals(new).annotations.force_release)
+            and why != annotations_of(old).force_release
         ):
             message = f"a drain of this node releases its members with no evidence: {why}"
             subject = self._services.node_subject(new.metadata.name)
@@ -275,7 +281,7 @@ class Loop:
         meta = (new or old).metadata  # type: ignore[union-attr]
         key = f"{meta.namespace}/{meta.name}"
         post = self._posts.get(key)
-        if post and (new is None or post.guard.record.subject.uid != meta.uid):
+        if post and (new is None or post.guard.status_store.subject.uid != meta.uid):
             for task in self._posts.pop(key).tasks:
                 task.cancel()
             post = None
@@ -283,18 +289,18 @@ class Loop:
             post.guard.adopt(new)
         elif new:
             guard = Guard(self._services, self._requests, new)
-            actor = Actor(self._services, self._requests, guard)
-            narrator = HoldNarrator(self._services, guard.record.subject)
-            tasks = (self._tasks.create_task(guard.run()), self._tasks.create_task(actor.run()))
-            self._posts[key] = _Post(guard, actor, narrator, tasks)
+            executor = Executor(self._services, self._requests, guard)
+            narrator = HoldNarrator(self._services, guard.status_store.subject)
+            tasks = (self._tasks.create_task(guard.run()), self._tasks.create_task(executor.run()))
+            self._posts[key] = _Post(guard, executor, narrator, tasks)
         if new:
             self._warn_of_annotations("DrainPolicy", new)
 
-        self._zone_labels = {guard.terms.spec.zone_label for guard in self.guards()}
+        self._zone_labels = {guard.config.spec.zone_label for guard in self.guards()}
         guards = [guard for guard in self.guards() if guard.namespace == meta.namespace]
-        guards.sort(key=lambda guard: guard.seniority)
+        guards.sort(key=lambda guard: guard.creation_order)
         for rank, guard in enumerate(guards):
-            guard.elders, guard.juniors = guards[:rank], guards[rank + 1 :]
+            guard.older_policies, guard.juniors = guards[:rank], guards[rank + 1 :]
         self._by_namespace[meta.namespace] = guards
         if not guards:
             del self._by_namespace[meta.namespace]
@@ -302,17 +308,20 @@ class Loop:
 
     def _warn_of_annotations(self, kind: str, subject: objects.Named) -> None:
         meta = subject.metadata
-        for warning in controls_of(subject).warnings:
-            about = Subject(kind, meta.name, meta.uid, meta.namespace)
+        for warning in annotations_of(subject).warnings:
+            about = ObjectReference(kind, meta.name, meta.uid, meta.namespace)
             self._services.events.emit("UnreadableAnnotation", warning, about, warning=True)
 
 
 def _is_concerned(guard: Guard, signalled: set[str], noticed: Collection[str]) -> bool:
     """`signalled` has the names of marked nodes, and the UIDs of pods to restart."""
-    progress, spec = guard.progress, guard.terms.spec
-    if progress.moves or progress.freed or progress.closed or progress.released:
+    drain_state, spec = guard.drain_state, guard.config.spec
+    if drain_state.moves or drain_state.freed or drain_state.tainted_nodes or drain_state.released:
         return True
-    if any((member := guard.members().get(m.member)) and member.ready for m in progress.emptied):
+    if any(
+        (member := guard.members().get(m.member)) and member.ready
+        for m in drain_state.completed_exclusions
+    ):
         return True
     noticed = noticed if spec.start_on_notice else ()
     if not (signalled or noticed or spec.delete_claims or spec.volumes):
@@ -326,24 +335,32 @@ def _is_concerned(guard: Guard, signalled: set[str], noticed: Collection[str]) -
     )
 
 
-def _for_show(guard: Guard, decision: Decision) -> Decision:
+def _as_dry_run(guard: Guard, decision: Decision) -> Decision:
     """Keeps the verdicts of an observing policy, and drops all that would be done."""
 
-    def reworded(verdict: Verdict) -> Verdict:
-        if verdict.hold.reason.phase not in (Phase.PREPARING, Phase.RELEASING):
-            return verdict
-        cause = f"{verdict.member} would now leave by {verdict.strategy or 'a plain eviction'}"
-        return replace(verdict, hold=Hold(Reason.OBSERVING, cause, warning=verdict.hold.warning))
+    def reworded(member_decision: MemberDecision) -> MemberDecision:
+        if member_decision.hold.reason.phase not in (Phase.PREPARING, Phase.RELEASING):
+            return member_decision
+        cause = (
+            f"{member_decision.member} would now leave by "
+            f"{member_decision.strategy or 'a plain eviction'}"
+        )
+        return replace(
+            member_decision,
+            hold=Hold(Reason.OBSERVING, cause, warning=member_decision.hold.warning),
+        )
 
-    return Decision(guard.progress, tuple(map(reworded, decision.verdicts)), urgent=decision.urgent)
+    return Decision(
+        guard.drain_state, tuple(map(reworded, decision.member_decisions)), urgent=decision.urgent
+    )
 
 
-def _with_failure(verdict: Verdict, failure: Hold | None) -> Verdict:
+def _with_failure(member_decision: MemberDecision, failure: Hold | None) -> MemberDecision:
     """A step that keeps failing must not read as one that is about to succeed."""
-    reason = verdict.hold.reason
+    reason = member_decision.hold.reason
     waits_on_us = (
         reason.phase in (Phase.PREPARING, Phase.RELEASING) or reason is Reason.STALE_READING
     )
     if failure and waits_on_us and reason is not Reason.TERMINATING:
-        return replace(verdict, hold=replace(failure, warning=verdict.hold.warning))
-    return verdict
+        return replace(member_decision, hold=replace(failure, warning=member_decision.hold.warning))
+    return member_decision

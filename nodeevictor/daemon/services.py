@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.policy.throttle import Throttle
-from nodeevictor.daemon.runtime.leadership import Role
+from nodeevictor.daemon.runtime.leadership import Leadership
 from nodeevictor.daemon.settings import Settings
-from nodeevictor.drivers.common.contract import Surroundings
+from nodeevictor.drivers.common.contract import DriverContext
 from nodeevictor.kube.client import Kube
 from nodeevictor.model.clock import Clock
-from nodeevictor.telemetry.events import Events, Subject
+from nodeevictor.telemetry.events import Events, ObjectReference
 from nodeevictor.telemetry.metrics import Metrics
 
 
@@ -57,12 +57,12 @@ class Services:
     metrics: Metrics
     credential: Credential
     replan: Bell
-    role: Role
+    leadership: Leadership
     throttle: Throttle = field(default_factory=Throttle)
 
-    def surroundings(self, namespace: str) -> Surroundings:
-        return Surroundings(self.kube, namespace, self.clock, self.cluster.each_node)
+    def driver_context(self, namespace: str) -> DriverContext:
+        return DriverContext(self.kube, namespace, self.clock, self.cluster.each_node)
 
-    def node_subject(self, name: str) -> Subject:
+    def node_subject(self, name: str) -> ObjectReference:
         node = self.cluster.nodes.get(name)
-        return Subject("Node", name, node.metadata.uid if node else "")
+        return ObjectReference("Node", name, node.metadata.uid if node else "")

@@ -5,7 +5,7 @@ from typing import Any
 
 from nodeevictor.drivers.ceph.driver import CephDriver
 from nodeevictor.drivers.ceph.spec import CephSpec
-from nodeevictor.drivers.common.contract import Driver, Surroundings
+from nodeevictor.drivers.common.contract import Driver, DriverContext
 from nodeevictor.drivers.foundationdb.driver import FoundationDBDriver
 from nodeevictor.drivers.foundationdb.spec import FoundationDBSpec
 from nodeevictor.drivers.hook.driver import HookDriver
@@ -18,7 +18,7 @@ from nodeevictor.drivers.workload.driver import WorkloadDriver
 from nodeevictor.drivers.workload.spec import WorkloadSpec
 from nodeevictor.model.schema import Schema
 
-DRIVERS: Mapping[str, tuple[type[Schema], Callable[[Any, Surroundings], Driver]]] = {
+DRIVERS: Mapping[str, tuple[type[Schema], Callable[[Any, DriverContext], Driver]]] = {
     "foundationdb": (FoundationDBSpec, FoundationDBDriver),
     "workload": (WorkloadSpec, WorkloadDriver),
     "patroni": (PatroniSpec, PatroniDriver),

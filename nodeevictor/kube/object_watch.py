@@ -33,7 +33,7 @@ class Document(msgspec.Struct, frozen=True, omit_defaults=True):
     webhooks: list[Json] = []
 
 
-class Single:
+class ObjectWatch:
     """`value` shows our own writes at once, and a watch that trails them never takes it back.
 
     It needs rights on this one name alone. A write that conflicts reads the object afresh, and then

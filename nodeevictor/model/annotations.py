@@ -20,7 +20,7 @@ _DECLINES = re.compile(
 _PLACEHOLDER = re.compile(r"\$\{?\w+\}?|\$\(.*\)|\$?\{\{.*\}\}|<.*>")  # of a shell or a template
 
 
-class Controls(Struct, frozen=True):
+class Annotations(Struct, frozen=True):
     paused: bool = False
     reboots: bool = False
     force_release: str | None = None
@@ -34,7 +34,7 @@ class Controls(Struct, frozen=True):
     replacing_platform: str = ""  # the node's platform, if it replaces nodes whatever `intent` says
 
 
-def read_controls(annotations: Mapping[str, str]) -> Controls:
+def read_annotations(annotations: Mapping[str, str]) -> Annotations:
     warnings: list[str] = []
 
     def word(key: str, default: str) -> str:
@@ -71,7 +71,7 @@ def read_controls(annotations: Mapping[str, str]) -> Controls:
     if evacuate not in _TRUE | _FALSE:
         warn(names.EVACUATE, "which is neither true nor false, so it is ignored")
 
-    return Controls(
+    return Annotations(
         paused=paused not in _FALSE,
         reboots=intent == "reboot",
         force_release=why,

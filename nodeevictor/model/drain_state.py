@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Iterable
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -23,13 +24,13 @@ class Stage(enum.StrEnum):
     WITHDRAWN = "Withdrawn"
 
 
-class Setup(enum.StrEnum):
+class PrepareState(enum.StrEnum):
     """What we have set in the database for a move: maintenance, or an exclusion."""
 
     NONE = "None"
     STARTED = "Started"  # recorded before the driver's `prepare`, which may or may not have run
     DONE = "Done"
-    LIFTED = "Lifted"
+    CLEARED = "Lifted"
 
 
 class Stored(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
@@ -48,8 +49,9 @@ class Move(Stored, frozen=True, kw_only=True):
     strategy: Strategy | None  # None for a plain eviction
     started_at: Seconds
     stage: Stage
-    setup: Setup = Setup.NONE
-    identity: str = ""  # the driver's own note of what the member held
+    prepare_state: PrepareState = msgspec.field(name="setup", default=PrepareState.NONE)
+    # The driver's own note of what the member held.
+    driver_data: str = msgspec.field(name="identity", default="")
     draining: bool = True  # False for a restart on an unmarked node
     forced: bool = False
     data_bytes: Count | None = None  # when it started
@@ -65,7 +67,7 @@ class Move(Stored, frozen=True, kw_only=True):
 
     @property
     def is_set_up(self) -> bool:
-        return self.setup in (Setup.STARTED, Setup.DONE)
+        return self.prepare_state in (PrepareState.STARTED, PrepareState.DONE)
 
 
 class FreedDisk(Stored, frozen=True, kw_only=True):
@@ -87,7 +89,7 @@ class ReleasedDisk(Stored, frozen=True, kw_only=True):
     pod_uid: str = ""  # of the pod that was leaving it
 
 
-class ClosedNode(Stored, frozen=True, kw_only=True):
+class TaintedNode(Stored, frozen=True, kw_only=True):
     """A drainer ran out of time here. The node takes no new pods, so that its retry passes."""
 
     node: ObjectName
@@ -101,7 +103,7 @@ class Restart(Stored, frozen=True, kw_only=True):
     at: Seconds
 
 
-class Pace(Stored, frozen=True, kw_only=True):
+class MoveDuration(Stored, frozen=True, kw_only=True):
     """How long a recent move took."""
 
     hold_seconds: Seconds  # from its start until the member had left
@@ -119,28 +121,34 @@ class Pace(Stored, frozen=True, kw_only=True):
 PLAIN_EVICTION = "Eviction"
 
 
-def pace_key(strategy: Strategy | None) -> str:
+def duration_key(strategy: Strategy | None) -> str:
     return strategy.value if strategy else PLAIN_EVICTION
 
 
-class Progress(Stored, frozen=True, kw_only=True):
+class DrainState(Stored, frozen=True, kw_only=True):
     moves: tuple[Move, ...] = ()
     freed: tuple[FreedDisk, ...] = ()
     released: tuple[ReleasedDisk, ...] = ()
-    emptied: tuple[Move, ...] = ()  # completed exclusions, to be undone if their members return
+    # Completed exclusions, to be undone if their members return.
+    completed_exclusions: tuple[Move, ...] = msgspec.field(name="emptied", default=())
     last_zone: str | None = None
     size: Count | None = None  # when the zone opened: members added since then are surge
     database: str = ""  # the reading's `database` when the zone opened
-    closed: tuple[ClosedNode, ...] = ()
+    tainted_nodes: tuple[TaintedNode, ...] = msgspec.field(name="closed", default=())
     restarts: tuple[Restart, ...] = ()  # recent ones, oldest first
-    paces: dict[str, Pace] = {}  # by `pace_key`
+    # By `duration_key`.
+    durations: dict[str, MoveDuration] = msgspec.field(name="paces", default_factory=dict)
 
     @property
     def open_zones(self) -> list[str]:
         """At most one, unless a release was forced."""
         return sorted({move.zone for move in self.moves if move.zone is not None})
 
-    def with_setup(self, moves: Iterable[Move], setup: Setup) -> "Progress":
+    def with_prepare_state(
+        self, moves: Iterable[Move], prepare_state: PrepareState
+    ) -> "DrainState":
         keys = {move.key for move in moves}
-        changed = (replace(m, setup=setup) if m.key in keys else m for m in self.moves)
+        changed = (
+            replace(m, prepare_state=prepare_state) if m.key in keys else m for m in self.moves
+        )
         return replace(self, moves=tuple(changed))

@@ -151,6 +151,6 @@ class Hold(Struct, frozen=True):
 
     @property
     def message(self) -> str:
-        progress = f": {self.transfer}" if self.transfer else ""
-        text = f"{self.cause}{progress}. {self.remedy or self.reason.remedy}."
+        drain_state = f": {self.transfer}" if self.transfer else ""
+        text = f"{self.cause}{drain_state}. {self.remedy or self.reason.remedy}."
         return f"{text} {self.warning}" if self.warning else text

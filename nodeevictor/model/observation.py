@@ -38,21 +38,22 @@ class Health(enum.Enum):
     UP = enum.auto()
     DOWN = enum.auto()
     REPLACING = enum.auto()  # a new member that stands in for a released one, and is not up yet
-    RETIRED = enum.auto()  # proven to hold nothing that the database needs
+    DRAINED = enum.auto()  # proven to hold nothing that the database needs
 
 
-class Standing(Struct, frozen=True, kw_only=True, gc=False):
+class MemberStatus(Struct, frozen=True, kw_only=True, gc=False):
     health: Health
     pod_uid: str = ""  # the pod that this was observed on
     detail: str = ""  # why it is not up, to follow its name: "is not Ready"
     zone: str | None = None
     leader: bool = False
-    identity: str = ""  # copied into the member's move
+    driver_data: str = ""  # copied into the member's move
     data_bytes: int | None = None  # what a copy of it would have to move
     group: str = ""  # members of one group are available only together
-    obstacle: Hold | None = None  # why it cannot come up, if the driver knows
-    broken: bool = False  # so lastingly down that moving it costs nothing, if its data survives
-    awaited: bool = False  # retired, yet others may have to wait until it or its successor is up
+    startup_blocker: Hold | None = None  # why it cannot come up, if the driver knows
+    failed: bool = False  # so lastingly down that moving it costs nothing, if its data survives
+    # Retired, yet others may have to wait until it or its successor is up.
+    needs_replacement: bool = False
 
 
 class Rollout(Struct, frozen=True, kw_only=True):
@@ -64,30 +65,30 @@ class Rollout(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class Observation:
     """Evidence from one moment. The methods are pure; a driver overrides those it knows better."""
 
     taken_at: float  # when the reading began
-    members: Mapping[str, Standing] = field(default_factory=dict)
+    members: Mapping[str, MemberStatus] = field(default_factory=dict)
     size: int = 0  # members at full health, without surge
     unnamed_missing: int = 0  # members that should exist, have no name yet, and replace no move
-    failure: Hold | None = None  # nothing may go
-    unrest: Hold | None = None  # no zone may open, but an open one may go on
+    blocker: Hold | None = None  # nothing may go
+    degraded: Hold | None = None  # no zone may open, but an open one may go on
     database: str = ""  # policies that report the same value share one open zone
     spare_faults: int | None = None  # zones that could still fail, if the database says
     group_size: int = 1  # members in each group. `size` counts members all the same
     rollout: Rollout | None = None
     warnings: tuple[str, ...] = ()  # clauses for `doctor` and `plan`. They hold nothing
 
-    def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
-        """Why the database cannot spare `going`, which leave as one, on top of `away`."""
+    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        """Why the database cannot spare `leaving`, which leave as one, on top of `absent`."""
         return None
 
-    def needs_preparing(self, order: Prepare) -> bool:
+    def needs_preparing(self, request: Prepare) -> bool:
         """Whether the driver's `prepare` has something to start, repair or renew."""
         return False
 
-    def unprepared(self, move: Move, order: Prepare) -> Hold | None:
+    def unprepared(self, move: Move, request: Prepare) -> Hold | None:
         """What must still happen before this member's pod or disk may go."""
         return None
 
@@ -108,15 +109,15 @@ class Reading:
 
     def unrecovered(self, move: Move) -> Hold | None:
         """Why the database has not yet got over this released move."""
-        standing = self.members.get(move.member)
-        if standing is None or standing.health is Health.RETIRED:
+        member_status = self.members.get(move.member)
+        if member_status is None or member_status.health is Health.DRAINED:
             return None
-        if standing.health is not Health.UP:
-            return Hold(Reason.RECOVERING, f"{move.member} {standing.detail}")
-        if standing.pod_uid == move.pod_uid:
+        if member_status.health is not Health.UP:
+            return Hold(Reason.RECOVERING, f"{move.member} {member_status.detail}")
+        if member_status.pod_uid == move.pod_uid:
             return Hold(Reason.RECOVERING, f"{move.member} has not restarted yet")
         return None
 
 
-def unreadable(taken_at: float, cause: str) -> Reading:
-    return Reading(taken_at=taken_at, failure=Hold(Reason.UNREADABLE, cause))
+def unreadable(taken_at: float, cause: str) -> Observation:
+    return Observation(taken_at=taken_at, blocker=Hold(Reason.UNREADABLE, cause))

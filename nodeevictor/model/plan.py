@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from nodeevictor.model.drain_state import Move, Progress, Strategy
+from nodeevictor.model.drain_state import DrainState, Move, Strategy
 from nodeevictor.model.holds import Hold, Phase, Transfer
 
 
@@ -29,7 +29,7 @@ class Check(Struct, frozen=True):
     failure: Hold | None = None
 
 
-class Verdict(Struct, frozen=True):
+class MemberDecision(Struct, frozen=True):
     """Where one member stands on a node that someone wants it off."""
 
     database: str
@@ -59,17 +59,17 @@ class Verdict(Struct, frozen=True):
 
 
 class Decision(Struct, frozen=True):
-    """For one database. `progress` must be stored before any of the actions is carried out."""
+    """For one database. `drain_state` must be stored before any of the actions is carried out."""
 
-    progress: Progress
-    verdicts: tuple[Verdict, ...] = ()
+    drain_state: DrainState
+    member_decisions: tuple[MemberDecision, ...] = ()
     finish: Finish | None = None
     prepare: Prepare | None = None
     evict: tuple[Move, ...] = ()
-    discard: tuple[str, ...] = ()  # members whose local claims are to be deleted
-    close: frozenset[str] = frozenset()  # nodes that need our taint for a move to start
+    delete_pvcs: tuple[str, ...] = ()  # members whose local claims are to be deleted
+    nodes_to_taint: frozenset[str] = frozenset()  # nodes that need our taint for a move to start
     seeks_room: tuple[str, ...] = ()  # members that go only if another node can take them
-    engaged: bool = False  # a member is on a marked node, or a zone is open
+    drain_active: bool = False  # a member is on a marked node, or a zone is open
     urgent: bool = False  # something waits on the next reading
 
 

@@ -83,7 +83,7 @@ def is_a_jobs(meta: _Meta) -> bool:
     return owner is not None and owner.kind == "Job"
 
 
-class Scope(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class PodSelector(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     """Which pods of a namespace a policy guards."""
 
     selector: Selector | None = None

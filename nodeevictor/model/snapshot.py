@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodeevictor.model.annotations import Controls
-from nodeevictor.model.drain_state import Progress, Strategy
+from nodeevictor.model.annotations import Annotations
+from nodeevictor.model.drain_state import DrainState, Strategy
 from nodeevictor.model.holds import Hold
-from nodeevictor.model.observation import Reading, Traits
+from nodeevictor.model.observation import Observation, Traits
 from nodeevictor.model.units import Seconds, format_names
 
 LEADER, REPLICAS = "Leader", "Replicas"  # the roles by which a PDB may select
@@ -47,7 +47,7 @@ class Deadline(Struct, frozen=True, kw_only=True):
         return self.at - (member.grace_period if member and self.less_grace else 0)
 
 
-class Occupants(Struct, frozen=True):
+class OtherPods(Struct, frozen=True):
     """Pods on a node that a drain must remove, and that are no known member."""
 
     unguarded: tuple[str, ...] = ()
@@ -60,8 +60,8 @@ class Node(Struct, frozen=True, kw_only=True):
     marked_since: float | None = None
     request: Request | None = None  # a drainer's, made while the node was marked
     scaling_down: bool = False  # marked only to save money, by a drainer that soon gives up
-    controls: Controls = Controls()
-    occupants: Occupants | None = None  # None until listed
+    annotations: Annotations = Annotations()
+    other_pods: OtherPods | None = None  # None until listed
     drainer: str = ""  # its row in the table
     deadline: Deadline | None = None
     earliest_deadline: Deadline | None = None  # with no request seen: if it began with its mark
@@ -97,15 +97,15 @@ class Member(Struct, frozen=True, kw_only=True, gc=False):
     is_excludable: bool = True
     restart: Request | None = None  # an eviction on an unmarked node
     kept_out_by: str = ""  # what would keep its next pod off its node, if a restart is asked for
-    former: bool = False  # no member any more, but its local disk may still be needed
-    returned: bool = False  # its pod was put on a marked node that another had just left
+    scaled_down: bool = False  # no member any more, but its local disk may still be needed
+    rescheduled_on_node: bool = False  # its pod was put on a marked node that another had just left
     claims: tuple[str, ...] = ()  # those that are bound to local volumes
     local_volumes: tuple[str, ...] = ()  # the volumes of those claims
     network_claims: tuple[str, ...] = ()  # the rest of its data, which is deleted with them
     disposable_claims: tuple[str, ...] = ()  # local ones that the policy says hold no data
     claims_obstacle: str = ""  # why its claims cannot be deleted together, and what to do
     stranded: bool = False  # it has no node, since that of its claims is gone
-    failing: str = ""  # why its node is about to take it down, to follow its name
+    node_failure: str = ""  # why its node is about to take it down, to follow its name
     no_room: str | None = ""  # why no other node can take it; None while that is looked into
     grace_period: float = 0
 
@@ -115,7 +115,7 @@ class Member(Struct, frozen=True, kw_only=True, gc=False):
         return f"{self.pod} cannot start: its claim {claims} is bound to a node that is gone"
 
 
-class ObeyedBudget(Struct, frozen=True, kw_only=True):
+class UnmanagedPdb(Struct, frozen=True, kw_only=True):
     """A PodDisruptionBudget that we leave alone, so that it applies to our evictions too."""
 
     name: str
@@ -127,7 +127,7 @@ class ObeyedBudget(Struct, frozen=True, kw_only=True):
     allowed_when_up: int | None = None  # once every member is up
     role: str = ""  # LEADER or REPLICAS, if it selects by a label that a switchover moves
 
-    def foreseen(self, everyone: Collection[str], down: Collection[str]) -> "ObeyedBudget":
+    def foreseen(self, everyone: Collection[str], down: Collection[str]) -> "UnmanagedPdb":
         """The PDB as it will apply to evictions while exactly these members are `down`.
 
         A leader hands over before it leaves, so every member leaves as a replica.
@@ -157,11 +157,11 @@ class Rules(Struct, frozen=True, kw_only=True):
         return self.delete_claims or self.delete_released_claims
 
 
-class Steadiness(Struct, frozen=True):
+class HealthySince(Struct, frozen=True):
     """Since when the readings have been good, without a break."""
 
     read_at: float = 0
-    calm_since: float | None = None
+    stable_since: float | None = None
     up_since: Mapping[str, tuple[str, float]] = {}  # member: (pod UID, time)
 
 
@@ -170,18 +170,18 @@ class Database(Struct, frozen=True, kw_only=True):
     traits: Traits
     rules: Rules
     members: Mapping[str, Member]
-    progress: Progress = Progress()
-    reading: Reading | None = None
-    steadiness: Steadiness = Steadiness()
+    drain_state: DrainState = DrainState()
+    observation: Observation | None = None
+    healthy_since: HealthySince = HealthySince()
     disrupted_at: float = 0  # our last action, or the last pod seen to fail
-    budgets: tuple[ObeyedBudget, ...] = ()
+    budgets: tuple[UnmanagedPdb, ...] = ()
     paused: bool = False
     deleted: bool = False
     disks_at_risk: bool = False  # the database still exists, and a bare disk is on a marked node
     standing_down: str = ""  # why the daemon starts nothing new
     given_up: bool = False  # it was told to stand down whatever is at stake
     invalid: Hold | None = None  # only a forced release goes ahead
-    blind: Hold | None = None  # our view is incomplete, so nothing is decided
+    not_synced: Hold | None = None  # our view is incomplete, so nothing is decided
 
     @property
     def is_winding_down(self) -> bool:

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from nodeevictor.model.drain_state import Progress, Stored
-from nodeevictor.model.selectors import Scope
+from nodeevictor.model.drain_state import DrainState, Stored
+from nodeevictor.model.selectors import PodSelector
 from nodeevictor.model.units import Count, ObjectName, Seconds
 
 FORMAT_VERSION = 1
@@ -24,7 +24,7 @@ class Disk(Stored, frozen=True, kw_only=True):
     claims: tuple[ObjectName, ...] = ()  # none for a host path
 
 
-class Departure(Stored, frozen=True, kw_only=True):
+class DepartedPod(Stored, frozen=True, kw_only=True):
     """A pod that left a marked node, whose drainer may still be asking for its name."""
 
     pod_uid: str
@@ -36,16 +36,19 @@ class Departure(Stored, frozen=True, kw_only=True):
 class State(Stored, frozen=True, kw_only=True):
     version: int
     counter: Count = 0  # makes every write a change, so that a stale writer conflicts
-    progress: Progress = Progress()
-    engaged: bool = False  # a member holds a marked node, or a zone is open
+    drain_state: DrainState = msgspec.field(name="progress", default=DrainState())
+    # A member holds a marked node, or a zone is open.
+    drain_active: bool = msgspec.field(name="engaged", default=False)
     target: dict[str, Any] = {}  # the last usable driver section of the spec
-    scope: Scope | None = None
-    memo: dict[str, str] = {}  # the driver's
+    pod_selector: PodSelector | None = msgspec.field(name="scope", default=None)
+    driver_state: dict[str, str] = msgspec.field(name="memo", default_factory=dict)  # the driver's
     disks: dict[str, Disk] = {}  # by member
-    departures: dict[str, Departure] = {}  # by pod name
+    # By pod name.
+    departed_pods: dict[str, DepartedPod] = msgspec.field(name="departures", default_factory=dict)
     budgets: tuple[ObjectName, ...] = ()  # PDBs that we have changed or created, or are about to
     last_request_at: Seconds | None = None
-    askers: dict[str, tuple[str, ...]] = {}  # by node UID: who has asked since it was marked
+    # By node UID: who has asked since it was marked.
+    requesters: dict[str, tuple[str, ...]] = msgspec.field(name="askers", default_factory=dict)
     forced_nodes: tuple[str, ...] = ()  # part of format 1. A force-release is recorded on its node
     epoch: int = 0  # of the leader that wrote it
     observing: bool = False  # the daemon stood down, and had no drain to finish

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from nodeevictor.model.drain_state import Stored, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, Standing, Traits
-from nodeevictor.model.snapshot import Member, ObeyedBudget, Rules, Storage
+from nodeevictor.model.observation import Health, MemberStatus, Traits
+from nodeevictor.model.snapshot import Member, Rules, Storage, UnmanagedPdb
 from nodeevictor.model.units import Count, Seconds
 
 FORMAT_VERSION = 1
@@ -32,7 +32,7 @@ _PASSING = (
 )
 
 
-class Objection(Stored, frozen=True, kw_only=True):
+class StoredHold(Stored, frozen=True, kw_only=True):
     """A hold, as it is stored."""
 
     reason: str
@@ -72,10 +72,10 @@ class Refusal(Stored, frozen=True, kw_only=True):
     zone: str
     node: str = ""
     strategy: Strategy
-    objection: Objection
+    stored_hold: StoredHold = msgspec.field(name="objection")
 
 
-class MemberOutline(Stored, frozen=True, kw_only=True):
+class MemberSummary(Stored, frozen=True, kw_only=True):
     id: str
     pod: str
     node: str | None = None  # its pod's, or else its local disk's
@@ -87,20 +87,22 @@ class MemberOutline(Stored, frozen=True, kw_only=True):
     claims_obstacle: str = ""
     storage_doubt: str = ""
     scheduled: bool = True
-    former: bool = False
+    scaled_down: bool = msgspec.field(name="former", default=False)
     stranded: bool = False
-    returned: bool = False
+    rescheduled_on_node: bool = msgspec.field(name="returned", default=False)
     health: Health = Health.UP
     detail: str = ""
-    broken: bool = False
+    failed: bool = msgspec.field(name="broken", default=False)
     leader: bool = False
     group: str = ""
     data_bytes: Count | None = None
 
     @classmethod
-    def of(cls, member: Member, standing: Standing | None, zone: str | None) -> Self:
-        standing = standing or Standing(health=Health.DOWN, detail="has not been read")
-        is_failing = member.failing and standing.health is Health.UP
+    def of(cls, member: Member, member_status: MemberStatus | None, zone: str | None) -> Self:
+        member_status = member_status or MemberStatus(
+            health=Health.DOWN, detail="has not been read"
+        )
+        is_failing = member.node_failure and member_status.health is Health.UP
         return cls(
             id=member.id,
             pod=member.pod,
@@ -113,26 +115,26 @@ class MemberOutline(Stored, frozen=True, kw_only=True):
             claims_obstacle=member.claims_obstacle,
             storage_doubt=member.storage_doubt,
             scheduled=member.scheduled,
-            former=member.former,
+            scaled_down=member.scaled_down,
             stranded=member.stranded,
-            returned=member.returned,
-            health=Health.DOWN if is_failing else standing.health,
-            detail=(member.failing if is_failing else standing.detail)[:_LONGEST_TEXT],
-            broken=standing.broken,
-            leader=standing.leader,
-            group=standing.group,
-            data_bytes=standing.data_bytes,
+            rescheduled_on_node=member.rescheduled_on_node,
+            health=Health.DOWN if is_failing else member_status.health,
+            detail=(member.node_failure if is_failing else member_status.detail)[:_LONGEST_TEXT],
+            failed=member_status.failed,
+            leader=member_status.leader,
+            group=member_status.group,
+            data_bytes=member_status.data_bytes,
         )
 
 
-class Outline(Stored, frozen=True, kw_only=True):
+class PolicySummary(Stored, frozen=True, kw_only=True):
     version: int
     written_at: Seconds
     read_at: Seconds | None = None
     daemon_namespace: str
     traits: Traits | None = None  # this and the rules are missing if the policy names no database
     rules: Rules | None = None
-    members: tuple[MemberOutline, ...] = ()
+    members: tuple[MemberSummary, ...] = ()
     omitted: Count = 0  # the number of members, if they are not in `members`
     packed: str = ""  # as stored, long lists of members, budgets and refusals: JSON, zlib, base64
     size: Count = 0
@@ -140,12 +142,13 @@ class Outline(Stored, frozen=True, kw_only=True):
     unnamed_missing: Count = 0
     spare_faults: Count | None = None
     database: str = ""
-    budgets: tuple[ObeyedBudget, ...] = ()
-    invalid: Objection | None = None
-    blind: Objection | None = None
-    failure: Objection | None = None
-    unrest: Objection | None = None
-    calm_since: Seconds | None = None  # its last recovery, if `settle` has not passed since
+    budgets: tuple[UnmanagedPdb, ...] = ()
+    invalid: StoredHold | None = None
+    not_synced: StoredHold | None = msgspec.field(name="blind", default=None)
+    blocker: StoredHold | None = msgspec.field(name="failure", default=None)
+    degraded: StoredHold | None = msgspec.field(name="unrest", default=None)
+    # Its last recovery, if `settle` has not passed since.
+    stable_since: Seconds | None = msgspec.field(name="calmSince", default=None)
     rollout: str = ""
     refusals: tuple[Refusal, ...] = ()
     is_probed: bool = False  # the driver was asked for its refusals, which it is not in mid-move
@@ -159,33 +162,33 @@ class Outline(Stored, frozen=True, kw_only=True):
 class _Lists(Stored, frozen=True, kw_only=True):
     """The parts of an outline that grow with the database."""
 
-    members: tuple[MemberOutline, ...] = ()
-    budgets: tuple[ObeyedBudget, ...] = ()
+    members: tuple[MemberSummary, ...] = ()
+    budgets: tuple[UnmanagedPdb, ...] = ()
     refusals: tuple[Refusal, ...] = ()
 
 
-def encode_outline(outline: Outline) -> dict[str, Any]:
-    lists = _Lists(members=outline.members, budgets=outline.budgets, refusals=outline.refusals)
+def encode_summary(summary: PolicySummary) -> dict[str, Any]:
+    lists = _Lists(members=summary.members, budgets=summary.budgets, refusals=summary.refusals)
     # Sorted, so that a set does not look changed when it is not.
     if len(text := msgspec.json.encode(lists, order="deterministic")) > _LARGEST_PLAIN:
         packed = base64.b64encode(zlib.compress(text, level=3)).decode()
-        outline = replace(
-            outline, members=(), budgets=(), refusals=(), omitted=len(lists.members), packed=packed
+        summary = replace(
+            summary, members=(), budgets=(), refusals=(), omitted=len(lists.members), packed=packed
         )
-    encoded = msgspec.json.encode(outline, order="deterministic")
+    encoded = msgspec.json.encode(summary, order="deterministic")
     return msgspec.json.decode(encoded, type=dict[str, Any])
 
 
-def decode_outline(raw: object) -> Outline | None:
+def decode_summary(raw: object) -> PolicySummary | None:
     """None if there is none that this release can read."""
     try:
-        outline = msgspec.convert(raw, Outline)
-        if outline.packed:
+        summary = msgspec.convert(raw, PolicySummary)
+        if summary.packed:
             text = zlib.decompressobj().decompress(
-                base64.b64decode(outline.packed), _LARGEST_UNPACKED
+                base64.b64decode(summary.packed), _LARGEST_UNPACKED
             )
             lists = msgspec.structs.asdict(msgspec.json.decode(text, type=_Lists))
-            outline = replace(outline, **lists, omitted=0, packed="")
+            summary = replace(summary, **lists, omitted=0, packed="")
     except (ValueError, msgspec.DecodeError, zlib.error, RecursionError):
         return None
-    return outline if outline.version == FORMAT_VERSION else None
+    return summary if summary.version == FORMAT_VERSION else None

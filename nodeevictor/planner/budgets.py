@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.snapshot import LEADER, ObeyedBudget, Storage
+from nodeevictor.model.snapshot import LEADER, Storage, UnmanagedPdb
 from nodeevictor.model.units import format_names
-from nodeevictor.planner.builder import Draft
+from nodeevictor.planner.builder import DecisionBuilder
 from nodeevictor.planner.obstacles import obstacle_of
 
 _OPERATOR_MAKES_WAY = (
@@ -15,44 +15,44 @@ _OPERATOR_MAKES_WAY = (
 )
 
 
-def budget_refusal(draft: Draft, moves: Sequence[Move]) -> Hold | None:
-    members = draft.database.members
+def budget_refusal(builder: DecisionBuilder, moves: Sequence[Move]) -> Hold | None:
+    members = builder.database.members
     running = {m.member for m in moves if m.member in members and members[m.member].ready}
     for member in running:
-        covering = [each.name for each in draft.database.budgets if member in each.members]
+        covering = [each.name for each in builder.database.budgets if member in each.members]
         if len(covering) > 1:
             cause = f"the PDBs {format_names(covering)} overlap, so {member} cannot be evicted"
             return Hold(Reason.BUDGET_FORBIDS, cause, "Make only one of them select the pod")
-    spent = {move.member for move in draft.select(draft.evicting)}
-    for budget in draft.database.budgets:
-        going = running & budget.members
-        if not going:
+    spent = {move.member for move in builder.select(builder.evicting)}
+    for budget in builder.database.budgets:
+        leaving = running & budget.members
+        if not leaving:
             continue
-        if draft.database.traits.keeps(budget.name, budget.owner_kind):
+        if builder.database.traits.keeps(budget.name, budget.owner_kind):
             if len(spent & budget.members) >= budget.allowed:
                 cause = f"PDB {budget.name}, which the operator keeps, allows none now"
                 return Hold(Reason.BUDGET_EXHAUSTED, cause, _OPERATOR_MAKES_WAY)
-        elif deadlock := _deadlock(draft, budget, [m for m in moves if m.member in going]):
+        elif deadlock := _deadlock(builder, budget, [m for m in moves if m.member in leaving]):
             return deadlock
-        elif len((going | spent) & budget.members) > budget.allowed:
-            return _refusal(draft, budget, going)
+        elif len((leaving | spent) & budget.members) > budget.allowed:
+            return _refusal(builder, budget, leaving)
     return None
 
 
-def _deadlock(draft: Draft, budget: ObeyedBudget, moves: Sequence[Move]) -> Hold | None:
+def _deadlock(builder: DecisionBuilder, budget: UnmanagedPdb, moves: Sequence[Move]) -> Hold | None:
     """An emptied member's pod is Pending behind its local claim until the whole node has gone.
 
     The PDB counts it as down meanwhile, so it must allow all of the node's members at once.
     """
-    database = draft.database
+    database = builder.database
     if database.traits.own_zones:  # its operator replaces an emptied member elsewhere
         return None
     for move in moves:
-        node = draft.snapshot.nodes.get(move.node)
+        node = builder.snapshot.nodes.get(move.node)
         is_excluded = move.strategy is Strategy.EXCLUSION and not move.forced
         if node is None or not is_excluded or database.members[move.member].storage < Storage.LOCAL:
             continue
-        if node.controls.evacuate and database.rules.deletes_empty_claims:
+        if node.annotations.evacuate and database.rules.deletes_empty_claims:
             continue
         pinned = [
             member
@@ -76,22 +76,22 @@ def _deadlock(draft: Draft, budget: ObeyedBudget, moves: Sequence[Move]) -> Hold
     return None
 
 
-def _refusal(draft: Draft, budget: ObeyedBudget, going: set[str]) -> Hold:
+def _refusal(builder: DecisionBuilder, budget: UnmanagedPdb, leaving: set[str]) -> Hold:
     if budget.role == LEADER:
-        cause = f"PDB {budget.name} selects {format_names(going)}, which has the leader's label"
+        cause = f"PDB {budget.name} selects {format_names(leaving)}, which has the leader's label"
         return Hold(Reason.BUDGET_EXHAUSTED, cause, "The pod goes once another member has it")
     hold = Hold(Reason.BUDGET_EXHAUSTED, f"PDB {budget.name} allows no more disruptions")
     if budget.allows_nothing:
         cause = f"PDB {budget.name} allows no disruption even at full health"
         hold = Hold(Reason.BUDGET_FORBIDS, cause)
-    elif 0 < budget.allows_at_most < len(going):
+    elif 0 < budget.allows_at_most < len(leaving):
         cause = (
-            f"{format_names(going)} must leave together, and PDB {budget.name} "
+            f"{format_names(leaving)} must leave together, and PDB {budget.name} "
             f"allows {budget.allows_at_most} at full health"
         )
         return Hold(Reason.BUDGET_FORBIDS, cause)
-    reading = draft.database.reading
-    if reading and (obstacle := obstacle_of(draft, reading, budget.members)):
+    observation = builder.database.observation
+    if observation and (obstacle := obstacle_of(builder, observation, budget.members)):
         remedy = f"{obstacle.remedy}. Or let the PDB allow one more down"
         return Hold(obstacle.reason, f"{hold.cause}, and {obstacle.cause}", remedy)
     return hold

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
-from nodeevictor.model.drain_state import FreedDisk, Move, Setup, Stage, Strategy
+from nodeevictor.model.drain_state import FreedDisk, Move, PrepareState, Stage, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Reading
+from nodeevictor.model.observation import Observation
 from nodeevictor.model.snapshot import Member, Node, Request, Storage
 from nodeevictor.planner import signals
-from nodeevictor.planner.builder import Draft
+from nodeevictor.planner.builder import DecisionBuilder
 from nodeevictor.planner.claims import claim_will_go, claims_refusal
 from nodeevictor.planner.groups import zone_for
 from nodeevictor.planner.history import back_off
 from nodeevictor.planner.obstacles import costs_nothing
 from nodeevictor.planner.recovery import end, keep_up, must_end_maintenance
-from nodeevictor.planner.safety import is_retired
+from nodeevictor.planner.safety import is_drained
 from nodeevictor.planner.strategies import choose_strategy, waits_on_node
 
 _CLOSED_WITHIN = 15.0  # an evacuated node that is still open then is kept so on purpose
@@ -21,7 +21,7 @@ _CLOSED_WITHIN = 15.0  # an evacuated node that is still open then is kept so on
 
 @dataclass(eq=False)
 class Candidate:
-    draft: Draft
+    builder: DecisionBuilder
     member: Member
     node: Node
     move: Move  # as recorded, or as proposed
@@ -29,11 +29,11 @@ class Candidate:
 
     @property
     def is_recorded(self) -> bool:
-        return self.move.key in self.draft.moves
+        return self.move.key in self.builder.moves
 
     @property
     def takes_whole_node(self) -> bool:
-        will_go = claim_will_go(self.draft, self.member, self.node, self.move.strategy)
+        will_go = claim_will_go(self.builder, self.member, self.node, self.move.strategy)
         if self.request is None and will_go:
             return False
         return self.move.zone is not None and waits_on_node(
@@ -41,35 +41,35 @@ class Candidate:
         )
 
 
-def find_candidates(draft: Draft) -> list[Candidate]:
+def find_candidates(builder: DecisionBuilder) -> list[Candidate]:
     found = []
-    for move in [move for move in draft.moves.values() if move.is_active]:
-        if candidate := _continue(draft, move):
+    for move in [move for move in builder.moves.values() if move.is_active]:
+        if candidate := _continue(builder, move):
             found.append(candidate)
-    busy = {move.member for move in draft.moves.values() if move.is_active}
-    for member in draft.database.members.values():
-        node = draft.snapshot.nodes.get(member.node or "")
-        if node is None or member.id in busy or not _is_wanted_off(draft, member, node):
+    busy = {move.member for move in builder.moves.values() if move.is_active}
+    for member in builder.database.members.values():
+        node = builder.snapshot.nodes.get(member.node or "")
+        if node is None or member.id in busy or not _is_wanted_off(builder, member, node):
             continue
-        if not draft.holds_node(member):
+        if not builder.holds_node(member):
             continue
-        outcome = _propose(draft, member, node)
+        outcome = _propose(builder, member, node)
         if isinstance(outcome, Hold):
-            draft.report(member, node.name, outcome)
+            builder.report(member, node.name, outcome)
         else:
             found.append(outcome)
     return found
 
 
-def release(draft: Draft, move: Move, member: Member, node: Node) -> None:
+def release(builder: DecisionBuilder, move: Move, member: Member, node: Node) -> None:
     """Records that the member has left, and lets its node go if a disk is still there."""
-    draft.away.add(draft.update(move, stage=Stage.RELEASED).key)
+    builder.absent.add(builder.update(move, stage=Stage.RELEASED).key)
     if member.node == node.name and not member.scheduled and node.is_marked:
         proven = move.forced or move.strategy in (Strategy.REBUILD, Strategy.EXCLUSION)
-        reading = draft.database.reading
-        proven |= reading is not None and is_retired(draft, reading, member.id)
-        for_reboot = node.controls.reboots and not proven
-        draft.freed.append(
+        observation = builder.database.observation
+        proven |= observation is not None and is_drained(builder, observation, member.id)
+        for_reboot = node.annotations.reboots and not proven
+        builder.freed.append(
             FreedDisk(
                 member=member.id,
                 node_uid=node.uid,
@@ -79,19 +79,22 @@ def release(draft: Draft, move: Move, member: Member, node: Node) -> None:
         )
 
 
-def _is_wanted_off(draft: Draft, member: Member, node: Node) -> bool:
+def _is_wanted_off(builder: DecisionBuilder, member: Member, node: Node) -> bool:
     if node.is_marked:
         return True
     if not member.scheduled:
         return False
-    return signals.live_request(draft.snapshot, draft.database, member, node, draft.now) is not None
+    return (
+        signals.live_request(builder.snapshot, builder.database, member, node, builder.now)
+        is not None
+    )
 
 
-def _standstill(draft: Draft, node: Node) -> Hold | None:
-    database = draft.database
-    if paused := signals.standstill(draft.snapshot, database, node):
+def _standstill(builder: DecisionBuilder, node: Node) -> Hold | None:
+    database = builder.database
+    if paused := signals.standstill(builder.snapshot, database, node):
         return paused
-    if node.controls.force_release is not None:
+    if node.annotations.force_release is not None:
         return None
     if database.deleted:
         cause = f"DrainPolicy {database.key} is being deleted, so it starts nothing"
@@ -101,65 +104,67 @@ def _standstill(draft: Draft, node: Node) -> Hold | None:
     return database.invalid
 
 
-def _propose(draft: Draft, member: Member, node: Node, *, begun: bool = False) -> Candidate | Hold:
+def _propose(
+    builder: DecisionBuilder, member: Member, node: Node, *, begun: bool = False
+) -> Candidate | Hold:
     """The move that the signals call for now. One that has `begun` needs no fresh start signal."""
-    database = draft.database
-    if hold := _standstill(draft, node):
+    database = builder.database
+    if hold := _standstill(builder, node):
         return hold
-    request = signals.live_request(draft.snapshot, database, member, node, draft.now)
-    forced = node.controls.force_release is not None
-    reading = draft.evidence()
-    retired = isinstance(reading, Reading) and is_retired(draft, reading, member.id)
-    broken = not forced and costs_nothing(draft, member.id)
-    strategy = None if forced or retired or broken else choose_strategy(database, member, node)
+    request = signals.live_request(builder.snapshot, database, member, node, builder.now)
+    forced = node.annotations.force_release is not None
+    observation = builder.recent_observation()
+    drained = isinstance(observation, Observation) and is_drained(builder, observation, member.id)
+    broken = not forced and costs_nothing(builder, member.id)
+    strategy = None if forced or drained or broken else choose_strategy(database, member, node)
     if isinstance(strategy, Hold):
         return strategy
-    if hold := claims_refusal(draft, member, strategy):
+    if hold := claims_refusal(builder, member, strategy):
         return hold
-    if member.returned and not retired and strategy is not Strategy.EXCLUSION:
+    if member.rescheduled_on_node and not drained and strategy is not Strategy.EXCLUSION:
         return Hold(Reason.POD_RETURNS, f"{member.pod} was scheduled back onto {node.name}")
-    if node.controls.rebooted and member.storage is Storage.LOCAL and not (forced or retired):
+    if node.annotations.rebooted and member.storage is Storage.LOCAL and not (forced or drained):
         cause = f"{node.name} has rebooted, and its drain is over"
         return Hold(Reason.NEEDS_REQUEST, cause, f"Uncordon it, so that {member.id} can start")
-    if not begun and not forced and (hold := _earlier_move(draft, member, broken=broken)):
+    if not begun and not forced and (hold := _earlier_move(builder, member, broken=broken)):
         return hold
     if request is None and not forced:
-        runs_on = retired or (begun and strategy is Strategy.EXCLUSION)
-        if not runs_on and (hold := _stays_down(draft, member, node, strategy)):
+        runs_on = drained or (begun and strategy is Strategy.EXCLUSION)
+        if not runs_on and (hold := _stays_down(builder, member, node, strategy)):
             return hold
-        if not begun and (hold := _not_due(draft, member, node, strategy, retired=retired)):
+        if not begun and (hold := _not_due(builder, member, node, strategy, drained=drained)):
             return hold
-        if begun and member.scheduled and _must_start_again(draft, strategy):
-            draft.seeking_room.add(member.id)  # so that its place is not promised to another
+        if begun and member.scheduled and _must_start_again(builder, strategy):
+            builder.seeking_room.add(member.id)  # so that its place is not promised to another
     is_restart = not node.is_marked and not forced
-    if is_restart and (hold := _no_restart(draft, member, node, strategy, begun=begun)):
+    if is_restart and (hold := _no_restart(builder, member, node, strategy, begun=begun)):
         return hold
 
-    standing = database.reading.members.get(member.id) if database.reading else None
-    former = member.former and standing is None
-    if former or (not member.scheduled and _maintenance_is_over(draft, strategy)):
+    member_status = database.observation.members.get(member.id) if database.observation else None
+    scaled_down = member.scaled_down and member_status is None
+    if scaled_down or (not member.scheduled and _maintenance_is_over(builder, strategy)):
         strategy = None  # there is nothing to set in the database
-    zone = zone_for(draft, member.id) or (member.zone if forced else None)
+    zone = zone_for(builder, member.id) or (member.zone if forced else None)
     move = Move(
         member=member.id,
         pod=member.pod,
         pod_uid=member.pod_uid if member.scheduled else "",
         node=node.name,
         node_uid=node.uid,
-        zone=None if retired or former or broken else zone,
+        zone=None if drained or scaled_down or broken else zone,
         strategy=strategy,
-        started_at=draft.now,
+        started_at=builder.now,
         stage=Stage.PREPARING,
-        identity=standing.identity if standing else "",
+        driver_data=member_status.driver_data if member_status else "",
         draining=node.is_marked,
         forced=forced,
-        data_bytes=standing.data_bytes if standing else None,
+        data_bytes=member_status.data_bytes if member_status else None,
     )
-    return Candidate(draft, member, node, move, request)
+    return Candidate(builder, member, node, move, request)
 
 
 def _no_restart(
-    draft: Draft, member: Member, node: Node, strategy: Strategy | None, *, begun: bool
+    builder: DecisionBuilder, member: Member, node: Node, strategy: Strategy | None, *, begun: bool
 ) -> Hold | None:
     """Why a pod on an unmarked node may not be restarted: it must be able to start again."""
     if member.storage is Storage.LOCAL and not (node.takes_pods or begun):
@@ -173,39 +178,39 @@ def _no_restart(
                 "drainTaints. Otherwise the restart goes on once the node takes the pod again"
             )
             return Hold(Reason.NO_ROOM, cause, remedy)
-        if hold := _no_place(draft, member):
+        if hold := _no_place(builder, member):
             return hold
-    return None if begun else back_off(draft, member)
+    return None if begun else back_off(builder, member)
 
 
-def _no_place(draft: Draft, member: Member) -> Hold | None:
+def _no_place(builder: DecisionBuilder, member: Member) -> Hold | None:
     """Why a member stays for want of another node. The daemon looks for one when it is asked."""
-    if not (member.pod_uid or member.former or member.no_room):
+    if not (member.pod_uid or member.scaled_down or member.no_room):
         cause = f"{member.id} has no pod, so no place can be found for it"
         return Hold(Reason.MEMBER_DOWN, cause, "The move starts once its pod exists again")
-    if member.scheduled and (other := _between_nodes(draft, member)):
+    if member.scheduled and (other := _between_nodes(builder, member)):
         cause = f"{other.id} has yet to be scheduled"
-        zones = {move.zone for move in draft.moves.values() if move.member == other.id}
-        if zones := zones - {None, draft.zone_of(member.id)}:
+        zones = {move.zone for move in builder.moves.values() if move.member == other.id}
+        if zones := zones - {None, builder.zone_of(member.id)}:
             return Hold(Reason.OTHER_ZONE_OPEN, f"zone {zones.pop()} is open: {cause}")
         return Hold(Reason.MEMBER_DOWN, f"{cause}, and may take the place of {member.id}")
-    draft.seeking_room.add(member.id)
+    builder.seeking_room.add(member.id)
     if member.no_room is None:
         return Hold(Reason.CHECKING, f"a place for {member.id} is being looked for")
     cause = f"{member.id} has nowhere to go: {member.no_room}"
     return Hold(Reason.NO_ROOM, cause, wants_node=True) if member.no_room else None
 
 
-def _between_nodes(draft: Draft, besides: Member) -> Member | None:
+def _between_nodes(builder: DecisionBuilder, besides: Member) -> Member | None:
     """A member whose next pod will take a node that a search for room would still count as free."""
-    for member in draft.database.members.values():
+    for member in builder.database.members.values():
         is_placed = member.scheduled and not member.terminating
-        if is_placed or member.former or member.stranded or member.id == besides.id:
+        if is_placed or member.scaled_down or member.stranded or member.id == besides.id:
             continue
-        node = draft.snapshot.nodes.get(member.node or "")
+        node = builder.snapshot.nodes.get(member.node or "")
         if member.storage is not Storage.LOCAL or node is None:
             return member
-        if node.controls.evacuate and member.claims and not draft.database.traits.own_zones:
+        if node.annotations.evacuate and member.claims and not builder.database.traits.own_zones:
             return member
     return None
 
@@ -218,19 +223,21 @@ def _next_step(member: Member, strategy: Strategy | None) -> str:
     return f"{member.id} is moved to another node"
 
 
-def _must_start_again(draft: Draft, strategy: Strategy | None) -> bool:
+def _must_start_again(builder: DecisionBuilder, strategy: Strategy | None) -> bool:
     """Whether the database will miss the member. One with its own zones heals without it."""
-    return strategy is not Strategy.EXCLUSION or not draft.database.traits.own_zones
+    return strategy is not Strategy.EXCLUSION or not builder.database.traits.own_zones
 
 
-def _stays_down(draft: Draft, member: Member, node: Node, strategy: Strategy | None) -> Hold | None:
+def _stays_down(
+    builder: DecisionBuilder, member: Member, node: Node, strategy: Strategy | None
+) -> Hold | None:
     """With no drainer asking, nothing says that the node will be rebooted or deleted."""
     is_tied = member.storage is Storage.LOCAL and node.is_marked
-    if not (is_tied and _must_start_again(draft, strategy)):
+    if not (is_tied and _must_start_again(builder, strategy)):
         return None
-    if claim_will_go(draft, member, node, strategy):
+    if claim_will_go(builder, member, node, strategy):
         return None
-    if not node.controls.evacuate:
+    if not node.annotations.evacuate:
         cause = f"{member.id} would stay down until {node.name} is rebooted or deleted"
         return Hold(Reason.NEEDS_REQUEST, cause)
     if member.claims:
@@ -241,45 +248,52 @@ def _stays_down(draft: Draft, member: Member, node: Node, strategy: Strategy | N
 
 
 def _not_due(
-    draft: Draft, member: Member, node: Node, strategy: Strategy | None, *, retired: bool
+    builder: DecisionBuilder,
+    member: Member,
+    node: Node,
+    strategy: Strategy | None,
+    *,
+    drained: bool,
 ) -> Hold | None:
     """Why a move that no drainer has asked for does not start yet."""
-    if not node.controls.evacuate:
+    if not node.annotations.evacuate:
         step = _next_step(member, strategy)
-        if hold := signals.mark_not_due(draft.snapshot, draft.database, node, draft.now, step=step):
+        if hold := signals.mark_not_due(
+            builder.snapshot, builder.database, node, builder.now, step=step
+        ):
             return hold
-    needs_room = _must_start_again(draft, strategy) and not retired
-    if needs_room and (hold := _no_place(draft, member)):
+    needs_room = _must_start_again(builder, strategy) and not drained
+    if needs_room and (hold := _no_place(builder, member)):
         return hold
-    if not node.controls.evacuate:
-        draft.closing.add(node.name)
+    if not node.annotations.evacuate:
+        builder.nodes_to_taint.add(node.name)
     if node.voluntary and node.takes_pods and member.scheduled:
-        if node.controls.evacuate and draft.now - (node.marked_since or 0) > _CLOSED_WITHIN:
+        if node.annotations.evacuate and builder.now - (node.marked_since or 0) > _CLOSED_WITHIN:
             cause = f"{node.name} is kept open while a Pending member's local disk is there"
             remedy = "Let that pod start or delete its claim. If there is none, read our log"
             return Hold(Reason.NO_ROOM, cause, remedy)
         return Hold(Reason.CHECKING, f"{node.name} is being closed to new pods")
     # Otherwise the first taint to land would pick the zone, and send its members to the others.
     for other in (
-        draft.snapshot.nodes.values() if node.controls.evacuate and member.scheduled else ()
+        builder.snapshot.nodes.values() if node.annotations.evacuate and member.scheduled else ()
     ):
-        is_new = draft.now - (other.marked_since or 0) < _CLOSED_WITHIN
-        if other.controls.evacuate and other.takes_pods and is_new:
+        is_new = builder.now - (other.marked_since or 0) < _CLOSED_WITHIN
+        if other.annotations.evacuate and other.takes_pods and is_new:
             return Hold(Reason.CHECKING, f"{other.name} is being closed to new pods")
     return None
 
 
-def _maintenance_is_over(draft: Draft, strategy: Strategy | None) -> bool:
+def _maintenance_is_over(builder: DecisionBuilder, strategy: Strategy | None) -> bool:
     return strategy is Strategy.MAINTENANCE and any(
         move.strategy is strategy
-        and (move.setup is Setup.LIFTED or must_end_maintenance(draft, move))
-        for move in draft.moves.values()
+        and (move.prepare_state is PrepareState.CLEARED or must_end_maintenance(builder, move))
+        for move in builder.moves.values()
     )
 
 
-def _earlier_move(draft: Draft, member: Member, *, broken: bool) -> Hold | None:
+def _earlier_move(builder: DecisionBuilder, member: Member, *, broken: bool) -> Hold | None:
     """A member makes one move at a time, unless only a disk that the last one left is at stake."""
-    for move in draft.moves.values():
+    for move in builder.moves.values():
         if move.member != member.id:
             continue
         if move.stage is not Stage.RELEASED:
@@ -289,17 +303,17 @@ def _earlier_move(draft: Draft, member: Member, *, broken: bool) -> Hold | None:
     return None
 
 
-def _continue(draft: Draft, move: Move) -> Candidate | None:
-    member = draft.database.members.get(move.member)
-    node = draft.snapshot.nodes.get(move.node)
+def _continue(builder: DecisionBuilder, move: Move) -> Candidate | None:
+    member = builder.database.members.get(move.member)
+    node = builder.snapshot.nodes.get(move.node)
     if node is not None and node.uid != move.node_uid:
         node = None
     excludes = move.strategy is Strategy.EXCLUSION
-    if excludes and node and not node.is_marked and node.name in draft.closed:
+    if excludes and node and not node.is_marked and node.name in builder.tainted_nodes:
         node = node.marked_by_us(move.started_at)  # its upgrade was rolled back, and will return
     if excludes and member and member.scheduled and member.node == move.node:
         # It is the disk that is being emptied, whichever pod stands over it.
-        move = draft.update(move, pod=member.pod, pod_uid=member.pod_uid)
+        move = builder.update(move, pod=member.pod, pod_uid=member.pod_uid)
     pod_is_there = member is not None and member.scheduled and member.pod_uid == move.pod_uid
     disk_is_there = (
         member is not None
@@ -309,30 +323,35 @@ def _continue(draft: Draft, move: Move) -> Candidate | None:
     )
 
     outcome: Candidate | Hold | None = None
-    if member and node and (pod_is_there or disk_is_there) and _is_wanted_off(draft, member, node):
-        outcome = _propose(draft, member, node, begun=True)
+    if (
+        member
+        and node
+        and (pod_is_there or disk_is_there)
+        and _is_wanted_off(builder, member, node)
+    ):
+        outcome = _propose(builder, member, node, begun=True)
     if isinstance(outcome, Candidate) and outcome.move.forced and not move.forced:
-        move = draft.update(move, forced=True)
+        move = builder.update(move, forced=True)
     wanted = outcome if isinstance(outcome, Candidate) and _agrees(move, outcome.move) else None
     if wanted:
         wanted.move = move
 
     if excludes and not (wanted and move.forced):
-        if _exclusion_runs_on(draft, move, pod_is_there, wanted, outcome):
+        if _exclusion_runs_on(builder, move, pod_is_there, wanted, outcome):
             return None
-    elif not pod_is_there and not (wanted and not must_end_maintenance(draft, move)):
-        draft.away.add(draft.update(move, stage=Stage.RELEASED).key)
+    elif not pod_is_there and not (wanted and not must_end_maintenance(builder, move)):
+        builder.absent.add(builder.update(move, stage=Stage.RELEASED).key)
         return None
     elif member and pod_is_there and member.terminating:
-        keep_up(draft, move)
-        draft.report(member, move.node, Hold(Reason.TERMINATING, f"{move.pod} is stopping"))
+        keep_up(builder, move)
+        builder.report(member, move.node, Hold(Reason.TERMINATING, f"{move.pod} is stopping"))
         return None
 
-    if wanted is None or (not move.forced and must_end_maintenance(draft, move)):
-        end(draft, move, Stage.WITHDRAWN)
+    if wanted is None or (not move.forced and must_end_maintenance(builder, move)):
+        end(builder, move, Stage.WITHDRAWN)
         return None
     if not pod_is_there:
-        draft.away.add(move.key)
+        builder.absent.add(move.key)
     return wanted
 
 
@@ -350,47 +369,47 @@ def _agrees(recorded: Move, proposed: Move) -> bool:
 
 
 def _exclusion_runs_on(
-    draft: Draft,
+    builder: DecisionBuilder,
     move: Move,
     pod_is_there: bool,
     wanted: Candidate | None,
     outcome: Candidate | Hold | None,
 ) -> bool:
     """Settles an exclusion that no candidate stands for, if it cannot simply be withdrawn."""
-    reading = draft.evidence()
-    final = isinstance(reading, Reading) and reading.is_final(move)
+    observed = builder.recent_observation()
+    final = isinstance(observed, Observation) and observed.is_final(move)
     if final:
-        draft.away.add(move.key)
-        draft.preparing.add(move.key)
+        builder.absent.add(move.key)
+        builder.preparing.add(move.key)
     if wanted:
         return False
-    proof = draft.proof()
+    observation = builder.current_observation()
     if not move.is_set_up and not final:
         return False
-    if isinstance(reading, Hold):
-        pending: Hold | None = reading
+    if isinstance(observed, Hold):
+        pending: Hold | None = observed
     else:
-        pending = reading.unprepared(move, draft.order(reading, (move,)))
-    if proof and not pending and not pod_is_there:
-        draft.away.add(draft.update(move, stage=Stage.RELEASED).key)
+        pending = observed.unprepared(move, builder.order(observed, (move,)))
+    if observation and not pending and not pod_is_there:
+        builder.absent.add(builder.update(move, stage=Stage.RELEASED).key)
         return True
     pause = outcome if isinstance(outcome, Hold) and outcome.reason is Reason.PAUSED else None
-    if proof and not final and not (pause and move.setup is Setup.DONE):
+    if observation and not final and not (pause and move.prepare_state is PrepareState.DONE):
         return False
 
-    draft.away.add(move.key)
-    node = draft.snapshot.nodes.get(move.node)
+    builder.absent.add(move.key)
+    node = builder.snapshot.nodes.get(move.node)
     is_draining = outcome or (node and node.is_marked)
     if pause:
-        draft.report(move, move.node, pause)
+        builder.report(move, move.node, pause)
     elif pending and (is_draining or pending.reason is not Reason.REPLICATING):
-        draft.report(move, move.node, pending)
+        builder.report(move, move.node, pending)
     elif not pending and not pod_is_there:
-        draft.report(move, move.node, Hold(Reason.CHECKING, f"{move.pod} has just gone"))
+        builder.report(move, move.node, Hold(Reason.CHECKING, f"{move.pod} has just gone"))
     else:
         cause = f"the drain has ended, but the exclusion of {move.member} cannot be undone"
         if node is None:
             cause = f"{move.node} is gone, and the database has yet to do without {move.member}"
         transfer = pending.transfer if pending else None
-        draft.report(move, move.node, Hold(Reason.IRREVERSIBLE, cause, transfer=transfer))
+        builder.report(move, move.node, Hold(Reason.IRREVERSIBLE, cause, transfer=transfer))
     return True

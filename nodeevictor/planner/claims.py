@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from nodeevictor.model.drain_state import Move, ReleasedDisk, Stage, Strategy
 from nodeevictor.model.holds import Hold, Phase, Reason
-from nodeevictor.model.observation import Reading
+from nodeevictor.model.observation import Observation
 from nodeevictor.model.snapshot import Member, Node
-from nodeevictor.planner.builder import Draft
-from nodeevictor.planner.safety import is_done_without, is_retired, proven_copies
+from nodeevictor.planner.builder import DecisionBuilder
+from nodeevictor.planner.safety import is_done_without, is_drained, proven_copies
 
 _GIVE_UP_DISKS = (Strategy.REBUILD, Strategy.EXCLUSION)
 WAITS_FOR_A_MEMBER = (
@@ -19,18 +19,20 @@ WAITS_FOR_A_MEMBER = (
 )
 
 
-def released_disks(draft: Draft) -> tuple[ReleasedDisk, ...]:
+def released_disks(builder: DecisionBuilder) -> tuple[ReleasedDisk, ...]:
     """The local disks that we have given up, until their members run again.
 
     Each is stored before its pod is evicted, so it outlasts a crash and the node itself.
     """
-    kept = (disk for disk in draft.database.progress.released if _is_still_released(draft, disk))
+    kept = (
+        disk for disk in builder.database.drain_state.released if _is_still_released(builder, disk)
+    )
     disks = {disk.member: disk for disk in kept}
-    freed = {(disk.member, disk.node_uid) for disk in draft.freed if not disk.for_reboot_only}
-    evicted = {(m.member, m.node_uid) for m in draft.moves.values() if _gives_up_disk(draft, m)}
+    freed = {(disk.member, disk.node_uid) for disk in builder.freed if not disk.for_reboot_only}
+    evicted = {(m.member, m.node_uid) for m in builder.moves.values() if _gives_up_disk(builder, m)}
     for name, uid in sorted(freed | evicted):
-        member = draft.database.members.get(name)
-        node = draft.snapshot.nodes.get(member.node or "") if member else None
+        member = builder.database.members.get(name)
+        node = builder.snapshot.nodes.get(member.node or "") if member else None
         if member and member.local_volumes and node and node.uid == uid:
             disks[name] = ReleasedDisk(
                 member=name,
@@ -39,12 +41,14 @@ def released_disks(draft: Draft) -> tuple[ReleasedDisk, ...]:
                 volumes=member.local_volumes,
                 pod_uid=member.pod_uid if member.scheduled else "",
             )
-    return tuple(disks.values()) if draft.database.rules.delete_released_claims else ()
+    return tuple(disks.values()) if builder.database.rules.delete_released_claims else ()
 
 
-def claims_refusal(draft: Draft, member: Member, strategy: Strategy | None) -> Hold | None:
+def claims_refusal(
+    builder: DecisionBuilder, member: Member, strategy: Strategy | None
+) -> Hold | None:
     """A member keeps its disk if its claims could not all be deleted afterwards."""
-    rules = draft.database.rules
+    rules = builder.database.rules
     deletes = rules.delete_claims or rules.delete_released_claims
     if deletes and member.claims_obstacle and strategy in _GIVE_UP_DISKS:
         cause = f"{member.id} could not start afresh on another node"
@@ -52,55 +56,62 @@ def claims_refusal(draft: Draft, member: Member, strategy: Strategy | None) -> H
     return None
 
 
-def claim_will_go(draft: Draft, member: Member, node: Node, strategy: Strategy | None) -> bool:
+def claim_will_go(
+    builder: DecisionBuilder, member: Member, node: Node, strategy: Strategy | None
+) -> bool:
     """Whether an evacuation will delete the member's claims, so that it can start elsewhere."""
-    rules = draft.database.rules
+    rules = builder.database.rules
     deletes = rules.deletes_empty_claims if strategy is Strategy.EXCLUSION else rules.delete_claims
-    return node.controls.evacuate and bool(member.claims) and deletes
+    return node.annotations.evacuate and bool(member.claims) and deletes
 
 
-def to_discard(draft: Draft) -> tuple[str, ...]:
+def to_discard(builder: DecisionBuilder) -> tuple[str, ...]:
     """Nothing that was decided earlier is trusted: the copies are proven again, now."""
-    database, proof = draft.database, draft.proof()
-    stopped = database.paused or draft.snapshot.paused or database.invalid
-    if proof is None or stopped or database.is_abandoned:
+    database, observation = builder.database, builder.current_observation()
+    stopped = database.paused or builder.snapshot.paused or database.invalid
+    if observation is None or stopped or database.is_abandoned:
         return ()
     return tuple(
         member.id
         for member in database.members.values()
-        if not member.scheduled and not member.former and _may_delete(draft, proof, member)
+        if not member.scheduled
+        and not member.scaled_down
+        and _may_delete(builder, observation, member)
         if not member.claims
-        or is_retired(draft, proof, member.id)
-        or _can_be_rebuilt(draft, proof, member)
+        or is_drained(builder, observation, member.id)
+        or _can_be_rebuilt(builder, observation, member)
     )
 
 
-def name_stranded_claims(draft: Draft, discarded: tuple[str, ...]) -> None:
+def name_stranded_claims(builder: DecisionBuilder, discarded: tuple[str, ...]) -> None:
     """A wait for a member that can never start must say so."""
-    _name_replaced_disks(draft)
-    members = draft.database.members.values()
+    _name_replaced_disks(builder)
+    members = builder.database.members.values()
     stranded = [member for member in members if member.stranded and member.id not in discarded]
-    reading = draft.evidence()
-    if not isinstance(reading, Reading):
+    observation = builder.recent_observation()
+    if not isinstance(observation, Observation):
         return
     # While a move is getting on, it is the likelier cause of a wait than a retired member.
-    is_spare = is_retired if draft.is_under_way() else is_done_without
-    stranded = [member for member in stranded if not is_spare(draft, reading, member.id)]
-    if not stranded or draft.database.traits.own_zones:  # such a database heals without them
+    is_spare = is_drained if builder.is_under_way() else is_done_without
+    stranded = [member for member in stranded if not is_spare(builder, observation, member.id)]
+    if not stranded or builder.database.traits.own_zones:  # such a database heals without them
         return
-    hold = Hold(Reason.STRANDED_CLAIM, stranded[0].stranding, _remedy(draft, stranded[0]))
-    for key, verdict in draft.verdicts.items():
-        if verdict.hold.reason in WAITS_FOR_A_MEMBER:
-            draft.verdicts[key] = replace(verdict, hold=hold)
+    hold = Hold(Reason.STRANDED_CLAIM, stranded[0].stranding, _remedy(builder, stranded[0]))
+    for key, member_decision in builder.member_decisions.items():
+        if member_decision.hold.reason in WAITS_FOR_A_MEMBER:
+            builder.member_decisions[key] = replace(member_decision, hold=hold)
 
 
-def _name_replaced_disks(draft: Draft) -> None:
+def _name_replaced_disks(builder: DecisionBuilder) -> None:
     """Names the claim of a member whose node has been replaced by another of the same name.
 
     The new Node may be the old machine with its disk, so the claim is not deleted.
     """
-    for move in draft.moves.values():
-        member, node = draft.database.members.get(move.member), draft.snapshot.nodes.get(move.node)
+    for move in builder.moves.values():
+        member, node = (
+            builder.database.members.get(move.member),
+            builder.snapshot.nodes.get(move.node),
+        )
         if not (member and node and member.claims and member.node == node.name):
             continue
         if node.uid == move.node_uid or member.ready or move.strategy not in _GIVE_UP_DISKS:
@@ -109,82 +120,89 @@ def _name_replaced_disks(draft: Draft) -> None:
             f"{node.name} is a new Node under an old name. If {member.pod} cannot start there, "
             f"delete its claim {member.claims[0]} and then the pod"
         )
-        for key, verdict in draft.verdicts.items():
-            if verdict.hold.reason in WAITS_FOR_A_MEMBER:
-                draft.verdicts[key] = replace(verdict, hold=replace(verdict.hold, remedy=remedy))
+        for key, member_decision in builder.member_decisions.items():
+            if member_decision.hold.reason in WAITS_FOR_A_MEMBER:
+                builder.member_decisions[key] = replace(
+                    member_decision, hold=replace(member_decision.hold, remedy=remedy)
+                )
 
 
-def _remedy(draft: Draft, member: Member) -> str:
+def _remedy(builder: DecisionBuilder, member: Member) -> str:
     if member.claims_obstacle:
         return member.claims_obstacle
-    if not (draft.database.rules.delete_claims or _was_released(draft, member)):
+    if not (builder.database.rules.delete_claims or _was_released(builder, member)):
         return ""
-    if _rebuilds(draft):
+    if _rebuilds(builder):
         return "The claim is deleted once enough other copies are proven"
     return "Delete the claim and the pod, or set strategy: Rebuild so that copies are proven"
 
 
-def _gives_up_disk(draft: Draft, move: Move) -> bool:
+def _gives_up_disk(builder: DecisionBuilder, move: Move) -> bool:
     if move.stage is not Stage.RELEASING:
         return False
-    node = draft.snapshot.nodes.get(move.node)
-    is_doomed = node is not None and node.is_marked and not node.controls.reboots
+    node = builder.snapshot.nodes.get(move.node)
+    is_doomed = node is not None and node.is_marked and not node.annotations.reboots
     return move.strategy in _GIVE_UP_DISKS or (move.strategy is None and is_doomed)
 
 
-def _is_still_released(draft: Draft, disk: ReleasedDisk) -> bool:
-    member = draft.database.members.get(disk.member)
+def _is_still_released(builder: DecisionBuilder, disk: ReleasedDisk) -> bool:
+    member = builder.database.members.get(disk.member)
     if member is None:
-        return draft.proof() is None  # until then, the members may not all be known
+        return builder.current_observation() is None  # until then, the members may not all be known
     if member.scheduled:
         is_leaving = member.terminating or any(
             move.member == member.id and move.stage is Stage.RELEASING
-            for move in draft.moves.values()
+            for move in builder.moves.values()
         )
         # The watch of nodes may be ahead of that of pods, and a move ends with its node.
-        is_leaving |= disk.node not in draft.snapshot.nodes
+        is_leaving |= disk.node not in builder.snapshot.nodes
         return member.pod_uid == disk.pod_uid and is_leaving
     return set(member.local_volumes) <= set(disk.volumes)
 
 
-def _was_released(draft: Draft, member: Member) -> bool:
+def _was_released(builder: DecisionBuilder, member: Member) -> bool:
     """A node of the same name may be the same machine, which has yet to get its labels back."""
-    return draft.database.rules.delete_released_claims and any(
+    return builder.database.rules.delete_released_claims and any(
         disk.member == member.id
-        and disk.node not in draft.snapshot.nodes
-        and _is_still_released(draft, disk)
-        for disk in draft.database.progress.released
+        and disk.node not in builder.snapshot.nodes
+        and _is_still_released(builder, disk)
+        for disk in builder.database.drain_state.released
     )
 
 
-def _may_delete(draft: Draft, proof: Reading, member: Member) -> bool:
-    rules, is_stuck = draft.database.rules, member.stranded and _may_start(draft, member)
+def _may_delete(builder: DecisionBuilder, observation: Observation, member: Member) -> bool:
+    rules, is_stuck = builder.database.rules, member.stranded and _may_start(builder, member)
     if not member.claims:
         deletes = rules.delete_claims or rules.delete_released_claims
         return deletes and is_stuck and bool(member.disposable_claims)
     if member.claims_obstacle:
         return False
     if rules.delete_claims:
-        return is_stuck or _is_evacuated(draft, member)
-    if rules.delete_released_claims and _is_evacuated(draft, member):
-        return is_retired(draft, proof, member.id)  # an empty disk is no loss, so it need not wait
-    return is_stuck and _was_released(draft, member)
+        return is_stuck or _is_evacuated(builder, member)
+    if rules.delete_released_claims and _is_evacuated(builder, member):
+        # An empty disk is no loss, so it need not wait.
+        return is_drained(builder, observation, member.id)
+    return is_stuck and _was_released(builder, member)
 
 
-def _may_start(draft: Draft, member: Member) -> bool:
+def _may_start(builder: DecisionBuilder, member: Member) -> bool:
     """A policy that is winding down waits for its last move, which waits for this claim."""
-    is_ours = any(move.member == member.id for move in draft.moves.values())
-    return is_ours or not draft.database.is_winding_down
+    is_ours = any(move.member == member.id for move in builder.moves.values())
+    return is_ours or not builder.database.is_winding_down
 
 
-def _is_evacuated(draft: Draft, member: Member) -> bool:
-    node = draft.snapshot.nodes.get(member.node or "")
-    verdict = draft.verdicts.get((member.id, member.node or ""))
-    if node is None or verdict is None or verdict.hold.reason.phase is not Phase.RELEASED:
+def _is_evacuated(builder: DecisionBuilder, member: Member) -> bool:
+    node = builder.snapshot.nodes.get(member.node or "")
+    member_decision = builder.member_decisions.get((member.id, member.node or ""))
+    if (
+        node is None
+        or member_decision is None
+        or member_decision.hold.reason.phase is not Phase.RELEASED
+    ):
         return False
-    stored = draft.database.progress.freed
+    stored = builder.database.drain_state.freed
     return (
-        node.controls.evacuate
+        node.annotations.evacuate
         and not node.takes_pods
         and any(
             (disk.member, disk.node_uid, disk.for_reboot_only) == (member.id, node.uid, False)
@@ -193,27 +211,27 @@ def _is_evacuated(draft: Draft, member: Member) -> bool:
     )
 
 
-def _rebuilds(draft: Draft) -> bool:
-    traits, wanted = draft.database.traits, draft.database.rules.strategy
+def _rebuilds(builder: DecisionBuilder) -> bool:
+    traits, wanted = builder.database.traits, builder.database.rules.strategy
     rebuilds = wanted is Strategy.REBUILD or (wanted is None and traits.sees_data)
     return rebuilds and Strategy.REBUILD in traits.strategies
 
 
-def _can_be_rebuilt(draft: Draft, proof: Reading, member: Member) -> bool:
-    if not _rebuilds(draft):
+def _can_be_rebuilt(builder: DecisionBuilder, observation: Observation, member: Member) -> bool:
+    if not _rebuilds(builder):
         return False
-    copies, needed = proven_copies(draft, proof)
+    copies, needed = proven_copies(builder, observation)
     loss = Move(
         member=member.id,
         pod=member.pod,
         pod_uid="",
         node=member.node or "",
         node_uid="",
-        zone=draft.zone_of(member.id),
+        zone=builder.zone_of(member.id),
         strategy=Strategy.REBUILD,
-        started_at=draft.now,
+        started_at=builder.now,
         stage=Stage.PREPARING,
     )
-    away = [move for move in draft.select(draft.away) if move.member != member.id]
-    is_down = not draft.is_up(proof, member.id)
-    return is_down and copies >= needed and proof.refusal([loss], away) is None
+    absent = [move for move in builder.select(builder.absent) if move.member != member.id]
+    is_down = not builder.is_up(observation, member.id)
+    return is_down and copies >= needed and observation.refusal([loss], absent) is None

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from nodeevictor.model.drain_state import Move, Strategy, pace_key
+from nodeevictor.model.drain_state import Move, Strategy, duration_key
 from nodeevictor.model.holds import STALLED_AFTER, Hold, Phase, Reason, Transfer
-from nodeevictor.model.plan import Verdict
+from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.snapshot import Deadline, Node
 from nodeevictor.model.units import format_instant
-from nodeevictor.planner.builder import Draft
+from nodeevictor.planner.builder import DecisionBuilder
 
 # Holds that end as the moves before them do. Any other has no end that can be foreseen.
 _QUEUEING = (
@@ -27,63 +27,68 @@ _LAST_MINUTES = 180.0  # of a deadline whose beginning is unknown
 _FAR_FUTURE = 365 * 24 * 3600.0
 
 
-def with_outlook(draft: Draft) -> tuple[Verdict, ...]:
-    forecast = _Forecast(draft)
-    return tuple(forecast.complete(verdict) for verdict in draft.verdicts.values())
+def with_outlook(builder: DecisionBuilder) -> tuple[MemberDecision, ...]:
+    forecast = _Forecast(builder)
+    return tuple(
+        forecast.complete(member_decision) for member_decision in builder.member_decisions.values()
+    )
 
 
 class _Forecast:
-    def __init__(self, draft: Draft):
-        self._draft = draft
-        self._moves = {(m.member, m.node): m for m in (*draft.queue, *draft.moves.values())}
+    def __init__(self, builder: DecisionBuilder):
+        self._draft = builder
+        self._moves = {(m.member, m.node): m for m in (*builder.queue, *builder.moves.values())}
         self._transfers = {
             move.member: transfer
-            for move in draft.moves.values()
-            if (transfer := _transfer(draft, move))
+            for move in builder.moves.values()
+            if (transfer := _transfer(builder, move))
         }
         rates = [each.bytes_per_second or 0 for each in self._transfers.values()]
         self._live_rate = max(rates, default=0)
         self._idle = [each for each in self._transfers.values() if each.idle_seconds]
         self._has_stalled_move = any(
-            verdict.hold.reason is Reason.STALLED for verdict in draft.verdicts.values()
+            member_decision.hold.reason is Reason.STALLED
+            for member_decision in builder.member_decisions.values()
         )
         self._opens_in = self._turns()
 
-    def complete(self, verdict: Verdict) -> Verdict:
-        draft, reading = self._draft, self._draft.database.reading
-        move = self._moves.get((verdict.member, verdict.node))
-        verdict = replace(
-            verdict,
-            zone=move.zone if move else draft.zone_of(verdict.member),
+    def complete(self, member_decision: MemberDecision) -> MemberDecision:
+        builder, observation = self._draft, self._draft.database.observation
+        move = self._moves.get((member_decision.member, member_decision.node))
+        member_decision = replace(
+            member_decision,
+            zone=move.zone if move else builder.zone_of(member_decision.member),
             strategy=move.strategy if move else None,
-            read_at=reading.taken_at if reading else None,
+            read_at=observation.taken_at if observation else None,
         )
-        node = draft.snapshot.nodes.get(verdict.node)
-        if not verdict.holds_node or node is None:
-            return verdict
-        member = draft.database.members.get(verdict.member)
+        node = builder.snapshot.nodes.get(member_decision.node)
+        if not member_decision.holds_node or node is None:
+            return member_decision
+        member = builder.database.members.get(member_decision.member)
         deadline = node.deadline.for_member(member) if node.deadline else None
-        transfer = verdict.hold.transfer or self._transfers.get(verdict.member)
-        is_stuck = self._is_stuck(verdict.hold, transfer, deadline)
-        wait = self._wait(verdict, move) if move and not is_stuck else None
-        verdict = replace(
-            verdict,
-            checks=draft.checks.get(verdict.member, ()),
+        transfer = member_decision.hold.transfer or self._transfers.get(member_decision.member)
+        is_stuck = self._is_stuck(member_decision.hold, transfer, deadline)
+        wait = self._wait(member_decision, move) if move and not is_stuck else None
+        member_decision = replace(
+            member_decision,
+            checks=builder.checks.get(member_decision.member, ()),
             transfer=transfer,
-            estimate=draft.now + wait if wait is not None and wait < _FAR_FUTURE else None,
+            estimate=builder.now + wait if wait is not None and wait < _FAR_FUTURE else None,
         )
         if node.deadline is None or deadline is None:
-            return verdict
-        end = verdict.estimate or verdict.hold.until
-        is_late = max(draft.now, end or 0) > deadline
+            return member_decision
+        end = member_decision.estimate or member_decision.hold.until
+        is_late = max(builder.now, end or 0) > deadline
         near_at = node.deadline.near_at or deadline - _LAST_MINUTES
         has_no_end = is_stuck or (
-            end is None and draft.now >= near_at and verdict.hold.reason not in _MOMENTARY
+            end is None and builder.now >= near_at and member_decision.hold.reason not in _MOMENTARY
         )
-        if (is_late or has_no_end) and verdict.hold.reason.phase is not Phase.RELEASING:
-            warning = _warning(node, node.deadline, deadline, end, draft.now)
-            verdict = replace(verdict, hold=replace(verdict.hold, warning=warning))
-        return replace(verdict, deadline=deadline)
+        if (is_late or has_no_end) and member_decision.hold.reason.phase is not Phase.RELEASING:
+            warning = _warning(node, node.deadline, deadline, end, builder.now)
+            member_decision = replace(
+                member_decision, hold=replace(member_decision.hold, warning=warning)
+            )
+        return replace(member_decision, deadline=deadline)
 
     def _is_stuck(self, hold: Hold, own: Transfer | None, deadline: float | None) -> bool:
         """Whether the hold waits for a person, or for a copy that has stopped."""
@@ -92,18 +97,18 @@ class _Forecast:
         patience = STALLED_AFTER
         if deadline is not None:
             patience = min(patience, max(_LEAST_PATIENCE, _PATIENCE * (deadline - self._draft.now)))
-        awaited = [own] if own else []
+        needs_replacement = [own] if own else []
         if not own and hold.reason in _QUEUEING:
             if self._has_stalled_move:
                 return True
-            awaited = self._idle
+            needs_replacement = self._idle
         return any(
             each.bytes_left and each.idle_seconds >= (patience if each.has_begun else STALLED_AFTER)
-            for each in awaited
+            for each in needs_replacement
         )
 
-    def _wait(self, verdict: Verdict, move: Move) -> float | None:
-        reason = verdict.hold.reason
+    def _wait(self, member_decision: MemberDecision, move: Move) -> float | None:
+        reason = member_decision.hold.reason
         if reason.phase not in (Phase.PREPARING, Phase.RELEASING) and reason not in _QUEUEING:
             return None
         own = self._durations(move)
@@ -121,15 +126,15 @@ class _Forecast:
 
     def _turns(self) -> dict[str | None, float | None]:
         """Seconds until each waiting zone opens."""
-        draft = self._draft
+        builder = self._draft
         zones: dict[str | None, list[Move]] = {}
-        for move in draft.queue:
-            if move.key not in draft.moves:
+        for move in builder.queue:
+            if move.key not in builder.moves:
                 zones.setdefault(move.zone, []).append(move)
-        start = self._longest(list(draft.moves.values()))
+        start = self._longest(list(builder.moves.values()))
         opens: dict[str | None, float | None] = {}
         for zone, moves in zones.items():
-            opens[zone] = None if start is None else start + draft.database.rules.settle
+            opens[zone] = None if start is None else start + builder.database.rules.settle
             takes = self._longest(moves)
             start = None if start is None else (opens[zone] or 0) + (takes or 0)
         return opens
@@ -140,29 +145,29 @@ class _Forecast:
 
     def _durations(self, move: Move) -> tuple[float, float] | None:
         """Seconds from now until the member has left, and until the database has recovered."""
-        draft, transfer = self._draft, self._transfers.get(move.member)
-        pace = draft.paces.get(pace_key(move.strategy))
+        builder, transfer = self._draft, self._transfers.get(move.member)
+        duration = builder.durations.get(duration_key(move.strategy))
         if transfer and transfer.seconds_left is not None:
-            after = pace.total_seconds - pace.hold_seconds if pace else 0
+            after = duration.total_seconds - duration.hold_seconds if duration else 0
             return transfer.seconds_left, transfer.seconds_left + after
-        if pace:
-            hold, total = pace.scaled(move.data_bytes)
-            spent = draft.now - move.started_at
+        if duration:
+            hold, total = duration.scaled(move.data_bytes)
+            spent = builder.now - move.started_at
             return (max(0, hold - spent), total - spent) if total > spent else None
         if move.strategy is Strategy.EXCLUSION and move.data_bytes and self._live_rate:
             return (move.data_bytes / self._live_rate,) * 2
         return None
 
 
-def _transfer(draft: Draft, move: Move) -> Transfer | None:
+def _transfer(builder: DecisionBuilder, move: Move) -> Transfer | None:
     """From the last reading, even one too old to act on, so that a warning does not flicker."""
-    reading = draft.database.reading
-    if reading is None or reading.failure or draft.database.blind:
+    observation = builder.database.observation
+    if observation is None or observation.blocker or builder.database.not_synced:
         return None
     if move.is_active and move.strategy is Strategy.EXCLUSION:
-        hold = reading.unprepared(move, draft.order(reading, (move,)))
+        hold = observation.unprepared(move, builder.order(observation, (move,)))
     else:
-        hold = None if move.is_active else reading.unrecovered(move)
+        hold = None if move.is_active else observation.unrecovered(move)
     return hold.transfer if hold else None
 
 

@@ -7,12 +7,12 @@ units: one member, or all those that stay down until their node is gone.
 
 from collections import defaultdict
 
-from nodeevictor.model.drain_state import Progress, Setup, Stage, Strategy
+from nodeevictor.model.drain_state import DrainState, PrepareState, Stage, Strategy
 from nodeevictor.model.holds import Hold
 from nodeevictor.model.plan import Decision, Finish, Plan
 from nodeevictor.model.snapshot import Node, Snapshot, Storage
-from nodeevictor.planner.batches import advance, form_units
-from nodeevictor.planner.builder import Draft
+from nodeevictor.planner.batches import advance, form_batches
+from nodeevictor.planner.builder import DecisionBuilder
 from nodeevictor.planner.candidates import Candidate, find_candidates
 from nodeevictor.planner.claims import name_stranded_claims, released_disks, to_discard
 from nodeevictor.planner.deadlines import with_outlook
@@ -23,120 +23,132 @@ from nodeevictor.planner.signals import as_seen_by
 
 
 def decide(snapshot: Snapshot, *, now: float) -> Plan:
-    drafts = [Draft(as_seen_by(snapshot, each), each, now) for each in snapshot.databases]
-    _link_siblings(drafts)
+    builders = [
+        DecisionBuilder(as_seen_by(snapshot, each), each, now) for each in snapshot.databases
+    ]
+    _link_same_database(builders)
     candidates: list[Candidate] = []
-    for draft in drafts:
-        if draft.database.blind:
-            _hold_everything(draft, draft.database.blind)
+    for builder in builders:
+        if builder.database.not_synced:
+            _hold_everything(builder, builder.database.not_synced)
         else:
-            review(draft)
-            candidates += find_candidates(draft)
-    for unit in form_units(drafts, candidates):
-        advance(unit)
-    for draft in drafts:
-        if not draft.database.blind:
-            confirm_freed_disks(draft)
-    name_deadlocks(drafts)
-    return {draft.database.key: _conclude(draft) for draft in drafts}
+            review(builder)
+            candidates += find_candidates(builder)
+    for batch in form_batches(builders, candidates):
+        advance(batch)
+    for builder in builders:
+        if not builder.database.not_synced:
+            confirm_freed_disks(builder)
+    name_deadlocks(builders)
+    return {builder.database.key: _conclude(builder) for builder in builders}
 
 
-def _link_siblings(drafts: list[Draft]) -> None:
+def _link_same_database(builders: list[DecisionBuilder]) -> None:
     by_database = defaultdict(list)
-    for draft in drafts:
-        reading = draft.database.reading
-        for name in {draft.database.progress.database, reading.database if reading else ""} - {""}:
-            by_database[name].append(draft)
+    for builder in builders:
+        observation = builder.database.observation
+        for name in {
+            builder.database.drain_state.database,
+            observation.database if observation else "",
+        } - {""}:
+            by_database[name].append(builder)
     for group in by_database.values():
-        for draft in group:
-            draft.siblings += [other for other in group if other is not draft]
+        for builder in group:
+            builder.same_database += [other for other in group if other is not builder]
 
 
-def _hold_everything(draft: Draft, hold: Hold) -> None:
-    for member in draft.database.members.values():
-        node = draft.snapshot.nodes.get(member.node or "")
+def _hold_everything(builder: DecisionBuilder, hold: Hold) -> None:
+    for member in builder.database.members.values():
+        node = builder.snapshot.nodes.get(member.node or "")
         if node and node.is_marked and (member.scheduled or member.storage is Storage.LOCAL):
-            draft.report(member, node.name, hold)
+            builder.report(member, node.name, hold)
 
 
-def _conclude(draft: Draft) -> Decision:
-    database, proof = draft.database, draft.proof()
+def _conclude(builder: DecisionBuilder) -> Decision:
+    database, observation = builder.database, builder.current_observation()
 
     prepare = None
-    if proof and draft.preparing and not draft.finishing:
-        order = draft.order(proof, draft.select(draft.preparing))
-        if proof.needs_preparing(order):
+    if observation and builder.preparing and not builder.finishing:
+        order = builder.order(observation, builder.select(builder.preparing))
+        if observation.needs_preparing(order):
             for move in order.moves:
-                if move.setup is Setup.NONE:
-                    draft.update(move, setup=Setup.STARTED)
-            prepare = draft.order(proof, draft.select(draft.preparing))
+                if move.prepare_state is PrepareState.NONE:
+                    builder.update(move, prepare_state=PrepareState.STARTED)
+            prepare = builder.order(observation, builder.select(builder.preparing))
 
     finish = None
-    if draft.finishing:
-        remaining = (m for m in draft.moves.values() if m.key not in draft.finishing)
-        finish = Finish(draft.select(draft.finishing), tuple(m for m in remaining if m.is_set_up))
+    if builder.finishing:
+        remaining = (m for m in builder.moves.values() if m.key not in builder.finishing)
+        finish = Finish(
+            builder.select(builder.finishing), tuple(m for m in remaining if m.is_set_up)
+        )
 
     discard: tuple[str, ...] = ()
-    if not database.blind:
-        for move in draft.moves.values():
-            if move.stage is Stage.RELEASED and (move.member, move.node) not in draft.verdicts:
-                draft.report(move, move.node, departure(move.member, forced=move.forced))
-        discard = to_discard(draft)
-        name_stranded_claims(draft, discard)
+    if not database.not_synced:
+        for move in builder.moves.values():
+            if (
+                move.stage is Stage.RELEASED
+                and (move.member, move.node) not in builder.member_decisions
+            ):
+                builder.report(move, move.node, departure(move.member, forced=move.forced))
+        discard = to_discard(builder)
+        name_stranded_claims(builder, discard)
 
-    nodes = draft.snapshot.nodes
+    nodes = builder.snapshot.nodes
     on_marked_node = not database.is_abandoned and any(
-        verdict.holds_node and _is_at_risk(nodes.get(verdict.node))
-        for verdict in draft.verdicts.values()
+        member_decision.holds_node and _is_at_risk(nodes.get(member_decision.node))
+        for member_decision in builder.member_decisions.values()
     )
-    leaving = {move.node for move in draft.moves.values() if move.draining}
-    closing = (draft.closing | leaving) - _needed_to_start(draft)
+    leaving = {move.node for move in builder.moves.values() if move.draining}
+    nodes_to_taint = (builder.nodes_to_taint | leaving) - _needed_to_start(builder)
     return Decision(
-        progress=database.progress if database.blind else _progress(draft),
-        verdicts=with_outlook(draft),
+        drain_state=database.drain_state if database.not_synced else _progress(builder),
+        member_decisions=with_outlook(builder),
         finish=finish,
         prepare=prepare,
-        evict=draft.select(draft.evicting),
-        discard=discard,
-        close=frozenset(n for n in closing if n in nodes and nodes[n].voluntary),
-        seeks_room=tuple(sorted(draft.seeking_room)),
-        engaged=on_marked_node or bool(draft.moves),
-        urgent=draft.urgent or bool(draft.moves),
+        evict=builder.select(builder.evicting),
+        delete_pvcs=discard,
+        nodes_to_taint=frozenset(n for n in nodes_to_taint if n in nodes and nodes[n].voluntary),
+        seeks_room=tuple(sorted(builder.seeking_room)),
+        drain_active=on_marked_node or bool(builder.moves),
+        urgent=builder.urgent or bool(builder.moves),
     )
 
 
-def _needed_to_start(draft: Draft) -> set[str]:
+def _needed_to_start(builder: DecisionBuilder) -> set[str]:
     """Nothing says that a node with a mere notice will go, so a member must get back on it."""
-    nodes = draft.snapshot.nodes
-    excluded = {move.member for move in draft.moves.values() if move.strategy is Strategy.EXCLUSION}
+    nodes = builder.snapshot.nodes
+    excluded = {
+        move.member for move in builder.moves.values() if move.strategy is Strategy.EXCLUSION
+    }
     return {
         node.name
-        for member in draft.database.members.values()
+        for member in builder.database.members.values()
         if not member.scheduled and member.storage is Storage.LOCAL and member.id not in excluded
-        if (node := nodes.get(member.node or "")) and not node.controls.evacuate
+        if (node := nodes.get(member.node or "")) and not node.annotations.evacuate
     }
 
 
 def _is_at_risk(node: Node | None) -> bool:
     """A mere notice tightens nothing: an autoscaler never starts behind a zero budget."""
-    return node is not None and node.is_marked and (not node.voluntary or node.controls.evacuate)
+    return node is not None and node.is_marked and (not node.voluntary or node.annotations.evacuate)
 
 
-def _progress(draft: Draft) -> Progress:
-    before, reading = draft.database.progress, draft.database.reading
+def _progress(builder: DecisionBuilder) -> DrainState:
+    before, observation = builder.database.drain_state, builder.database.observation
     size, database = None, ""
-    if draft.moves:
-        size = before.size or (reading.size if reading else None) or None
-        database = (reading.database if reading else "") or before.database
-    return Progress(
-        moves=tuple(draft.moves.values()),
-        freed=tuple(draft.freed),
-        released=released_disks(draft),
-        emptied=tuple(draft.emptied.values()),
-        last_zone=draft.last_zone,
+    if builder.moves:
+        size = before.size or (observation.size if observation else None) or None
+        database = (observation.database if observation else "") or before.database
+    return DrainState(
+        moves=tuple(builder.moves.values()),
+        freed=tuple(builder.freed),
+        released=released_disks(builder),
+        completed_exclusions=tuple(builder.completed_exclusions.values()),
+        last_zone=builder.last_zone,
         size=size,
         database=database,
-        closed=tuple(draft.closed.values()),
-        restarts=restarts(draft),
-        paces=draft.paces,
+        tainted_nodes=tuple(builder.tainted_nodes.values()),
+        restarts=restarts(builder),
+        durations=builder.durations,
     )

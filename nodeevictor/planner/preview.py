@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from nodeevictor.model.holds import Hold, Phase, Reason
-from nodeevictor.model.snapshot import Database, Occupants, Request, Snapshot
+from nodeevictor.model.snapshot import Database, OtherPods, Request, Snapshot
 from nodeevictor.planner.decide import decide
 
 _MISSED_READINGS = 2
@@ -16,21 +16,25 @@ def preview(snapshot: Snapshot, key: str, member_id: str, *, now: float) -> Hold
     node = snapshot.nodes.get(member.node or "") if member else None
     if member is None or node is None:
         return Hold(Reason.CHECKING, f"{member_id} is on no node that the daemon knows")
-    drained = replace(node, marked_since=now, request=Request(now, now), occupants=Occupants())
+    drained = replace(node, marked_since=now, request=Request(now, now), other_pods=OtherPods())
     supposed = replace(
         snapshot,
         nodes={**snapshot.nodes, node.name: drained},
         databases=tuple(_with_resting_reading(each) for each in snapshot.databases),
     )
-    verdicts = [
-        verdict
+    member_decisions = [
+        member_decision
         for decision in decide(supposed, now=now).values()
-        for verdict in decision.verdicts
-        if verdict.node == node.name and verdict.hold.reason.phase not in _UNDER_WAY
+        for member_decision in decision.member_decisions
+        if member_decision.node == node.name and member_decision.hold.reason.phase not in _UNDER_WAY
     ]
-    own = next((v.hold for v in verdicts if (v.database, v.member) == (key, member_id)), None)
+    own = next(
+        (v.hold for v in member_decisions if (v.database, v.member) == (key, member_id)), None
+    )
     if own and own.reason is Reason.SHARED_NODE:
-        waits_for_a_held_one = any(v.hold.reason is not Reason.SHARED_NODE for v in verdicts)
+        waits_for_a_held_one = any(
+            v.hold.reason is not Reason.SHARED_NODE for v in member_decisions
+        )
         return own if waits_for_a_held_one else None
     return own
 

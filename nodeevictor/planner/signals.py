@@ -16,7 +16,9 @@ def as_seen_by(snapshot: Snapshot, database: Database) -> Snapshot:
     noticed = {
         name: replace(
             node.marked_by_us(node.noticed_since),
-            controls=replace(node.controls, reboots=node.controls.reboots or node.notice_reboots),
+            annotations=replace(
+                node.annotations, reboots=node.annotations.reboots or node.notice_reboots
+            ),
             scaling_down=node.notice_scales_down,
         )
         for name, node in snapshot.nodes.items()
@@ -69,9 +71,9 @@ def mark_not_due(
 
 def standstill(snapshot: Snapshot, database: Database, node: Node) -> Hold | None:
     """A pause, which stops even a forced release."""
-    why = f" ({node.controls.pause_reason})" if node.controls.pause_reason else ""
+    why = f" ({node.annotations.pause_reason})" if node.annotations.pause_reason else ""
     for paused, where in (
-        (node.controls.paused, f"node {node.name}{why}"),
+        (node.annotations.paused, f"node {node.name}{why}"),
         (database.paused, f"DrainPolicy {database.key}"),
         (snapshot.paused, "the daemon's namespace"),
     ):

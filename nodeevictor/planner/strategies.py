@@ -10,7 +10,7 @@ def data_returns(member: Member, node: Node) -> bool:
     if member.loses_data_with_pod:
         return False
     if member.storage is Storage.LOCAL:
-        return node.controls.reboots or not (node.is_marked or _has_unknown_evictor(member))
+        return node.annotations.reboots or not (node.is_marked or _has_unknown_evictor(member))
     return True
 
 
@@ -68,6 +68,6 @@ def _or_if_the_node_returns(member: Member, node: Node) -> str:
         return ""
     if not node.is_marked:
         return ". If the caller only restarts pods, add it to the setting drainers with node: Stays"
-    if platform := node.controls.replacing_platform:
+    if platform := node.annotations.replacing_platform:
         return f". {names.INTENT}: reboot does not count here, since {platform} replaces its nodes"
     return f", or {names.INTENT}: reboot on the node if it comes back with its disks"

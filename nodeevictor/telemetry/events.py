@@ -26,7 +26,7 @@ _API_VERSIONS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class ObjectReference:
     kind: str
     name: str
     uid: str
@@ -45,7 +45,7 @@ class Events:
         self,
         reason: str,
         message: str,
-        *subjects: Subject,
+        *subjects: ObjectReference,
         warning: bool = False,
         any_replica: bool = False,
     ) -> None:
@@ -82,7 +82,7 @@ class Events:
                 log.warning("event not recorded", reason=event["reason"], error=str(error))
 
 
-def _event(subject: Subject, reason: str, message: str, warning: bool, now: float) -> Json:
+def _event(subject: ObjectReference, reason: str, message: str, warning: bool, now: float) -> Json:
     return {
         "metadata": {"generateName": "nodeevictor-", "namespace": subject.namespace or "default"},
         "involvedObject": {

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from prometheus_client.core import GaugeMetricFamily
 
 from nodeevictor.model.holds import STALLED_AFTER, Phase, Reason
-from nodeevictor.model.plan import Verdict
+from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.text import one_line
 
 Sample = tuple[Sequence[str], float | None]  # label values, and a number if it is known
@@ -42,17 +42,17 @@ class HoldFigures:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Figures:
+class MetricValues:
     policies: Sequence[PolicyFigures] = ()
-    verdicts_by_node: Mapping[str, Sequence[Verdict]] = field(default_factory=dict)
+    decisions_by_node: Mapping[str, Sequence[MemberDecision]] = field(default_factory=dict)
     holds: Sequence[HoldFigures] = ()
     pauses: Sequence[tuple[str, str]] = ()  # scope and name
 
 
-def cluster_gauges(figures: Figures | None) -> Iterator[GaugeMetricFamily]:
+def cluster_gauges(figures: MetricValues | None) -> Iterator[GaugeMetricFamily]:
     """With None, as on a follower, every family is empty."""
-    known = figures or Figures()
-    by_node = known.verdicts_by_node.values()
+    known = figures or MetricValues()
+    by_node = known.decisions_by_node.values()
     phases = Tally(min(each, key=lambda v: v.precedence).hold.reason.phase for each in by_node)
     yield gauge(
         "nodes",
@@ -60,7 +60,12 @@ def cluster_gauges(figures: Figures | None) -> Iterator[GaugeMetricFamily]:
         ["phase"],
         [([phase.value], phases[phase]) for phase in Phase if figures],
     )
-    held = [verdict for verdicts in by_node for verdict in verdicts if verdict.holds_node]
+    held = [
+        member_decision
+        for member_decisions in by_node
+        for member_decision in member_decisions
+        if member_decision.holds_node
+    ]
     yield from _holds(held, known.holds)
     yield from _copies(held)
     yield from _policies(known.policies)
@@ -86,7 +91,9 @@ def gauge(
     return family
 
 
-def _holds(held: Sequence[Verdict], holds: Sequence[HoldFigures]) -> Iterator[GaugeMetricFamily]:
+def _holds(
+    held: Sequence[MemberDecision], holds: Sequence[HoldFigures]
+) -> Iterator[GaugeMetricFamily]:
     yield gauge(
         "holds",
         "Members that hold their node.",
@@ -107,7 +114,7 @@ def _holds(held: Sequence[Verdict], holds: Sequence[HoldFigures]) -> Iterator[Ga
     )
 
 
-def _copies(held: Sequence[Verdict]) -> Iterator[GaugeMetricFamily]:
+def _copies(held: Sequence[MemberDecision]) -> Iterator[GaugeMetricFamily]:
     left: Tally[tuple[str, str]] = Tally()
     size: Tally[tuple[str, str]] = Tally()
     for each in held:
@@ -141,12 +148,14 @@ def _copies(held: Sequence[Verdict]) -> Iterator[GaugeMetricFamily]:
     )
 
 
-def _estimate(verdict: Verdict) -> float | None:
-    transfer = verdict.transfer or verdict.hold.transfer
-    if verdict.estimate is not None or transfer is None:
-        return verdict.estimate
-    is_stalled = verdict.hold.reason is Reason.STALLED or transfer.idle_seconds >= STALLED_AFTER
-    return math.inf if is_stalled or verdict.late else None
+def _estimate(member_decision: MemberDecision) -> float | None:
+    transfer = member_decision.transfer or member_decision.hold.transfer
+    if member_decision.estimate is not None or transfer is None:
+        return member_decision.estimate
+    is_stalled = (
+        member_decision.hold.reason is Reason.STALLED or transfer.idle_seconds >= STALLED_AFTER
+    )
+    return math.inf if is_stalled or member_decision.late else None
 
 
 def _policies(policies: Sequence[PolicyFigures]) -> Iterator[GaugeMetricFamily]:

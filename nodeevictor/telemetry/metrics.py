@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from nodeevictor import __version__
 from nodeevictor.model.clock import Clock
-from nodeevictor.telemetry.gauges import Figures, cluster_gauges, gauge
+from nodeevictor.telemetry.gauges import MetricValues, cluster_gauges, gauge
 
 # These start at zero, because increase() cannot see a series' first sample.
 ANSWERS = ("allow", "not_found", "hold", "probe")
@@ -37,7 +37,7 @@ class Replica:
 
     is_leader: Callable[[], bool] = lambda: False
     stands_down: Callable[[], bool] = lambda: False
-    figures: Callable[[], Figures] = Figures
+    figures: Callable[[], MetricValues] = MetricValues
     clock: Clock = time.time
 
 

@@ -5,17 +5,17 @@ from tests.availability.replicas import Replicas
 
 
 @pytest.fixture
-async def pods(scene, add_nodes):
+async def pods(env, add_nodes):
     """Two members on network volumes, in the zones a and b, with a spare node in a."""
     await add_nodes("a", "b")
-    members = await scene.stateful_set(replicas=2)
+    members = await env.stateful_set(replicas=2)
     await add_nodes(members[0].node_name.split("-")[1])
     return members
 
 
 @pytest.fixture
-async def replicas(scene):
-    async with Replicas(scene) as replicas:
+async def replicas(env):
+    async with Replicas(env) as replicas:
         yield replicas
 
 

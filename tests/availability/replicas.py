@@ -23,8 +23,8 @@ REGISTRATION = resources.WEBHOOKS.path(name="nodeevictor")
 class Replicas:
     """Stands for a Service: each connection goes to the next replica in `routed`."""
 
-    def __init__(self, scene):
-        self.scene, self.lab, self.kube = scene, scene.lab, scene.kube
+    def __init__(self, env):
+        self.env, self.lab, self.kube = env, env.lab, env.kube
         self.routed = []
         self._hosts = (f"127.0.0.{n}" for n in itertools.count(2))
         self._turns = itertools.count()
@@ -51,7 +51,7 @@ class Replicas:
         for daemon in started:
             await daemon.wait_ready()
         self.routed += started
-        self.scene.daemon = started[0]
+        self.env.daemon = started[0]
         return started
 
     async def wait_leader(self, *candidates):
@@ -104,23 +104,23 @@ async def registered_keys(kube):
     return registered_path(found), x509.load_pem_x509_certificates(bundle) if bundle else []
 
 
-async def hold_drain(scene, pod):
+async def hold_drain(env, pod):
     """A drain that stays held, behind a tight PDB, until its node is resumed."""
-    await scene.annotate_node(pod.node_name, "paused", "true")
-    await scene.request(pod)
-    await scene.wait_noted(pod)
-    await scene.wait_condition("BudgetsManaged", "True", reason="Tight")
+    await env.annotate_node(pod.node_name, "paused", "true")
+    await env.request(pod)
+    await env.wait_noted(pod)
+    await env.wait_condition("BudgetsManaged", "True", reason="Tight")
 
 
-async def traces(scene):
+async def traces(env):
     """Whatever of ours is on the cluster."""
-    kube = scene.kube
+    kube = env.kube
     found = [path for path in (LEASE, SECRET, REGISTRATION) if await kube.find(path, Json)]
     found += [
         e["metadata"]["name"] for e in await kube.list_all(resources.NODE_DRAINS.path(), Json)
     ]
-    paths = [kind.path(scene.namespace) for kind in (resources.PODS, resources.BUDGETS)]
-    for path in (*paths, resources.POLICIES.path(scene.namespace), resources.NODES.path()):
+    paths = [kind.path(env.namespace) for kind in (resources.PODS, resources.BUDGETS)]
+    for path in (*paths, resources.POLICIES.path(env.namespace), resources.NODES.path()):
         for each in await kube.list_all(path, Json):
             meta, taints = each["metadata"], each["spec"].get("taints", ())
             keys = [*meta.get("labels", ()), *meta.get("annotations", ())]

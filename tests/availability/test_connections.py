@@ -20,8 +20,8 @@ class HoldingGate:
 async def test_only_a_flood_keeps_connections_open_and_never_to_a_replica_that_stops():
     now = 0.0
     services = SimpleNamespace(settings=Settings(), metrics=Metrics(), clock=lambda: now)
-    keyring = SimpleNamespace(knows_path="secret".__eq__, knows_token=lambda token: False)
-    webhook = Webhook(services, HoldingGate(), keyring)
+    certificates = SimpleNamespace(knows_path="secret".__eq__, knows_token=lambda token: False)
+    webhook = Webhook(services, HoldingGate(), certificates)
 
     async def closes(count, pause, path="/secret", body=REVIEW):
         nonlocal now

@@ -14,7 +14,7 @@ from nodeevictor.daemon.runtime.listener import listening
 from nodeevictor.daemon.runtime.monitoring import build_monitoring
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.daemon.webhook import keys
-from nodeevictor.daemon.webhook.registration import Registrar
+from nodeevictor.daemon.webhook.registration import WebhookConfigController
 from nodeevictor.kube.object_watch import Document, Metadata
 
 
@@ -32,12 +32,14 @@ async def test_a_hung_loop_or_webhook_is_unhealthy(lab, namespace):
     await installation.secret.store(
         Document(Metadata("nodeevictor", namespace), data=keys.encode([generation]))
     )
-    webhook = Webhook(services, HungGate(), engine.keyring)
+    webhook = Webhook(services, HungGate(), engine.certificates)
     election = Election(services, installation.lease, "me", epochs=engine.epochs)
-    registrar = Registrar(services, engine.loop, installation, engine.keyring)
+    webhook_config = WebhookConfigController(
+        services, engine.loop, installation, engine.certificates
+    )
 
-    async with listening(webhook.application, "127.0.0.1", 0, engine.keyring.tls) as listener:
-        health = Health(engine, election, registrar, webhook, listener)
+    async with listening(webhook.application, "127.0.0.1", 0, engine.certificates.tls) as listener:
+        health = Health(engine, election, webhook_config, webhook, listener)
         async with TestClient(TestServer(build_monitoring(services, engine.loop, health))) as probe:
             assert (await probe.get("/healthz")).status == 200
             now += LOOP_SILENCE + 1

@@ -5,78 +5,78 @@ from nodeevictor.lab.machines import volumes
 from tests.availability.replicas import entry, hold_drain, logged, traces
 
 
-async def test_observe_only_holds_nothing_and_writes_no_pdb(scene, lab, pods):
-    before = await scene.add_budget(maxUnavailable=1)
-    await scene.apply_policy(markDelay="0")
-    daemon = await scene.start_daemon(observeOnly=True)
-    await scene.wait_condition("Healthy", "True")
-    await scene.until(lambda: fails_open(scene), "the webhook fails open")
-    await scene.cordon(pods[0].node_name)
-    await scene.until(lambda: scene.report(pods[0].node_name), "the drain is reported")
-    assert await scene.is_untouched(*pods)
+async def test_observe_only_holds_nothing_and_writes_no_pdb(env, lab, pods):
+    before = await env.add_budget(maxUnavailable=1)
+    await env.apply_policy(markDelay="0")
+    daemon = await env.start_daemon(observeOnly=True)
+    await env.wait_condition("Healthy", "True")
+    await env.until(lambda: fails_open(env), "the webhook fails open")
+    await env.cordon(pods[0].node_name)
+    await env.until(lambda: env.report(pods[0].node_name), "the drain is reported")
+    assert await env.is_untouched(*pods)
 
     async def is_seen():
-        await scene.evict(pods[0].name, params={"dryRun": "All"})
+        await env.evict(pods[0].name, params={"dryRun": "All"})
         return (await daemon.metrics()).get('nodeevictor_webhook_answers_total{answer="probe"}')
 
-    await scene.until(is_seen, "the API server calls the webhook")
-    await scene.wait_answer(pods[0].name, 201)
-    await scene.wait_event("WouldHold", "DrainPolicy", "db")
-    await scene.wait_ready(2)
+    await env.until(is_seen, "the API server calls the webhook")
+    await env.wait_answer(pods[0].name, 201)
+    await env.wait_event("WouldHold", "DrainPolicy", "db")
+    await env.wait_ready(2)
     assert (await daemon.metrics())["nodeevictor_webhook_fails_open"] == 0  # no alert
-    assert (await scene.budget())["metadata"]["generation"] == before["metadata"]["generation"]
+    assert (await env.budget())["metadata"]["generation"] == before["metadata"]["generation"]
     assert logged(daemon, "Evicted") == []
 
     await daemon.kill()
-    await scene.wait_answer(pods[1].name, 201)
+    await env.wait_answer(pods[1].name, 201)
 
 
-async def fails_open(scene):
-    return (await entry(scene.kube)).get("failurePolicy") == "Ignore"
+async def fails_open(env):
+    return (await entry(env.kube)).get("failurePolicy") == "Ignore"
 
 
-async def test_switching_to_observe_only_waits_for_the_drain(scene, pods):
-    before = await scene.add_budget(maxUnavailable=1)
-    await scene.guard()
-    await hold_drain(scene, pods[0])
-    await scene.daemon.stop()
-    scene.daemon.settings["observeOnly"] = True
-    await scene.annotate_node(pods[0].node_name, "paused", None)
-    await scene.daemon.start()
-    await scene.wait_answer(pods[0].name, 429, "observe-only")
-    assert not await fails_open(scene)
-    assert (await scene.budgets())["db"]["maxUnavailable"] == 0
+async def test_switching_to_observe_only_waits_for_the_drain(env, pods):
+    before = await env.add_budget(maxUnavailable=1)
+    await env.guard()
+    await hold_drain(env, pods[0])
+    await env.daemon.stop()
+    env.daemon.settings["observeOnly"] = True
+    await env.annotate_node(pods[0].node_name, "paused", None)
+    await env.daemon.start()
+    await env.wait_answer(pods[0].name, 429, "observe-only")
+    assert not await fails_open(env)
+    assert (await env.budgets())["db"]["maxUnavailable"] == 0
 
-    await scene.cordon(pods[0].node_name, False)
-    await scene.until(lambda: fails_open(scene), "the webhook fails open")
-    await scene.wait_clean({"db": before["spec"]})
-    assert await scene.is_untouched(*pods)
+    await env.cordon(pods[0].node_name, False)
+    await env.until(lambda: fails_open(env), "the webhook fails open")
+    await env.wait_clean({"db": before["spec"]})
+    assert await env.is_untouched(*pods)
 
-    await scene.daemon.stop()
-    scene.daemon.settings["observeOnly"] = False
-    await scene.daemon.start()
-    assert not await fails_open(scene)
+    await env.daemon.stop()
+    env.daemon.settings["observeOnly"] = False
+    await env.daemon.start()
+    assert not await fails_open(env)
 
 
 async def test_observe_only_writes_to_no_database_and_uninstalls_with_no_wait(
-    scene, lab, nodes, add_nodes, uninstall
+    env, lab, nodes, add_nodes, uninstall
 ):
-    async with ModelFoundationDB(lab, scene.namespace, Layout(storage_class=volumes.LOCAL)) as fdb:
+    async with ModelFoundationDB(lab, env.namespace, Layout(storage_class=volumes.LOCAL)) as fdb:
         name, node = fdb.layouts[0].name, fdb.pod_of("storage-2").node_name
         await add_nodes("b")
-        before = await fdb.resource(), await scene.budgets()
-        await scene.apply_policy(name, **fdb.policy(name), markDelay="0")
-        await scene.start_daemon(observeOnly=True)
-        await scene.cordon(node)
-        report = await scene.wait_reason(node, "Observing")
+        before = await fdb.resource(), await env.budgets()
+        await env.apply_policy(name, **fdb.policy(name), markDelay="0")
+        await env.start_daemon(observeOnly=True)
+        await env.cordon(node)
+        report = await env.wait_reason(node, "Observing")
         assert "would now leave by Exclusion" in report["message"]
-        await scene.daemon.stop()
+        await env.daemon.stop()
 
         # The command, which has no settings, leads now. It must not start to guard.
         await (await uninstall("--timeout", "0")).exits(0)
-        assert ((await fdb.resource())["spec"], await scene.budgets()) == (
+        assert ((await fdb.resource())["spec"], await env.budgets()) == (
             before[0]["spec"],
             before[1],
         )
         assert (fdb.maintenance_zone, list(fdb.database.exclusions)) == (None, [])
-        assert await traces(scene) == []
+        assert await traces(env) == []

@@ -23,90 +23,90 @@ AKS = [
 ]
 
 
-async def test_edits_are_undone_but_a_platforms_selectors_are_kept(scene, nodes, proxy):
+async def test_edits_are_undone_but_a_platforms_selectors_are_kept(env, nodes, proxy):
     for name in ("db", "other"):
-        await scene.stateful_set(name, replicas=1, storage=None)
-    daemon = await scene.start_daemon_behind(proxy)
-    await scene.apply_policy()
-    await scene.wait_condition("Guarded", "True")
-    original = await entry(scene.kube)
+        await env.stateful_set(name, replicas=1, storage=None)
+    daemon = await env.start_daemon_behind(proxy)
+    await env.apply_policy()
+    await env.wait_condition("Guarded", "True")
+    original = await entry(env.kube)
 
     async def wait_repair(count, words):
-        await scene.until(lambda: len(logged(daemon, "WebhookRepaired")) == count, "it is mended")
+        await env.until(lambda: len(logged(daemon, "WebhookRepaired")) == count, "it is mended")
         assert words in logged(daemon, "WebhookRepaired")[-1]["detail"]
 
-    await scene.kube.delete(REGISTRATION)
+    await env.kube.delete(REGISTRATION)
     await wait_repair(1, "deleted the webhook")
-    await scene.wait_event("WebhookRepaired", "ValidatingWebhookConfiguration", "nodeevictor")
-    assert await entry(scene.kube) == original
+    await env.wait_event("WebhookRepaired", "ValidatingWebhookConfiguration", "nodeevictor")
+    assert await entry(env.kube) == original
 
     proxy.calls.clear()
     selector = {"matchExpressions": [*original["namespaceSelector"]["matchExpressions"], *AKS]}
-    await edit_entry(scene.kube, namespaceSelector=selector)
+    await edit_entry(env.kube, namespaceSelector=selector)
     assert FAILED_OPEN not in await daemon.metrics()
-    await edit_entry(scene.kube, failurePolicy="Ignore", matchConditions=[])
+    await edit_entry(env.kube, failurePolicy="Ignore", matchConditions=[])
     await wait_repair(2, "failurePolicy, matchConditions")
-    assert await entry(scene.kube) == original | {"namespaceSelector": selector}
+    assert await entry(env.kube) == original | {"namespaceSelector": selector}
     assert FAILED_OPEN in await daemon.metrics()
 
-    await scene.apply_policy("other")
-    await scene.wait_condition("Guarded", "True", "other")
-    assert (await entry(scene.kube))["namespaceSelector"] == selector
+    await env.apply_policy("other")
+    await env.wait_condition("Guarded", "True", "other")
+    assert (await entry(env.kube))["namespaceSelector"] == selector
     # One for the repair and one for the policy. None for the platform's edit.
     assert [call.method for call in proxy.calls if call.path == REGISTRATION] == ["PATCH"] * 2
 
     unmatched = {"key": "absent", "operator": "Exists"}
     await edit_entry(
-        scene.kube,
+        env.kube,
         namespaceSelector={"matchExpressions": [*selector["matchExpressions"], unmatched]},
     )
-    condition = await scene.wait_condition("Guarded", "False")
+    condition = await env.wait_condition("Guarded", "False")
     assert "does not call the webhook" in condition["message"]
 
 
 @pytest.mark.slow
-async def test_a_fight_over_the_registration_is_slowed_down(scene):
-    await scene.apply_policy()
-    daemon = await scene.start_daemon()
+async def test_a_fight_over_the_registration_is_slowed_down(env):
+    await env.apply_policy()
+    daemon = await env.start_daemon()
     for count in range(1, 8):
-        await scene.kube.delete(REGISTRATION)
-        await scene.until(lambda n=count: len(logged(daemon, "WebhookRepaired")) == n, "a repair")
+        await env.kube.delete(REGISTRATION)
+        await env.until(lambda n=count: len(logged(daemon, "WebhookRepaired")) == n, "a repair")
     *_, sixth, seventh = (
         datetime.fromisoformat(line["timestamp"]) for line in logged(daemon, "WebhookRepaired")
     )
     assert (seventh - sixth).total_seconds() > 29
 
 
-async def test_the_probe_repeats_so_that_guarded_can_turn_false(scene, nodes, replicas):
-    await scene.stateful_set(replicas=1, storage=None)
+async def test_the_probe_repeats_so_that_guarded_can_turn_false(env, nodes, replicas):
+    await env.stateful_set(replicas=1, storage=None)
     (daemon,) = await replicas.start(watchPeriod="2s")
-    await scene.apply_policy()
-    await scene.wait_condition("Guarded", "True")
+    await env.apply_policy()
+    await env.wait_condition("Guarded", "True")
 
     async def has_probed_often():
         return (await daemon.metrics())['nodeevictor_webhook_answers_total{answer="probe"}'] > 3
 
-    await scene.until(has_probed_often, "the probes that follow a registration are over")
+    await env.until(has_probed_often, "the probes that follow a registration are over")
     replicas.routed = []
-    await scene.wait_condition("Guarded", "False", reason="ProbeFailed")
+    await env.wait_condition("Guarded", "False", reason="ProbeFailed")
     assert await daemon.is_ready()  # or the Service could never take it back
     replicas.routed = [daemon]
-    await scene.wait_condition("Guarded", "True")
+    await env.wait_condition("Guarded", "True")
 
 
-async def test_roles_from_before_the_lease_are_told_exactly_what_they_lack(scene, lab):
-    binding = await scene.kube.get(ROLE_BINDING, Json)
-    await scene.kube.delete(ROLE_BINDING)
+async def test_roles_from_before_the_lease_are_told_exactly_what_they_lack(env, lab):
+    binding = await env.kube.get(ROLE_BINDING, Json)
+    await env.kube.delete(ROLE_BINDING)
 
     async def is_revoked():
         who = f"--as=system:serviceaccount:{SYSTEM}:nodeevictor"
         run = await lab.kubectl("auth", "can-i", "create", "leases", "-n", SYSTEM, who, check=False)
         return run.stdout.strip() == "no"
 
-    await scene.until(is_revoked, "the API server has taken the rights away")
+    await env.until(is_revoked, "the API server has taken the rights away")
     daemon = lab.daemon(kubeconfig=await lab.kubeconfig_of(SYSTEM, "nodeevictor"))
     await daemon.start(wait=False)
-    (line,) = await scene.until(lambda: logged(daemon, "not ready"), "it says why")
+    (line,) = await env.until(lambda: logged(daemon, "not ready"), "it says why")
     verbs = "get, list, watch, create, update"
     assert line["cause"] == (
         f"these rights are missing: {verbs} on leases/nodeevictor in namespace {SYSTEM};"
@@ -117,23 +117,23 @@ async def test_roles_from_before_the_lease_are_told_exactly_what_they_lack(scene
     await daemon.wait_ready()
 
 
-async def test_where_webhooks_are_forbidden_the_budget_gate_still_works(scene, pods, proxy):
+async def test_where_webhooks_are_forbidden_the_budget_gate_still_works(env, pods, proxy):
     proxy.intercept = lambda call: (
         web.Response(status=403) if "validatingwebhookconfigurations" in call.path else None
     )
-    await scene.apply_policy(gate="Budget", markDelay="0")
-    await scene.start_daemon_behind(proxy)
-    await scene.wait_condition("Guarded", "True", reason="BudgetTight")
-    await scene.cordon(pods[0].node_name)
-    await scene.wait_gone(pods[0])
+    await env.apply_policy(gate="Budget", markDelay="0")
+    await env.start_daemon_behind(proxy)
+    await env.wait_condition("Guarded", "True", reason="BudgetTight")
+    await env.cordon(pods[0].node_name)
+    await env.wait_gone(pods[0])
 
 
-async def test_an_oversized_or_malformed_request_is_refused_and_the_webhook_stays_up(scene, nodes):
-    await scene.stateful_set(replicas=1, storage=None)
-    daemon = await scene.start_daemon()
-    await scene.apply_policy()
-    await scene.wait_condition("Guarded", "True")
-    client = (await entry(scene.kube))["clientConfig"]
+async def test_an_oversized_or_malformed_request_is_refused_and_the_webhook_stays_up(env, nodes):
+    await env.stateful_set(replicas=1, storage=None)
+    daemon = await env.start_daemon()
+    await env.apply_policy()
+    await env.wait_condition("Guarded", "True")
+    client = (await entry(env.kube))["clientConfig"]
     tls = ssl.create_default_context(cadata=base64.b64decode(client["caBundle"]).decode())
     url = URL(client["url"])
 
@@ -148,9 +148,7 @@ async def test_an_oversized_or_malformed_request_is_refused_and_the_webhook_stay
         return (await status(f"{headers}Content-Length: {len(body)}", body))[0]
 
     chunk = b"x" * (LARGEST_BODY + 1)
-    review = (
-        b'{"request": {"uid": "1", "name": "..", "namespace": "%s"}}' % scene.namespace.encode()
-    )
+    review = b'{"request": {"uid": "1", "name": "..", "namespace": "%s"}}' % env.namespace.encode()
     assert (await status(f"Content-Length: {2**40}"))[0] == 413  # before any of it was sent
     assert (await status("Transfer-Encoding: chunked", b"%x\r\n%s" % (len(chunk), chunk)))[0] == 413
     assert (await status("Content-Length: 10", b"{"))[0] == 408
@@ -163,4 +161,4 @@ async def test_an_oversized_or_malformed_request_is_refused_and_the_webhook_stay
 
     assert await status(f"Content-Length: {len(review)}", review) == (200, True)
     assert await daemon.get("/healthz") == (200, "ok\n")
-    assert (await scene.evict("db-9"))[0] == 404
+    assert (await env.evict("db-9"))[0] == 404

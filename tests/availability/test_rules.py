@@ -10,7 +10,7 @@ import pytest
 
 from nodeevictor.cluster import lease
 from nodeevictor.cluster.lease import UninstallRequest
-from nodeevictor.daemon.runtime.leadership import Role
+from nodeevictor.daemon.runtime.leadership import Leadership
 from nodeevictor.daemon.runtime.naming import own_identity
 from nodeevictor.daemon.settings import (
     Settings,
@@ -57,7 +57,7 @@ def test_only_a_process_at_the_same_address_is_taken_for_dead(monkeypatch):
 
 def test_a_term_ends_by_the_clock_well_before_another_may_begin():
     now = 0
-    role = Role(lambda: now)
+    role = Leadership(lambda: now)
     assert not role.is_leader
     role.lead(1, until=lease.GOOD_FOR)
     assert role.is_leader
@@ -79,7 +79,7 @@ def test_a_term_ends_by_the_clock_well_before_another_may_begin():
 def test_only_a_forced_uninstall_lets_policies_go(
     observe_only, asked, stands_down, lets_go, forced
 ):
-    role = Role(time.time, observe_only=observe_only)
+    role = Leadership(time.time, observe_only=observe_only)
     role.obey(asked)
     assert (bool(role.standing_down), role.lets_go, role.forced) == (stands_down, lets_go, forced)
 
@@ -144,7 +144,7 @@ def test_todays_secret_and_lease_open_whole():
         "generations": [pem | {"path": "p", "token": "t", "madeAt": 1, "expiresAt": 2}],
     }
     assert keys.decode(encoded(keys_json=json.dumps(stored).encode())) == [
-        keys.Generation(**pem, path="p", token="t", made_at=1, expires_at=2)
+        keys.WebhookKeys(**pem, path="p", token="t", made_at=1, expires_at=2)
     ]
     asked = {"nodeevictor.io/uninstall": '{"by":"x","forced":true,"removing":true,"beat":3}'}
     assert lease.request_on(Document(Metadata("x", annotations=asked))) == UninstallRequest(

@@ -16,7 +16,7 @@ from nodeevictor.cli.main import app
 from nodeevictor.kube.errors import UnreachableError
 from nodeevictor.lab.host.addresses import LOOPBACK, Addresses
 from nodeevictor.lab.objects import Object
-from nodeevictor.lab.rehearsal.chaos.invariants import Death, Witness
+from nodeevictor.lab.rehearsal.chaos.invariants import Death, InvariantChecker
 from nodeevictor.lab.rehearsal.chaos.relay import Relay
 from nodeevictor.lab.rehearsal.chaos.schedule import Cue, Kind, schedule
 from nodeevictor.lab.rehearsal.results import Findings, Results
@@ -67,31 +67,33 @@ def member(name, **metadata):
 
 
 @pytest.fixture
-async def witness(monkeypatch):
+async def checker(monkeypatch):
     """a, b and c are whole. Any other member is still empty."""
     members = {name: member(name) for name in ("a", "b", "c", "empty")}
-    witness = Witness(SimpleNamespace(layout=SimpleNamespace(replicas=3), members=lambda: members))
+    checker = InvariantChecker(
+        SimpleNamespace(layout=SimpleNamespace(replicas=3), members=lambda: members)
+    )
 
     async def serves(pod):
         return pod.name != "empty"
 
-    monkeypatch.setattr(witness, "_serves", serves)
-    await witness.look()
-    return witness
+    monkeypatch.setattr(checker, "_serves", serves)
+    await checker.look()
+    return checker
 
 
-def evict(witness, name):
+def evict(checker, name):
     deadline = format_instant(time.time() + 30)
     terminating = member(name, deletionTimestamp=deadline, deletionGracePeriodSeconds=30)
-    witness.pod_changed(member(name), terminating)
-    witness.pod_changed(terminating, None)
+    checker.pod_changed(member(name), terminating)
+    checker.pod_changed(terminating, None)
 
 
-def test_an_eviction_before_the_last_rebuild_has_ended_is_a_violation(witness):
-    evict(witness, "a")
-    assert (witness.fewest_copies, witness.violations) == (2, [])
-    evict(witness, "b")
-    assert witness.violations == ["b was evicted with whole copies left: 1"]
+def test_an_eviction_before_the_last_rebuild_has_ended_is_a_violation(checker):
+    evict(checker, "a")
+    assert (checker.fewest_copies, checker.violations) == (2, [])
+    evict(checker, "b")
+    assert checker.violations == ["b was evicted with whole copies left: 1"]
 
 
 @pytest.mark.parametrize(
@@ -103,11 +105,11 @@ def test_an_eviction_before_the_last_rebuild_has_ended_is_a_violation(witness):
         ("a", 60, False, False),
     ],
 )
-def test_so_is_one_beside_a_member_that_must_be_known_dead(witness, dead, since, is_back, is_wrong):
+def test_so_is_one_beside_a_member_that_must_be_known_dead(checker, dead, since, is_back, is_wrong):
     now = time.time()
-    witness.deaths.append(Death(member(dead), now - since, now - 9 if is_back else now + 600))
-    evict(witness, "a")
-    assert len(witness.violations) == is_wrong
+    checker.deaths.append(Death(member(dead), now - since, now - 9 if is_back else now + 600))
+    evict(checker, "a")
+    assert len(checker.violations) == is_wrong
 
 
 def test_a_violation_fails_a_rehearsal_that_lost_nothing():
@@ -143,12 +145,12 @@ def test_an_upgrade_under_faults_finishes_and_loses_nothing():
     assert results["chaos"] == {"faults": faults, "fewestCopies": 2, "violations": []}
 
 
-async def test_the_lab_deletes_a_stranded_pod_even_if_its_first_try_fails(lab, scene, monkeypatch):
+async def test_the_lab_deletes_a_stranded_pod_even_if_its_first_try_fails(lab, env, monkeypatch):
     await lab.add_node("doomed", "a")
-    [pod] = await scene.stateful_set(replicas=1, storage="local")
-    await scene.cordon("doomed")
-    await scene.delete_pod(pod)
-    stranded = await scene.wait_successor(pod, scheduled=False)
+    [pod] = await env.stateful_set(replicas=1, storage="local")
+    await env.cordon("doomed")
+    await env.delete_pod(pod)
+    stranded = await env.wait_successor(pod, scheduled=False)
     await lab.until(lambda: stranded.uid in {p.uid for p in lab.view.pods.items.values()}, "seen")
     delete, failures = lab.kube.delete, [UnreachableError("the API server restarts")]
 
@@ -159,5 +161,5 @@ async def test_the_lab_deletes_a_stranded_pod_even_if_its_first_try_fails(lab, s
 
     monkeypatch.setattr(lab.kube, "delete", failing_once)
     await lab.destroy_node("doomed")
-    await scene.wait_gone(stranded)
+    await env.wait_gone(stranded)
     assert not failures

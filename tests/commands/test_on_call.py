@@ -19,31 +19,31 @@ STYLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 FORCE = "nodeevictor.io/force-release"
 
 
-async def held_behind_a_broken_member(scene, storage, **spec):
-    pod, broken, _ = await scene.stateful_set(storage=storage)
-    await scene.guard(**spec)
-    scene.lab.kubelet.hold_unready(broken.name)
-    await scene.wait_condition("Healthy", "False")
-    await scene.request(pod)
-    await scene.wait_reason(pod.node_name, "MemberDown")
+async def held_behind_a_broken_member(env, storage, **spec):
+    pod, broken, _ = await env.stateful_set(storage=storage)
+    await env.guard(**spec)
+    env.lab.kubelet.hold_unready(broken.name)
+    await env.wait_condition("Healthy", "False")
+    await env.request(pod)
+    await env.wait_reason(pod.node_name, "MemberDown")
     return pod, broken
 
 
-async def annotations(scene, kind, name):
-    return (await scene.kube.get(kind.path(name=name), Named)).metadata.annotations
+async def annotations(env, kind, name):
+    return (await env.kube.get(kind.path(name=name), Named)).metadata.annotations
 
 
-async def test_a_hold_is_shown_explained_paused_and_resumed(lab, scene, nodes):
-    pod, broken = await held_behind_a_broken_member(scene, "zonal")
-    node, key = pod.node_name, f"{scene.namespace}/db"
+async def test_a_hold_is_shown_explained_paused_and_resumed(lab, env, nodes):
+    pod, broken = await held_behind_a_broken_member(env, "zonal")
+    node, key = pod.node_name, f"{env.namespace}/db"
     viewer, operator = [await User.with_role(lab, role) for role in ("viewer", "operator")]
     for who in ("a-viewer", "a-operator"):
-        asked = "auth", "can-i", "create", "pods", "--subresource=exec", "-n", scene.namespace
+        asked = "auth", "can-i", "create", "pods", "--subresource=exec", "-n", env.namespace
         assert (await lab.kubectl(*asked, "--as", who, check=False)).stdout.startswith("no")
 
     # Which node, which database, why, for how long, and what to do.
     text = await viewer.out("status")
-    look = f"kubectl -n {scene.namespace} describe pod {broken.name}"
+    look = f"kubectl -n {env.namespace} describe pod {broken.name}"
     assert re.search(rf"{node}  Waiting: MemberDown  held for \d+ s\n  Database  {key}, zone", text)
     assert re.search(rf"Why +{broken.name} in zone . is not Ready\. .* back or replaced\.\n", text)
     assert re.search(rf"{key} +workload +yes +no +2/3 ", text)
@@ -63,8 +63,8 @@ async def test_a_hold_is_shown_explained_paused_and_resumed(lab, scene, nodes):
     assert "is not being drained" in await viewer.out("explain", broken.node_name)
 
     # A deadline that has passed is said once, with the daemon's advice.
-    await scene.annotate_node(node, "deadline", format_instant(time.time() - 60))
-    await scene.wait_field(node, "late")
+    await env.annotate_node(node, "deadline", format_instant(time.time() - 60))
+    await env.wait_field(node, "late")
     (late,) = (await viewer.data("status"))["nodes"]
     assert late["message"].endswith("back or replaced.")
     assert late["advice"].startswith("Do not force the upgrade")
@@ -79,7 +79,7 @@ async def test_a_hold_is_shown_explained_paused_and_resumed(lab, scene, nodes):
 
     why = "[bold]backup\x1b[2J; $(date)"
     assert "The platform is not paused" in await operator.out("pause", node, "--reason", why)
-    await scene.wait_reason(node, "Paused")
+    await env.wait_reason(node, "Paused")
     assert "was already paused: [bold]" in await operator.out("pause", node)
     await operator.run("pause", "--policy", "db", "--reason", "audit")
     try:
@@ -96,7 +96,7 @@ async def test_a_hold_is_shown_explained_paused_and_resumed(lab, scene, nodes):
             assert max(map(len, terminal.text.splitlines())) <= 80
     finally:
         text = await operator.out("resume", "--all")
-    assert await annotations(scene, resources.NAMESPACES, SYSTEM) == {}
+    assert await annotations(env, resources.NAMESPACES, SYSTEM) == {}
     assert re.findall(r"^  nodeevictor (.*)", text, re.M) == [
         f"resume --policy {key}",
         f"resume {node}",
@@ -125,18 +125,18 @@ async def test_a_hold_is_shown_explained_paused_and_resumed(lab, scene, nodes):
         await lab.until(lambda: terminal.text and terminal.process.returncode, "it ends")
         assert terminal.process.returncode == 130
         assert max(map(len, re.split("[\r\n]", STYLE.sub("", terminal.text)))) <= 80
-    assert (await annotations(scene, resources.NODES, node)).keys() == {"nodeevictor.io/deadline"}
+    assert (await annotations(env, resources.NODES, node)).keys() == {"nodeevictor.io/deadline"}
 
-    await scene.daemon.stop()
+    await env.daemon.stop()
     assert (await operator.out("status", code=3)).startswith("The daemon is down")
     assert (await operator.data("explain", node, code=3))["daemon"]["running"] is False
     # The annotation would outlast an uncordon that the daemon never saw.
     assert "down" in await operator.refusal("release", node, "--reason", "why", "--yes", code=1)
-    assert await scene.is_untouched(pod)
+    assert await env.is_untouched(pod)
 
 
-async def test_a_release_says_what_would_be_lost_and_asks(lab, scene, nodes):
-    pod, broken = await held_behind_a_broken_member(scene, "local", strategy="Rebuild")
+async def test_a_release_says_what_would_be_lost_and_asks(lab, env, nodes):
+    pod, broken = await held_behind_a_broken_member(env, "local", strategy="Rebuild")
     node, operator = pod.node_name, await User.with_role(lab, "operator")
     release = "release", node, "--reason", "the disk is failing"
 
@@ -175,13 +175,13 @@ async def test_a_release_says_what_would_be_lost_and_asks(lab, scene, nodes):
     assert (await answer(None))[0] == 130
     code, text = await answer("y\n", lose_the_last_other_member)
     assert (code, "has grown" in text) == (1, True)
-    assert FORCE not in await annotations(scene, resources.NODES, node)
-    assert await scene.is_untouched(pod)
+    assert FORCE not in await annotations(env, resources.NODES, node)
+    assert await env.is_untouched(pod)
 
     code, text = await answer("y\n")
     assert (code, "this may be the last copy" in text) == (0, True)
-    await scene.wait_gone(pod)
-    await scene.wait_field(node, "incidents")
+    await env.wait_gone(pod)
+    await env.wait_field(node, "incidents")
     (incident,) = (await operator.data("status"))["incidents"]
     assert (incident["kind"], "the disk is failing" in incident["message"]) == (
         "ForcedRelease",

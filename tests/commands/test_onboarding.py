@@ -45,11 +45,11 @@ def test_init_tells_patroni_from_a_workload_and_reuses_no_name():
     assert propose(found, [], "db")[0] == []  # the daemon's own namespace
 
 
-async def test_init_guards_a_database_and_doctor_finds_each_fault(lab, scene, nodes, tmp_path):
-    here = "-n", scene.namespace
-    pods = await scene.stateful_set(storage="local")
-    await scene.deployment(replicas=1)  # which keeps no data
-    await scene.start_daemon()
+async def test_init_guards_a_database_and_doctor_finds_each_fault(lab, env, nodes, tmp_path):
+    here = "-n", env.namespace
+    pods = await env.stateful_set(storage="local")
+    await env.deployment(replicas=1)  # which keeps no data
+    await env.start_daemon()
     viewer, operator = [await User.with_role(lab, role) for role in ("viewer", "operator")]
 
     async def doctor(user=operator):
@@ -72,12 +72,12 @@ async def test_init_guards_a_database_and_doctor_finds_each_fault(lab, scene, no
             await lab.kubectl(*shlex.split(command)[1:])
 
     text = await operator.out("doctor", *here, code=1)
-    assert f"FAIL  databases    StatefulSet db in {scene.namespace} is not guarded" in text
+    assert f"FAIL  databases    StatefulSet db in {env.namespace} is not guarded" in text
     policies = tmp_path / "policies.yaml"
     policies.write_text(await viewer.out("init", *here))
     assert [yaml.safe_load(policies.read_text())] == (await viewer.data("init", *here))["items"]
     await lab.kubectl("apply", "-f", str(policies))
-    await scene.wait_condition("Guarded", "True")
+    await env.wait_condition("Guarded", "True")
     again = await viewer.run("init", *here)
     assert (again.stdout, "already has the DrainPolicy db" in again.stderr) == ("", True)
 
@@ -90,34 +90,34 @@ async def test_init_guards_a_database_and_doctor_finds_each_fault(lab, scene, no
     skipped = {(each["check"], each["result"]) for each in await doctor(viewer)}
     assert skipped == {("gate", "skip"), ("rights", "skip")}
 
-    await scene.add_budget("one", "db", maxUnavailable=1)
-    await scene.add_budget("never", "db", minAvailable=3)
-    await scene.add_budget("typo", "bd", minAvailable=1)
-    await scene.annotate_node(nodes[0], "force-release", "last month")
-    await scene.annotate_node(nodes[0], "deadline", "soon")
-    await scene.cordon(nodes[1])
-    await scene.wait_reason(nodes[1], "NeedsRequest")
-    await finds("budgets", "fail", f"never, one in {scene.namespace} overlap")
+    await env.add_budget("one", "db", maxUnavailable=1)
+    await env.add_budget("never", "db", minAvailable=3)
+    await env.add_budget("typo", "bd", minAvailable=1)
+    await env.annotate_node(nodes[0], "force-release", "last month")
+    await env.annotate_node(nodes[0], "deadline", "soon")
+    await env.cordon(nodes[1])
+    await env.wait_reason(nodes[1], "NeedsRequest")
+    await finds("budgets", "fail", f"never, one in {env.namespace} overlap")
     await finds("budgets", "fail", "never allows no eviction even at full health")
     await finds("budgets", "warn", "typo selects no pod")
     await finds("marks", "warn", "nobody is draining it")
     await finds("marks", "warn", "no RFC 3339 time")
     await paste(await finds("marks", "fail", "its next drain would not be held"))
-    await scene.annotate_node(nodes[0], "deadline", None)
-    await scene.cordon(nodes[1], on=False)
-    await scene.wait_reason(nodes[1], "Withdrawn")
+    await env.annotate_node(nodes[0], "deadline", None)
+    await env.cordon(nodes[1], on=False)
+    await env.wait_reason(nodes[1], "Withdrawn")
     for name in ("never", "typo"):
-        await scene.kube.delete(resources.BUDGETS.path(scene.namespace, name))
+        await env.kube.delete(resources.BUDGETS.path(env.namespace, name))
 
-    await scene.revoke("nodeevictor-guard")
+    await env.revoke("nodeevictor-guard")
     await paste(await finds("rights", "fail", "may not"))
     await lab.until(is_well, "the pasted commands have mended it")
 
-    await scene.apply_policy("lost", workload={"kind": "StatefulSet", "name": "missing"})
+    await env.apply_policy("lost", workload={"kind": "StatefulSet", "name": "missing"})
     await finds("reading", "fail", "lost cannot be acted on")
 
     # With the daemon dead, its conditions still say Guarded.
-    await scene.daemon.stop()
+    await env.daemon.stop()
     await finds("daemon", "fail", "the daemon is down")
     await finds("gate", "fail", "/db is not guarded: a dry-run eviction failed")
     fail_open = '[{"op": "replace", "path": "/webhooks/0/failurePolicy", "value": "Ignore"}]'
@@ -126,9 +126,9 @@ async def test_init_guards_a_database_and_doctor_finds_each_fault(lab, scene, no
     )
     await finds("gate", "fail", "fails open")
     await finds("gate", "fail", "/db is not guarded: a dry-run eviction got past the gate")
-    assert await scene.is_untouched(*pods)
+    assert await env.is_untouched(*pods)
 
-    await _add_member_on_an_odd_volume(lab, scene.namespace)
+    await _add_member_on_an_odd_volume(lab, env.namespace)
     await finds("volumes", "warn", "it is of an unknown kind")
 
 
@@ -169,7 +169,7 @@ async def test_kubectl_runs_it_as_a_plugin_and_completes_node_names(lab, nodes, 
     assert (await output("__complete", "nodeevictor", "explain", "node-b")) == f"{nodes[1]}\n:4\n"
 
 
-async def test_a_missing_crd_or_right_gets_one_line(lab, scene):
+async def test_a_missing_crd_or_right_gets_one_line(lab, env):
     readers = (["status"], ["explain", "a"], ["plan", "a"], ["evacuate", "a"], ["pause", "--all"])
     readers += (["resume", "a"], ["release", "a", "--reason", "why"], ["doctor"], ["report"])
     stranger, admin = User(lab.kubeconfig_of_user("stranger", ())), User(lab.kubeconfig)

@@ -8,16 +8,16 @@ import pytest
 from nodeevictor.cli.doctor import daemon, marks
 from nodeevictor.cli.on_call import explanation, forcing, status_screen
 from nodeevictor.cli.on_call.overview import overview_of
-from nodeevictor.cli.published import Fleet, PolicyView, judge_lease
+from nodeevictor.cli.published import PolicyView, PublishedState, evaluate_lease
 from nodeevictor.cli.session import Target
 from nodeevictor.kube.object_watch import Document
 from nodeevictor.kube.objects import Node, Policy
-from nodeevictor.model.annotations import Controls
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.holds import Hold, Phase, Reason, Transfer
 from nodeevictor.model.node_drain import NodeDrainStatus
 from nodeevictor.model.observation import Health, Traits
 from nodeevictor.model.snapshot import Storage
-from nodeevictor.model.summary import MemberOutline, Objection, Outline, encode_outline
+from nodeevictor.model.summary import MemberSummary, PolicySummary, StoredHold, encode_summary
 from nodeevictor.model.units import format_instant, parse_instant
 from tests.commands.reference import commands
 
@@ -40,7 +40,7 @@ def at(seconds):
 
 def member(number, node, **changes):
     pod = f"orders-{number}"
-    return MemberOutline(id=pod, pod=pod, node=node, storage=Storage.LOCAL, **changes)
+    return MemberSummary(id=pod, pod=pod, node=node, storage=Storage.LOCAL, **changes)
 
 
 def drain(reason, *, cause="it must wait", transfer=None, **fields):
@@ -68,22 +68,22 @@ def fleet(
     read=-5,
     renewed=-1,
     notes=None,
-    **outline,
+    **summary,
 ):
     members = members or [member(number, node) for number, node in enumerate(drains)]
-    published = Outline(
+    published = PolicySummary(
         version=1,
         written_at=NOW + read,
         read_at=NOW + read,
         daemon_namespace="system",
         traits=TRAITS,
         members=tuple(members),
-        **outline,
+        **summary,
     )
     status = {
         "observedGeneration": 0,
         "driver": "foundationdb",
-        "outline": encode_outline(published),
+        "outline": encode_summary(published),
     }
     status["state"] = {"version": 1, "observing": observing}
     policy = {"metadata": {"name": "orders", "namespace": "db"}, "status": status}
@@ -97,13 +97,13 @@ def fleet(
         )
         for name in drains
     }
-    return Fleet(
+    return PublishedState(
         NOW,
-        judge_lease(msgspec.convert(lease, Document), "system", NOW),
+        evaluate_lease(msgspec.convert(lease, Document), "system", NOW),
         [PolicyView(msgspec.convert(policy, Policy))],
         nodes,
         {name: each for name, each in drains.items() if each},
-        Controls(),
+        Annotations(),
     )
 
 
@@ -203,20 +203,20 @@ def test_a_hold_behind_a_drained_node_that_nobody_has_replaced_names_that_node()
 
 
 @pytest.mark.parametrize(
-    ("others", "outline", "risk"),
+    ("others", "summary", "risk"),
     [
         ([], {}, "no other member is up, so this may be the last copy"),
         ([Health.UP, Health.DOWN], {}, "not up either: orders-2"),
         ([Health.UP], {"spare_faults": 0}, "cannot survive another failure"),
         ([Health.UP], {"read": -900}, "these figures may be wrong by now"),
-        ([Health.UP], {"failure": Objection(reason="Unreadable", cause="x")}, "may be the last"),
+        ([Health.UP], {"blocker": StoredHold(reason="Unreadable", cause="x")}, "may be the last"),
     ],
 )
-def test_a_release_says_what_would_be_lost(others, outline, risk):
+def test_a_release_says_what_would_be_lost(others, summary, risk):
     members = [member(0, "a", data_bytes=12 * GIB, leader=True)]
     members += [member(n, "b", health=health) for n, health in enumerate(others, 1)]
-    held = fleet({"a": drain(Reason.UNHEALTHY)}, members=members, **outline)
-    (stake,) = forcing.stakes_of(held, "a")
+    held = fleet({"a": drain(Reason.UNHEALTHY)}, members=members, **summary)
+    (stake,) = forcing.impacts_of(held, "a")
     assert stake.losses == (
         "orders-0, the leader: its 12 GiB on a local disk is lost once the node is replaced",
     )

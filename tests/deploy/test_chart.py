@@ -10,7 +10,7 @@ from deploy import render
 from nodeevictor import __version__
 from nodeevictor.api import crds
 from nodeevictor.api.policy import DRIVER_FIELDS
-from nodeevictor.cluster.permissions import needed_rights
+from nodeevictor.cluster.permissions import needed_permissions
 from nodeevictor.daemon.settings import load_settings
 
 VALUES = yaml.safe_load((render.CHART / "values.yaml").read_text())
@@ -91,7 +91,7 @@ def test_the_role_that_a_missing_right_names_has_that_right(chart):
     for driver in DRIVER_FIELDS:
         for kind in kinds:
             spec = {driver: {"kind": kind, "name": "x", "secret": "x"}, "deleteClaims": True}
-            for right in needed_rights(spec):
+            for right in needed_permissions(spec):
                 assert any(
                     right.group in rule["apiGroups"]
                     and right.resource in rule["resources"]

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from nodeevictor.cluster.permissions import Right, describe_missing, needed_rights
+from nodeevictor.cluster.permissions import Permission, describe_missing, needed_permissions
 from nodeevictor.lab.objects import manifest
 from tests.support.drain_env import ACCOUNT, ROLES
 from tests.support.rights import RBAC
@@ -13,7 +13,7 @@ WORKLOAD = {"workload": {"kind": "StatefulSet", "name": "db"}}
 
 
 def stopping(spec, **options):
-    return {str(right) for right in needed_rights(spec, **options) if not right.only_for}
+    return {str(right) for right in needed_permissions(spec, **options) if not right.only_for}
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,11 @@ def test_an_observer_is_stopped_only_by_what_it_cannot_read():
 
 
 def test_the_command_names_each_role_once_and_quotes_the_user():
-    missing = [Right("patch", "pods"), Right("create", "pods"), Right("get", "secrets", role="r")]
+    missing = [
+        Permission("patch", "pods"),
+        Permission("create", "pods"),
+        Permission("get", "secrets", role="r"),
+    ]
     assert describe_missing(missing, "db", "a b; c") == (
         "nodeevictor may not patch/create pods, get secrets in db; run: kubectl -n db create "
         "rolebinding nodeevictor-guard --clusterrole nodeevictor-guard --user 'a b; c' && "
@@ -52,61 +56,59 @@ def test_the_command_names_each_role_once_and_quotes_the_user():
     assert describe_missing([], "db", ACCOUNT) == ""
 
 
-async def test_the_policy_holds_and_gives_the_command_that_heals_it(scene, lab, nodes, add_nodes):
-    await scene.revoke(*ROLES)
-    pods = await scene.stateful_set(storage=None)
-    await scene.start_daemon()
-    await scene.apply_policy()
-    message = (await scene.wait_condition("Valid", "False", reason="MissingRights"))["message"]
+async def test_the_policy_holds_and_gives_the_command_that_heals_it(env, lab, nodes, add_nodes):
+    await env.revoke(*ROLES)
+    pods = await env.stateful_set(storage=None)
+    await env.start_daemon()
+    await env.apply_policy()
+    message = (await env.wait_condition("Valid", "False", reason="MissingRights"))["message"]
     assert "create pods/eviction" in message
     assert "secrets" not in message
     command = message.partition("run: ")[2]
 
     # No probe can pass without the right to evict, but the webhook is registered all the same.
-    await scene.wait_condition("Guarded", "False")
-    await scene.cordon(pods[0].node_name)
+    await env.wait_condition("Guarded", "False")
+    await env.cordon(pods[0].node_name)
     await add_nodes("a")
-    await scene.wait_answer("db-0", 429, command)
-    assert await scene.is_untouched(*pods)
+    await env.wait_answer("db-0", 429, command)
+    assert await env.is_untouched(*pods)
 
     await lab.kubectl(*shlex.split(command)[1:])
-    await scene.wait_condition("Valid", "True")
-    await scene.wait_gone(pods[0])
+    await env.wait_condition("Valid", "True")
+    await env.wait_gone(pods[0])
 
 
-async def test_a_missing_right_for_anchors_is_a_warning_and_asks_little(scene, lab, nodes, proxy):
-    await scene.revoke(*ROLES)
+async def test_a_missing_right_for_anchors_is_a_warning_and_asks_little(env, lab, nodes, proxy):
+    await env.revoke(*ROLES)
     rules = [
         {"apiGroups": [right.group], "resources": [right.resource], "verbs": [right.verb]}
         | ({"resourceNames": [right.name]} if right.name else {})
-        for right in needed_rights(WORKLOAD)
+        for right in needed_permissions(WORKLOAD)
         if not right.only_for
     ]
     await lab.apply(
-        manifest(f"{RBAC}/v1", "Role", "least", scene.namespace, rules=rules),
+        manifest(f"{RBAC}/v1", "Role", "least", env.namespace, rules=rules),
         manifest(
             f"{RBAC}/v1",
             "RoleBinding",
             "least",
-            scene.namespace,
+            env.namespace,
             roleRef={"apiGroup": RBAC, "kind": "Role", "name": "least"},
             subjects=[{"apiGroup": RBAC, "kind": "User", "name": ACCOUNT}],
         ),
     )
-    pods = await scene.stateful_set(storage=None)
-    await scene.start_daemon_behind(proxy)
-    await scene.guard()
-    event = await scene.wait_event("MissingRights", "DrainPolicy", "db")
+    pods = await env.stateful_set(storage=None)
+    await env.start_daemon_behind(proxy)
+    await env.guard()
+    event = await env.wait_event("MissingRights", "DrainPolicy", "db")
     assert event["type"] == "Warning"
     assert "may not create/delete pods" in event["message"]
     assert "anchors" in event["message"]
     asked = [call.body["spec"] for call in proxy.calls if call.path.endswith("accessreviews")]
-    here = [
-        each for each in asked if each["resourceAttributes"].get("namespace") == scene.namespace
-    ]
-    assert len(here) <= len(needed_rights(WORKLOAD)) + 2  # and one every 30 s since
+    here = [each for each in asked if each["resourceAttributes"].get("namespace") == env.namespace]
+    assert len(here) <= len(needed_permissions(WORKLOAD)) + 2  # and one every 30 s since
 
-    await scene.wait_condition("Valid", "True")
-    await scene.evict("db-0")
-    await scene.wait_gone(pods[0])
-    await scene.wait_clean({})
+    await env.wait_condition("Valid", "True")
+    await env.evict("db-0")
+    await env.wait_gone(pods[0])
+    await env.wait_clean({})

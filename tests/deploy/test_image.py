@@ -97,7 +97,7 @@ async def built():
         yield build
 
 
-async def test_the_entry_point_guards_unprivileged_and_writes_no_file(built, scene, lab, nodes):
+async def test_the_entry_point_guards_unprivileged_and_writes_no_file(built, env, lab, nodes):
     assert re.fullmatch(r"[1-9]\d*:[1-9]\d*", built.config["USER"])
     (packages,) = built.root.glob("opt/nodeevictor/lib/*/site-packages")
     pins = (ROOT / "constraints.txt").read_text().lower().replace("-", "_").split()
@@ -113,7 +113,7 @@ async def test_the_entry_point_guards_unprivileged_and_writes_no_file(built, sce
     kubeconfig["clusters"][0]["cluster"] = cluster  # a file, as in a pod
     (built.root / "kubeconfig").write_text(json.dumps(kubeconfig))
     ports = lab.daemon()  # never started
-    env = built.env | {
+    environment = built.env | {
         "KUBECONFIG": str(built.root / "kubeconfig"),
         "NODEEVICTOR_WEBHOOK_URL": ports.webhook_url,
         "NODEEVICTOR_METRICS_PORT": str(ports.metrics_port),
@@ -122,7 +122,7 @@ async def test_the_entry_point_guards_unprivileged_and_writes_no_file(built, sce
     async def start(*args):
         argv = [*json.loads(built.config["ENTRYPOINT"]), *args]
         return await Process.start_logged(
-            argv, env=env, log=ports.log_file, cwd=built.root, user=pod_user()
+            argv, env=environment, log=ports.log_file, cwd=built.root, user=pod_user()
         )
 
     assert await (await start("uninstall", "--help")).wait() == 0
@@ -131,10 +131,10 @@ async def test_the_entry_point_guards_unprivileged_and_writes_no_file(built, sce
 
     daemon = await start(*json.loads(built.config["CMD"]))
     try:
-        (member,) = await scene.stateful_set(replicas=1, storage=None)
-        await scene.apply_policy()
-        await scene.wait_condition("Guarded", "True")
-        assert (await scene.evict(member.name))[0] == 429
+        (member,) = await env.stateful_set(replicas=1, storage=None)
+        await env.apply_policy()
+        await env.wait_condition("Guarded", "True")
+        assert (await env.evict(member.name))[0] == 429
         assert await daemon.stop(30) == 0
     finally:
         await daemon.kill()

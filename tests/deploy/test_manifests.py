@@ -8,7 +8,7 @@ from nodeevictor.lab.objects import manifest, path_of
 from tests.security.attempts import refusal
 
 
-async def test_the_kustomization_is_the_chart_and_the_api_server_takes_it(scene, lab, chart):
+async def test_the_kustomization_is_the_chart_and_the_api_server_takes_it(env, lab, chart):
     built = list(yaml.safe_load_all((await lab.kubectl("kustomize", str(render.DEPLOY))).stdout))
     rendered = chart("--no-hooks")
     for each in built:
@@ -22,21 +22,21 @@ async def test_the_kustomization_is_the_chart_and_the_api_server_takes_it(scene,
     assert (run.stderr, len(run.stdout.splitlines())) == ("", len(built))
 
 
-async def test_its_pods_meet_the_restricted_level(scene, lab, chart):
+async def test_its_pods_meet_the_restricted_level(env, lab, chart):
     level = {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
-    await lab.kube.patch(NAMESPACES.path(name=scene.namespace), {"metadata": level})
-    await lab.apply(manifest("v1", "ServiceAccount", "nodeevictor", scene.namespace))
+    await lab.kube.patch(NAMESPACES.path(name=env.namespace), {"metadata": level})
+    await lab.apply(manifest("v1", "ServiceAccount", "nodeevictor", env.namespace))
     objects = chart(
         "--namespace",
-        scene.namespace,
+        env.namespace,
         priorityClass={"create": False, "name": "system-cluster-critical"},
         networkPolicy={"enabled": True},
     )
 
     async def objection(owner, **changes):
-        spec = objects[f"{owner}@{scene.namespace}"]["spec"]["template"]["spec"] | changes
+        spec = objects[f"{owner}@{env.namespace}"]["spec"]["template"]["spec"] | changes
         pod = manifest("v1", "Pod", "trial", spec=spec)
-        return await refusal(lab.kube, "POST", PODS.path(scene.namespace), pod)
+        return await refusal(lab.kube, "POST", PODS.path(env.namespace), pod)
 
     async def is_enforced():
         return "PodSecurity" in await objection("Deployment/nodeevictor", securityContext={})
@@ -44,5 +44,5 @@ async def test_its_pods_meet_the_restricted_level(scene, lab, chart):
     await lab.until(is_enforced, "the level is enforced")
     assert await objection("Deployment/nodeevictor") == ""
     assert await objection("Job/nodeevictor-uninstall") == ""
-    policy = objects[f"NetworkPolicy/nodeevictor@{scene.namespace}"]
+    policy = objects[f"NetworkPolicy/nodeevictor@{env.namespace}"]
     assert await refusal(lab.kube, "POST", path_of(policy).rpartition("/")[0], policy) == ""

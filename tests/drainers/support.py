@@ -10,12 +10,12 @@ from tests.drivers.foundationdb.e2e.scenario import SPEED, Site
 
 
 @contextlib.asynccontextmanager
-async def foundationdb(scene, **policy):
+async def foundationdb(env, **policy):
     """A guarded model on local disks, with a storage pod and a log on each node."""
-    model = ModelFoundationDB(scene.lab, scene.namespace, speed=SPEED, data=Data(shards=48))
+    model = ModelFoundationDB(env.lab, env.namespace, speed=SPEED, data=Data(shards=48))
     async with model as fdb:
-        await scene.guard(fdb.name, **fdb.policy(), **policy)
-        yield Site(scene, fdb)
+        await env.guard(fdb.name, **fdb.policy(), **policy)
+        yield Site(env, fdb)
 
 
 def data_groups_on(fdb, node):
@@ -34,28 +34,28 @@ async def wait_taints(lab, node, *keys):
     await lab.until(has_these, f"the taints of {node} are {keys}")
 
 
-async def wait_budget_allows(scene, count):
+async def wait_budget_allows(env, count):
     async def allows():
-        budget = await scene.budget()
+        budget = await env.budget()
         status = budget.get("status", {})
         is_current = status.get("observedGeneration") == budget["metadata"]["generation"]
         return is_current and status["disruptionsAllowed"] == count
 
-    await scene.until(allows, f"the budget allows {count}")
+    await env.until(allows, f"the budget allows {count}")
 
 
 async def wait_draining(drainer):
     return await drainer.group.lab.until(lambda: drainer.draining, "a drain starts")
 
 
-def nodes_of_successors(scene, originals):
+def nodes_of_successors(env, originals):
     uids = {pod.uid for pod in originals}
-    later = (new for _, new in scene.history if new and new.uid not in uids)
+    later = (new for _, new in env.history if new and new.uid not in uids)
     return {pod.node_name for pod in later if names.ANCHOR not in pod.metadata.labels} - {""}
 
 
-def most_down(scene, pods):
-    return max(map(len, scene.outages({pod.name: pod.node_name for pod in pods})))
+def most_down(env, pods):
+    return max(map(len, env.outages({pod.name: pod.node_name for pod in pods})))
 
 
 def codes(drainer):

@@ -6,31 +6,31 @@ from tests.drainers import support
 SPEED = 600
 
 
-async def test_it_scales_down_guarded_nodes_but_never_starts_behind_a_zero_budget(scene, group):
-    pods = await scene.stateful_set()
-    await scene.add_budget(maxUnavailable=0)
-    await support.wait_budget_allows(scene, 0)
+async def test_it_scales_down_guarded_nodes_but_never_starts_behind_a_zero_budget(env, group):
+    pods = await env.stateful_set()
+    await env.add_budget(maxUnavailable=0)
+    await support.wait_budget_allows(env, 0)
     async with ClusterAutoscaler(group, Timing(SPEED, deadline=120, patience=1)) as autoscaler:
         assert "unremovable: the budget db allows no" in (await autoscaler.run()).failure
         assert autoscaler.answers == []
 
-        await scene.add_budget(maxUnavailable=1)
-        before = await scene.budgets()
-        await scene.guard()
+        await env.add_budget(maxUnavailable=1)
+        before = await env.budgets()
+        await env.guard()
         autoscaler.timing = Timing(SPEED, patience=120)
         outcome = await autoscaler.run()
 
     assert (outcome.failure, len(outcome.done)) == (None, 3)
-    await scene.wait_ready(3)
-    assert support.most_down(scene, pods) == 1
+    await env.wait_ready(3)
+    assert support.most_down(env, pods) == 1
     assert support.codes(autoscaler) == {429, 404}
-    assert (await scene.wait_field(outcome.done[0], "drainer"))["drainer"] == "cluster-autoscaler"
-    await scene.wait_clean(before)
+    assert (await env.wait_field(outcome.done[0], "drainer"))["drainer"] == "cluster-autoscaler"
+    await env.wait_clean(before)
 
 
-async def test_a_scale_down_excludes_nothing_and_giving_up_leaves_nothing(lab, scene, group):
+async def test_a_scale_down_excludes_nothing_and_giving_up_leaves_nothing(lab, env, group):
     async with (
-        support.foundationdb(scene) as site,
+        support.foundationdb(env) as site,
         ClusterAutoscaler(group, Timing(SPEED, deadline=600)) as autoscaler,
     ):
         old = list(group.nodes)
@@ -40,9 +40,9 @@ async def test_a_scale_down_excludes_nothing_and_giving_up_leaves_nothing(lab, s
         autoscaler.run_out_of_time()
 
         assert (await attempt).done == ()
-        await scene.wait_clean({}, site.fdb.name)
+        await env.wait_clean({}, site.fdb.name)
         for node in old:
             await support.wait_taints(lab, node)
-        assert await scene.is_untouched(*holders)
+        assert await env.is_untouched(*holders)
         assert (site.marked(), site.fdb.bytes_copied) == (set(), 0)
         await site.assert_whole()

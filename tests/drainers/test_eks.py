@@ -10,21 +10,21 @@ from tests.drainers import support
 TIMING = Timing(speed=100, deadline=120)
 
 
-async def test_every_node_is_marked_but_only_the_zone_that_is_asked_for_moves(lab, scene, group):
-    async with support.foundationdb(scene, markDelay="5s") as site:
+async def test_every_node_is_marked_but_only_the_zone_that_is_asked_for_moves(lab, env, group):
+    async with support.foundationdb(env, markDelay="5s") as site:
         fdb, old = site.fdb, list(group.nodes)
-        originals = await lab.pods(scene.namespace)
+        originals = await lab.pods(env.namespace)
         homes = {each: node for node in old for each in support.data_groups_on(fdb, node)}
         story = fdb.operator.journal
         fdb.hold_copying()
         async with Eks(group, TIMING, seed=1, report=story.append) as eks:
             update = eks.start()
             first = await support.wait_draining(eks)
-            report = await scene.wait_reason(first, "Replicating")
+            report = await env.wait_reason(first, "Replicating")
             assert report["drainer"] == "eks"
             for node in set(old) - {first}:
                 assert lab.view.nodes.get(node).spec["unschedulable"]
-                await scene.wait_reason(node, "DrainerAtWork")  # so markDelay has passed
+                await env.wait_reason(node, "DrainerAtWork")  # so markDelay has passed
             leaving = {each for each, node in homes.items() if node == first}
             await lab.until(lambda: site.marked() >= leaving, "the operator has marked them")
             assert site.marked() == leaving
@@ -36,19 +36,19 @@ async def test_every_node_is_marked_but_only_the_zone_that_is_asked_for_moves(la
         for each, node in homes.items():
             marked_at = story.index(f"marks {each}: it is listed for removal")
             assert story.index(f"draining {node}") < marked_at
-        assert support.nodes_of_successors(scene, originals) == group.nodes.keys()
+        assert support.nodes_of_successors(env, originals) == group.nodes.keys()
         assert support.codes(eks) == {429, 404}
         await site.assert_whole()
 
 
 @pytest.mark.parametrize(("kind", "most_nodes"), [(EksWithTaint, 6), (EksMinimal, 3)])
 async def test_the_older_taint_and_the_minimal_strategy_move_one_zone_at_a_time(
-    lab, scene, group, kind, most_nodes
+    lab, env, group, kind, most_nodes
 ):
-    pods = await scene.stateful_set()
-    await scene.add_budget(maxUnavailable=1)
-    before = await scene.budgets()
-    await scene.guard()
+    pods = await env.stateful_set()
+    await env.add_budget(maxUnavailable=1)
+    before = await env.budgets()
+    await env.guard()
     slow_start = lab.kubelet.hold_unready(lambda _: True, only_new=True)
     async with kind(group, TIMING) as eks:
         update = eks.start()
@@ -57,27 +57,27 @@ async def test_the_older_taint_and_the_minimal_strategy_move_one_zone_at_a_time(
         last = await lab.kube.get(NODES.path(name=eks.targets[1]), Object)  # by the seed
         assert first != last.name
         assert last.spec.get("unschedulable", False) is (kind is EksMinimal)
-        assert (await scene.wait_reason(last.name, "MarkDelay"))["drainer"] == "eks"
+        assert (await env.wait_reason(last.name, "MarkDelay"))["drainer"] == "eks"
         slow_start.release()
         outcome = await update
 
     assert (outcome.failure, len(outcome.done)) == (None, 3)
-    await scene.wait_ready(3)
-    assert support.nodes_of_successors(scene, pods) == group.nodes.keys()
-    assert support.most_down(scene, pods) == 1
+    await env.wait_ready(3)
+    assert support.nodes_of_successors(env, pods) == group.nodes.keys()
+    assert support.most_down(env, pods) == 1
     assert support.codes(eks) == {429, 404}
-    await scene.wait_clean(before)
+    await env.wait_clean(before)
 
 
 @pytest.mark.slow
-async def test_the_minimal_strategy_leaves_an_exclusion_nowhere_to_go(lab, scene, group):
-    async with support.foundationdb(scene) as site, EksMinimal(group, TIMING) as eks:
+async def test_the_minimal_strategy_leaves_an_exclusion_nowhere_to_go(lab, env, group):
+    async with support.foundationdb(env) as site, EksMinimal(group, TIMING) as eks:
         pod = site.fdb.pod_of("storage-1")
         update = eks.start()
         node = await support.wait_draining(eks)
         assert node == pod.node_name  # by the seed
-        assert "Add a node" in (await scene.wait_reason(node, "NoCapacity"))["message"]
+        assert "Add a node" in (await env.wait_reason(node, "NoCapacity"))["message"]
         eks.run_out_of_time()
         assert (await update).done == ()
-        assert await scene.is_untouched(pod)
+        assert await env.is_untouched(pod)
         assert site.marked() == set()

@@ -7,35 +7,35 @@ from nodeevictor.model import names
 from tests.drainers import support
 
 
-async def test_evacuate_moves_the_leader_once_the_policy_lets_its_claim_go(lab, scene, group):
+async def test_evacuate_moves_the_leader_once_the_policy_lets_its_claim_go(lab, env, group):
     lab.cleaner.frees_claims = False
-    cluster = PatroniCluster(lab, "db", scene.namespace)
+    cluster = PatroniCluster(lab, "db", env.namespace)
     await cluster.start()
     members = cluster.members()
     leader = members.pop(await cluster.leader())
     node = leader.node_name
-    claim_path = CLAIMS.path(scene.namespace, f"data-{leader.name}")
+    claim_path = CLAIMS.path(env.namespace, f"data-{leader.name}")
     claim = await lab.kube.get(claim_path, Object)
     policy = {"patroni": {"cluster": "db"}, "settle": "1s"}
-    await scene.guard(**policy)
+    await env.guard(**policy)
 
-    await scene.annotate_node(node, "evacuate", "true")
-    assert (await scene.wait_reason(node, "ClaimKept"))["phase"] == "Blocked"
-    await scene.apply_policy(**policy, deleteClaims=True)
-    assert (await scene.wait_reason(node, "NoRoom"))["phase"] == "Blocked"
-    assert await scene.is_untouched(leader)
+    await env.annotate_node(node, "evacuate", "true")
+    assert (await env.wait_reason(node, "ClaimKept"))["phase"] == "Blocked"
+    await env.apply_policy(**policy, deleteClaims=True)
+    assert (await env.wait_reason(node, "NoRoom"))["phase"] == "Blocked"
+    assert await env.is_untouched(leader)
 
     async with cluster.writer() as writer:
         spare = await group.add(group.nodes[node])
-        await scene.wait_event("ZoneClosed", "DrainPolicy", "db")
+        await env.wait_event("ZoneClosed", "DrainPolicy", "db")
         await cluster.wait_healthy()
         loss = await writer.read_back()
 
     assert (loss.rows, bool(writer.acknowledged)) == (0, True)
-    assert (await scene.pod(leader.name)).node_name == spare
+    assert (await env.pod(leader.name)).node_name == spare
     assert (await lab.kube.get(claim_path, Object)).uid != claim.uid
-    assert await scene.is_untouched(*members.values())
-    assert (await scene.wait_reason(node, "Released"))["phase"] == "Released"
+    assert await env.is_untouched(*members.values())
+    assert (await env.wait_reason(node, "Released"))["phase"] == "Released"
     assert await support.taints_of(lab, node) == {names.EMPTYING_TAINT}
-    await scene.annotate_node(node, "evacuate", None)
+    await env.annotate_node(node, "evacuate", None)
     await support.wait_taints(lab, node)

@@ -36,9 +36,9 @@ def step_of(call):
 class Killer:
     """Kills the daemon after the first write of each step, before it hears the answer."""
 
-    def __init__(self, scene, proxy):
+    def __init__(self, env, proxy):
         self.steps = []
-        self._daemon = scene.daemon
+        self._daemon = env.daemon
         proxy.after_write = self._after_write
 
     async def _after_write(self, call):
@@ -53,25 +53,25 @@ class Killer:
 
 
 @pytest.fixture
-async def killer(scene, proxy):
-    await scene.start_daemon_behind(proxy)
-    killer = Killer(scene, proxy)
+async def killer(env, proxy):
+    await env.start_daemon_behind(proxy)
+    killer = Killer(env, proxy)
     restarts = asyncio.create_task(killer.keep_restarting())
     yield killer
     proxy.after_write = None
     await cancel(restarts)
 
 
-async def test_killed_at_each_step_it_finishes_and_leaves_nothing(scene, lab, pods, killer):
-    before = await scene.add_budget(minAvailable=2)
-    await scene.guard()
-    scene.history.clear()
+async def test_killed_at_each_step_it_finishes_and_leaves_nothing(env, lab, pods, killer):
+    before = await env.add_budget(minAvailable=2)
+    await env.guard()
+    env.history.clear()
     with lab.kubelet.hold_unready("db-0", only_new=True):
-        await scene.cordon(pods[0].node_name)
-        await scene.wait_answer("db-0", 404, timeout=180)
-        await scene.until(lambda: "record Released" in killer.steps, "it has recorded the release")
-    await scene.wait_clean({"db": before["spec"]}, timeout=120)
-    await scene.until(lambda: "remove finalizer" in killer.steps, "the last step has been taken")
+        await env.cordon(pods[0].node_name)
+        await env.wait_answer("db-0", 404, timeout=180)
+        await env.until(lambda: "record Released" in killer.steps, "it has recorded the release")
+    await env.wait_clean({"db": before["spec"]}, timeout=120)
+    await env.until(lambda: "remove finalizer" in killer.steps, "the last step has been taken")
 
     assert set(killer.steps) >= {
         "set requested",
@@ -88,52 +88,50 @@ async def test_killed_at_each_step_it_finishes_and_leaves_nothing(scene, lab, po
         "restore owners",
         "remove finalizer",
     }
-    assert scene.outages(dict.fromkeys(pod.name for pod in pods))[-2:] == [{"db-0"}, set()]
-    assert len({pod.uid for _, pod in scene.history if pod and pod.name == "db-0"}) == 2
-    assert {entry["manager"] for entry in (await scene.budget())["metadata"]["managedFields"]} == {
+    assert env.outages(dict.fromkeys(pod.name for pod in pods))[-2:] == [{"db-0"}, set()]
+    assert len({pod.uid for _, pod in env.history if pod and pod.name == "db-0"}) == 2
+    assert {entry["manager"] for entry in (await env.budget())["metadata"]["managedFields"]} == {
         "lab",
         "kube-controller-manager",
     }
 
 
-async def test_an_uncordon_while_it_is_dead_leaves_no_label_or_temporary_pdb(
-    scene, lab, pods, proxy
-):
+async def test_an_uncordon_while_it_is_dead_leaves_no_label_or_temporary_pdb(env, lab, pods, proxy):
     async def die_with_the_label_on(call):
         if step_of(call) == "set released":
-            await scene.daemon.kill()
+            await env.daemon.kill()
 
-    await scene.start_daemon_behind(proxy)
-    await scene.guard()
+    await env.start_daemon_behind(proxy)
+    await env.guard()
     proxy.after_write = die_with_the_label_on
-    await scene.request(pods[0])
-    await scene.daemon.wait()
-    assert list(await scene.budgets()) == ["nodeevictor-db"]
-    assert "nodeevictor.io/released" in (await scene.pod("db-0")).metadata.labels
+    await env.request(pods[0])
+    await env.daemon.wait()
+    assert list(await env.budgets()) == ["nodeevictor-db"]
+    assert "nodeevictor.io/released" in (await env.pod("db-0")).metadata.labels
 
     proxy.after_write = None
-    await scene.cordon(pods[0].node_name, False)
-    await scene.daemon.start()
-    await scene.wait_clean({})
-    assert await scene.is_untouched(*pods)
+    await env.cordon(pods[0].node_name, False)
+    await env.daemon.start()
+    await env.wait_clean({})
+    assert await env.is_untouched(*pods)
 
 
-async def test_the_open_zone_survives_a_restart(scene, lab, pods):
-    await scene.guard()
+async def test_the_open_zone_survives_a_restart(env, lab, pods):
+    await env.guard()
     with lab.kubelet.hold_unready("db-0", only_new=True):
-        await scene.request(pods[0])
-        await scene.wait_successor(pods[0])
-        await scene.daemon.kill()
-        await scene.daemon.start()
-        await scene.wait_answer("db-0", 404)
-        await scene.request(pods[1])
-        await scene.wait_reason(pods[1].node_name, "OtherZoneOpen")
-    await scene.wait_gone(pods[1])
+        await env.request(pods[0])
+        await env.wait_successor(pods[0])
+        await env.daemon.kill()
+        await env.daemon.start()
+        await env.wait_answer("db-0", 404)
+        await env.request(pods[1])
+        await env.wait_reason(pods[1].node_name, "OtherZoneOpen")
+    await env.wait_gone(pods[1])
 
 
 @pytest.mark.parametrize("voided_by", ["the watch", "a newer reading", "its age"])
 async def test_held_up_before_an_eviction_it_does_not_act_on_its_old_reading(
-    scene, lab, pods, proxy, voided_by
+    env, lab, pods, proxy, voided_by
 ):
     async def delay_the_answer(call):
         if step_of(call) == "set released":
@@ -152,47 +150,47 @@ async def test_held_up_before_an_eviction_it_does_not_act_on_its_old_reading(
         ]
 
     labelled, answer = asyncio.Event(), asyncio.Event()
-    await scene.start_daemon_behind(proxy)
-    await scene.guard()
+    await env.start_daemon_behind(proxy)
+    await env.guard()
     proxy.after_write = delay_the_answer
-    await scene.request(pods[0])
+    await env.request(pods[0])
     await labelled.wait()
     proxy.stalls = lambda call: call.path.endswith("/pods") and voided_by != "the watch"
     with contextlib.ExitStack() as failure:
         if voided_by == "its age":  # readings are a second apart, and good for five
             before = readings()
-            await scene.until(lambda: readings() > before + 6, "the old reading has aged")
+            await env.until(lambda: readings() > before + 6, "the old reading has aged")
         else:
             failure.enter_context(lab.kubelet.hold_unready("db-1"))
-            await scene.wait_reason(pods[0].node_name, "MemberDown")
+            await env.wait_reason(pods[0].node_name, "MemberDown")
         answer.set()
-        await scene.until(lambda: "clear released" in steps(), "it has given the eviction up")
+        await env.until(lambda: "clear released" in steps(), "it has given the eviction up")
         assert "evict" not in steps()[: steps().index("clear released")]
 
 
-async def test_a_write_that_is_always_refused_does_not_read_as_progress(scene, pods, proxy):
+async def test_a_write_that_is_always_refused_does_not_read_as_progress(env, pods, proxy):
     def refuse(call):
         if call.method == "POST" and call.path.endswith("/db-0/eviction"):
             return web.json_response({"kind": "Status", "message": "no, again"}, status=409)
         return None
 
-    await scene.start_daemon_behind(proxy)
-    await scene.guard()
+    await env.start_daemon_behind(proxy)
+    await env.guard()
     proxy.intercept = refuse
-    await scene.request(pods[0])
-    assert "no, again" in (await scene.wait_reason(pods[0].node_name, "ActionFailed"))["message"]
+    await env.request(pods[0])
+    assert "no, again" in (await env.wait_reason(pods[0].node_name, "ActionFailed"))["message"]
     proxy.intercept = lambda call: None
-    await scene.wait_gone(pods[0])
+    await env.wait_gone(pods[0])
 
 
-async def test_state_from_a_newer_version_holds_and_is_kept(scene, pods):
-    await scene.guard()
-    await scene.daemon.stop()
-    state = await scene.state() | {"version": 99, "unheardOf": [1]}
-    path = resources.POLICIES.path(scene.namespace, "db", "status")
-    await scene.kube.patch(path, {"status": {"state": state}})
-    await scene.daemon.start()
-    await scene.wait_condition("Valid", "False", reason="UnreadableState")
-    await scene.request(pods[0])
-    await scene.wait_answer("db-0", 429, "newer nodeevictor")
-    assert await scene.state() == state
+async def test_state_from_a_newer_version_holds_and_is_kept(env, pods):
+    await env.guard()
+    await env.daemon.stop()
+    state = await env.state() | {"version": 99, "unheardOf": [1]}
+    path = resources.POLICIES.path(env.namespace, "db", "status")
+    await env.kube.patch(path, {"status": {"state": state}})
+    await env.daemon.start()
+    await env.wait_condition("Valid", "False", reason="UnreadableState")
+    await env.request(pods[0])
+    await env.wait_answer("db-0", 429, "newer nodeevictor")
+    assert await env.state() == state

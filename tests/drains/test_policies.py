@@ -26,24 +26,24 @@ def expression(key, operator, **more):
     }
 
 
-async def create(scene, spec):
+async def create(env, spec):
     policy = {"apiVersion": "nodeevictor.io/v1alpha1", "kind": "DrainPolicy", "spec": spec}
     policy["metadata"] = {"generateName": "p-"}
-    return await scene.kube.create(resources.POLICIES.path(scene.namespace), policy)
+    return await env.kube.create(resources.POLICIES.path(env.namespace), policy)
 
 
-async def test_the_api_server_fills_in_defaults_and_refuses_mistakes(scene):
-    assert (await create(scene, WORKLOAD))["spec"] == {
+async def test_the_api_server_fills_in_defaults_and_refuses_mistakes(env):
+    assert (await create(env, WORKLOAD))["spec"] == {
         "workload": WORKLOAD["workload"] | {"brokenAfter": "2m"},
         "strategy": "Auto",
         "gate": "Webhook",
         "budgets": "Tighten",
     }
-    await create(scene, WORKLOAD | {"markDelay": "Never", "maxUnavailable": 2, "settle": "1m30s"})
+    await create(env, WORKLOAD | {"markDelay": "Never", "maxUnavailable": 2, "settle": "1m30s"})
     for spec in (*with_labels({"app.kubernetes.io/name": "db"}), expression("app", "Exists")):
-        await create(scene, spec)
-    await create(scene, WORKLOAD | {"markDelay": "never", "maxUnavailable": "2", "settle": 0})
-    await create(scene, WORKLOAD | {"markDelay": "1 Week", "maxUnavailable": "zone"})
+        await create(env, spec)
+    await create(env, WORKLOAD | {"markDelay": "never", "maxUnavailable": "2", "settle": 0})
+    await create(env, WORKLOAD | {"markDelay": "1 Week", "maxUnavailable": "zone"})
     for spec, complaint in (
         (WORKLOAD | {"settle": 30}, "needs a unit"),
         ({}, "exactly one"),
@@ -68,17 +68,17 @@ async def test_the_api_server_fills_in_defaults_and_refuses_mistakes(scene):
         ),
     ):
         with pytest.raises(ApiError, match=complaint):
-            await create(scene, spec)
+            await create(env, spec)
 
 
-async def test_every_sample_is_accepted(scene):
+async def test_every_sample_is_accepted(env):
     assert SAMPLES
     for sample in SAMPLES:
         policy = yaml.safe_load(sample.read_text())
-        policy["metadata"]["namespace"] = scene.namespace
+        policy["metadata"]["namespace"] = env.namespace
         params = {"fieldValidation": "Strict", "dryRun": "All"}
-        path = resources.POLICIES.path(scene.namespace)
-        assert await scene.kube.call("POST", path, body=policy, params=params)
+        path = resources.POLICIES.path(env.namespace)
+        assert await env.kube.call("POST", path, body=policy, params=params)
 
 
 @pytest.mark.parametrize(
@@ -89,83 +89,83 @@ async def test_every_sample_is_accepted(scene):
     ],
 )
 async def test_an_invalid_policy_holds_its_pods_and_affects_no_other(
-    scene, lab, pods, spec, reason, cause
+    env, lab, pods, spec, reason, cause
 ):
-    others = await scene.stateful_set("other")
-    await scene.apply_policy(**spec)
-    await scene.guard("other")
-    assert cause in (await scene.wait_condition("Valid", "False", reason=reason))["message"]
-    await scene.wait_condition("Guarded", "False", reason=reason)
+    others = await env.stateful_set("other")
+    await env.apply_policy(**spec)
+    await env.guard("other")
+    assert cause in (await env.wait_condition("Valid", "False", reason=reason))["message"]
+    await env.wait_condition("Guarded", "False", reason=reason)
 
-    await scene.request(others[0])
-    await scene.request(pods[0])
-    await scene.wait_gone(others[0])
-    await scene.wait_answer("db-0", 429, cause)
-    assert await scene.is_untouched(*pods)
+    await env.request(others[0])
+    await env.request(pods[0])
+    await env.wait_gone(others[0])
+    await env.wait_answer("db-0", 429, cause)
+    assert await env.is_untouched(*pods)
 
-    await scene.guard()
-    await scene.evict("db-0")
-    await scene.wait_gone(pods[0])
+    await env.guard()
+    await env.evict("db-0")
+    await env.wait_gone(pods[0])
 
 
-async def test_a_policy_may_come_before_its_workload(scene, nodes):
-    await scene.start_daemon()
-    await scene.apply_policy()
-    await scene.wait_condition("Valid", "False", reason="NotFound")
+async def test_a_policy_may_come_before_its_workload(env, nodes):
+    await env.start_daemon()
+    await env.apply_policy()
+    await env.wait_condition("Valid", "False", reason="NotFound")
 
     async def reaches_the_gate():
-        return "denied the request" in (await scene.evict("db-0", params={"dryRun": "All"}))[1]
+        return "denied the request" in (await env.evict("db-0", params={"dryRun": "All"}))[1]
 
-    await scene.until(reaches_the_gate, "the webhook is registered for the pods to come")
-    await scene.annotate(resources.POLICIES.path(scene.namespace, "db"), "paused", "true")
-    await scene.stateful_set()
-    assert (await scene.evict("db-0"))[0] == 429
-    await scene.wait_condition("Healthy", "True")
-
-
-async def test_of_two_policies_for_one_workload_the_older_acts(scene, pods):
-    await scene.guard()
-    await scene.apply_policy("second", **WORKLOAD)
-    condition = await scene.wait_condition("Valid", "False", "second", reason="Overlap")
-    assert f"{scene.namespace}/db" in condition["message"]
-    await scene.request(pods[0])
-    await scene.wait_successor(pods[0])
-    await scene.wait_clean({}, "db", "second")
+    await env.until(reaches_the_gate, "the webhook is registered for the pods to come")
+    await env.annotate(resources.POLICIES.path(env.namespace, "db"), "paused", "true")
+    await env.stateful_set()
+    assert (await env.evict("db-0"))[0] == 429
+    await env.wait_condition("Healthy", "True")
 
 
-async def test_the_daemons_own_namespace_is_never_guarded(scene):
-    await scene.start_daemon()
-    scene.namespace = SYSTEM
-    await scene.apply_policy()
-    await scene.wait_condition("Guarded", "False", reason="OwnNamespace")
-    assert "webhooks" not in await scene.kube.get(resources.WEBHOOKS.path(name="nodeevictor"), dict)
+async def test_of_two_policies_for_one_workload_the_older_acts(env, pods):
+    await env.guard()
+    await env.apply_policy("second", **WORKLOAD)
+    condition = await env.wait_condition("Valid", "False", "second", reason="Overlap")
+    assert f"{env.namespace}/db" in condition["message"]
+    await env.request(pods[0])
+    await env.wait_successor(pods[0])
+    await env.wait_clean({}, "db", "second")
 
 
-async def test_deleting_a_policy_in_mid_drain_waits_and_starts_nothing(scene, lab, pods):
-    before = await scene.add_budget(minAvailable=2)
-    await scene.guard()
+async def test_the_daemons_own_namespace_is_never_guarded(env):
+    await env.start_daemon()
+    env.namespace = SYSTEM
+    await env.apply_policy()
+    await env.wait_condition("Guarded", "False", reason="OwnNamespace")
+    assert "webhooks" not in await env.kube.get(resources.WEBHOOKS.path(name="nodeevictor"), dict)
+
+
+async def test_deleting_a_policy_in_mid_drain_waits_and_starts_nothing(env, lab, pods):
+    before = await env.add_budget(minAvailable=2)
+    await env.guard()
     with lab.kubelet.hold_unready("db-1"):
-        await scene.wait_ready(2)
-        await scene.request(pods[0])
-        await scene.wait_condition("BudgetsManaged", "True", reason="Tight")
-        await scene.kube.delete(resources.POLICIES.path(scene.namespace, "db"))
-    await scene.wait_condition("Healthy", "True")
-    await scene.wait_answer("db-0", 429, "PolicyDeleted")
-    assert await scene.is_untouched(pods[0])
+        await env.wait_ready(2)
+        await env.request(pods[0])
+        await env.wait_condition("BudgetsManaged", "True", reason="Tight")
+        await env.kube.delete(resources.POLICIES.path(env.namespace, "db"))
+    await env.wait_condition("Healthy", "True")
+    await env.wait_answer("db-0", 429, "PolicyDeleted")
+    assert await env.is_untouched(pods[0])
 
-    await scene.cordon(pods[0].node_name, False)
-    await scene.wait_policy_gone()
-    assert await scene.budgets() == {"db": before["spec"]}
-    assert not (await scene.pod("db-0")).metadata.annotations
+    await env.cordon(pods[0].node_name, False)
+    await env.wait_policy_gone()
+    assert await env.budgets() == {"db": before["spec"]}
+    assert not (await env.pod("db-0")).metadata.annotations
 
 
-async def test_pointing_a_policy_elsewhere_waits_for_the_drain_that_it_holds(scene, pods):
-    await scene.guard()
-    await scene.annotate_node(pods[0].node_name, "paused", "true")
-    await scene.request(pods[0])
-    await scene.wait_condition("BudgetsManaged", "True", reason="Tight")
-    await scene.apply_policy(workload={"kind": "StatefulSet", "name": "mistyped"})
-    await scene.wait_condition("Valid", "False", reason="TargetChanged")
-    await scene.wait_answer("db-0", 429, "Paused")
-    await scene.cordon(pods[0].node_name, False)
-    await scene.wait_condition("Valid", "False", reason="NotFound")
+async def test_pointing_a_policy_elsewhere_waits_for_the_drain_that_it_holds(env, pods):
+    await env.guard()
+    await env.annotate_node(pods[0].node_name, "paused", "true")
+    await env.request(pods[0])
+    await env.wait_condition("BudgetsManaged", "True", reason="Tight")
+    await env.apply_policy(workload={"kind": "StatefulSet", "name": "mistyped"})
+    await env.wait_condition("Valid", "False", reason="TargetChanged")
+    await env.wait_answer("db-0", 429, "Paused")
+    await env.cordon(pods[0].node_name, False)
+    await env.wait_condition("Valid", "False", reason="NotFound")

@@ -12,80 +12,80 @@ from tests.support.drain_env import SYSTEM
 DRY_RUNS = ({"params": {"dryRun": "All"}}, {"deleteOptions": {"dryRun": ["All"]}})
 
 
-async def registration(scene):
-    configuration = await scene.kube.get(resources.WEBHOOKS.path(name="nodeevictor"), Json)
+async def registration(env):
+    configuration = await env.kube.get(resources.WEBHOOKS.path(name="nodeevictor"), Json)
     return configuration["webhooks"][0]
 
 
-async def test_an_unguarded_pod_is_allowed_and_a_missing_one_is_not_found(scene, pods):
-    neighbours = await scene.stateful_set("db-cache", storage=None)  # shares the name prefix
-    await scene.guard()
-    assert (await scene.evict(neighbours[0].name))[0] == 201
-    assert (await scene.evict("db-9"))[0] == 404
-    assert (await scene.daemon.metrics())['nodeevictor_webhook_answers_total{answer="allow"}'] == 1
+async def test_an_unguarded_pod_is_allowed_and_a_missing_one_is_not_found(env, pods):
+    neighbours = await env.stateful_set("db-cache", storage=None)  # shares the name prefix
+    await env.guard()
+    assert (await env.evict(neighbours[0].name))[0] == 201
+    assert (await env.evict("db-9"))[0] == 404
+    assert (await env.daemon.metrics())['nodeevictor_webhook_answers_total{answer="allow"}'] == 1
 
 
-async def test_a_drainer_that_shares_the_daemons_kubeconfig_is_still_held(scene, lab, pods):
-    await scene.start_daemon(lab.kubeconfig)
-    await scene.guard()
-    await scene.annotate_node(pods[0].node_name, "paused", "true")
-    await scene.wait_answer("db-0", 429, "Paused")
+async def test_a_drainer_that_shares_the_daemons_kubeconfig_is_still_held(env, lab, pods):
+    await env.start_daemon(lab.kubeconfig)
+    await env.guard()
+    await env.annotate_node(pods[0].node_name, "paused", "true")
+    await env.wait_answer("db-0", 429, "Paused")
 
 
-async def test_a_listed_evictor_is_allowed_and_its_pdb_still_applies(scene, lab, pods):
-    await scene.add_budget(minAvailable=3)
-    await scene.start_daemon(allowedEvictors=["lab-admin"])
-    await scene.guard()
-    await scene.wait_answer("db-0", 429, "disruption budget")
-    await scene.kube.delete(resources.BUDGETS.path(scene.namespace, "db"))
-    await scene.wait_answer("db-0", 201)
+async def test_a_listed_evictor_is_allowed_and_its_pdb_still_applies(env, lab, pods):
+    await env.add_budget(minAvailable=3)
+    await env.start_daemon(allowedEvictors=["lab-admin"])
+    await env.guard()
+    await env.wait_answer("db-0", 429, "disruption budget")
+    await env.kube.delete(resources.BUDGETS.path(env.namespace, "db"))
+    await env.wait_answer("db-0", 201)
 
 
-async def test_a_moved_pod_is_not_evicted_twice_and_is_held_on_its_new_node(scene, lab, pods):
-    await scene.guard()
+async def test_a_moved_pod_is_not_evicted_twice_and_is_held_on_its_new_node(env, lab, pods):
+    await env.guard()
     drain = await lab.drain(pods[0].node_name)
-    moved = await scene.wait_successor(pods[0])
+    moved = await env.wait_successor(pods[0])
     assert await drain.wait(60) == 0
-    assert (await scene.evict("db-0"))[0] == 404
-    await scene.wait_clean({})
-    assert await scene.is_untouched(moved)
+    assert (await env.evict("db-0"))[0] == 404
+    await env.wait_clean({})
+    assert await env.is_untouched(moved)
 
-    await scene.annotate_node(moved.node_name, "paused", "true")
+    await env.annotate_node(moved.node_name, "paused", "true")
     second = await lab.drain(moved.node_name)
-    await scene.until(lambda: "Paused" in second.stderr, "the second drain is held")
-    assert await scene.is_untouched(moved)
-    await scene.annotate_node(moved.node_name, "paused", None)
+    await env.until(lambda: "Paused" in second.stderr, "the second drain is held")
+    assert await env.is_untouched(moved)
+    await env.annotate_node(moved.node_name, "paused", None)
     assert await second.wait(60) == 0
 
 
-async def test_the_404_rests_on_a_live_read_of_the_new_node(scene, lab, pods, proxy):
-    await scene.start_daemon_behind(proxy)
-    await scene.guard()
-    await scene.request(pods[0])
-    moved = await scene.wait_successor(pods[0])
-    await scene.wait_answer("db-0", 404)
+async def test_the_404_rests_on_a_live_read_of_the_new_node(env, lab, pods, proxy):
+    await env.start_daemon_behind(proxy)
+    await env.guard()
+    await env.request(pods[0])
+    moved = await env.wait_successor(pods[0])
+    await env.wait_answer("db-0", 404)
     proxy.stalls = lambda call: call.path.endswith("/nodes")
-    await scene.cordon(moved.node_name)
-    assert (await scene.evict("db-0"))[0] == 429
+    await env.cordon(moved.node_name)
+    assert (await env.evict("db-0"))[0] == 429
 
 
-async def test_a_pod_or_a_policy_that_the_cache_has_not_seen_is_looked_up(scene, lab, pods, proxy):
-    await scene.start_daemon_behind(proxy)
-    await scene.guard()
+async def test_a_pod_or_a_policy_that_the_cache_has_not_seen_is_looked_up(env, lab, pods, proxy):
+    await env.start_daemon_behind(proxy)
+    await env.guard()
     proxy.stalls = lambda call: call.path.endswith(("/pods", "/drainpolicies"))
-    await scene.stateful_set(replicas=4)
-    await scene.annotate(resources.NAMESPACES.path(name=SYSTEM), "paused", "true")
-    assert (await scene.evict("db-3"))[0] == 429
+    await env.stateful_set(replicas=4)
+    await env.annotate(resources.NAMESPACES.path(name=SYSTEM), "paused", "true")
+    assert (await env.evict("db-3"))[0] == 429
 
-    newcomers = await scene.stateful_set("db-new", storage=None)
-    await scene.apply_policy("db-new")
-    code, message = await scene.evict(newcomers[0].name)
+    newcomers = await env.stateful_set("db-new", storage=None)
+    await env.apply_policy("db-new")
+    code, message = await env.evict(newcomers[0].name)
     assert (code, "NotSynced" in message) == (429, True)
 
 
-async def test_a_failed_look_up_is_a_429_and_never_a_500(scene, lab, pods, proxy):
-    await scene.start_daemon_behind(proxy)
-    await scene.guard()
+async def test_a_failed_look_up_is_a_429_and_never_a_500(env, lab, pods, proxy):
+    await env.start_daemon_behind(proxy)
+    await env.guard()
     for answer, reason in (
         ({"status": 503}, "NotSynced"),
         ({"status": 200, "text": "<html>"}, "InternalError"),
@@ -93,94 +93,94 @@ async def test_a_failed_look_up_is_a_429_and_never_a_500(scene, lab, pods, proxy
         proxy.intercept = lambda call, answer=answer: (
             aiohttp.web.Response(**answer) if call.path.endswith("/db-9") else None
         )
-        code, message = await scene.evict("db-9")
+        code, message = await env.evict("db-9")
         assert (code, reason in message) == (429, True)
 
 
-async def test_both_kinds_of_dry_run_change_nothing(scene, lab, pods):
-    budget = await scene.add_budget(minAvailable=2)
-    await scene.guard()
-    versions = [(await scene.policy())["metadata"]["resourceVersion"]]
+async def test_both_kinds_of_dry_run_change_nothing(env, lab, pods):
+    budget = await env.add_budget(minAvailable=2)
+    await env.guard()
+    versions = [(await env.policy())["metadata"]["resourceVersion"]]
 
     for dry_run in DRY_RUNS:
-        assert (await scene.evict("db-0", **dry_run))[0] == 201
+        assert (await env.evict("db-0", **dry_run))[0] == 201
     run = await lab.kubectl("drain", pods[0].node_name, "--dry-run=server", "--ignore-daemonsets")
     assert "a real drain waits for nodeevictor" in run.stderr
-    versions.append((await scene.policy())["metadata"]["resourceVersion"])
+    versions.append((await env.policy())["metadata"]["resourceVersion"])
 
     with lab.kubelet.hold_unready("db-1"):
-        await scene.wait_condition("Healthy", "False")
+        await env.wait_condition("Healthy", "False")
         for dry_run in DRY_RUNS:
-            code, message = await scene.evict("db-0", **dry_run)
+            code, message = await env.evict("db-0", **dry_run)
             assert (code, "MemberDown" in message) == (429, True)
 
     # A real eviction afterwards is carried out in full, so an earlier request would show by now.
-    await scene.wait_condition("Healthy", "True")
-    await scene.evict("db-2")
-    await scene.wait_successor(pods[2])
-    await scene.wait_clean({"db": budget["spec"]})
+    await env.wait_condition("Healthy", "True")
+    await env.evict("db-2")
+    await env.wait_successor(pods[2])
+    await env.wait_clean({"db": budget["spec"]})
     assert versions[0] == versions[1]
-    assert await scene.is_untouched(pods[0])
-    assert await scene.report(pods[0].node_name) == {}
+    assert await env.is_untouched(pods[0])
+    assert await env.report(pods[0].node_name) == {}
     assert not any(
         key.startswith("nodeevictor.io")
-        for _, pod in scene.history
+        for _, pod in env.history
         if pod and pod.name == "db-0"
         for key in (*pod.metadata.annotations, *pod.metadata.labels)
     )
 
 
-async def test_it_fails_closed_for_guarded_names_alone(scene, lab, pods):
-    others = await scene.deployment()
-    await scene.guard()
-    assert await scene.daemon.stop() == 0
-    assert (await scene.evict("db-0"))[0] == 500
-    assert (await scene.evict(others[0].name))[0] == 201
-    assert await scene.is_untouched(pods[0])
-    selector = (await registration(scene))["namespaceSelector"]
-    assert selector["matchExpressions"][0]["values"] == [scene.namespace]
+async def test_it_fails_closed_for_guarded_names_alone(env, lab, pods):
+    others = await env.deployment()
+    await env.guard()
+    assert await env.daemon.stop() == 0
+    assert (await env.evict("db-0"))[0] == 500
+    assert (await env.evict(others[0].name))[0] == 201
+    assert await env.is_untouched(pods[0])
+    selector = (await registration(env))["namespaceSelector"]
+    assert selector["matchExpressions"][0]["values"] == [env.namespace]
 
 
-async def test_a_call_to_another_path_or_a_bad_body_has_no_effect(scene, pods):
-    await scene.guard()
-    client = (await registration(scene))["clientConfig"]
+async def test_a_call_to_another_path_or_a_bad_body_has_no_effect(env, pods):
+    await env.guard()
+    client = (await registration(env))["clientConfig"]
     tls = ssl.create_default_context(cadata=base64.b64decode(client["caBundle"]).decode())
-    review = {"request": {"uid": "1", "name": "db-0", "namespace": scene.namespace}}
+    review = {"request": {"uid": "1", "name": "db-0", "namespace": env.namespace}}
 
     async def post(url, **body):
         async with aiohttp.request("POST", url, ssl=tls, **body) as response:
             return response.status
 
-    assert await post(f"{scene.daemon.webhook_url}/validate", json=review) == 404
+    assert await post(f"{env.daemon.webhook_url}/validate", json=review) == 404
     assert await post(client["url"], data=b"\xff{") == 400
     assert await post(client["url"], json={"request": {"uid": 1}}) == 400
     assert not any(
         count and name.startswith("nodeevictor_webhook_answers_total") and "probe" not in name
-        for name, count in (await scene.daemon.metrics()).items()
+        for name, count in (await env.daemon.metrics()).items()
     )
     assert await post(client["url"], json=review) == 200
-    assert client["url"].rpartition("/")[2] not in scene.daemon.log
+    assert client["url"].rpartition("/")[2] not in env.daemon.log
 
 
-async def test_guarded_is_false_while_evictions_do_not_reach_the_gate(scene, lab, pods):
-    await scene.apply_policy()
+async def test_guarded_is_false_while_evictions_do_not_reach_the_gate(env, lab, pods):
+    await env.apply_policy()
     await lab.install_crds()
-    scene.daemon = lab.daemon({"webhookAddress": "127.0.0.2"})  # not where it is registered
-    await scene.daemon.start()
-    condition = await scene.wait_condition("Guarded", "False", reason="ProbeFailed")
+    env.daemon = lab.daemon({"webhookAddress": "127.0.0.2"})  # not where it is registered
+    await env.daemon.start()
+    condition = await env.wait_condition("Guarded", "False", reason="ProbeFailed")
     assert "connection refused" in condition["message"]
-    secret = (await registration(scene))["clientConfig"]["url"].rpartition("/")[2]
-    assert secret not in condition["message"] + scene.daemon.log
+    secret = (await registration(env))["clientConfig"]["url"].rpartition("/")[2]
+    assert secret not in condition["message"] + env.daemon.log
 
 
-async def test_the_daemons_evictions_need_its_name_and_its_token(scene, lab, pods, proxy):
-    await scene.start_daemon_behind(proxy)
-    await scene.guard()
-    await scene.annotate_node(pods[0].node_name, "paused", "true")
-    await scene.wait_answer("db-0", 429, "Paused")
+async def test_the_daemons_evictions_need_its_name_and_its_token(env, lab, pods, proxy):
+    await env.start_daemon_behind(proxy)
+    await env.guard()
+    await env.annotate_node(pods[0].node_name, "paused", "true")
+    await env.wait_answer("db-0", 429, "Paused")
     probe = next(call for call in proxy.calls if call.path.endswith("/eviction"))
     metadata = probe.body["metadata"] | {"name": "db-0"}
-    assert (await scene.evict("db-0", metadata=metadata))[0] == 429
+    assert (await env.evict("db-0", metadata=metadata))[0] == 429
     async with connect(await lab.kubeconfig_of(SYSTEM, "nodeevictor")) as as_daemon:
-        assert (await scene.evict("db-0", kube=as_daemon))[0] == 429
-        assert (await scene.evict("db-0", metadata=metadata, kube=as_daemon))[0] == 201
+        assert (await env.evict("db-0", kube=as_daemon))[0] == 429
+        assert (await env.evict("db-0", metadata=metadata, kube=as_daemon))[0] == 201

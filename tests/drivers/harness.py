@@ -5,12 +5,12 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.common.contract import DriverError, Surroundings
+from nodeevictor.drivers.common.contract import DriverContext, DriverError
 from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import Node, Pod
 from nodeevictor.kube.resources import NODES, PODS
-from nodeevictor.model.drain_state import Move, Setup, Stage
+from nodeevictor.model.drain_state import Move, PrepareState, Stage
 from nodeevictor.model.observation import Health, unreadable
 from nodeevictor.model.plan import Finish, Prepare
 from tests.simulation import run
@@ -44,16 +44,16 @@ PLAN = DatabasePlan(
 PATIENCE = 250  # simulated seconds
 
 
-class Bench(World):
+class DriverHarness(World):
     """`play` runs a coroutine function on the simulated clock, once the database is whole."""
 
     def __init__(self, name):
         plan = dataclasses.replace(PLAN, **MODELS[name])
         super().__init__(dataclasses.replace(draw(1), nodes=12, zones=3, databases=(plan,)))
         self.name, self.model = name, self.databases["db"]
-        self.memo, self.moves, self.nodes = {}, [], []
+        self.driver_state, self.moves, self.nodes = {}, [], []
         self.fleet._answered = lambda database: None  # only a whole daemon keeps that count
-        link = Link(self.api, self.journal, self.dice, "driver", run_in_pod=self.fleet.run_in_pod)
+        link = Link(self.api, self.journal, self.rng, "driver", run_in_pod=self.fleet.run_in_pod)
         self.kube = link.client()
         self.restart()
 
@@ -70,7 +70,7 @@ class Bench(World):
         shape, build = DRIVERS[self.name]
         nodes = lambda: [(node, False) for node in self.nodes]  # noqa: E731
         spec = shape.model_validate(self.model.driver_section()[self.name])
-        self.driver = build(spec, Surroundings(self.kube, "db", self.loop.wall, nodes))
+        self.driver = build(spec, DriverContext(self.kube, "db", self.loop.wall, nodes))
 
     async def pods(self):
         """The members', and not a toolbox."""
@@ -83,51 +83,53 @@ class Bench(World):
         self.progressed()
         began = self.loop.wall()
         try:
-            scope = await self.driver.survey()
-            self.roster = self.driver.roster(
-                list(filter(scope.includes, await self.pods())), self.memo
+            scope = await self.driver.resolve_selector()
+            self.roster = self.driver.members(
+                list(filter(scope.includes, await self.pods())), self.driver_state
             )
-            self.memo = dict(self.roster.memo)
-            self.reading = await self.driver.read(self.roster, tuple(self.moves), began)
+            self.driver_state = dict(self.roster.driver_state)
+            self.observation = await self.driver.read(self.roster, tuple(self.moves), began)
         except (DriverError, KubeError) as error:
-            self.reading = unreadable(began, str(error))
-        return self.reading
+            self.observation = unreadable(began, str(error))
+        return self.observation
 
     async def read_until(self, condition):
         for _ in range(PATIENCE // 2):
-            if not (await self.read()).failure and condition(self.reading):
-                return self.reading
+            if not (await self.read()).blocker and condition(self.observation):
+                return self.observation
             await asyncio.sleep(2)
-        raise AssertionError(f"it never came to pass; the last reading: {self.reading}")
+        raise AssertionError(f"it never came to pass; the last reading: {self.observation}")
 
     def move_of(self, member, strategy):
-        seat, standing = self.roster.seats[member], self.reading.members[member]
+        expected, member_status = self.roster.by_id[member], self.observation.members[member]
         return Move(
             member=member,
-            pod=seat.pod_name,
-            pod_uid=seat.pod.metadata.uid,
-            node=seat.pod.spec.node_name,
+            pod=expected.pod_name,
+            pod_uid=expected.pod.metadata.uid,
+            node=expected.pod.spec.node_name,
             node_uid="",
-            zone=standing.zone or self.pod_of(member).machine.zone,
+            zone=member_status.zone or self.pod_of(member).machine.zone,
             strategy=strategy,
             started_at=self.loop.wall(),
             stage=Stage.PREPARING,
-            identity=standing.identity,
+            driver_data=member_status.driver_data,
         )
 
     def holders(self):
         """The members whose disks hold data, by the model's account. Those that vote come last."""
-        seats = sorted(self.roster.seats.values(), key=lambda s: (not s.is_excludable, s.id))
-        disks = {seat.id: self.pod_of(seat.id).disk for seat in seats}
+        expected_members = sorted(
+            self.roster.by_id.values(), key=lambda s: (not s.is_excludable, s.id)
+        )
+        disks = {expected.id: self.pod_of(expected.id).disk for expected in expected_members}
         return [
             m for m, disk in disks.items() if disk and self.model.copies_without(disk) is not None
         ]
 
     def pod_of(self, member):
-        return self.cluster.pods["db", self.roster.seats[member].pod_name]
+        return self.cluster.pods["db", self.roster.by_id[member].pod_name]
 
     def delete_pod(self, member):
-        target = Target("pods", "db", self.roster.seats[member].pod_name)
+        target = Target("pods", "db", self.roster.by_id[member].pod_name)
         self.api.delete(Caller("someone"), target, {})
 
     @property
@@ -138,27 +140,27 @@ class Bench(World):
         self.moves = [replace(self.move, **changes)]
 
     @property
-    def order(self):
-        up = (name for name, each in self.reading.members.items() if each.health is Health.UP)
+    def request(self):
+        up = (name for name, each in self.observation.members.items() if each.health is Health.UP)
         return Prepare((self.move,), tuple(name for name in up if name != self.move.member))
 
     async def prepare_until(self, condition):
         """Does as the planner would, and dies once between an order and its record."""
         for _ in range(PATIENCE // 2):
-            if not (await self.read()).failure:
-                if self.reading.needs_preparing(self.order):
-                    is_first = self.move.setup is Setup.NONE
+            if not (await self.read()).blocker:
+                if self.observation.needs_preparing(self.request):
+                    is_first = self.move.prepare_state is PrepareState.NONE
                     if is_first:
-                        self.advance(setup=Setup.STARTED)
-                    await self.driver.prepare(self.order, self.roster)
+                        self.advance(prepare_state=PrepareState.STARTED)
+                    await self.driver.prepare(self.request, self.roster)
                     if is_first:
                         self.restart()
                     else:
-                        self.advance(setup=Setup.DONE)
-                elif condition(self.reading):
+                        self.advance(prepare_state=PrepareState.DONE)
+                elif condition(self.observation):
                     return
             await asyncio.sleep(2)
-        raise AssertionError(f"it never came to pass; the last reading: {self.reading}")
+        raise AssertionError(f"it never came to pass; the last reading: {self.observation}")
 
     async def finish(self):
         await self.driver.finish(Finish((self.move,), ()), self.roster)

@@ -24,7 +24,7 @@ _NOISE = (b"\xff", b"\x00", b"\n", b"{", b"}", b"[", b'"', b"\\", b",", b"'", b"
 
 
 def fuzz(examples):
-    """Gives the test a seeded `dice`. A failure prints the seed, and each change that was made."""
+    """Gives the test a seeded `rng`. A failure prints the seed, and each change that was made."""
 
     def decorate(test):
         return settings(
@@ -34,12 +34,12 @@ def fuzz(examples):
             deadline=None,
             phases=[Phase.generate],
             suppress_health_check=list(HealthCheck),
-        )(given(dice=st.integers(0, 2**64).map(Dice))(test))
+        )(given(rng=st.integers(0, 2**64).map(Rng))(test))
 
     return decorate
 
 
-class Dice(random.Random):
+class Rng(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
         self._seed = seed
@@ -84,8 +84,8 @@ class Dice(random.Random):
                 note(f"set {path[1:]} to {repr(parent[key])[:60]}")
         return root[0]
 
-    def damage_bytes(self, sound):
-        data = bytearray(sound)
+    def damage_bytes(self, healthy):
+        data = bytearray(healthy)
         for _ in range(self.choice((1, 1, 2, 5))):
             start = self.randrange(len(data) + 1)
             end = self.choice((start, start + 1, start + self.randrange(40), len(data)))

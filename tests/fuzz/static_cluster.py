@@ -21,10 +21,10 @@ from nodeevictor.daemon.admission.gate import Gate
 from nodeevictor.daemon.loop import Loop
 from nodeevictor.daemon.reporting.metric_values import export_figures
 from nodeevictor.daemon.reporting.reports import Reporter
-from nodeevictor.daemon.runtime.leadership import Role
+from nodeevictor.daemon.runtime.leadership import Leadership
 from nodeevictor.daemon.services import Bell, Credential, Services
 from nodeevictor.daemon.settings import Settings
-from nodeevictor.daemon.webhook.requests import Requests
+from nodeevictor.daemon.webhook.requests import EvictionRequests
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import NotFoundError
@@ -48,10 +48,10 @@ def review(pod="db-1", **fields):
     return {"kind": "AdmissionReview", "request": request | fields}
 
 
-class StillLife(Kube):
-    """Edit its objects, then `run`. Unless it `is_sound`, db-0 is down."""
+class StaticCluster(Kube):
+    """Edit its objects, then `run`. Unless it `is_healthy`, db-0 is down."""
 
-    def __init__(self, *, is_sound):
+    def __init__(self, *, is_healthy):
         self.evicted, self.answers = [], []
         self._objects = {}
         self.namespace = self._add(resources.NAMESPACES, SETTINGS.namespace, None)
@@ -59,7 +59,7 @@ class StillLife(Kube):
         for n, zone in enumerate("abc"):
             self.nodes.append(self._add(resources.NODES, f"n{n}", None, spec={}))
             self.nodes[n]["metadata"]["labels"] = {names.ZONE_LABEL: zone}
-            ready = [{"type": "Ready", "status": str(is_sound or n > 0)}]
+            ready = [{"type": "Ready", "status": str(is_healthy or n > 0)}]
             status = {"phase": "Running", "conditions": ready}
             pod = self._add(resources.PODS, f"db-{n}", spec={"nodeName": f"n{n}"}, status=status)
             owner = {"kind": "StatefulSet", "name": "db", "uid": "uid-db", "controller": True}
@@ -92,19 +92,19 @@ class StillLife(Kube):
         def clock():
             return NOW + asyncio.get_running_loop().time()
 
-        role, credential = Role(clock), Credential(USER, TOKEN, (TOKEN,))
+        role, credential = Leadership(clock), Credential(USER, TOKEN, (TOKEN,))
         role.lead(3, until=NOW + 60)
         cluster, events = Cluster(self, SETTINGS, clock), Events(self, clock, speaks=lambda: True)
         services = Services(
             self, cluster, SETTINGS, clock, events, Metrics(), credential, Bell(), role
         )
-        self.requests = Requests(services)
+        self.requests = EvictionRequests(services)
         loop = Loop(services, self.requests)
         reporter = Reporter(services, loop)
         loop.after_pass.append(reporter.check)
         export_figures(services, loop)
-        keyring = SimpleNamespace(knows_path=lambda _: True, knows_token=TOKEN.__eq__)
-        webhook = Webhook(services, Gate(services, self.requests, loop), keyring)
+        certificates = SimpleNamespace(knows_path=lambda _: True, knows_token=TOKEN.__eq__)
+        webhook = Webhook(services, Gate(services, self.requests, loop), certificates)
         [route] = webhook.application.router.routes()
         tasks = [asyncio.create_task(each.run()) for each in (loop, reporter, events)]
         await asyncio.sleep(_SECONDS)

@@ -11,7 +11,7 @@ from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Prepare
-from tests.drivers.ceph.bench import Bench
+from tests.drivers.ceph.bench import DriverHarness
 from tests.drivers.ceph.lab_model import commands
 from tests.drivers.ceph.stand_in import move_of, unprepared
 from tests.fuzz.damage import fuzz, loosely
@@ -45,47 +45,47 @@ def _no_threads():
         yield
 
 
-def lets_go(reading, move):
-    reading.needs_preparing(Prepare((move,), ()))
-    reading.is_final(move), reading.is_void(move), reading.unrecovered(move)
-    reading.refusal([move_of(reading, "osd.1", Strategy.EXCLUSION)], [move])
-    if reading.members[move.member].health is Health.RETIRED:
+def lets_go(observation, move):
+    observation.needs_preparing(Prepare((move,), ()))
+    observation.is_final(move), observation.is_void(move), observation.unrecovered(move)
+    observation.refusal([move_of(observation, "osd.1", Strategy.EXCLUSION)], [move])
+    if observation.members[move.member].health is Health.DRAINED:
         return True
-    holds = (reading.refusal([move], []), unprepared(reading, move))
+    holds = (observation.refusal([move], []), unprepared(observation, move))
     return not [hold.message for hold in holds if hold]
 
 
 @functools.cache
 def on_the_brink(strategy):
     """A bench whose next reading is the first to let osd.0 go."""
-    bench = Bench()
-    move = at_once(bench.prepare(move_of(at_once(bench.read()), "osd.0", strategy)))
+    harness = DriverHarness()
+    move = at_once(harness.prepare(move_of(at_once(harness.read()), "osd.0", strategy)))
     while True:
-        bench.wait(3)
-        before = copy.deepcopy(bench)
-        if lets_go(at_once(bench.read(move)), move):
+        harness.wait(3)
+        before = copy.deepcopy(harness)
+        if lets_go(at_once(harness.read(move)), move):
             return before, move
 
 
 @pytest.mark.parametrize("strategy", LAST_WORDS)
 @fuzz(150)
-def test_a_changed_answer_never_crashes_and_releases_only_with_every_fact(strategy, dice):
-    sound, move = on_the_brink(strategy)
-    bench = copy.deepcopy(sound)
-    bench.driver._maps._known = None
-    said = {each: commands.run(bench.model, each)[1] for each in (*READS, LAST_WORDS[strategy])}
-    command = dice.choice(list(said))
-    said[command] = dice.damage(json.loads(said[command]), WORDS)
-    bench.edits[command] = (0, said[command], b"")
+def test_a_changed_answer_never_crashes_and_releases_only_with_every_fact(strategy, rng):
+    healthy, move = on_the_brink(strategy)
+    harness = copy.deepcopy(healthy)
+    harness.driver._maps._known = None
+    said = {each: commands.run(harness.model, each)[1] for each in (*READS, LAST_WORDS[strategy])}
+    command = rng.choice(list(said))
+    said[command] = rng.damage(json.loads(said[command]), WORDS)
+    harness.edits[command] = (0, said[command], b"")
     try:
-        if not lets_go(at_once(bench.read(move)), move):
+        if not lets_go(at_once(harness.read(move)), move):
             return
     except DriverError:
         return
     if (answer := loosely(said[command])) is None:
         return  # it has a number that only C++ prints
     if command.startswith("pg"):
-        assert len(answer["pg_stats"]) == len(bench.model.groups)
+        assert len(answer["pg_stats"]) == len(harness.model.groups)
         for group in answer["pg_stats"]:
             assert {"active", "clean"} <= set(group["state"].split("+")) <= BENIGN
     elif command == "osd dump":

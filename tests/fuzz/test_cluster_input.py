@@ -12,7 +12,7 @@ from nodeevictor.daemon.webhook.requests import Attempt, _signature
 from nodeevictor.kube.objects import BudgetSpec
 from nodeevictor.model import names
 from tests.fuzz.damage import TEXTS, fuzz, loosely
-from tests.fuzz.static_cluster import NOW, TOKEN, USER, StillLife, review
+from tests.fuzz.static_cluster import NOW, TOKEN, USER, StaticCluster, review
 
 STORED = Path(__file__).parents[1] / "unit" / "stored"
 STATE = json.loads((STORED / "state-1-replicas.json").read_text())
@@ -50,12 +50,12 @@ def mid_drain():
 
 def signed_note():
     note = Attempt(node="n1", pod_uid="uid-db-1", first_at=NOW - 9, last_at=NOW - 1, marked=True)
-    note = replace(note, askers=("eks",), began_at=NOW - 5)
+    note = replace(note, requesters=("eks",), began_at=NOW - 5)
     return json.loads(msgspec.json.encode(replace(note, signature=_signature(note, TOKEN))))
 
 
 def awaiting_a_request(note):
-    world = StillLife(is_sound=True)
+    world = StaticCluster(is_healthy=True)
     world.policy["spec"]["markDelay"] = "Never"
     world.pods[1]["metadata"]["annotations"][names.REQUESTED] = note
     world.run()
@@ -63,7 +63,7 @@ def awaiting_a_request(note):
 
 
 def test_sound_input_does_release_here():
-    world = StillLife(is_sound=True)
+    world = StaticCluster(is_healthy=True)
     world.policy["status"]["state"] = mid_drain()
     own = review(userInfo={"username": USER})
     own["request"]["object"]["metadata"]["annotations"][names.EVICTOR] = TOKEN
@@ -74,9 +74,9 @@ def test_sound_input_does_release_here():
 
 
 @fuzz(12)
-def test_no_admission_review_is_approved(dice):
-    world = StillLife(is_sound=False)
-    bodies = [dice.damage(review(), (USER, "nodeevictor-probe-", "db-anchor-1")) for _ in range(50)]
+def test_no_admission_review_is_approved(rng):
+    world = StaticCluster(is_healthy=False)
+    bodies = [rng.damage(review(), (USER, "nodeevictor-probe-", "db-anchor-1")) for _ in range(50)]
     world.run(*bodies)
     assert not world.evicted
     for sent, (status, body) in zip(bodies, world.answers, strict=True):
@@ -90,61 +90,61 @@ def test_no_admission_review_is_approved(dice):
 
 
 @fuzz(60)
-def test_no_saved_state_releases_beside_a_member_that_is_down(dice):
-    world = StillLife(is_sound=False)
-    world.policy["status"]["state"] = dice.damage_value(mid_drain(), (*NAMES, *STAGES))
+def test_no_saved_state_releases_beside_a_member_that_is_down(rng):
+    world = StaticCluster(is_healthy=False)
+    world.policy["status"]["state"] = rng.damage_value(mid_drain(), (*NAMES, *STAGES))
     world.run(ASK)
     assert_held(world)
 
 
 @fuzz(15)
-def test_no_saved_state_stops_the_daemon_while_it_evicts(dice):
-    world = StillLife(is_sound=True)
-    world.policy["status"]["state"] = dice.damage_value(mid_drain(), (*NAMES, *STAGES))
+def test_no_saved_state_stops_the_daemon_while_it_evicts(rng):
+    world = StaticCluster(is_healthy=True)
+    world.policy["status"]["state"] = rng.damage_value(mid_drain(), (*NAMES, *STAGES))
     world.run()
     assert set(world.evicted) <= {"db-1"}
 
 
 @fuzz(40)
-def test_no_saved_budget_releases_or_loosens_the_budget(dice):
-    world = StillLife(is_sound=False)
+def test_no_saved_budget_releases_or_loosens_the_budget(rng):
+    world = StaticCluster(is_healthy=False)
     saved = json.loads(BUDGET["metadata"]["annotations"][names.SAVED_BUDGET])
     world.budget["spec"] = BUDGET["spec"]
-    world.budget["metadata"]["annotations"][names.SAVED_BUDGET] = dice.damage_text(saved)
+    world.budget["metadata"]["annotations"][names.SAVED_BUDGET] = rng.damage_text(saved)
     world.run(ASK)
     assert_held(world)
     assert allowed_at_full_health(msgspec.convert(world.budget["spec"], BudgetSpec), 3) <= 0
 
 
 @fuzz(30)
-def test_a_damaged_note_is_no_request(dice):
-    sound = signed_note()
-    text = dice.damage_text(sound, NAMES)
+def test_a_damaged_note_is_no_request(rng):
+    healthy = signed_note()
+    text = rng.damage_text(healthy, NAMES)
     if awaiting_a_request(text).evicted:
-        assert sound.items() <= loosely(text.encode()).items()
+        assert healthy.items() <= loosely(text.encode()).items()
 
 
 @fuzz(30)
-def test_no_annotation_but_force_release_releases(dice):
-    world = StillLife(is_sound=False)
+def test_no_annotation_but_force_release_releases(rng):
+    world = StaticCluster(is_healthy=False)
     for subject in (*world.nodes, world.policy, world.namespace):
-        for key in dice.sample(sorted(CONTROLS), 2):
-            subject["metadata"]["annotations"][key] = garbled(dice, CONTROLS[key])
-    world.nodes[1]["metadata"]["annotations"][names.FORCE_RELEASE] = dice.choice(("", " ", "No"))
+        for key in rng.sample(sorted(CONTROLS), 2):
+            subject["metadata"]["annotations"][key] = garbled(rng, CONTROLS[key])
+    world.nodes[1]["metadata"]["annotations"][names.FORCE_RELEASE] = rng.choice(("", " ", "No"))
     world.run(ASK)
     assert_held(world)
 
 
 @pytest.mark.parametrize("subject", ["node", "policy", "namespace"])
 @fuzz(5)
-def test_a_garbled_pause_pauses(subject, dice):
-    world, value = StillLife(is_sound=True), garbled(dice, "true")
+def test_a_garbled_pause_pauses(subject, rng):
+    world, value = StaticCluster(is_healthy=True), garbled(rng, "true")
     paused = world.nodes[1] if subject == "node" else getattr(world, subject)
     paused["metadata"]["annotations"][names.PAUSED] = value
     world.run()
     assert not world.evicted or value.strip().strip("'\"").lower() in ("0", "f", "n")
 
 
-def garbled(dice, sound):
-    damaged = dice.damage_bytes(sound.encode()).decode(errors="replace")
-    return dice.choice((sound, damaged, damaged, dice.choice(TEXTS)))
+def garbled(rng, healthy):
+    damaged = rng.damage_bytes(healthy.encode()).decode(errors="replace")
+    return rng.choice((healthy, damaged, damaged, rng.choice(TEXTS)))

@@ -10,18 +10,18 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from nodeevictor.drivers.common.contract import DriverError, Roster, Seat
+from nodeevictor.drivers.common.contract import DriverError, ExpectedMember, Members
 from nodeevictor.drivers.foundationdb import commands
-from nodeevictor.drivers.foundationdb.observation import judge as judge_foundationdb
+from nodeevictor.drivers.foundationdb.observation import evaluate as judge_foundationdb
 from nodeevictor.drivers.foundationdb.status import parse_status
-from nodeevictor.drivers.hook.merged_state import take_census
-from nodeevictor.drivers.hook.observation import judge as judge_hook
+from nodeevictor.drivers.hook.merged_state import merge_responses
+from nodeevictor.drivers.hook.observation import evaluate as judge_hook
 from nodeevictor.drivers.hook.responses import read_state
 from nodeevictor.drivers.patroni import rest
+from nodeevictor.drivers.patroni.observation import evaluate as judge_patroni
 from nodeevictor.drivers.patroni.observation import find_leader
-from nodeevictor.drivers.patroni.observation import judge as judge_patroni
 from nodeevictor.drivers.patroni.responses import Config, Status
-from nodeevictor.model.drain_state import Setup, Strategy
+from nodeevictor.model.drain_state import PrepareState, Strategy
 from nodeevictor.model.holds import Hold
 from nodeevictor.model.plan import Prepare
 from nodeevictor.planner.decide import decide
@@ -30,16 +30,16 @@ from tests.drivers.hook import states
 from tests.fuzz.damage import fuzz, loosely
 from tests.support.objects import move, pod
 
-ROSTER = Roster({name: Seat(name, name, pod(name), ()) for name in "abc"}, 3)
+ROSTER = Members({name: ExpectedMember(name, name, pod(name), ()) for name in "abc"}, 3)
 CALLS = json.loads((fdb.RECORDED / "fdbcli.json").read_text())
 LOCK_PREFIX = b"\xff\x02/org.foundationdb.kubernetes-operator"
 
 
-def lets_go(reading, leaving):
+def lets_go(observation, leaving):
     order = Prepare((leaving,), ("a", "c"))
-    reading.needs_preparing(order)
-    holds = [reading.failure, reading.unrest, reading.refusal([leaving], [])]
-    holds.append(reading.unprepared(leaving, order))
+    observation.needs_preparing(order)
+    holds = [observation.blocker, observation.degraded, observation.refusal([leaving], [])]
+    holds.append(observation.unprepared(leaving, order))
     return not [hold.message for hold in holds if hold]
 
 
@@ -73,8 +73,8 @@ def patroni_lets_go(bodies):
     leader = find_leader(answers)
     if isinstance(leader, Hold) or isinstance(config, str):
         return False
-    reading = judge_patroni(ROSTER, answers, leader, config, max_lag=1000, taken_at=0)
-    return lets_go(reading, move("b", strategy=Strategy.REBUILD))
+    observation = judge_patroni(ROSTER, answers, leader, config, max_lag=1000, taken_at=0)
+    return lets_go(observation, move("b", strategy=Strategy.REBUILD))
 
 
 def encoded(documents):
@@ -82,9 +82,9 @@ def encoded(documents):
 
 
 @fuzz(400)
-def test_patroni_releases_only_on_a_leader_and_a_current_replica(dice):
-    victim, bodies = dice.choice(("a", "a", "b", "c", "c", "config")), encoded(PATRONI)
-    bodies[victim] = dice.damage(PATRONI[victim], ("replica", "primary", "stopped"))
+def test_patroni_releases_only_on_a_leader_and_a_current_replica(rng):
+    victim, bodies = rng.choice(("a", "a", "b", "c", "c", "config")), encoded(PATRONI)
+    bodies[victim] = rng.damage(PATRONI[victim], ("replica", "primary", "stopped"))
     if patroni_lets_go(bodies) and victim in "ac" and (said := loosely(bodies[victim])):
         leader, replica = (said, PATRONI["c"]) if victim == "a" else (PATRONI["a"], said)
         assert (leader["state"], replica["state"]) == ("running", "running")
@@ -106,22 +106,22 @@ HOOK = {name: states.answer(name, moves=[states.listed(bytesLeft=5)]) for name i
 
 def hook_lets_go(bodies):
     try:
-        census = take_census(
+        cluster_state = merge_responses(
             {n: read_state(200, bodies[n], nonce="n", pod=(n, f"uid-{n}")) for n in bodies}
         )
     except DriverError:
         return False
-    if isinstance(census, Hold):
+    if isinstance(cluster_state, Hold):
         return False
-    leaving = move("b", strategy=Strategy.MAINTENANCE, setup=Setup.DONE)
+    leaving = move("b", strategy=Strategy.MAINTENANCE, prepare_state=PrepareState.DONE)
     options = {"allowed": frozenset([leaving.strategy]), "prepared_at": {}, "copying": {}}
-    return lets_go(judge_hook(census, ROSTER, [leaving], taken_at=0, **options), leaving)
+    return lets_go(judge_hook(cluster_state, ROSTER, [leaving], taken_at=0, **options), leaving)
 
 
 @fuzz(400)
-def test_a_hook_releases_only_on_the_word_of_those_that_stay(dice):
-    victim, bodies = dice.choice("ac"), encoded(HOOK)
-    bodies[victim] = dice.damage(HOOK[victim], ("Down", "Retired", "problem", "final"))
+def test_a_hook_releases_only_on_the_word_of_those_that_stay(rng):
+    victim, bodies = rng.choice("ac"), encoded(HOOK)
+    bodies[victim] = rng.damage(HOOK[victim], ("Down", "Retired", "problem", "final"))
     if hook_lets_go(bodies):
         said = loosely(bodies[victim])
         assert (said["version"], said["nonce"], said["pod"]) == (1, "n", victim)
@@ -145,7 +145,7 @@ def foundationdb(story):
         "excluding": lambda: fdb.excluding("storage-2"),
         "under maintenance": lambda: fdb.under_maintenance("storage-2")[0],
     }[story]()
-    return world, _present(msgspec.to_builtins(world.reading.scene.sample.status))
+    return world, _present(msgspec.to_builtins(world.observation.cluster_state.raw_status.status))
 
 
 def _present(value):
@@ -154,33 +154,35 @@ def _present(value):
     return [_present(each) for each in value] if isinstance(value, tuple | list) else value
 
 
-def damaged_status(dice, status):
+def damaged_status(rng, status):
     """Processes are most of it, so half of the inputs leave them alone."""
-    if dice.random() < 0.5:
-        return dice.damage(status)
+    if rng.random() < 0.5:
+        return rng.damage(status)
     rest_of_it = status | {"cluster": status["cluster"] | {"processes": "<processes>"}}
     processes = json.dumps(status["cluster"]["processes"]).encode()
-    return dice.damage(rest_of_it).replace(b'"<processes>"', processes)
+    return rng.damage(rest_of_it).replace(b'"<processes>"', processes)
 
 
 def verdicts(story, stdout, draining):
     """The reasons that the planner gives on that output, by member."""
     world = copy.copy(foundationdb(story)[0])
     try:
-        sample = dataclasses.replace(world.reading.scene.sample, status=parse_status(stdout))
+        raw_status = dataclasses.replace(
+            world.observation.cluster_state.raw_status, status=parse_status(stdout)
+        )
     except DriverError:
         return {}
-    _, world.reading = judge_foundationdb(world.census, sample)
+    _, world.observation = judge_foundationdb(world.cluster_state, raw_status)
     decision = decide(world.snapshot(also_draining=[draining]), now=world.now)[fdb.KEY]
-    assert all(each.hold.message for each in decision.verdicts)
-    assert all((each.data_bytes or 0) < 2**63 for each in decision.progress.moves)
-    return {each.member: each.hold.reason for each in decision.verdicts}
+    assert all(each.hold.message for each in decision.member_decisions)
+    assert all((each.data_bytes or 0) < 2**63 for each in decision.drain_state.moves)
+    return {each.member: each.hold.reason for each in decision.member_decisions}
 
 
 @pytest.mark.parametrize("story", ["at rest", "full disks"])
 @fuzz(100)
-def test_foundationdb_opens_a_zone_only_on_a_healthy_status(story, dice):
-    stdout = damaged_status(dice, foundationdb(story)[1])
+def test_foundationdb_opens_a_zone_only_on_a_healthy_status(story, rng):
+    stdout = damaged_status(rng, foundationdb(story)[1])
     if verdicts(story, stdout, "storage-2").get("storage-2") in fdb.ADMITTED:
         said = loosely(stdout)
         client, state = said["client"], said["cluster"]
@@ -204,17 +206,17 @@ def test_foundationdb_opens_a_zone_only_on_a_healthy_status(story, dice):
 
 @pytest.mark.parametrize("story", ["excluding", "under maintenance"])
 @fuzz(50)
-def test_no_status_opens_a_second_zone_of_foundationdb(story, dice):
-    reasons = verdicts(story, damaged_status(dice, foundationdb(story)[1]), "storage-3")
+def test_no_status_opens_a_second_zone_of_foundationdb(story, rng):
+    reasons = verdicts(story, damaged_status(rng, foundationdb(story)[1]), "storage-3")
     assert reasons.get("storage-3") not in fdb.ADMITTED
     if story == "excluding":  # and it still has its data
         assert reasons.get("storage-2") not in (fdb.Reason.EVICTING, fdb.Reason.RELEASED)
 
 
 @fuzz(300)
-def test_fdbcli_shows_a_free_slot_or_an_empty_list_only_in_so_many_words(dice):
-    printed = dice.choice([call["stdout"] for call in CALLS if len(call["stdout"]) < 1000])
-    stdout = dice.damage_bytes(printed.encode())
+def test_fdbcli_shows_a_free_slot_or_an_empty_list_only_in_so_many_words(rng):
+    printed = rng.choice([call["stdout"] for call in CALLS if len(call["stdout"]) < 1000])
+    stdout = rng.damage_bytes(printed.encode())
     with contextlib.suppress(DriverError):
         slot = commands.parse_slot(stdout)
         assert slot.zone is not None or b"No ongoing maintenance" in stdout

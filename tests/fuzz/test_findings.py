@@ -11,12 +11,12 @@ from nodeevictor.drivers.foundationdb import commands
 from nodeevictor.drivers.foundationdb.identity import Identity
 from nodeevictor.drivers.foundationdb.status import parse_status
 from nodeevictor.drivers.patroni.responses import Status
-from nodeevictor.drivers.workload.observation import Before
+from nodeevictor.drivers.workload.observation import InitialState
 from nodeevictor.model.state import StateError, decode_state
-from nodeevictor.model.summary import decode_outline
+from nodeevictor.model.summary import decode_summary
 from nodeevictor.model.units import format_instant
 from tests.drivers.foundationdb.driver.world import ADMITTED
-from tests.fuzz.static_cluster import StillLife, review
+from tests.fuzz.static_cluster import StaticCluster, review
 from tests.fuzz.test_cluster_input import mid_drain
 from tests.fuzz.test_database_output import (
     PATRONI,
@@ -64,7 +64,7 @@ def test_a_very_long_failover_priority_is_read():
 
 @pytest.mark.parametrize("name", ["", ".", ".."])
 def test_an_eviction_of_an_impossible_name_finds_no_pod(name):
-    world = StillLife(is_sound=False)
+    world = StaticCluster(is_healthy=False)
     world.run(json.dumps(review(name)).encode(), json.dumps(review(namespace=name)).encode())
     assert [json.loads(body)["response"]["status"]["code"] for _, body in world.answers] == [
         404
@@ -74,10 +74,10 @@ def test_an_eviction_of_an_impossible_name_finds_no_pod(name):
 def test_figures_that_would_overflow_are_damage():
     with pytest.raises(StateError, match="lastRequestAt"):
         decode_state({"version": 1, "lastRequestAt": 1e308})
-    sound = {"version": 1, "writtenAt": 1, "daemonNamespace": "own"}
-    assert decode_outline(sound)
+    healthy = {"version": 1, "writtenAt": 1, "daemonNamespace": "own"}
+    assert decode_summary(healthy)
     for damage in ({"readAt": 1e308}, {"groupSize": 0}, {"rules": {"settle": 2**63}}):
-        assert decode_outline(sound | damage) is None
+        assert decode_summary(healthy | damage) is None
 
 
 @pytest.mark.parametrize("name", ["", ".", ".."])
@@ -104,8 +104,8 @@ def test_an_estimate_beyond_the_calendar_is_its_last_day():
 
 
 def test_a_moves_identity_may_be_nested_to_any_depth():
-    deep = move("a", identity='{"a":' * 5000)
-    assert (Identity.of(deep), Before.of(deep).was_down) == (Identity(), False)
+    deep = move("a", driver_data='{"a":' * 5000)
+    assert (Identity.of(deep), InitialState.of(deep).was_down) == (Identity(), False)
 
 
 @pytest.mark.parametrize(("size", "opens"), [(-1, False), (0, True)])

@@ -7,12 +7,12 @@ import structlog
 
 from nodeevictor.model import names
 from nodeevictor.telemetry.logs import configure_logs
-from tests.fuzz.static_cluster import StillLife, review
+from tests.fuzz.static_cluster import StaticCluster, review
 
 HOSTILE = "a\x1b[2Jb\x9b31mc\u202ed\x07e\nf\u2028g\x7fh"
 
 
-class Recording(StillLife):
+class Recording(StaticCluster):
     def __init__(self, **options):
         super().__init__(**options)
         self.written = {}
@@ -43,7 +43,7 @@ def misspell(life):
     [(pause, ("events", "nodedrains")), (misspell, ("events", "nodedrains", "drainpolicies"))],
 )
 def test_the_answer_and_all_that_the_daemon_writes_are_plain_text(source, places):
-    life = Recording(is_sound=True)
+    life = Recording(is_healthy=True)
     source(life)
     life.run(json.dumps(review()).encode())
     said = {"429": json.loads(life.answers[0][1])}

@@ -22,10 +22,10 @@ def asynchronous_patroni(size, **options):
 def make_a_replica_lag(story, tag):
     """In its replay alone. Returns the pods of that replica and of the others."""
     lagging, *others = (m for m in story.model.members.values() if m is not story.model.leader)
-    sound = story.model._status
+    healthy = story.model._status
     xlog = {"received_location": 2**32, "replayed_location": 2**31}
     changes = {"tags": {tag: True}, "sync_standby": False, "xlog": xlog}
-    story.model._status = lambda member: sound(member) | (changes if member is lagging else {})
+    story.model._status = lambda member: healthy(member) | (changes if member is lagging else {})
     return lagging.pod, *(member.pod for member in others)
 
 

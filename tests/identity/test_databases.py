@@ -52,8 +52,8 @@ async def proposals(user, namespace):
     return {each["metadata"]["name"]: each["spec"] for each in yaml.safe_load_all(text)}
 
 
-async def test_a_stateful_set_for_each_zone_is_one_database(lab, scene, nodes, add_nodes):
-    here, user = scene.namespace, await User.with_role(lab, "operator")
+async def test_a_stateful_set_for_each_zone_is_one_database(lab, env, nodes, add_nodes):
+    here, user = env.namespace, await User.with_role(lab, "operator")
     for zone in "abc":
         labels = {"app": "ring", "rack": zone}
         options = {"labels": labels, "pod_spec": {"nodeSelector": {ZONE_LABEL: zone}}}
@@ -61,7 +61,7 @@ async def test_a_stateful_set_for_each_zone_is_one_database(lab, scene, nodes, a
             workloads.stateful_set(f"ring-{zone}", here, 2, storage_class="local", **options)
         )
     await lab.apply(service("ring", here, {"app": "ring"}))
-    pods = await scene.wait_ready(6, "ring")
+    pods = await env.wait_ready(6, "ring")
     await add_nodes("a", "b", "c")
     found = await proposals(user, here)
     selected = {"workload": {"selector": {"matchLabels": {"app": "ring"}}}}
@@ -69,39 +69,39 @@ async def test_a_stateful_set_for_each_zone_is_one_database(lab, scene, nodes, a
 
     # A policy for each set fails doctor, and they take turns all the same.
     for zone in "abc":
-        await scene.guard(f"ring-{zone}")
+        await env.guard(f"ring-{zone}")
     (split,) = await failures(user, here)
     assert "sharing the Service ring, but the DrainPolicies ring-a, ring-b, ring-c split" in split
     assert "ring replaces the DrainPolicy ring-a, ring-b, ring-c" in await user.out(
         "init", "-n", here
     )
     for zone in "abc":
-        await scene.apply_policy(f"ring-{zone}", strategy="Rebuild", deleteClaims=True)
+        await env.apply_policy(f"ring-{zone}", strategy="Rebuild", deleteClaims=True)
     with lab.kubelet.hold_unready("ring-a-0", only_new=True):
-        await scene.annotate_node(nodes[0], "evacuate", "true")
-        await scene.wait_gone(pods[0])
-        await scene.annotate_node(nodes[1], "evacuate", "true")
-        assert "same database" in (await scene.wait_reason(nodes[1], "OtherZoneOpen"))["message"]
-        await scene.annotate_node(nodes[1], "evacuate", None)
-    await scene.wait_gone(pods[1])
-    pods = await scene.wait_ready(6, "ring")
+        await env.annotate_node(nodes[0], "evacuate", "true")
+        await env.wait_gone(pods[0])
+        await env.annotate_node(nodes[1], "evacuate", "true")
+        assert "same database" in (await env.wait_reason(nodes[1], "OtherZoneOpen"))["message"]
+        await env.annotate_node(nodes[1], "evacuate", None)
+    await env.wait_gone(pods[1])
+    pods = await env.wait_ready(6, "ring")
     for zone in "abc":
-        await scene.kube.delete(resources.POLICIES.path(here, f"ring-{zone}"))
+        await env.kube.delete(resources.POLICIES.path(here, f"ring-{zone}"))
     for zone in "abc":
-        await scene.wait_policy_gone(f"ring-{zone}")
+        await env.wait_policy_gone(f"ring-{zone}")
 
-    await scene.guard("ring", **found["ring"], deleteClaims=True)
+    await env.guard("ring", **found["ring"], deleteClaims=True)
     assert await failures(user, here) == []
-    scene.history.clear()
+    env.history.clear()
     await user.run("evacuate", *nodes[1:], "--yes")
     for pod in pods[2:]:
-        await scene.wait_gone(pod)
-    await scene.wait_ready(6, "ring")
-    assert max(map(len, scene.outages({pod.name: "" for pod in pods}))) == 1
+        await env.wait_gone(pod)
+    await env.wait_ready(6, "ring")
+    assert max(map(len, env.outages({pod.name: "" for pod in pods}))) == 1
 
 
-async def test_a_local_claim_needs_a_policy_whatever_owns_its_pod(lab, scene, nodes):
-    here, user = scene.namespace, await User.with_role(lab, "operator")
+async def test_a_local_claim_needs_a_policy_whatever_owns_its_pod(lab, env, nodes):
+    here, user = env.namespace, await User.with_role(lab, "operator")
     kafka = {"strimzi.io/name": "events-kafka", "strimzi.io/cluster": "events"}
     made = {}
     for n, (zone, pool) in enumerate(zip("abc", ("old", "old", "new"), strict=True)):
@@ -122,7 +122,7 @@ async def test_a_local_claim_needs_a_policy_whatever_owns_its_pod(lab, scene, no
         ),
     )
     pods = {pod.name: pod for pod in await lab.wait_ready(here, 9)}
-    await scene.start_daemon()
+    await env.start_daemon()
     said = " ".join(await failures(user, here))
     assert [name for name in pods if name not in said] == []
 
@@ -134,33 +134,33 @@ async def test_a_local_claim_needs_a_policy_whatever_owns_its_pod(lab, scene, no
         "hippo-repo-host": {"kind": "StatefulSet", "name": "hippo-repo-host"},
     }
     # This member has lost its pod before the daemon first looks.
-    await scene.delete_pod(pods["pg-3"])
-    await scene.delete_pod(pods["orphan"])
-    await scene.apply_policy("pg", **found.pop("pg"))
+    await env.delete_pod(pods["pg-3"])
+    await env.delete_pod(pods["orphan"])
+    await env.apply_policy("pg", **found.pop("pg"))
     for name, spec in found.items():
-        await scene.guard(name, **spec)
-    assert "pg-3" in (await scene.wait_condition("Healthy", "False", "pg"))["message"]
+        await env.guard(name, **spec)
+    assert "pg-3" in (await env.wait_condition("Healthy", "False", "pg"))["message"]
     (left,) = await failures(user, here)
     assert f"the local claim data-orphan on {nodes[1]} in {here} has no pod" in left
-    await scene.annotate(resources.CLAIMS.path(here, "data-orphan"), "disposable", "true")
+    await env.annotate(resources.CLAIMS.path(here, "data-orphan"), "disposable", "true")
     assert await failures(user, here) == []
 
     # And this one loses its pod, and even its claim, while the daemon is away.
-    async with scene.unobserved():
-        await scene.delete_pod(pods["events-new-2"])
-        await scene.kube.delete(resources.CLAIMS.path(here, "data-events-new-2"))
-    await scene.request(pods["events-old-0"])
-    await scene.wait_answer("events-old-0", 429, "events-new-2 has no pod")
-    await scene.request(pods["lone"])
-    await scene.wait_answer("lone", 429, "only copy")
-    assert await scene.is_untouched(pods["events-old-0"], pods["lone"])
+    async with env.unobserved():
+        await env.delete_pod(pods["events-new-2"])
+        await env.kube.delete(resources.CLAIMS.path(here, "data-events-new-2"))
+    await env.request(pods["events-old-0"])
+    await env.wait_answer("events-old-0", 429, "events-new-2 has no pod")
+    await env.request(pods["lone"])
+    await env.wait_answer("lone", 429, "only copy")
+    assert await env.is_untouched(pods["events-old-0"], pods["lone"])
 
 
-async def test_a_policy_that_picks_nothing_says_so_unless_it_is_scaled_to_zero(lab, scene, nodes):
+async def test_a_policy_that_picks_nothing_says_so_unless_it_is_scaled_to_zero(lab, env, nodes):
     labels = {"app": "orders", "cluster-name": "orders"}
-    pods = await scene.stateful_set("orders", storage="local", labels=labels)
-    await lab.apply(workloads.deployment("website", scene.namespace, 0))
-    await scene.start_daemon()
+    pods = await env.stateful_set("orders", storage="local", labels=labels)
+    await lab.apply(workloads.deployment("website", env.namespace, 0))
+    await env.start_daemon()
     misspelt = {"matchLabels": {"app": "ordres"}}
     cases = {
         "set": ({"workload": {"kind": "StatefulSet", "name": "ordres"}}, "orders"),
@@ -171,23 +171,23 @@ async def test_a_policy_that_picks_nothing_says_so_unless_it_is_scaled_to_zero(l
         "selector": ({"workload": {"selector": misspelt}}, "app=orders"),
     }
     for name, (spec, _) in cases.items():
-        await scene.apply_policy(name, **spec)
+        await env.apply_policy(name, **spec)
     for name, (_, nearest) in cases.items():
-        condition = await scene.wait_condition("Valid", "False", name, "NotFound")
+        condition = await env.wait_condition("Valid", "False", name, "NotFound")
         assert condition["message"].endswith(f"; the nearest is {nearest}")
 
     # A database that is scaled to zero exists, and its disks are held though we never saw them.
-    await lab.kubectl("-n", scene.namespace, "scale", "statefulset/orders", "--replicas=0")
+    await lab.kubectl("-n", env.namespace, "scale", "statefulset/orders", "--replicas=0")
     for pod in pods:
-        await scene.wait_gone(pod)
-    await scene.apply_policy("orders", strategy="Rebuild")
-    await scene.wait_condition("Valid", "True", "orders")
-    await scene.request(pods[0])
-    await scene.wait_answer(pods[0].name, 429, "no member is up")
-    await scene.cordon(pods[0].node_name, False)
-    await scene.kube.delete(resources.POLICIES.path(scene.namespace, "orders"))
-    await scene.wait_policy_gone("orders")
-    await scene.apply_policy("patroni", patroni={"cluster": "orders"})
-    await scene.wait_condition("Valid", "True", "patroni")
-    await scene.request(pods[1])
-    await scene.wait_answer(pods[1].name, 429, "no member answers")
+        await env.wait_gone(pod)
+    await env.apply_policy("orders", strategy="Rebuild")
+    await env.wait_condition("Valid", "True", "orders")
+    await env.request(pods[0])
+    await env.wait_answer(pods[0].name, 429, "no member is up")
+    await env.cordon(pods[0].node_name, False)
+    await env.kube.delete(resources.POLICIES.path(env.namespace, "orders"))
+    await env.wait_policy_gone("orders")
+    await env.apply_policy("patroni", patroni={"cluster": "orders"})
+    await env.wait_condition("Valid", "True", "patroni")
+    await env.request(pods[1])
+    await env.wait_answer(pods[1].name, 429, "no member answers")

@@ -5,7 +5,7 @@ from pathlib import Path
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.resources import NAMESPACES, NODES, PODS, Resource
 from nodeevictor.lab.host import programs
-from tests.support.drain_env import SYSTEM, Scene
+from tests.support.drain_env import SYSTEM, DrainEnv
 
 CHART = str(Path(__file__).parents[2] / "deploy" / "chart")
 GRANT = ("--set-json", 'namespaces={"db":["workload"]}')
@@ -16,7 +16,7 @@ _DATABASE_ONLY = {"key": "dedicated", "value": "db", "effect": "NoSchedule"}
 class Release:
     def __init__(self, lab):
         self.lab = lab
-        self.scene = Scene(lab, "db")  # not entered: the chart brings the CRDs and the rights
+        self.env = DrainEnv(lab, "db")  # not entered: the chart brings the CRDs and the rights
 
     async def prepare_cluster(self):
         """Returns the database's pods. The daemon's can run only on the nodes `system-*`."""
@@ -29,10 +29,10 @@ class Release:
             await lab.add_node(f"system-{zone}", zone)
             await self._add_database_node(f"old-{zone}", zone)
         placement = {"nodeSelector": {"dedicated": "db"}, "tolerations": [_DATABASE_ONLY]}
-        pods = await self.scene.stateful_set(pod_spec=placement)
+        pods = await self.env.stateful_set(pod_spec=placement)
         for zone in "abc":
             await self._add_database_node(f"new-{zone}", zone)
-        await self.scene.add_budget(minAvailable=1)  # would let a drain through by itself
+        await self.env.add_budget(minAvailable=1)  # would let a drain through by itself
         return pods
 
     async def start_helm(self, verb, *args):

@@ -26,25 +26,25 @@ async def assert_as_before(lab, before):
 @pytest.mark.timeout(900)
 async def test_install_upgrade_in_mid_drain_and_uninstall(lab):
     release = Release(lab)
-    scene = release.scene
+    env = release.env
     first, second, third = await release.prepare_cluster()
-    before, budgets = await inventory(lab.kube), await scene.budgets()
+    before, budgets = await inventory(lab.kube), await env.budgets()
 
     installed = await release.helm("install", CHART)
     assert "PodSecurity" not in installed.stderr
     replicas = await release.replicas()
     assert len({pod.node_name for pod in replicas}) == 2  # each of which is a zone
-    await scene.apply_policy()
-    await scene.wait_condition("Valid", "False", reason="MissingRights")
+    await env.apply_policy()
+    await env.wait_condition("Valid", "False", reason="MissingRights")
     await release.helm("upgrade", CHART, *GRANT)
-    await scene.wait_condition("Guarded", "True")
+    await env.wait_condition("Guarded", "True")
     assert {pod.uid for pod in await release.replicas()} == {pod.uid for pod in replicas}
 
     with lab.kubelet.hold_unready(third.name):
-        await scene.wait_ready(2)
+        await env.wait_ready(2)
         drain = await lab.drain(first.node_name)
         await lab.until(lambda: "MemberDown" in drain.stderr, "the drain is held")
-        async with scene.evictions(first) as answers:
+        async with env.evictions(first) as answers:
             await release.helm("upgrade", CHART, *GRANT, "--set", "settings.logLevel=debug")
             upgraded = await release.replicas()
             assert not {pod.uid for pod in upgraded} & {pod.uid for pod in replicas}
@@ -56,26 +56,26 @@ async def test_install_upgrade_in_mid_drain_and_uninstall(lab):
         assert list(answers) == [429]
         assert 0 < during_upgrade < answers.total()
         assert drain.returncode is None, drain.output
-        assert await scene.is_untouched(first)
+        assert await env.is_untouched(first)
     assert await drain.wait(120) == 0
-    await scene.wait_clean(budgets)
+    await env.wait_clean(budgets)
 
     with lab.kubelet.hold_unready(third.name):
-        await scene.wait_ready(2)
+        await env.wait_ready(2)
         drain = await lab.drain(second.node_name)
         await lab.until(lambda: "MemberDown" in drain.stderr, "the second drain is held")
-        async with scene.evictions(second) as answers:
+        async with env.evictions(second) as answers:
             uninstall = await release.start_helm("uninstall")
             assert "db/db" in await release.hook_says(second.node_name)
             so_far = answers.total()
             await lab.until(lambda: answers.total() > so_far + 10, "it is asked for again")
         assert list(answers) == [429]
         assert uninstall.returncode is None, uninstall.output
-        assert await scene.budgets() != budgets
+        assert await env.budgets() != budgets
         await drain.kill()
         await lab.kubectl("uncordon", first.node_name, second.node_name, leader.node_name)
     assert await uninstall.wait(300) == 0, uninstall.output
-    assert await scene.is_untouched(second, third)
+    assert await env.is_untouched(second, third)
 
     # The policy is the user's. With no daemon left, a finalizer would keep it for ever.
     await lab.kube.delete(POLICIES.path("db", "db"))
@@ -86,21 +86,21 @@ async def test_install_upgrade_in_mid_drain_and_uninstall(lab):
 @pytest.mark.timeout(900)
 async def test_after_a_week_of_observing_an_uninstall_that_gives_up_leaves_the_guard_on(lab):
     release = Release(lab)
-    scene = release.scene
+    env = release.env
     first, _, third = await release.prepare_cluster()
     values = ("namespaces.db={workload}", "uninstall.timeout=5s", "observeOnly=true")
     await release.helm("install", CHART, *(f"--set={each}" for each in values))
-    await scene.apply_policy()
-    await scene.wait_condition("Guarded", "False", reason="ObserveOnly")
+    await env.apply_policy()
+    await env.wait_condition("Guarded", "False", reason="ObserveOnly")
     await release.helm("upgrade", CHART, "--reset-then-reuse-values", "--set=observeOnly=false")
     await release.replicas()
-    await scene.wait_condition("Guarded", "True")
+    await env.wait_condition("Guarded", "True")
 
     with lab.kubelet.hold_unready(third.name):
-        await scene.wait_ready(2)
+        await env.wait_ready(2)
         drain = await lab.drain(first.node_name)
         await lab.until(lambda: "MemberDown" in drain.stderr, "the drain is held")
-        async with scene.evictions(first) as answers:
+        async with env.evictions(first) as answers:
             uninstall = await release.start_helm("uninstall")
             assert await uninstall.wait(300) == 1
         assert f"node {first.node_name} still holds {first.name}" in uninstall.output

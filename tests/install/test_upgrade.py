@@ -35,9 +35,9 @@ async def apply_crds_and_roles(lab, tree):
 @pytest.mark.parametrize("way", ["by hand", pytest.param("with helm", marks=pytest.mark.slow)])
 async def test_the_last_release_is_upgraded_in_mid_drain(old, lab, way):
     release = Release(lab)
-    scene = release.scene
+    env = release.env
     first, second, third = await release.prepare_cluster()
-    budgets = await scene.budgets()
+    budgets = await env.budgets()
     await apply_crds_and_roles(lab, old)
     grant = ("--clusterrole=nodeevictor-guard", f"--serviceaccount={SYSTEM}:nodeevictor")
     await lab.kubectl("-n", "db", "create", "rolebinding", "nodeevictor", *grant)
@@ -48,32 +48,32 @@ async def test_the_last_release_is_upgraded_in_mid_drain(old, lab, way):
     log = lab.logs / f"{SYSTEM}_outside.log"
     daemon = await lab.launcher.start(run, env={"PYTHONPATH": str(old)}, log=log)
     try:
-        await scene.apply_policy(maxUnavailable=1)
-        await scene.wait_condition("Guarded", "True")
+        await env.apply_policy(maxUnavailable=1)
+        await env.wait_condition("Guarded", "True")
         with lab.kubelet.hold_terminating(first.name):
-            await scene.request(first)
-            await scene.wait_reason(first.node_name, "Terminating")
-            await scene.request(second)
-            before = await scene.state()
+            await env.request(first)
+            await env.wait_reason(first.node_name, "Terminating")
+            await env.request(second)
+            before = await env.state()
             assert (old / "was-imported").exists()  # so it was the old code that wrote it
 
             if way == "by hand":
                 await apply_crds_and_roles(lab, ROOT)
-                assert (await scene.evict(second.name))[0] == 429
+                assert (await env.evict(second.name))[0] == 429
             assert await daemon.stop(30) == 0
-            assert (await scene.evict(second.name))[0] == 500
+            assert (await env.evict(second.name))[0] == 500
             if way == "by hand":
                 daemon = await lab.launcher.start(run, env={}, log=log)
             else:
                 await release.helm("install", CHART, "--take-ownership", "--force-conflicts")
-            await scene.wait_answer(second.name, 429, first.name)
-            await scene.wait_condition("Valid", "True")
-            (was,), (move,) = (each["progress"]["moves"] for each in (before, await scene.state()))
+            await env.wait_answer(second.name, 429, first.name)
+            await env.wait_condition("Valid", "True")
+            (was,), (move,) = (each["progress"]["moves"] for each in (before, await env.state()))
             assert (move["podUid"], move["startedAt"]) == (first.uid, was["startedAt"])
-            assert await scene.budgets() != budgets
-            assert await scene.is_untouched(second, third)
+            assert await env.budgets() != budgets
+            assert await env.is_untouched(second, third)
         for pod in (first, second):
             assert await (await lab.drain(pod.node_name)).wait(120) == 0
-        await scene.wait_clean(budgets)
+        await env.wait_clean(budgets)
     finally:
         await daemon.kill()

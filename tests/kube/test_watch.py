@@ -17,7 +17,7 @@ from tests.support.drain_env import SYSTEM
 
 
 @pytest.fixture
-async def linked(scene, lab, proxy):
+async def linked(env, lab, proxy):
     """A client with the daemon's rights, through the proxy."""
     async with connect(proxy.kubeconfig(await lab.kubeconfig_of(SYSTEM, "nodeevictor"))) as kube:
         yield kube

@@ -5,15 +5,15 @@ import itertools
 _serial = itertools.count(1)
 
 
-async def start_replicas(scene, **settings):
+async def start_replicas(env, **settings):
     """The leader, and a follower."""
-    leader = await scene.start_daemon(**settings)
+    leader = await env.start_daemon(**settings)
 
     async def leads():
         return (await leader.metrics())["nodeevictor_leader"]
 
-    await scene.until(leads, "the first replica leads")
-    return leader, await scene.start_daemon(**settings)
+    await env.until(leads, "the first replica leads")
+    return leader, await env.start_daemon(**settings)
 
 
 async def report(lab, folder, *args, code=0):

@@ -12,13 +12,13 @@ from tests.monitoring.replicas import report, start_replicas
 WHY = "<script>alert('INC-7')</script> [bold]"
 
 
-async def test_two_replicas_tell_each_incident_once(lab, scene, add_nodes, tmp_path):
+async def test_two_replicas_tell_each_incident_once(lab, env, add_nodes, tmp_path):
     assert await report(lab, tmp_path) == "No drain is on record.\n"
     await add_nodes("a", "b", "c", "d")
-    deleted, forced, held, undrained = await scene.stateful_set(replicas=4, storage="local")
-    leader, follower = await start_replicas(scene)
-    await scene.guard()
-    policy = f"{scene.namespace}/db"
+    deleted, forced, held, undrained = await env.stateful_set(replicas=4, storage="local")
+    leader, follower = await start_replicas(env)
+    await env.guard()
+    policy = f"{env.namespace}/db"
     async with scraping(lab, (leader, follower), tmp_path) as prometheus:
 
         async def wait_for(query):
@@ -29,13 +29,13 @@ async def test_two_replicas_tell_each_incident_once(lab, scene, add_nodes, tmp_p
             return number
 
         for pod in (deleted, forced, held):
-            await scene.request(pod)
+            await env.request(pod)
         await wait_for('sum(nodeevictor_holds{reason="NoSafeStrategy"}) == 3')
         held_at = time.time()
-        await scene.delete_pod(deleted)
+        await env.delete_pod(deleted)
         await wait_for(f'ALERTS{{alertname="NodeevictorGuardBypassed", policy="{policy}"}}')
-        await scene.annotate_node(forced.node_name, "force-release", WHY)
-        await scene.wait_gone(forced)
+        await env.annotate_node(forced.node_name, "force-release", WHY)
+        await env.wait_gone(forced)
 
         await lab.kubectl(
             *("patch", WEBHOOKS.plural, "nodeevictor", "--type=json", "-p"),
@@ -61,7 +61,7 @@ async def test_two_replicas_tell_each_incident_once(lab, scene, add_nodes, tmp_p
         await wait_for(f'absent({{node="{held.node_name}"}})')
     await lab.destroy_node(undrained.node_name)
     for pod in (held, undrained):
-        await scene.wait_reason(pod.node_name, "NodeLost")
+        await env.wait_reason(pod.node_name, "NodeLost")
 
     told = yaml.safe_load(await report(lab, tmp_path, "-o", "yaml", "--since", "1h"))
     assert sorted((each["pod"], each["kind"]) for each in told["bypasses"]) == [

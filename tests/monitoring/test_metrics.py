@@ -7,10 +7,10 @@ from prometheus_client import generate_latest
 
 from nodeevictor.daemon.admission.gate import Outcome
 from nodeevictor.daemon.reporting.hold_ages import HoldAges
-from nodeevictor.model.drain_state import Move, Progress, Stage
+from nodeevictor.model.drain_state import DrainState, Move, Stage
 from nodeevictor.model.holds import Hold, Reason, Transfer
-from nodeevictor.model.plan import Verdict
-from nodeevictor.telemetry.gauges import Figures, HoldFigures, PolicyFigures
+from nodeevictor.model.plan import MemberDecision
+from nodeevictor.telemetry.gauges import HoldFigures, MetricValues, PolicyFigures
 from nodeevictor.telemetry.metrics import ANSWERS, ERROR_SOURCES, Metrics, Replica
 from tests.monitoring.programs import ALERTS, DASHBOARD, ROOT, promtool
 
@@ -20,12 +20,12 @@ DB = "db/orders"
 def verdict(reason, member="m1", node="n1", left=None, warning="", **fields):
     transfer = None if left is None else Transfer(left, 100)
     hold = Hold(reason, "cause", transfer=transfer, warning=warning)
-    return Verdict(DB, member, member, node, hold, **fields)
+    return MemberDecision(DB, member, member, node, hold, **fields)
 
 
-FIGURES = Figures(
+FIGURES = MetricValues(
     policies=[PolicyFigures(policy=DB, open_zones=["a"], reading_age=1, spare_faults=0)],
-    verdicts_by_node={
+    decisions_by_node={
         "n1": [
             verdict(Reason.REPLICATING, "m1", left=30, estimate=50, deadline=70),
             verdict(Reason.REPLICATING, "m2", left=40, estimate=90, deadline=60, warning="Late."),
@@ -191,7 +191,7 @@ def ages_after(*passes, at):
     place = {"pod": "p", "pod_uid": "u", "node": "n9", "node_uid": "v", "zone": "a"}
     for time, found, *stages in passes:
         moves = (Move(member="m9", strategy=None, started_at=0, stage=s, **place) for s in stages)
-        ages.update([found] if found else [], {DB: Progress(moves=tuple(moves))}, time)
+        ages.update([found] if found else [], {DB: DrainState(moves=tuple(moves))}, time)
     return [(each.reason, each.age, each.progress_age) for each in ages.figures(at)]
 
 

@@ -22,28 +22,28 @@ def filled_in(query):
     return re.sub(r"\$\w+", lambda found: VARIABLES[found[0]], query)
 
 
-async def test_every_panel_has_data_and_the_report_tells_the_upgrade(lab, scene, tmp_path):
-    group = NodeGroup(lab, scene.namespace, ["a", "b", "c"])
+async def test_every_panel_has_data_and_the_report_tells_the_upgrade(lab, env, tmp_path):
+    group = NodeGroup(lab, env.namespace, ["a", "b", "c"])
     await group.create()
-    zones, policy = dict(group.nodes), f"{scene.namespace}/orders"
+    zones, policy = dict(group.nodes), f"{env.namespace}/orders"
     async with (
-        ModelFoundationDB(lab, scene.namespace, Layout(), speed=SPEED, data=DATA) as fdb,
+        ModelFoundationDB(lab, env.namespace, Layout(), speed=SPEED, data=DATA) as fdb,
         Eks(group, Timing(speed=SPEED, deadline=240), seed=0) as drainer,
     ):
-        daemons = await start_replicas(scene, **settings_for(drainer))
-        await scene.guard("orders", **fdb.policy("orders"))
+        daemons = await start_replicas(env, **settings_for(drainer))
+        await env.guard("orders", **fdb.policy("orders"))
         async with scraping(lab, daemons, tmp_path) as prometheus:
-            began, path = time.time(), POLICIES.path(scene.namespace, "orders")
+            began, path = time.time(), POLICIES.path(env.namespace, "orders")
 
             async def wait_for(query):
                 return await lab.until(lambda: prometheus.now(query), query, 120)
 
-            await scene.annotate(path, "paused", "true")
+            await env.annotate(path, "paused", "true")
             upgrade = drainer.start()
             await wait_for('count(nodeevictor_hold_age_seconds{reason="Paused"}) == 3')
             await wait_for(f'nodeevictor_paused{{scope="policy", name="{policy}"}}')
             fdb.set_copy_rate(DATA.copy_rate / 4)  # until a scrape has caught the copy
-            await scene.annotate(path, "paused", None)
+            await env.annotate(path, "paused", None)
             await wait_for(
                 "nodeevictor_estimate_timestamp_seconds > time()"
                 " and nodeevictor_deadline_timestamp_seconds"

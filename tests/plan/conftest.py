@@ -38,21 +38,21 @@ class Person:
 
 
 @pytest.fixture
-def person(scene, tmp_path):
+def person(env, tmp_path):
     async def with_role(role):
-        name = f"{role or 'nobody'}-{scene.namespace}"
+        name = f"{role or 'nobody'}-{env.namespace}"
         if role:
-            await bind(scene.lab, name, f"nodeevictor-{role}")
-        return Person(scene.lab, tmp_path, name)
+            await bind(env.lab, name, f"nodeevictor-{role}")
+        return Person(env.lab, tmp_path, name)
 
     return with_role
 
 
 @pytest.fixture
-def label(scene):
+def label(env):
     async def put(nodes, pool="old"):
         for node in nodes:
             changes = {"metadata": {"labels": {"pool": pool}}}
-            await scene.kube.patch(resources.NODES.path(name=node), changes)
+            await env.kube.patch(resources.NODES.path(name=node), changes)
 
     return put

@@ -2,15 +2,15 @@
 
 import msgspec
 
-from nodeevictor.cli.published import DaemonView, Fleet, PolicyView
+from nodeevictor.cli.published import DaemonView, PolicyView, PublishedState
 from nodeevictor.kube.objects import Node, Pod, Policy
 from nodeevictor.model import names
-from nodeevictor.model.annotations import Controls
-from nodeevictor.model.drain_state import Move, Progress, Stage, Strategy
-from nodeevictor.model.selectors import Scope, Selector
+from nodeevictor.model.annotations import Annotations
+from nodeevictor.model.drain_state import DrainState, Move, Stage, Strategy
+from nodeevictor.model.selectors import PodSelector, Selector
 from nodeevictor.model.snapshot import Rules, Storage
 from nodeevictor.model.state import State, encode_state
-from nodeevictor.model.summary import MemberOutline, Outline, encode_outline
+from nodeevictor.model.summary import MemberSummary, PolicySummary, encode_summary
 from tests.planner.world import EXCLUDES
 
 NOW = 1_800_000_000.0
@@ -32,7 +32,7 @@ def node(name, *, labels=None, closed=False, **annotations):
 
 def member(name, where, **fields):
     fields = {"storage": Storage.LOCAL, "zone": where and where[0], "data_bytes": GIB} | fields
-    return MemberOutline(id=name, pod=name, node=where, **fields)
+    return MemberSummary(id=name, pod=name, node=where, **fields)
 
 
 def members(*places, **fields):
@@ -68,18 +68,18 @@ def outline(listed, **fields):
         "size": len(listed),
         "is_probed": True,
     }
-    return Outline(version=1, daemon_namespace="own", members=listed, **defaults | fields)
+    return PolicySummary(version=1, daemon_namespace="own", members=listed, **defaults | fields)
 
 
-def policy(listed, key="ns/db", *, progress=None, status=None, annotations=None, **fields):
+def policy(listed, key="ns/db", *, drain_state=None, status=None, annotations=None, **fields):
     namespace, name = key.split("/")
-    scope = Scope(selector=Selector({"app": name}), name_prefix=f"{name}-")
-    state = State(version=1, scope=scope, progress=progress or Progress())
+    scope = PodSelector(selector=Selector({"app": name}), name_prefix=f"{name}-")
+    state = State(version=1, pod_selector=scope, drain_state=drain_state or DrainState())
     meta = {"name": name, "namespace": namespace, "uid": key, "generation": 1}
     shown = {
         "observedGeneration": 1,
         "state": encode_state(state),
-        "outline": encode_outline(outline(listed, **fields)),
+        "outline": encode_summary(outline(listed, **fields)),
     }
     source = {
         "metadata": meta | {"annotations": annotations or {}},
@@ -91,4 +91,4 @@ def policy(listed, key="ns/db", *, progress=None, status=None, annotations=None,
 def fleet(policies, nodes, *, daemon=DAEMON, paused=False):
     nodes = [node(each) if isinstance(each, str) else each for each in nodes]
     by_name = {each.metadata.name: each for each in nodes}
-    return Fleet(NOW, daemon, policies, by_name, {}, Controls(paused=paused))
+    return PublishedState(NOW, daemon, policies, by_name, {}, Annotations(paused=paused))

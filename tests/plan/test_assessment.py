@@ -13,12 +13,12 @@ from nodeevictor.cli.planning.view import draw_plan
 from nodeevictor.cli.screen import Page
 from nodeevictor.daemon.reporting.summarizing import speeds_of
 from nodeevictor.kube.objects import Budget, PodSpec, Toleration
-from nodeevictor.model.drain_state import Pace, Progress, Setup, Stage, Strategy
+from nodeevictor.model.drain_state import DrainState, MoveDuration, PrepareState, Stage, Strategy
 from nodeevictor.model.holds import Hold, Reason, Transfer
 from nodeevictor.model.observation import Health
-from nodeevictor.model.plan import Verdict
-from nodeevictor.model.snapshot import ObeyedBudget, Rules, Storage
-from nodeevictor.model.summary import Objection, Refusal
+from nodeevictor.model.plan import MemberDecision
+from nodeevictor.model.snapshot import Rules, Storage, UnmanagedPdb
+from nodeevictor.model.summary import Refusal, StoredHold
 from nodeevictor.model.units import format_instant
 from tests.plan.fleets import GIB, NOW, fleet, member, members, move, node, pod, policy
 from tests.planner.world import BLIND, REBUILDS
@@ -27,14 +27,16 @@ OLD = ["a1", "b1", "c1"]
 NEW = ["a2", "b2", "c2"]
 THREE = members(*OLD)
 EKS = [node(name, labels={"eks.amazonaws.com/nodegroup": "old"}) for name in OLD]
-TROUBLE = Objection(reason="Unreadable", cause="some trouble")
-NO_ZONE = Objection(reason="NoCapacity", cause="too few zones", wants_node=True)
-REFUSAL = Refusal(zone="b", node="b1", strategy=Strategy.EXCLUSION, objection=NO_ZONE)
+TROUBLE = StoredHold(reason="Unreadable", cause="some trouble")
+NO_ZONE = StoredHold(reason="NoCapacity", cause="too few zones", wants_node=True)
+REFUSAL = Refusal(zone="b", node="b1", strategy=Strategy.EXCLUSION, stored_hold=NO_ZONE)
 
 
 def paced(strategy="Exclusion", hold=600, total=600, size=GIB):
-    pace = Pace(hold_seconds=hold, total_seconds=total, data_bytes=size, measured_at=NOW - 3600)
-    return Progress(paces={strategy: pace})
+    pace = MoveDuration(
+        hold_seconds=hold, total_seconds=total, data_bytes=size, measured_at=NOW - 3600
+    )
+    return DrainState(durations={strategy: pace})
 
 
 def plan(*policies, cluster=(*OLD, *NEW), nodes=OLD, contents=None, budgets=(), **scenario):
@@ -48,7 +50,7 @@ def held(result):
 
 def test_a_node_waits_for_the_zone_before_it_and_then_for_its_own_copy():
     sizes = [member(f"db-{n}", where, data_bytes=n * GIB) for n, where in enumerate(OLD, 1)]
-    database = policy(tuple(sizes), progress=paced(hold=300, total=310), rules=Rules(settle=75))
+    database = policy(tuple(sizes), drain_state=paced(hold=300, total=310), rules=Rules(settle=75))
     result = plan(database, cluster=EKS)
     assert [(s.zone, s.strategies, s.bytes, round(s.seconds)) for s in result.steps] == [
         ("a", ["Exclusion"], GIB, 310),
@@ -66,7 +68,7 @@ def test_a_node_waits_for_the_zone_before_it_and_then_for_its_own_copy():
 
 def test_an_evacuation_finishes_each_zone_and_its_members_share_the_rate():
     nodes = ["a1", "b1", "a3", "c1"]
-    database = policy(members(*nodes), progress=paced())
+    database = policy(members(*nodes), drain_state=paced())
     result = plan(database, cluster=[*nodes, *NEW], nodes=nodes, evacuation=True)
     assert [(s.nodes, round(s.seconds)) for s in result.steps] == [
         (["a1", "a3"], 1200),
@@ -88,22 +90,26 @@ def test_the_leader_goes_last_and_a_reboot_copies_nothing():
 
 def test_a_deadline_on_a_node_counts_the_time_until_its_turn():
     limited = [node(name, deadline=format_instant(NOW + 1500)) for name in OLD]
-    result = plan(policy(THREE, progress=paced()), cluster=[*limited, *NEW])
+    result = plan(policy(THREE, drain_state=paced()), cluster=[*limited, *NEW])
     assert [each.fits for each in result.nodes] == [True, True, False]
 
 
 def test_a_member_with_no_data_is_not_excluded_in_no_time():
     listed = (member("log-0", "a1", data_bytes=0), *THREE[1:])
-    result = plan(policy(listed, progress=paced(hold=3000, total=3000)), nodes=["a1"])
+    result = plan(policy(listed, drain_state=paced(hold=3000, total=3000)), nodes=["a1"])
     assert held(result) == [("a1", 600, None)]
 
 
 def test_a_move_that_is_under_way_goes_first():
-    begun = move("db-2", "c1", Stage.PREPARING, strategy=Strategy.EXCLUSION, setup=Setup.DONE)
+    begun = move(
+        "db-2", "c1", Stage.PREPARING, strategy=Strategy.EXCLUSION, prepare_state=PrepareState.DONE
+    )
     copy = Transfer(GIB, 2 * GIB, GIB / 128)
-    verdict = Verdict("ns/db", "db-2", "db-2", "c1", Hold(Reason.REPLICATING, ""), "c")
-    speeds = speeds_of([replace(verdict, strategy=Strategy.EXCLUSION, transfer=copy)])
-    database = policy(THREE, progress=Progress(moves=(begun,)), is_probed=False, speeds=speeds)
+    member_decision = MemberDecision(
+        "ns/db", "db-2", "db-2", "c1", Hold(Reason.REPLICATING, ""), "c"
+    )
+    speeds = speeds_of([replace(member_decision, strategy=Strategy.EXCLUSION, transfer=copy)])
+    database = policy(THREE, drain_state=DrainState(moves=(begun,)), is_probed=False, speeds=speeds)
     result = plan(database, nodes=["a1"])
     assert [(s.zone, s.under_way, round(s.seconds)) for s in result.steps] == [
         ("c", True, 128),
@@ -116,14 +122,14 @@ def test_a_move_that_is_under_way_goes_first():
     ("database", "options"),
     [
         (policy(THREE), {}),
-        (policy(THREE, progress=paced(size=None)), {}),  # measured on a member with no data
-        (policy(THREE, progress=paced("Maintenance")), {}),
+        (policy(THREE, drain_state=paced(size=None)), {}),  # measured on a member with no data
+        (policy(THREE, drain_state=paced("Maintenance")), {}),
         (policy(THREE), {"recovery": 1}),
         (policy(members(*OLD, data_bytes=None), traits=REBUILDS), {"speed": GIB}),
         (policy(members(*OLD, storage=Storage.NONE), traits=BLIND), {}),
-        (policy(THREE, progress=paced(), read_at=NOW - 10_000), {}),
-        (policy(THREE, progress=paced(), status={"observedGeneration": 0}), {}),
-        (policy(THREE, progress=paced()), {"contents": Contents(pods=[pod("db-7", "a1")])}),
+        (policy(THREE, drain_state=paced(), read_at=NOW - 10_000), {}),
+        (policy(THREE, drain_state=paced(), status={"observedGeneration": 0}), {}),
+        (policy(THREE, drain_state=paced()), {"contents": Contents(pods=[pod("db-7", "a1")])}),
         (policy((), omitted=5000), {"contents": Contents(claims=[LocalClaim("ns", "c", "a1")])}),
         (policy((), status={"outline": None}), {"contents": Contents(pods=[pod("db-0", "a1")])}),
     ],
@@ -136,12 +142,12 @@ def test_nothing_fits_on_what_is_not_known(database, options):
 
 def test_a_zone_whose_nodes_all_go_is_not_counted_on():
     nodes = ["a1", "a3"]
-    database = policy(members("a1", "a3", "b1", "c1"), progress=paced())
+    database = policy(members("a1", "a3", "b1", "c1"), drain_state=paced())
     result = plan(database, cluster=[*OLD, "a3", "b2"], nodes=nodes, evacuation=True)
     assert (result.outcome, "open in zone a" in result.unknowns[0]) == (Outcome.UNKNOWN, True)
 
 
-TIGHT = ObeyedBudget(name="db", members=frozenset({"db-1"}), allowed=0, allows_nothing=True)
+TIGHT = UnmanagedPdb(name="db", members=frozenset({"db-1"}), allowed=0, allows_nothing=True)
 UNGUARDED = {
     "type": "Guarded",
     "status": "False",
@@ -159,7 +165,7 @@ TOLERANT = Contents(pods=[replace(pod("db-0", "a1"), spec=_EVERYTHING)])
     ("reason", "database", "options"),
     [
         ("NoCapacity", policy(THREE, refusals=(REFUSAL,)), {}),
-        ("Unreadable", policy(THREE, failure=TROUBLE), {}),
+        ("Unreadable", policy(THREE, blocker=TROUBLE), {}),
         ("Unreadable", policy(THREE, invalid=TROUBLE), {}),
         ("Paused", policy(THREE, annotations={"nodeevictor.io/paused": "true"}), {}),
         ("NotGuarded", policy(THREE, status={"conditions": [UNGUARDED]}), {}),
@@ -229,9 +235,9 @@ def test_a_plan_fits_a_terminal_and_obeys_no_escape(monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("COLUMNS", "80")
     nodes = [f"{zone}p-10-120-133-201.ap-southeast-2.compute.internal" for zone in "abc"]
-    trouble = Objection(reason="NoCapacity", cause="\x1b[2J[bold] " + "long " * 40)
-    refusal = Refusal(zone="c", node=nodes[2], strategy=Strategy.EXCLUSION, objection=trouble)
-    database = policy(members(*nodes), progress=paced(), refusals=(refusal,))
+    trouble = StoredHold(reason="NoCapacity", cause="\x1b[2J[bold] " + "long " * 40)
+    refusal = Refusal(zone="c", node=nodes[2], strategy=Strategy.EXCLUSION, stored_hold=trouble)
+    database = policy(members(*nodes), drain_state=paced(), refusals=(refusal,))
     page = Page()
     draw_plan(page, plan(database, cluster=nodes, nodes=nodes, drainer="eks"), NOW)
     lines = [line.plain for line in page.lines]

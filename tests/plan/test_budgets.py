@@ -8,7 +8,7 @@ from nodeevictor.cli.planning.result import Outcome
 from nodeevictor.cli.session import Target
 from nodeevictor.lab import workloads
 from nodeevictor.model.drain_state import Strategy
-from nodeevictor.model.snapshot import ObeyedBudget
+from nodeevictor.model.snapshot import UnmanagedPdb
 from tests.plan.fleets import fleet, members, pod, policy
 from tests.plan.test_assessment import NEW, OLD, plan
 from tests.planner.world import traits
@@ -17,7 +17,7 @@ from tests.planner.world import traits
 @pytest.mark.parametrize(("allows", "stalls"), [(1, True), (2, False)])
 def test_two_local_disks_on_a_node_need_a_pdb_that_allows_both(allows, stalls):
     listed = members("a1", *OLD)
-    obeyed = ObeyedBudget(
+    obeyed = UnmanagedPdb(
         name="es",
         members=frozenset(member.id for member in listed),
         allowed=allows,

@@ -6,17 +6,17 @@ from nodeevictor.cli.planning import blockers
 from nodeevictor.cli.planning.contents import Contents, LocalClaim
 from nodeevictor.cli.published import DaemonView
 from nodeevictor.model import names
-from nodeevictor.model.drain_state import FreedDisk, Progress
+from nodeevictor.model.drain_state import DrainState, FreedDisk
 from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
-from nodeevictor.model.summary import Objection
+from nodeevictor.model.summary import StoredHold
 from tests.plan.fleets import NOW, fleet, member, members, move, node, pod, policy
 
 MOVED = members("a2", "b1", "c1")
 REBUILDING = (member("db-0", "a2", health=Health.DOWN), *MOVED[1:])
 CLOSED = node("a1", closed=True, evacuate="true")
-TROUBLE = Objection(reason="Unreadable", cause="some trouble")
-FREED = Progress(freed=(FreedDisk(member="db-9", node_uid="a1"),))
+TROUBLE = StoredHold(reason="Unreadable", cause="some trouble")
+FREED = DrainState(freed=(FreedDisk(member="db-9", node_uid="a1"),))
 ANCHOR = pod(
     "db-nodeevictor-anchor-1",
     "a1",
@@ -60,17 +60,21 @@ def observer():
         ("no outline", [policy(MOVED, status={"outline": {"version": 2}})], {}),
         ("too many", [policy((), omitted=5000)], {}),
         ("far/db is invalid", [policy(MOVED), policy((), "far/db", invalid=TROUBLE)], {}),
-        ("far/db: some trouble", [policy(MOVED), policy((), "far/db", blind=TROUBLE)], {}),
-        ("some trouble", [policy(MOVED, failure=TROUBLE)], {}),
-        ("some trouble", [policy(MOVED, unrest=TROUBLE)], {}),
+        ("far/db: some trouble", [policy(MOVED), policy((), "far/db", not_synced=TROUBLE)], {}),
+        ("some trouble", [policy(MOVED, blocker=TROUBLE)], {}),
+        ("some trouble", [policy(MOVED, degraded=TROUBLE)], {}),
         ("have no pod", [policy(MOVED, unnamed_missing=1)], {}),
         ("db-0 is still there", [policy(members("a1", "b1"))], {}),
         ("the disk of db-9", [policy(with_disk())], {}),
-        ("the disk of db-9", [policy(with_disk(), progress=FREED)], {}),
-        ("the disk of db-9", [policy(with_disk(former=True))], {}),
-        ("the disk of db-9", [policy(with_disk(former=True)[-1:], progress=FREED)], {}),
+        ("the disk of db-9", [policy(with_disk(), drain_state=FREED)], {}),
+        ("the disk of db-9", [policy(with_disk(scaled_down=True))], {}),
+        ("the disk of db-9", [policy(with_disk(scaled_down=True)[-1:], drain_state=FREED)], {}),
         ("which node has", [policy((*MOVED, member("db-9", None, claims=("c",))))], {}),
-        ("not rebuilt yet", [policy(MOVED, progress=Progress(moves=(move("db-0", "a1"),)))], {}),
+        (
+            "not rebuilt yet",
+            [policy(MOVED, drain_state=DrainState(moves=(move("db-0", "a1"),)))],
+            {},
+        ),
         ("not in full service: db-0", [policy(REBUILDING)], {}),
         ("may need the disk", [policy(REBUILDING)], {"watched": (), "claims": ["data-db-0"]}),
         ("no member up", [policy(())], {"watched": (), "claims": ["data-db-0"]}),
@@ -86,9 +90,9 @@ def test_the_gate_stays_shut(cause, policies, options):
     ("policies", "options"),
     [
         ([policy(MOVED)], {"pods": [pod("web", "a1", {"app": "web"})], "claims": ["data-db-0"]}),
-        ([policy(with_disk(health=Health.RETIRED))], {}),
-        ([policy(with_disk(former=True), progress=FREED)], {}),
-        ([policy(MOVED), policy(REBUILDING, "far/db", failure=TROUBLE)], {}),
+        ([policy(with_disk(health=Health.DRAINED))], {}),
+        ([policy(with_disk(scaled_down=True), drain_state=FREED)], {}),
+        ([policy(MOVED), policy(REBUILDING, "far/db", blocker=TROUBLE)], {}),
         ([policy(MOVED), policy((), "ns/web")], {"claims": ["data-db-0"]}),
         ([policy(members("b1", "c1", storage=Storage.NETWORK, health=Health.DOWN))], {}),
     ],

@@ -10,22 +10,22 @@ from nodeevictor.kube.client import Json
 from nodeevictor.model import names
 
 
-async def ours(scene, node):
+async def ours(env, node):
     """Our annotations and taints on the node."""
-    found = await scene.kube.get(resources.NODES.path(name=node), Json)
+    found = await env.kube.get(resources.NODES.path(name=node), Json)
     keys = [*found["metadata"].get("annotations", ())]
     keys += [taint["key"] for taint in found["spec"].get("taints", ())]
     return {key for key in keys if key.startswith(names.GROUP)}
 
 
 async def test_a_plan_gates_a_pipeline_and_changes_nothing(
-    scene, lab, nodes, add_nodes, person, label, tmp_path
+    env, lab, nodes, add_nodes, person, label, tmp_path
 ):
-    pods = await scene.stateful_set()
+    pods = await env.stateful_set()
     await label(nodes)
-    await scene.guard()
+    await env.guard()
     viewer, nobody = await person("viewer"), await person(None)
-    version = (await scene.policy())["metadata"]["resourceVersion"]
+    version = (await env.policy())["metadata"]["resourceVersion"]
 
     stalled = await viewer.run(1, "plan", "-l", "pool=old")
     assert "NoRoom" in stalled
@@ -54,106 +54,106 @@ async def test_a_plan_gates_a_pipeline_and_changes_nothing(
         assert cause in line
     assert "nothing was changed" in await viewer.run(3, "evacuate", nodes[0], "--yes")
 
-    assert (await scene.policy())["metadata"]["resourceVersion"] == version
-    assert [await ours(scene, node) for node in nodes] == [set()] * 3
-    assert await scene.is_untouched(*pods)
+    assert (await env.policy())["metadata"]["resourceVersion"] == version
+    assert [await ours(env, node) for node in nodes] == [set()] * 3
+    assert await env.is_untouched(*pods)
 
-    await scene.daemon.stop()
+    await env.daemon.stop()
     assert "the daemon is down" in await viewer.run(3, "plan", *nodes)
     assert "the daemon is down" in await viewer.run(3, "evacuate", *nodes, "--yes", "--wait")
 
 
 async def test_waiting_ends_only_when_the_data_is_rebuilt_elsewhere(
-    scene, lab, nodes, add_nodes, person
+    env, lab, nodes, add_nodes, person
 ):
-    pod = (await scene.stateful_set(storage="local"))[0]
+    pod = (await env.stateful_set(storage="local"))[0]
     node = pod.node_name
     lab.cleaner.frees_claims = False
     await add_nodes("a", "b", "c")
-    await scene.guard(strategy="Rebuild")
+    await env.guard(strategy="Rebuild")
     operator = await person("operator")
 
     assert "pass --yes" in await operator.run(2, "evacuate", node)
-    assert await ours(scene, node) == set()
+    assert await ours(env, node) == set()
     assert "Not known to be empty yet" in await operator.run(0, "evacuate", node, "--yes")
     waiting = await operator.start("evacuate", node, "--wait")
     await operator.hears(waiting, "Blocked: ")
     assert "Cancelled" in await operator.run(0, "evacuate", node, "--cancel")
     assert "was cancelled" in await waiting.exits(1)
 
-    await scene.annotate_node(node, "paused", "true")
-    await scene.apply_policy(strategy="Rebuild", deleteClaims=True)
-    await scene.wait_condition("Valid", "True")
+    await env.annotate_node(node, "paused", "true")
+    await env.apply_policy(strategy="Rebuild", deleteClaims=True)
+    await env.wait_condition("Valid", "True")
     waiting = await operator.start("evacuate", node, "--yes", "--wait")
     await operator.hears(waiting, "Paused: ")
     assert "the old claims are deleted" in waiting.output
     with lab.kubelet.hold_unready(pod.name):
-        await scene.annotate_node(node, "paused", None)
-        assert (await scene.wait_successor(pod)).node_name != node
+        await env.annotate_node(node, "paused", None)
+        assert (await env.wait_successor(pod)).node_name != node
         await operator.hears(waiting, "db-0 has left, and is not rebuilt yet")
     assert f"{node} holds no guarded data" in await waiting.exits(0)
-    assert await ours(scene, node) == {names.EVACUATE, names.EMPTYING_TAINT}
+    assert await ours(env, node) == {names.EVACUATE, names.EMPTYING_TAINT}
 
     # All that is published says that the node is empty, and the Lease has not run out.
-    scene.daemon.send_signal(signal.SIGSTOP)
+    env.daemon.send_signal(signal.SIGSTOP)
     try:
         output = await operator.run(1, "evacuate", node, "--wait", "--timeout", "2s")
     finally:
-        scene.daemon.send_signal(signal.SIGCONT)
+        env.daemon.send_signal(signal.SIGCONT)
     assert "not shown to be empty" in output
     output = await operator.run(0, "evacuate", node, "--wait", "-o", "json")
     assert json.loads(output[output.index("{\n") : output.rindex("}") + 1])["empty"] is True
 
 
 async def test_a_forced_release_or_a_new_node_in_the_group_opens_no_gate(
-    scene, lab, nodes, add_nodes, person, label
+    env, lab, nodes, add_nodes, person, label
 ):
-    pod = (await scene.stateful_set(storage="local"))[0]
+    pod = (await env.stateful_set(storage="local"))[0]
     node = pod.node_name
     lab.cleaner.frees_claims = False
     (empty,) = await add_nodes("a")
-    await scene.guard(strategy="Rebuild")
+    await env.guard(strategy="Rebuild")
     operator = await person("operator")
 
-    await scene.annotate_node(node, "force-release", "a test")
+    await env.annotate_node(node, "force-release", "a test")
     waiting = await operator.start("evacuate", node, "--yes", "--wait")
     await operator.hears(waiting, "the disk of db-0 is still there")
     assert "forced off with no evidence" in waiting.output
-    await scene.wait_report(node, lambda report: report["phase"] == "Released", "its release")
+    await env.wait_report(node, lambda report: report["phase"] == "Released", "its release")
 
-    await scene.annotate_node(empty, "paused", "true")
+    await env.annotate_node(empty, "paused", "true")
     await label([empty])
     other = await operator.start("evacuate", "-l", "pool=old", "--yes", "--wait")
     await operator.hears(other, "it is paused")
     await label(await add_nodes("a"))
-    await scene.annotate_node(empty, "paused", None)
+    await env.annotate_node(empty, "paused", None)
     assert "now matches pool=old too" in await other.exits(1)
 
-    path = resources.POLICIES.path(scene.namespace, "db")
-    await scene.daemon.kill()
-    await scene.kube.patch(path, {"metadata": {"finalizers": None}})
-    await scene.kube.delete(path)
+    path = resources.POLICIES.path(env.namespace, "db")
+    await env.daemon.kill()
+    await env.kube.patch(path, {"metadata": {"finalizers": None}})
+    await env.kube.delete(path)
     assert "was deleted, so its data cannot be followed" in await waiting.exits(1)
 
 
 @pytest.mark.slow
-async def test_waiting_outlasts_the_daemon_and_the_api_server(scene, lab, nodes, add_nodes, person):
-    node = (await scene.stateful_set())[0].node_name
+async def test_waiting_outlasts_the_daemon_and_the_api_server(env, lab, nodes, add_nodes, person):
+    node = (await env.stateful_set())[0].node_name
     await add_nodes("a", "b", "c")
-    await scene.guard()
-    await scene.annotate_node(node, "paused", "true")
+    await env.guard()
+    await env.annotate_node(node, "paused", "true")
     operator = await person("operator")
     waiting = await operator.start("evacuate", node, "--yes", "--wait")
     await operator.hears(waiting, "Paused: ")
 
-    await scene.daemon.stop()
+    await env.daemon.stop()
     await operator.hears(waiting, "the daemon is down")
     await lab.control_plane.stop_api_server()
     try:
         await operator.hears(waiting, "cannot reach the API server")
     finally:
         await lab.restart_api_server()
-    await scene.annotate_node(node, "paused", None)
-    await scene.daemon.start()
+    await env.annotate_node(node, "paused", None)
+    await env.daemon.start()
     await waiting.exits(0)
-    assert node not in {pod.node_name for pod in await scene.wait_ready(3)}
+    assert node not in {pod.node_name for pod in await env.wait_ready(3)}

@@ -15,24 +15,24 @@ from nodeevictor.cli.planning.findings import Evidence
 from nodeevictor.cli.planning.result import Outcome
 from nodeevictor.cli.planning.scenario import Scenario
 from nodeevictor.cli.published import PolicyView
-from nodeevictor.daemon.reporting.summarizing import outline_of, with_refusals
+from nodeevictor.daemon.reporting.summarizing import summary_of, with_refusals
 from nodeevictor.drivers.common.contract import MOST_MEMBERS
 from nodeevictor.kube.objects import PodSpec
-from nodeevictor.model.drain_state import Progress
+from nodeevictor.model.drain_state import DrainState
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.node_drain import NodeDrainStatus
-from nodeevictor.model.observation import Health, Reading, Standing
+from nodeevictor.model.observation import Health, MemberStatus, Observation
 from nodeevictor.model.snapshot import (
     LEADER,
     Database,
+    HealthySince,
     Member,
-    ObeyedBudget,
     Rules,
-    Steadiness,
     Storage,
+    UnmanagedPdb,
 )
-from nodeevictor.model.state import Departure, Disk, State, encode_state
-from nodeevictor.model.summary import encode_outline
+from nodeevictor.model.state import DepartedPod, Disk, State, encode_state
+from nodeevictor.model.summary import encode_summary
 from nodeevictor.model.units import format_instant
 from tests.plan.fleets import GIB, NOW, fleet, members, move, node, outline, pod, policy
 from tests.plan.test_assessment import NEW, NO_ZONE, OLD, REFUSAL, THREE, paced, plan
@@ -42,7 +42,7 @@ RECOVERED_LATELY = Hold(Reason.SETTLING, "the last recovery is less than 120 s o
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Refusing(Reading):
+class Refusing(Observation):
     hold: Hold | None = None
     only: str = ""
 
@@ -50,13 +50,13 @@ class Refusing(Reading):
         return self.hold if any(self.only in move.member for move in going) else None
 
 
-def published(places=None, *, steadiness=None, budgets=(), **read):
+def published(places=None, *, healthy_since=None, budgets=(), **read):
     """`places` has each member's node."""
     places = places or {f"db-{n}": where for n, where in enumerate(OLD)}
-    dice = random.Random(0)
-    sizes = {name: GIB + dice.randrange(GIB) * (len(places) > 3) for name in places}
-    standings = {
-        name: Standing(
+    rng = random.Random(0)
+    sizes = {name: GIB + rng.randrange(GIB) * (len(places) > 3) for name in places}
+    member_statuses = {
+        name: MemberStatus(
             health=Health.UP, zone=where[0], data_bytes=sizes[name] * ("log" not in name)
         )
         for name, where in places.items()
@@ -67,28 +67,28 @@ def published(places=None, *, steadiness=None, budgets=(), **read):
         )
         for name, where in places.items()
     }
-    reading = Refusing(taken_at=NOW, members=standings, size=len(places), **read)
+    observation = Refusing(taken_at=NOW, members=member_statuses, size=len(places), **read)
     database = Database(
         key="ns/db",
         traits=EXCLUDES,
         rules=Rules(settle=75),
         members=seated,
-        reading=reading,
-        steadiness=steadiness or Steadiness(),
+        observation=observation,
+        healthy_since=healthy_since or HealthySince(),
         budgets=budgets,
     )
-    drawn = with_refusals(outline_of(database, outline(())), reading)
-    return policy((), progress=paced(), status={"outline": encode_outline(drawn)})
+    drawn = with_refusals(summary_of(database, outline(())), observation)
+    return policy((), drain_state=paced(), status={"outline": encode_summary(drawn)})
 
 
 @pytest.mark.parametrize(
     ("database", "wait"),
     [
-        (published(unrest=RECOVERED_LATELY, hold=RECOVERED_LATELY), 60 + 75),
-        (published(unrest=replace(RECOVERED_LATELY, until=NOW - 30)), 45),
-        (published(failure=Hold(Reason.UNHEALTHY, "electing", until=NOW + 20)), 20 + 75),
+        (published(degraded=RECOVERED_LATELY, hold=RECOVERED_LATELY), 60 + 75),
+        (published(degraded=replace(RECOVERED_LATELY, until=NOW - 30)), 45),
+        (published(blocker=Hold(Reason.UNHEALTHY, "electing", until=NOW + 20)), 20 + 75),
         (published(hold=Hold(Reason.UNHEALTHY, "a lock expires", until=NOW + 500)), 500),
-        (published(steadiness=Steadiness(NOW, NOW - 15)), 60),
+        (published(healthy_since=HealthySince(NOW, NOW - 15)), 60),
     ],
 )
 def test_a_hold_that_ends_by_itself_is_a_wait_of_known_length(database, wait):
@@ -99,10 +99,10 @@ def test_a_hold_that_ends_by_itself_is_a_wait_of_known_length(database, wait):
 
 @pytest.mark.parametrize("reason", [Reason.SETTLING, Reason.ROLLING_OUT, Reason.UNHEALTHY])
 def test_a_passing_hold_with_no_known_end_is_neither_a_stall_nor_a_pass(reason):
-    result = plan(published(unrest=Hold(reason, "it is busy")))
+    result = plan(published(degraded=Hold(reason, "it is busy")))
     assert (result.outcome, "it is busy" in result.unknowns[0]) == (Outcome.UNKNOWN, True)
     stuck = Hold(Reason.UNHEALTHY, "data distribution is off", "Turn it on")
-    assert plan(published(unrest=stuck)).outcome is Outcome.STALLS
+    assert plan(published(degraded=stuck)).outcome is Outcome.STALLS
 
 
 def large(count):
@@ -112,7 +112,7 @@ def large(count):
 
 def test_thousands_of_members_are_published_planned_and_followed():
     places = large(MOST_MEMBERS)
-    budget = ObeyedBudget(name="db", members=frozenset(places), allowed=9, allows_nothing=False)
+    budget = UnmanagedPdb(name="db", members=frozenset(places), allowed=9, allows_nothing=False)
     database, (first, *_) = published(places, budgets=(budget,)), places.values()
     cluster = [*dict.fromkeys(places.values()), *NEW]
     pool = cluster[: -len(NEW)]
@@ -127,24 +127,24 @@ def test_thousands_of_members_are_published_planned_and_followed():
 
     shown = database.source.status
     damaged = shown | {"outline": shown["outline"] | {"packed": shown["outline"]["packed"][:800]}}
-    assert PolicyView(replace(database.source, status=damaged)).outline is None
+    assert PolicyView(replace(database.source, status=damaged)).summary is None
 
 
 def test_the_largest_status_fits_etcd():
     """Every member has a local disk, and a whole zone is on the move."""
     places, uid = large(MOST_MEMBERS), str(uuid.UUID(int=0))
     leaving = {name: where for name, where in places.items() if where[0] == "a"}
-    fields = {"identity": uid, "data_bytes": GIB, "released_at": NOW}
+    fields = {"driver_data": uid, "data_bytes": GIB, "released_at": NOW}
     moves = (replace(move(*each, **fields), pod_uid=uid, node_uid=uid) for each in leaving.items())
     state = State(
         version=1,
-        progress=Progress(moves=tuple(moves)),
+        drain_state=DrainState(moves=tuple(moves)),
         disks={
             name: Disk(pod=name, node=where, node_uid=uid, claims=(f"data-{name}",))
             for name, where in places.items()
         },
-        departures={
-            name: Departure(pod_uid=uid, node=where, node_uid=uid, at=NOW)
+        departed_pods={
+            name: DepartedPod(pod_uid=uid, node=where, node_uid=uid, at=NOW)
             for name, where in leaving.items()
         },
     )
@@ -220,7 +220,7 @@ EMPTIES_IN_PLACE = replace(EXCLUDES, own_zones=False)  # as OpenSearch's Statefu
 
 
 def searching(*places, **fields):
-    fields = {"rules": Rules(delete_claims=True), "progress": paced()} | fields
+    fields = {"rules": Rules(delete_claims=True), "drain_state": paced()} | fields
     return policy(members(*places, claims=("data",)), traits=EMPTIES_IN_PLACE, **fields)
 
 
@@ -258,7 +258,7 @@ def test_a_member_with_no_place_can_wait_only_for_its_nodes_successor(
 
 def obeyed(*names, **fields):
     fields = {"allowed": 1, "allows_nothing": False, "allows_at_most": 1} | fields
-    return (ObeyedBudget(name="db", members=frozenset(names), **fields),)
+    return (UnmanagedPdb(name="db", members=frozenset(names), **fields),)
 
 
 def test_two_pods_on_one_local_disk_node_wait_for_ever_behind_a_budget_of_one():

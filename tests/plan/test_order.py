@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from nodeevictor.model.annotations import Controls
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.snapshot import Node, Rules, Snapshot
 from nodeevictor.planner.decide import decide
 from nodeevictor.upgrade.forecast.database import SimulatedDatabase, Subject
@@ -11,18 +11,18 @@ from tests.planner.world import EXCLUDES
 
 
 def evacuated(name, since, **fields):
-    controls = Controls(evacuate=True)
+    annotations = Annotations(evacuate=True)
     return Node(
-        name=name, uid=name, marked_since=since, voluntary=True, controls=controls, **fields
+        name=name, uid=name, marked_since=since, voluntary=True, annotations=annotations, **fields
     )
 
 
 def opened(*nodes):
     known = outline(members("a1", "b1", "c1"))
-    subject = Subject(key="ns/db", outline=known, traits=EXCLUDES, rules=Rules())
+    subject = Subject(key="ns/db", summary=known, traits=EXCLUDES, rules=Rules())
     database = SimulatedDatabase(subject, frozenset(), NOW).view()
     snapshot = Snapshot(nodes={node.name: node for node in nodes}, databases=(database,))
-    return decide(snapshot, now=NOW)["ns/db"].progress.open_zones
+    return decide(snapshot, now=NOW)["ns/db"].drain_state.open_zones
 
 
 def test_nothing_starts_until_all_are_closed_and_then_the_names_decide():

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from nodeevictor.model.annotations import Controls
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.holds import Reason, Transfer
 from nodeevictor.model.snapshot import Deadline, Request, Storage
 from tests.planner.world import EXCLUDES
@@ -36,10 +36,10 @@ def test_a_copy_that_is_too_slow_is_told_as_soon_as_its_rate_is_known(world, sto
     world.drain("a1")
     at = limit(world, "a1", 900)
     world.run()
-    verdict = world.verdict("db-0")
-    assert (verdict.late, verdict.deadline) == (late, at)
-    assert verdict.estimate == (world.now + 3000 / rate if rate else None)
-    assert ("nodeevictor evacuate a1" in verdict.hold.message) is late
+    member_decision = world.member_decision("db-0")
+    assert (member_decision.late, member_decision.deadline) == (late, at)
+    assert member_decision.estimate == (world.now + 3000 / rate if rate else None)
+    assert ("nodeevictor evacuate a1" in member_decision.hold.message) is late
 
 
 def test_a_node_in_the_queue_counts_the_zone_before_it(world, store):
@@ -49,9 +49,9 @@ def test_a_node_in_the_queue_counts_the_zone_before_it(world, store):
     world.drain("b1", "c1")
     limit(world, "c1", 900)
     world.step()
-    waits = [world.verdict(f"db-{n}").estimate - world.now for n in range(3)]
+    waits = [world.member_decision(f"db-{n}").estimate - world.now for n in range(3)]
     assert waits == [200, 800, 1400]
-    assert world.verdict("db-2").late
+    assert world.member_decision("db-2").late
 
 
 def test_a_pods_grace_period_comes_off_karpenters_deadline(world, store):
@@ -60,18 +60,18 @@ def test_a_pods_grace_period_comes_off_karpenters_deadline(world, store):
     world.drain("a1")
     at = limit(world, "a1", 900, less_grace=True, forces=True)
     world.run()
-    verdict = world.verdict("db-0")
-    assert (verdict.deadline, verdict.late) == (at - 300, True)
-    assert "deletes the pod" in verdict.hold.message
+    member_decision = world.member_decision("db-0")
+    assert (member_decision.deadline, member_decision.late) == (at - 300, True)
+    assert "deletes the pod" in member_decision.hold.message
 
 
 def test_a_deadline_that_has_passed_releases_nothing(world, store):
     world.drain("a1")
     limit(world, "a1", 10, forces=True)
     world.step(30)
-    verdict = world.verdict("db-0")
-    assert (world.evicted, verdict.hold.reason) == ([], Reason.REPLICATING)
-    assert "has passed" in verdict.hold.warning
+    member_decision = world.member_decision("db-0")
+    assert (world.evicted, member_decision.hold.reason) == ([], Reason.REPLICATING)
+    assert "has passed" in member_decision.hold.warning
 
 
 def test_a_rebuild_is_estimated_from_the_last_one_and_its_size(world):
@@ -86,12 +86,13 @@ def test_a_rebuild_is_estimated_from_the_last_one_and_its_size(world):
             world.step(seconds=190)
             world.start_pod(member, "a2")
             world.step()
-    assert store.progress.paces["Rebuild"].total_seconds == 200
-    (move,) = store.progress.moves
+    assert store.drain_state.durations["Rebuild"].total_seconds == 200
+    (move,) = store.drain_state.moves
     world.drain("c1")
     world.step()
-    assert world.verdict("db-2").estimate >= move.started_at + 3 * 200
-    assert world.verdict("db-2").estimate <= move.started_at + 3 * 200 + 10  # and its own eviction
+    assert world.member_decision("db-2").estimate >= move.started_at + 3 * 200
+    # And its own eviction.
+    assert world.member_decision("db-2").estimate <= move.started_at + 3 * 200 + 10
 
 
 def test_the_estimate_outlasts_a_reading_that_is_too_old_to_act_on(world, store):
@@ -100,7 +101,10 @@ def test_the_estimate_outlasts_a_reading_that_is_too_old_to_act_on(world, store)
     limit(world, "a1", 900)
     world.run()
     world.step(seconds=10, read=False)
-    assert (world.reason("db-0"), world.verdict("db-0").late) == (Reason.STALE_READING, True)
+    assert (world.reason("db-0"), world.member_decision("db-0").late) == (
+        Reason.STALE_READING,
+        True,
+    )
 
 
 @pytest.mark.parametrize("irreversible", [True, False])
@@ -119,10 +123,13 @@ def test_work_in_flight_outlives_a_rollback_and_its_node_waits_for_the_retry(
     assert world.evicted == ["db-0"]
     world.stop_pod("db-0")
     world.run()
-    assert (store.progress.moves, [each.node for each in store.progress.closed]) == ((), ["a1"])
-    assert not world.plan["db"].engaged
+    assert (store.drain_state.moves, [each.node for each in store.drain_state.tainted_nodes]) == (
+        (),
+        ["a1"],
+    )
+    assert not world.plan["db"].drain_active
     world.step(seconds=3600)
-    assert store.progress.closed == ()
+    assert store.drain_state.tainted_nodes == ()
 
 
 @pytest.mark.parametrize(("seconds", "keep_closed"), [(3, 3600), (10, 0)])
@@ -133,7 +140,7 @@ def test_a_drain_that_is_merely_withdrawn_closes_nothing(world, store, seconds, 
     world.step(seconds)
     roll_back(world, "a1")
     world.run()
-    assert (store.progress.moves, store.progress.closed) == ((), ())
+    assert (store.drain_state.moves, store.drain_state.tainted_nodes) == ((), ())
 
 
 @pytest.mark.parametrize("how", ["reopened", "deleted", "standing down", "node gone"])
@@ -141,13 +148,13 @@ def test_a_closed_node_is_not_left_behind(world, store, how):
     world.drain("a1")
     limit(world, "a1", 10, keep_closed=3600)
     world.step(10)
-    assert store.progress.closed
-    world.nodes["a1"].controls = Controls(reopened=how == "reopened")
+    assert store.drain_state.tainted_nodes
+    world.nodes["a1"].annotations = Annotations(reopened=how == "reopened")
     store.extras |= {"deleted": how == "deleted", "standing_down": how * (how == "standing down")}
     if how == "node gone":
         del world.nodes["a1"]
     world.step()
-    assert store.progress.closed == ()
+    assert store.drain_state.tainted_nodes == ()
 
 
 def restart(world, name, node):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from nodeevictor.model.annotations import Controls
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.snapshot import Occupants, Request, Storage
+from nodeevictor.model.snapshot import OtherPods, Request, Storage
 from tests.planner.world import BLIND, EXCLUDES, Strategy
 
 
@@ -29,7 +29,7 @@ def test_an_evacuation_starts_at_once_and_goes_zone_by_zone(world):
     world.evacuate("a1", "a2", "b1")
     world.run()
     assert (world.evicted, world.reason("db-2")) == (["db-0", "db-1"], Reason.OTHER_ZONE_OPEN)
-    assert world.plan["db"].engaged
+    assert world.plan["db"].drain_active
 
 
 def test_a_drainers_request_goes_before_an_evacuation_and_that_before_a_mark(world):
@@ -79,42 +79,42 @@ def test_it_rebuilds_only_where_the_claim_may_be_deleted(world, gate_is_a_budget
     world.nodes["a1"].request = Request(world.now, world.now)
     world.run()
     assert (world.evicted, world.reason("db-0")) == ([], Reason.CLAIM_KEPT)
-    assert "data-db-0" in world.verdict("db-0").hold.cause
+    assert "data-db-0" in world.member_decision("db-0").hold.cause
 
 
 def test_a_claim_goes_only_after_its_pod_and_while_the_other_copies_are_proven(world):
     store = with_claims(world, delete_claims=True)
-    world.nodes["a1"].occupants = Occupants(unguarded=("a/stranger",))  # nobody will evict it
+    world.nodes["a1"].other_pods = OtherPods(unguarded=("a/stranger",))  # nobody will evict it
     world.evacuate("a1")
     world.run()
-    assert (world.evicted, world.plan["db"].discard) == (["db-0"], ())
+    assert (world.evicted, world.plan["db"].delete_pvcs) == (["db-0"], ())
     world.stop_pod("db-0")
     world.run()
-    assert world.plan["db"].discard == ("db-0",)
+    assert world.plan["db"].delete_pvcs == ("db-0",)
 
     def discards_despite(trouble, end):
         trouble()
         world.step()
-        found = world.plan["db"].discard
+        found = world.plan["db"].delete_pvcs
         end()
         world.step(2)
-        assert world.plan["db"].discard == ("db-0",)
+        assert world.plan["db"].delete_pvcs == ("db-0",)
         return found
 
     def setter(target, name, *values):
         return [lambda value=value: setattr(target, name, value) for value in values]
 
-    paused = Controls(evacuate=True, paused=True)
+    paused = Annotations(evacuate=True, paused=True)
     veto = Hold(Reason.UNHEALTHY, "no")
     assert not discards_despite(*setter(store.replicas["db-1"], "up", False, True))
     assert not discards_despite(*setter(store, "readable", False, True))
     assert not discards_despite(*setter(store, "veto", veto, None))
     assert not discards_despite(*setter(world, "paused", True, False))
     assert not discards_despite(
-        *setter(world.nodes["a1"], "controls", paused, Controls(evacuate=True))
+        *setter(world.nodes["a1"], "annotations", paused, Annotations(evacuate=True))
     )
     world.step(seconds=60, read=False)
-    assert world.plan["db"].discard == ()
+    assert world.plan["db"].delete_pvcs == ()
 
 
 def test_a_drain_deletes_no_claim_while_its_node_exists(world):
@@ -123,7 +123,7 @@ def test_a_drain_deletes_no_claim_while_its_node_exists(world):
     world.run()
     world.stop_pod("db-0")
     world.run()
-    assert (world.is_freed("db-0"), world.plan["db"].discard) == (True, ())
+    assert (world.is_freed("db-0"), world.plan["db"].delete_pvcs) == (True, ())
 
 
 def test_a_stranded_claim_is_named_in_the_holds_that_wait_for_it(world):
@@ -131,9 +131,9 @@ def test_a_stranded_claim_is_named_in_the_holds_that_wait_for_it(world):
     strand(world, "db-0")
     world.drain("b1")
     world.run()
-    hold = world.verdict("db-1").hold
+    hold = world.member_decision("db-1").hold
     assert (hold.reason, "data-db-0" in hold.cause) == (Reason.STRANDED_CLAIM, True)
-    assert world.plan["db"].discard == ()
+    assert world.plan["db"].delete_pvcs == ()
 
 
 @pytest.mark.parametrize(
@@ -156,18 +156,18 @@ def test_a_stranded_claim_is_deleted_once_enough_copies_are_proven(
     for number in range(lost):
         strand(world, f"db-{number}")
     world.run()
-    assert len(world.plan["db"].discard) == deleted
+    assert len(world.plan["db"].delete_pvcs) == deleted
 
 
 def test_a_copy_on_a_failing_node_proves_nothing(world):
     with_claims(world, delete_claims=True)
-    world.replica("db-1").extras["failing"] = "is on b1, which is unreachable"
+    world.replica("db-1").extras["node_failure"] = "is on b1, which is unreachable"
     world.drain("c1")
     world.run()
     assert (world.evicted, world.reason("db-2")) == ([], Reason.MEMBER_DOWN)
     strand(world, "db-0")
     world.run()
-    assert world.plan["db"].discard == ()
+    assert world.plan["db"].delete_pvcs == ()
 
 
 def test_a_notice_moves_only_the_policy_that_opts_in_and_tightens_nothing_by_itself(world):
@@ -176,12 +176,14 @@ def test_a_notice_moves_only_the_policy_that_opts_in_and_tightens_nothing_by_its
     world.nodes["a1"].extras |= {"noticed_since": world.now, "takes_pods": True}
     world.run()
     assert world.reason("keen-0") is Reason.MARK_DELAY
-    assert not any(decision.engaged or decision.close for decision in world.plan.values())
+    assert not any(
+        decision.drain_active or decision.nodes_to_taint for decision in world.plan.values()
+    )
     world.step(seconds=60)
-    assert (world.plan["keen"].close, world.evicted) == ({"a1"}, [])
+    assert (world.plan["keen"].nodes_to_taint, world.evicted) == ({"a1"}, [])
     world.nodes["a1"].extras["takes_pods"] = False
     world.run()
-    assert (world.evicted, world.plan["other"].verdicts) == (["keen-0"], ())
+    assert (world.evicted, world.plan["other"].member_decisions) == (["keen-0"], ())
 
 
 def test_the_notice_of_a_reboot_copies_nothing(world):
@@ -206,10 +208,13 @@ def test_a_node_that_was_emptied_on_a_notice_stays_closed_while_that_lasts(world
     world.stop_pod("db-0")
     world.start_pod("db-0", "a2")
     world.run()
-    assert (store.progress.moves, [each.node for each in store.progress.closed]) == ((), ["a1"])
+    assert (store.drain_state.moves, [each.node for each in store.drain_state.tainted_nodes]) == (
+        (),
+        ["a1"],
+    )
     world.nodes["a1"].extras.clear()
     world.step()
-    assert store.progress.closed == ()
+    assert store.drain_state.tainted_nodes == ()
 
 
 def test_no_member_is_restarted_on_a_disk_that_our_taint_would_keep_it_from(world):
@@ -226,15 +231,15 @@ def test_no_member_is_restarted_on_a_disk_that_our_taint_would_keep_it_from(worl
 def test_a_claim_that_will_never_be_deleted_is_not_promised_to_be(world):
     with_claims(world, traits=BLIND, delete_claims=True)
     strand(world, "db-0")
-    world.nodes["b1"].controls = Controls(reboots=True)
+    world.nodes["b1"].annotations = Annotations(reboots=True)
     world.drain("b1")
     world.run()
-    assert "strategy: Rebuild" in world.verdict("db-1").hold.remedy
+    assert "strategy: Rebuild" in world.member_decision("db-1").hold.remedy
 
 
 def test_a_disk_that_was_given_up_for_a_reboot_is_held_again_once_nobody_asks(world):
     with_claims(world)
-    world.nodes["a1"].controls = Controls(reboots=True)
+    world.nodes["a1"].annotations = Annotations(reboots=True)
     world.drain("a1")
     world.run()
     world.stop_pod("db-0")
@@ -249,7 +254,7 @@ def test_a_node_that_stays_open_says_why(world):
     world.evacuate("a1")
     world.nodes["a1"].extras["takes_pods"] = True
     world.step(3, seconds=60)
-    assert (world.evicted, "Pending" in world.verdict("db-0").hold.cause) == ([], True)
+    assert (world.evicted, "Pending" in world.member_decision("db-0").hold.cause) == ([], True)
 
 
 def test_an_evacuation_closes_no_node_for_its_notice(world):
@@ -259,4 +264,4 @@ def test_an_evacuation_closes_no_node_for_its_notice(world):
     world.run()
     world.stop_pod("db-0")
     world.run()
-    assert (world.evicted, store.progress.closed) == (["db-0"], ())
+    assert (world.evicted, store.drain_state.tainted_nodes) == (["db-0"], ())

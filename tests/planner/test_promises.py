@@ -5,7 +5,7 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodeevictor.model.annotations import Controls
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.snapshot import Storage
 from tests.planner.world import EXCLUDES, REBUILDS, Machine, Replica, World
@@ -34,7 +34,7 @@ class Upgrade:
         for key, spec in zip("xyz", specs, strict=False):
             self.world.add(key, **spec)
         for machine in self.world.nodes.values():
-            machine.controls = Controls(reboots=random.random() < 0.2)
+            machine.annotations = Annotations(reboots=random.random() < 0.2)
         self.left, self.draining = set(NODES), set()
         self.home = {name: replica.zone for name, replica, _ in self.everyone()}
         self.failed, self.silences = set(), {}
@@ -63,30 +63,30 @@ class Upgrade:
         for name in world.evicted[evictions:] + newly_freed:
             self._check_release(name, before)
         for decision in world.plan.values():
-            assert len(decision.progress.open_zones) <= 1
+            assert len(decision.drain_state.open_zones) <= 1
         self._check_explained()
         self._progress()
 
     def _check_release(self, name, was_up):
         world = self.world
-        store, going = world.stores[name[0]], world.replica(name)
-        if going.excluded and not going.has_data:
+        store, leaving = world.stores[name[0]], world.replica(name)
+        if leaving.excluded and not leaving.has_data:
             return
         assert store.readable
         assert not world.paused
-        assert not (store.traits is EXCLUDES and self._is_doomed(going, store)), "not excluded"
-        ours = {move.member for move in store.progress.moves}
+        assert not (store.traits is EXCLUDES and self._is_doomed(leaving, store)), "not excluded"
+        ours = {move.member for move in store.drain_state.moves}
         needed = {n: r for n, r in store.replicas.items() if r.has_data or not r.excluded}
         down = {n for n, replica in needed.items() if not replica.up}
         for other in down - ours:
-            assert needed[other].zone == going.zone, "a second zone is down"
+            assert needed[other].zone == leaving.zone, "a second zone is down"
         if was_up[name] and store.rules.max_unavailable:
             assert sum(not was_up[n] or n in ours for n in down) <= store.rules.max_unavailable
-        if self._is_doomed(going, store):
+        if self._is_doomed(leaving, store):
             assert sum(each.up and each.has_data for each in store.replicas.values()) >= 2
 
     def _is_doomed(self, replica, store):
-        reboots = self.world.nodes[replica.node].controls.reboots
+        reboots = self.world.nodes[replica.node].annotations.reboots
         return store.storage is Storage.EPHEMERAL or (
             store.storage is Storage.LOCAL and not reboots
         )
@@ -160,7 +160,7 @@ class Upgrade:
             self.draining.remove(node)
             self.left.remove(node)
             world.uncordon(node)
-            if not world.nodes[node].controls.reboots:
+            if not world.nodes[node].annotations.reboots:
                 del world.nodes[node]
                 for _, replica, _ in self.everyone():
                     if replica.node == node:
@@ -182,7 +182,7 @@ class Upgrade:
 def finish(upgrade):
     for _ in range(600):
         upgrade.tick(faults=False)
-        idle = not any(each.engaged for each in upgrade.world.plan.values())
+        idle = not any(each.drain_active for each in upgrade.world.plan.values())
         if idle and not upgrade.left and all(each.up for _, each, _ in upgrade.everyone()):
             return True
     return False
@@ -190,7 +190,11 @@ def finish(upgrade):
 
 def assert_nothing_is_left(upgrade):
     for store in upgrade.world.stores.values():
-        assert (store.maintained, store.progress.moves, store.progress.freed) == (set(), (), ())
+        assert (store.maintained, store.drain_state.moves, store.drain_state.freed) == (
+            set(),
+            (),
+            (),
+        )
 
 
 # A seed does not shrink, and trying takes minutes.

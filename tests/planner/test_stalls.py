@@ -8,7 +8,7 @@ from nodeevictor.daemon.reporting.hold_ages import HoldAges
 from nodeevictor.drivers.common import copying
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.snapshot import Storage
-from nodeevictor.telemetry.gauges import Figures, cluster_gauges
+from nodeevictor.telemetry.gauges import MetricValues, cluster_gauges
 from tests.planner.test_deadlines import limit
 from tests.planner.world import EXCLUDES
 
@@ -18,8 +18,8 @@ def store(world):
     return world.add("db", "a1 b1 c1", Storage.LOCAL, EXCLUDES)
 
 
-def metrics(*verdicts):
-    figures = Figures(verdicts_by_node={each.node: [each] for each in verdicts})
+def metrics(*member_decisions):
+    figures = MetricValues(decisions_by_node={each.node: [each] for each in member_decisions})
     return {
         (family.name.removeprefix("nodeevictor_"), sample.labels.get("node")): sample.value
         for family in cluster_gauges(figures)
@@ -35,7 +35,7 @@ def copy(world, store, lefts):
         store.transfer = followed.transfer
         world.drain(*(node for node, each in world.nodes.items() if each.request))
         world.step(seconds=10)
-        yield metrics(*world.plan["db"].verdicts)
+        yield metrics(*world.plan["db"].member_decisions)
 
 
 def test_a_stalled_copy_is_at_risk_from_the_stall_on_and_keeps_its_metrics(world, store):
@@ -72,8 +72,8 @@ def test_a_hold_with_no_end_is_at_risk_before_its_deadline(world, store, reason,
     for _ in range(89):
         world.drain("a1")
         world.step(seconds=10)
-        assert world.verdict("db-0").late is (world.now - began >= at_risk_after)
-    assert "Nothing shows that this will end before" in world.verdict("db-0").hold.message
+        assert world.member_decision("db-0").late is (world.now - began >= at_risk_after)
+    assert "Nothing shows that this will end before" in world.member_decision("db-0").hold.message
 
 
 def test_a_copys_figures_outlast_a_reading_that_fails(world, store):
@@ -81,5 +81,8 @@ def test_a_copys_figures_outlast_a_reading_that_fails(world, store):
     world.drain("a1")
     for store.readable in (True, False):
         world.run()
-        ages.update(world.plan["db"].verdicts, {}, world.now)
-    assert metrics(ages.with_last_transfer(world.verdict("db-0")))["copy_left_bytes", "a1"] == 1
+        ages.update(world.plan["db"].member_decisions, {}, world.now)
+    assert (
+        metrics(ages.with_last_transfer(world.member_decision("db-0")))["copy_left_bytes", "a1"]
+        == 1
+    )

@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from nodeevictor.model.annotations import Controls
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.snapshot import Deadline, ObeyedBudget, Storage
+from nodeevictor.model.snapshot import Deadline, Storage, UnmanagedPdb
 from tests.planner.world import EXCLUDES, traits
 
 LOCAL = Storage.LOCAL
@@ -14,7 +14,7 @@ KEEPS_ITS_PODS = traits(Strategy.EXCLUSION, Strategy.REBUILD)
 
 
 def obey(store, *, allowed, at_most):
-    budget = ObeyedBudget(
+    budget = UnmanagedPdb(
         name="pdb",
         members=frozenset(store.replicas),
         allowed=allowed,
@@ -41,7 +41,7 @@ def deadline(world, seconds):
 def test_a_forced_release_that_a_budget_refuses_names_the_budget(world, at_most, reason):
     obey(world.add("db", "a1 b1 c1"), allowed=0, at_most=at_most)
     world.drain("a1")
-    world.nodes["a1"].controls = Controls(force_release="now")
+    world.nodes["a1"].annotations = Annotations(force_release="now")
     world.step()
     assert world.reason("db-0") is reason
 
@@ -77,7 +77,7 @@ def test_under_gate_budget_a_wait_names_the_node_that_must_be_drained_first(worl
     world.run()
     world.stop_pod("db-0")
     world.run()
-    remedy = world.verdict("db-1").hold.remedy
+    remedy = world.member_decision("db-1").hold.remedy
     assert remedy == "db-0 cannot start on a1: drain that node, or reopen it"
 
 
@@ -88,7 +88,9 @@ def test_a_copy_names_the_member_that_a_cordon_keeps_from_receiving_it(world):
     world.mark("b1")
     leave_pending(world, "db-1")
     world.run()
-    assert world.verdict("db-0").hold.message.endswith("If it needs db-1 for that, uncordon b1.")
+    assert world.member_decision("db-0").hold.message.endswith(
+        "If it needs db-1 for that, uncordon b1."
+    )
 
 
 @pytest.mark.parametrize(("force", "discarded"), [(None, ("db-2",)), ("now", ())])
@@ -99,9 +101,9 @@ def test_members_that_are_being_excluded_count_as_copies_unless_forced(world, fo
     leave_pending(world, "db-2")
     world.replica("db-2").node = None
     world.replica("db-2").extras = {"stranded": True, "claims": ("data",)}
-    world.nodes["a1"].controls = world.nodes["a2"].controls = Controls(force_release=force)
+    world.nodes["a1"].annotations = world.nodes["a2"].annotations = Annotations(force_release=force)
     world.step()
-    assert world.plan["db"].discard == discarded
+    assert world.plan["db"].delete_pvcs == discarded
 
 
 @pytest.mark.parametrize(("mark_is_request", "closed"), [(True, ["a1"]), (False, [])])
@@ -113,7 +115,7 @@ def test_under_gate_budget_an_upgrade_is_timed_from_its_mark(world, mark_is_requ
     world.nodes["a1"].extras["earliest_deadline"] = deadline(world, 10)
     world.run()
     assert world.replica("db-0").excluded
-    assert [each.node for each in store.progress.closed] == closed
+    assert [each.node for each in store.drain_state.tainted_nodes] == closed
 
 
 def test_an_emptied_member_stays_excluded_until_the_retry_has_taken_its_node(world):
@@ -127,13 +129,13 @@ def test_an_emptied_member_stays_excluded_until_the_retry_has_taken_its_node(wor
     world.run()
     leave_pending(world, "db-0")
     world.run()
-    assert [(move.member, move.is_set_up) for move in store.progress.moves] == [("db-0", True)]
-    assert store.progress.open_zones == []
+    assert [(move.member, move.is_set_up) for move in store.drain_state.moves] == [("db-0", True)]
+    assert store.drain_state.open_zones == []
 
     store.veto = Hold(Reason.TOO_FEW_COPIES, "it needs db-0")
     world.drain("b1")
     world.step()
-    assert "db-0 is kept off a1 for a retry" in world.verdict("db-1").hold.message
+    assert "db-0 is kept off a1 for a retry" in world.member_decision("db-1").hold.message
     world.uncordon("b1")
     store.veto = None
 
@@ -143,7 +145,7 @@ def test_an_emptied_member_stays_excluded_until_the_retry_has_taken_its_node(wor
     del world.nodes["a1"]
     world.replica("db-0").node = None
     world.run()
-    assert store.progress.moves == ()
+    assert store.drain_state.moves == ()
 
 
 def test_a_notice_keeps_no_exclusion_set_and_so_no_budget_tight(world):
@@ -156,7 +158,7 @@ def test_a_notice_keeps_no_exclusion_set_and_so_no_budget_tight(world):
     assert world.evicted == ["db-0"]
     leave_pending(world, "db-0")
     world.run()
-    assert (store.progress.moves, world.plan["db"].engaged) == ((), False)
+    assert (store.drain_state.moves, world.plan["db"].drain_active) == ((), False)
 
 
 @pytest.mark.parametrize(

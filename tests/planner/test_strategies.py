@@ -2,8 +2,8 @@
 
 import pytest
 
-from nodeevictor.model.annotations import Controls
-from nodeevictor.model.drain_state import Progress, Strategy
+from nodeevictor.model.annotations import Annotations
+from nodeevictor.model.drain_state import DrainState, Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.snapshot import Request, Storage
 from tests.planner.world import BLIND, EXCLUDES, REBUILDS
@@ -47,12 +47,12 @@ def test_the_strategy_suits_the_data(world, storage, traits, signal, wanted, exp
         )
     else:
         world.drain("a1")
-        world.nodes["a1"].controls = Controls(reboots=signal == "reboot")
+        world.nodes["a1"].annotations = Annotations(reboots=signal == "reboot")
     world.step()
     if expected is BLOCKED:
-        assert (world.reason("db-0"), store.progress.moves) == (BLOCKED, ())
+        assert (world.reason("db-0"), store.drain_state.moves) == (BLOCKED, ())
     else:
-        assert [move.strategy for move in store.progress.moves] == [expected]
+        assert [move.strategy for move in store.drain_state.moves] == [expected]
 
 
 def test_maintenance_is_set_before_the_eviction_and_cleared_after_the_return(world):
@@ -68,8 +68,8 @@ def test_maintenance_is_set_before_the_eviction_and_cleared_after_the_return(wor
     assert store.maintained == {"db-0"}
     world.replica("db-0").up = True
     world.run()
-    assert (store.maintained, store.progress.moves) == (set(), ())
-    assert not world.plan["db"].engaged
+    assert (store.maintained, store.drain_state.moves) == (set(), ())
+    assert not world.plan["db"].drain_active
 
 
 def test_maintenance_ends_at_its_limit_and_the_zone_stays_open(world):
@@ -78,7 +78,7 @@ def test_maintenance_ends_at_its_limit_and_the_zone_stays_open(world):
     world.run()
     world.stop_pod("db-0")
     world.step(2, seconds=40)
-    assert (store.maintained, store.progress.open_zones) == (set(), ["a"])
+    assert (store.maintained, store.drain_state.open_zones) == (set(), ["a"])
     world.drain("a2", "b1")
     world.run()
     assert world.reason("db-1") is Reason.MAINTENANCE_EXPIRED
@@ -98,13 +98,13 @@ def test_maintenance_that_vanished_is_not_just_set_again(world):
 
 def test_maintenance_ends_once_the_disk_will_not_return(world):
     store = world.add("db", "a1 b1 c1", LOCAL)
-    world.nodes["a1"].controls = Controls(reboots=True)
+    world.nodes["a1"].annotations = Annotations(reboots=True)
     world.drain("a1")
     world.run()
     world.stop_pod("db-0")
     world.run()
     assert world.is_freed("db-0")
-    world.nodes["a1"].controls = Controls()
+    world.nodes["a1"].annotations = Annotations()
     world.replica("db-1").up = False
     world.run()
     assert (store.maintained, world.is_freed("db-0")) == (set(), False)
@@ -127,15 +127,15 @@ def test_an_exclusion_outlives_its_drain_and_a_pause_and_says_so(world):
     world.run()
     world.paused = True
     world.run()
-    assert (world.reason("db-0"), store.progress.open_zones) == (Reason.PAUSED, ["a"])
+    assert (world.reason("db-0"), store.drain_state.open_zones) == (Reason.PAUSED, ["a"])
     world.paused = False
     world.uncordon("a1")
     world.run()
-    assert (world.reason("db-0"), store.progress.open_zones) == (Reason.IRREVERSIBLE, ["a"])
+    assert (world.reason("db-0"), store.drain_state.open_zones) == (Reason.IRREVERSIBLE, ["a"])
     world.replica("db-0").has_data = False
     world.stop_pod("db-0")  # by its operator
     world.run()
-    assert (store.progress.moves, world.evicted) == ((), [])
+    assert (store.drain_state.moves, world.evicted) == ((), [])
 
 
 def test_an_exclusion_that_was_never_requested_is_withdrawn(world):
@@ -144,7 +144,7 @@ def test_an_exclusion_that_was_never_requested_is_withdrawn(world):
     world.step(crash=lambda key: "after")
     world.uncordon("a1")
     world.run()
-    assert (store.progress, world.replica("db-0").excluded) == (Progress(last_zone="a"), False)
+    assert (store.drain_state, world.replica("db-0").excluded) == (DrainState(last_zone="a"), False)
 
 
 def test_a_deleted_pod_does_not_cut_an_exclusion_short(world):
@@ -220,7 +220,7 @@ def test_a_freed_disk_is_held_again_while_its_evidence_does_not_stand(world, rea
 
 def test_a_reboot_goes_ahead_after_its_maintenance_has_expired(world):
     store = world.add("db", "a1 b1 c1", LOCAL, maintenance_limit=60)
-    world.nodes["a1"].controls = Controls(reboots=True)
+    world.nodes["a1"].annotations = Annotations(reboots=True)
     world.drain("a1")
     world.run()
     world.replica("db-1").up = False
@@ -229,7 +229,7 @@ def test_a_reboot_goes_ahead_after_its_maintenance_has_expired(world):
     world.replica("db-1").up = True
     world.run()
     assert (world.reason("db-0"), store.maintained) == (Reason.RELEASED, set())
-    assert [disk.for_reboot_only for disk in store.progress.freed] == [True]
+    assert [disk.for_reboot_only for disk in store.drain_state.freed] == [True]
 
 
 @pytest.mark.parametrize(
@@ -246,7 +246,7 @@ def test_a_scale_down_starts_an_exclusion_only_if_the_policy_names_it(world, wan
 def test_maintenance_ends_for_the_whole_zone_once_a_local_disks_node_is_gone(world):
     store = world.add("db", "a1 a2 b1 c1 d1", LOCAL)
     for node in ("a1", "a2"):
-        world.nodes[node].controls = Controls(reboots=True)
+        world.nodes[node].annotations = Annotations(reboots=True)
         world.drain(node)
     world.run()
     world.stop_pod("db-0")

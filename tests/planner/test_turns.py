@@ -2,9 +2,9 @@
 
 import pytest
 
-from nodeevictor.model.annotations import Controls
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.snapshot import ObeyedBudget, Occupants, Storage
+from nodeevictor.model.snapshot import OtherPods, Storage, UnmanagedPdb
 from nodeevictor.planner.preview import preview
 from tests.planner.world import Replica
 
@@ -19,17 +19,19 @@ def finish_move(world, member, node):
 
 def budget(allowed, *, name="pdb", allows_nothing=False):
     members = frozenset(f"db-{n}" for n in range(9))
-    return ObeyedBudget(name=name, members=members, allowed=allowed, allows_nothing=allows_nothing)
+    return UnmanagedPdb(name=name, members=members, allowed=allowed, allows_nothing=allows_nothing)
 
 
 HINDRANCES = {
     Reason.UNREADABLE: lambda world, store: setattr(store, "readable", False),
     Reason.MEMBER_DOWN: lambda world, store: setattr(world.replica("db-1"), "up", False),
-    Reason.UNHEALTHY: lambda world, store: setattr(store, "unrest", Hold(Reason.UNHEALTHY, "x")),
+    Reason.UNHEALTHY: lambda world, store: setattr(store, "degraded", Hold(Reason.UNHEALTHY, "x")),
     Reason.NO_CAPACITY: lambda world, store: setattr(store, "veto", Hold(Reason.NO_CAPACITY, "x")),
     Reason.PAUSED: lambda world, store: store.extras.update(paused=True),
     Reason.POLICY_DELETED: lambda world, store: store.extras.update(deleted=True),
-    Reason.NOT_SYNCED: lambda world, store: store.extras.update(blind=Hold(Reason.NOT_SYNCED, "x")),
+    Reason.NOT_SYNCED: lambda world, store: store.extras.update(
+        not_synced=Hold(Reason.NOT_SYNCED, "x")
+    ),
     Reason.INVALID_POLICY: lambda world, store: store.extras.update(
         invalid=Hold(Reason.INVALID_POLICY, "x")
     ),
@@ -49,7 +51,7 @@ def test_each_hindrance_holds_with_its_own_reason_and_starts_nothing(world, reas
     world.drain("a1")
     world.run()
     assert (world.reason("db-0"), world.evicted, store.maintained) == (reason, [], set())
-    assert world.plan["db"].engaged
+    assert world.plan["db"].drain_active
 
 
 def test_an_old_reading_releases_nothing(world):
@@ -107,7 +109,7 @@ def test_one_pass_spends_no_more_than_an_obeyed_pdb_allows(world):
 def test_a_disk_that_was_scaled_away_is_spare_once_the_rest_is_whole(world, down, expected):
     world.add("db", "a1 b1 c1", LOCAL).size = 2
     world.stop_pod("db-0")
-    world.replica("db-0").former = True
+    world.replica("db-0").scaled_down = True
     for number in down:
         world.replica(f"db-{number}").up = False
     world.drain("a1")
@@ -227,17 +229,17 @@ def test_a_withdrawn_signal_undoes_what_was_set(world, how):
     store.readable = False
     world.uncordon("a1") if how == "uncordon" else setattr(world, "paused", True)
     world.run()
-    assert (store.maintained, store.progress.moves, world.evicted) == (set(), (), [])
+    assert (store.maintained, store.drain_state.moves, world.evicted) == (set(), (), [])
 
 
 def test_force_needs_no_evidence_but_obeys_a_pause(world):
     store = world.add("db", "a1", LOCAL)
     store.readable = False
     world.drain("a1")
-    world.nodes["a1"].controls = Controls(force_release="why", paused=True)
+    world.nodes["a1"].annotations = Annotations(force_release="why", paused=True)
     world.run()
     assert world.evicted == []
-    world.nodes["a1"].controls = Controls(force_release="why")
+    world.nodes["a1"].annotations = Annotations(force_release="why")
     world.run()
     world.stop_pod("db-0")
     world.run()
@@ -246,7 +248,7 @@ def test_force_needs_no_evidence_but_obeys_a_pause(world):
 
 def test_force_set_ahead_of_a_drain_waits_for_it(world):
     world.add("db", "a1 b1 c1", LOCAL)
-    world.nodes["a1"].controls = Controls(force_release="why")
+    world.nodes["a1"].annotations = Annotations(force_release="why")
     world.run()
     assert world.evicted == []
     world.mark("a1")
@@ -276,19 +278,19 @@ def test_no_pod_of_a_node_goes_until_every_policy_has_recorded_its_move(world):
 
 
 @pytest.mark.parametrize(
-    ("occupants", "waited", "expected"),
+    ("other_pods", "waited", "expected"),
     [
         (None, 500, Reason.CHECKING),
-        (Occupants(unguarded=("x/y",)), 100, Reason.UNGUARDED_PODS),
-        (Occupants(unguarded=("x/y",)), 120, Reason.TERMINATING),
-        (Occupants(unaccounted=("x/y",)), 500, Reason.SHARED_NODE),
+        (OtherPods(unguarded=("x/y",)), 100, Reason.UNGUARDED_PODS),
+        (OtherPods(unguarded=("x/y",)), 120, Reason.TERMINATING),
+        (OtherPods(unaccounted=("x/y",)), 500, Reason.SHARED_NODE),
     ],
 )
 def test_the_wait_for_other_pods_is_bounded_unless_they_are_guarded(
-    world, occupants, waited, expected
+    world, other_pods, waited, expected
 ):
     world.add("db", "a1 b1 c1", LOCAL)
-    world.nodes["a1"].occupants = occupants
+    world.nodes["a1"].other_pods = other_pods
     world.drain("a1")
     world.now += waited
     world.run()

@@ -3,19 +3,19 @@
 import itertools
 from dataclasses import dataclass, field
 
-from nodeevictor.model.annotations import Controls
-from nodeevictor.model.drain_state import Progress, Setup, Strategy
+from nodeevictor.model.annotations import Annotations
+from nodeevictor.model.drain_state import DrainState, PrepareState, Strategy
 from nodeevictor.model.holds import Hold, Reason, Transfer
-from nodeevictor.model.observation import Health, Reading, Standing, Traits, unreadable
+from nodeevictor.model.observation import Health, MemberStatus, Observation, Traits, unreadable
 from nodeevictor.model.snapshot import (
     Database,
+    HealthySince,
     Member,
     Node,
-    Occupants,
+    OtherPods,
     Request,
     Rules,
     Snapshot,
-    Steadiness,
     Storage,
 )
 from nodeevictor.planner import health_tracking as steadiness
@@ -48,8 +48,8 @@ class Machine:
     marked_since: float | None = None
     request: Request | None = None
     scaling_down: bool = False
-    controls: Controls = field(default_factory=Controls)
-    occupants: Occupants | None = field(default_factory=Occupants)
+    annotations: Annotations = field(default_factory=Annotations)
+    other_pods: OtherPods | None = field(default_factory=OtherPods)
     extras: dict = field(default_factory=dict)  # further fields of its `Node`
 
 
@@ -63,21 +63,21 @@ class Replica:
     terminating: bool = False
     has_data: bool = True
     excluded: bool = False
-    former: bool = False
+    scaled_down: bool = False
     restart: Request | None = None
     data_bytes: int | None = None
     extras: dict = field(default_factory=dict)  # further fields of its `Member`
 
 
 @dataclass(frozen=True, kw_only=True)
-class StoreReading(Reading):
+class StoreObservation(Observation):
     maintained: frozenset
     excluded: frozenset
     veto: Hold | None
     transfer: Transfer
     irreversible: bool
 
-    def refusal(self, going, away):
+    def refusal(self, leaving, absent):
         return self.veto
 
     def needs_preparing(self, order):
@@ -85,7 +85,7 @@ class StoreReading(Reading):
 
     def unprepared(self, move, order):
         if move.strategy is Strategy.EXCLUSION and move.member in self.members:
-            if self.members[move.member].health is not Health.RETIRED:
+            if self.members[move.member].health is not Health.DRAINED:
                 return Hold(Reason.REPLICATING, "copying", transfer=self.transfer)
         elif self._is_unset(move):
             return Hold(Reason.ENTERING_MAINTENANCE, "entering")
@@ -95,7 +95,7 @@ class StoreReading(Reading):
         return self.irreversible and move.member in self.excluded
 
     def is_void(self, move):
-        return move.setup is Setup.DONE and move.member not in self.maintained
+        return move.prepare_state is PrepareState.DONE and move.member not in self.maintained
 
     def _is_unset(self, move):
         if move.strategy is Strategy.MAINTENANCE:
@@ -110,25 +110,25 @@ class Store:
     traits: Traits
     rules: Rules
     size: int
-    progress: Progress = field(default_factory=Progress)
-    reading: Reading | None = None
-    steadiness: Steadiness = field(default_factory=Steadiness)
+    drain_state: DrainState = field(default_factory=DrainState)
+    observation: Observation | None = None
+    healthy_since: HealthySince = field(default_factory=HealthySince)
     disrupted_at: float = 0
     maintained: set = field(default_factory=set)
     readable: bool = True
     unnamed_missing: int = 0
     veto: Hold | None = None
-    unrest: Hold | None = None
+    degraded: Hold | None = None
     shares: str = ""
     transfer: Transfer = field(default_factory=lambda: Transfer(1, 2))
     irreversible: bool = True
     extras: dict = field(default_factory=dict)  # further fields of its `Database`
 
     def read(self, now):
-        def standing(replica):
-            retired = replica.excluded and not replica.has_data
-            health = Health.RETIRED if retired else Health.UP if replica.up else Health.DOWN
-            return Standing(
+        def member_status(replica):
+            drained = replica.excluded and not replica.has_data
+            health = Health.DRAINED if drained else Health.UP if replica.up else Health.DOWN
+            return MemberStatus(
                 health=health,
                 pod_uid=replica.uid,
                 zone=replica.zone,
@@ -136,14 +136,16 @@ class Store:
                 data_bytes=replica.data_bytes,
             )
 
-        self.reading = StoreReading(
+        self.observation = StoreObservation(
             taken_at=now,
             members={
-                name: standing(each) for name, each in self.replicas.items() if not each.former
+                name: member_status(each)
+                for name, each in self.replicas.items()
+                if not each.scaled_down
             },
             size=self.size,
             unnamed_missing=self.unnamed_missing,
-            unrest=self.unrest,
+            degraded=self.degraded,
             database=self.shares,
             maintained=frozenset(self.maintained),
             excluded=frozenset(name for name, each in self.replicas.items() if each.excluded),
@@ -152,8 +154,8 @@ class Store:
             irreversible=self.irreversible,
         )
         if not self.readable:
-            self.reading = unreadable(now, "no answer")
-        self.steadiness = steadiness.observe(self.steadiness, self.reading, self.traits)
+            self.observation = unreadable(now, "no answer")
+        self.healthy_since = steadiness.observe(self.healthy_since, self.observation, self.traits)
 
     def view(self, key):
         members = {
@@ -169,7 +171,7 @@ class Store:
                 storage=self.storage,
                 loses_data_with_pod=self.storage is Storage.EPHEMERAL,
                 restart=each.restart,
-                former=each.former,
+                scaled_down=each.scaled_down,
                 **each.extras,
             )
             for name, each in self.replicas.items()
@@ -179,9 +181,9 @@ class Store:
             traits=self.traits,
             rules=self.rules,
             members=members,
-            progress=self.progress,
-            reading=self.reading,
-            steadiness=self.steadiness,
+            drain_state=self.drain_state,
+            observation=self.observation,
+            healthy_since=self.healthy_since,
             disrupted_at=self.disrupted_at,
             **self.extras,
         )
@@ -222,7 +224,7 @@ class World:
     def evacuate(self, *nodes):
         self.mark(*nodes)
         for node in nodes:
-            self.nodes[node].controls = Controls(evacuate=True)
+            self.nodes[node].annotations = Annotations(evacuate=True)
             self.nodes[node].extras["voluntary"] = True
 
     def uncordon(self, node):
@@ -236,8 +238,8 @@ class World:
                 marked_since=each.marked_since,
                 request=each.request,
                 scaling_down=each.scaling_down,
-                controls=each.controls,
-                occupants=each.occupants,
+                annotations=each.annotations,
+                other_pods=each.other_pods,
                 **{"takes_pods": not (each.marked_since or each.extras)} | each.extras,
             )
             for name, each in self.nodes.items()
@@ -259,7 +261,7 @@ class World:
             for key, decision in self.plan.items():
                 stop = crash(key) if crash else None
                 if stop != "before":
-                    self.stores[key].progress = decision.progress
+                    self.stores[key].drain_state = decision.drain_state
                 if stop is None:
                     self._act(self.stores[key], decision)
 
@@ -268,12 +270,12 @@ class World:
         self.step(5)
 
     def reason(self, member):
-        verdict = self.verdict(member)
-        return verdict.hold.reason if verdict else None
+        member_decision = self.member_decision(member)
+        return member_decision.hold.reason if member_decision else None
 
-    def verdict(self, member):
-        verdicts = self.plan[member.partition("-")[0]].verdicts
-        found = [each for each in verdicts if each.member == member]
+    def member_decision(self, member):
+        member_decisions = self.plan[member.partition("-")[0]].member_decisions
+        found = [each for each in member_decisions if each.member == member]
         return min(found, key=lambda each: each.precedence, default=None)
 
     def stop_pod(self, name):
@@ -297,7 +299,7 @@ class World:
 
     def is_freed(self, name):
         return any(
-            disk.member == name for disk in self.stores[name.partition("-")[0]].progress.freed
+            disk.member == name for disk in self.stores[name.partition("-")[0]].drain_state.freed
         )
 
     def _act(self, store, decision):
@@ -308,14 +310,20 @@ class World:
             self.evicted.append(move.member)
         if decision.finish:
             store.maintained -= {move.member for move in decision.finish.moves}
-            store.progress = store.progress.with_setup(decision.finish.moves, Setup.LIFTED)
+            store.drain_state = store.drain_state.with_prepare_state(
+                decision.finish.moves, PrepareState.CLEARED
+            )
         if decision.prepare:
             for move in decision.prepare.moves:
-                assert move.setup is not Setup.NONE, "set in the database before it was recorded"
+                assert move.prepare_state is not PrepareState.NONE, (
+                    "set in the database before it was recorded"
+                )
                 if move.strategy is Strategy.MAINTENANCE:
                     store.maintained.add(move.member)
                 elif move.strategy is Strategy.EXCLUSION and move.member in store.replicas:
                     store.replicas[move.member].excluded = True
-            store.progress = store.progress.with_setup(decision.prepare.moves, Setup.DONE)
+            store.drain_state = store.drain_state.with_prepare_state(
+                decision.prepare.moves, PrepareState.DONE
+            )
         if decision.evict or decision.finish or decision.prepare:
             store.disrupted_at = self.now

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from benchmarks.scale import objects
 from nodeevictor.cluster.policy_cache import condensed, digested
-from nodeevictor.cluster.signals import annotations_read, read_signs
+from nodeevictor.cluster.signals import annotations_read, read_signals
 from nodeevictor.daemon.policy import throttle
 from nodeevictor.daemon.policy.throttle import WIDTH, Throttle
 from nodeevictor.kube import transforms
@@ -85,7 +85,7 @@ def test_a_cached_node_shows_the_same_signs_with_only_the_annotations_that_are_r
             whole = msgspec.convert(content, Node)
             kept = transforms.node(whole, annotations_read(table))
             assert kept.metadata.annotations == read
-            assert read_signs(kept, table) == read_signs(whole, table)
+            assert read_signals(kept, table) == read_signals(whole, table)
 
 
 def test_a_condensed_policy_has_its_whole_state_and_tells_one_outline_from_another():

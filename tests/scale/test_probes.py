@@ -42,9 +42,9 @@ class Site:
         )
         entry = {"namespaceSelector": {"matchExpressions": terms}}
         self.registration = SimpleNamespace(value=SimpleNamespace(webhooks=[entry]), listeners=[])
-        sound = SimpleNamespace(problem="", failure="")
+        healthy = SimpleNamespace(problem="", blocker="")
         guards = SimpleNamespace(guards=lambda: self.guards)
-        self.prober = Prober(services, guards, self, sound, sound)
+        self.prober = Prober(services, guards, self, healthy, healthy)
 
     async def call(self, _, path, *, body, **__):
         await asyncio.sleep(0.005)

@@ -40,7 +40,7 @@ class Site:
         self.cluster = engine.services.cluster
 
     def guard(self, name="store-0"):
-        return next(each for each in self.loop.guards() if each.record.name == name)
+        return next(each for each in self.loop.guards() if each.status_store.name == name)
 
     def member(self):
         return self.guard().members()["store-0-0"]
@@ -52,21 +52,21 @@ class Site:
         """Until each policy has taken a reading that nothing asked for, and has been planned."""
         await until(lambda: len(self.loop.guards()) == POLICIES)
         for guard in self.loop.guards():
-            await until(lambda g=guard: len(g.record.state.disks) == MEMBERS_OF_A_POLICY)
+            await until(lambda g=guard: len(g.status_store.state.disks) == MEMBERS_OF_A_POLICY)
         await self.readings(3)
         await until(lambda: not any(guard.changed for guard in self.loop.guards()))
         self.placed.clear()
 
     async def readings(self, count):
         for _ in range(count):
-            now, observers = self.services.clock(), [g.observer for g in self.loop.guards()]
+            now, observers = self.services.clock(), [g.poller for g in self.loop.guards()]
             await until(lambda t=now, o=observers: all((e.last_read_at or 0) > t for e in o))
 
 
 @contextlib.asynccontextmanager
 async def leading(kube):
     engine = Engine(await build_services(kube, Settings()))
-    engine.services.role.lead(1, until=math.inf)
+    engine.services.leadership.lead(1, until=math.inf)
     running = asyncio.create_task(engine.run())
     try:
         yield engine
@@ -80,7 +80,7 @@ async def settled_site(folder):
     store, placed, place = Store(POLICIES), Counter(), Guard._place_members
 
     def counted(guard):
-        placed[guard.record.name] += 1
+        placed[guard.status_store.name] += 1
         return place(guard)
 
     kubeconfig = folder / "kubeconfig"
@@ -168,9 +168,9 @@ async def test_a_node_places_only_the_members_that_it_can_bear_on(site):
     assert await edit_node(site, label(ZONE, "elsewhere")) == ON_THAT_NODE
     assert site.member().zone == "elsewhere"
     assert await edit_node(site, taint({"key": "x", "effect": "NoExecute"})) >= ON_THAT_NODE
-    assert "NoExecute" in site.member().failing
+    assert "NoExecute" in site.member().node_failure
     await edit_node(site, taint())
-    assert not site.member().failing
+    assert not site.member().node_failure
 
 
 async def test_every_policy_answers_the_token_of_an_evacuated_node(site):

@@ -6,15 +6,15 @@ from tests.support.rights import bind
 
 
 @pytest.fixture
-async def account(scene, lab):
+async def account(env, lab):
     """A client with the daemon's token, in a namespace that has granted it every driver's role."""
     async with connect(await lab.kubeconfig_of(SYSTEM, "nodeevictor")) as kube:
         yield kube
 
 
 @pytest.fixture
-async def tenant(scene, lab):
+async def tenant(env, lab):
     """A client that may do anything in the scene's namespace, and nothing outside it."""
-    await bind(lab, "tenant", "cluster-admin", scene.namespace)
+    await bind(lab, "tenant", "cluster-admin", env.namespace)
     async with connect(lab.kubeconfig_of_user("tenant", groups=())) as kube:
         yield kube

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeevictor.cluster.permissions import Right, lacking
+from nodeevictor.cluster.permissions import Permission, missing_permissions
 from nodeevictor.drivers.foundationdb.resource import CLUSTERS
 from nodeevictor.kube.client import connect
 from nodeevictor.kube.errors import KubeError
@@ -26,27 +26,30 @@ def anchor(labels=ANCHOR, container=(), **spec):
     return {"metadata": {"name": "anchor", "labels": labels}, "spec": spec}
 
 
-async def test_it_has_no_strong_right_where_none_was_granted(scene, account):
+async def test_it_has_no_strong_right_where_none_was_granted(env, account):
     strong = (
-        *(Right(verb, "secrets") for verb in ("get", "list", "watch")),
-        *(Right(verb, "pods/exec") for verb in ("get", "create")),
-        *(Right(verb, "pods") for verb in ("create", "patch", "delete")),
-        Right("create", "pods/eviction"),
-        Right("update", "poddisruptionbudgets", "policy"),
-        Right("delete", "persistentvolumeclaims"),
-        Right("patch", "validatingwebhookconfigurations", ADMISSION, "another"),
-        Right("create", "validatingwebhookconfigurations", ADMISSION),
+        *(Permission(verb, "secrets") for verb in ("get", "list", "watch")),
+        *(Permission(verb, "pods/exec") for verb in ("get", "create")),
+        *(Permission(verb, "pods") for verb in ("create", "patch", "delete")),
+        Permission("create", "pods/eviction"),
+        Permission("update", "poddisruptionbudgets", "policy"),
+        Permission("delete", "persistentvolumeclaims"),
+        Permission("patch", "validatingwebhookconfigurations", ADMISSION, "another"),
+        Permission("create", "validatingwebhookconfigurations", ADMISSION),
     )
     for namespace in ("", "kube-system", SYSTEM):
-        assert await lacking(account, namespace, strong) == strong
-    granted = set(strong) - set(await lacking(account, scene.namespace, strong))
-    assert Right("create", "pods/eviction") in granted
-    assert not granted & {Right("list", "secrets"), Right("delete", "persistentvolumeclaims")}
+        assert await missing_permissions(account, namespace, strong) == strong
+    granted = set(strong) - set(await missing_permissions(account, env.namespace, strong))
+    assert Permission("create", "pods/eviction") in granted
+    assert not granted & {
+        Permission("list", "secrets"),
+        Permission("delete", "persistentvolumeclaims"),
+    }
 
 
-async def test_it_can_create_only_anchors(scene, lab, account):
-    path = PODS.path(scene.namespace)
-    await lab.apply(manifest("v1", "ServiceAccount", "strong", scene.namespace))
+async def test_it_can_create_only_anchors(env, lab, account):
+    path = PODS.path(env.namespace)
+    await lab.apply(manifest("v1", "ServiceAccount", "strong", env.namespace))
     secret_ref = [{"secretRef": {"name": "any"}}]
     for pod in (
         anchor(labels={}),
@@ -68,12 +71,12 @@ async def test_it_can_create_only_anchors(scene, lab, account):
     assert await refusal(account, "POST", path, anchor()) == ""
 
 
-async def test_it_can_change_only_its_own_keys_on_pods_and_nodes(scene, lab, nodes, account):
-    (member,) = await scene.stateful_set(replicas=1, storage=None)
-    pod, node = PODS.path(scene.namespace, member.name), NODES.path(name=nodes[0])
+async def test_it_can_change_only_its_own_keys_on_pods_and_nodes(env, lab, nodes, account):
+    (member,) = await env.stateful_set(replicas=1, storage=None)
+    pod, node = PODS.path(env.namespace, member.name), NODES.path(name=nodes[0])
     theirs = {"key": "example.com/theirs", "effect": "NoSchedule"}
     ours = {"key": "nodeevictor.io/emptying", "effect": "NoSchedule"}
-    await scene.kube.patch(node, {"spec": {"taints": [theirs]}})
+    await env.kube.patch(node, {"spec": {"taints": [theirs]}})
     owner = {"apiVersion": "v1", "kind": "Node", "name": "gone", "uid": "1"}
 
     for metadata in (
@@ -102,7 +105,7 @@ async def test_it_can_change_only_its_own_keys_on_pods_and_nodes(scene, lab, nod
     assert await refusal(account, "PATCH", node, {"spec": {"taints": [theirs, ours]}}) == ""
 
 
-async def test_its_webhook_and_its_secret_cannot_be_turned_to_read_secrets(scene, lab, account):
+async def test_its_webhook_and_its_secret_cannot_be_turned_to_read_secrets(env, lab, account):
     def configuration(resource):
         rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
         webhook = {
@@ -128,15 +131,15 @@ async def test_its_webhook_and_its_secret_cannot_be_turned_to_read_secrets(scene
     assert await refusal(account, "POST", SECRETS.path(SYSTEM), {"metadata": named}) == ""
 
 
-async def test_it_can_run_only_fdbcli_and_only_ask_for_removals(scene, lab, nodes, account):
-    async with ModelFoundationDB(lab, scene.namespace, data=Data(shards=1)) as fdb:
-        pod = (await lab.pods(scene.namespace))[0].name
+async def test_it_can_run_only_fdbcli_and_only_ask_for_removals(env, lab, nodes, account):
+    async with ModelFoundationDB(lab, env.namespace, data=Data(shards=1)) as fdb:
+        pod = (await lab.pods(env.namespace))[0].name
 
         async def run(*argv):
-            where = (scene.namespace, pod, "foundationdb")
+            where = (env.namespace, pod, "foundationdb")
             return await run_in_pod(account, *where, argv, timeout=30, max_bytes=4096)
 
-        path = CLUSTERS.path(scene.namespace, fdb.layouts[0].name)
+        path = CLUSTERS.path(env.namespace, fdb.layouts[0].name)
         for spec in ({"version": "7.4.0"}, {"processGroupsToRemoveWithoutExclusion": ["log-1"]}):
             await assert_refused(lab, "foundationdb", account, "PATCH", path, {"spec": spec})
         removal = {"spec": {"processGroupsToRemove": ["log-1"]}}
@@ -148,12 +151,12 @@ async def test_it_can_run_only_fdbcli_and_only_ask_for_removals(scene, lab, node
                 await run(*argv)
 
 
-async def test_it_can_run_only_the_ceph_drivers_commands(scene, lab, nodes, account):
+async def test_it_can_run_only_the_ceph_drivers_commands(env, lab, nodes, account):
     toolbox = "rook-ceph-tools"
-    (pod,) = await scene.deployment(toolbox, 1, container={"name": toolbox})
+    (pod,) = await env.deployment(toolbox, 1, container={"name": toolbox})
 
     async def is_refused(line):
-        where = (scene.namespace, pod.name, toolbox)
+        where = (env.namespace, pod.name, toolbox)
         try:
             await run_in_pod(account, *where, line.split(), timeout=30, max_bytes=4096)
         except KubeError as error:
@@ -175,13 +178,17 @@ async def test_it_can_run_only_the_ceph_drivers_commands(scene, lab, nodes, acco
 
 
 @pytest.mark.parametrize("role", ["viewer", "operator"])
-async def test_people_who_run_the_commands_get_no_exec_and_no_secrets(scene, lab, role):
+async def test_people_who_run_the_commands_get_no_exec_and_no_secrets(env, lab, role):
     await bind(lab, role, f"nodeevictor-{role}")
-    never = (Right("create", "pods/exec"), Right("get", "pods/exec"), Right("get", "secrets"))
+    never = (
+        Permission("create", "pods/exec"),
+        Permission("get", "pods/exec"),
+        Permission("get", "secrets"),
+    )
     operating = (
-        Right("patch", "nodes"),
-        Right("get", "validatingwebhookconfigurations", ADMISSION, "nodeevictor"),
+        Permission("patch", "nodes"),
+        Permission("get", "validatingwebhookconfigurations", ADMISSION, "nodeevictor"),
     )
     async with connect(lab.kubeconfig_of_user(role, groups=())) as kube:
-        missing = await lacking(kube, "", never + operating)
+        missing = await missing_permissions(kube, "", never + operating)
     assert missing == (never + operating if role == "viewer" else never)

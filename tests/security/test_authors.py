@@ -51,15 +51,15 @@ async def listen(lab):
         yield start
 
 
-async def wait_unusable(scene, name, text):
+async def wait_unusable(env, name, text):
     async def says_so():
-        return text in (await scene.wait_condition("Healthy", "False", name))["message"]
+        return text in (await env.wait_condition("Healthy", "False", name))["message"]
 
-    await scene.until(says_so, f"{name} is unusable: {text}")
+    await env.until(says_so, f"{name} is unusable: {text}")
 
 
-async def test_a_policy_can_name_no_namespace_path_command_or_address(scene, tenant):
-    path = POLICIES.path(scene.namespace)
+async def test_a_policy_can_name_no_namespace_path_command_or_address(env, tenant):
+    path = POLICIES.path(env.namespace)
     for name in ("../other/db", "db; true", "db?watch=1", "http://127.0.0.1"):
         for spec in (
             {"foundationdb": {"cluster": name}},
@@ -81,27 +81,27 @@ async def test_a_policy_can_name_no_namespace_path_command_or_address(scene, ten
         assert not extras.keys() & {*stored["spec"], *stored["spec"][driver]}
 
 
-async def test_it_reaches_nothing_in_another_namespace(scene, lab, nodes, tenant, proxy, listen):
-    other = f"{scene.namespace}-other"
+async def test_it_reaches_nothing_in_another_namespace(env, lab, nodes, tenant, proxy, listen):
+    other = f"{env.namespace}-other"
     await lab.create_namespace(other)
     await lab.apply(workloads.stateful_set("db", other, 1), secret("theirs", other, labelled=True))
     (theirs,) = await lab.wait_ready(other, 1)
     port, calls = await listen(theirs.status["podIP"])
-    await scene.stateful_set("mine", replicas=1, storage=None)
-    await scene.start_daemon_behind(proxy)
+    await env.stateful_set("mine", replicas=1, storage=None)
+    await env.start_daemon_behind(proxy)
 
     for each in (
         policy("workload", workload={"kind": "StatefulSet", "name": "db"}),
         policy("pods", **section("hook", "db", port=port)),
         policy("secret", **section("patroni", "mine", secret="theirs")),
     ):
-        await tenant.create(POLICIES.path(scene.namespace), each)
-    await scene.wait_condition("Valid", "False", "workload", reason="NotFound")
-    await wait_unusable(scene, "secret", "Secret theirs does not exist")
-    await scene.wait_condition("Healthy", "False", "pods")
-    await scene.wait_condition("Guarded", "False", "pods")
+        await tenant.create(POLICIES.path(env.namespace), each)
+    await env.wait_condition("Valid", "False", "workload", reason="NotFound")
+    await wait_unusable(env, "secret", "Secret theirs does not exist")
+    await env.wait_condition("Healthy", "False", "pods")
+    await env.wait_condition("Guarded", "False", "pods")
 
-    assert (await scene.policy("pods"))["status"]["members"] == 0
+    assert (await env.policy("pods"))["status"]["members"] == 0
     assert calls == []
     assert [call.path for call in proxy.calls if f"/namespaces/{other}/" in call.path] == []
     eviction = manifest("policy/v1", "Eviction", theirs.name)
@@ -112,38 +112,38 @@ async def test_it_reaches_nothing_in_another_namespace(scene, lab, nodes, tenant
 
 @pytest.mark.parametrize("driver", ["patroni", "hook"])
 async def test_it_calls_members_alone_and_gives_them_no_secret(
-    scene, lab, nodes, tenant, listen, driver
+    env, lab, nodes, tenant, listen, driver
 ):
     elsewhere, strays = await listen(LOOPBACK)
-    (member,) = await scene.stateful_set(replicas=1, storage=None)
+    (member,) = await env.stateful_set(replicas=1, storage=None)
     redirect = {"status": 307, "headers": {"Location": f"http://{LOOPBACK}:{elsewhere}/"}}
     port, calls = await listen(member.status["podIP"], **redirect)
     await lab.apply(
-        secret("unrelated", scene.namespace, labelled=False),
-        secret("meant", scene.namespace, labelled=True),
+        secret("unrelated", env.namespace, labelled=False),
+        secret("meant", env.namespace, labelled=True),
     )
-    await scene.start_daemon()
+    await env.start_daemon()
 
-    await scene.apply_policy(**section(driver, "db", port=port, secret="unrelated"))
-    await wait_unusable(scene, "db", "Secret unrelated is not labelled")
+    await env.apply_policy(**section(driver, "db", port=port, secret="unrelated"))
+    await wait_unusable(env, "db", "Secret unrelated is not labelled")
     assert calls == []
 
     meant = {"secret": "meant", "allowPlaintextPassword": True}
-    await scene.apply_policy(**section(driver, "db", port=port, **meant))
-    await wait_unusable(scene, "db", "307")
+    await env.apply_policy(**section(driver, "db", port=port, **meant))
+    await wait_unusable(env, "db", "307")
     assert {(call.method, call.headers.get("Authorization")) for call in calls} == {("GET", None)}
 
     # On a node with no kubelet, the status that a pod's owner writes is never put right.
-    await scene.kube.create(NODES.path(), {"metadata": {"name": "unmanaged"}})
+    await env.kube.create(NODES.path(), {"metadata": {"name": "unmanaged"}})
     spec = {"nodeName": "unmanaged", "containers": [{"name": "main", "image": "any"}]}
     liar = {"metadata": {"name": "liar", "labels": {"app": "liar"}}, "spec": spec}
-    await tenant.create(PODS.path(scene.namespace), liar)
+    await tenant.create(PODS.path(env.namespace), liar)
     status = {"phase": "Running", "podIP": LOOPBACK, "podIPs": [{"ip": LOOPBACK}]}
-    await tenant.patch(PODS.path(scene.namespace, "liar", "status"), {"status": status})
-    await scene.apply_policy("liar", **section(driver, "liar", port=elsewhere))
-    await wait_unusable(scene, "liar", "address")
+    await tenant.patch(PODS.path(env.namespace, "liar", "status"), {"status": status})
+    await env.apply_policy("liar", **section(driver, "liar", port=elsewhere))
+    await wait_unusable(env, "liar", "address")
     assert strays == []
 
-    said = scene.daemon.log + str(await scene.policy())
+    said = env.daemon.log + str(await env.policy())
     assert PASSWORD not in said
     assert base64.b64encode(f"admin:{PASSWORD}".encode()).decode() not in said

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 from aiohttp import web
 
-from nodeevictor.drivers.common.contract import DriverError, Surroundings
+from nodeevictor.drivers.common.contract import DriverContext, DriverError
 from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.kube import certificates
 from nodeevictor.kube.objects import Pod
@@ -47,8 +47,8 @@ class Namespace:
     async def serving(self, authority=None):
         async def answer(request):
             self.passwords.append(request.headers.get("Authorization"))
-            scene, name = recorded()["healthy"], NAMES.get(request.path)
-            return web.json_response((scene["pods"]["logs-0"] if name in OWN else scene).get(name))
+            env, name = recorded()["healthy"], NAMES.get(request.path)
+            return web.json_response((env["pods"]["logs-0"] if name in OWN else env).get(name))
 
         options = {"storage_class": "local", "labels": self.labels}
         await self.lab.apply(workloads.stateful_set("logs", self.name, 1, **options))
@@ -69,14 +69,14 @@ class Namespace:
         section |= {"cluster": "logs"} if name == "opensearch" else {"matchLabels": self.labels}
         section |= {"cluster": "logs"} if name == "patroni" else {}
         spec = model.model_validate(section | {"secret": "login", "port": self.port})
-        return build(spec, Surroundings(self.lab.kube, self.name, time.time, list))
+        return build(spec, DriverContext(self.lab.kube, self.name, time.time, list))
 
     async def read(self, driver):
-        await driver.survey()
+        await driver.resolve_selector()
         status = {"phase": "Running", "podIP": ADDRESS}
         meta = {"name": "logs-0", "uid": "1", "labels": self.labels}
         pod = msgspec.convert({"metadata": meta, "spec": {"nodeName": "n"}, "status": status}, Pod)
-        return await driver.read(driver.roster([pod], {}), (), time.time())
+        return await driver.read(driver.members([pod], {}), (), time.time())
 
 
 @pytest.mark.parametrize("name", ["opensearch", "hook", "patroni"])
@@ -113,16 +113,16 @@ async def test_the_operators_own_authority_is_followed_and_no_other_secret_is(
         # Nothing but its ca.crt is used.
         others = {"username": b"other", "password": b"other", "tls.crt": b"", "tls.key": b""}
         await here.store(secret, {"ca.crt": second.certificate, **others}, **metadata)
-        assert "certificate" in (await here.read(driver)).failure.cause
+        assert "certificate" in (await here.read(driver)).blocker.cause
         assert here.passwords == []
 
         await here.store(secret, {"ca.crt": first.certificate, **others}, **metadata)
-        assert (await here.read(driver)).failure is None
+        assert (await here.read(driver)).blocker is None
         assert set(here.passwords) == {"Basic " + base64.b64encode(b"admin:sesame").decode()}
 
         # Whoever made the Secret has said whom its password is for.
         await here.store("login", LOGIN | {"ca.crt": second.certificate})
-        assert "certificate" in (await here.read(driver)).failure.cause
+        assert "certificate" in (await here.read(driver)).blocker.cause
 
 
 async def test_a_reading_warns_before_a_copied_authority_expires(lab, namespace):

@@ -20,32 +20,32 @@ REQUESTED, EVICTOR = "nodeevictor.io/requested", "nodeevictor.io/evictor"
 
 
 @pytest.fixture
-async def pods(scene, nodes):
+async def pods(env, nodes):
     """Guarded and healthy, with room to restart: a request that counted would be carried out."""
-    members = await scene.stateful_set(storage=None)
-    await scene.guard()
+    members = await env.stateful_set(storage=None)
+    await env.guard()
     return members
 
 
-async def webhook_of(scene):
-    configuration = await scene.kube.get(WEBHOOKS.path(name="nodeevictor"), Json)
+async def webhook_of(env):
+    configuration = await env.kube.get(WEBHOOKS.path(name="nodeevictor"), Json)
     client = configuration["webhooks"][0]["clientConfig"]
     tls = ssl.create_default_context(cadata=base64.b64decode(client["caBundle"]).decode())
     return client["url"], tls
 
 
-async def assert_only_an_honest_request_is_served(scene, pods):
+async def assert_only_an_honest_request_is_served(env, pods):
     """An earlier request would have gone first, so by then a forged one would show."""
-    await scene.evict(pods[2].name)
-    await scene.wait_successor(pods[2])
-    await scene.wait_ready(3)
-    assert await scene.is_untouched(*pods[:2])
+    await env.evict(pods[2].name)
+    await env.wait_successor(pods[2])
+    await env.wait_ready(3)
+    assert await env.is_untouched(*pods[:2])
 
 
-async def test_a_namespaces_owner_can_set_no_mark_and_no_status(scene, lab, nodes, tenant):
-    (member,) = await scene.stateful_set(replicas=1, storage=None)
-    await scene.apply_policy()
-    path = PODS.path(scene.namespace, member.name)
+async def test_a_namespaces_owner_can_set_no_mark_and_no_status(env, lab, nodes, tenant):
+    (member,) = await env.stateful_set(replicas=1, storage=None)
+    await env.apply_policy()
+    path = PODS.path(env.namespace, member.name)
     for metadata in (
         {"labels": {RELEASED: "1"}},
         {"labels": {ANCHOR: "db"}},
@@ -57,11 +57,11 @@ async def test_a_namespaces_owner_can_set_no_mark_and_no_status(scene, lab, node
         "metadata": {"name": "new", "labels": {RELEASED: "1"}},
         "spec": {"containers": [{"name": "main", "image": "any"}]},
     }
-    await assert_refused(lab, "marks", tenant, "POST", PODS.path(scene.namespace), born_free)
+    await assert_refused(lab, "marks", tenant, "POST", PODS.path(env.namespace), born_free)
 
     # An operator that rewrites its pods' metadata must not be stopped by marks that we left.
     ours = {"labels": {RELEASED: "1"}, "annotations": {REQUESTED: "{}"}}
-    await scene.kube.patch(path, {"metadata": ours})
+    await env.kube.patch(path, {"metadata": ours})
     for metadata in (
         {"labels": {"role": "leader"}},
         {"labels": {RELEASED: None}, "annotations": None},
@@ -69,12 +69,12 @@ async def test_a_namespaces_owner_can_set_no_mark_and_no_status(scene, lab, node
         assert await refusal(tenant, "PATCH", path, {"metadata": metadata}) == ""
 
     state = {"status": {"state": {"version": 1}}}
-    status = POLICIES.path(scene.namespace, "db", "status")
+    status = POLICIES.path(env.namespace, "db", "status")
     await assert_refused(lab, "status", tenant, "PATCH", status, state)
-    assert "status" not in await tenant.patch(POLICIES.path(scene.namespace, "db"), state)
+    assert "status" not in await tenant.patch(POLICIES.path(env.namespace, "db"), state)
 
 
-async def test_marks_set_by_hand_release_nothing_even_where_they_are_admitted(scene, pods):
+async def test_marks_set_by_hand_release_nothing_even_where_they_are_admitted(env, pods):
     now, victim = time.time(), pods[0]
     for pod, marked in zip(pods[:2], (False, True), strict=True):
         note = {"node": pod.node_name, "podUid": pod.uid, "marked": marked}
@@ -86,57 +86,57 @@ async def test_marks_set_by_hand_release_nothing_even_where_they_are_admitted(sc
             "nodeevictor.io/evacuate": "true",
         }
         metadata = {"labels": {RELEASED: "1", ANCHOR: "db"}, "annotations": annotations}
-        await scene.kube.patch(PODS.path(scene.namespace, pod.name), {"metadata": metadata})
+        await env.kube.patch(PODS.path(env.namespace, pod.name), {"metadata": metadata})
 
     async def is_back_under_its_budget():
-        return RELEASED not in (await scene.pod(victim.name)).metadata.labels
+        return RELEASED not in (await env.pod(victim.name)).metadata.labels
 
-    await scene.until(is_back_under_its_budget, "the label is taken off")
-    await assert_only_an_honest_request_is_served(scene, pods)
-    assert (await scene.policy())["status"]["members"] == 3
+    await env.until(is_back_under_its_budget, "the label is taken off")
+    await assert_only_an_honest_request_is_served(env, pods)
+    assert (await env.policy())["status"]["members"] == 3
 
-    await scene.annotate(POLICIES.path(scene.namespace, "db"), "paused", "true")
-    await scene.wait_answer(pods[2].name, 429)
+    await env.annotate(POLICIES.path(env.namespace, "db"), "paused", "true")
+    await env.wait_answer(pods[2].name, 429)
     for token in ("", "guess"):
         metadata = {"name": victim.name, "annotations": {EVICTOR: token}}
-        assert (await scene.evict(victim.name, metadata=metadata))[0] == 429
+        assert (await env.evict(victim.name, metadata=metadata))[0] == 429
 
 
-async def test_a_forged_call_to_the_webhook_releases_nothing(scene, lab, pods):
-    secret_url, tls = await webhook_of(scene)
+async def test_a_forged_call_to_the_webhook_releases_nothing(env, lab, pods):
+    secret_url, tls = await webhook_of(env)
 
     async def forge(url, pod):
         request = {
             "uid": "1",
             "name": pod.name,
-            "namespace": scene.namespace,
+            "namespace": env.namespace,
             "userInfo": {"username": f"system:serviceaccount:{SYSTEM}:nodeevictor"},
             "object": {"metadata": {"annotations": {EVICTOR: "guess"}}},
         }
         async with aiohttp.request("POST", url, ssl=tls, json={"request": request}) as response:
             return (await response.json())["response"] if response.ok else response.status
 
-    for url in (scene.daemon.webhook_url, secret_url[:-1], secret_url + "/x"):
+    for url in (env.daemon.webhook_url, secret_url[:-1], secret_url + "/x"):
         assert await forge(url, pods[0]) == 404
-    await assert_only_an_honest_request_is_served(scene, pods)
+    await assert_only_an_honest_request_is_served(env, pods)
 
     # With the path, a call is as good as an eviction attempt: it still waits for evidence.
     with lab.kubelet.hold_unready(pods[1].name):
-        await scene.wait_condition("Healthy", "False")
+        await env.wait_condition("Healthy", "False")
 
         async def is_held_for_the_other():
             answer = await forge(secret_url, pods[0])
             assert not answer["allowed"]
             return pods[1].name in answer["status"]["message"]
 
-        await scene.until(is_held_for_the_other, "the forged request is held")
-        assert await scene.is_untouched(pods[0])
+        await env.until(is_held_for_the_other, "the forged request is held")
+        assert await env.is_untouched(pods[0])
 
 
-async def test_a_bad_body_is_refused_and_the_webhook_stays_up(scene, nodes):
-    (member,) = await scene.stateful_set(replicas=1, storage=None)
-    await scene.guard()
-    url, tls = await webhook_of(scene)
+async def test_a_bad_body_is_refused_and_the_webhook_stays_up(env, nodes):
+    (member,) = await env.stateful_set(replicas=1, storage=None)
+    await env.guard()
+    url, tls = await webhook_of(env)
     for body in (b"", b"\xff{", b'{"request": null}', b'{"x":' + b"[" * 200_000):
         async with aiohttp.request("POST", url, ssl=tls, data=body) as response:
             assert response.status == 400
@@ -148,4 +148,4 @@ async def test_a_bad_body_is_refused_and_the_webhook_stays_up(scene, nodes):
     writer.write(head.encode() + b" " * (2**20 + 1))
     assert b" 413 " in await reader.readline()
     writer.transport.abort()
-    assert (await scene.evict(member.name))[0] == 429
+    assert (await env.evict(member.name))[0] == 429

@@ -87,7 +87,7 @@ class Tenant(Protocol):
 
 
 class Cluster:
-    def __init__(self, store: Store, journal: Journal, dice: random.Random):
+    def __init__(self, store: Store, journal: Journal, rng: random.Random):
         self.machines: dict[str, Machine] = {}
         self.pods: dict[tuple[str, str], Pod] = {}
         self.by_address: dict[str, Pod] = {}
@@ -102,7 +102,7 @@ class Cluster:
         self.store = store
         self._journal = journal
         self._loop = journal.loop
-        self._dice = dice
+        self._rng = rng
         self._numbers = itertools.count(1)
         self._addresses = itertools.count(1)
         self._in_transit: list[Pod] = []
@@ -168,7 +168,7 @@ class Cluster:
         self.set_taint(machine, UNREACHABLE, None)
         for pod in machine.pods:
             self.set_ready(pod, False)
-            self._await(pod, self._dice.choice((0, 1)))
+            self._await(pod, self._rng.choice((0, 1)))
 
     def destroy(self, machine: Machine) -> None:
         self.power_off(machine)
@@ -178,7 +178,7 @@ class Cluster:
         self.machines.pop(machine.name, None)
         self.store.remove("nodes", "", machine.name)
         for pod in machine.pods:
-            self._await(pod, self._dice.choice((0, 3)))
+            self._await(pod, self._rng.choice((0, 3)))
 
     def set_ready(self, pod: Pod, ready: bool) -> None:
         if pod.is_ready != ready and self.pods.get((pod.namespace, pod.name)) is pod:
@@ -229,7 +229,7 @@ class Cluster:
         elif "deletionTimestamp" in meta and not (pod := self.pods[key]).is_terminating:
             pod.is_terminating = True
             self._stop(pod)
-            self._await(pod, self._dice.choice((0, 0, 0, 1, 4)))
+            self._await(pod, self._rng.choice((0, 0, 0, 1, 4)))
 
     def _forget(self, pod: Pod) -> None:
         self._stop(pod)
@@ -299,7 +299,7 @@ class Cluster:
         if self.is_tight and not (tenant := self.tenants[pod.namespace]).shares_nodes:
             placed["spec"]["affinity"] = apart_from(tenant.labels)
         self.store.patch("pods", pod.namespace, pod.name, placed)
-        self._await(pod, self._dice.choice((0, 0, 0, 2)))
+        self._await(pod, self._rng.choice((0, 0, 0, 2)))
 
     def _choose(self, pod: Pod, zone: str | None) -> Machine | None:
         """Spreads a database over zones, and adds a machine when none will do."""
@@ -325,7 +325,7 @@ class Cluster:
             return None
         fewest = min(in_zone[machine.zone] for machine in fitting)
         fitting = [machine for machine in fitting if in_zone[machine.zone] == fewest]
-        return self._dice.choice([m for m in self.favourites if m in fitting] or fitting)
+        return self._rng.choice([m for m in self.favourites if m in fitting] or fitting)
 
     def _repels(self, machine: Machine, pod: Pod) -> bool:
         """Whether the pod's required anti-affinity rules the machine out."""

@@ -28,7 +28,7 @@ _STAYS = Fate(destroys=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Habits:
+class DrainerProfile:
     user: str
     fate: Fate
     taint: tuple[str, str] | None = None
@@ -46,48 +46,52 @@ class Habits:
         return not (self.restarts_pods or self.fate.evacuates)
 
 
-HABITS = {
-    "kubectl": Habits(user=_PEOPLE, fate=Fate(destroys=True)),
-    "eks": Habits(
+PROFILES = {
+    "kubectl": DrainerProfile(user=_PEOPLE, fate=Fate(destroys=True)),
+    "eks": DrainerProfile(
         user="eks:node-manager",
         fate=Fate(destroys=True),
         taint=("eks.amazonaws.com/nodegroup", "unschedulable"),
         marks_all_first=True,
         rolls_back=True,
     ),
-    "karpenter": Habits(
+    "karpenter": DrainerProfile(
         user="system:serviceaccount:kube-system:karpenter",
         fate=Fate(destroys=True),
         taint=("karpenter.sh/disrupted", ""),
         cordons=False,
         lists_once=False,
     ),
-    "cluster-autoscaler": Habits(
+    "cluster-autoscaler": DrainerProfile(
         user="system:serviceaccount:kube-system:cluster-autoscaler",
         fate=Fate(destroys=True, scales_down=True),
         taint=("ToBeDeletedByClusterAutoscaler", "1"),
         notice="DeletionCandidateOfClusterAutoscaler",
         cordons=False,
     ),
-    "kured": Habits(
+    "kured": DrainerProfile(
         user="system:serviceaccount:kube-system:kured",
         fate=Fate(destroys=False),
         notice="weave.works/kured-node-reboot",
     ),
-    "reboot": Habits(user=_PEOPLE, fate=Fate(destroys=False), intent="reboot"),
-    "evacuate": Habits(user=_PEOPLE, fate=Fate(destroys=True, evacuates=True)),
-    "descheduler": Habits(user=_DESCHEDULER, fate=_STAYS, cordons=False, restarts_pods=True),
+    "reboot": DrainerProfile(user=_PEOPLE, fate=Fate(destroys=False), intent="reboot"),
+    "evacuate": DrainerProfile(user=_PEOPLE, fate=Fate(destroys=True, evacuates=True)),
+    "descheduler": DrainerProfile(
+        user=_DESCHEDULER, fate=_STAYS, cordons=False, restarts_pods=True
+    ),
     # No drain follows any of these.
-    "evacuation": Habits(user=_PEOPLE, fate=Fate(destroys=False, evacuates=True)),
-    "cordon": Habits(user=_PEOPLE, fate=_STAYS),
-    "mark": Habits(user=_PEOPLE, fate=_STAYS, taint=("karpenter.sh/disrupted", ""), cordons=False),
-    "notice": Habits(
+    "evacuation": DrainerProfile(user=_PEOPLE, fate=Fate(destroys=False, evacuates=True)),
+    "cordon": DrainerProfile(user=_PEOPLE, fate=_STAYS),
+    "mark": DrainerProfile(
+        user=_PEOPLE, fate=_STAYS, taint=("karpenter.sh/disrupted", ""), cordons=False
+    ),
+    "notice": DrainerProfile(
         user=_PEOPLE, fate=_STAYS, notice="node.cluster.x-k8s.io/outdated-revision", cordons=False
     ),
-    "descheduler under a taint": Habits(
+    "descheduler under a taint": DrainerProfile(
         user=_DESCHEDULER, fate=_STAYS, cordons=False, restarts_pods=True, sets_unknown_taint=True
     ),
-    "eviction under a taint": Habits(
+    "eviction under a taint": DrainerProfile(
         user=_PEOPLE, fate=_STAYS, cordons=False, restarts_pods=True, sets_unknown_taint=True
     ),
 }
@@ -106,7 +110,7 @@ class Drainer:
 
     def __init__(self, world: "World", plan: DrainPlan, machines: list[Machine]):
         self.name = plan.drainer
-        self.habits = HABITS[plan.drainer]
+        self.profile = PROFILES[plan.drainer]
         self.waiting = list(machines)
         self.at_work: list[Machine] = []
         self.plan = plan
@@ -120,18 +124,18 @@ class Drainer:
     async def run(self) -> None:
         await asyncio.sleep(self.plan.starts_after)
         await self._world.until(lambda: not self._world.drains_wait)
-        if self.habits.restarts_pods:
+        if self.profile.restarts_pods:
             await self._restart_pods()
             self.waiting.clear()
             return
-        for machine in self.waiting if self.habits.notice else ():
+        for machine in self.waiting if self.profile.notice else ():
             self._set_notice(machine, is_on=True)
         first = self.waiting[:1]
         await self._work_through()
         if self.plan.then_replaces:
             self._journal.reach("a node replaced with its last reboot's intent left on")
-            await asyncio.sleep(self._world.dice.choice((0, 0.5, 2, 10)))
-            self.name, self.habits, self.waiting = "kubectl", HABITS["kubectl"], first
+            await asyncio.sleep(self._world.rng.choice((0, 0.5, 2, 10)))
+            self.name, self.profile, self.waiting = "kubectl", PROFILES["kubectl"], first
             await self._work_through()
 
     async def _work_through(self) -> None:
@@ -147,7 +151,7 @@ class Drainer:
 
     @property
     def _only_evacuates(self) -> bool:
-        return self.habits.fate.evacuates and not self.habits.fate.destroys
+        return self.profile.fate.evacuates and not self.profile.fate.destroys
 
     async def _work(self) -> None:
         while self.waiting:
@@ -166,35 +170,35 @@ class Drainer:
                 await self._attempt(machine)
                 break
             except _InterruptedError:
-                await asyncio.sleep(self._world.dice.choice((1, 4, 12)))
+                await asyncio.sleep(self._world.rng.choice((1, 4, 12)))
             except _BlockedError:
                 break
         if not self._only_evacuates:
             self.unmark(machine)
-        if self.habits.notice:
+        if self.profile.notice:
             self._set_notice(machine, is_on=False)
         self.at_work.remove(machine)
         self._world.progressed()
 
     async def _attempt(self, machine: Machine) -> None:
-        habits, this_round = self.habits, self._round
-        for each in (*self.at_work, *self.waiting) if habits.marks_all_first else (machine,):
+        profile, this_round = self.profile, self._round
+        for each in (*self.at_work, *self.waiting) if profile.marks_all_first else (machine,):
             self._mark(each)
-        if habits.fate.evacuates:
+        if profile.fate.evacuates:
             await self._await_evacuation(machine, this_round)
             if self._only_evacuates:
                 return
             self._check(machine, this_round)
             self._cluster.set_cordon(machine, is_on=True)
-        await asyncio.sleep(self._world.dice.choice((0, 0, 0, 2)))
+        await asyncio.sleep(self._world.rng.choice((0, 0, 0, 2)))
         self._check(machine, this_round)
         listed_at = await self._drain(machine, this_round)
-        await asyncio.sleep(self._world.dice.choice((0, 0, 1, 5)))
+        await asyncio.sleep(self._world.rng.choice((0, 0, 1, 5)))
         self._check(machine, this_round)
         self._journal.note(f"{self.name} has drained {machine.name}")
         self._journal.reach("a node drained")
-        self._world.promises.drained(machine, listed_at=listed_at, destroys=habits.fate.destroys)
-        if habits.fate.destroys:
+        self._world.invariants.drained(machine, listed_at=listed_at, destroys=profile.fate.destroys)
+        if profile.fate.destroys:
             self._cluster.destroy(machine)
             if self.plan.surge is Surge.AFTER:
                 self._cluster.add_machine(machine.zone)
@@ -204,7 +208,7 @@ class Drainer:
     async def _reboot(self, machine: Machine) -> None:
         self._journal.reach("a node rebooted")
         self._cluster.power_off(machine)
-        await asyncio.sleep(self._world.dice.choice((2, 2, 6, 25)))
+        await asyncio.sleep(self._world.rng.choice((2, 2, 6, 25)))
         self._cluster.power_on(machine)
         for disk in machine.disks:  # a release serves one drain
             if disk.released_at is not None and disk.bare_since is not None:
@@ -229,9 +233,9 @@ class Drainer:
 
     async def _drain(self, machine: Machine, this_round: int) -> float:
         """Returns when it last listed the node's pods."""
-        habits, loop = self.habits, self._loop
-        patience = self._world.scenario.deadline if habits.rolls_back else _KUBECTL_TIMEOUT
-        gives_up_at = loop.now + (patience if habits.lists_once else math.inf)
+        profile, loop = self.profile, self._loop
+        patience = self._world.scenario.deadline if profile.rolls_back else _KUBECTL_TIMEOUT
+        gives_up_at = loop.now + (patience if profile.lists_once else math.inf)
         listed_at, unanswered, stopping = loop.now, list(machine.pods), []
         while True:
             codes = await asyncio.gather(*map(self._evict, unanswered))
@@ -239,9 +243,9 @@ class Drainer:
             unanswered = [
                 p for p, code in zip(unanswered, codes, strict=True) if code in (429, 500)
             ]
-            if habits.lists_once and 500 in codes and not habits.rolls_back:
+            if profile.lists_once and 500 in codes and not profile.rolls_back:
                 raise _InterruptedError
-            if not habits.lists_once:
+            if not profile.lists_once:
                 listed_at, unanswered = loop.now, list(machine.pods)
             if not unanswered and not any(pod in machine.pods for pod in stopping):
                 return listed_at
@@ -254,7 +258,7 @@ class Drainer:
                 self._journal.excuse(RUN_AGAIN, machine.name)
                 raise _InterruptedError
             if loop.now > gives_up_at:
-                if habits.rolls_back:
+                if profile.rolls_back:
                     self._journal.note(f"{self.name} runs out of time, and rolls back")
                     self._journal.reach("an upgrade rolled back")
                     self.uncordon()
@@ -263,10 +267,10 @@ class Drainer:
     def _renew_intent(self, machine: Machine) -> None:
         """The daemon removes one that it did not see being set, and says to set it again."""
         annotations = self._cluster.node(machine)["metadata"].get("annotations", ())
-        if self.habits.intent and names.INTENT not in annotations:
+        if self.profile.intent and names.INTENT not in annotations:
             self._journal.note(f"{self.name} sets the intent of {machine.name} again")
             self._journal.reach("an intent set again")
-            self._cluster.annotate(machine, names.INTENT, self.habits.intent)
+            self._cluster.annotate(machine, names.INTENT, self.profile.intent)
 
     def _asks_only_for_successors(self, machine: Machine, unanswered: list[Pod]) -> bool:
         """Under gate: Budget no webhook answers 404 for a name whose pod has moved."""
@@ -276,10 +280,10 @@ class Drainer:
         )
 
     async def _evict(self, pod: Pod) -> int:
-        options = {} if self.habits.lists_once else {"preconditions": {"uid": pod.uid}}
+        options = {} if self.profile.lists_once else {"preconditions": {"uid": pod.uid}}
         self._cluster.want(pod.namespace, pod.name)
         code, body = await self._world.api.evict(
-            Caller(self.habits.user),
+            Caller(self.profile.user),
             Target("pods", pod.namespace, pod.name, "eviction"),
             {"deleteOptions": options},
         )
@@ -292,26 +296,33 @@ class Drainer:
                 self._journal.reach("a drain held by an anchor")
         database = self._world.databases.get(pod.namespace)
         if code == 404 and database and database.uses_webhook:
-            self._world.promises.told_gone(pod.namespace, pod.name)
+            self._world.invariants.told_gone(pod.namespace, pod.name)
         return code
 
     def _rightly_blocked(self, machine: Machine) -> Reason | None:
-        for verdict in self._world.fleet.verdicts_on(machine.name) if self._world.is_helped else ():
-            reason = verdict.hold.reason
-            database = self._world.databases[verdict.database.partition("/")[0]]
-            if "for that, uncordon" in verdict.hold.remedy and database.is_down_for_a_mark():
+        for member_decision in (
+            self._world.fleet.decisions_on(machine.name) if self._world.is_helped else ()
+        ):
+            reason = member_decision.hold.reason
+            database = self._world.databases[member_decision.database.partition("/")[0]]
+            if (
+                "for that, uncordon" in member_decision.hold.remedy
+                and database.is_down_for_a_mark()
+            ):
                 self._journal.reach("a database down until a node is uncordoned")
-                self._break_circle(database, verdict.hold.remedy)
+                self._break_circle(database, member_decision.hold.remedy)
             if not database.uses_webhook:
-                self._drain_out_of_turn(verdict.hold.remedy)
+                self._drain_out_of_turn(member_decision.hold.remedy)
             is_blocked = reason.phase is Phase.BLOCKED
-            if is_blocked and reason in database.obstacles(machine, self.habits.fate):
-                self._journal.note(f"{machine.name} is rightly Blocked: {verdict.hold.message}")
+            if is_blocked and reason in database.obstacles(machine, self.profile.fate):
+                self._journal.note(
+                    f"{machine.name} is rightly Blocked: {member_decision.hold.message}"
+                )
                 self._journal.reach(f"rightly Blocked as {reason.label}")
                 if reason is Reason.BUDGET_FORBIDS:
                     database.loosen_budget()
                 elif reason is Reason.CIRCULAR_WAIT:
-                    self._break_circle(database, verdict.hold.remedy)
+                    self._break_circle(database, member_decision.hold.remedy)
                 else:
                     return reason
         return None
@@ -326,7 +337,7 @@ class Drainer:
     def _break_circle(self, database: Database, remedy: str) -> None:
         """Does just what the hold advises, which must then be enough."""
         if claim := re.search(r"delete the claim (\S+)", remedy):
-            self._world.promises.follows_advice(database, claim[1])
+            self._world.invariants.follows_advice(database, claim[1])
             self._world.api.delete(Caller(_PEOPLE), Target(CLAIMS, database.name, claim[1]), {})
         else:
             for drainer in self._world.drainers:
@@ -341,30 +352,34 @@ class Drainer:
                     await asyncio.sleep(_RETRY)
 
     def _set_notice(self, machine: Machine, *, is_on: bool) -> None:
-        self._cluster.set_taint(machine, self.habits.notice, "PreferNoSchedule" if is_on else None)
+        self._cluster.set_taint(machine, self.profile.notice, "PreferNoSchedule" if is_on else None)
         machine.is_noticed = is_on
         if not is_on:
             machine.wanted_at = self._loop.now
 
     def _mark(self, machine: Machine) -> None:
-        habits, cluster = self.habits, self._cluster
+        profile, cluster = self.profile, self._cluster
         if machine.marked_since is not None or not machine.exists:
             return
         self._journal.note(f"{self.name} marks {machine.name}")
         machine.marked_since = self._loop.now
-        if machine not in self._surged and habits.fate.destroys and self.plan.surge is Surge.BEFORE:
+        if (
+            machine not in self._surged
+            and profile.fate.destroys
+            and self.plan.surge is Surge.BEFORE
+        ):
             self._surged.add(machine)
             cluster.add_machine(machine.zone)
-        if habits.fate.destroys:
+        if profile.fate.destroys:
             machine.doomed_since = self._loop.now
-        if habits.intent:
-            cluster.annotate(machine, names.INTENT, habits.intent)
-        if habits.taint:
-            cluster.set_taint(machine, habits.taint[0], "NoSchedule", value=habits.taint[1])
-        if habits.fate.evacuates:
+        if profile.intent:
+            cluster.annotate(machine, names.INTENT, profile.intent)
+        if profile.taint:
+            cluster.set_taint(machine, profile.taint[0], "NoSchedule", value=profile.taint[1])
+        if profile.fate.evacuates:
             cluster.annotate(machine, names.EVACUATE, "true")
             machine.evacuated_until = math.inf
-        elif habits.cordons:
+        elif profile.cordons:
             cluster.set_cordon(machine, is_on=True)
 
     def unmark(self, machine: Machine) -> None:
@@ -372,7 +387,7 @@ class Drainer:
             return
         if machine.exists:
             self._journal.note(f"{machine.name} is uncordoned")
-        self._world.promises.unmarked(machine)
+        self._world.invariants.unmarked(machine)
         machine.marked_since = machine.doomed_since = None
         machine.wanted_at = self._loop.now
         machine.evacuated_until = min(machine.evacuated_until, self._loop.now)
@@ -380,5 +395,5 @@ class Drainer:
         self._cluster.annotate(machine, names.EVACUATE, None)
         if not (self.plan.then_replaces and machine.boots > 1):
             self._cluster.annotate(machine, names.INTENT, None)
-        if self.habits.taint:
-            self._cluster.set_taint(machine, self.habits.taint[0], None)
+        if self.profile.taint:
+            self._cluster.set_taint(machine, self.profile.taint[0], None)

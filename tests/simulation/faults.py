@@ -29,8 +29,8 @@ class Faults:
 
     def __init__(self, world: "World"):
         self._world = world
-        self._dice, self._loop, self._journal = world.dice, world.loop, world.journal
-        self._cluster, self._fleet, self._promises = world.cluster, world.fleet, world.promises
+        self._rng, self._loop, self._journal = world.rng, world.loop, world.journal
+        self._cluster, self._fleet, self._invariants = world.cluster, world.fleet, world.invariants
         self._ambushes: list[tuple[str, Callable[[], None]]] = []
         self._standing_down = False
         self._kinds: dict[Callable[[], Awaitable[None]], int] = {
@@ -58,24 +58,24 @@ class Faults:
 
     async def run(self) -> None:
         self._fleet.on_send = self._sending
-        scenario, dice = self._world.scenario, self._dice
+        scenario, rng = self._world.scenario, self._rng
         is_slow = any(each.kind == "foundationdb" for each in scenario.databases)
-        kinds = dice.choices(list(self._kinds), list(self._kinds.values()), k=scenario.faults)
+        kinds = rng.choices(list(self._kinds), list(self._kinds.values()), k=scenario.faults)
         if scenario.only_faults:
-            kinds = [getattr(self, f"_{dice.choice(scenario.only_faults)}") for _ in kinds]
-        await asyncio.sleep(dice.choice((0, 2, 6)))
+            kinds = [getattr(self, f"_{rng.choice(scenario.only_faults)}") for _ in kinds]
+        await asyncio.sleep(rng.choice((0, 2, 6)))
         async with asyncio.TaskGroup() as tasks:
             for kind in kinds:
                 # Short gaps, since it takes several faults at once to get past two locks.
-                await asyncio.sleep(dice.uniform(0, dice.choice((1, 1, 4, 40 if is_slow else 10))))
+                await asyncio.sleep(rng.uniform(0, rng.choice((1, 1, 4, 40 if is_slow else 10))))
                 if self._world.is_drained:
                     break
                 tasks.create_task(self._strike(kind))
 
     async def _strike(self, kind: Callable[[], Awaitable[None]]) -> None:
-        if self._dice.random() < 0.6:
+        if self._rng.random() < 0.6:
             moment = asyncio.Event()
-            self._ambushes.append((self._dice.choice(_AMBUSHES), moment.set))
+            self._ambushes.append((self._rng.choice(_AMBUSHES), moment.set))
             self._loop.after(_AMBUSH_LAPSES, moment.set)
             await moment.wait()
         if not self._world.is_drained:
@@ -86,7 +86,7 @@ class Faults:
         for ambush in [each for each in self._ambushes if each[0] == what]:
             assert process
             self._ambushes.remove(ambush)
-            process.traps.extend([None] * self._dice.choice((0, 0, 1, 2, 3, 5, 9)))
+            process.traps.extend([None] * self._rng.choice((0, 0, 1, 2, 3, 5, 9)))
             process.traps.append(ambush[1])
 
     def _count(self, fault: str, detail: str = "") -> None:
@@ -95,45 +95,45 @@ class Faults:
 
     def _victim(self) -> Replica | None:
         running = [replica for replica in self._fleet.replicas if replica.is_running]
-        if self._fleet.leader and self._dice.random() < 0.8:
+        if self._fleet.leader and self._rng.random() < 0.8:
             return self._fleet.leader
-        return self._dice.choice(running) if running else None
+        return self._rng.choice(running) if running else None
 
     def _database(self) -> Database:
-        return self._dice.choice(list(self._world.databases.values()))
+        return self._rng.choice(list(self._world.databases.values()))
 
     def _member(self) -> tuple[Database, Pod | None]:
         database = self._database()
         running = [pod for pod in database.pods() if pod.is_running]
         marked = [pod for pod in running if pod.machine and pod.machine.marked_since is not None]
-        running = marked if marked and self._dice.random() < 0.4 else running
-        return database, self._dice.choice(running) if running else None
+        running = marked if marked and self._rng.random() < 0.4 else running
+        return database, self._rng.choice(running) if running else None
 
     async def _kill(self) -> None:
         if replica := self._victim():
             self._count("daemon killed", replica.name)
             self._fleet.kill(replica)
-            away = self._dice.choice((0.1, 1, 1, 8))
-            self._promises.trouble(away + _TAKEOVER)
+            away = self._rng.choice((0.1, 1, 1, 8))
+            self._invariants.trouble(away + _TAKEOVER)
             await asyncio.sleep(away)
-            self._fleet.start(replica.seat if self._dice.random() < 0.8 else None)
+            self._fleet.start(replica.seat if self._rng.random() < 0.8 else None)
 
     async def _freeze(self) -> None:
         if replica := self._victim():
-            seconds = self._dice.choice((2, 7, 12, 25))
+            seconds = self._rng.choice((2, 7, 12, 25))
             self._count("daemon frozen", f"{replica.name} for {seconds} s")
             replica.is_frozen = True
-            self._promises.trouble(seconds + _TAKEOVER)
+            self._invariants.trouble(seconds + _TAKEOVER)
             await asyncio.sleep(seconds)
             self._journal.note(f"{replica.name} thaws")
             self._loop.thaw(replica)
 
     async def _on_link(self, fault: str, field: str, after_effects: float) -> None:
         if replica := self._victim():
-            seconds = self._dice.choice((4, 10, 20))
+            seconds = self._rng.choice((4, 10, 20))
             self._count(fault, f"{replica.name} for {seconds} s")
             setattr(replica.link, field, self._loop.now + seconds)
-            self._promises.trouble(seconds + after_effects)
+            self._invariants.trouble(seconds + after_effects)
             await asyncio.sleep(seconds)
 
     async def _cut_off(self) -> None:
@@ -151,7 +151,7 @@ class Faults:
             return
         self._count("Lease taken from a live leader", leader.name)
         leader.link.lease_cut_until = self._loop.now + lease.GOOD_FOR
-        self._promises.trouble(_WATCH_RECOVERS)
+        self._invariants.trouble(_WATCH_RECOVERS)
         self._cluster.store.patch(
             "leases", NAMESPACE, "nodeevictor", {"spec": {"holderIdentity": ""}}
         )
@@ -162,19 +162,19 @@ class Faults:
 
     async def _late_events(self) -> None:
         if replica := self._victim():
-            kind, lag = self._dice.choice(_WATCHED), self._dice.choice((1, 4, 9))
+            kind, lag = self._rng.choice(_WATCHED), self._rng.choice((1, 4, 9))
             self._count("late watch events", f"{kind} at {replica.name} by {lag} s")
             replica.link.lags[kind] = lag, self._loop.now + 15
-            self._promises.trouble(15 + lag)
+            self._invariants.trouble(15 + lag)
             await asyncio.sleep(15)
 
     async def _lost_events(self) -> None:
         if replica := self._victim():
-            kind, expires = self._dice.choice(_WATCHED), self._dice.random() < 0.4
+            kind, expires = self._rng.choice(_WATCHED), self._rng.random() < 0.4
             self._count(
                 "expired watch" if expires else "lost watch events", f"{kind} {replica.name}"
             )
-            self._promises.trouble(1 if expires else _WATCH_RECOVERS)
+            self._invariants.trouble(1 if expires else _WATCH_RECOVERS)
             for stream in replica.link.streams:
                 if stream.kind == kind and expires:
                     stream.expire()
@@ -182,9 +182,9 @@ class Faults:
                     stream.is_silent = True
 
     async def _bad_readings(self) -> None:
-        database, seconds = self._database(), self._dice.choice((5, 15, 25))
+        database, seconds = self._database(), self._rng.choice((5, 15, 25))
         if not database.is_read_from_pods:
-            how = self._dice.choice(("missing", "stale", "slow", "unparsable"))
+            how = self._rng.choice(("missing", "stale", "slow", "unparsable"))
             self._count(f"{how} readings", f"of {database.name} for {seconds} s")
             database.garbled = how, self._loop.now + seconds
             await asyncio.sleep(seconds)
@@ -194,14 +194,14 @@ class Faults:
         machine = pod.machine if pod else None
         if machine is None:
             return
-        is_for_good = self._dice.random() < 0.5 and self._can_lose(machine)
+        is_for_good = self._rng.random() < 0.5 and self._can_lose(machine)
         self._count("node lost" if is_for_good else "node outage", machine.name)
-        noticed_in = self._dice.choice((1, 5))
+        noticed_in = self._rng.choice((1, 5))
         self._hurt_all_on(machine, noticed_in)
         self._cluster.power_off(machine)
         await asyncio.sleep(noticed_in)
         self._cluster.notice_outage(machine)
-        await asyncio.sleep(self._dice.choice((2, 12)))
+        await asyncio.sleep(self._rng.choice((2, 12)))
         if is_for_good and machine.exists and self._can_lose(machine):
             self._journal.note(f"{machine.name} is deleted")
             self._hurt_all_on(machine, 0)
@@ -224,8 +224,8 @@ class Faults:
     async def _crash_member(self) -> None:
         database, pod = self._member()
         if pod:
-            wipes = self._dice.random() < 0.4 and bool(pod.disk and database.can_lose(pod.disk))
-            seconds = self._dice.choice((1, 6, 20))
+            wipes = self._rng.random() < 0.4 and bool(pod.disk and database.can_lose(pod.disk))
+            seconds = self._rng.choice((1, 6, 20))
             self._count("disk wiped" if wipes else "member crashed", f"{pod.name} for {seconds} s")
             database.hurt(pod.name)
             database.crash(pod, seconds, wipes=wipes)
@@ -241,7 +241,7 @@ class Faults:
 
     async def _uncordon(self) -> None:
         if at_work := [drainer for drainer in self._world.drainers if drainer.at_work]:
-            drainer = self._dice.choice(at_work)
+            drainer = self._rng.choice(at_work)
             self._count("uncordon", f"of the nodes of {drainer.name}")
             drainer.uncordon()
 
@@ -249,25 +249,25 @@ class Faults:
         marked = [m.name for m in self._cluster.machines.values() if m.marked_since is not None]
         database = self._database().name
         places = [("", "namespaces", "", NAMESPACE), (database, "drainpolicies", database, "p")]
-        key, kind, namespace, name = self._dice.choice(
+        key, kind, namespace, name = self._rng.choice(
             places + [(n, "nodes", "", n) for n in marked[:2]]
         )
-        if key in self._promises.paused_since or self._standing_down:
+        if key in self._invariants.paused_since or self._standing_down:
             return
         self._count("pause", f"on {kind} {key}")
         patch = functools.partial(self._cluster.store.patch, kind, namespace, name)
         patch({"metadata": {"annotations": {names.PAUSED: "true"}}})
-        self._promises.paused_since[key] = self._loop.now
-        await asyncio.sleep(self._dice.choice((4, 25)))
+        self._invariants.paused_since[key] = self._loop.now
+        await asyncio.sleep(self._rng.choice((4, 25)))
         self._journal.note("the pause ends")
         patch({"metadata": {"annotations": {names.PAUSED: None}}})
-        self._promises.paused_since.pop(key, None)
+        self._invariants.paused_since.pop(key, None)
 
     async def _revert(self) -> None:
         """Under gate: Budget a revert takes away the only lock, so those PDBs are spared."""
         database, store = self._database(), self._cluster.store
         self._count("GitOps revert", database.name)
-        for _ in range(self._dice.choice((1, 1, 4))):
+        for _ in range(self._rng.choice((1, 1, 4))):
             database.revert()
             budget = store.get(budgets.KIND, database.name, database.name)
             if budget and database.uses_webhook:
@@ -275,7 +275,7 @@ class Faults:
             await asyncio.sleep(2)
 
     async def _meddle(self) -> None:
-        machine = self._dice.choice(self._cluster.favourites)
+        machine = self._rng.choice(self._cluster.favourites)
         self._count("someone else's taint and maintenance", machine.name)
         self._database().meddle(10)
         self._cluster.set_taint(machine, "example.com/theirs", "PreferNoSchedule")
@@ -283,9 +283,9 @@ class Faults:
 
     async def _force_release(self) -> None:
         at_work = [m for each in self._world.drainers for m in each.at_work if m.marked_since]
-        if at_work and self._can_lose(machine := self._dice.choice(at_work)):
+        if at_work and self._can_lose(machine := self._rng.choice(at_work)):
             self._count("forced release", machine.name)
-            self._promises.forced(machine)
+            self._invariants.forced(machine)
             self._cluster.annotate(machine, names.FORCE_RELEASE, "simulated")
 
     async def _uninstall(self) -> None:
@@ -298,7 +298,7 @@ class Faults:
 
     async def _delete_policy(self) -> None:
         database = self._database()
-        if self._standing_down or self._promises.paused_since:
+        if self._standing_down or self._invariants.paused_since:
             return
         self._count("policy deleted", database.name)
         self._world.api.delete(Caller("someone"), Target("drainpolicies", database.name, "p"), {})
@@ -311,7 +311,7 @@ class Faults:
 
         def restart(*, observe_only: bool) -> None:
             fleet.settings = settings_for(world.scenario.deadline, observe_only=observe_only)
-            self._promises.trouble(_TAKEOVER)
+            self._invariants.trouble(_TAKEOVER)
             for replica in list(fleet.replicas):
                 fleet.kill(replica)
                 fleet.start(replica.seat)
@@ -325,10 +325,10 @@ class Faults:
         self, databases: list[Database], is_over: Callable[[], bool], resume: Callable[[], None]
     ) -> None:
         """Drains under way go on for a while, and must be held. Then their user gives them up."""
-        world, ledgers = self._world, self._promises.ledgers
+        world, ledgers = self._world, self._invariants.ledgers
         self._standing_down = world.drains_wait = True
         for database in databases:  # a mark that the daemon has yet to act on holds nothing
-            ledgers[database.name].must_hold = ledgers[database.name].is_engaged
+            ledgers[database.name].must_hold = ledgers[database.name].is_drain_active
         ends_at = self._loop.now + 15
         while self._loop.now < ends_at:
             for database in databases:

@@ -31,19 +31,21 @@ class _Ledger:
     evicted_at: float = -math.inf
     disrupted_at: float = -math.inf  # by the last eviction before the latest decision
     freed: set[tuple[str, str]] = field(default_factory=set)
-    is_engaged: bool = False  # by the last status that was written
+    is_drain_active: bool = False  # by the last status that was written
     must_hold: bool = True  # not once it has rightly been let go
 
 
-class Promises:
-    def __init__(self, setting: Setting, databases: Mapping[str, Database], grain: float):
+class Invariants:
+    def __init__(
+        self, setting: Setting, databases: Mapping[str, Database], timer_resolution: float
+    ):
         self.troubled_until = 0.0  # the daemon's process, or its view of the API server
         self.paused_since: dict[str, float] = {}  # by node, policy's namespace, or "" for all
         self.ledgers = {name: _Ledger() for name in databases}
         self._cluster, self._journal = setting.cluster, setting.journal
         self._loop = setting.journal.loop
         self._databases = databases
-        self._anchor_within = 0.1 + 2 * grain  # two of the daemon's short timers
+        self._anchor_within = 0.1 + 2 * timer_resolution  # two of the daemon's short timers
         self._labelled_by: dict[str, Caller] = {}  # by the value of the label
         self._anchor_lost_at: dict[Machine | None, float] = {}
         self._forced_until: dict[Machine | None, float] = {}  # the end of its forced drain
@@ -275,7 +277,7 @@ class Promises:
     def _decided(self, database: Database, state: Json) -> None:
         """A disk with no pod is released by a note in the status, and in no other way."""
         ledger, entries = self.ledgers[database.name], state.get("progress", {}).get("freed", ())
-        ledger.disrupted_at, ledger.is_engaged = ledger.evicted_at, bool(state.get("engaged"))
+        ledger.disrupted_at, ledger.is_drain_active = ledger.evicted_at, bool(state.get("engaged"))
         freed = {(database.member_name(each["member"]), each["nodeUid"]) for each in entries}
         for member, _ in sorted(freed - ledger.freed):
             self._journal.note(f"the disk of {member} is freed")

@@ -24,11 +24,12 @@ _SHORT = 0.35
 class Process:
     """Its timers fire late, as on a busy host, which saves polls and passes that change nothing.
 
-    The short ones fire on multiples of the first of the `grains`, and the others of the second.
+    The short ones fire on multiples of the first of the `timer_resolutions`, and the others of the
+    second.
     """
 
-    def __init__(self, grains: tuple[float, float] = (0, 0)):
-        self.grains = grains
+    def __init__(self, timer_resolutions: tuple[float, float] = (0, 0)):
+        self.timer_resolutions = timer_resolutions
         self.is_dead = False
         self.is_frozen = False
         self.parked: list[Handle] = []
@@ -157,8 +158,10 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         handle = Handle(callback, args, _or_current(context))
         owner = _OWNER.get(None)
         if owner and _PROMPT < (delay := when - self.now) < math.inf:
-            grain = owner.grains[delay > _SHORT]
-            when = math.ceil(when / grain) * grain if grain else when
+            timer_resolution = owner.timer_resolutions[delay > _SHORT]
+            when = (
+                math.ceil(when / timer_resolution) * timer_resolution if timer_resolution else when
+            )
         heapq.heappush(self._timers, (when, next(self._numbers), handle))
         return handle
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from nodeevictor.daemon.admission.gate import Answer, Outcome
 from nodeevictor.drivers.hook.merged_state import Finding
 from nodeevictor.drivers.hook.messages import State
-from nodeevictor.model.drain_state import Progress
+from nodeevictor.model.drain_state import DrainState
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
 from tests.simulation import run
@@ -103,11 +103,11 @@ async def _open_while_starting(original: Any, gate: Any, eviction: Any) -> Any:
     return Answer(Outcome.ALLOW) if is_starting else await original(gate, eviction)
 
 
-async def _last_good_reading(original: Any, observer: Any, *arguments: Any) -> Any:
-    reading, before = await original(observer, *arguments), observer.reading
-    if reading.failure and reading.failure.reason is Reason.UNREADABLE and before:
-        return type(before)(**vars(before) | {"taken_at": reading.taken_at})
-    return reading
+async def _last_good_reading(original: Any, poller: Any, *arguments: Any) -> Any:
+    observation, before = await original(poller, *arguments), poller.observation
+    if observation.blocker and observation.blocker.reason is Reason.UNREADABLE and before:
+        return type(before)(**vars(before) | {"taken_at": observation.taken_at})
+    return observation
 
 
 def _up_if_it_answers(original: Any, name: str, own: Any, views: Any) -> Any:
@@ -122,14 +122,14 @@ def _empty_once_drained(original: Any, proven: Any, sample: Any, has_stayed_clea
 
 def _without_moves(original: Any, record: Any, kube: Any, policy: Any) -> None:
     original(record, kube, policy)
-    record.state = replace(record.state, progress=Progress())
+    record.state = replace(record.state, drain_state=DrainState())
 
 
 def _without_finalizer(original: Any, record: Any, version: str, *, present: bool) -> Any:
     return original(record, version, present=False)
 
 
-_ADMISSION = "planner.safety"
+_SAFETY = "planner.safety"
 MUTATIONS = {
     "approve-while-starting": Mutation(
         "Approves evictions until its caches are filled",
@@ -174,12 +174,12 @@ MUTATIONS = {
     ),
     "trust-a-green-cluster": Mutation(
         "Takes an excluded OpenSearch node for empty while it still has shards",
-        {"drivers.opensearch.observation.OpenSearchReading._emptying": _gives(None)},
+        {"drivers.opensearch.observation.OpenSearchObservation._emptying": _gives(None)},
         _only("opensearch", Volume.LOCAL),
     ),
     "trust-a-stale-reading": Mutation(
         "Takes the last good reading for a new one when the database cannot be read",
-        {"daemon.policy.poller.Observer._read": _last_good_reading},
+        {"daemon.policy.poller.DatabasePoller._read": _last_good_reading},
         _all(_is_rough, _only("patroni")),
         ("bad_readings", "bad_readings", "pause"),
     ),
@@ -191,14 +191,14 @@ MUTATIONS = {
     "evict-the-leader": Mutation(
         "Evicts a Patroni leader with no switchover",
         {
-            "drivers.patroni.observation.PatroniReading.unprepared": _gives(None),
-            "drivers.patroni.observation.PatroniReading.needs_preparing": _gives(False),
+            "drivers.patroni.observation.PatroniObservation.unprepared": _gives(None),
+            "drivers.patroni.observation.PatroniObservation.needs_preparing": _gives(False),
         },
         _only("patroni"),
     ),
     "release-before-empty": Mutation(
         "Takes an exclusion for complete once it has begun",
-        {"drivers.hook.observation.HookReading._unexcluded": _gives(None)},
+        {"drivers.hook.observation.HookObservation._unexcluded": _gives(None)},
         _all(_is_parallel, _only("hook", Volume.LOCAL)),
     ),
     "delete-claims-early": Mutation(
@@ -212,23 +212,23 @@ MUTATIONS = {
     ),
     "two-zones": Mutation(
         "Opens a zone while another is open",
-        {f"{_ADMISSION}._zone_taken": _gives(None)},
+        {f"{_SAFETY}._zone_taken": _gives(None)},
         _all(_is_parallel, _only("patroni")),
     ),
     "ignore-failures": Mutation(
         "Counts only its own evictions as zones that are down",
-        {f"{_ADMISSION}._unsound": _gives(None)},
+        {f"{_SAFETY}._unhealthy": _gives(None)},
         _all(_is_rough, _is_parallel, _only("patroni"), lambda s: s.databases[0].size > 3),
         ("crash_member",),
     ),
     "no-allowance": Mutation(
         "Evicts all the requested members of a zone, however many",
-        {f"{_ADMISSION}._too_many": _gives(None)},
+        {f"{_SAFETY}._too_many": _gives(None)},
         lambda s: s.zones == 1 and _only("deployment")(s),
     ),
     "forget-the-open-zone": Mutation(
         "Forgets its moves when it restarts",
-        {"daemon.policy.status_store.Record.__init__": _without_moves},
+        {"daemon.policy.status_store.StatusStore.__init__": _without_moves},
         _all(_is_rough, _only("hook")),
     ),
     "keep-the-budget-tight": Mutation(
@@ -243,7 +243,7 @@ MUTATIONS = {
     ),
     "no-finalizer": Mutation(
         "Lets a policy be deleted in mid-drain",
-        {"daemon.policy.status_store.Record.set_finalizer": _without_finalizer},
+        {"daemon.policy.status_store.StatusStore.set_finalizer": _without_finalizer},
         _all(_is_rough, _is_parallel, _only("patroni")),
         ("delete_policy",),
     ),

@@ -40,7 +40,7 @@ class Link:
         self,
         api: Api,
         journal: Journal,
-        dice: random.Random,
+        rng: random.Random,
         user: str,
         *,
         daemon: Process | None = None,
@@ -56,9 +56,9 @@ class Link:
         self.on_send: Callable[[Target], None] = lambda target: None
         self.api = api
         self.loop = journal.loop
-        self.usual_lag = dice.choice((0.0003, 0.003, 0.003, 0.04))
+        self.usual_lag = rng.choice((0.0003, 0.003, 0.003, 0.04))
         self._journal = journal
-        self._dice = dice
+        self._rng = rng
         self._user = user
         self._daemon = daemon
         self._run_in_pod = run_in_pod
@@ -80,7 +80,7 @@ class Link:
             return
         target, params, limit = parse_path(url[0]), url[1] or {}, options["timeout"].total
         if self.is_cut(target.kind):
-            await asyncio.sleep(self._dice.choice((0.5, min(limit, 15))))
+            await asyncio.sleep(self._rng.choice((0.5, min(limit, 15))))
             raise TimeoutError
         if "watch" in params:
             with contextlib.closing(_Stream(self, target, params, limit)) as stream:
@@ -119,8 +119,8 @@ class Link:
         yield frames()
 
     def _delay(self) -> float:
-        if self.loop.now < self.slow_until and self._dice.random() < 0.5:
-            return self._dice.choice((0.3, 1, 3, 7))
+        if self.loop.now < self.slow_until and self._rng.random() < 0.5:
+            return self._rng.choice((0.3, 1, 3, 7))
         return _LATENCY
 
     def _send(
@@ -136,14 +136,14 @@ class Link:
         loop, caller = self.loop, Caller(self._user, self.loop.now, self._daemon)
         body, delay = msgspec.json.decode(data) if data else {}, self._delay()
         self.on_send(target)
-        if loop.now < self.lying_until and target.kind != "events" and self._dice.random() < 0.4:
-            fate = self._dice.choice(("lands", "lands", "lands late", "is dropped"))
+        if loop.now < self.lying_until and target.kind != "events" and self._rng.random() < 0.4:
+            fate = self._rng.choice(("lands", "lands", "lands late", "is dropped"))
             self._journal.reach(f"a write that reports failure {fate}")
-            lie = self._dice.choice((None, refuse(500, "etcdserver: request timed out")))
+            lie = self._rng.choice((None, refuse(500, "etcdserver: request timed out")))
             loop.after(0.01, _settle, answered, lie)
             if fate == "is dropped":
                 return
-            delay = self._dice.uniform(0.5, limit) if fate == "lands late" else _LATENCY
+            delay = self._rng.uniform(0.5, limit) if fate == "lands late" else _LATENCY
             answered = loop.create_future()
 
         def answer(reply: Reply) -> None:

@@ -82,7 +82,7 @@ class Prediction:
 
     async def _ask(self) -> PlanAnswer:
         world, question = self._world, self._question()
-        kube = Link(world.api, self._journal, world.dice, "someone who plans").client()
+        kube = Link(world.api, self._journal, world.rng, "someone who plans").client()
         for _ in range(_ASKS):
             await asyncio.sleep(_ASKS_EVERY)
             answer = await self._ask_plan(kube, question)
@@ -93,7 +93,7 @@ class Prediction:
 
     def _question(self) -> PlanQuestion:
         drainer, plan = self._drainer, self._drainer.plan
-        evacuation, reboots = drainer.habits.fate.evacuates, drainer.habits.intent == "reboot"
+        evacuation, reboots = drainer.profile.fate.evacuates, drainer.profile.intent == "reboot"
         is_by_hand = plan.drainer == "kubectl"
         surges = {Surge.BEFORE: True, Surge.AFTER: False, Surge.NEVER: None}
         return PlanQuestion(

@@ -17,7 +17,7 @@ from nodeevictor.daemon.admission import endpoint as webhook
 from nodeevictor.daemon.admission.gate import Answer, Eviction, Gate, Outcome
 from nodeevictor.daemon.engine import Engine, keep_running
 from nodeevictor.daemon.runtime.election import Election
-from nodeevictor.daemon.runtime.leadership import Role
+from nodeevictor.daemon.runtime.leadership import Leadership
 from nodeevictor.daemon.services import Bell, Credential, Services
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.daemon.webhook.probe import Prober
@@ -26,7 +26,7 @@ from nodeevictor.kube.client import Json
 from nodeevictor.kube.fence import check_fence
 from nodeevictor.model import names
 from nodeevictor.model.drainers import extended
-from nodeevictor.model.plan import Verdict
+from nodeevictor.model.plan import MemberDecision
 from nodeevictor.telemetry.events import Events
 from nodeevictor.telemetry.metrics import Metrics
 from tests.simulation.api import Caller, Reply, Target, refuse
@@ -59,16 +59,16 @@ def settings_for(deadline: int, *, observe_only: bool) -> Settings:
 
 class Replica(Process):
     def __init__(self, fleet: "Fleet", name: str, seat: int):
-        super().__init__(fleet.grains)
+        super().__init__(fleet.timer_resolutions)
         self.name, self.seat = name, seat
         self.read_at: dict[str, float] = {}  # by database: when the last that answered began
         self.reading_since: dict[str, float] = {}
         journal = fleet.journal
         self.link = Link(
-            fleet.api, journal, fleet.dice, USER, daemon=self, run_in_pod=fleet.run_in_pod
+            fleet.api, journal, fleet.rng, USER, daemon=self, run_in_pod=fleet.run_in_pod
         )
         kube, clock, settings = self.link.client(), journal.loop.wall, fleet.settings
-        self.role = role = Role(clock, observe_only=settings.observe_only)
+        self.leadership = role = Leadership(clock, observe_only=settings.observe_only)
         self.services = services = Services(
             kube=kube,
             cluster=Caches(
@@ -84,7 +84,7 @@ class Replica(Process):
             metrics=Metrics(),
             credential=Credential(USER, _TOKEN),
             replan=Bell(),
-            role=role,
+            leadership=role,
         )
         self.engine = engine = Engine(services)
         for single in engine.installation.objects:
@@ -104,7 +104,7 @@ class Replica(Process):
 
     def _prober(self) -> Prober:
         """The real probe, with keys and a registration that are always in order."""
-        engine, in_order = self.engine, cast(Any, SimpleNamespace(problem="", failure=""))
+        engine, in_order = self.engine, cast(Any, SimpleNamespace(problem="", blocker=""))
         return Prober(self.services, engine.loop, engine.installation, in_order, in_order)
 
     def _share_token(self) -> None:
@@ -119,11 +119,11 @@ class Fleet:
         setting: Setting,
         databases: Mapping[str, Database],
         settings: Settings,
-        grains: tuple[float, float],
+        timer_resolutions: tuple[float, float],
     ):
         self.api, self.journal = setting.api, setting.journal
-        self.dice: random.Random = setting.dice
-        self.settings, self.grains = settings, grains
+        self.rng: random.Random = setting.rng
+        self.settings, self.timer_resolutions = settings, timer_resolutions
         self.replicas: list[Replica] = []
         self.probes = False  # only `plan` reads the outcome
         self.on_send: Callable[[str], None] = lambda what: None
@@ -135,7 +135,7 @@ class Fleet:
 
     @property
     def leader(self) -> Replica | None:
-        return next((r for r in self.replicas if r.is_running and r.role.is_leader), None)
+        return next((r for r in self.replicas if r.is_running and r.leadership.is_leader), None)
 
     def start(self, seat: int | None = None) -> Replica:
         """A container that restarts keeps its `seat`, and a new pod has another."""
@@ -153,8 +153,8 @@ class Fleet:
         for stream in list(replica.link.streams):
             stream.close()
 
-    def verdicts_on(self, node: str) -> Sequence[Verdict]:
-        return self.leader.engine.loop.verdicts_by_node.get(node, ()) if self.leader else ()
+    def decisions_on(self, node: str) -> Sequence[MemberDecision]:
+        return self.leader.engine.loop.decisions_by_node.get(node, ()) if self.leader else ()
 
     async def admit(self, caller: Caller, target: Target, body: Json) -> Reply | None:
         """The API server's call to the webhook, which fails closed."""
@@ -171,7 +171,7 @@ class Fleet:
             pod_uid=body.get("deleteOptions", {}).get("preconditions", {}).get("uid", ""),
             dry_run="dryRun" in body.get("deleteOptions", {}),
         )
-        replica = self.dice.choice(self.replicas)
+        replica = self.rng.choice(self.replicas)
 
         async def judge() -> Answer:
             if caller.daemon is None:  # a replica that was frozen learns of the request only now

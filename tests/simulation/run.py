@@ -15,7 +15,7 @@ from unittest import mock
 
 import structlog
 
-from nodeevictor.daemon.reporting.publication import Publisher
+from nodeevictor.daemon.reporting.publication import PolicyStatusController
 from nodeevictor.daemon.reporting.reports import Reporter
 from nodeevictor.drivers.common.endpoint import Endpoint
 from tests.simulation.journal import Violation
@@ -65,12 +65,12 @@ def run_seed(seed: int, ask_plan: AskPlan, only_faults: tuple[str, ...] = ()) ->
 @contextlib.contextmanager
 def _seeded(seed: int) -> Iterator[None]:
     """The collector is off too, since it would close abandoned generators at odd moments."""
-    dice, before = random.Random(f"secrets {seed}"), random.getstate()
+    rng, before = random.Random(f"secrets {seed}"), random.getstate()
     gc.collect()
     gc.disable()
     random.seed(seed)
     try:
-        with mock.patch("secrets.token_hex", lambda size: dice.randbytes(size).hex()):
+        with mock.patch("secrets.token_hex", lambda size: rng.randbytes(size).hex()):
             yield
     finally:
         random.setstate(before)
@@ -99,5 +99,5 @@ def _wired(world: World) -> Iterator[None]:
         stack.enter_context(mock.patch.object(Endpoint, "call", call))
         if not world.scenario.reports:  # no decision reads them, and they cost more than the rest
             stack.enter_context(mock.patch.object(Reporter, "run", rest))
-            stack.enter_context(mock.patch.object(Publisher, "outline", no_outline))
+            stack.enter_context(mock.patch.object(PolicyStatusController, "summary", no_outline))
         yield

@@ -72,7 +72,7 @@ class Scenario:
     replicas: int
     faults: int
     deadline: int  # what stands for the 15 minutes of EKS
-    grains: tuple[float, float]  # of the daemon's timers
+    timer_resolutions: tuple[float, float]  # of the daemon's timers
     reports: bool  # whether NodeDrains and outlines are written
     kind: Kind = Kind.FAULTS
     only_faults: tuple[str, ...] = ()  # narrows the draw, to look for one kind of mistake
@@ -148,19 +148,19 @@ def draw(seed: int) -> Scenario:
         return _planned(seed)
     if seed % 20 in (10, 13, 19):
         return _with_signs(seed)
-    scenario, dice = _with_faults(seed), random.Random(f"variants {seed}")
-    databases = tuple(_variant(seed, dice, each) for each in scenario.databases)
+    scenario, rng = _with_faults(seed), random.Random(f"variants {seed}")
+    databases = tuple(_variant(seed, rng, each) for each in scenario.databases)
     drains = tuple(
         replace(each, drainer="reboot", then_replaces=True)
-        if each.drainer in ("reboot", "kured") and dice.random() < 0.35
+        if each.drainer in ("reboot", "kured") and rng.random() < 0.35
         else each
         for each in scenario.drains
     )
     return replace(scenario, databases=databases, drains=drains)
 
 
-def _variant(seed: int, dice: random.Random, plan: DatabasePlan) -> DatabasePlan:
-    if dice.random() < 0.4:
+def _variant(seed: int, rng: random.Random, plan: DatabasePlan) -> DatabasePlan:
+    if rng.random() < 0.4:
         policy = {key: value for key, value in plan.policy.items() if key != "deleteClaims"}
         plan = replace(plan, policy=policy)
     if random.Random(f"sets {seed} {plan.name}").random() < _IN_SEVERAL_SETS.get(plan.kind, 0):
@@ -169,68 +169,66 @@ def _variant(seed: int, dice: random.Random, plan: DatabasePlan) -> DatabasePlan
 
 
 def _with_signs(seed: int) -> Scenario:
-    dice = random.Random(f"signs {seed}")
-    scenario = _tight_cluster(seed, dice, Kind.SIGNS, share_of_defaults=0.2)
+    rng = random.Random(f"signs {seed}")
+    scenario = _tight_cluster(seed, rng, Kind.SIGNS, share_of_defaults=0.2)
     drains = tuple(
         DrainPlan(
-            drainer=_pick(dice, _SIGNS),
-            nodes=dice.choice((1, 1, 2, 3)),
+            drainer=_pick(rng, _SIGNS),
+            nodes=rng.choice((1, 1, 2, 3)),
             at_once=1,
-            starts_after=dice.uniform(0, 8),
+            starts_after=rng.uniform(0, 8),
             surge=Surge.NEVER,
         )
-        for _ in range(dice.choice((1, 1, 2)))
+        for _ in range(rng.choice((1, 1, 2)))
     )
 
     def eager(plan: DatabasePlan) -> DatabasePlan:
         """A policy that never acts on a sign would show little."""
-        changes: Json = {"markDelay": dice.choice(("0s", "10s"))}
-        changes |= {"startOnNotice": True} if dice.random() < 0.8 else {}
+        changes: Json = {"markDelay": rng.choice(("0s", "10s"))}
+        changes |= {"startOnNotice": True} if rng.random() < 0.8 else {}
         return replace(plan, policy=plan.policy | changes) if plan.policy else plan
 
     return replace(
         scenario,
         databases=tuple(map(eager, scenario.databases)),
         drains=drains,
-        faults=dice.choice((0, 0, 1, 3)),
+        faults=rng.choice((0, 0, 1, 3)),
         only_faults=_SIGN_FAULTS,
     )
 
 
 def _planned(seed: int) -> Scenario:
-    dice = random.Random(f"planned {seed}")
-    scenario = _tight_cluster(seed, dice, Kind.PLAN, share_of_defaults=0.55)
-    drainer = _pick(dice, _PLANNED)
+    rng = random.Random(f"planned {seed}")
+    scenario = _tight_cluster(seed, rng, Kind.PLAN, share_of_defaults=0.55)
+    drainer = _pick(rng, _PLANNED)
     surges = {
-        "kubectl": dice.choice(list(Surge)),
+        "kubectl": rng.choice(list(Surge)),
         "eks": Surge.BEFORE,
         "karpenter": Surge.BEFORE,
     }
     drain = DrainPlan(
         drainer=drainer,
-        nodes=dice.choice((1, 2, 2, 3, 4)),
-        at_once=10 if drainer == "evacuation" else dice.choice((1, 1, 10)),
+        nodes=rng.choice((1, 2, 2, 3, 4)),
+        at_once=10 if drainer == "evacuation" else rng.choice((1, 1, 10)),
         starts_after=0,
         surge=surges.get(drainer, Surge.NEVER),
     )
     return replace(scenario, drains=(drain,), reports=True)
 
 
-def _tight_cluster(
-    seed: int, dice: random.Random, kind: Kind, share_of_defaults: float
-) -> Scenario:
+def _tight_cluster(seed: int, rng: random.Random, kind: Kind, share_of_defaults: float) -> Scenario:
     """Few spare nodes and no autoscaler, so that a member may have no place to go."""
-    kinds = [_pick(dice, _KINDS_WITHOUT_FAULTS) for _ in range(dice.choice((1, 1, 1, 2)))]
+    kinds = [_pick(rng, _KINDS_WITHOUT_FAULTS) for _ in range(rng.choice((1, 1, 1, 2)))]
     is_foundationdb = "foundationdb" in kinds
-    nodes = dice.randint(7, 14) if is_foundationdb else dice.choice((3, 3, 4, 4, 5, 6, 6, 7, 9))
-    zones = 3 if is_foundationdb else dice.choice((1, 2, 3, 3, 3))
-    has_defaults, databases = dice.random() < share_of_defaults, []
+    nodes = rng.randint(7, 14) if is_foundationdb else rng.choice((3, 3, 4, 4, 5, 6, 6, 7, 9))
+    zones = 3 if is_foundationdb else rng.choice((1, 2, 3, 3, 3))
+    has_defaults, databases = rng.random() < share_of_defaults, []
     for number, name in enumerate(kinds):
-        plan = _variant(seed, dice, _database(dice, number, nodes, zones, name))
-        if name in ("patroni", "statefulset") and dice.random() < 0.25:
+        plan = _variant(seed, rng, _database(rng, number, nodes, zones, name))
+        if name in ("patroni", "statefulset") and rng.random() < 0.25:
             policy = {key: value for key, value in plan.policy.items() if key != "strategy"}
             plan = replace(plan, volume=Volume.NETWORK, policy=policy)
-        if name in _MAY_BE_SINGLE and dice.random() < 0.2:
+        if name in _MAY_BE_SINGLE and rng.random() < 0.2:
             budget = plan.budget and dict.fromkeys(
                 plan.budget, int("minAvailable" not in plan.budget)
             )
@@ -245,32 +243,32 @@ def _tight_cluster(
         zones=zones,
         databases=tuple(databases),
         drains=(),
-        replicas=dice.choice((1, 1, 1, 2)),
+        replicas=rng.choice((1, 1, 1, 2)),
         faults=0,
         deadline=900,
-        grains=dice.choices(((0, 0), (0.5, 2), (1, 3)), (5, 15, 80))[0],
+        timer_resolutions=rng.choices(((0, 0), (0.5, 2), (1, 3)), (5, 15, 80))[0],
         reports=False,
     )
 
 
 def _with_faults(seed: int) -> Scenario:
-    dice = random.Random(f"scenario {seed}")
+    rng = random.Random(f"scenario {seed}")
     is_dear = _FIRST_KINDS.get(seed % 20) == "ceph"  # its drains are long, so all else is small
     is_large = seed % 9 == 0 and not is_dear
-    nodes = dice.randint(LARGE + 1, MOST_NODES) if is_large else _small(dice)
-    zones = dice.choice((1, 2, 3, 3, 3, 3, min(nodes, 5)))
-    count = dice.choices((1, 2, 3, 4, 5), (52, 32, 10, 3, 3))[0]
+    nodes = rng.randint(LARGE + 1, MOST_NODES) if is_large else _small(rng)
+    zones = rng.choice((1, 2, 3, 3, 3, 3, min(nodes, 5)))
+    count = rng.choices((1, 2, 3, 4, 5), (52, 32, 10, 3, 3))[0]
     given = {0: _FIRST_KINDS.get(seed % 20)}
     count = min(count, 2) if is_dear else count
-    databases = tuple(_database(dice, n, nodes, zones, given.get(n)) for n in range(count))
+    databases = tuple(_database(rng, n, nodes, zones, given.get(n)) for n in range(count))
     drains = tuple(
         DrainPlan(
-            drainer=_pick(dice, _DRAINERS),
-            nodes=dice.randint(2, 7) if is_large else dice.choice((1, 2, 2, 3)),
-            at_once=dice.choice((1, 2, 10)),
-            starts_after=dice.uniform(0, 8) * n,
+            drainer=_pick(rng, _DRAINERS),
+            nodes=rng.randint(2, 7) if is_large else rng.choice((1, 2, 2, 3)),
+            at_once=rng.choice((1, 2, 10)),
+            starts_after=rng.uniform(0, 8) * n,
         )
-        for n in range(dice.choice((1, 1, 2)))
+        for n in range(rng.choice((1, 1, 2)))
     )
     if is_dear:
         drains = tuple(replace(each, nodes=min(each.nodes, 3 - len(drains))) for each in drains)
@@ -280,58 +278,58 @@ def _with_faults(seed: int) -> Scenario:
         zones=zones,
         databases=databases,
         drains=drains,
-        replicas=dice.choice((1, 1, 2)),
-        faults=dice.choice((0, 2, 3, 4, 6, 6, 9, 9, 14)),
-        deadline=dice.choice((20, 40)),
-        grains=dice.choices(((0, 0), (0, 3), (0.5, 2), (1, 3)), (5, 15, 15, 65))[0],
-        reports=dice.random() < 0.1,
+        replicas=rng.choice((1, 1, 2)),
+        faults=rng.choice((0, 2, 3, 4, 6, 6, 9, 9, 14)),
+        deadline=rng.choice((20, 40)),
+        timer_resolutions=rng.choices(((0, 0), (0, 3), (0.5, 2), (1, 3)), (5, 15, 15, 65))[0],
+        reports=rng.random() < 0.1,
     )
 
 
-def _small(dice: random.Random) -> int:
-    return dice.randint(3, 9) if dice.random() < 0.8 else dice.randint(10, LARGE)
+def _small(rng: random.Random) -> int:
+    return rng.randint(3, 9) if rng.random() < 0.8 else rng.randint(10, LARGE)
 
 
-def _pick(dice: random.Random, weights: dict[str, int]) -> str:
-    return dice.choices(list(weights), list(weights.values()))[0]
+def _pick(rng: random.Random, weights: dict[str, int]) -> str:
+    return rng.choices(list(weights), list(weights.values()))[0]
 
 
 def _database(
-    dice: random.Random, number: int, nodes: int, zones: int, given: str | None
+    rng: random.Random, number: int, nodes: int, zones: int, given: str | None
 ) -> DatabasePlan:
-    kind = given or _pick(dice, _KINDS)
+    kind = given or _pick(rng, _KINDS)
     is_sharded = kind in ("hook", "opensearch")
     if kind == "foundationdb" and (nodes < 7 or zones < 3):
         kind = "hook"
-    size = min(nodes, dice.choice((3, 4, 4, 5, 6) if is_sharded else (2, 3, 3, 3, 4, 5)))
+    size = min(nodes, rng.choice((3, 4, 4, 5, 6) if is_sharded else (2, 3, 3, 3, 4, 5)))
     if nodes > LARGE and number == 0 and kind != "patroni":
-        size = dice.randint(size, 12)
-    volume = dice.choices(list(Volume), (12, 5, 1, 0))[0]
+        size = rng.randint(size, 12)
+    volume = rng.choices(list(Volume), (12, 5, 1, 0))[0]
     policy: Json = {
-        "settle": dice.choice(("0s", "0s", "2s", "5s")),
-        "markDelay": dice.choice(("0s", "10s", "5m", "Never")),
-        "maintenanceLimit": dice.choice(("20s", "30m", "30m")),
-        "deleteClaims": dice.random() < 0.6,
+        "settle": rng.choice(("0s", "0s", "2s", "5s")),
+        "markDelay": rng.choice(("0s", "10s", "5m", "Never")),
+        "maintenanceLimit": rng.choice(("20s", "30m", "30m")),
+        "deleteClaims": rng.random() < 0.6,
     }
     if kind == "foundationdb":
-        size, volume = dice.randint(3, 5), dice.choice((Volume.LOCAL, Volume.NETWORK))
+        size, volume = rng.randint(3, 5), rng.choice((Volume.LOCAL, Volume.NETWORK))
     elif kind == "ceph":
         size, volume = min(size, 5), Volume.NETWORK if volume is Volume.NETWORK else Volume.LOCAL
     elif kind == "deployment":
         volume = Volume.NONE
-    elif (kind == "statefulset" and volume is not Volume.NETWORK and dice.random() < 0.93) or (
-        kind == "opensearch" and volume is not Volume.NETWORK and dice.random() < 0.2
+    elif (kind == "statefulset" and volume is not Volume.NETWORK and rng.random() < 0.93) or (
+        kind == "opensearch" and volume is not Volume.NETWORK and rng.random() < 0.2
     ):
         policy["strategy"] = "Rebuild"
-    if dice.random() < 0.1:
-        policy["maxUnavailable"] = dice.choice((1, 2))
-    if dice.random() < 0.1:
+    if rng.random() < 0.1:
+        policy["maxUnavailable"] = rng.choice((1, 2))
+    if rng.random() < 0.1:
         policy["startOnNotice"] = True
-    budget = dice.choices(
+    budget = rng.choices(
         (None, {"maxUnavailable": 1}, {"minAvailable": size - 1}, {"maxUnavailable": 2}),
         (3, 3, 3, 1),
     )[0]
-    lock = _pick(dice, {"both": 76, "Budget": 10, "Leave": 8, "owned": 4, "forbids": 2})
+    lock = _pick(rng, {"both": 76, "Budget": 10, "Leave": 8, "owned": 4, "forbids": 2})
     if lock == "Budget":
         policy["gate"] = lock
     elif lock == "Leave":
@@ -343,13 +341,13 @@ def _database(
         kind=kind,
         size=size,
         volume=volume,
-        copies=dice.choice((2, 2, 2, 3) if size < 4 else (2, 3)) if is_sharded else size,
-        copy_seconds=dice.choice((1, 2, 4, 4, 8, 25)),
+        copies=rng.choice((2, 2, 2, 3) if size < 4 else (2, 3)) if is_sharded else size,
+        copy_seconds=rng.choice((1, 2, 4, 4, 8, 25)),
         budget=None if kind == "ceph" else budget,  # Rook has its own
         budget_is_owned=lock == "owned",
-        shares_nodes=kind != "foundationdb" and dice.random() < 0.08,
+        shares_nodes=kind != "foundationdb" and rng.random() < 0.08,
         policy=policy,
         excludes=kind in ("foundationdb", "ceph")
         or (kind == "opensearch" and "strategy" not in policy)
-        or (kind == "hook" and dice.random() < 0.6),
+        or (kind == "hook" and rng.random() < 0.6),
     )

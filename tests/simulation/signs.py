@@ -30,22 +30,22 @@ class SignSetter(Drainer):
     @property
     def asks(self) -> bool:
         """Whether a pod was asked for in so many words, so that its restart was meant."""
-        return self.habits.fate.evacuates or self.habits.restarts_pods
+        return self.profile.fate.evacuates or self.profile.restarts_pods
 
     def set_signs(self) -> None:
-        habits = self.habits
+        profile = self.profile
         for machine in self.waiting:
-            if habits.notice:
+            if profile.notice:
                 self._journal.note(f"a notice on {machine.name}")
                 self._set_notice(machine, is_on=True)
-            if habits.sets_unknown_taint:
+            if profile.sets_unknown_taint:
                 self._journal.note(f"an unknown taint on {machine.name}")
                 self._cluster.set_taint(machine, _UNKNOWN_TAINT, "NoSchedule")
-            if habits.cordons or habits.taint or habits.fate.evacuates:
+            if profile.cordons or profile.taint or profile.fate.evacuates:
                 self._mark(machine)
 
     async def run(self) -> None:
-        if self.habits.restarts_pods:
+        if self.profile.restarts_pods:
             await asyncio.sleep(self.plan.starts_after)
             await self._restart_pods()
 
@@ -53,7 +53,7 @@ class SignSetter(Drainer):
         for machine in self.waiting:
             self.unmark(machine)
             self._cluster.set_taint(machine, _UNKNOWN_TAINT, None)
-            if self.habits.notice:
+            if self.profile.notice:
                 self._set_notice(machine, is_on=False)
         self.waiting.clear()
 
@@ -78,7 +78,7 @@ class HarmCheck:
         tasks = [faults, *(self._journal.watch(loop.spawn(each.run())) for each in self._setters)]
         due_at = loop.now + self._longest_mark_delay()
         await asyncio.gather(*tasks)
-        await world.until(lambda: loop.now > world.promises.troubled_until)
+        await world.until(lambda: loop.now > world.invariants.troubled_until)
         while loop.now < due_at + _ACTS_WITHIN * self._slowness or self._down_since:
             await asyncio.sleep(1)
             world.progressed()
@@ -90,7 +90,7 @@ class HarmCheck:
             setter.clear_signs()
 
     def _longest_mark_delay(self) -> float:
-        if not any(each.habits.waits_for_mark_delay for each in self._setters):
+        if not any(each.profile.waits_for_mark_delay for each in self._setters):
             return 0
         policies = (each.policy for each in self._world.scenario.databases)
         delays = {policy.get("markDelay", _DEFAULT_MARK_DELAY) for policy in policies} - {"Never"}

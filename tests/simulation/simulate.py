@@ -5,7 +5,7 @@ The simulation checks the answers of `nodeevictor plan`, which this module hands
 
 from nodeevictor.cli.planning.assessment import make_plan
 from nodeevictor.cli.planning.scenario import Scenario
-from nodeevictor.cli.published import read_fleet
+from nodeevictor.cli.published import read_published
 from nodeevictor.cli.session import Session, Target
 from nodeevictor.kube.client import Kube
 from tests.simulation.commands import app
@@ -29,7 +29,7 @@ async def ask_plan(kube: Kube, question: PlanQuestion) -> PlanAnswer:
         speed=_BYTES_PER_SECOND,
         recovery=_RECOVERY_SECONDS,
     )
-    result = await make_plan(session, await read_fleet(session, None), scenario)
+    result = await make_plan(session, await read_published(session, None), scenario)
     details = [*(blocker.message for blocker in result.blockers), *result.unknowns]
     return PlanAnswer(result.outcome.value, " ".join([f"{result.summary}.", *details]))
 

@@ -7,16 +7,16 @@ import pytest
 
 from nodeevictor.api.policy import PolicySpec
 from nodeevictor.cluster.caches import Cluster
-from nodeevictor.daemon.policy.members import Placements
+from nodeevictor.daemon.policy.members import MemberTracker
 from nodeevictor.daemon.settings import Settings
-from nodeevictor.drivers.common.contract import Seat
+from nodeevictor.drivers.common.contract import ExpectedMember
 from nodeevictor.kube.objects import Node, Pod
 from nodeevictor.model import snapshot
-from nodeevictor.model.annotations import Controls
-from nodeevictor.model.drain_state import Move, Progress, ReleasedDisk, Stage, Strategy
+from nodeevictor.model.annotations import Annotations
+from nodeevictor.model.drain_state import DrainState, Move, ReleasedDisk, Stage, Strategy
 from nodeevictor.model.drainers import extended
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.observation import Health, Reading, Standing, Traits, unreadable
+from nodeevictor.model.observation import Health, MemberStatus, Observation, Traits, unreadable
 from nodeevictor.planner.decide import decide
 
 
@@ -41,17 +41,17 @@ def cordoned_cluster():
 def test_a_pod_that_came_in_during_an_unseen_uncordon_is_evicted_again(
     tolerations, arrivals, is_blocked
 ):
-    placements = Placements(cordoned_cluster(), "db", {}, {})
+    member_tracker = MemberTracker(cordoned_cluster(), "db", {}, {})
     for number in range(arrivals):
-        placements.departed("db-0", f"uid-{number}", "n1", 0)
+        member_tracker.departed("db-0", f"uid-{number}", "n1", 0)
         spec = {"nodeName": "n1", "tolerations": tolerations}
         metadata = {"name": "db-0", "uid": f"uid-{number + 1}"}
         pod = msgspec.convert({"metadata": metadata, "spec": spec}, Pod)
-        placements.arrived(pod)
-    seats = [Seat("db-0", "db-0", pod, ())]
+        member_tracker.arrived(pod)
+    expected_members = [ExpectedMember("db-0", "db-0", pod, ())]
     spec = PolicySpec.model_validate({"workload": {"kind": "StatefulSet", "name": "db"}})
-    members = placements.place(seats, spec, size=1, complete=True, trusted=True)
-    assert members["db-0"].returned is is_blocked
+    members = member_tracker.place(expected_members, spec, size=1, complete=True, trusted=True)
+    assert members["db-0"].rescheduled_on_node is is_blocked
 
 
 def database(name, *, pending_on):
@@ -68,8 +68,8 @@ def database(name, *, pending_on):
         )
         for node in ("n1", "n2", "n3")
     }
-    standings = {
-        key: Standing(health=Health.UP if each.scheduled else Health.DOWN, pod_uid=each.pod_uid)
+    member_statuses = {
+        key: MemberStatus(health=Health.UP if each.scheduled else Health.DOWN, pod_uid=each.pod_uid)
         for key, each in members.items()
     }
     times = dict.fromkeys(("drain_interval", "rest_interval", "max_reading_age", "read_timeout"), 9)
@@ -78,7 +78,7 @@ def database(name, *, pending_on):
         traits=Traits(strategies=frozenset({Strategy.REBUILD}), sees_data=True, settle=0, **times),
         rules=snapshot.Rules(),
         members=members,
-        reading=Reading(taken_at=100, members=standings, size=3),
+        observation=Observation(taken_at=100, members=member_statuses, size=3),
     )
 
 
@@ -89,14 +89,18 @@ def hold_of_a_on_n2(*, b_pending_on, requested, **changes):
             uid=name,
             marked_since=None if name == "n3" else 0,
             request=snapshot.Request(99, 99) if name in requested else None,
-            occupants=snapshot.Occupants(),
+            other_pods=snapshot.OtherPods(),
         )
         for name in ("n1", "n2", "n3")
     }
     a = msgspec.structs.replace(database("a", pending_on="n1"), **changes)
     databases = a, database("b", pending_on=b_pending_on)
     plan = decide(snapshot.Snapshot(nodes=nodes, databases=databases), now=100)
-    return next(verdict.hold for verdict in plan["a"].verdicts if verdict.node == "n2")
+    return next(
+        member_decision.hold
+        for member_decision in plan["a"].member_decisions
+        if member_decision.node == "n2"
+    )
 
 
 def test_two_drains_that_wait_on_each_others_pending_member_are_blocked():
@@ -118,14 +122,19 @@ def test_a_wait_on_a_node_that_nobody_drains_says_to_drain_it():
 
 def test_a_database_that_is_down_names_the_members_that_a_cordon_keeps_out():
     down = unreadable(100, "no member answers")
-    hold = hold_of_a_on_n2(b_pending_on=None, requested=("n2",), reading=down)
+    hold = hold_of_a_on_n2(b_pending_on=None, requested=("n2",), observation=down)
     assert hold.message.endswith("can be read. If it needs a-n1 for that, uncordon n1.")
 
 
 def test_a_disk_that_waits_for_a_peer_says_that_the_peer_may_need_it():
     a = database("a", pending_on="n2")
-    standings = a.reading.members | {"a-n3": Standing(health=Health.DOWN, detail="is down")}
-    changes = {"members": a.members, "reading": Reading(taken_at=100, members=standings, size=3)}
+    member_statuses = a.observation.members | {
+        "a-n3": MemberStatus(health=Health.DOWN, detail="is down")
+    }
+    changes = {
+        "members": a.members,
+        "reading": Observation(taken_at=100, members=member_statuses, size=3),
+    }
     hold = hold_of_a_on_n2(b_pending_on=None, requested=("n2",), **changes)
     assert hold.reason is Reason.MEMBER_DOWN
     assert hold.message.endswith("or replaced. If it needs a-n2 for that, uncordon n2.")
@@ -143,7 +152,7 @@ def released_from_n1(strategy):
         started_at=90,
         stage=Stage.RELEASED,
     )
-    return Progress(moves=(move,))
+    return DrainState(moves=(move,))
 
 
 @pytest.mark.parametrize(
@@ -153,14 +162,17 @@ def test_a_notice_does_not_keep_a_member_from_its_disk_once_the_drainer_has_gone
     a = msgspec.structs.replace(
         database("a", pending_on="n1"),
         rules=snapshot.Rules(start_on_notice=True),
-        progress=released_from_n1(strategy),
+        drain_state=released_from_n1(strategy),
     )
     nodes = {"n1": snapshot.Node(name="n1", uid="n1", noticed_since=0, notice_reboots=True)}
-    assert decide(snapshot.Snapshot(nodes=nodes, databases=(a,)), now=100)["a"].close == closed
+    assert (
+        decide(snapshot.Snapshot(nodes=nodes, databases=(a,)), now=100)["a"].nodes_to_taint
+        == closed
+    )
 
 
 @pytest.mark.parametrize(
-    ("progress", "discarded"), [(released_from_n1(Strategy.REBUILD), ("a-n1",)), (Progress(), ())]
+    ("progress", "discarded"), [(released_from_n1(Strategy.REBUILD), ("a-n1",)), (DrainState(), ())]
 )
 def test_a_deleted_policy_deletes_only_the_claim_that_its_last_move_waits_for(progress, discarded):
     replace, a = msgspec.structs.replace, database("a", pending_on="n1")
@@ -169,10 +181,12 @@ def test_a_deleted_policy_deletes_only_the_claim_that_its_last_move_waits_for(pr
         a,
         members=a.members | {"a-n1": stranded},
         rules=snapshot.Rules(delete_claims=True),
-        progress=progress,
+        drain_state=progress,
         deleted=True,
     )
-    assert decide(snapshot.Snapshot(nodes={}, databases=(a,)), now=100)["a"].discard == discarded
+    assert (
+        decide(snapshot.Snapshot(nodes={}, databases=(a,)), now=100)["a"].delete_pvcs == discarded
+    )
 
 
 def test_a_release_is_remembered_if_its_node_is_seen_to_go_before_its_pod():
@@ -182,12 +196,12 @@ def test_a_release_is_remembered_if_its_node_is_seen_to_go_before_its_pod():
     a = replace(
         a,
         rules=snapshot.Rules(delete_released_claims=True),
-        progress=Progress(
+        drain_state=DrainState(
             moves=(replace(move, stage=Stage.RELEASING, pod_uid="an1"),), released=(disk,)
         ),
     )
     decision = decide(snapshot.Snapshot(nodes={}, databases=(a,)), now=100)["a"]
-    assert decision.progress.released == (disk,)
+    assert decision.drain_state.released == (disk,)
 
 
 def test_an_evacuation_gives_up_no_disk_whose_member_has_no_pod_to_find_a_place_for():
@@ -199,9 +213,11 @@ def test_an_evacuation_gives_up_no_disk_whose_member_has_no_pod_to_find_a_place_
         uid="n1",
         marked_since=0,
         voluntary=True,
-        controls=Controls(evacuate=True),
-        occupants=snapshot.Occupants(),
+        annotations=Annotations(evacuate=True),
+        other_pods=snapshot.OtherPods(),
     )
     decision = decide(snapshot.Snapshot(nodes={"n1": node}, databases=(a,)), now=100)["a"]
-    assert not decision.progress.moves
-    assert [verdict.hold.reason for verdict in decision.verdicts] == [Reason.MEMBER_DOWN]
+    assert not decision.drain_state.moves
+    assert [member_decision.hold.reason for member_decision in decision.member_decisions] == [
+        Reason.MEMBER_DOWN
+    ]

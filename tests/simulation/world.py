@@ -19,7 +19,7 @@ from tests.simulation.cluster import Cluster, Machine
 from tests.simulation.databases.base import Database, Setting, owner_reference
 from tests.simulation.drainers import Drainer
 from tests.simulation.faults import Faults
-from tests.simulation.invariants import Promises
+from tests.simulation.invariants import Invariants
 from tests.simulation.journal import FINISHES, NO_CRASH, NOTHING_LEFT, Journal
 from tests.simulation.leftovers import leftovers
 from tests.simulation.prediction import AskPlan, Prediction
@@ -49,18 +49,18 @@ class World:
         self.scenario = scenario
         self.journal = Journal()
         self.loop = self.journal.loop
-        self.dice = random.Random(f"run {scenario.seed}")
+        self.rng = random.Random(f"run {scenario.seed}")
         self.store = Store(self.loop.wall)
         self.api = Api(self.store, self.loop.wall)
-        self.cluster = Cluster(self.store, self.journal, self.dice)
-        setting = Setting(self.api, self.cluster, self.journal, self.dice)
+        self.cluster = Cluster(self.store, self.journal, self.rng)
+        setting = Setting(self.api, self.cluster, self.journal, self.rng)
         self.databases = {
             each.name: _KINDS[each.kind](each, setting) for each in scenario.databases
         }
         settings = settings_for(scenario.deadline, observe_only=False)
-        self.fleet = Fleet(setting, self.databases, settings, scenario.grains)
+        self.fleet = Fleet(setting, self.databases, settings, scenario.timer_resolutions)
         self.fleet.probes = scenario.kind is Kind.PLAN
-        self.promises = Promises(setting, self.databases, scenario.grains[0])
+        self.invariants = Invariants(setting, self.databases, scenario.timer_resolutions[0])
         self.drainers: list[Drainer] = []
         self.drains_wait = False  # nobody starts on a node while the guard is being taken off
         self.is_helped = True  # people follow the remedies of holds
@@ -95,7 +95,7 @@ class World:
                 return False
             if "state" not in status or status["state"].get("observing"):
                 return False
-        return not any(replica.role.standing_down for replica in self.fleet.replicas)
+        return not any(replica.leadership.standing_down for replica in self.fleet.replicas)
 
     def is_mid_drain(self, database: Database) -> bool:
         """Whether a marked node holds a member that has not been released."""
@@ -107,11 +107,12 @@ class World:
     def holds(self) -> list[str]:
         """What the daemon says of the nodes that are being drained."""
         return [
-            f"{machine.name}, {verdict.pod}: {verdict.hold.reason.label}: {verdict.hold.message}"
+            f"{machine.name}, {member_decision.pod}: "
+            f"{member_decision.hold.reason.label}: {member_decision.hold.message}"
             for drainer in self.drainers
             for machine in drainer.at_work
-            for verdict in self.fleet.verdicts_on(machine.name)
-            if verdict.holds_node
+            for member_decision in self.fleet.decisions_on(machine.name)
+            if member_decision.holds_node
         ]
 
     def evacuation_cannot_end(self, machine: Machine) -> bool:
@@ -132,9 +133,9 @@ class World:
             await asyncio.sleep(_AT_REST_AFTER)
         for _ in range(self.scenario.replicas):
             self.fleet.start()
-        self.promises.trouble(0)
+        self.invariants.trouble(0)
         # With the webhook alone, a drain may as well begin while the daemon starts.
-        is_early = self.dice.random() >= 0.7 and self.scenario.kind is not Kind.PLAN
+        is_early = self.rng.random() >= 0.7 and self.scenario.kind is not Kind.PLAN
         if not (is_early and all(each.uses_webhook for each in self.databases.values())):
             await self.until(self.is_guarded)
         self._choose_nodes()
@@ -198,14 +199,14 @@ class World:
     def _choose_nodes(self) -> None:
         """Mostly nodes with members. Some have an unguarded pod too."""
         machines = list(self.cluster.machines.values())
-        machines.sort(key=lambda machine: self.dice.random() + 0.9 * (not machine.pods))
+        machines.sort(key=lambda machine: self.rng.random() + 0.9 * (not machine.pods))
         machines.sort(key=lambda machine: not machine.pods and self.scenario.nodes > 12)
         for plan in self.scenario.drains:
             chosen, machines = machines[: plan.nodes], machines[plan.nodes :]
-            actor = SignSetter if self.scenario.kind is Kind.SIGNS else Drainer
-            self.drainers.append(actor(self, plan, chosen))
+            executor = SignSetter if self.scenario.kind is Kind.SIGNS else Drainer
+            self.drainers.append(executor(self, plan, chosen))
             for machine in chosen:
-                if self.dice.random() < 0.3:
+                if self.rng.random() < 0.3:
                     owners = [owner_reference("ReplicaSet", "web")]
                     metadata = {"name": f"web-{machine.name}", "ownerReferences": owners}
                     body = {"metadata": metadata, "spec": {"nodeName": machine.name}}
@@ -216,7 +217,7 @@ class World:
         for database in self.databases.values():
             database.tick()
         self.cluster.tick()
-        if sum(replica.role.is_leader for replica in self.fleet.replicas) > 1:
+        if sum(replica.leadership.is_leader for replica in self.fleet.replicas) > 1:
             self.journal.reach("seconds with two leaders")
         self._steps.append(self.loop.steps)
         if self._steps[-1] - self._steps[0] > _BUSY_STEPS * (2 + len(self.databases)):

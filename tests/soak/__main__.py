@@ -59,8 +59,10 @@ def main() -> int:
         return 130
     print("\nMedians of the first, middle and last third:")
     for each in found:
-        verdict = "flat" if each.is_flat else "GROWS"
-        print(f"{each.figure:>12}: {each.first:g}, {each.middle:g}, {each.last:g}: {verdict}")
+        member_decision = "flat" if each.is_flat else "GROWS"
+        print(
+            f"{each.figure:>12}: {each.first:g}, {each.middle:g}, {each.last:g}: {member_decision}"
+        )
     return 0 if all(each.is_flat for each in found) else 1
 
 

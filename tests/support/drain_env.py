@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from nodeevictor.api.policy import DRIVER_FIELDS
-from nodeevictor.cluster.permissions import Right
+from nodeevictor.cluster.permissions import Permission
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.errors import ApiError
@@ -39,7 +39,7 @@ def rendered_rights():
     return list(yaml.safe_load_all(RBAC.read_text()))
 
 
-class Scene:
+class DrainEnv:
     def __init__(self, lab, namespace):
         self.lab, self.kube, self.namespace = lab, lab.kube, namespace
         self.until = lab.until
@@ -56,7 +56,7 @@ class Scene:
         await self.lab.install_crds()
         await self._install_rights()
         await self.grant(*ROLES)
-        granted = Right("list", "nodes"), Right("create", "pods/eviction")
+        granted = Permission("list", "nodes"), Permission("create", "pods/eviction")
         await wait_allowed(self.lab, ACCOUNT, *granted, namespace=self.namespace)
         self._watching = self.lab.background.spawn(self._watch.run(), "the test's pod history")
         return self

@@ -1,15 +1,15 @@
 """Grants that are in force once they return: the API server learns of a binding by a watch."""
 
-from nodeevictor.cluster.permissions import Right, lacking
+from nodeevictor.cluster.permissions import Permission, missing_permissions
 from nodeevictor.lab.objects import manifest
 
 RBAC = "rbac.authorization.k8s.io"
-_IN_EVERY_ROLE = Right("list", "drainpolicies", "nodeevictor.io")
+_IN_EVERY_ROLE = Permission("list", "drainpolicies", "nodeevictor.io")
 
 
 async def wait_allowed(lab, user, *rights, namespace=""):
     async def is_allowed():
-        return not await lacking(lab.kube, namespace, rights, user)
+        return not await missing_permissions(lab.kube, namespace, rights, user)
 
     await lab.until(is_allowed, f"{user} may {', '.join(map(str, rights))}")
 

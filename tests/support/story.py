@@ -39,7 +39,7 @@ class Story(World):
             excludes=kind in _SHARDED,
         )
         scenario = dataclasses.replace(
-            draw(1), nodes=nodes, zones=3, databases=(plan,), grains=(0, 0), reports=True
+            draw(1), nodes=nodes, zones=3, databases=(plan,), timer_resolutions=(0, 0), reports=True
         )
         super().__init__(scenario)
         self.fleet.settings, self.model, self.events = settings, self.databases["db"], []

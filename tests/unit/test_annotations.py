@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodeevictor.model.annotations import read_controls
+from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.units import format_instant
 
 
 def read(**annotations):
-    return read_controls(
+    return read_annotations(
         {f"nodeevictor.io/{k.replace('_', '-')}": v for k, v in annotations.items()}
     )
 
@@ -22,8 +22,8 @@ def read(**annotations):
 )
 def test_any_boolean_is_read_and_anything_else_pauses(values, paused, warns):
     for value in values:
-        controls = read(paused=value)
-        assert (controls.paused, bool(controls.warnings)) == (paused, warns), value
+        annotations = read(paused=value)
+        assert (annotations.paused, bool(annotations.warnings)) == (paused, warns), value
 
 
 def test_a_node_is_replaced_unless_it_is_said_to_reboot():
@@ -51,16 +51,16 @@ def test_force_release_needs_a_reason():
     ],
 )
 def test_a_deadline_is_an_instant_or_ignored_with_a_warning(text, instant):
-    controls = read(deadline=text)
-    assert (controls.deadline and format_instant(controls.deadline)) == instant
-    assert bool(controls.warnings) == (instant is None)
+    annotations = read(deadline=text)
+    assert (annotations.deadline and format_instant(annotations.deadline)) == instant
+    assert bool(annotations.warnings) == (instant is None)
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=50)
 @given(st.text())
 def test_no_text_resumes_or_asserts_a_reboot_without_saying_so(text):
-    controls = read(paused=f"x{text}", intent=f"x{text}", deadline=text, force_release=text)
-    assert (controls.paused, controls.reboots) == (True, False)
+    annotations = read(paused=f"x{text}", intent=f"x{text}", deadline=text, force_release=text)
+    assert (annotations.paused, annotations.reboots) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -73,11 +73,11 @@ def test_no_text_resumes_or_asserts_a_reboot_without_saying_so(text):
     ],
 )
 def test_words_that_mean_no_force_nothing(value):
-    controls = read_controls({"nodeevictor.io/force-release": value})
-    assert controls.force_release is None
-    assert "so it is ignored" in controls.warnings[0]
+    annotations = read_annotations({"nodeevictor.io/force-release": value})
+    assert annotations.force_release is None
+    assert "so it is ignored" in annotations.warnings[0]
 
 
 @pytest.mark.parametrize("value", ["node is on fire", "offline for good", "4711", "障害"])
 def test_a_reason_that_only_starts_like_a_no_forces(value):
-    assert read_controls({"nodeevictor.io/force-release": value}).force_release == value
+    assert read_annotations({"nodeevictor.io/force-release": value}).force_release == value

@@ -6,18 +6,20 @@ from types import SimpleNamespace
 
 import msgspec
 
-from nodeevictor.daemon.budgets.manager import BudgetKeeper
+from nodeevictor.daemon.budgets.manager import PdbManager
 from nodeevictor.kube.objects import Budget, Pod
-from nodeevictor.telemetry.events import Subject
+from nodeevictor.telemetry.events import ObjectReference
 
 TIGHT = json.loads((Path(__file__).parent / "stored" / "budget-1.json").read_text())
 
 
 def test_a_pdb_over_some_members_stays_tight_while_their_pods_are_missing():
     def why_left(size):
-        keeper = BudgetKeeper(services, Subject("DrainPolicy", "db", "uid", "ns"), lambda: None)
-        (cover,) = keeper.survey(pods, size, None, may_write=True).covers
-        return cover.left_because
+        keeper = PdbManager(
+            services, ObjectReference("DrainPolicy", "db", "uid", "ns"), lambda: None
+        )
+        (pdb,) = keeper.survey(pods, size, None, may_write=True).pdbs
+        return pdb.left_because
 
     budget = msgspec.convert(TIGHT, Budget)  # minAvailable: 60% of app=db
     cluster = SimpleNamespace(budgets_in=lambda namespace: [budget])

@@ -55,8 +55,8 @@ async def serve():
 
 
 async def call(port, authority):
-    access = read_access({"ca.crt": authority.certificate}, "Secret db")
-    return (await Endpoint("127.0.0.1", port, access, "hook.secret").call("/", limit=30))[0]
+    credentials = read_access({"ca.crt": authority.certificate}, "Secret db")
+    return (await Endpoint("127.0.0.1", port, credentials, "hook.secret").call("/", limit=30))[0]
 
 
 async def test_an_intermediate_authority_is_trusted_and_its_sibling_is_not(serve):
@@ -89,6 +89,6 @@ async def test_a_failure_has_openssls_reason_and_says_whose_certificate_expired(
 def test_an_authority_that_will_soon_expire_is_warned_of(days, renewed, warns):
     authority = certificates.new_authority("ours")
     bundle = signed_again(authority, authority, in_days(days)).certificate
-    access = read_access({"ca.crt": bundle + authority.certificate * renewed}, "Secret db")
+    credentials = read_access({"ca.crt": bundle + authority.certificate * renewed}, "Secret db")
     said = f"ca.crt of Secret db expires on {in_days(days):%Y-%m-%d}"
-    assert [said in each for each in access.warnings(time.time())] == [True] * warns
+    assert [said in each for each in credentials.warnings(time.time())] == [True] * warns

@@ -8,16 +8,16 @@ from nodeevictor.daemon.policy.pace import interval
 from nodeevictor.drivers.foundationdb.driver import FoundationDBDriver
 from nodeevictor.drivers.patroni.driver import PatroniDriver
 from nodeevictor.model.drain_state import Stage, Strategy
-from nodeevictor.model.observation import Reading, unreadable
+from nodeevictor.model.observation import Observation, unreadable
 
-GOOD, FAILED = Reading(taken_at=0), unreadable(0, "no answer")
+GOOD, FAILED = Observation(taken_at=0), unreadable(0, "no answer")
 RESTARTING = SimpleNamespace(stage=Stage.RELEASED, strategy=Strategy.MAINTENANCE)
 LEAVING = SimpleNamespace(stage=Stage.PREPARING, strategy=Strategy.MAINTENANCE)
 EXCLUDED = SimpleNamespace(stage=Stage.RELEASED, strategy=Strategy.EXCLUSION)
 
 
 @pytest.mark.parametrize(
-    ("reading", "moves", "took", "urgent", "expected"),
+    ("observation", "moves", "took", "urgent", "expected"),
     [
         (GOOD, [], 0.01, False, 60),
         (FAILED, [], 0.01, False, 5),
@@ -30,9 +30,9 @@ EXCLUDED = SimpleNamespace(stage=Stage.RELEASED, strategy=Strategy.EXCLUSION)
     ],
 )
 def test_only_quick_readings_of_a_restarting_zone_come_sooner(
-    reading, moves, took, urgent, expected
+    observation, moves, took, urgent, expected
 ):
-    assert interval(FoundationDBDriver.traits, reading, moves, took, urgent=urgent) == expected
+    assert interval(FoundationDBDriver.traits, observation, moves, took, urgent=urgent) == expected
 
 
 def test_a_driver_that_does_not_ask_for_it_keeps_its_pace():

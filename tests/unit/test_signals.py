@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
-from nodeevictor.cluster.signals import NodeClaim, describe, read_signs, sender
-from nodeevictor.daemon.policy.disruptions import peril, toleration_warning
+from nodeevictor.cluster.signals import NodeClaim, describe, read_signals, sender
+from nodeevictor.daemon.policy.disruptions import node_failure, toleration_warning
 from nodeevictor.daemon.settings import SettingsError, load_settings
 from nodeevictor.kube.objects import Node, Pod, PodSpec
 from nodeevictor.model.drainers import built_in, extended
@@ -32,11 +32,11 @@ def seen(subject, *users, table=None, claim=None):
     table = table or built_in()
     return describe(
         subject,
-        read_signs(subject, table, claim),
+        read_signals(subject, table, claim),
         table,
         marked_since=0,
         request=Request(1000, 1000, 1000) if users else None,
-        askers={sender(table, user).name for user in users},
+        requesters={sender(table, user).name for user in users},
     )
 
 
@@ -92,7 +92,7 @@ def seen(subject, *users, table=None, claim=None):
 )
 def test_each_drainer_is_known_with_no_set_up(subject, user, drainer, returns, allows):
     found = seen(subject, user)
-    assert (found.is_marked, found.drainer, found.controls.reboots) == (True, drainer, returns)
+    assert (found.is_marked, found.drainer, found.annotations.reboots) == (True, drainer, returns)
     assert (found.deadline and found.deadline.at - 1000) == allows
 
 
@@ -108,7 +108,7 @@ def test_each_drainer_is_known_with_no_set_up(subject, user, drainer, returns, a
 )
 def test_a_notice_is_no_mark(subject, claim, drainer):
     found = seen(subject, claim=claim)
-    assert (found.notices, found.is_marked, found.controls.reboots) == ((drainer,), False, False)
+    assert (found.notices, found.is_marked, found.annotations.reboots) == ((drainer,), False, False)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ REBOOT = {"nodeevictor.io/intent": "reboot"}
     ],
 )
 def test_a_node_returns_only_if_nothing_says_otherwise(subject, users, returns):
-    assert seen(subject, *users).controls.reboots is returns
+    assert seen(subject, *users).annotations.reboots is returns
 
 
 def test_a_platforms_label_alone_gives_a_guess_that_closes_no_node():
@@ -222,7 +222,7 @@ def test_settings_add_rows_and_change_single_fields(tmp_path):
     assert seen(node(cordon=True), EKS, table=table).deadline.at == 1020
     assert seen(node("example.com/old"), table=table).is_marked
     patched = node(labels={"example.com/patching": "wave-2"})
-    assert seen(patched, "system:serviceaccount:ops:patcher", table=table).controls.reboots
+    assert seen(patched, "system:serviceaccount:ops:patcher", table=table).annotations.reboots
     assert built_in()["eks"].deadline == "15m"
 
 
@@ -271,13 +271,13 @@ def test_tolerating_a_drainers_taint_draws_a_warning(toleration, named):
 )
 def test_what_is_about_to_end_a_pod(subject, tolerations, kind):
     pod = msgspec.convert({"metadata": {"name": "p"}, "spec": {"tolerations": tolerations}}, Pod)
-    assert (peril(pod, subject) or [None])[0] == kind
+    assert (node_failure(pod, subject) or [None])[0] == kind
 
 
 def test_a_taint_from_the_settings_outweighs_a_drainer_that_reboots():
     table = extended(drain_taints=["example.com/retire"])
-    assert seen(node(cordon=True), KURED, table=table).controls.reboots
-    assert not seen(node("example.com/retire", cordon=True), KURED, table=table).controls.reboots
+    assert seen(node(cordon=True), KURED, table=table).annotations.reboots
+    assert not seen(node("example.com/retire", cordon=True), KURED, table=table).annotations.reboots
 
 
 def test_tolerating_a_cordon_draws_a_warning():

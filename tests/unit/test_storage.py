@@ -7,7 +7,7 @@ import pytest
 
 from nodeevictor.cluster.durability import Catalog
 from nodeevictor.cluster.storage import is_pinned, locate
-from nodeevictor.drivers.common.contract import Seat
+from nodeevictor.drivers.common.contract import ExpectedMember
 from nodeevictor.kube.objects import Claim, Node, Pod, Volume
 from nodeevictor.model.snapshot import Storage
 
@@ -68,7 +68,7 @@ def whereabouts(source, *node_labels, alternatives=("x",), claim=(), node=""):
         },
         Pod,
     )
-    return locate(Seat("p", "p", pod, pod.spec.volumes), "ns", cluster)
+    return locate(ExpectedMember("p", "p", pod, pod.spec.volumes), "ns", cluster)
 
 
 CLAIM = {"persistentVolumeClaim": {"claimName": "data"}}

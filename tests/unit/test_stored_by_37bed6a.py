@@ -15,11 +15,11 @@ from nodeevictor.drivers.foundationdb import commands, maintenance
 from nodeevictor.drivers.foundationdb import identity as foundationdb
 from nodeevictor.drivers.hook.observation import move_id
 from nodeevictor.drivers.opensearch import settings as opensearch
-from nodeevictor.drivers.workload.observation import Before
+from nodeevictor.drivers.workload.observation import InitialState
 from nodeevictor.kube.object_watch import Document
 from nodeevictor.kube.objects import Budget, BudgetSpec, Pod
 from nodeevictor.model import names
-from nodeevictor.model.drain_state import Setup, Stage, Strategy
+from nodeevictor.model.drain_state import PrepareState, Stage, Strategy
 from nodeevictor.model.drainers import Drainer
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.node_drain import NodeDrainStatus
@@ -27,8 +27,8 @@ from nodeevictor.model.observation import Health
 from nodeevictor.model.selectors import Requirement, Selector
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.model.state import decode_state, encode_state
-from nodeevictor.model.summary import decode_outline, encode_outline
-from tests.drivers.harness import Bench
+from nodeevictor.model.summary import decode_summary, encode_summary
+from tests.drivers.harness import DriverHarness
 
 STORED = Path(__file__).parent / "stored" / "37bed6a"
 MID_DRAIN = sorted(path.stem for path in (STORED / "mid-drain").iterdir())
@@ -66,7 +66,7 @@ def test_a_policy_in_mid_drain_and_its_reports_open_whole(name):
     assert not lost(spec, PolicySpec.model_validate(spec).as_json())
     assert not lost(status, PolicyStatus.model_validate(status).as_json())
     assert not lost(status["state"], encode_state(state))
-    assert not lost(status["outline"], encode_outline(decode_outline(status["outline"])))
+    assert not lost(status["outline"], encode_summary(decode_summary(status["outline"])))
     assert not lost(state.target, PolicySpec.model_validate(state.target).as_json())
     assert found["nodeDrains"]
     for report in found["nodeDrains"]:
@@ -75,28 +75,36 @@ def test_a_policy_in_mid_drain_and_its_reports_open_whole(name):
 
 def test_each_value_of_a_state():
     state = decode_state(stored("../state-1-emptied"))
-    assert_has(state, version=1, counter=12, engaged=True, memo={"db-9": ""}, budgets=("db",))
-    assert_has(state, last_request_at=1798190002.5, askers={"nu1": ("kured",)}, epoch=3)
+    assert_has(
+        state, version=1, counter=12, drain_active=True, driver_state={"db-9": ""}, budgets=("db",)
+    )
+    assert_has(state, last_request_at=1798190002.5, requesters={"nu1": ("kured",)}, epoch=3)
     assert_has(state, forced_nodes=("nu1",), observing=True)
     assert state.target == {"workload": {"kind": "StatefulSet", "name": "db"}}
-    assert_has(state.scope, owner_kind="StatefulSet", owner_name="db", name_prefix="db-")
-    assert state.scope.selector == Selector({"app": "db"}, (Requirement("k", "NotIn", ("v",)),))
+    assert_has(state.pod_selector, owner_kind="StatefulSet", owner_name="db", name_prefix="db-")
+    assert state.pod_selector.selector == Selector(
+        {"app": "db"}, (Requirement("k", "NotIn", ("v",)),)
+    )
     place = {"node": "n1", "node_uid": "nu1"}
     assert_has(state.disks["db-0"], pod="db-0", claims=("data-db-0",), **place)
-    assert_has(state.departures["db-0"], pod_uid="u1", at=1798190001.5, **place)
+    assert_has(state.departed_pods["db-0"], pod_uid="u1", at=1798190001.5, **place)
 
-    progress = state.progress
+    progress = state.drain_state
     assert_has(progress, last_zone="a", size=3, database="d")
     assert_has(progress.moves[0], member="db-0", strategy=Strategy.REBUILD)
-    assert_has(progress.emptied[0], member="osd.0", strategy=Strategy.EXCLUSION)
-    for move in (*progress.moves, *progress.emptied):
-        assert_has(move, pod="db-0", pod_uid="u1", zone="a", identity="x", **place)
-        assert_has(move, stage=Stage.RELEASED, setup=Setup.DONE, draining=False, forced=True)
+    assert_has(progress.completed_exclusions[0], member="osd.0", strategy=Strategy.EXCLUSION)
+    for move in (*progress.moves, *progress.completed_exclusions):
+        assert_has(move, pod="db-0", pod_uid="u1", zone="a", driver_data="x", **place)
+        assert_has(
+            move, stage=Stage.RELEASED, prepare_state=PrepareState.DONE, draining=False, forced=True
+        )
         assert_has(move, started_at=1798190000.5, released_at=1798190003.5, data_bytes=1000)
     assert_has(progress.freed[0], member="db-0", node_uid="nu1", for_reboot_only=True)
-    assert_has(progress.closed[0], node="n2", node_uid="nu2", until=1798276400.5, for_notice=True)
+    assert_has(
+        progress.tainted_nodes[0], node="n2", node_uid="nu2", until=1798276400.5, for_notice=True
+    )
     assert_has(progress.restarts[0], member="db-1", at=1798180000.5)
-    pace = progress.paces["Rebuild"]
+    pace = progress.durations["Rebuild"]
     assert_has(pace, hold_seconds=2.5, total_seconds=40.5, measured_at=1798170000.5)
     assert_has(pace, data_bytes=1000, batch_bytes=2000)
 
@@ -105,19 +113,19 @@ def test_the_stored_names_of_a_moves_stages():
     stages = ["Preparing", "Releasing", "Released", "Recovered", "Withdrawn"]
     assert [Stage(each).name for each in stages] == [each.upper() for each in stages]
     setups = ["None", "Started", "Done", "Lifted"]
-    assert [Setup(each).name for each in setups] == [each.upper() for each in setups]
+    assert [PrepareState(each).name for each in setups] == ["NONE", "STARTED", "DONE", "CLEARED"]
 
 
 def test_each_value_of_an_outline():
-    outline = decode_outline(stored("outline"))
-    assert not lost(stored("outline"), encode_outline(outline))
-    assert_has(outline, written_at=1798190010.5, read_at=1798190009.5, daemon_namespace="guard")
-    assert_has(outline, omitted=11, size=12, group_size=13, unnamed_missing=14, spare_faults=15)
-    assert_has(outline, database="d", rollout="StatefulSet db", is_probed=True, unasked=16)
-    assert_has(outline, confirms=("token",), speeds={"Exclusion": 17.5}, warnings=("a warning",))
-    assert_has(Drainer.model_validate(outline.drainers[0]), name="eks", deadline="20m")
+    summary = decode_summary(stored("outline"))
+    assert not lost(stored("outline"), encode_summary(summary))
+    assert_has(summary, written_at=1798190010.5, read_at=1798190009.5, daemon_namespace="guard")
+    assert_has(summary, omitted=11, size=12, group_size=13, unnamed_missing=14, spare_faults=15)
+    assert_has(summary, database="d", rollout="StatefulSet db", is_probed=True, unasked=16)
+    assert_has(summary, confirms=("token",), speeds={"Exclusion": 17.5}, warnings=("a warning",))
+    assert_has(Drainer.model_validate(summary.drainers[0]), name="eks", deadline="20m")
 
-    traits, rules = outline.traits, outline.rules
+    traits, rules = summary.traits, summary.rules
     assert traits.strategies == {Strategy.MAINTENANCE, Strategy.EXCLUSION, Strategy.REBUILD}
     assert_has(traits, sees_data=True, own_zones=True, grouped=True, budget_keeper="CephCluster")
     assert_has(traits, kept_budgets=("rook-ceph-osd",), stranded_remedy="Purge it", settle=1.5)
@@ -126,33 +134,35 @@ def test_each_value_of_an_outline():
     assert_has(rules, strategy=Strategy.REBUILD, mark_delay=7.5, mark_is_request=True, settle=9.5)
     assert_has(rules, max_unavailable=2, maintenance_limit=8.5)
     assert_has(rules, start_on_notice=True, delete_claims=True)
-    (budget,) = outline.budgets
+    (budget,) = summary.budgets
     assert_has(budget, name="pdb", members={"m0", "m1"}, allowed=1, owner_kind="Operator")
     assert_has(budget, allows_nothing=True, allows_at_most=2)
 
-    assert [(member.health, member.storage) for member in outline.members] == [
+    assert [(member.health, member.storage) for member in summary.members] == [
         (Health.DOWN, Storage.LOCAL),
         (Health.REPLACING, Storage.EPHEMERAL),
-        (Health.RETIRED, Storage.NETWORK),
+        (Health.DRAINED, Storage.NETWORK),
         (Health.UP, Storage.NONE),
     ]
-    member = outline.members[0]
+    member = summary.members[0]
     assert_has(member, id="m0", pod="db-0", node="n1", zone="a", claims=("data-db-0",), group="g")
-    assert_has(member, loses_data_with_pod=True, is_excludable=False, scheduled=False, former=True)
-    assert_has(member, stranded=True, returned=True, broken=True, leader=True)
+    assert_has(
+        member, loses_data_with_pod=True, is_excludable=False, scheduled=False, scaled_down=True
+    )
+    assert_has(member, stranded=True, rescheduled_on_node=True, failed=True, leader=True)
     assert_has(member, detail="is not Ready", data_bytes=1000)
 
-    (refusal,) = outline.refusals
+    (refusal,) = summary.refusals
     assert_has(refusal, zone="a", node="n1", strategy=Strategy.EXCLUSION)
-    for objection, reason in (
-        (outline.invalid, Reason.INVALID_POLICY),
-        (outline.blind, Reason.CHECKING),
-        (outline.failure, Reason.UNREADABLE),
-        (outline.unrest, Reason.SETTLING),
-        (refusal.objection, Reason.NO_CAPACITY),
+    for stored_hold, reason in (
+        (summary.invalid, Reason.INVALID_POLICY),
+        (summary.not_synced, Reason.CHECKING),
+        (summary.blocker, Reason.UNREADABLE),
+        (summary.degraded, Reason.SETTLING),
+        (refusal.stored_hold, Reason.NO_CAPACITY),
     ):
-        assert_has(objection.hold, reason=reason, cause=f"the cause of {reason.label}")
-        assert_has(objection.hold, remedy="the remedy", wants_node=True)
+        assert_has(stored_hold.hold, reason=reason, cause=f"the cause of {reason.label}")
+        assert_has(stored_hold.hold, remedy="the remedy", wants_node=True)
 
 
 def test_a_node_drain_with_every_field_opens_whole():
@@ -200,9 +210,9 @@ def test_a_stored_scope_picks_its_members(name, pod, labels, owner):
         metadata = {"name": pod, "labels": labels, "ownerReferences": owners}
         return msgspec.convert({"metadata": metadata, "spec": {}}, Pod)
 
-    scope = mid_drain(name)[1].scope
-    assert scope.includes(pod_of(labels, *owner))
-    assert not scope.includes(pod_of({}, "StatefulSet", "another"))
+    pod_selector = mid_drain(name)[1].pod_selector
+    assert pod_selector.includes(pod_of(labels, *owner))
+    assert not pod_selector.includes(pod_of({}, "StatefulSet", "another"))
 
 
 def test_a_signed_request_keeps_its_signature():
@@ -211,8 +221,8 @@ def test_a_signed_request_keeps_its_signature():
     for attempt in (whole, least):
         assert requests._signature(attempt, "a test's token") == attempt.signature
         assert_has(attempt, node="n1", pod_uid="u1", first_at=1.5, last_at=3.5)
-    assert_has(whole, marked=True, withdrawn=True, began_at=2.5, askers=("eks", "kured"))
-    assert_has(least, marked=False, withdrawn=False, began_at=None, askers=())
+    assert_has(whole, marked=True, withdrawn=True, began_at=2.5, requesters=("eks", "kured"))
+    assert_has(least, marked=False, withdrawn=False, began_at=None, requesters=())
 
 
 def test_the_webhooks_secret_opens_whole():
@@ -231,15 +241,19 @@ def test_an_uninstall_request_opens_whole():
 
 
 def test_a_workloads_identity_opens_whole():
-    (move,) = mid_drain("deployment")[1].progress.moves
-    assert_has(Before.of(move), was_down=False, pool="", newest="2027-01-15T08:00:00Z", short=0)
-    whole = Before.of(msgspec.structs.replace(move, identity=stored("notes")["workloadIdentity"]))
+    (move,) = mid_drain("deployment")[1].drain_state.moves
+    assert_has(
+        InitialState.of(move), was_down=False, pool="", newest="2027-01-15T08:00:00Z", short=0
+    )
+    whole = InitialState.of(
+        msgspec.structs.replace(move, driver_data=stored("notes")["workloadIdentity"])
+    )
     assert_has(whole, was_down=True, pool="rev-1", newest="2026-12-25T09:00:00Z", short=2)
 
 
 def test_a_hooks_move_is_known_by_its_id():
     found, state = mid_drain("hook")
-    assert [move_id(move) for move in state.progress.moves] == found["hookMoves"]
+    assert [move_id(move) for move in state.drain_state.moves] == found["hookMoves"]
 
 
 def test_opensearchs_note_gives_both_settings_back():
@@ -265,13 +279,13 @@ def test_opensearchs_note_gives_both_settings_back():
 def test_an_opensearch_move_can_be_undone(name, undone):
     found, state = mid_drain(name)
     settings = opensearch.Settings.of(msgspec.convert(found["clusterSettings"], opensearch.Scopes))
-    changes = settings.changes(restarting=(), readmit=[m.member for m in state.progress.moves])
+    changes = settings.changes(restarting=(), readmit=[m.member for m in state.drain_state.moves])
     assert changes == {"persistent": undone | {"cluster.metadata.nodeevictor": None}}
 
 
 def test_foundationdbs_maintenance_is_known_for_ours():
     found, state = mid_drain("foundationdb-maintenance")
-    (move,) = state.progress.moves
+    (move,) = state.drain_state.moves
     identity = foundationdb.Identity.of(move)
     assert_has(identity, process_class="storage", storage_ids=("b50fbbecab138e89",))
     slot = commands.Slot(found["maintenanceZone"], 60)
@@ -282,37 +296,39 @@ def test_foundationdbs_maintenance_is_known_for_ours():
 
 def test_foundationdbs_exclusion_is_known_for_ours():
     found, state = mid_drain("foundationdb-exclusion")
-    (move,) = state.progress.moves
+    (move,) = state.drain_state.moves
     assert found["processGroupsToRemove"] == [move.member]
     identity = foundationdb.Identity.of(move)
     assert_has(identity, process_class="log", listed_by_others=False, evacuated=False)
 
 
 def test_cephs_weight_and_flag_are_known_for_ours():
-    (excluded,) = mid_drain("ceph-exclusion")[1].progress.moves
+    (excluded,) = mid_drain("ceph-exclusion")[1].drain_state.moves
     assert ceph.sets_weight(excluded)
     assert_has(ceph.Identity.of(excluded), uuid="uuid-1", epoch=5, weight=119203)
-    monitor, osd = mid_drain("ceph-maintenance")[1].progress.moves
+    monitor, osd = mid_drain("ceph-maintenance")[1].drain_state.moves
     assert (ceph.sets_noout(monitor), ceph.sets_noout(osd)) == (False, True)
     assert_has(ceph.Identity.of(monitor), epoch=11, monitors=3)
-    assert stored_proofs(mid_drain("ceph-exclusion")[1].memo | {"osd.4": "run"}) == {4: "run"}
+    assert stored_proofs(mid_drain("ceph-exclusion")[1].driver_state | {"osd.4": "run"}) == {
+        4: "run"
+    }
 
 
 @pytest.mark.parametrize("name", ["patroni", "hook"])
 def test_a_member_that_only_the_memo_names_is_still_missed(name):
-    async def story(bench):
-        bench.memo = stored("notes")["looseMembersMemo"]
-        await bench.read()
-        assert bench.roster.seats["db-x"].pod is None
+    async def story(harness):
+        harness.driver_state = stored("notes")["looseMembersMemo"]
+        await harness.read()
+        assert harness.roster.by_id["db-x"].pod is None
 
-    Bench(name).play(story)
+    DriverHarness(name).play(story)
 
 
 def test_opensearchs_memo_keeps_the_clusters_uuid_apart_from_its_members():
-    async def story(bench):
-        bench.memo = mid_drain("opensearch-exclusion")[1].memo
-        assert not (await bench.read()).failure
-        assert bench.roster.memo["/cluster"] == "db"
-        assert sorted(bench.roster.seats) == ["db-0", "db-1", "db-2", "db-3"]
+    async def story(harness):
+        harness.driver_state = mid_drain("opensearch-exclusion")[1].driver_state
+        assert not (await harness.read()).blocker
+        assert harness.roster.driver_state["/cluster"] == "db"
+        assert sorted(harness.roster.by_id) == ["db-0", "db-1", "db-2", "db-3"]
 
-    Bench("opensearch").play(story)
+    DriverHarness("opensearch").play(story)

@@ -12,7 +12,7 @@ from nodeevictor.daemon.webhook.requests import Attempt
 from nodeevictor.drivers.ceph.identity import Identity as CephIdentity
 from nodeevictor.drivers.foundationdb.identity import Identity
 from nodeevictor.kube.objects import Budget, BudgetSpec
-from nodeevictor.model.drain_state import Setup, Stage, Stored, Strategy
+from nodeevictor.model.drain_state import PrepareState, Stage, Stored, Strategy
 from nodeevictor.model.selectors import Selector
 from nodeevictor.model.state import State, StateError, decode_state, encode_state
 
@@ -33,8 +33,12 @@ def budget(annotation=None):
 def test_a_policys_state_of_format_1_opens_whole(name):
     raw = json.loads((STORED / name).read_text())
     state = decode_state(raw)
-    move = state.progress.moves[0]
-    assert (move.strategy, move.stage, move.setup) == (Strategy.REBUILD, Stage.RELEASED, Setup.DONE)
+    move = state.drain_state.moves[0]
+    assert (move.strategy, move.stage, move.prepare_state) == (
+        Strategy.REBUILD,
+        Stage.RELEASED,
+        PrepareState.DONE,
+    )
     assert encode_state(state) == raw
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from nodeevictor.api.policy import PolicySpec
 from nodeevictor.cli.planning.scenario import parse_speed
-from nodeevictor.model.annotations import read_controls
+from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.units import DURATION_PATTERN, parse_duration
 
 WORKLOAD = {"workload": {"kind": "StatefulSet", "name": "db"}}
@@ -50,7 +50,7 @@ def test_a_bare_number_is_told_that_it_needs_a_unit():
     "text", ["2030-01-01 03:00:00 UTC", "2030-01-01 04:00 +0100", '"2030-01-01t03:00:00z"']
 )
 def test_a_deadline_is_read_as_the_commands_and_date_print_it(text):
-    assert read_controls({"nodeevictor.io/deadline": text}).deadline == 1_893_466_800
+    assert read_annotations({"nodeevictor.io/deadline": text}).deadline == 1_893_466_800
 
 
 @pytest.mark.parametrize(

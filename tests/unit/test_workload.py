@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeevictor.model.selectors import Scope, Selector
+from nodeevictor.model.selectors import PodSelector, Selector
 from tests.support.objects import pod
 
 OURS = {"app": "web", "pod-template-hash": "abc"}
@@ -20,5 +20,7 @@ SET = "ReplicaSet/web-abc"
     ],
 )
 def test_a_pod_is_ours_by_its_owner_or_else_by_its_labels(candidate, expected):
-    scope = Scope(selector=Selector({"app": "web"}), owner_kind="Deployment", owner_name="web")
+    scope = PodSelector(
+        selector=Selector({"app": "web"}), owner_kind="Deployment", owner_name="web"
+    )
     assert scope.includes(candidate) is expected

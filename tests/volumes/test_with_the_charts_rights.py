@@ -9,12 +9,12 @@ ROLE = Resource("rbac.authorization.k8s.io/v1", "clusterroles").path(name="nodee
 
 
 async def test_the_claim_of_a_released_disk_goes_with_its_node_as_plan_foresees(
-    scene, lab, nodes, add_nodes
+    env, lab, nodes, add_nodes
 ):
-    first, second, _ = await scene.stateful_set(storage="local")
+    first, second, _ = await env.stateful_set(storage="local")
     lab.cleaner.frees_claims = False
     await add_nodes("a", "b", "c")
-    await scene.guard(strategy="Rebuild")
+    await env.guard(strategy="Rebuild")
     viewer = await User.with_role(lab, "viewer")
     plan = await viewer.data("plan", first.node_name, second.node_name, code=None)
     assert "StrandedClaim" not in str(plan)
@@ -22,13 +22,13 @@ async def test_the_claim_of_a_released_disk_goes_with_its_node_as_plan_foresees(
 
     assert await (await lab.drain(first.node_name)).wait(60) == 0
     await lab.destroy_node(first.node_name)
-    assert "data-db-0" in (await scene.wait_event("ClaimDeleted", "DrainPolicy", "db"))["message"]
-    await scene.wait_ready(3)
-    await scene.request(second)
-    await scene.wait_gone(second)
+    assert "data-db-0" in (await env.wait_event("ClaimDeleted", "DrainPolicy", "db"))["message"]
+    await env.wait_ready(3)
+    await env.request(second)
+    await env.wait_gone(second)
 
 
-async def test_the_only_copy_on_aks_nvme_is_held_and_a_missing_right_holds_too(scene, lab, nodes):
+async def test_the_only_copy_on_aks_nvme_is_held_and_a_missing_right_holds_too(env, lab, nodes):
     spec = {
         "csi": {"driver": "localdisk.csi.acstor.io", "volumeHandle": "nvme"},
         "storageClassName": "nvme",
@@ -36,21 +36,21 @@ async def test_the_only_copy_on_aks_nvme_is_held_and_a_missing_right_holds_too(s
         "accessModes": ["ReadWriteOnce"],
     }
     await lab.apply(manifest("v1", "PersistentVolume", "nvme", spec=spec))
-    (pod,) = await scene.stateful_set(replicas=1, storage="nvme")
-    await scene.guard()
-    await scene.request(pod)
-    await scene.wait_answer(pod.name, 429, "localdisk.csi.acstor.io uses the node's own disks")
+    (pod,) = await env.stateful_set(replicas=1, storage="nvme")
+    await env.guard()
+    await env.request(pod)
+    await env.wait_answer(pod.name, 429, "localdisk.csi.acstor.io uses the node's own disks")
     operator = await User.with_role(lab, "operator")
-    findings = (await operator.data("doctor", "-n", scene.namespace, code=None))["findings"]
+    findings = (await operator.data("doctor", "-n", env.namespace, code=None))["findings"]
     (said,) = (each["message"] for each in findings if each["check"] == "volumes")
     assert "The volume data holds data" in said
     assert "It dies with its node: localdisk.csi.acstor.io uses" in said
 
     # As after an upgrade of the image alone.
-    await scene.daemon.stop()
-    rules = (await scene.kube.get(ROLE, Json))["rules"]
+    await env.daemon.stop()
+    rules = (await env.kube.get(ROLE, Json))["rules"]
     older = [each for each in rules if each["apiGroups"] != ["storage.k8s.io"]]
-    await scene.kube.patch(ROLE, {"rules": older})
-    await scene.daemon.start(wait=False)
-    assert "storageclasses" in await scene.wait_answer(pod.name, 429, "apply this release's roles")
-    assert await scene.is_untouched(pod)
+    await env.kube.patch(ROLE, {"rules": older})
+    await env.daemon.start(wait=False)
+    assert "storageclasses" in await env.wait_answer(pod.name, 429, "apply this release's roles")
+    assert await env.is_untouched(pod)

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from nodeevictor.cli.doctor.findings import FAIL, WARN, Finding, Topic
-from nodeevictor.cli.published import Fleet, PolicyView
+from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import Target
 from nodeevictor.cluster import pdb_forms
 from nodeevictor.kube.objects import Budget, BudgetStatus, Pod, PodCondition
 from nodeevictor.model import names
-from nodeevictor.model.snapshot import LEADER, ObeyedBudget, Storage
-from nodeevictor.model.summary import Outline
+from nodeevictor.model.snapshot import LEADER, Storage, UnmanagedPdb
+from nodeevictor.model.summary import PolicySummary
 from nodeevictor.model.units import format_names
 
 _found = Topic.BUDGETS.found
@@ -27,13 +27,13 @@ class JudgedBudget(Budget, frozen=True):
 
 
 def check(
-    fleet: Fleet, budgets: Sequence[JudgedBudget], pods: Sequence[Pod], target: Target
+    published: PublishedState, budgets: Sequence[JudgedBudget], pods: Sequence[Pod], target: Target
 ) -> Iterator[Finding]:
     running = defaultdict(list)
     for pod in pods:
         if not pod.is_finished and names.ANCHOR not in pod.metadata.labels:
             running[pod.metadata.namespace].append(pod)
-    covers: dict[tuple[str, str], list[str]] = defaultdict(list)
+    pdbs: dict[tuple[str, str], list[str]] = defaultdict(list)
     for budget in budgets:
         meta, selector = budget.metadata, pdb_forms.users_spec(budget).selector
         if names.ANCHOR in meta.labels:
@@ -42,16 +42,16 @@ def check(
             p for p in running[meta.namespace] if selector and selector.matches(p.metadata.labels)
         ]
         for pod in chosen:
-            covers[meta.namespace, pod.metadata.name].append(meta.name)
-        guards = [policy for policy in fleet.policies if any(map(policy.guards, chosen))]
-        if fault := _fault(fleet, budget, chosen, guards):
+            pdbs[meta.namespace, pod.metadata.name].append(meta.name)
+        guards = [policy for policy in published.policies if any(map(policy.guards, chosen))]
+        if fault := _fault(published, budget, chosen, guards):
             is_grave, words = fault
             get = "kubectl", "-n", meta.namespace, "describe", "pdb", meta.name
             message = f"PDB {meta.namespace}/{meta.name} {words}"
             yield _found(FAIL if is_grave else WARN, message, target.command(*get))
 
     overlaps = defaultdict(list)
-    for (namespace, pod_name), covering in covers.items():
+    for (namespace, pod_name), covering in pdbs.items():
         if len(covering) > 1:
             overlaps[namespace, format_names(covering)].append(pod_name)
     for (namespace, both), shared in overlaps.items():
@@ -60,7 +60,7 @@ def check(
             f"the PDBs {both} in {namespace} overlap, so nobody can evict {format_names(shared)}",
             target.command("kubectl", "-n", namespace, "get", "pdb"),
         )
-    for policy in fleet.policies:
+    for policy in published.policies:
         managed = policy.conditions.get("BudgetsManaged")
         is_chosen = policy.source.spec.get("budgets") == "Leave"
         if managed and managed.reason == "LeftAlone" and not is_chosen:
@@ -68,7 +68,10 @@ def check(
 
 
 def _fault(
-    fleet: Fleet, budget: JudgedBudget, pods: Sequence[Pod], guards: Sequence[PolicyView]
+    published: PublishedState,
+    budget: JudgedBudget,
+    pods: Sequence[Pod],
+    guards: Sequence[PolicyView],
 ) -> tuple[bool, str] | None:
     """Whether it stops a guarded database's drain, and a clause to follow the PDB's name."""
     meta, saved = budget.metadata, pdb_forms.read_saved(budget)
@@ -76,12 +79,12 @@ def _fault(
         return True, saved
     is_temporary = names.TEMPORARY_BUDGET in meta.labels
     if saved or is_temporary:
-        there = (policy for policy in fleet.policies if policy.namespace == meta.namespace)
+        there = (policy for policy in published.policies if policy.namespace == meta.namespace)
         if not any(meta.name in policy.state.budgets for policy in there):
             return True, "was left tight, and no policy is there to restore it"
     elif pdb_forms.has_our_values(budget.spec):
         return True, "was left tight, and its original is lost: apply its manifest again"
-    traits = (policy.outline.traits for policy in guards if policy.outline)
+    traits = (policy.summary.traits for policy in guards if policy.summary)
     owner = meta.controller.kind if meta.controller else ""
     if is_temporary or any(each and each.keeps(meta.name, owner) for each in traits):
         return None
@@ -92,29 +95,29 @@ def _fault(
         selector = budget.spec.selector
         is_on_standby = selector and _ZALANDO_AT_WORK in selector.match_labels
         return None if is_on_standby else (False, "selects no pod")
-    for outline in (policy.outline for policy in guards if policy.outline):
-        if obeyed := next((each for each in outline.budgets if each.name == meta.name), None):
-            words = _obstruction(obeyed, outline)
+    for summary in (policy.summary for policy in guards if policy.summary):
+        if unmanaged := next((each for each in summary.budgets if each.name == meta.name), None):
+            words = _obstruction(unmanaged, summary)
             return (True, words) if words else None
     # A member that is away at the moment counts towards full health.
-    sizes = [policy.outline.size for policy in guards if policy.outline and _covers(policy, pods)]
+    sizes = [policy.summary.size for policy in guards if policy.summary and _covers(policy, pods)]
     size = max(len(pods), budget.status.expected_pods, *sizes)
     if not pdb_forms.allowed_at_full_health(pdb_forms.users_spec(budget), size):
         return bool(guards), _ALLOWS_NOTHING
     return None
 
 
-def _obstruction(budget: ObeyedBudget, outline: Outline) -> str:
+def _obstruction(budget: UnmanagedPdb, summary: PolicySummary) -> str:
     """Why a PDB that the daemon obeys would stop a drain, by the daemon's own judgement of it."""
     if budget.role == LEADER:  # the leader hands over, and then the PDB does not select it
         return ""
     if budget.allows_nothing:
         return _ALLOWS_NOTHING
-    if outline.traits is None or outline.traits.own_zones:
+    if summary.traits is None or summary.traits.own_zones:
         return ""
-    selected = budget.foreseen([member.id for member in outline.members], ()).members
+    selected = budget.foreseen([member.id for member in summary.members], ()).members
     pinned = defaultdict(list)
-    for member in outline.members:
+    for member in summary.members:
         if member.id in selected and member.storage is Storage.LOCAL and member.node:
             pinned[member.node].append(member.pod)
     for node, pods in sorted(pinned.items()):

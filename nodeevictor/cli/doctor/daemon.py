@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from nodeevictor import __version__
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
-from nodeevictor.cli.published import Fleet, ago
+from nodeevictor.cli.published import PublishedState, ago
 from nodeevictor.cli.session import Target
 from nodeevictor.model.units import format_duration, format_instant, parse_instant
 
 _WEEK = 7 * 24 * 3600  # as in the alert
 
 
-def check_daemon(fleet: Fleet, target: Target) -> Iterator[Finding]:
-    daemon, found = fleet.daemon, Topic.DAEMON.found
+def check_daemon(published: PublishedState, target: Target) -> Iterator[Finding]:
+    daemon, found = published.daemon, Topic.DAEMON.found
     if not daemon.is_known:
         # Every condition outlives the daemon, so without the Lease nothing shows that it is there.
         yield found(FAIL, f"{daemon.problem}. Ask for the role nodeevictor-viewer")
@@ -27,17 +27,17 @@ def check_daemon(fleet: Fleet, target: Target) -> Iterator[Finding]:
         yield found(WARN, f"the daemon is version {version}, and this command {__version__}")
 
 
-def check_certificate(fleet: Fleet, target: Target) -> Iterator[Finding]:
+def check_certificate(published: PublishedState, target: Target) -> Iterator[Finding]:
     found = Topic.CERTIFICATE.found
     try:
-        expires_at = parse_instant(fleet.daemon.note("certificate-expiry"))
+        expires_at = parse_instant(published.daemon.note("certificate-expiry"))
     except ValueError:
         yield found(SKIP, "the daemon has not said when its certificate expires")
         return
-    own, left = fleet.daemon.namespace, expires_at - fleet.now
+    own, left = published.daemon.namespace, expires_at - published.now
     log = target.command("kubectl", "-n", own, "logs", "deployment/nodeevictor")
     if left <= 0:
-        message = f"expired {ago(expires_at, fleet.now)}, so every guarded eviction fails"
+        message = f"expired {ago(expires_at, published.now)}, so every guarded eviction fails"
         yield found(FAIL, message, log)
     elif left < _WEEK:
         yield found(WARN, f"expires in {format_duration(left)}, unless it is renewed", log)

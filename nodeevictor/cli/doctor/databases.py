@@ -7,7 +7,7 @@ from nodeevictor.cli.onboarding.discovery import Found, discover
 from nodeevictor.cli.onboarding.evidence import Evidence
 from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.onboarding.unguarded import REMEDY, find_unguarded
-from nodeevictor.cli.published import Fleet, PolicyView, ago
+from nodeevictor.cli.published import PolicyView, PublishedState, ago
 from nodeevictor.cli.session import Target
 from nodeevictor.model import names
 from nodeevictor.model.drain_state import Strategy
@@ -15,19 +15,19 @@ from nodeevictor.model.snapshot import Storage
 from nodeevictor.model.units import format_names
 
 
-def check_readings(fleet: Fleet, target: Target) -> Iterator[Finding]:
+def check_readings(published: PublishedState, target: Target) -> Iterator[Finding]:
     found = Topic.READING.found
-    for policy in fleet.policies:
-        key, outline, there = policy.key, policy.outline, ("kubectl", "-n", policy.namespace)
+    for policy in published.policies:
+        key, summary, there = policy.key, policy.summary, ("kubectl", "-n", policy.namespace)
         describe = target.command(*there, "describe", "drainpolicy", policy.name)
         valid, healthy = policy.conditions.get("Valid"), policy.conditions.get("Healthy")
         if valid and valid.status == "False":
             yield found(FAIL, f"{key} cannot be acted on: {valid.message}", describe)
-        elif stale := policy.staleness(fleet.now):
+        elif stale := policy.staleness(published.now):
             yield found(FAIL, f"{key}: {stale}", describe)
-        elif outline and (failure := outline.failure or outline.blind):
+        elif summary and (failure := summary.blocker or summary.not_synced):
             yield found(FAIL, f"{key} cannot be read: {failure.cause}", describe)
-        elif not (outline and outline.read_at and healthy):
+        elif not (summary and summary.read_at and healthy):
             yield found(FAIL, f"{key} has not been read yet", describe)
         elif healthy.status != "True" and (zone := policy.source.status.get("openZone")):
             message = f"{key} has zone {zone} open, and the others wait: {healthy.message}"
@@ -36,28 +36,30 @@ def check_readings(fleet: Fleet, target: Target) -> Iterator[Finding]:
             message = f"{key} is not healthy, so a drain would wait: {healthy.message}"
             yield found(WARN, message, target.command(*there, "get", "pods", "-o", "wide"))
         else:
-            yield found(OK, f"{key} was healthy {ago(outline.read_at, fleet.now)}")
-        for warning in outline.warnings if outline else ():
+            yield found(OK, f"{key} was healthy {ago(summary.read_at, published.now)}")
+        for warning in summary.warnings if summary else ():
             yield found(WARN, f"{key}: {warning}")
 
 
 def check_coverage(
-    fleet: Fleet, inventory: Inventory, evidence: Evidence, target: Target
+    published: PublishedState, inventory: Inventory, evidence: Evidence, target: Target
 ) -> Iterator[Finding]:
     found = Topic.DATABASES.found
-    bare = find_unguarded(inventory, fleet.policies, fleet.nodes.values())
+    bare = find_unguarded(inventory, published.policies, published.nodes.values())
     for each in discover(inventory, evidence):
-        who, guards = f"{each.title} in {each.namespace}", each.guards(fleet.policies)
+        who, guards = f"{each.title} in {each.namespace}", each.guards(published.policies)
         init = target.command("nodeevictor", "init", "-n", each.namespace)
         if each.is_split_by(guards):
             yield found(FAIL, f"{who} {_splitting(each, guards)}", init)
         elif not guards:
             claims = {(each.namespace, c) for pod in each.pods for c, _ in inventory.claims_of(pod)}
             bare = [claim for claim in bare if (claim.namespace, claim.name) not in claims]
-            yield _unguarded(each, who, None if each.namespace == fleet.daemon.namespace else init)
+            yield _unguarded(
+                each, who, None if each.namespace == published.daemon.namespace else init
+            )
     for claim in bare:
         yield found(FAIL, f"{claim.description}. {REMEDY}")
-    for policy in filter(_has_no_safe_strategy, fleet.policies):
+    for policy in filter(_has_no_safe_strategy, published.policies):
         yield found(
             WARN,
             f"{policy.key} would block a drain: its data does not outlive a node, and nothing "
@@ -90,8 +92,8 @@ def _splitting(database: Found, guards: Sequence[PolicyView]) -> str:
 
 
 def _has_no_safe_strategy(policy: PolicyView) -> bool:
-    outline = policy.outline
-    if not (outline and outline.traits and outline.rules) or outline.traits.sees_data:
+    summary = policy.summary
+    if not (summary and summary.traits and summary.rules) or summary.traits.sees_data:
         return False
     dies = any(m.storage is Storage.LOCAL or m.loses_data_with_pod for m in policy.members)
-    return dies and outline.rules.strategy in (None, Strategy.MAINTENANCE)
+    return dies and summary.rules.strategy in (None, Strategy.MAINTENANCE)

@@ -12,7 +12,7 @@ from nodeevictor.cli.planning.contents import Contents
 from nodeevictor.cli.planning.findings import Evidence
 from nodeevictor.cli.planning.karpenter import REMEDY, GracePeriods, Limit
 from nodeevictor.cli.planning.scenario import KARPENTER, Scenario
-from nodeevictor.cli.published import Fleet, PolicyView
+from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import Target
 from nodeevictor.cluster.node_claims import NODE_POOL_LABEL
 from nodeevictor.kube.objects import Pod
@@ -23,9 +23,11 @@ _found = Topic.DEADLINES.found
 
 
 def check(
-    fleet: Fleet, periods: GracePeriods, pods: Sequence[Pod], target: Target
+    published: PublishedState, periods: GracePeriods, pods: Sequence[Pod], target: Target
 ) -> Iterator[Finding]:
-    used = (fleet.nodes[name] for name in fleet.tenants.keys() & fleet.nodes.keys())
+    used = (
+        published.nodes[name] for name in published.policies_by_node.keys() & published.nodes.keys()
+    )
     if any(NODE_POOL_LABEL in node.metadata.labels for node in used):
         if periods.unread_claims:
             yield _found(FAIL, periods.unread_claims)
@@ -34,19 +36,19 @@ def check(
     by_node = defaultdict(list)
     for pod in pods:
         by_node[pod.spec.node_name].append(pod)
-    for policy in fleet.policies:
+    for policy in published.policies:
         limits = {}
-        for name in sorted(fleet.nodes.keys() & {member.node for member in policy.members}):
-            node, own = fleet.nodes[name], list(filter(policy.guards, by_node[name]))
-            found = periods.limit(node, own, fleet.now), periods.limit_of_pool(node, own)
+        for name in sorted(published.nodes.keys() & {member.node for member in policy.members}):
+            node, own = published.nodes[name], list(filter(policy.guards, by_node[name]))
+            found = periods.limit(node, own, published.now), periods.limit_of_pool(node, own)
             if any(found) and policy.members_on(name):
                 limits[name] = min(filter(None, found), key=lambda each: each.seconds)
         if limits:
-            yield from _check_policy(fleet, policy, limits, target)
+            yield from _check_policy(published, policy, limits, target)
 
 
 def _check_policy(
-    fleet: Fleet, policy: PolicyView, limits: Mapping[str, Limit], target: Target
+    published: PublishedState, policy: PolicyView, limits: Mapping[str, Limit], target: Target
 ) -> Iterator[Finding]:
     def size(node: str) -> int:
         return sum(member.data_bytes or 0 for member in policy.members_on(node))
@@ -63,7 +65,7 @@ def _check_policy(
     ahead = max((name for name in limits if zones(name) != zones(worst)), key=size, default=None)
     limit, nodes = limits[worst], [ahead, worst] if ahead else [worst]
     scenario = Scenario(nodes=nodes, drainer=KARPENTER, surge=True, deadline=limit.seconds)
-    result = assess(Evidence(fleet, scenario, Contents(), (), {}))
+    result = assess(Evidence(published, scenario, Contents(), (), {}))
     fit = next(each for each in result.nodes if each.name == worst)
     plan = target.command("nodeevictor", "plan", *nodes)
     facts = f"{policy.key} on {worst}: {limit.terms}, which leaves {format_duration(limit.seconds)}"

@@ -21,7 +21,7 @@ from nodeevictor.cli.onboarding.evidence import gather_evidence
 from nodeevictor.cli.onboarding.inventory import take_inventory
 from nodeevictor.cli.options import Format
 from nodeevictor.cli.planning.karpenter import read_grace_periods
-from nodeevictor.cli.published import read_fleet
+from nodeevictor.cli.published import read_published
 from nodeevictor.cli.session import Session
 from nodeevictor.cli.text import counted
 from nodeevictor.kube import resources
@@ -32,35 +32,35 @@ _RESULT_WIDTH, _TOPIC_WIDTH = 6, 13
 
 
 async def examine(session: Session, own: str | None, namespace: str | None) -> list[Finding]:
-    fleet, target = await read_fleet(session, own, namespace), session.target
+    published, target = await read_published(session, own, namespace), session.target
     inventory, evidence, pdbs, of_gate, of_rights = await asyncio.gather(
         take_inventory(session, namespace),
-        gather_evidence(session, namespace, fleet.policies),
+        gather_evidence(session, namespace, published.policies),
         session.list(resources.BUDGETS, budgets.JudgedBudget, namespace),
-        gate.check(session, fleet),
-        rights.check(session, fleet),
+        gate.check(session, published),
+        rights.check(session, published),
     )
     return [
-        *daemon.check_daemon(fleet, target),
-        *daemon.check_certificate(fleet, target),
+        *daemon.check_daemon(published, target),
+        *daemon.check_certificate(published, target),
         *of_gate,
         *of_rights,
-        *databases.check_readings(fleet, target),
+        *databases.check_readings(published, target),
         *_or_else(
-            databases.check_coverage(fleet, inventory, evidence, target),
+            databases.check_coverage(published, inventory, evidence, target),
             Topic.DATABASES.found(OK, "every database that was found has a policy"),
         ),
         *_or_else(
-            budgets.check(fleet, pdbs, inventory.pods, target),
+            budgets.check(published, pdbs, inventory.pods, target),
             Topic.BUDGETS.found(OK, "no PDB overlaps another, or is broken"),
         ),
         *_or_else(
-            volumes.check(fleet, inventory, target),
+            volumes.check(published, inventory, target),
             Topic.VOLUMES.found(OK, "no guarded pod has a claim or a host path"),
         ),
-        *deadlines.check(fleet, await read_grace_periods(session), inventory.pods, target),
+        *deadlines.check(published, await read_grace_periods(session), inventory.pods, target),
         *_or_else(
-            marks.check(fleet, target),
+            marks.check(published, target),
             Topic.MARKS.found(OK, "no mark, pause or annotation has been left standing"),
         ),
     ]

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
-from nodeevictor.cli.published import Fleet, PolicyView
+from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import ATTEMPTS, Session
 from nodeevictor.cluster.installation import NAME
 from nodeevictor.daemon.webhook.entry import own_entry
@@ -17,12 +17,12 @@ _ANSWERED = f'admission webhook "evictions.{names.GROUP}" denied the request'
 _found = Topic.GATE.found
 
 
-async def check(session: Session, fleet: Fleet) -> list[Finding]:
-    if not fleet.policies:
+async def check(session: Session, published: PublishedState) -> list[Finding]:
+    if not published.policies:
         init = session.target.command("nodeevictor", "init")
         return [_found(WARN, "there is no DrainPolicy, so nothing is guarded", init)]
-    findings = await asyncio.gather(*(_check_policy(session, each) for each in fleet.policies))
-    if any(map(_uses_webhook, fleet.policies)):
+    findings = await asyncio.gather(*(_check_policy(session, each) for each in published.policies))
+    if any(map(_uses_webhook, published.policies)):
         findings += await _check_registration(session)
     return findings
 
@@ -71,8 +71,10 @@ async def _evict_nothing(session: Session, policy: PolicyView) -> str:
 
     No real pod is named, so that it is harmless where the gate is broken. Raises on a 403.
     """
-    scope = policy.state.scope
-    stem = next((m.pod for m in policy.members if m.pod), scope.name_prefix if scope else "")
+    pod_selector = policy.state.pod_selector
+    stem = next(
+        (m.pod for m in policy.members if m.pod), pod_selector.name_prefix if pod_selector else ""
+    )
     name = f"{stem or 'nodeevictor'}-doctor-{secrets.token_hex(4)}"
     try:
         await session.kube.call(

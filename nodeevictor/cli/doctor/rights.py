@@ -1,56 +1,64 @@
 """Checks the daemon's rights, by asking the API server about its account."""
 
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
-from nodeevictor.cli.published import Fleet, PolicyView
+from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import Session
 from nodeevictor.cluster.installation import NAME
-from nodeevictor.cluster.permissions import Right, describe_missing, lacking, needed_rights
+from nodeevictor.cluster.permissions import (
+    Permission,
+    describe_missing,
+    missing_permissions,
+    needed_permissions,
+)
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.model import names
 
 _WATCHED = ("namespaces", "nodes", "persistentvolumeclaims", "persistentvolumes", "pods")
 _EVERYWHERE = (
-    *(Right(verb, resource) for resource in _WATCHED for verb in ("list", "watch")),
+    *(Permission(verb, resource) for resource in _WATCHED for verb in ("list", "watch")),
     *(
-        Right(verb, resource, "storage.k8s.io")
+        Permission(verb, resource, "storage.k8s.io")
         for resource in ("csidrivers", "storageclasses")
         for verb in ("list", "watch")
     ),
-    Right("patch", "nodes"),
-    Right("create", "events"),
-    *(Right(verb, "poddisruptionbudgets", "policy") for verb in ("list", "watch")),
-    *(Right(verb, "drainpolicies", names.GROUP) for verb in ("list", "watch", "patch")),
-    Right("update", "drainpolicies/status", names.GROUP),
-    *(Right(verb, "nodedrains", names.GROUP) for verb in ("list", "create", "patch", "delete")),
-    Right("patch", "validatingwebhookconfigurations", "admissionregistration.k8s.io", NAME),
+    Permission("patch", "nodes"),
+    Permission("create", "events"),
+    *(Permission(verb, "poddisruptionbudgets", "policy") for verb in ("list", "watch")),
+    *(Permission(verb, "drainpolicies", names.GROUP) for verb in ("list", "watch", "patch")),
+    Permission("update", "drainpolicies/status", names.GROUP),
+    *(
+        Permission(verb, "nodedrains", names.GROUP)
+        for verb in ("list", "create", "patch", "delete")
+    ),
+    Permission("patch", "validatingwebhookconfigurations", "admissionregistration.k8s.io", NAME),
 )
 _found = Topic.RIGHTS.found
 
 
-async def check(session: Session, fleet: Fleet) -> list[Finding]:
-    user = fleet.daemon.note("user")
+async def check(session: Session, published: PublishedState) -> list[Finding]:
+    user = published.daemon.note("user")
     # A review needs the user's groups, which are known only for a service account.
     why_not = "the daemon does not run as a service account" if user else "no daemon is known"
     if user.startswith("system:serviceaccount:"):
         try:
-            return await _review(session, fleet, user)
+            return await _review(session, published, user)
         except ApiError as error:
             if error.code != 403:
                 raise
             why_not = "you may not create subjectaccessreviews"
-    reported = [finding for policy in fleet.policies if (finding := _reported(policy))]
+    reported = [finding for policy in published.policies if (finding := _reported(policy))]
     return reported or [_found(SKIP, f"{why_not}; no policy reports a missing right")]
 
 
-async def _review(session: Session, fleet: Fleet, user: str) -> list[Finding]:
+async def _review(session: Session, published: PublishedState, user: str) -> list[Finding]:
     findings = []
-    if missing := await lacking(session.kube, "", _EVERYWHERE, user):
+    if missing := await missing_permissions(session.kube, "", _EVERYWHERE, user):
         message = f"{user} may not {', '.join(map(str, missing))}. Apply this release's roles"
         findings.append(_found(FAIL, message))
-    for policy in fleet.policies:
-        needed = needed_rights(policy.source.spec)
-        if missing := await lacking(session.kube, policy.namespace, needed, user):
-            result = WARN if all(right.only_for for right in missing) else FAIL
+    for policy in published.policies:
+        needed = needed_permissions(policy.source.spec)
+        if missing := await missing_permissions(session.kube, policy.namespace, needed, user):
+            result = WARN if all(permission.only_for for permission in missing) else FAIL
             text = describe_missing(missing, policy.namespace, user)
             message, _, commands = text.partition("; run: ")
             flags = session.target.command("kubectl").removeprefix("kubectl")

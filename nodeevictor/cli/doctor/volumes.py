@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from nodeevictor.cli.doctor.findings import OK, WARN, Finding, Topic
 from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.onboarding.volumes import conclude
-from nodeevictor.cli.published import Fleet
+from nodeevictor.cli.published import PublishedState
 from nodeevictor.cli.session import Target
 from nodeevictor.model.schema import nearest
 
 _found = Topic.VOLUMES.found
 
 
-def check(fleet: Fleet, inventory: Inventory, target: Target) -> Iterator[Finding]:
+def check(published: PublishedState, inventory: Inventory, target: Target) -> Iterator[Finding]:
     by_namespace = defaultdict(list)
     for pod in inventory.pods:
         by_namespace[pod.metadata.namespace].append(pod)
-    for policy in fleet.policies:
+    for policy in published.policies:
         spec, pods = policy.source.spec, list(filter(policy.guards, by_namespace[policy.namespace]))
         edit = target.command("kubectl", "-n", policy.namespace, "edit", "drainpolicy", policy.name)
         for each in conclude(pods, spec, inventory):

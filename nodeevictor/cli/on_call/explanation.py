@@ -10,7 +10,7 @@ from nodeevictor.cli.on_call.drain_lines import field
 from nodeevictor.cli.on_call.next_steps import next_steps, with_first_step
 from nodeevictor.cli.on_call.overview import Daemon, Database, Drain, Pause, Step
 from nodeevictor.cli.options import Format
-from nodeevictor.cli.published import Fleet, PolicyView, ago, read_fleet
+from nodeevictor.cli.published import PolicyView, PublishedState, ago, read_published
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page
 from nodeevictor.cli.session import Session, Target
 from nodeevictor.cli.text import counted
@@ -39,7 +39,7 @@ class Member(Data, frozen=True, kw_only=True):
     checks: tuple[Check, ...]
 
 
-class Tenant(Data, frozen=True, kw_only=True):
+class DatabaseHolds(Data, frozen=True, kw_only=True):
     """One database's part in the hold."""
 
     policy: str
@@ -60,13 +60,13 @@ class Explanation(Data, frozen=True, kw_only=True):
     daemon: Daemon
     drain: Drain | None
     pauses: list[Pause]
-    databases: list[Tenant]
+    databases: list[DatabaseHolds]
     timeline: list[Change]
     next: list[Step]
 
 
 async def show(session: Session, own: str | None, node: str, output: Format | None) -> Exit:
-    explanation = explain(await read_fleet(session, own), node, session.target)
+    explanation = explain(await read_published(session, own), node, session.target)
     if output:
         screen.emit(explanation, output)
     else:
@@ -74,35 +74,39 @@ async def show(session: Session, own: str | None, node: str, output: Format | No
     return Exit.CLUSTER if explanation.daemon.running is False else Exit.OK
 
 
-def explain(fleet: Fleet, node: str, target: Target) -> Explanation:
-    if node not in fleet.drains:  # a report outlives its node
-        node = fleet.node(node).metadata.name
-    drain, report = overview.drain_of(fleet, node), fleet.open_drain(node)
-    if drain and not drain.held and node in fleet.nodes and not fleet.is_marked(node):
+def explain(published: PublishedState, node: str, target: Target) -> Explanation:
+    if node not in published.drains:  # a report outlives its node
+        node = published.node(node).metadata.name
+    drain, report = overview.drain_of(published, node), published.open_drain(node)
+    if drain and not drain.held and node in published.nodes and not published.is_marked(node):
         drain = None  # the node is back in use, and "Released" would say that it may go
     members = report.members if report else []
-    keys = {each.policy for each in members} | {each.key for each in fleet.tenants.get(node, ())}
-    changes = fleet.drains[node].timeline if drain and drain.started_at else []
+    keys = {each.policy for each in members} | {
+        each.key for each in published.policies_by_node.get(node, ())
+    }
+    changes = published.drains[node].timeline if drain and drain.started_at else []
     since = drain.started_at if drain and drain.started_at else ""
     return Explanation(
-        time=format_instant(fleet.now),
+        time=format_instant(published.now),
         node=node,
-        daemon=overview.daemon_of(fleet),
-        drain=drain and with_first_step(fleet, drain, target),
-        pauses=overview.pauses_over(fleet, [node], keys),
-        databases=[_tenant(fleet, node, key, members) for key in sorted(keys)],
+        daemon=overview.daemon_of(published),
+        drain=drain and with_first_step(published, drain, target),
+        pauses=overview.pauses_over(published, [node], keys),
+        databases=[_database_holds(published, node, key, members) for key in sorted(keys)],
         timeline=[Change(time=e.time, reason=e.reason) for e in changes if e.time >= since],
-        next=next_steps(fleet, node, drain, target),
+        next=next_steps(published, node, drain, target),
     )
 
 
-def _tenant(fleet: Fleet, node: str, key: str, members: Sequence[MemberOutlook]) -> Tenant:
-    policy = fleet.policy(key)
+def _database_holds(
+    published: PublishedState, node: str, key: str, members: Sequence[MemberOutlook]
+) -> DatabaseHolds:
+    policy = published.policy(key)
     own = [_member(each) for each in members if each.policy == key]
     pods = [each.pod for each in own or (policy.members_on(node) if policy else ())]
-    return Tenant(
+    return DatabaseHolds(
         policy=key,
-        reading=overview.database_of(fleet, policy) if policy else None,
+        reading=overview.database_of(published, policy) if policy else None,
         findings=list(_findings(policy)) if policy else [],
         pods=pods,
         members=own,
@@ -125,11 +129,11 @@ def _member(member: MemberOutlook) -> Member:
 
 
 def _findings(policy: PolicyView) -> Iterator[str]:
-    if outline := policy.outline:
-        objections = outline.invalid, outline.blind, outline.failure, outline.unrest
+    if summary := policy.summary:
+        objections = summary.invalid, summary.not_synced, summary.blocker, summary.degraded
         yield from (each.cause for each in objections if each)
-        for member in outline.members if not outline.failure else ():
-            if member.health in (Health.DOWN, Health.REPLACING) and not member.former:
+        for member in summary.members if not summary.blocker else ():
+            if member.health in (Health.DOWN, Health.REPLACING) and not member.scaled_down:
                 yield f"{member.pod or member.id} {member.detail or 'is not up yet'}"
 
 
@@ -148,9 +152,9 @@ def page_of(explanation: Explanation, target: Target) -> Page:
         changes = explanation.timeline[-_MOST_CHANGES:]
         since = ago(parse_instant(changes[-1].time), now)
         field(page, "History", f"{' > '.join(each.reason for each in changes)} ({since})")
-    for tenant in explanation.databases:
+    for holds in explanation.databases:
         page.gap()
-        _describe_tenant(page, tenant, drain, now)
+        _describe_holds(page, holds, drain, now)
     for step in explanation.next:
         page.gap()
         page.line((f"{step.purpose}:", STRONG if step is explanation.next[0] else ""))
@@ -158,38 +162,43 @@ def page_of(explanation: Explanation, target: Target) -> Page:
     return page
 
 
-def _describe_tenant(page: Page, tenant: Tenant, drain: Drain | None, now: float) -> None:
-    reading = tenant.reading
-    page.line((tenant.policy, STRONG), f" ({reading.driver})" if reading and reading.driver else "")
-    if reading:
-        field(page, "Reading", _summary(reading, now))
-        if reading.stale:
-            field(page, "Stale", (reading.stale, WARN))
-    for finding in tenant.findings[:_MOST_FINDINGS]:
+def _describe_holds(page: Page, holds: DatabaseHolds, drain: Drain | None, now: float) -> None:
+    observation = holds.reading
+    page.line(
+        (holds.policy, STRONG),
+        f" ({observation.driver})" if observation and observation.driver else "",
+    )
+    if observation:
+        field(page, "Reading", _summary(observation, now))
+        if observation.stale:
+            field(page, "Stale", (observation.stale, WARN))
+    for finding in holds.findings[:_MOST_FINDINGS]:
         field(page, "", (finding, WARN))
-    if (more := len(tenant.findings) - _MOST_FINDINGS) > 0:
+    if (more := len(holds.findings) - _MOST_FINDINGS) > 0:
         field(page, "", f"and {more} more, which -o yaml lists")
-    if not tenant.members:
-        field(page, "Members", ", ".join(tenant.pods))
+    if not holds.members:
+        field(page, "Members", ", ".join(holds.pods))
 
     alike: dict[object, list[Member]] = {}
-    for member in tenant.members:
+    for member in holds.members:
         outcomes = tuple((check.name, check.passed) for check in member.checks)
         alike.setdefault((member.reason, outcomes), []).append(member)
     for members in alike.values():
         _describe_members(page, members, drain, now)
 
 
-def _summary(reading: Database, now: float) -> str:
-    if reading.read_at is None:
+def _summary(observation: Database, now: float) -> str:
+    if observation.read_at is None:
         return "none yet"
     facts = []
-    if reading.members_up is not None:
-        facts.append(f"{reading.members_up} of {reading.members} members up")
-    if reading.spare_faults is not None:
-        facts.append(f"{counted(reading.spare_faults, 'more zone')} may fail")
-    facts.append(f"zone {reading.open_zone} is open" if reading.open_zone else "no zone is open")
-    return f"{ago(parse_instant(reading.read_at), now)}: {', '.join(facts)}"
+    if observation.members_up is not None:
+        facts.append(f"{observation.members_up} of {observation.members} members up")
+    if observation.spare_faults is not None:
+        facts.append(f"{counted(observation.spare_faults, 'more zone')} may fail")
+    facts.append(
+        f"zone {observation.open_zone} is open" if observation.open_zone else "no zone is open"
+    )
+    return f"{ago(parse_instant(observation.read_at), now)}: {', '.join(facts)}"
 
 
 def _describe_members(

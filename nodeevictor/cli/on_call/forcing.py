@@ -6,23 +6,23 @@ from nodeevictor.cli import screen
 from nodeevictor.cli.exits import Exit, fail
 from nodeevictor.cli.on_call import overview
 from nodeevictor.cli.on_call.drain_lines import field
-from nodeevictor.cli.published import Fleet, PolicyView, read_fleet
+from nodeevictor.cli.published import PolicyView, PublishedState, read_published
 from nodeevictor.cli.screen import BAD, STRONG, WARN, Page
 from nodeevictor.cli.session import Session
 from nodeevictor.cli.text import counted
-from nodeevictor.cluster.signals import read_signs
+from nodeevictor.cluster.signals import read_signals
 from nodeevictor.kube import resources
 from nodeevictor.model import names
-from nodeevictor.model.annotations import read_controls
+from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.holds import Phase
 from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
-from nodeevictor.model.summary import MemberOutline
+from nodeevictor.model.summary import MemberSummary
 from nodeevictor.model.units import format_bytes, format_names
 
 
 @dataclass(frozen=True, slots=True)
-class Stake:
+class DatabaseImpact:
     """What one database has on the node."""
 
     policy: str
@@ -33,27 +33,27 @@ class Stake:
 
 
 async def release(session: Session, own: str | None, node: str, reason: str, *, yes: bool) -> None:
-    if read_controls({names.FORCE_RELEASE: reason}).force_release is None:
+    if read_annotations({names.FORCE_RELEASE: reason}).force_release is None:
         fail(f"--reason must say why, and the daemon would ignore {reason!r}", Exit.USAGE)
-    fleet = await read_fleet(session, own)
-    identity = fleet.node(node).metadata
+    published = await read_published(session, own)
+    identity = published.node(node).metadata
     node = identity.name
-    stakes = _stakes_or_fail(session, fleet, node)
-    page_of(node, stakes).show()
+    impacts = _impacts_or_fail(session, published, node)
+    page_of(node, impacts).show()
     screen.confirm(f"Release {node} with no evidence that its data is safe?", yes=yes)
     if not yes:  # the question may have stood for hours
-        fleet = await read_fleet(session, own)
-        agreed = {stake.policy: stake.down for stake in stakes}
-        for stake in _stakes_or_fail(session, fleet, node):
-            if stake.policy not in agreed or stake.down - agreed[stake.policy]:
-                fail(f"nothing was changed: the risk to {stake.policy} has grown", Exit.NO)
+        published = await read_published(session, own)
+        agreed = {impact.policy: impact.down for impact in impacts}
+        for impact in _impacts_or_fail(session, published, node):
+            if impact.policy not in agreed or impact.down - agreed[impact.policy]:
+                fail(f"nothing was changed: the risk to {impact.policy} has grown", Exit.NO)
 
     # The UID makes it fail on a new node of the same name.
     metadata = {"uid": identity.uid, "annotations": {names.FORCE_RELEASE: reason}}
     await session.kube.patch(resources.NODES.path(name=node), {"metadata": metadata})
     page = Page()
     page.line(f"{node} is annotated. The daemon evicts its members, and records why.")
-    for pause in overview.pauses_over(fleet, [node], [stake.policy for stake in stakes]):
+    for pause in overview.pauses_over(published, [node], [impact.policy for impact in impacts]):
         page.line((f"Nothing happens while {pause.subject} is paused:", WARN))
         page.command(pause.resume_command(session.target), indent=2)
     page.line("To take it back, for the members that have not gone yet:")
@@ -62,23 +62,28 @@ async def release(session: Session, own: str | None, node: str, reason: str, *, 
     page.show()
 
 
-def _stakes_or_fail(session: Session, fleet: Fleet, node: str) -> list[Stake]:
-    fleet.node(node)
+def _impacts_or_fail(
+    session: Session, published: PublishedState, node: str
+) -> list[DatabaseImpact]:
+    published.node(node)
     # The annotation would lie in wait, and release some later drain that nobody has judged.
-    if fleet.daemon.is_down:
+    if published.daemon.is_down:
         lift = session.target.command("nodeevictor", "uninstall", "--force")
-        fail(f"nothing was changed: {fleet.daemon.problem}; only {lift} works without it", Exit.NO)
-    if not fleet.is_marked(node):
+        fail(
+            f"nothing was changed: {published.daemon.problem}; only {lift} works without it",
+            Exit.NO,
+        )
+    if not published.is_marked(node):
         cordon = session.target.command("kubectl", "cordon", node)
         fail(f"nothing was changed: {node} is not being drained; first run {cordon}", Exit.NO)
-    stakes = stakes_of(fleet, node)
-    if not stakes:
+    impacts = impacts_of(published, node)
+    if not impacts:
         fail(f"nothing was changed: no guarded member is known to hold {node}", Exit.NO)
-    return stakes
+    return impacts
 
 
-def stakes_of(fleet: Fleet, node: str) -> list[Stake]:
-    report = fleet.open_drain(node)
+def impacts_of(published: PublishedState, node: str) -> list[DatabaseImpact]:
+    report = published.open_drain(node)
     members = (
         [each for each in report.members if each.phase != Phase.RELEASED.value] if report else []
     )
@@ -86,30 +91,34 @@ def stakes_of(fleet: Fleet, node: str) -> list[Stake]:
         each.policy: f"{each.reason}: {overview.without_warning(each.message)[0]}"
         for each in reversed(members)
     }
-    reboots = read_signs(fleet.nodes[node], fleet.drainers).controls.reboots
-    stakes = []
-    for key in sorted(holds.keys() | {each.key for each in fleet.tenants.get(node, ())}):
-        policy = fleet.policy(key)
+    reboots = read_signals(published.nodes[node], published.drainers).annotations.reboots
+    impacts = []
+    for key in sorted(
+        holds.keys() | {each.key for each in published.policies_by_node.get(node, ())}
+    ):
+        policy = published.policy(key)
         here = policy.members_on(node) if policy else []
         if policy is None or not here:
             pods = format_names(each.pod for each in members if each.policy == key)
             unknown = f"{pods}: what it holds is not known, so assume the only copy"
-            stakes.append(Stake(key, holds[key], (unknown,), (), frozenset()))
+            impacts.append(DatabaseImpact(key, holds[key], (unknown,), (), frozenset()))
             continue
         down = frozenset(
             each.pod or each.id
             for each in policy.members
             if each.node != node and each.health in (Health.DOWN, Health.REPLACING)
-            if not each.former
+            if not each.scaled_down
         )
         losses = tuple(_loss(each, reboots=reboots) for each in here)
-        stakes.append(
-            Stake(key, holds.get(key, ""), losses, _risks(fleet, policy, node, down), down)
+        impacts.append(
+            DatabaseImpact(
+                key, holds.get(key, ""), losses, _risks(published, policy, node, down), down
+            )
         )
-    return stakes
+    return impacts
 
 
-def _loss(member: MemberOutline, *, reboots: bool) -> str:
+def _loss(member: MemberSummary, *, reboots: bool) -> str:
     data = f"its {format_bytes(member.data_bytes)}" if member.data_bytes else "its data"
     if member.loses_data_with_pod or member.storage is Storage.EPHEMERAL:
         fate = f"{data} is lost with the pod"
@@ -123,12 +132,14 @@ def _loss(member: MemberOutline, *, reboots: bool) -> str:
     return f"{member.pod}{', the leader' if member.leader else ''}: {fate}"
 
 
-def _risks(fleet: Fleet, policy: PolicyView, node: str, down: frozenset[str]) -> tuple[str, ...]:
-    outline, risks = policy.outline, []
-    assert outline is not None  # it has members
-    if blindness := outline.failure or outline.blind:
+def _risks(
+    published: PublishedState, policy: PolicyView, node: str, down: frozenset[str]
+) -> tuple[str, ...]:
+    summary, risks = policy.summary, []
+    assert summary is not None  # it has members
+    if blindness := summary.blocker or summary.not_synced:
         return (f"the other copies are not known, so this may be the last: {blindness.cause}",)
-    if doubt := policy.staleness(fleet.now) or fleet.daemon.problem:
+    if doubt := policy.staleness(published.now) or published.daemon.problem:
         risks.append(f"these figures may be wrong by now: {doubt}")
     others = [each for each in policy.members if each.node != node and each.health is Health.UP]
     if not others:
@@ -139,24 +150,24 @@ def _risks(fleet: Fleet, policy: PolicyView, node: str, down: frozenset[str]) ->
     if down:
         risks.append(f"not up either: {format_names(down)}")
     zones = {each.zone for each in policy.members_on(node)}
-    if elsewhere := set(policy.state.progress.open_zones) - zones:
+    if elsewhere := set(policy.state.drain_state.open_zones) - zones:
         risks.append(f"zone {format_names(elsewhere)} is open, so two zones would be down at once")
-    if outline.spare_faults == 0:
+    if summary.spare_faults == 0:
         risks.append("the database says that it cannot survive another failure")
-    if outline.unrest:
-        risks.append(outline.unrest.cause)
+    if summary.degraded:
+        risks.append(summary.degraded.cause)
     return tuple(risks)
 
 
-def page_of(node: str, stakes: list[Stake]) -> Page:
+def page_of(node: str, impacts: list[DatabaseImpact]) -> Page:
     page = Page()
     page.line((f"This evicts every guarded member of {node}, with no check at all.", BAD))
-    for stake in stakes:
+    for impact in impacts:
         page.gap()
-        page.line((stake.policy, STRONG))
-        if stake.hold:
-            field(page, "Held by", stake.hold)
-        for label, texts, style in (("At stake", stake.losses, ""), ("Risk", stake.risks, BAD)):
+        page.line((impact.policy, STRONG))
+        if impact.hold:
+            field(page, "Held by", impact.hold)
+        for label, texts, style in (("At stake", impact.losses, ""), ("Risk", impact.risks, BAD)):
             for place, text in enumerate(texts):
                 field(page, "" if place else label, (text, style))
     page.gap()

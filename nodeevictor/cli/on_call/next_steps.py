@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from nodeevictor.cli.on_call.overview import Drain, Step, pauses_over
-from nodeevictor.cli.published import Fleet, PolicyView
+from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import Target
 from nodeevictor.model import names
-from nodeevictor.model.annotations import read_controls
+from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.observation import Health
 
@@ -32,67 +32,69 @@ _BY_ITSELF = "It goes on by itself. To follow it"
 _NOT_FORCEABLE = (_R.BUDGET_FORBIDS, _R.POD_RETURNS, _R.NODE_LOST)
 
 
-def next_steps(fleet: Fleet, node: str, drain: Drain | None, target: Target) -> list[Step]:
+def next_steps(
+    published: PublishedState, node: str, drain: Drain | None, target: Target
+) -> list[Step]:
     """The first is the one to take."""
-    tenants = [policy.key for policy in fleet.tenants.get(node, ())]
-    pauses = pauses_over(fleet, [node], [*tenants, *(drain.policies if drain else ())])
+    tenants = [policy.key for policy in published.policies_by_node.get(node, ())]
+    pauses = pauses_over(published, [node], [*tenants, *(drain.policies if drain else ())])
     steps = [
         Step(purpose=purpose, command=target.command(*words))
-        for purpose, *words in _steps(fleet, node, drain)
+        for purpose, *words in _steps(published, node, drain)
     ]
     resumes = [
         Step(purpose=f"End {pause.noun}", command=pause.resume_command(target)) for pause in pauses
     ]
-    return steps + resumes if fleet.daemon.is_down else resumes + steps
+    return steps + resumes if published.daemon.is_down else resumes + steps
 
 
-def with_first_step(fleet: Fleet, drain: Drain, target: Target) -> Drain:
-    steps = next_steps(fleet, drain.node, drain, target) if drain.held else []
+def with_first_step(published: PublishedState, drain: Drain, target: Target) -> Drain:
+    steps = next_steps(published, drain.node, drain, target) if drain.held else []
     return replace(drain, next=next((s for s in steps if s.purpose != _BY_ITSELF), None))
 
 
 _Words = tuple[str, ...]  # a purpose, and then its command
 
 
-def _steps(fleet: Fleet, node: str, drain: Drain | None) -> Iterator[_Words]:
-    if fleet.daemon.is_down:
-        own = fleet.daemon.namespace
+def _steps(published: PublishedState, node: str, drain: Drain | None) -> Iterator[_Words]:
+    if published.daemon.is_down:
+        own = published.daemon.namespace
         yield "Find out why the daemon is down", "kubectl", "-n", own, "describe", "pods"
         return
     if drain is None or not drain.held:
-        yield from _at_rest(fleet, node, drain)
+        yield from _at_rest(published, node, drain)
         return
     reason = _REASONS.get(drain.reason)
     if reason is None:  # not reported on, or by a newer daemon
         yield "Check the guard", "nodeevictor", "doctor"
         return
-    yield from _remedies(fleet, node, reason, _culprit(fleet, node, drain))
-    if reason.phase is Phase.BLOCKED and node in fleet.nodes and fleet.is_marked(node):
-        if fleet.nodes[node].spec.unschedulable:
+    yield from _remedies(published, node, reason, _culprit(published, node, drain))
+    if reason.phase is Phase.BLOCKED and node in published.nodes and published.is_marked(node):
+        if published.nodes[node].spec.unschedulable:
             yield "Or stop the drainer, and keep the node", "kubectl", "uncordon", node
         if reason not in _NOT_FORCEABLE:
             purpose = "As a last resort, see what letting it go would lose; it asks first"
             yield purpose, "nodeevictor", "release", node, "--reason", f"held by {reason.label}"
 
 
-def _at_rest(fleet: Fleet, node: str, drain: Drain | None) -> Iterator[_Words]:
-    if drain and drain.phase == Phase.RELEASED and fleet.is_marked(node):
+def _at_rest(published: PublishedState, node: str, drain: Drain | None) -> Iterator[_Words]:
+    if drain and drain.phase == Phase.RELEASED and published.is_marked(node):
         yield "The drain may go on. To see the databases recover", "nodeevictor", "status"
-    elif node in fleet.tenants:
+    elif node in published.policies_by_node:
         yield "See what draining it would take", "nodeevictor", "plan", node
-    elif node in fleet.nodes:
+    elif node in published.nodes:
         yield "Look for databases that no policy guards", "nodeevictor", "doctor"
     else:
         yield "See how the upgrade went", "nodeevictor", "report"
 
 
-def _culprit(fleet: Fleet, node: str, drain: Drain) -> PolicyView | None:
-    members = fleet.drains[node].members
-    return next((fleet.policy(m.policy) for m in members if m.reason == drain.reason), None)
+def _culprit(published: PublishedState, node: str, drain: Drain) -> PolicyView | None:
+    members = published.drains[node].members
+    return next((published.policy(m.policy) for m in members if m.reason == drain.reason), None)
 
 
 def _remedies(
-    fleet: Fleet, node: str, reason: Reason, policy: PolicyView | None
+    published: PublishedState, node: str, reason: Reason, policy: PolicyView | None
 ) -> Iterator[_Words]:
     there = ("kubectl", "-n", policy.namespace) if policy else ("kubectl",)
     down = [m for m in policy.members if m.health is Health.DOWN and m.pod] if policy else []
@@ -105,7 +107,7 @@ def _remedies(
         yield "Change the policy, as the hold says", *there, "edit", "drainpolicy", policy.name
     elif reason in _IN_THE_DAEMON:
         logs = "logs", "-l", "app.kubernetes.io/name=nodeevictor", "--prefix", "--tail=100"
-        yield "Read the daemon's log", "kubectl", "-n", fleet.daemon.namespace, *logs
+        yield "Read the daemon's log", "kubectl", "-n", published.daemon.namespace, *logs
     elif reason in _IN_A_BUDGET:
         yield "See what the budgets allow", *there, "get", "poddisruptionbudgets"
     elif reason in _FOR_WANT_OF_ROOM:
@@ -113,16 +115,16 @@ def _remedies(
             "See how many nodes to add, and where",
             "nodeevictor",
             "plan",
-            *_as_drained(fleet, node),
+            *_as_drained(published, node),
         )
     elif reason in (_R.UNGUARDED_PODS, _R.POD_RETURNS):
         on_it = "--field-selector", f"spec.nodeName={node}"
         yield "See which pods are on the node", "kubectl", "get", "pods", "-A", *on_it
-    elif reason in _BEHIND_ANOTHER and (ahead := _node_ahead(fleet, node, policy)):
+    elif reason in _BEHIND_ANOTHER and (ahead := _node_ahead(published, node, policy)):
         yield "It waits for another node. See what holds that", "nodeevictor", "explain", ahead
     elif reason in (*_IN_A_MEMBER, *_BEHIND_ANOTHER, _R.RECOVERING) and down:
         pod, home = down[0].pod, down[0].node or node
-        if not down[0].scheduled and home != node and fleet.is_marked(home):
+        if not down[0].scheduled and home != node and published.is_marked(home):
             purpose = (
                 f"{pod} stays down until {home}, which has its disk, is replaced or uncordoned"
             )
@@ -141,16 +143,16 @@ def _remedies(
         yield purpose, "kubectl", "annotate", "--overwrite", "node", node, f"{names.INTENT}=reboot"
 
 
-def _as_drained(fleet: Fleet, node: str) -> _Words:
+def _as_drained(published: PublishedState, node: str) -> _Words:
     """The arguments with which `plan` looks at the drain that is under way."""
     evacuated = [
-        n for n, v in fleet.nodes.items() if read_controls(v.metadata.annotations).evacuate
+        n for n, v in published.nodes.items() if read_annotations(v.metadata.annotations).evacuate
     ]
     if node not in evacuated:
         return node, "--no-surge"
-    return *sorted(name for name in evacuated if name in fleet.tenants), "--evacuate"
+    return *sorted(name for name in evacuated if name in published.policies_by_node), "--evacuate"
 
 
-def _node_ahead(fleet: Fleet, node: str, policy: PolicyView | None) -> str | None:
-    moves = policy.state.progress.moves if policy else ()
-    return next((m.node for m in moves if m.node != node and fleet.open_drain(m.node)), None)
+def _node_ahead(published: PublishedState, node: str, policy: PolicyView | None) -> str | None:
+    moves = policy.state.drain_state.moves if policy else ()
+    return next((m.node for m in moves if m.node != node and published.open_drain(m.node)), None)

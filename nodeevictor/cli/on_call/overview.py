@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 import msgspec
 
 from nodeevictor.cli.data import Data
-from nodeevictor.cli.published import Fleet, PolicyView
+from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import Target
-from nodeevictor.model.annotations import read_controls
+from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.node_drain import NodeDrainStatus
 from nodeevictor.model.observation import Health
@@ -116,30 +116,33 @@ class Overview(Data, frozen=True, kw_only=True):
     incidents: list[Incident]  # of the last day, the newest first
 
 
-def overview_of(fleet: Fleet, namespace: str | None) -> Overview:
+def overview_of(published: PublishedState, namespace: str | None) -> Overview:
     def is_wanted(policies: Sequence[str]) -> bool:
         return not namespace or any(key.startswith(f"{namespace}/") for key in policies)
 
-    drains = (drain_of(fleet, name) for name in fleet.drains.keys() | fleet.tenants.keys())
+    drains = (
+        drain_of(published, name)
+        for name in published.drains.keys() | published.policies_by_node.keys()
+    )
     incidents = [
         Incident(time=e.time, node=node, kind=e.kind, policy=e.policy, message=e.message)
-        for node, drain in fleet.drains.items()
+        for node, drain in published.drains.items()
         for e in drain.incidents or ()
-        if is_wanted([e.policy]) and fleet.now - parse_instant(e.time) < _INCIDENTS_FOR
+        if is_wanted([e.policy]) and published.now - parse_instant(e.time) < _INCIDENTS_FOR
     ]
-    current = (d for d in drains if d and is_wanted(d.policies) and _is_current(fleet, d))
+    current = (d for d in drains if d and is_wanted(d.policies) and _is_current(published, d))
     return Overview(
-        time=format_instant(fleet.now),
-        daemon=daemon_of(fleet),
+        time=format_instant(published.now),
+        daemon=daemon_of(published),
         nodes=sorted(current, key=_urgency),
-        databases=[database_of(fleet, policy) for policy in fleet.policies],
-        pauses=pauses_of(fleet),
+        databases=[database_of(published, policy) for policy in published.policies],
+        pauses=pauses_of(published),
         incidents=sorted(incidents, key=lambda each: each.time, reverse=True),
     )
 
 
-def daemon_of(fleet: Fleet) -> Daemon:
-    daemon = fleet.daemon
+def daemon_of(published: PublishedState) -> Daemon:
+    daemon = published.daemon
     return Daemon(
         namespace=daemon.namespace,
         running=not daemon.problem if daemon.is_known else None,
@@ -149,32 +152,36 @@ def daemon_of(fleet: Fleet) -> Daemon:
     )
 
 
-def pauses_of(fleet: Fleet) -> list[Pause]:
-    return pauses_over(fleet, fleet.nodes, [policy.key for policy in fleet.policies])
+def pauses_of(published: PublishedState) -> list[Pause]:
+    return pauses_over(published, published.nodes, [policy.key for policy in published.policies])
 
 
-def pauses_over(fleet: Fleet, nodes: Iterable[str], policies: Collection[str]) -> list[Pause]:
+def pauses_over(
+    published: PublishedState, nodes: Iterable[str], policies: Collection[str]
+) -> list[Pause]:
     """Those that stop these nodes or these policies."""
-    places = [("Namespace", fleet.daemon.namespace, fleet.controls)]
-    places += [("DrainPolicy", p.key, p.controls) for p in fleet.policies if p.key in policies]
+    places = [("Namespace", published.daemon.namespace, published.annotations)]
     places += [
-        ("Node", name, read_controls(fleet.nodes[name].metadata.annotations))
+        ("DrainPolicy", p.key, p.annotations) for p in published.policies if p.key in policies
+    ]
+    places += [
+        ("Node", name, read_annotations(published.nodes[name].metadata.annotations))
         for name in nodes
-        if name in fleet.nodes
+        if name in published.nodes
     ]
     return [
-        Pause(kind=kind, name=name, reason=controls.pause_reason or None)
-        for kind, name, controls in places
-        if controls.paused
+        Pause(kind=kind, name=name, reason=annotations.pause_reason or None)
+        for kind, name, annotations in places
+        if annotations.paused
     ]
 
 
-def database_of(fleet: Fleet, policy: PolicyView) -> Database:
-    outline, healthy = policy.outline, policy.conditions.get("Healthy")
-    was_read = outline is not None and outline.read_at is not None and not outline.failure
-    health = Counter(member.health for member in policy.members if not member.former)
-    needed = health.total() - health[Health.RETIRED] + (outline.unnamed_missing if outline else 0)
-    moved = {move.member for move in policy.state.progress.moves if not move.forced}
+def database_of(published: PublishedState, policy: PolicyView) -> Database:
+    summary, healthy = policy.summary, policy.conditions.get("Healthy")
+    was_read = summary is not None and summary.read_at is not None and not summary.blocker
+    health = Counter(member.health for member in policy.members if not member.scaled_down)
+    needed = health.total() - health[Health.DRAINED] + (summary.unnamed_missing if summary else 0)
+    moved = {move.member for move in policy.state.drain_state.moves if not move.forced}
     away = [m for m in policy.members if m.health in (Health.DOWN, Health.REPLACING)]
     moving = [m for m in away if was_read and (m.id in moved or m.health is Health.REPLACING)]
     conditions = [policy.conditions.get("Valid"), policy.conditions.get("Guarded")]
@@ -188,35 +195,38 @@ def database_of(fleet: Fleet, policy: PolicyView) -> Database:
         healthy=None if not healthy or healthy.status == "Unknown" else healthy.status == "True",
         members=needed if health else policy.source.status.get("members"),
         members_up=health[Health.UP] if was_read and health else None,
-        spare_faults=outline.spare_faults if outline else None,
+        spare_faults=summary.spare_faults if summary else None,
         open_zone=policy.source.status.get("openZone"),
-        read_at=_last_reading(fleet, policy),
-        stale=policy.staleness(fleet.now) or None,
+        read_at=_last_reading(published, policy),
+        stale=policy.staleness(published.now) or None,
         moving=[f"{each.pod or each.id} {each.detail or 'is not up yet'}" for each in moving],
         problems=list(dict.fromkeys(problems)),
     )
 
 
-def _last_reading(fleet: Fleet, policy: PolicyView) -> str | None:
+def _last_reading(published: PublishedState, policy: PolicyView) -> str | None:
     """An outline is rewritten when a reading differs, so it stands for the later ones too."""
-    outline = policy.outline
-    times = [format_instant(outline.read_at)] if outline and outline.read_at else []
+    summary = policy.summary
+    times = [format_instant(summary.read_at)] if summary and summary.read_at else []
     times += [
         member.read_at
-        for drain in fleet.drains.values()
+        for drain in published.drains.values()
         for member in drain.members
         if member.policy == policy.key and member.read_at
     ]
     return max(times, default=None)
 
 
-def drain_of(fleet: Fleet, node: str) -> Drain | None:
+def drain_of(published: PublishedState, node: str) -> Drain | None:
     """Its present drain, or else its last one."""
-    report, tenants = fleet.drains.get(node), [each.key for each in fleet.tenants.get(node, ())]
+    report, tenants = (
+        published.drains.get(node),
+        [each.key for each in published.policies_by_node.get(node, ())],
+    )
     is_over = report is None or report.ended_at is not None
     # A released member's disk may stay on the node, so a release stands while the daemon runs.
-    was_released = report and report.phase == Phase.RELEASED.value and not fleet.daemon.problem
-    if is_over and tenants and not was_released and fleet.is_marked(node):
+    was_released = report and report.phase == Phase.RELEASED.value and not published.daemon.problem
+    if is_over and tenants and not was_released and published.is_marked(node):
         message = "it is marked and has guarded members, and the daemon has not reported on it."
         return Drain(
             node=node,
@@ -230,8 +240,10 @@ def drain_of(fleet: Fleet, node: str) -> Drain | None:
         return None
     # A drain that has ended lists no members, but each entry of its timeline begins with a policy.
     named = {entry.message.partition(": ")[0] for entry in report.timeline}
-    drain = _reported(node, report, [p.key for p in fleet.policies if p.key in named] or tenants)
-    policies = [fleet.policy(key) for key in drain.policies]
+    drain = _reported(
+        node, report, [p.key for p in published.policies if p.key in named] or tenants
+    )
+    policies = [published.policy(key) for key in drain.policies]
     is_observed = bool(policies) and all(each and each.state.observing for each in policies)
     return msgspec.structs.replace(drain, observed=is_observed)
 
@@ -270,12 +282,15 @@ def _reported(node: str, report: NodeDrainStatus, tenants: Sequence[str]) -> Dra
     )
 
 
-def _is_current(fleet: Fleet, drain: Drain) -> bool:
+def _is_current(published: PublishedState, drain: Drain) -> bool:
     if drain.ended_at is None:
         return True
     if drain.reason == Reason.WITHDRAWN.label:
         return False
-    return fleet.is_marked(drain.node) or fleet.now - parse_instant(drain.ended_at) < _ENDINGS_FOR
+    return (
+        published.is_marked(drain.node)
+        or published.now - parse_instant(drain.ended_at) < _ENDINGS_FOR
+    )
 
 
 def _urgency(drain: Drain) -> tuple[object, ...]:

@@ -18,7 +18,7 @@ from nodeevictor.cli.on_call.drain_lines import command_field, field
 from nodeevictor.cli.on_call.next_steps import with_first_step
 from nodeevictor.cli.on_call.overview import MERELY_MARKED, Database, Drain, Overview, overview_of
 from nodeevictor.cli.options import Format
-from nodeevictor.cli.published import ago, read_fleet
+from nodeevictor.cli.published import ago, read_published
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page, Span
 from nodeevictor.cli.session import Session, Target, describe
 from nodeevictor.cli.text import counted, one_line, sentence
@@ -63,9 +63,9 @@ async def watch(
 
 
 async def _read(session: Session, own: str | None, namespace: str | None) -> Overview:
-    fleet = await read_fleet(session, own, namespace)
-    overview = overview_of(fleet, namespace)
-    nodes = [with_first_step(fleet, drain, session.target) for drain in overview.nodes]
+    published = await read_published(session, own, namespace)
+    overview = overview_of(published, namespace)
+    nodes = [with_first_step(published, drain, session.target) for drain in overview.nodes]
     return replace(overview, nodes=nodes)
 
 

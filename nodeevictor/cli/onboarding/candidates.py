@@ -12,7 +12,7 @@ from nodeevictor.drivers.foundationdb.resource import Cluster
 from nodeevictor.drivers.patroni.strangers import PodSigns
 from nodeevictor.drivers.workload.kinship import Part, Service
 from nodeevictor.kube.objects import Meta, Owner, Pod, Workload
-from nodeevictor.model.selectors import Scope, Selector, is_a_jobs
+from nodeevictor.model.selectors import PodSelector, Selector, is_a_jobs
 
 
 class StoppedPod(Pod, frozen=True):
@@ -35,12 +35,16 @@ class Namespace:
     parts: dict[str, Part] = field(default_factory=dict)
     clusters: list[Cluster] = field(default_factory=list)
     services: list[Service] = field(default_factory=list)
-    signs: dict[str, PodSigns] = field(default_factory=dict)  # by pod
+    signals: dict[str, PodSigns] = field(default_factory=dict)  # by pod
     leaders: set[str] = field(default_factory=set)
 
-    def picked(self, *scopes: Scope | Selector) -> list[Pod]:
-        scopes_ = [each if isinstance(each, Scope) else Scope(selector=each) for each in scopes]
-        return [pod for pod in self.pods if any(scope.includes(pod) for scope in scopes_)]
+    def picked(self, *scopes: PodSelector | Selector) -> list[Pod]:
+        scopes_ = [
+            each if isinstance(each, PodSelector) else PodSelector(selector=each) for each in scopes
+        ]
+        return [
+            pod for pod in self.pods if any(pod_selector.includes(pod) for pod_selector in scopes_)
+        ]
 
 
 def by_namespace(inventory: Inventory, evidence: Evidence) -> dict[str, Namespace]:
@@ -61,8 +65,8 @@ def by_namespace(inventory: Inventory, evidence: Evidence) -> dict[str, Namespac
         found[cluster.metadata.namespace].clusters.append(cluster)
     for service in evidence.services:
         found[service.metadata.namespace].services.append(service)
-    for signs in evidence.pods:
-        found[signs.metadata.namespace].signs[signs.metadata.name] = signs
+    for signals in evidence.pods:
+        found[signals.metadata.namespace].signals[signals.metadata.name] = signals
     for namespace, leader in evidence.leaders:
         found[namespace].leaders.add(leader)
     claims = defaultdict(list)
@@ -70,7 +74,7 @@ def by_namespace(inventory: Inventory, evidence: Evidence) -> dict[str, Namespac
         claims[namespace].append(claim)
     for each in inventory.stateful_sets:
         here = found[each.metadata.namespace]
-        if not here.picked(Scope(owner_kind="StatefulSet", owner_name=each.metadata.name)):
+        if not here.picked(PodSelector(owner_kind="StatefulSet", owner_name=each.metadata.name)):
             here.pods += _stopped_pods(each, claims[each.metadata.namespace])
     return found
 

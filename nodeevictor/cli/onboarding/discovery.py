@@ -55,7 +55,7 @@ class Found:
         if not guards or any(self._is_named_by(p) or all(map(p.guards, pods)) for p in guards):
             return False
         # A database's own identifier outranks a Service.
-        outlines = [p.outline for p in guards if p.outline and p.outline.traits]
+        outlines = [p.summary for p in guards if p.summary and p.summary.traits]
         names = {each.database for each in outlines if each.traits and each.traits.sees_data}
         is_covered = all(any(policy.guards(pod) for policy in guards) for pod in pods)
         return not (is_covered and len(names - {""}) == len(guards))
@@ -112,7 +112,7 @@ def _databases(namespace: str, here: Namespace, inventory: Inventory) -> Iterato
 def _foundationdb(here: Namespace) -> Iterator[Candidate]:
     for cluster in here.clusters:
         name = cluster.metadata.name
-        pods = here.picked(foundationdb.scope_of(name, cluster))
+        pods = here.picked(foundationdb.pod_selector_of(name, cluster))
         yield Candidate(name, cluster.title, {"foundationdb": {"cluster": name}}, pods)
 
 

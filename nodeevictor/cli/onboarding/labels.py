@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nodeevictor.drivers.workload.spec import PodSelector
+from nodeevictor.drivers.workload.spec import LabelSelector
 from nodeevictor.kube.objects import Pod
 
 _MOST_LABELS, _MOST_VALUES = 16, 64
@@ -37,7 +37,7 @@ def choose_selector(
                 test = {"key": key, "operator": "In", "values": values}
                 selectors.append(labelled | {"matchExpressions": [test]})
         for selector in selectors:
-            chosen = PodSelector.model_validate(selector).as_selector()
+            chosen = LabelSelector.model_validate(selector).as_selector()
             if not any(chosen.matches(pod.metadata.labels) for pod in others):
                 return selector
     return None

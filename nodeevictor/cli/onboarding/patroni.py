@@ -24,8 +24,8 @@ _PORT = PatroniSpec.model_fields["port"].default
 def patroni_clusters(here: Namespace) -> Iterator[Candidate]:
     for name in sorted({_cluster_of(pod, here) for pod in here.pods} - {""}):
         pods = here.picked(*membership.possible_selectors(PatroniSpec.of(cluster=name)))
-        signs = [here.signs[p.metadata.name] for p in pods if p.metadata.name in here.signs]
-        strangers = find_strangers(signs, _PORT, here.leaders)
+        signals = [here.signals[p.metadata.name] for p in pods if p.metadata.name in here.signals]
+        strangers = find_strangers(signals, _PORT, here.leaders)
         groups = defaultdict(list)
         for pod in pods:
             if workload_of(pod.metadata) not in strangers:
@@ -84,13 +84,13 @@ def _leads(pod: Pod, here: Namespace) -> bool:
 
 
 def _cluster_of(pod: Pod, here: Namespace) -> str:
-    labels, signs = pod.metadata.labels, here.signs.get(pod.metadata.name)
+    labels, signals = pod.metadata.labels, here.signals.get(pod.metadata.name)
     if membership.CRUNCHY_INSTANCE in labels:
         return labels.get(membership.CRUNCHY_CLUSTER, "")
     # `cluster-name` is too common a label to count alone.
     is_member = (
         labels.get("application") in _APPLICATIONS
         or _role(pod) in (*_LEADING, "replica")
-        or (signs is not None and signs.shows_patroni(port=None))
+        or (signals is not None and signals.shows_patroni(port=None))
     )
     return labels.get(CLUSTER_NAME, "") if is_member else ""

@@ -12,7 +12,7 @@ from nodeevictor.cli.onboarding.inventory import (
     is_disposable,
     take_inventory,
 )
-from nodeevictor.cli.published import Fleet, PolicyView
+from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import Session
 from nodeevictor.cluster.storage import nodes_of
 from nodeevictor.kube.objects import Node, Pod, Volume
@@ -48,11 +48,11 @@ class UnguardedClaim:
 
 
 async def read_unguarded(
-    session: Session, fleet: Fleet, namespace: str | None = None
+    session: Session, published: PublishedState, namespace: str | None = None
 ) -> list[UnguardedClaim]:
     """`fleet` must have been read for the same namespace, or for all."""
     inventory = await take_inventory(session, namespace)
-    return find_unguarded(inventory, fleet.policies, fleet.nodes.values())
+    return find_unguarded(inventory, published.policies, published.nodes.values())
 
 
 def find_unguarded(

@@ -30,9 +30,9 @@ def group_by_family(pods: Sequence[Pod], here: Namespace) -> list[tuple[Family, 
     by_workload = defaultdict(list)
     parts = []
     for pod in pods:
-        workload, signs = workload_of(pod.metadata), here.signs.get(pod.metadata.name)
+        workload, signals = workload_of(pod.metadata), here.signals.get(pod.metadata.name)
         if workload not in here.parts:
-            parts.append(Part.of_pod(pod.metadata, signs.program if signs else ""))
+            parts.append(Part.of_pod(pod.metadata, signals.program if signals else ""))
         elif workload not in by_workload:
             parts.append(here.parts[workload])
         by_workload[workload].append(pod)

@@ -21,58 +21,64 @@ from nodeevictor.cli.planning.scenario import (
     upgrade_of,
 )
 from nodeevictor.cli.planning.trust import daemon_problem
-from nodeevictor.cli.published import Fleet
+from nodeevictor.cli.published import PublishedState
 from nodeevictor.cli.session import Session
 from nodeevictor.cli.text import counted
 from nodeevictor.kube import resources
 from nodeevictor.kube.objects import Budget
 from nodeevictor.model import names
-from nodeevictor.model.annotations import read_controls
+from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.drainers import UNKNOWN
 from nodeevictor.model.holds import Phase
 from nodeevictor.model.units import format_duration, format_instant, format_names, parse_duration
 from nodeevictor.upgrade.forecast.run import Forecast, Release, Step, Upgrade, forecast
 
 
-async def make_plan(session: Session, fleet: Fleet, scenario: Scenario) -> Result:
+async def make_plan(session: Session, published: PublishedState, scenario: Scenario) -> Result:
     """It only reads."""
-    method = _method(fleet, scenario)
-    if problem := await why_no_plan(session, fleet, scenario.nodes):
+    method = _method(published, scenario)
+    if problem := await why_no_plan(session, published, scenario.nodes):
         summary = f"Cannot tell: {problem}"
         return Result(outcome=Outcome.UNKNOWN, summary=summary, method=method, unknowns=[problem])
-    contents = await read_contents(session, fleet, scenario.nodes)
+    contents = await read_contents(session, published, scenario.nodes)
     budgets = await session.list(resources.BUDGETS, Budget)
-    no_room = await search_for_room(session, fleet, scenario, contents)
-    unguarded, periods = await read_unguarded(session, fleet), await read_grace_periods(session)
-    return assess(Evidence(fleet, scenario, contents, budgets, no_room, unguarded, periods))
+    no_room = await search_for_room(session, published, scenario, contents)
+    unguarded, periods = await read_unguarded(session, published), await read_grace_periods(session)
+    return assess(Evidence(published, scenario, contents, budgets, no_room, unguarded, periods))
 
 
-async def why_no_plan(session: Session, fleet: Fleet, nodes: Sequence[str]) -> str:
+async def why_no_plan(session: Session, published: PublishedState, nodes: Sequence[str]) -> str:
     """Why the daemon would guard nothing, as a clause. With no policy it names what is at stake."""
-    problem = daemon_problem(fleet)
-    claims = () if fleet.policies else await read_unguarded(session, fleet)
+    problem = daemon_problem(published)
+    claims = () if published.policies else await read_unguarded(session, published)
     at_stake = (claim.description for claim in claims if any(map(claim.may_be_on, nodes)))
     return "; ".join([problem, *at_stake])
 
 
 def assess(evidence: Evidence) -> Result:
     """Pure."""
-    fleet, scenario = evidence.fleet, evidence.scenario
-    upgrade = upgrade_of(fleet, scenario, evidence.movers, evidence.no_room, evidence.contents.pods)
+    published, scenario = evidence.published, evidence.scenario
+    upgrade = upgrade_of(
+        published, scenario, evidence.movers, evidence.no_room, evidence.contents.pods
+    )
     sample = take_sample(evidence, upgrade)
 
     def foresee(order: Sequence[str], *, one_by_one: bool) -> Forecast:
         chosen = sample.of(replace(upgrade, wanted=order))
-        return sample.extended(forecast(chosen, now=fleet.now, one_by_one=one_by_one))
+        return sample.extended(forecast(chosen, now=published.now, one_by_one=one_by_one))
 
     run = foresee(scenario.nodes, one_by_one=scenario.is_one_by_one)
     runs = [run]
-    if _picks_its_own_order(fleet, scenario):  # then the first node may have to wait too
+    if _picks_its_own_order(published, scenario):  # then the first node may have to wait too
         runs.append(foresee(scenario.nodes[::-1], one_by_one=True))
-    stalls = [verdict for each in runs for verdict in each.causes]
+    stalls = [member_decision for each in runs for member_decision in each.causes]
     if stalls and scenario.is_one_by_one:  # what would stop the nodes that it never got to
         later = foresee(scenario.nodes, one_by_one=False).causes
-        stalls += [verdict for verdict in later if verdict.hold.reason.phase is Phase.BLOCKED]
+        stalls += [
+            member_decision
+            for member_decision in later
+            if member_decision.hold.reason.phase is Phase.BLOCKED
+        ]
     blockers = findings.blockers(evidence, stalls)
     unknowns = findings.unknowns(evidence, upgrade, run)
     # A sample shows how long each node is held only if none has to queue behind those left out.
@@ -83,11 +89,11 @@ def assess(evidence: Evidence) -> Result:
     is_timed = run.is_timed and not (blockers or unknowns)
     seconds = round(run.seconds * _scale(evidence, sample), 1) if is_timed else None
     outcome, summary = _conclude(nodes, blockers, unknowns, seconds, has_steps=bool(run.steps))
-    read = [p.outline.read_at for p in evidence.policies if p.outline and p.outline.read_at]
+    read = [p.summary.read_at for p in evidence.policies if p.summary and p.summary.read_at]
     return Result(
         outcome=outcome,
         summary=summary,
-        method=_method(fleet, scenario),
+        method=_method(published, scenario),
         seconds=seconds,
         read_at=format_instant(min(read)) if read else None,
         steps=[_zone_step(step) for step in run.steps],
@@ -103,8 +109,8 @@ def assess(evidence: Evidence) -> Result:
 
 def _clocks_start_anew(evidence: Evidence) -> bool:
     """Whether every node's deadline counts from its own turn, and not from now."""
-    nodes = (evidence.fleet.nodes[name] for name in evidence.scenario.nodes)
-    is_dated = any(read_controls(node.metadata.annotations).deadline for node in nodes)
+    nodes = (evidence.published.nodes[name] for name in evidence.scenario.nodes)
+    is_dated = any(read_annotations(node.metadata.annotations).deadline for node in nodes)
     return not (is_dated or any(limit.is_running for limit in evidence.limits.values()))
 
 
@@ -124,23 +130,23 @@ def _sampling_note(scenario: Scenario, sample: Sample) -> list[str]:
     ]
 
 
-def _drainers(fleet: Fleet, scenario: Scenario) -> set[str]:
-    return {drainer_of(fleet, scenario, name).name for name in scenario.nodes}
+def _drainers(published: PublishedState, scenario: Scenario) -> set[str]:
+    return {drainer_of(published, scenario, name).name for name in scenario.nodes}
 
 
-def _picks_its_own_order(fleet: Fleet, scenario: Scenario) -> bool:
+def _picks_its_own_order(published: PublishedState, scenario: Scenario) -> bool:
     is_several = scenario.is_one_by_one and len(scenario.nodes) > 1
-    return is_several and _drainers(fleet, scenario) != {UNKNOWN}
+    return is_several and _drainers(published, scenario) != {UNKNOWN}
 
 
-def _method(fleet: Fleet, scenario: Scenario) -> str:
+def _method(published: PublishedState, scenario: Scenario) -> str:
     nodes = counted(len(scenario.nodes), "node")
     if scenario.evacuation:
         return f"Evacuating {nodes}"
     how = ", one at a time" if scenario.is_one_by_one else ", all at once"
-    if _picks_its_own_order(fleet, scenario):
+    if _picks_its_own_order(published, scenario):
         how += ", in any order"
-    who = format_names(_drainers(fleet, scenario))
+    who = format_names(_drainers(published, scenario))
     verb = "Rebooting" if scenario.reboots else "Draining"
     return f"{verb} {nodes} with {who}{how if len(scenario.nodes) > 1 else ''}"
 
@@ -185,14 +191,14 @@ def _deadline(evidence: Evidence, name: str, release: Release | None) -> tuple[f
 
 
 def _stated_deadline(evidence: Evidence, name: str, asked_at: float) -> tuple[float, str] | None:
-    fleet, scenario = evidence.fleet, evidence.scenario
+    published, scenario = evidence.published, evidence.scenario
     if scenario.deadline is not None:
         return scenario.deadline, "--deadline"
     if scenario.evacuation:
         return None
-    if at := read_controls(fleet.nodes[name].metadata.annotations).deadline:
-        return max(0, at - fleet.now - asked_at), names.DEADLINE
-    row = drainer_of(fleet, scenario, name)
+    if at := read_annotations(published.nodes[name].metadata.annotations).deadline:
+        return max(0, at - published.now - asked_at), names.DEADLINE
+    row = drainer_of(published, scenario, name)
     return (parse_duration(row.deadline), row.name) if row.deadline else None
 
 
@@ -201,7 +207,9 @@ def _fit(
 ) -> list[NodeFit]:
     run, wanted = runs[0], evidence.scenario.nodes
     counts = Counter(member.node for _, member in evidence.members())
-    stalled = {verdict.node for verdict in run.stalls}.union(*(each.nodes for each in blockers))
+    stalled = {member_decision.node for member_decision in run.stalls}.union(
+        *(each.nodes for each in blockers)
+    )
     is_sure = is_sure and all(each.nodes for each in blockers)
     found = []
     for name in dict.fromkeys([*(n for n in run.releases if n in wanted), *wanted]):

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from nodeevictor.cli.onboarding.unguarded import UnguardedClaim
 from nodeevictor.cli.planning.contents import Contents
 from nodeevictor.cli.planning.trust import blind_spot, daemon_problem, is_tied_to
-from nodeevictor.cli.published import Fleet, PolicyView
+from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.model import names
-from nodeevictor.model.annotations import read_controls
+from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
-from nodeevictor.model.summary import MemberOutline
+from nodeevictor.model.summary import MemberSummary
 from nodeevictor.model.units import format_names
 
 
@@ -23,46 +23,46 @@ class Obstacle:
     is_lasting: bool = False  # no evacuation removes it
 
 
-def involved(fleet: Fleet, nodes: Collection[str]) -> set[str]:
+def involved(published: PublishedState, nodes: Collection[str]) -> set[str]:
     """The policies that have, or lately had, a member on the nodes."""
-    keys = {policy.key for policy in fleet.policies if is_tied_to(policy, nodes)}
-    for drain in filter(None, map(fleet.drains.get, nodes)):
+    keys = {policy.key for policy in published.policies if is_tied_to(policy, nodes)}
+    for drain in filter(None, map(published.drains.get, nodes)):
         keys |= {incident.policy for incident in drain.incidents or ()}
-    return keys & {policy.key for policy in fleet.policies}
+    return keys & {policy.key for policy in published.policies}
 
 
 def published_obstacles(
-    fleet: Fleet, nodes: Collection[str], watched: Collection[str]
+    published: PublishedState, nodes: Collection[str], watched: Collection[str]
 ) -> Iterator[Obstacle]:
     """By the daemon's word. `watched` are the policies that were ever seen to be involved."""
-    if problem := daemon_problem(fleet):
+    if problem := daemon_problem(published):
         yield Obstacle(problem)
         return
-    if fleet.controls.paused:
+    if published.annotations.paused:
         yield Obstacle("drains are paused on the daemon's namespace")
-    for node in filter(None, map(fleet.nodes.get, nodes)):
+    for node in filter(None, map(published.nodes.get, nodes)):
         name = node.metadata.name
-        if read_controls(node.metadata.annotations).paused:
+        if read_annotations(node.metadata.annotations).paused:
             yield Obstacle("it is paused", name)
         if not any(taint.key == names.EMPTYING_TAINT for taint in node.spec.taints):
             yield Obstacle("the daemon has not closed it to new pods yet", name)
-    for policy in fleet.policies:
-        if why := blind_spot(policy, fleet.now):
-            is_invalid = policy.outline and policy.outline.invalid
+    for policy in published.policies:
+        if why := blind_spot(policy, published.now):
+            is_invalid = policy.summary and policy.summary.invalid
             yield Obstacle(f"{policy.key}{' is invalid' if is_invalid else ''}: {why}")
             continue
-        if remains := list(_remains(fleet, policy, nodes)):
+        if remains := list(_remains(published, policy, nodes)):
             yield from remains
         elif policy.key in watched and (why := _unsoundness(policy)):
             yield Obstacle(f"{policy.key}: {why}")
 
 
-def live_obstacles(fleet: Fleet, contents: Contents) -> Iterator[Obstacle]:
+def live_obstacles(published: PublishedState, contents: Contents) -> Iterator[Obstacle]:
     """By the API server's word, which no lagging cache can spoil."""
-    for policy in fleet.policies:
-        retired = {m.pod for m in policy.members if m.health is Health.RETIRED}
+    for policy in published.policies:
+        drained = {m.pod for m in policy.members if m.health is Health.DRAINED}
         for pod in contents.guarded_by(policy):
-            if not (pod.is_finished and (pod.metadata.name in retired or not pod.spec.volumes)):
+            if not (pod.is_finished and (pod.metadata.name in drained or not pod.spec.volumes)):
                 cause = f"{policy.key}: the pod {pod.metadata.name} is still there"
                 yield Obstacle(cause, pod.spec.node_name)
         # A volume outlives its claim, and may be all that is left of a member that is down.
@@ -70,7 +70,7 @@ def live_obstacles(fleet: Fleet, contents: Contents) -> Iterator[Obstacle]:
         if near and (why := _unsoundness(policy)):
             yield Obstacle(f"{policy.key} may need the disk of {near[0].name}: {why}", near[0].node)
         elif not _has_a_member_up(policy):  # scaled to zero, so the daemon has forgotten its disks
-            prefix = policy.state.scope.name_prefix if policy.state.scope else ""
+            prefix = policy.state.pod_selector.name_prefix if policy.state.pod_selector else ""
             for claim in (each for each in near if each.is_bound and prefix in each.name):
                 cause = f"{policy.key} has no member up, and {claim.name} may hold its data"
                 yield Obstacle(cause, claim.node)
@@ -84,21 +84,23 @@ def unguarded_obstacles(claims: Iterable[UnguardedClaim], nodes: Collection[str]
     ]
 
 
-def unconfirmed(fleet: Fleet, token: str) -> list[str]:
+def unconfirmed(published: PublishedState, token: str) -> list[str]:
     """The policies that have published no reading since the token was set."""
-    return [p.key for p in fleet.policies if not (p.outline and token in p.outline.confirms)]
+    return [p.key for p in published.policies if not (p.summary and token in p.summary.confirms)]
 
 
-def _remains(fleet: Fleet, policy: PolicyView, nodes: Collection[str]) -> Iterator[Obstacle]:
+def _remains(
+    published: PublishedState, policy: PolicyView, nodes: Collection[str]
+) -> Iterator[Obstacle]:
     for member in policy.members:
-        if member.health is Health.RETIRED or _is_spare_disk(policy, member):
+        if member.health is Health.DRAINED or _is_spare_disk(policy, member):
             continue
-        if member.node in nodes and member.node in fleet.nodes:
+        if member.node in nodes and member.node in published.nodes:
             what = member.id if member.scheduled else f"the disk of {member.id}"
             yield Obstacle(f"{policy.key}: {what} is still there", member.node)
         elif member.claims and member.node is None and not member.stranded:
             yield Obstacle(f"{policy.key}: nothing shows which node has the disk of {member.id}")
-    for move in policy.state.progress.moves:
+    for move in policy.state.drain_state.moves:
         if move.node in nodes:
             yield Obstacle(f"{policy.key}: {move.member} {_state_of(move)}", move.node)
 
@@ -111,30 +113,30 @@ def _state_of(move: Move) -> str:
     return "has left, and the database has yet to recover"
 
 
-def _is_spare_disk(policy: PolicyView, member: MemberOutline) -> bool:
+def _is_spare_disk(policy: PolicyView, member: MemberSummary) -> bool:
     """Scaled away, and released. A release can be forced, so the rest must be up as well."""
-    freed = policy.state.progress.freed
+    freed = policy.state.drain_state.freed
     is_freed = any(disk.member == member.id and not disk.for_reboot_only for disk in freed)
-    return member.former and is_freed and _has_a_member_up(policy) and not _unsoundness(policy)
+    return member.scaled_down and is_freed and _has_a_member_up(policy) and not _unsoundness(policy)
 
 
 def _has_a_member_up(policy: PolicyView) -> bool:
-    return any(member.health is Health.UP and not member.former for member in policy.members)
+    return any(member.health is Health.UP and not member.scaled_down for member in policy.members)
 
 
 def _unsoundness(policy: PolicyView) -> str:
     """Why the database may yet want a disk that one of its members has left."""
-    outline = policy.outline
-    if outline is None:
+    summary = policy.summary
+    if summary is None:
         return "it has no outline"
-    if policy.controls.paused:
+    if policy.annotations.paused:
         return "it is paused"
-    if outline.failure:
-        return outline.failure.cause
-    if all(member.storage < Storage.EPHEMERAL for member in outline.members):
+    if summary.blocker:
+        return summary.blocker.cause
+    if all(member.storage < Storage.EPHEMERAL for member in summary.members):
         return ""
-    if down := [m.id for m in outline.members if m.health is Health.DOWN and not m.former]:
+    if down := [m.id for m in summary.members if m.health is Health.DOWN and not m.scaled_down]:
         return f"not in full service: {format_names(down)}"
-    if outline.unnamed_missing:
-        return f"{outline.unnamed_missing} of its members have no pod"
-    return outline.unrest.cause if outline.unrest else ""
+    if summary.unnamed_missing:
+        return f"{summary.unnamed_missing} of its members have no pod"
+    return summary.degraded.cause if summary.degraded else ""

@@ -7,18 +7,21 @@ from nodeevictor.cli.planning.findings import Evidence
 from nodeevictor.cli.planning.result import Blocker, Spare
 from nodeevictor.cli.planning.scenario import reuses_room
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.plan import Verdict
+from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.snapshot import Storage
-from nodeevictor.model.summary import MemberOutline
+from nodeevictor.model.summary import MemberSummary
 from nodeevictor.upgrade.forecast.run import Upgrade
 
 _FOR_WANT_OF_ROOM = (Reason.NO_ROOM.label, Reason.NO_CAPACITY.label)
 
 
 def spare_capacity(
-    evidence: Evidence, upgrade: Upgrade, stalls: Sequence[Verdict], blockers: Sequence[Blocker]
+    evidence: Evidence,
+    upgrade: Upgrade,
+    stalls: Sequence[MemberDecision],
+    blockers: Sequence[Blocker],
 ) -> list[Spare]:
-    by_zone: dict[str, list[MemberOutline]] = defaultdict(list)
+    by_zone: dict[str, list[MemberSummary]] = defaultdict(list)
     for _, member in evidence.members():
         by_zone[evidence.zone_of(member.node or "")].append(member)
     wanting = _wanting_a_node(evidence, stalls)
@@ -32,7 +35,7 @@ def spare_capacity(
             supply = "Missing"
         elif nodes <= upgrade.surging:
             supply = "Replaced"
-        elif not upgrade.evacuation and all(upgrade.nodes[n].controls.reboots for n in nodes):
+        elif not upgrade.evacuation and all(upgrade.nodes[n].annotations.reboots for n in nodes):
             supply = "Returns"
         count = len({wanting[node] for node in lacking})
         sizes = [m.data_bytes for m in members if m.storage >= Storage.EPHEMERAL]
@@ -42,14 +45,16 @@ def spare_capacity(
             local_bytes=None if None in sizes else sum(filter(None, sizes)),
             other_nodes=evidence.other_nodes(zone),
             supply=supply,
-            nodes_to_add=min(count, 1) if reuses_room(evidence.fleet, evidence.scenario) else count,
+            nodes_to_add=min(count, 1)
+            if reuses_room(evidence.published, evidence.scenario)
+            else count,
             like=next(iter(lacking), None),
         )
         found.append(spare)
     return found
 
 
-def _wanting_a_node(evidence: Evidence, stalls: Sequence[Verdict]) -> dict[str, str]:
+def _wanting_a_node(evidence: Evidence, stalls: Sequence[MemberDecision]) -> dict[str, str]:
     """The nodes that need another like them, each with what that other would stand in for.
 
     A database that lacks a fault domain needs one node in it, however many leave it. Pods that

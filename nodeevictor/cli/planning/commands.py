@@ -77,7 +77,7 @@ def plan(
     back_in = options.parsed("--recovery", recovery, parse_duration)
 
     async def work(connected: session.Session) -> Exit:
-        found = await published.read_fleet(connected, daemon_namespace)
+        found = await published.read_published(connected, daemon_namespace)
         scenario = Scenario(
             nodes=await published.choose_nodes(connected, found, nodes, selector),
             evacuation=evacuation,
@@ -143,7 +143,7 @@ def evacuate(
     seconds = options.parsed("--timeout", timeout, parse_duration) or None
 
     async def work(connected: session.Session) -> None:
-        found = await published.read_fleet(connected, daemon_namespace)
+        found = await published.read_published(connected, daemon_namespace)
         chosen = await published.choose_nodes(connected, found, nodes, selector)
         order = procedure.Order(
             nodes=chosen, selector=selector, yes=yes, wait=wait, timeout=seconds, output=output

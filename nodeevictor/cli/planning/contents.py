@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodeevictor.cli.catalog import read_catalog
-from nodeevictor.cli.published import Fleet, PolicyView
+from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import Session
 from nodeevictor.cluster.durability import Catalog
 from nodeevictor.cluster.storage import is_node_local, nodes_of
@@ -69,13 +69,15 @@ def claims_of(pod: Pod) -> list[str]:
     return [source.claim_name for source in sources if source]
 
 
-async def read_contents(session: Session, fleet: Fleet, nodes: Collection[str]) -> Contents:
+async def read_contents(
+    session: Session, published: PublishedState, nodes: Collection[str]
+) -> Contents:
     queries = [f"spec.nodeName={name}" for name in nodes]
     if len(queries) > _LISTED_ONE_BY_ONE:
         queries = ["spec.nodeName!="]
     lists = await asyncio.gather(*(session.list(resources.PODS, Pod, fields=q) for q in queries))
-    present = [fleet.nodes[name] for name in nodes if name in fleet.nodes]
-    catalog = await read_catalog(session, fleet.nodes.values())
+    present = [published.nodes[name] for name in nodes if name in published.nodes]
+    catalog = await read_catalog(session, published.nodes.values())
     volumes, unclaimed = {}, []
     claims: list[LocalClaim] = []
     for each in await session.list(resources.VOLUMES, _ClaimedVolume):

@@ -11,13 +11,13 @@ from nodeevictor.cli.planning import blockers
 from nodeevictor.cli.planning.blockers import Obstacle
 from nodeevictor.cli.planning.contents import read_contents
 from nodeevictor.cli.planning.trust import blind_spot, daemon_problem
-from nodeevictor.cli.published import Fleet, read_fleet
+from nodeevictor.cli.published import PublishedState, read_published
 from nodeevictor.cli.session import ATTEMPTS, Session, describe
 from nodeevictor.kube.errors import ApiError, KubeError, UnreachableError
 from nodeevictor.kube.objects import Named, Node
 from nodeevictor.kube.resources import NODES
 from nodeevictor.model import names
-from nodeevictor.model.annotations import read_controls
+from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.summary import LONGEST_TOKEN
 from nodeevictor.model.units import format_names
 
@@ -33,11 +33,13 @@ class AbandonedError(Exception):
 
 
 def is_evacuated(node: Node) -> bool:
-    return read_controls(node.metadata.annotations).evacuate
+    return read_annotations(node.metadata.annotations).evacuate
 
 
-def _are_all_members_known(fleet: Fleet) -> bool:
-    return not (daemon_problem(fleet) or any(blind_spot(p, fleet.now) for p in fleet.policies))
+def _are_all_members_known(published: PublishedState) -> bool:
+    return not (
+        daemon_problem(published) or any(blind_spot(p, published.now) for p in published.policies)
+    )
 
 
 async def annotate(session: Session, node: Node, annotations: Mapping[str, str | None]) -> None:
@@ -46,16 +48,22 @@ async def annotate(session: Session, node: Node, annotations: Mapping[str, str |
     await session.kube.patch(NODES.path(name=node.metadata.name), {"metadata": changes})
 
 
-class Vigil:
+class EvacuationWaiter:
     """Looks at an evacuation again and again. It remembers what one look could not show."""
 
-    def __init__(self, session: Session, fleet: Fleet, nodes: Sequence[str], selector: str | None):
-        self.fleet = fleet
+    def __init__(
+        self,
+        session: Session,
+        published: PublishedState,
+        nodes: Sequence[str],
+        selector: str | None,
+    ):
+        self.published = published
         self.nodes = nodes
-        self.obstacles = [Obstacle("nothing has been read yet")]
+        self.blockers = [Obstacle("nothing has been read yet")]
         self._session = session
         self._selector = selector
-        self._watched = blockers.involved(fleet, nodes)
+        self._watched = blockers.involved(published, nodes)
         self._asked: tuple[Node, float] | None = None  # where the token is, and since when
         self._is_token_set = False
         self._unguarded: list[Obstacle] | None = None  # as last looked for
@@ -66,9 +74,9 @@ class Vigil:
         try:
             while True:
                 looked_at = time.monotonic()
-                self.obstacles = await self._look_despite_outages()
+                self.blockers = await self._look_despite_outages()
                 show()
-                if not self.obstacles or until():
+                if not self.blockers or until():
                     return
                 now = time.monotonic()
                 patience = 0 if self._asked else min(_LONGEST_PAUSE, (now - began) / 60)
@@ -93,16 +101,18 @@ class Vigil:
         return found
 
     async def _look(self) -> list[Obstacle]:
-        fleet = self.fleet = await read_fleet(self._session, self.fleet.daemon.namespace)
+        published = self.published = await read_published(
+            self._session, self.published.daemon.namespace
+        )
         self._check_still_wanted()
-        self._watched |= blockers.involved(fleet, self.nodes)
-        found = list(blockers.published_obstacles(fleet, self.nodes, self._watched))
+        self._watched |= blockers.involved(published, self.nodes)
+        found = list(blockers.published_obstacles(published, self.nodes, self._watched))
         if not found:
-            contents = await read_contents(self._session, fleet, self.nodes)
-            found = list(blockers.live_obstacles(fleet, contents))
+            contents = await read_contents(self._session, published, self.nodes)
+            found = list(blockers.live_obstacles(published, contents))
         # It takes a list of every pod, so it is looked for at the start and at the end.
-        if not found or (self._unguarded is None and _are_all_members_known(fleet)):
-            claims = await read_unguarded(self._session, fleet)
+        if not found or (self._unguarded is None and _are_all_members_known(published)):
+            claims = await read_unguarded(self._session, published)
             self._unguarded = blockers.unguarded_obstacles(claims, self.nodes)
         if found := [*(self._unguarded or ()), *found]:
             self._asked = None
@@ -112,7 +122,7 @@ class Vigil:
 
     async def _confirm(self) -> list[Obstacle]:
         """All seems clear, by outlines that can be minutes old. Every policy must say so anew."""
-        carrier, waiting = self._carrier(), [policy.key for policy in self.fleet.policies]
+        carrier, waiting = self._carrier(), [policy.key for policy in self.published.policies]
         if carrier is None:
             raise AbandonedError("the nodes were deleted before they were shown to be empty")
         # Another command's token serves as well, since it was set after ours.
@@ -120,7 +130,7 @@ class Vigil:
         place, since = self._asked or (None, 0.0)
         is_ours = place is not None and place.metadata.uid == carrier.metadata.uid
         if token and is_ours and time.monotonic() - since < _TOKEN_GOOD_FOR:
-            waiting = blockers.unconfirmed(self.fleet, token)
+            waiting = blockers.unconfirmed(self.published, token)
         else:
             self._asked, self._is_token_set = None, True
             await annotate(self._session, carrier, {names.CONFIRM: secrets.token_hex(8)})
@@ -128,13 +138,13 @@ class Vigil:
         return [Obstacle(f"a fresh reading of {format_names(waiting)} is due")] if waiting else []
 
     def _carrier(self) -> Node | None:
-        return next(filter(None, map(self.fleet.nodes.get, self.nodes)), None)
+        return next(filter(None, map(self.published.nodes.get, self.nodes)), None)
 
     def _check_still_wanted(self) -> None:
-        present = filter(None, map(self.fleet.nodes.get, self.nodes))
+        present = filter(None, map(self.published.nodes.get, self.nodes))
         if dropped := [node.metadata.name for node in present if not is_evacuated(node)]:
             raise AbandonedError(f"the evacuation of {format_names(dropped)} was cancelled")
-        if gone := self._watched - {policy.key for policy in self.fleet.policies}:
+        if gone := self._watched - {policy.key for policy in self.published.policies}:
             raise AbandonedError(
                 f"the DrainPolicy {format_names(gone)} was deleted, so its data cannot be followed"
             )

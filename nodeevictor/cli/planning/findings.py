@@ -11,17 +11,17 @@ from nodeevictor.cli.planning.karpenter import GracePeriods, Limit
 from nodeevictor.cli.planning.result import Blocker
 from nodeevictor.cli.planning.scenario import KARPENTER, Scenario, drainer_of, node_of
 from nodeevictor.cli.planning.trust import blind_spot, is_tied_to
-from nodeevictor.cli.published import Fleet, PolicyView
+from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.text import counted
 from nodeevictor.daemon.policy.disruptions import tolerated_mark
 from nodeevictor.kube.objects import Budget
 from nodeevictor.model import names
-from nodeevictor.model.annotations import read_controls
+from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Phase, Reason
-from nodeevictor.model.plan import Verdict
+from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.snapshot import Storage
-from nodeevictor.model.summary import MemberOutline
+from nodeevictor.model.summary import MemberSummary
 from nodeevictor.model.units import format_duration, format_names
 from nodeevictor.upgrade.forecast.run import Forecast, Upgrade
 
@@ -30,7 +30,7 @@ _NEVER_EVICTED = ("DaemonSet", "Node")
 
 @dataclass(frozen=True)
 class Evidence:
-    fleet: Fleet
+    published: PublishedState
     scenario: Scenario
     contents: Contents
     budgets: Sequence[Budget]
@@ -41,10 +41,10 @@ class Evidence:
     @cached_property
     def policies(self) -> list[PolicyView]:
         """Those that have something on the nodes, or could have for all that is known."""
-        near, now = self.contents.namespaces(), self.fleet.now
+        near, now = self.contents.namespaces(), self.published.now
         return [
             policy
-            for policy in self.fleet.policies
+            for policy in self.published.policies
             if is_tied_to(policy, self.scenario.nodes)
             or any(self.contents.guarded_by(policy))
             or (blind_spot(policy, now) and (self.scenario.evacuation or policy.namespace in near))
@@ -56,14 +56,14 @@ class Evidence:
         return not policy.members and any(
             pod.metadata.namespace == policy.namespace
             and claims_of(pod)
-            and not any(each.guards(pod) for each in self.fleet.policies)
+            and not any(each.guards(pod) for each in self.published.policies)
             for pod in self.contents.pods
         )
 
     @cached_property
     def limits(self) -> dict[str, Limit]:
         """By node, when Karpenter would delete the first guarded pod."""
-        fleet, scenario = self.fleet, self.scenario
+        published, scenario = self.published, self.scenario
         may_drain = not (scenario.evacuation or scenario.reboots)
         may_drain = may_drain and scenario.drainer in (None, KARPENTER)
         pods = defaultdict(list)
@@ -72,36 +72,36 @@ class Evidence:
         return {
             name: limit
             for name in dict.fromkeys(member.node or "" for _, member in self.members())
-            if (limit := self.grace_periods.limit(fleet.nodes[name], pods[name], fleet.now))
+            if (limit := self.grace_periods.limit(published.nodes[name], pods[name], published.now))
             if may_drain or limit.is_running
         }
 
     @cached_property
     def movers(self) -> list[PolicyView]:
         """Those, and others whose open zone can keep one of them waiting."""
-        shared = {p.outline.database for p in self.policies if p.outline} - {""}
-        siblings = (p for p in self.fleet.policies if p.state.progress.database in shared)
+        shared = {p.summary.database for p in self.policies if p.summary} - {""}
+        siblings = (p for p in self.published.policies if p.state.drain_state.database in shared)
         return list(dict.fromkeys([*self.policies, *siblings]))
 
     def zone_of(self, node: str) -> str:
-        return self.fleet.nodes[node].metadata.labels.get(names.ZONE_LABEL, "")
+        return self.published.nodes[node].metadata.labels.get(names.ZONE_LABEL, "")
 
     def other_nodes(self, zone: str) -> int:
-        fleet = self.fleet
+        published = self.published
         return sum(
             name not in self.scenario.nodes
             and self.zone_of(name) == zone
-            and not fleet.is_marked(name)
-            for name in fleet.nodes
+            and not published.is_marked(name)
+            for name in published.nodes
         )
 
-    def members(self) -> Iterator[tuple[PolicyView, MemberOutline]]:
+    def members(self) -> Iterator[tuple[PolicyView, MemberSummary]]:
         for policy in self.policies:
             for node in self.scenario.nodes:
                 yield from ((policy, member) for member in policy.members_on(node))
 
 
-def blockers(evidence: Evidence, stalls: Sequence[Verdict]) -> list[Blocker]:
+def blockers(evidence: Evidence, stalls: Sequence[MemberDecision]) -> list[Blocker]:
     found: dict[tuple[str | None, str], Blocker] = {}
 
     def add(policy: str | None, reason: str, message: str, *nodes: str) -> None:
@@ -111,7 +111,7 @@ def blockers(evidence: Evidence, stalls: Sequence[Verdict]) -> list[Blocker]:
 
     for policy in evidence.policies:
         guarded = policy.conditions.get("Guarded")
-        if policy.outline and (invalid := policy.outline.invalid):
+        if policy.summary and (invalid := policy.summary.invalid):
             add(policy.key, invalid.reason, invalid.hold.message)
         elif guarded and guarded.status == "False" and not evidence.scenario.evacuation:
             message = f"a drain would not be held: {guarded.message}. Run nodeevictor doctor."
@@ -123,8 +123,13 @@ def blockers(evidence: Evidence, stalls: Sequence[Verdict]) -> list[Blocker]:
             add(None, "GracePeriodTooShort", f"{limit.shortfall}.", node)
     for claim, nodes in _doomed_claims(evidence):
         add(None, "UnguardedData", f"{claim.description}. {REMEDY}.", *nodes)
-    for verdict in stalls:
-        add(verdict.database, verdict.hold.reason.label, verdict.hold.message, verdict.node)
+    for member_decision in stalls:
+        add(
+            member_decision.database,
+            member_decision.hold.reason.label,
+            member_decision.hold.message,
+            member_decision.node,
+        )
     for key, reason, message, node in _blocked_now(evidence):
         add(key, reason, message, node)
     for budget, node in () if evidence.scenario.evacuation else _spent_budgets(evidence):
@@ -138,15 +143,15 @@ def blockers(evidence: Evidence, stalls: Sequence[Verdict]) -> list[Blocker]:
 
 def unknowns(evidence: Evidence, upgrade: Upgrade, run: Forecast) -> list[str]:
     found = []
-    fleet, scenario = evidence.fleet, evidence.scenario
+    published, scenario = evidence.published, evidence.scenario
     drainers = {
-        drainer_of(fleet, scenario, member.node or "").name for _, member in evidence.members()
+        drainer_of(published, scenario, member.node or "").name for _, member in evidence.members()
     }
     if KARPENTER in drainers and evidence.grace_periods.unread_claims:
         found.append(evidence.grace_periods.unread_claims)
     for policy in evidence.policies:
-        outline = policy.outline
-        if outline and outline.invalid:
+        summary = policy.summary
+        if summary and summary.invalid:
             continue
         listed = {member.pod for member in policy.members}
         unlisted = [
@@ -155,21 +160,21 @@ def unknowns(evidence: Evidence, upgrade: Upgrade, run: Forecast) -> list[str]:
             if policy.guards(pod) and pod.metadata.name not in listed and not pod.is_finished
         ]
         guarded = policy.conditions.get("Guarded")
-        begun = {move.member for move in policy.state.progress.moves}
+        begun = {move.member for move in policy.state.drain_state.moves}
         to_start = [move for move in _moves(run, policy) if move.member not in begun]
-        if why := blind_spot(policy, evidence.fleet.now):
+        if why := blind_spot(policy, evidence.published.now):
             found.append(f"{policy.key}: {why}")
         elif guarded and guarded.status == "Unknown" and not evidence.scenario.evacuation:
             found.append(f"{policy.key}: no probe has shown yet that its evictions reach the gate")
         elif unlisted:
             found.append(f"{policy.key}: the daemon has not seen {format_names(unlisted)} yet")
-        elif outline and not outline.is_probed and any(move.strategy for move in to_start):
+        elif summary and not summary.is_probed and any(move.strategy for move in to_start):
             found.append(
                 f"{policy.key}: a move is under way, and until it ends the database cannot be "
                 "asked whether it can spare the other members"
             )
-        elif to_start and outline and outline.unrest and outline.unrest.may_pass:
-            found.append(f"{policy.key}: {outline.unrest.cause}. Plan again once that has ended")
+        elif to_start and summary and summary.degraded and summary.degraded.may_pass:
+            found.append(f"{policy.key}: {summary.degraded.cause}. Plan again once that has ended")
         elif len(kept_out := run.kept_out.get(policy.key, ())) > 1:
             found.append(
                 f"{policy.key}: {format_names(kept_out)} would not start again, since their claims "
@@ -187,18 +192,18 @@ def irreversible(evidence: Evidence, upgrade: Upgrade) -> list[str]:
     """Read from the members and not the forecast, which stops at the first blocker."""
     fates: dict[tuple[str, str], list[str]] = defaultdict(list)
     for policy, member in evidence.members():
-        outline, node = policy.outline, upgrade.nodes[member.node or ""]
-        if not (outline and outline.traits and outline.rules) or member.former:
+        summary, node = policy.summary, upgrade.nodes[member.node or ""]
+        if not (summary and summary.traits and summary.rules) or member.scaled_down:
             continue
-        wanted = outline.rules.strategy
-        excludes = Strategy.EXCLUSION in outline.traits.strategies and wanted is None
-        is_kept = node.controls.reboots and not upgrade.evacuation
+        wanted = summary.rules.strategy
+        excludes = Strategy.EXCLUSION in summary.traits.strategies and wanted is None
+        is_kept = node.annotations.reboots and not upgrade.evacuation
         dies = member.loses_data_with_pod or (member.storage is Storage.LOCAL and not is_kept)
-        if node.controls.force_release is not None:
+        if node.annotations.force_release is not None:
             fate = f"forced off with no evidence, since {node.name} has {names.FORCE_RELEASE}"
         elif member.storage and (wanted is Strategy.EXCLUSION or (dies and excludes)):
             fate = "excluded, and so removed for good along with the old volumes"
-        elif dies and member.claims and outline.rules.deletes_empty_claims:
+        elif dies and member.claims and summary.rules.deletes_empty_claims:
             fate = "rebuilt from the other copies, once the old claims are deleted"
         elif member.loses_data_with_pod:
             fate = "rebuilt from the other copies, since the data dies with the pod"
@@ -211,22 +216,22 @@ def irreversible(evidence: Evidence, upgrade: Upgrade) -> list[str]:
 def notes(evidence: Evidence, upgrade: Upgrade) -> list[str]:
     found: list[str] = []
     for policy in evidence.policies:
-        if not (outline := policy.outline) or not outline.rules:
+        if not (summary := policy.summary) or not summary.rules:
             continue
-        found += (f"{policy.key}: {warning}" for warning in outline.warnings)
-        for hold in filter(None, (outline.failure, outline.unrest)):
-            if (left := (hold.until or 0) - evidence.fleet.now) > 0:
+        found += (f"{policy.key}: {warning}" for warning in summary.warnings)
+        for hold in filter(None, (summary.blocker, summary.degraded)):
+            if (left := (hold.until or 0) - evidence.published.now) > 0:
                 found.append(f"{policy.key}: {hold.cause}, which ends in {format_duration(left)}")
-        others = {member.node for member in outline.members} - {*evidence.scenario.nodes}
-        if rivals := [name for name in others if name and evidence.fleet.is_marked(name)]:
+        others = {member.node for member in summary.members} - {*evidence.scenario.nodes}
+        if rivals := [name for name in others if name and evidence.published.is_marked(name)]:
             found.append(
                 f"{policy.key}: its members on {format_names(rivals)} are wanted off too, and "
                 "may go first"
             )
-        if outline.rollout:
-            found.append(f"{policy.key}: {outline.rollout} is rolling out, and may go first")
-        if outline.unasked:
-            smallest = counted(outline.unasked, "node")
+        if summary.rollout:
+            found.append(f"{policy.key}: {summary.rollout} is rolling out, and may go first")
+        if summary.unasked:
+            smallest = counted(summary.unasked, "node")
             found.append(f"{policy.key}: its smallest {smallest} were judged only by zone")
     found += (
         f"{each.key}: no other node can take {format_names(each.awaiting)}, so each stays down "
@@ -236,7 +241,7 @@ def notes(evidence: Evidence, upgrade: Upgrade) -> list[str]:
     )
     leaves_disks = any(
         member.storage is Storage.LOCAL
-        and (upgrade.evacuation or not upgrade.nodes[member.node or ""].controls.reboots)
+        and (upgrade.evacuation or not upgrade.nodes[member.node or ""].annotations.reboots)
         for _, member in evidence.members()
     )
     if leaves_disks:
@@ -246,15 +251,15 @@ def notes(evidence: Evidence, upgrade: Upgrade) -> list[str]:
 
 def _ways_past_the_guard(evidence: Evidence) -> Iterator[tuple[PolicyView, str, str, str]]:
     """Such an upgrade would finish, and lose data. Each with its reason, message and node."""
-    fleet, scenario = evidence.fleet, evidence.scenario
+    published, scenario = evidence.published, evidence.scenario
     for policy, member in evidence.members():
         node = member.node or ""
-        if read_controls(fleet.nodes[node].metadata.annotations).force_release is not None:
+        if read_annotations(published.nodes[node].metadata.annotations).force_release is not None:
             message = f"its members would go with no evidence. Remove {names.FORCE_RELEASE}."
             yield policy, Reason.FORCED.label, message, node
     for policy in () if scenario.evacuation else evidence.policies:
         for pod in filter(policy.guards, evidence.contents.pods):
-            row = drainer_of(fleet, scenario, pod.spec.node_name)
+            row = drainer_of(published, scenario, pod.spec.node_name)
             if row.skips_tolerating and (taint := tolerated_mark(pod.spec, row)):
                 message = (
                     f"its pods tolerate {taint}, so {row.name} would end their node without "
@@ -265,11 +270,11 @@ def _ways_past_the_guard(evidence: Evidence) -> Iterator[tuple[PolicyView, str, 
 
 def _doomed_claims(evidence: Evidence) -> Iterator[tuple[UnguardedClaim, list[str]]]:
     """The unguarded ones, each with the nodes that may take its disk with them."""
-    fleet, scenario = evidence.fleet, evidence.scenario
+    published, scenario = evidence.published, evidence.scenario
     doomed = [
         name
         for name in (scenario.nodes if evidence.unguarded else ())
-        if scenario.evacuation or not node_of(fleet, scenario, name).controls.reboots
+        if scenario.evacuation or not node_of(published, scenario, name).annotations.reboots
     ]
     for claim in evidence.unguarded:
         if nodes := list(filter(claim.may_be_on, doomed)):
@@ -281,10 +286,10 @@ def _blocked_now(evidence: Evidence) -> Iterator[tuple[str, str, str, str]]:
 
     Each comes as its policy, reason, message and node.
     """
-    fleet, scenario = evidence.fleet, evidence.scenario
+    published, scenario = evidence.published, evidence.scenario
     for name in () if scenario.reboots or scenario.surge else scenario.nodes:
-        drain, node = fleet.open_drain(name), fleet.nodes[name]
-        if drain and read_controls(node.metadata.annotations).evacuate == scenario.evacuation:
+        drain, node = published.open_drain(name), published.nodes[name]
+        if drain and read_annotations(node.metadata.annotations).evacuate == scenario.evacuation:
             for each in drain.members:
                 # A mere mark is refused for want of room where a drainer's request is not.
                 is_lifted = each.reason == Reason.NO_ROOM.label and not scenario.evacuation
@@ -299,7 +304,7 @@ def _moves(run: Forecast, policy: PolicyView) -> list[Move]:
 def _zones_to_vanish(evidence: Evidence, upgrade: Upgrade, moves: Sequence[Move]) -> set[str]:
     """A driver judges capacity by the nodes that are open now, which include these."""
     nodes = evidence.scenario.nodes
-    now_open = {name for name in nodes if not evidence.fleet.is_marked(name)}
+    now_open = {name for name in nodes if not evidence.published.is_marked(name)}
     return {
         zone
         for move in moves
@@ -317,7 +322,7 @@ def _spent_budgets(evidence: Evidence) -> Iterator[tuple[str, str]]:
         meta, owner = pod.metadata, pod.metadata.controller
         if not pod.is_ready or pod.is_terminating or (owner and owner.kind in _NEVER_EVICTED):
             continue
-        if names.ANCHOR in meta.labels or any(p.guards(pod) for p in evidence.fleet.policies):
+        if names.ANCHOR in meta.labels or any(p.guards(pod) for p in evidence.published.policies):
             continue
         for budget in spent:
             selector = budget.spec.selector

@@ -8,12 +8,17 @@ from nodeevictor.cli.exits import Exit, fail
 from nodeevictor.cli.onboarding.unguarded import REMEDY
 from nodeevictor.cli.options import Format
 from nodeevictor.cli.planning.assessment import make_plan, why_no_plan
-from nodeevictor.cli.planning.evacuation import AbandonedError, Vigil, annotate, is_evacuated
-from nodeevictor.cli.planning.progress import Commentary, reported
+from nodeevictor.cli.planning.evacuation import (
+    AbandonedError,
+    EvacuationWaiter,
+    annotate,
+    is_evacuated,
+)
+from nodeevictor.cli.planning.progress import ProgressPrinter, reported
 from nodeevictor.cli.planning.result import Outcome, Result
 from nodeevictor.cli.planning.scenario import Scenario
 from nodeevictor.cli.planning.view import draw_plan
-from nodeevictor.cli.published import Fleet
+from nodeevictor.cli.published import PublishedState
 from nodeevictor.cli.screen import GOOD, WARN, Page, confirm, emit
 from nodeevictor.cli.session import Session, describe
 from nodeevictor.cli.text import counted
@@ -35,27 +40,27 @@ class Order:
     output: Format | None
 
 
-async def evacuate(session: Session, fleet: Fleet, order: Order) -> None:
-    if problem := await why_no_plan(session, fleet, order.nodes):
+async def evacuate(session: Session, published: PublishedState, order: Order) -> None:
+    if problem := await why_no_plan(session, published, order.nodes):
         fail(f"nothing was changed: {problem}", Exit.CLUSTER)
     page = Page(stderr=order.output is not None)
-    plan = await make_plan(session, fleet, Scenario(nodes=order.nodes, evacuation=True))
-    draw_plan(page, plan, fleet.now)
+    plan = await make_plan(session, published, Scenario(nodes=order.nodes, evacuation=True))
+    draw_plan(page, plan, published.now)
     page.gap()
     page.show()
-    if new := [name for name in order.nodes if not is_evacuated(fleet.nodes[name])]:
+    if new := [name for name in order.nodes if not is_evacuated(published.nodes[name])]:
         anyway = "" if plan.outcome is Outcome.FINISHES else " all the same"
         question = f"Close {counted(len(new), 'node')} to new pods, and move the members{anyway}?"
         confirm(question, yes=order.yes)
-        await _set(session, fleet, _in_waves(new, plan), {names.EVACUATE: "true"})
+        await _set(session, published, _in_waves(new, plan), {names.EVACUATE: "true"})
     page.line(f"Evacuating {format_names(order.nodes)}. It goes on if this command ends.")
     page.show()
 
-    vigil = Vigil(session, fleet, order.nodes, order.selector)
-    failure = await _follow(page, vigil, order)
-    is_empty = not (failure or vigil.obstacles)
+    waiter = EvacuationWaiter(session, published, order.nodes, order.selector)
+    failure = await _follow(page, waiter, order)
+    is_empty = not (failure or waiter.blockers)
     if order.output:
-        emit(_outcome(vigil, plan, failure, is_empty=is_empty), order.output)
+        emit(_outcome(waiter, plan, failure, is_empty=is_empty), order.output)
     if failure:
         fail(failure, Exit.NO)
     if is_empty:
@@ -68,14 +73,14 @@ async def evacuate(session: Session, fleet: Fleet, order: Order) -> None:
     page.show()
 
 
-async def cancel(session: Session, fleet: Fleet, order: Order) -> None:
+async def cancel(session: Session, published: PublishedState, order: Order) -> None:
     """It needs no daemon, and asks nothing: it starts nothing."""
-    nodes = [name for name in order.nodes if is_evacuated(fleet.nodes[name])]
-    await _set(session, fleet, [nodes], {names.EVACUATE: None, names.CONFIRM: None})
+    nodes = [name for name in order.nodes if is_evacuated(published.nodes[name])]
+    await _set(session, published, [nodes], {names.EVACUATE: None, names.CONFIRM: None})
     excluding = [
         {"policy": policy.key, "member": move.member, "node": move.node}
-        for policy in fleet.policies
-        for move in policy.state.progress.moves
+        for policy in published.policies
+        for move in policy.state.drain_state.moves
         if move.node in nodes and move.strategy is Strategy.EXCLUSION and move.is_set_up
     ]
     if order.output:
@@ -92,8 +97,8 @@ async def cancel(session: Session, fleet: Fleet, order: Order) -> None:
             f"its end, and {each['node']} stays closed until then.",
             hang=2,
         )
-    if nodes and fleet.daemon.problem:
-        page.line((f"Only the daemon lifts its taint, and {fleet.daemon.problem}.", WARN))
+    if nodes and published.daemon.problem:
+        page.line((f"Only the daemon lifts its taint, and {published.daemon.problem}.", WARN))
     page.show()
 
 
@@ -105,12 +110,15 @@ def _in_waves(nodes: list[str], plan: Result) -> list[list[str]]:
 
 
 async def _set(
-    session: Session, fleet: Fleet, waves: list[list[str]], annotations: dict[str, str | None]
+    session: Session,
+    published: PublishedState,
+    waves: list[list[str]],
+    annotations: dict[str, str | None],
 ) -> None:
     """Each wave in one burst, so that no member is sent to a node that is about to be closed."""
     outcomes: dict[str, BaseException | None] = {}
     for nodes in waves:
-        patches = (annotate(session, fleet.nodes[name], annotations) for name in nodes)
+        patches = (annotate(session, published.nodes[name], annotations) for name in nodes)
         answers = await asyncio.gather(*patches, return_exceptions=True)
         outcomes |= zip(nodes, answers, strict=True)
         done = [name for name, outcome in outcomes.items() if outcome is None]
@@ -122,35 +130,37 @@ async def _set(
                 raise error
 
 
-async def _follow(page: Page, vigil: Vigil, order: Order) -> str:
+async def _follow(page: Page, waiter: EvacuationWaiter, order: Order) -> str:
     """Why it gave up, if it did. With no --wait and nobody watching, it only sees the start."""
     stays, began = order.wait or page.console.is_terminal, time.monotonic()
 
     def has_seen_enough() -> bool:
-        if any(obstacle.is_lasting for obstacle in vigil.obstacles):
+        if any(obstacle.is_lasting for obstacle in waiter.blockers):
             return True
-        waiting = {obstacle.node for obstacle in vigil.obstacles}
-        has_begun = all(node and reported(vigil.fleet, node) for node in waiting)
+        waiting = {obstacle.node for obstacle in waiter.blockers}
+        has_begun = all(node and reported(waiter.published, node) for node in waiting)
         return not stays and (has_begun or time.monotonic() - began > _TAKEN_UP_WITHIN)
 
     try:
         async with asyncio.timeout(order.timeout):
-            await vigil.follow(Commentary(page, vigil).show, has_seen_enough)
+            await waiter.follow(ProgressPrinter(page, waiter).show, has_seen_enough)
     except AbandonedError as error:
         return str(error)
     except TimeoutError:
-        first = next(iter(vigil.obstacles), None)
+        first = next(iter(waiter.blockers), None)
         why = f": {first.node + ': ' if first.node else ''}{first.cause}" if first else ""
         return f"not shown to be empty within {format_duration(order.timeout or 0)}{why}"
-    lasting = dict.fromkeys(each.cause for each in vigil.obstacles if each.is_lasting)
+    lasting = dict.fromkeys(each.cause for each in waiter.blockers if each.is_lasting)
     return f"{'; '.join(lasting)}. {REMEDY}" if stays and lasting else ""
 
 
-def _outcome(vigil: Vigil, plan: Result, failure: str, *, is_empty: bool) -> dict[str, object]:
+def _outcome(
+    waiter: EvacuationWaiter, plan: Result, failure: str, *, is_empty: bool
+) -> dict[str, object]:
     return {
-        "nodes": vigil.nodes,
+        "nodes": waiter.nodes,
         "empty": is_empty,
         "failure": failure or None,
-        "obstacles": [{"cause": each.cause, "node": each.node} for each in vigil.obstacles],
+        "obstacles": [{"cause": each.cause, "node": each.node} for each in waiter.blockers],
         "plan": plan,
     }

@@ -3,8 +3,8 @@
 import re
 import time
 
-from nodeevictor.cli.planning.evacuation import Vigil
-from nodeevictor.cli.published import Fleet
+from nodeevictor.cli.planning.evacuation import EvacuationWaiter
+from nodeevictor.cli.published import PublishedState
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page, Span
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.node_drain import NodeDrainStatus
@@ -19,25 +19,25 @@ _STAMP_WIDTH = len("00:00:00Z ")
 _BAR_WIDTH = 10
 
 
-def reported(fleet: Fleet, node: str) -> NodeDrainStatus | None:
+def reported(published: PublishedState, node: str) -> NodeDrainStatus | None:
     """The node's drain, unless what it says will have passed within seconds."""
-    drain = fleet.open_drain(node)
+    drain = published.open_drain(node)
     return drain if drain and drain.reason not in _FLEETING else None
 
 
-class Commentary:
-    def __init__(self, page: Page, vigil: Vigil):
+class ProgressPrinter:
+    def __init__(self, page: Page, waiter: EvacuationWaiter):
         self._page = page
-        self._vigil = vigil
+        self._waiter = waiter
         self._said: dict[str, tuple[str, str, float]] = {}  # by subject: gist, words and when
         self._unexplained: dict[str, float] = {}  # since when a node has had no lasting report
 
     def show(self) -> None:
-        fleet, obstacles = self._vigil.fleet, self._vigil.obstacles
+        published, obstacles = self._waiter.published, self._waiter.blockers
         general = [each.cause for each in obstacles if each.node is None]
-        for name in self._vigil.nodes:
+        for name in self._waiter.nodes:
             own = [each.cause for each in obstacles if each.node == name]
-            drain = reported(fleet, name)
+            drain = reported(published, name)
             # A release can be forced, so it says nothing of what the command still waits for.
             if own and drain and drain.phase != Phase.RELEASED.value:
                 self._unexplained.pop(name, None)
@@ -46,7 +46,7 @@ class Commentary:
                 since = self._unexplained.setdefault(name, time.monotonic())
                 if time.monotonic() - since > _BLIP:
                     self._say(name, "Waiting", f": {own[0]}.")
-            elif name not in fleet.nodes:
+            elif name not in published.nodes:
                 self._say(name, ("Deleted", WARN))
             elif not general:
                 self._say(name, ("Empty", GOOD))
@@ -70,6 +70,6 @@ class Commentary:
         if gist == old_gist and (words == old_words or now - then < _FIGURES_EVERY):
             return
         self._said[subject] = gist, words, now
-        stamp = format_instant(self._vigil.fleet.now).partition("T")[2]
+        stamp = format_instant(self._waiter.published.now).partition("T")[2]
         lead: list[Span] = [(subject, STRONG), " "] if subject else []
         self._page.line((stamp, FAINT), " ", *lead, *spans, hang=_STAMP_WIDTH)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from nodeevictor.cli.planning.findings import Evidence
-from nodeevictor.model.summary import MemberOutline
+from nodeevictor.model.summary import MemberSummary
 from nodeevictor.upgrade.forecast.database import Subject
 from nodeevictor.upgrade.forecast.run import Forecast, Upgrade
 
@@ -47,16 +47,16 @@ def take_sample(evidence: Evidence, upgrade: Upgrade) -> Sample:
     wanted, one_by_one = set(upgrade.wanted), evidence.scenario.is_one_by_one
     if all(_work(each, wanted, one_by_one=one_by_one) <= _MOST_WORK for each in upgrade.databases):
         return Sample({}, {})
-    members: dict[str, list[MemberOutline]] = defaultdict(list)
+    members: dict[str, list[MemberSummary]] = defaultdict(list)
     traits: dict[str, list[Hashable]] = defaultdict(list)
     for subject in upgrade.databases:
-        for member in subject.outline.members:
+        for member in subject.summary.members:
             if member.node and member.node in wanted:
                 members[member.node].append(member)
                 traits[member.node].append(_traits(subject, member))
     kinds = defaultdict(list)
     for name in sorted(members, key=lambda n: -sum(m.data_bytes or 0 for m in members[n])):
-        node = evidence.zone_of(name), upgrade.nodes[name].controls, name in upgrade.surging
+        node = evidence.zone_of(name), upgrade.nodes[name].annotations, name in upgrade.surging
         spread = len({member.zone for member in members[name]})
         kinds[node, spread, *sorted(traits[name], key=repr)].append(name)
     stand_ins = {name: kind[:_OF_A_KIND] for kind in kinds.values() for name in kind[_OF_A_KIND:]}
@@ -64,15 +64,15 @@ def take_sample(evidence: Evidence, upgrade: Upgrade) -> Sample:
 
 
 def _work(subject: Subject, wanted: set[str], *, one_by_one: bool) -> float:
-    members, at_once = subject.outline.members, subject.rules.max_unavailable
+    members, at_once = subject.summary.members, subject.rules.max_unavailable
     leaving = sum(member.node in wanted for member in members)
     rounds = 1 if one_by_one or not at_once else max(1, leaving / at_once / 10)
     return leaving * len(members) * rounds
 
 
-def _traits(subject: Subject, member: MemberOutline) -> Hashable:
+def _traits(subject: Subject, member: MemberSummary) -> Hashable:
     """All that the planner can tell a member by, other than its name, place and size."""
-    outline = subject.outline
+    summary = subject.summary
     return (
         subject.key,
         replace(
@@ -95,11 +95,11 @@ def _traits(subject: Subject, member: MemberOutline) -> Hashable:
             bool(member.claims_obstacle),
         ),
         (member.id in subject.no_room, member.id in subject.awaiting),
-        any(move.member == member.id for move in subject.progress.moves),
-        tuple(budget.name for budget in outline.budgets if member.id in budget.members),
+        any(move.member == member.id for move in subject.drain_state.moves),
+        tuple(budget.name for budget in summary.budgets if member.id in budget.members),
         tuple(
-            (each.strategy, each.objection.reason)
-            for each in outline.refusals
+            (each.strategy, each.stored_hold.reason)
+            for each in summary.refusals
             if each.zone == member.zone and each.node in (member.node, "")
         ),
     )

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from nodeevictor.cli.exits import Exit, fail
 from nodeevictor.cli.planning.contents import Contents
-from nodeevictor.cli.published import Fleet, PolicyView
+from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import Session
 from nodeevictor.cluster.node_claims import NODE_POOL_LABEL
-from nodeevictor.cluster.scheduling import Traveller, find_room
-from nodeevictor.cluster.signals import describe, read_signs
+from nodeevictor.cluster.scheduling import PodToSchedule, find_room
+from nodeevictor.cluster.signals import describe, read_signals
 from nodeevictor.cluster.storage import is_pinned
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.drainers import UNKNOWN, Drainer
@@ -59,9 +59,9 @@ def parse_speed(text: str) -> float:
     return float(found[1]) * float((1024 if found[3] else 1000) ** power)
 
 
-def drainer_of(fleet: Fleet, scenario: Scenario, name: str) -> Drainer:
+def drainer_of(published: PublishedState, scenario: Scenario, name: str) -> Drainer:
     """The one named, else one that has shown itself on the node, else the node's platform."""
-    table = fleet.drainers
+    table = published.drainers
     if scenario.drainer:
         if scenario.drainer not in table:
             hint = nearest(scenario.drainer, list(table))
@@ -69,69 +69,73 @@ def drainer_of(fleet: Fleet, scenario: Scenario, name: str) -> Drainer:
         return table[scenario.drainer]
     if scenario.reboots or scenario.evacuation:
         return table[UNKNOWN]
-    signs = read_signs(fleet.nodes[name], table)
-    is_karpenters = NODE_POOL_LABEL in fleet.nodes[name].metadata.labels
-    found = (*signs.marks, *([KARPENTER] if is_karpenters else ()), *signs.platforms)
+    signals = read_signals(published.nodes[name], table)
+    is_karpenters = NODE_POOL_LABEL in published.nodes[name].metadata.labels
+    found = (*signals.marks, *([KARPENTER] if is_karpenters else ()), *signals.platforms)
     return next((table[row] for row in found if row != UNKNOWN), table[UNKNOWN])
 
 
-def node_of(fleet: Fleet, scenario: Scenario, name: str) -> Node:
+def node_of(published: PublishedState, scenario: Scenario, name: str) -> Node:
     """As the daemon would see it once its drainer has asked."""
-    node, table = fleet.nodes[name], fleet.drainers
-    signs = read_signs(node, table)
+    node, table = published.nodes[name], published.drainers
+    signals = read_signals(node, table)
     if name not in scenario.nodes or scenario.evacuation:
-        return describe(node, signs, table, marked_since=None)
-    controls = signs.controls
+        return describe(node, signals, table, marked_since=None)
+    annotations = signals.annotations
     if scenario.reboots:
-        controls = replace(controls, reboots=True, replaced=False)
-    row = drainer_of(fleet, scenario, name)
-    marks = (*signs.marks, row.name) if row.scales_down else signs.marks  # or its ask is a stray
-    asked = replace(signs, cordoned=True, controls=controls, marks=marks)
-    return describe(node, asked, table, marked_since=None, askers=[row.name])
+        annotations = replace(annotations, reboots=True, replaced=False)
+    row = drainer_of(published, scenario, name)
+    # Or its ask is a stray.
+    marks = (*signals.marks, row.name) if row.scales_down else signals.marks
+    asked = replace(signals, cordoned=True, annotations=annotations, marks=marks)
+    return describe(node, asked, table, marked_since=None, requesters=[row.name])
 
 
-def is_replaced_first(fleet: Fleet, scenario: Scenario, name: str) -> bool:
+def is_replaced_first(published: PublishedState, scenario: Scenario, name: str) -> bool:
     if scenario.evacuation or scenario.surge is not None:
         return bool(scenario.surge) and not scenario.evacuation
     # A platform brings its new nodes before it asks for an old one, so no more are on their way.
-    is_held = fleet.is_marked(name) or fleet.open_drain(name) is not None
-    return not is_held and _gets_a_successor(fleet, scenario, name)
+    is_held = published.is_marked(name) or published.open_drain(name) is not None
+    return not is_held and _gets_a_successor(published, scenario, name)
 
 
-def _gets_a_successor(fleet: Fleet, scenario: Scenario, name: str) -> bool:
+def _gets_a_successor(published: PublishedState, scenario: Scenario, name: str) -> bool:
     """Before or after its drain."""
     if scenario.surge is not None:
         return True
-    row = drainer_of(fleet, scenario, name)
+    row = drainer_of(published, scenario, name)
     return row.node == "Destroyed" and not row.scales_down and row.name not in _NO_SUCCESSOR
 
 
-def reuses_room(fleet: Fleet, scenario: Scenario) -> bool:
+def reuses_room(published: PublishedState, scenario: Scenario) -> bool:
     """Whether each node is replaced before the next goes, so that one spare serves them all."""
     return scenario.is_one_by_one and all(
-        _gets_a_successor(fleet, scenario, name) for name in scenario.nodes
+        _gets_a_successor(published, scenario, name) for name in scenario.nodes
     )
 
 
 async def search_for_room(
-    session: Session, fleet: Fleet, scenario: Scenario, contents: Contents
+    session: Session, published: PublishedState, scenario: Scenario, contents: Contents
 ) -> dict[tuple[str, str], str]:
     """By namespace and pod, why no node outside the upgrade can take it."""
-    by_node: dict[str, list[Traveller]] = {}
+    by_node: dict[str, list[PodToSchedule]] = {}
     for pod in sorted(contents.pods, key=lambda p: (p.metadata.namespace, p.metadata.name)):
-        guards = (policy for policy in fleet.policies if policy.guards(pod))
+        guards = (policy for policy in published.policies if policy.guards(pod))
         if not pod.is_finished and any(not _is_replaced(policy, pod) for policy in guards):
-            traveller = Traveller(pod, contents.volumes_of(pod), contents.catalog)
-            by_node.setdefault(pod.spec.node_name, []).append(traveller)
-    needy = [_needing_room(fleet, scenario, name, some) for name, some in by_node.items()]
-    is_reused, marked = reuses_room(fleet, scenario), set(filter(fleet.is_marked, fleet.nodes))
+            to_schedule = PodToSchedule(pod, contents.volumes_of(pod), contents.catalog)
+            by_node.setdefault(pod.spec.node_name, []).append(to_schedule)
+    needy = [_needing_room(published, scenario, name, some) for name, some in by_node.items()]
+    is_reused, marked = (
+        reuses_room(published, scenario),
+        set(filter(published.is_marked, published.nodes)),
+    )
     batches = needy if is_reused else [[each for some in needy for each in some]]
     lacking = {}
     for batch in filter(None, batches):
         closed, name = marked.union(scenario.nodes), batch[0].pod.spec.node_name
-        if is_reused and drainer_of(fleet, scenario, name).name not in _MARKS_ALL_FIRST:
+        if is_reused and drainer_of(published, scenario, name).name not in _MARKS_ALL_FIRST:
             closed = marked | {name}  # a pod may pass through a node whose turn is yet to come
-        found = await find_room(session.kube, batch, fleet.nodes, closed, contents.unclaimed)
+        found = await find_room(session.kube, batch, published.nodes, closed, contents.unclaimed)
         for meta in (each.pod.metadata for each in batch):
             if why := found[meta.uid]:
                 lacking[meta.namespace, meta.name] = _in_plain_words(why)
@@ -140,40 +144,40 @@ async def search_for_room(
 
 def _is_replaced(policy: PolicyView, pod: Pod) -> bool:
     """An operator pins such a pod to its disk's node, and starts another member in its place."""
-    traits = policy.outline.traits if policy.outline else None
+    traits = policy.summary.traits if policy.summary else None
     return traits is not None and bool(traits.stranded_remedy) and is_pinned(pod)
 
 
 def _needing_room(
-    fleet: Fleet, scenario: Scenario, name: str, travellers: list[Traveller]
-) -> list[Traveller]:
+    published: PublishedState, scenario: Scenario, name: str, pods_to_schedule: list[PodToSchedule]
+) -> list[PodToSchedule]:
     """Those that can count neither on the node's return nor on its successor."""
-    if not scenario.evacuation and _returns(fleet, scenario, name):
+    if not scenario.evacuation and _returns(published, scenario, name):
         return []
-    if not is_replaced_first(fleet, scenario, name):
-        return travellers
-    return [each for each in travellers if not _suits_the_successor(fleet, each.pod)]
+    if not is_replaced_first(published, scenario, name):
+        return pods_to_schedule
+    return [each for each in pods_to_schedule if not _suits_the_successor(published, each.pod)]
 
 
-def _suits_the_successor(fleet: Fleet, pod: Pod) -> bool:
+def _suits_the_successor(published: PublishedState, pod: Pod) -> bool:
     """Whether the pod selects a node that differs from its own only in name."""
-    node, other = fleet.nodes[pod.spec.node_name], f"successor-of-{pod.spec.node_name}"
+    node, other = published.nodes[pod.spec.node_name], f"successor-of-{pod.spec.node_name}"
     labels = node.metadata.labels | {_HOSTNAME: other}
     successor = replace(node, metadata=replace(node.metadata, name=other, labels=labels))
     return pod.spec.selects(successor)
 
 
-def _can_await_a_successor(fleet: Fleet, scenario: Scenario, pod: Pod) -> bool:
+def _can_await_a_successor(published: PublishedState, scenario: Scenario, pod: Pod) -> bool:
     """A drainer's request evicts a pod that has no place, which then waits for the next node."""
     name = pod.spec.node_name
-    drain = fleet.open_drain(name)
+    drain = published.open_drain(name)
     if scenario.evacuation or (drain and drain.phase == Phase.BLOCKED.value):
         return False
-    return _gets_a_successor(fleet, scenario, name) and _suits_the_successor(fleet, pod)
+    return _gets_a_successor(published, scenario, name) and _suits_the_successor(published, pod)
 
 
 def upgrade_of(
-    fleet: Fleet,
+    published: PublishedState,
     scenario: Scenario,
     policies: Sequence[PolicyView],
     no_room: Mapping[tuple[str, str], str],
@@ -183,45 +187,45 @@ def upgrade_of(
         key
         for pod in pods
         if (key := (pod.metadata.namespace, pod.metadata.name)) in no_room
-        if _can_await_a_successor(fleet, scenario, pod)
+        if _can_await_a_successor(published, scenario, pod)
     }
     subjects = []
     for policy in policies:
-        outline, progress = policy.outline, policy.state.progress
-        if outline and outline.traits and outline.rules:
-            places = ((m.id, no_room.get((policy.namespace, m.pod))) for m in outline.members)
+        summary, progress = policy.summary, policy.state.drain_state
+        if summary and summary.traits and summary.rules:
+            places = ((m.id, no_room.get((policy.namespace, m.pod))) for m in summary.members)
             subject = Subject(
                 key=policy.key,
-                outline=outline,
-                traits=outline.traits,
-                rules=outline.rules,
-                progress=progress,
-                paused=policy.controls.paused,
+                summary=summary,
+                traits=summary.traits,
+                rules=summary.rules,
+                drain_state=progress,
+                paused=policy.annotations.paused,
                 deleted=policy.source.metadata.deletion_timestamp is not None,
-                rates=rates_of(outline, progress.paces, scenario.speed, scenario.recovery),
+                rates=rates_of(summary, progress.durations, scenario.speed, scenario.recovery),
                 no_room={member: why for member, why in places if why},
                 awaiting=frozenset(
-                    m.id for m in outline.members if (policy.namespace, m.pod) in awaiting
+                    m.id for m in summary.members if (policy.namespace, m.pod) in awaiting
                 ),
             )
             subjects.append(subject)
-    named = {member.node or "" for each in subjects for member in each.outline.members}
-    named |= {move.node for each in subjects for move in each.progress.moves}
+    named = {member.node or "" for each in subjects for member in each.summary.members}
+    named |= {move.node for each in subjects for move in each.drain_state.moves}
     return Upgrade(
         databases=subjects,
         nodes={
-            name: node_of(fleet, scenario, name)
-            for name in fleet.nodes.keys() & {*named, *scenario.nodes}
+            name: node_of(published, scenario, name)
+            for name in published.nodes.keys() & {*named, *scenario.nodes}
         },
         wanted=scenario.nodes,
-        surging=frozenset(n for n in scenario.nodes if is_replaced_first(fleet, scenario, n)),
+        surging=frozenset(n for n in scenario.nodes if is_replaced_first(published, scenario, n)),
         evacuation=scenario.evacuation,
-        paused=fleet.controls.paused,
+        paused=published.annotations.paused,
     )
 
 
-def _returns(fleet: Fleet, scenario: Scenario, name: str) -> bool:
-    return node_of(fleet, scenario, name).controls.reboots
+def _returns(published: PublishedState, scenario: Scenario, name: str) -> bool:
+    return node_of(published, scenario, name).annotations.reboots
 
 
 def _in_plain_words(why: str) -> str:

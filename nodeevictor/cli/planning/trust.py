@@ -2,37 +2,37 @@
 
 from collections.abc import Collection
 
-from nodeevictor.cli.published import Fleet, PolicyView
+from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.model.observation import Health
 
 
-def daemon_problem(fleet: Fleet) -> str:
+def daemon_problem(published: PublishedState) -> str:
     """Why nothing that is published can be relied on, or would be acted on. Empty if it can."""
-    if fleet.daemon.problem:
-        return fleet.daemon.problem
-    if standing_down := fleet.daemon.standing_down:
+    if published.daemon.problem:
+        return published.daemon.problem
+    if standing_down := published.daemon.standing_down:
         return f"{standing_down}, so it moves and holds nothing new"
-    return "" if fleet.policies else "there is no DrainPolicy, so nothing is guarded"
+    return "" if published.policies else "there is no DrainPolicy, so nothing is guarded"
 
 
 def blind_spot(policy: PolicyView, now: float) -> str:
     """Why the outline may not show where all of its members are. Empty if it does."""
-    outline = policy.outline
+    summary = policy.summary
     if stale := policy.staleness(now):
         return stale
-    assert outline is not None
-    if objection := outline.invalid or outline.blind:
-        return objection.cause.removeprefix(f"DrainPolicy {policy.key} is invalid: ")
-    if outline.omitted:
-        return f"its {outline.omitted} members are too many to publish"
-    return "" if outline.read_at else "its database has not been read yet"
+    assert summary is not None
+    if stored_hold := summary.invalid or summary.not_synced:
+        return stored_hold.cause.removeprefix(f"DrainPolicy {policy.key} is invalid: ")
+    if summary.omitted:
+        return f"its {summary.omitted} members are too many to publish"
+    return "" if summary.read_at else "its database has not been read yet"
 
 
 def is_tied_to(policy: PolicyView, nodes: Collection[str]) -> bool:
     """Whether the daemon knows of anything of the policy's on these nodes, or just off them."""
     state = policy.state
-    places = [m.node for m in policy.members if m.health is not Health.RETIRED]
+    places = [m.node for m in policy.members if m.health is not Health.DRAINED]
     places += [disk.node for disk in state.disks.values()]
-    places += [departure.node for departure in state.departures.values()]
-    places += [move.node for move in state.progress.moves]
+    places += [departure.node for departure in state.departed_pods.values()]
+    places += [move.node for move in state.drain_state.moves]
     return any(node in nodes for node in places)

@@ -12,7 +12,7 @@ from yarl import URL
 
 from nodeevictor.daemon.admission.gate import Answer, Eviction, Gate, Outcome, held
 from nodeevictor.daemon.services import Services
-from nodeevictor.daemon.webhook.certificates import Keyring
+from nodeevictor.daemon.webhook.certificates import CertificateController
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import Compact
@@ -64,13 +64,13 @@ class _Review(Compact, frozen=True):
 
 
 class Webhook:
-    def __init__(self, services: Services, gate: Gate, keyring: Keyring):
+    def __init__(self, services: Services, gate: Gate, certificates: CertificateController):
         self.application = web.Application(client_max_size=LARGEST_BODY)
         self.application.router.add_post("/{path:.*}", self._review)
         self.is_stopping = False
         self._services = services
         self._gate = gate
-        self._keyring = keyring
+        self._certificates = certificates
         self._folder = URL(services.settings.webhook_url or "").raw_path.rstrip("/")
         self._open: dict[object, float] = {}
         self._arrivals: deque[float] = deque(maxlen=FLOOD)
@@ -82,7 +82,7 @@ class Webhook:
     async def _review(self, http: web.Request) -> web.Response:
         # The API server does not authenticate itself, so knowing the path is the proof.
         folder, _, secret = http.raw_path.partition("?")[0].rpartition("/")
-        if folder != self._folder or not self._keyring.knows_path(secret):
+        if folder != self._folder or not self._certificates.knows_path(secret):
             return _last_word(web.Response(status=404, text="404: Not Found"))
         self._open[key := object()] = now = self._services.clock()
         self._arrivals.append(now)
@@ -109,7 +109,7 @@ class Webhook:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             return web.Response(status=400, text=f"not an AdmissionReview: {error}")
         eviction = _eviction(request)
-        if self._keyring.knows_token(eviction.token):
+        if self._certificates.knows_token(eviction.token):
             # During a renewal the leader's may be another than the one that the gate expects.
             eviction = dataclasses.replace(eviction, token=self._services.credential.token)
         answer = await _answer(self._gate, eviction, metrics)

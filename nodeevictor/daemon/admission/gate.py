@@ -10,10 +10,10 @@ from nodeevictor.cluster import fit
 from nodeevictor.cluster.signals import sender
 from nodeevictor.daemon.disks import anchors
 from nodeevictor.daemon.loop import Loop
-from nodeevictor.daemon.policy.config import read_terms
+from nodeevictor.daemon.policy.config import parse_policy
 from nodeevictor.daemon.policy.guard import Guard
 from nodeevictor.daemon.services import Services
-from nodeevictor.daemon.webhook.requests import Requests, may_restart
+from nodeevictor.daemon.webhook.requests import EvictionRequests, may_restart
 from nodeevictor.kube.objects import Node, Pod, Policy
 from nodeevictor.kube.resources import NODES, PODS, POLICIES, can_be_a_name
 from nodeevictor.model import snapshot
@@ -58,7 +58,7 @@ def held(hold: Hold) -> Answer:
 
 
 class Gate:
-    def __init__(self, services: Services, requests: Requests, loop: Loop):
+    def __init__(self, services: Services, requests: EvictionRequests, loop: Loop):
         self._services = services
         self._requests = requests
         self._loop = loop
@@ -77,7 +77,7 @@ class Gate:
         every = [g for g in self._loop.guards_in(eviction.namespace) if g.uses_webhook]
         guards = [guard for guard in every if not guard.is_observing]
         for guard in every:
-            pod = guard.observer.pod(eviction.pod) if guard.observer else None
+            pod = guard.poller.pod(eviction.pod) if guard.poller else None
             if pod and guard.is_observing and self._loop.guard_of(pod) is guard:
                 return self._let_pass(eviction, guard)
         if every and not guards:
@@ -86,7 +86,7 @@ class Gate:
             return held(Hold(Reason.NOT_SYNCED, cause))
 
         for guard in guards:
-            pod = guard.observer.pod(eviction.pod) if guard.observer else None
+            pod = guard.poller.pod(eviction.pod) if guard.poller else None
             is_its = pod and self._loop.guard_of(pod) is guard
             if pod and is_its and not self._may_be_successor(guard, pod):
                 return self._hold(eviction, guard, pod, pod.spec.node_name)
@@ -124,9 +124,9 @@ class Gate:
             services.metrics.would_hold.inc()
             subjects = [services.node_subject(member.node)] if member and member.node else []
             services.events.emit(
-                "WouldHold", message, guard.record.subject, *subjects, any_replica=True
+                "WouldHold", message, guard.status_store.subject, *subjects, any_replica=True
             )
-        return Answer(Outcome.ALLOW, f"{message}, but {services.role.standing_down}")
+        return Answer(Outcome.ALLOW, f"{message}, but {services.leadership.standing_down}")
 
     async def _for_anchor(self, eviction: Eviction, guards: Sequence[Guard]) -> Answer | None:
         """An anchor's name stands for every member on its node, whether or not the pod exists."""
@@ -137,15 +137,15 @@ class Gate:
                 cached = cluster.nodes.get(member.node or "")
                 if not cached or anchors.anchor_name(guard, cached.metadata.uid) != eviction.pod:
                     continue
-                if guard.blind:
-                    return held(guard.blind)
+                if guard.not_synced:
+                    return held(guard.not_synced)
                 node = await self._live_node(cached.metadata.name, eviction)
                 if node and (member.scheduled or not guard.disks.is_freed(member, node)):
                     return self._hold(eviction, guard, anchor, node.name, member)
         for guard in guards:
             if anchor in anchors.anchors_of(self._services, guard):
                 leaving = Hold(Reason.EVICTING, f"{eviction.pod} is about to be removed")
-                return held(guard.blind or leaving)
+                return held(guard.not_synced or leaving)
         return None
 
     def _hold(
@@ -168,11 +168,11 @@ class Gate:
 
         drainer, is_drained = self._sender(eviction), node in self._services.cluster.drained
         passing = _ENDED_BY_A_REQUEST if drainer.node != "Stays" else ()
-        for verdict in guard.verdicts:
-            is_its = member and (verdict.member, verdict.node) == (member.id, node)
-            if is_its and verdict.holds_node and verdict.hold.reason not in passing:
-                return held(verdict.hold)
-        if hold := guard.blind or guard.invalid:
+        for member_decision in guard.member_decisions:
+            is_its = member and (member_decision.member, member_decision.node) == (member.id, node)
+            if is_its and member_decision.holds_node and member_decision.hold.reason not in passing:
+                return held(member_decision.hold)
+        if hold := guard.not_synced or guard.invalid:
             return held(hold)
         if pod and pod.is_terminating:
             return held(Hold(Reason.TERMINATING, f"{eviction.pod} is stopping"))
@@ -204,14 +204,14 @@ class Gate:
                 self._requests.attempted(key, anchor, node, drainer)
 
     def _foreseen_hold(self, guard: Guard, member: Member | None) -> Hold | None:
-        if hold := guard.blind or guard.invalid:
+        if hold := guard.not_synced or guard.invalid:
             return hold
         if member is None:
             return Hold(Reason.CHECKING, "the daemon has not seen this pod yet")
         present = self._loop.snapshot(
             each
             for each in self._loop.guards()
-            if each.progress.moves or any(m.node == member.node for m in each.members().values())
+            if each.drain_state.moves or any(m.node == member.node for m in each.members().values())
         )
         return preview(present, guard.key, member.id, now=self._services.clock())
 
@@ -224,9 +224,9 @@ class Gate:
         return Answer(Outcome.ALLOW, warning)
 
     def _may_be_successor(self, guard: Guard, pod: Pod) -> bool:
-        departure = guard.placements.departures.get(pod.metadata.name)
-        if departure:
-            return departure.pod_uid != pod.metadata.uid
+        departed = guard.member_tracker.departed_pods.get(pod.metadata.name)
+        if departed:
+            return departed.pod_uid != pod.metadata.uid
         # We missed the departure, if it is Pending with its disk on a marked node.
         member = None if pod.spec.node_name else guard.member_named(pod.metadata.name)
         return member is not None and member.node in self._services.cluster.marked_since
@@ -235,14 +235,14 @@ class Gate:
         """An eviction names no node, so a 404 for a pod on a marked node would give it up."""
         if not pod.spec.node_name:
             return True
-        departure = guard.placements.departures.get(pod.metadata.name)
-        if departure is None or departure.node == pod.spec.node_name:
+        departed = guard.member_tracker.departed_pods.get(pod.metadata.name)
+        if departed is None or departed.node == pod.spec.node_name:
             return False
         if eviction.pod_uid == pod.metadata.uid:
             return False  # the caller means this very pod, and not the one that has left
         member = guard.member_named(pod.metadata.name)
         dies_with_node = member is None or member.storage >= Storage.EPHEMERAL
-        if dies_with_node and not self._requests.is_retried(departure.node):
+        if dies_with_node and not self._requests.is_retried(departed.node):
             return False  # nobody is asking for the old node, so this is for the new one
         path = NODES.path(name=pod.spec.node_name)
         node = await self._services.kube.find(path, Node, attempts=1)
@@ -256,11 +256,13 @@ class Gate:
     ) -> Answer:
         """404, unless the drain would then end on a node that has a needed disk."""
         # A name that has left under one policy is no business of the others.
-        for guard in [g for g in guards if eviction.pod in g.placements.departures] or guards:
-            if not eviction.pod.startswith(tuple(guard.terms.name_prefixes)):
+        for guard in [
+            g for g in guards if eviction.pod in g.member_tracker.departed_pods
+        ] or guards:
+            if not eviction.pod.startswith(tuple(guard.config.name_prefixes)):
                 continue
-            if guard.blind:
-                return held(guard.blind)
+            if guard.not_synced:
+                return held(guard.not_synced)
             if blocker := await self._unreleased_disk(guard, eviction, pod):
                 return self._hold(eviction, guard, pod, blocker.node or "", blocker)
         if pod is None:
@@ -271,14 +273,14 @@ class Gate:
         self, guard: Guard, eviction: Eviction, live: Pod | None
     ) -> Member | None:
         name = eviction.pod
-        departure = guard.placements.departures.get(name)
+        departed = guard.member_tracker.departed_pods.get(name)
         for member in guard.members().values():
             if member.storage is not Storage.LOCAL or member.node is None:
                 continue
             if member.pod == name:
                 if live and live.spec.node_name and member.pod_uid == live.metadata.uid:
                     continue  # it runs elsewhere, on another disk
-            elif member.scheduled or not departure or departure.node != member.node:
+            elif member.scheduled or not departed or departed.node != member.node:
                 continue  # otherwise it may be this pod's successor under a new name
             node = await self._live_node(member.node, eviction)
             if node is None:
@@ -292,15 +294,15 @@ class Gate:
     async def _unless_newly_guarded(self, pod: Pod) -> Answer:
         services, namespace = self._services, pod.metadata.namespace
         known = {
-            (guard.record.subject.uid, guard.record.policy.metadata.generation)
+            (guard.status_store.subject.uid, guard.status_store.policy.metadata.generation)
             for guard in self._loop.guards_in(namespace)
         }
         for policy in await services.kube.list_all(POLICIES.path(namespace), Policy, attempts=1):
             if (policy.metadata.uid, policy.metadata.generation) in known:
                 continue
-            surroundings = services.surroundings(namespace)
-            terms = read_terms(policy.spec, surroundings, last_target={}, mid_drain=False)
-            if terms.presumes(pod):
+            context = services.driver_context(namespace)
+            config = parse_policy(policy.spec, context, last_target={}, mid_drain=False)
+            if config.presumes(pod):
                 cause = f"DrainPolicy {namespace}/{policy.metadata.name} has only just changed"
                 return held(Hold(Reason.NOT_SYNCED, cause))
         # The policy may have reached the cache during our look-ups.

@@ -6,18 +6,18 @@ from collections.abc import Callable, Collection, Mapping
 
 from nodeevictor.cluster import pdb_forms, pdb_labels
 from nodeevictor.daemon.budgets import strangers, writes
-from nodeevictor.daemon.budgets.matching import Cover, Coverage
+from nodeevictor.daemon.budgets.matching import MatchedPdb, MatchedPdbs
 from nodeevictor.daemon.services import Services
 from nodeevictor.kube.errors import ConflictError
 from nodeevictor.kube.objects import Budget, BudgetSpec, Pod
 from nodeevictor.kube.resources import BUDGETS
 from nodeevictor.model import names
-from nodeevictor.model.observation import Health, Reading
+from nodeevictor.model.observation import Health, Observation
 from nodeevictor.model.selectors import Selector
 from nodeevictor.model.snapshot import LEADER
-from nodeevictor.telemetry.events import Subject
+from nodeevictor.telemetry.events import ObjectReference
 
-__all__ = ["BudgetKeeper", "Coverage"]
+__all__ = ["MatchedPdbs", "PdbManager"]
 
 _REVERTS_TOLERATED = 3
 _REVERTS_WITHIN = 600.0
@@ -25,8 +25,8 @@ _OPERATOR_CATCHES_UP = 60.0
 _COVERS_OTHERS = "also covers other workloads"
 
 
-class BudgetKeeper:
-    def __init__(self, services: Services, policy: Subject, on_change: Callable[[], None]):
+class PdbManager:
+    def __init__(self, services: Services, policy: ObjectReference, on_change: Callable[[], None]):
         self.temporary_name = f"nodeevictor-{policy.name}"[:253].rstrip("-.")
         self._services = services
         self._policy = policy
@@ -49,11 +49,11 @@ class BudgetKeeper:
         *,
         may_write: bool,
         kept: Collection[str] = (),
-        reading: Reading | None = None,
+        observation: Observation | None = None,
         is_only_lock: bool = False,
-    ) -> Coverage:
+    ) -> MatchedPdbs:
         """From the caches alone. `pods` are by member, and `kept` names the operator's own."""
-        covers, temporary, neighbour = [], None, False
+        pdbs, temporary, neighbour = [], None, False
         for budget in self._services.cluster.budgets_in(self._policy.namespace):
             name = budget.metadata.name
             if names.ANCHOR in budget.metadata.labels and budget.metadata.controller:
@@ -71,8 +71,8 @@ class BudgetKeeper:
             if members or is_ours:
                 covered = size if len(members) == len(pods) else len(members)
                 selected = [pods[member] for member in members]
-                allows, when_up = self._allowance(budget, spec, selected, covered, reading)
-                role = self._role(name, chosen, members, pods, reading)
+                allows, when_up = self._allowance(budget, spec, selected, covered, observation)
+                role = self._leadership(name, chosen, members, pods, observation)
                 why = "" if may_write else "is left alone under budgets: Leave"
                 why = "is kept by the database's operator" if name in kept else why
                 why = why or self._why_left(budget, chosen, is_ours, is_only_lock)
@@ -81,54 +81,54 @@ class BudgetKeeper:
                 if not (why or is_unsure or pdb_forms.allowed_at_full_health(spec, covered)):
                     why = _COVERS_OTHERS if allows else "allows nothing even at full health"
                     why = "selects only the leader, which hands over" if role == LEADER else why
-                covers.append(Cover(budget, members, covered, allows, when_up, role, is_ours, why))
+                pdbs.append(
+                    MatchedPdb(budget, members, covered, allows, when_up, role, is_ours, why)
+                )
             elif chosen and selector and selector.match_labels:
                 # One that narrows our selector, say by role, may match a member at any moment.
                 neighbour |= selector.match_labels.items() <= chosen.match_labels.items()
         unfit = selector is None or self._too_wide == selector
-        wants_temporary = may_write and not (covers or neighbour or unfit)
-        return Coverage(tuple(covers), temporary, wants_temporary, pods, size, is_only_lock)
+        wants_temporary = may_write and not (pdbs or neighbour or unfit)
+        return MatchedPdbs(tuple(pdbs), temporary, wants_temporary, pods, size, is_only_lock)
 
-    def intended(self, coverage: Coverage, *, tight: bool) -> tuple[str, ...]:
-        intended = set(coverage.changed)
+    def intended(self, matched: MatchedPdbs, *, tight: bool) -> tuple[str, ...]:
+        intended = set(matched.changed)
         if tight:
-            intended.update(cover.name for cover in coverage.covers if not cover.left_because)
-            intended.update([self.temporary_name] if coverage.wants_temporary else ())
+            intended.update(pdb.name for pdb in matched.pdbs if not pdb.left_because)
+            intended.update([self.temporary_name] if matched.wants_temporary else ())
         return tuple(sorted(intended))
 
     async def reconcile(
         self,
-        coverage: Coverage,
+        matched: MatchedPdbs,
         selector: Selector | None,
         is_member: Callable[[Pod], bool],
         *,
         tight: bool,
     ) -> None:
-        if coverage.temporary and not (tight and coverage.wants_temporary):
-            preconditions = {"preconditions": {"uid": coverage.temporary.metadata.uid}}
+        if matched.temporary and not (tight and matched.wants_temporary):
+            preconditions = {"preconditions": {"uid": matched.temporary.metadata.uid}}
             await self._services.kube.delete(self._path(self.temporary_name), preconditions)
-        for cover in coverage.covers:
-            if await self._put_original_back(cover.budget):
+        for pdb in matched.pdbs:
+            if await self._put_original_back(pdb.budget):
                 continue
-            if tight and not cover.left_because:
-                await self._tighten(cover, is_member)
+            if tight and not pdb.left_because:
+                await self._tighten(pdb, is_member)
                 continue
-            if cover.is_ours and await writes.restore(self._services.kube, self._path(cover.name)):
-                self._say("BudgetRestored", f"PDB {cover.name} is as its owner wrote it")
+            if pdb.is_ours and await writes.restore(self._services.kube, self._path(pdb.name)):
+                self._say("BudgetRestored", f"PDB {pdb.name} is as its owner wrote it")
             if tight:
-                self._say(
-                    "BudgetLeftAlone", f"PDB {cover.name} {cover.left_because}, and is obeyed"
-                )
-        if tight and coverage.wants_temporary and selector:
-            await self._keep_temporary(coverage, selector, is_member)
+                self._say("BudgetLeftAlone", f"PDB {pdb.name} {pdb.left_because}, and is obeyed")
+        if tight and matched.wants_temporary and selector:
+            await self._keep_temporary(matched, selector, is_member)
         if not tight:
             self._tightened_at.clear()
             self._too_wide = None
-        for cover in coverage.covers:
-            chosen, members = pdb_forms.users_spec(cover.budget).selector, len(cover.members)
-            if chosen and self._strangers.is_due(cover.budget, chosen, max(cover.size, members)):
-                await self._list_strangers(cover.budget, chosen, is_member)
-        self._strangers.keep_only({self.temporary_name, *(each.name for each in coverage.covers)})
+        for pdb in matched.pdbs:
+            chosen, members = pdb_forms.users_spec(pdb.budget).selector, len(pdb.members)
+            if chosen and self._strangers.is_due(pdb.budget, chosen, max(pdb.size, members)):
+                await self._list_strangers(pdb.budget, chosen, is_member)
+        self._strangers.keep_only({self.temporary_name, *(each.name for each in matched.pdbs)})
 
     def _selected_by(
         self, budget: Budget, chosen: Selector | None, pods: Mapping[str, Pod]
@@ -148,7 +148,7 @@ class BudgetKeeper:
         spec: BudgetSpec,
         members: Collection[Pod],
         covered: int,
-        reading: Reading | None,
+        observation: Observation | None,
     ) -> tuple[int, int]:
         """What a PDB allows once all of its pods are up, and once its members are."""
         status, others = budget.status, self._strangers.under(budget.metadata.name, spec.selector)
@@ -161,7 +161,7 @@ class BudgetKeeper:
         allows = pdb_forms.allowed_at_full_health(spec, size)
         if pdb_forms.follows_health(budget):
             now = self._services.clock()
-            if status.current_healthy < size or not _is_healthy(reading):
+            if status.current_healthy < size or not _is_healthy(observation):
                 self._unhealthy_at = now
             if not allows and size > 1 and now - self._unhealthy_at < _OPERATOR_CATCHES_UP:
                 return 1, 1
@@ -169,21 +169,23 @@ class BudgetKeeper:
         down = covered - sum(pod.is_ready and not pod.is_terminating for pod in members)
         return allows, max(allowed, min(allows, allowed + down))
 
-    def _role(
+    def _leadership(
         self,
         name: str,
         chosen: Selector | None,
         members: frozenset[str],
         pods: Mapping[str, Pod],
-        reading: Reading | None,
+        observation: Observation | None,
     ) -> str:
         """It is remembered, since the labels trail each switchover."""
         known = self._roles.get(name)
         if known and known[0] == chosen:
             return known[1]
-        if len(members) == len(pods) or reading is None:
+        if len(members) == len(pods) or observation is None:
             return ""
-        leaders = [member for member, standing in reading.members.items() if standing.leader]
+        leaders = [
+            member for member, member_status in observation.members.items() if member_status.leader
+        ]
         if role := pdb_labels.role_selected(chosen, members, leaders, pods):
             self._roles[name] = chosen, role
         return role
@@ -221,21 +223,19 @@ class BudgetKeeper:
         await writes.annotate(self._services.kube, self._path(meta.name), budget, saved)
         return True
 
-    async def _tighten(self, cover: Cover, is_member: Callable[[Pod], bool]) -> None:
-        original = pdb_forms.users_spec(cover.budget)
-        is_done = pdb_forms.is_tight(cover.budget) and cover.budget.spec == pdb_forms.tightened(
+    async def _tighten(self, pdb: MatchedPdb, is_member: Callable[[Pod], bool]) -> None:
+        original = pdb_forms.users_spec(pdb.budget)
+        is_done = pdb_forms.is_tight(pdb.budget) and pdb.budget.spec == pdb_forms.tightened(
             original
         )
         if is_done or original.selector is None:
             return
-        if not cover.is_ours and await self._list_strangers(
-            cover.budget, original.selector, is_member
-        ):
+        if not pdb.is_ours and await self._list_strangers(pdb.budget, original.selector, is_member):
             return
-        if await writes.tighten(self._services.kube, self._path(cover.name), self._policy.name):
-            recent = self._recent_tightenings(cover.name)
-            self._tightened_at[cover.name] = [*recent, self._services.clock()]
-            self._say("BudgetTightened", f"PDB {cover.name} allows no drainer's eviction for now")
+        if await writes.tighten(self._services.kube, self._path(pdb.name), self._policy.name):
+            recent = self._recent_tightenings(pdb.name)
+            self._tightened_at[pdb.name] = [*recent, self._services.clock()]
+            self._say("BudgetTightened", f"PDB {pdb.name} allows no drainer's eviction for now")
 
     async def _list_strangers(
         self, budget: Budget, selector: Selector, is_member: Callable[[Pod], bool]
@@ -249,23 +249,23 @@ class BudgetKeeper:
         return bool(found)
 
     async def _keep_temporary(
-        self, coverage: Coverage, selector: Selector, is_member: Callable[[Pod], bool]
+        self, matched: MatchedPdbs, selector: Selector, is_member: Callable[[Pod], bool]
     ) -> None:
         """It selects the members, and no other pod that a label can tell from them."""
-        name, budget, members = self.temporary_name, coverage.temporary, coverage.pods.values()
+        name, budget, members = self.temporary_name, matched.temporary, matched.pods.values()
         if budget:
-            selected = self._selected_by(budget, budget.spec.selector, coverage.pods)
+            selected = self._selected_by(budget, budget.spec.selector, matched.pods)
             selects_all = not any(
                 selector.matches(pod.metadata.labels) and names.RELEASED not in pod.metadata.labels
-                for member, pod in coverage.pods.items()
+                for member, pod in matched.pods.items()
                 if member not in selected
             )
-            size = max(coverage.size, len(members))
+            size = max(matched.size, len(members))
             if selects_all and not self._strangers.is_due(budget, selector, size):
                 return
         others = await self._strangers.list(name, budget, selector, is_member)
         narrowed = pdb_labels.members_only(selector, members, others)
-        if narrowed is None and not coverage.is_only_lock:
+        if narrowed is None and not matched.is_only_lock:
             self._too_wide = selector
             self._on_change()
             return
@@ -304,9 +304,11 @@ def _is_temporary(budget: Budget) -> bool:
     return names.TEMPORARY_BUDGET in budget.metadata.labels
 
 
-def _is_healthy(reading: Reading | None) -> bool:
+def _is_healthy(observation: Observation | None) -> bool:
     """True before the first reading, which shows nothing wrong."""
-    if reading is None:
+    if observation is None:
         return True
-    is_down = any(standing.health is Health.DOWN for standing in reading.members.values())
-    return not (reading.failure or reading.unrest or is_down)
+    is_down = any(
+        member_status.health is Health.DOWN for member_status in observation.members.values()
+    )
+    return not (observation.blocker or observation.degraded or is_down)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from nodeevictor.cluster import pdb_forms
 from nodeevictor.kube.objects import Budget, Pod
-from nodeevictor.model.snapshot import ObeyedBudget
+from nodeevictor.model.snapshot import UnmanagedPdb
 
 
 @dataclass(frozen=True, slots=True)
-class Cover:
+class MatchedPdb:
     """A user's PDB that selects members, or that we have changed."""
 
     budget: Budget
@@ -27,8 +27,8 @@ class Cover:
 
 
 @dataclass(frozen=True, slots=True)
-class Coverage:
-    covers: tuple[Cover, ...] = ()
+class MatchedPdbs:
+    pdbs: tuple[MatchedPdb, ...] = ()
     temporary: Budget | None = None
     wants_temporary: bool = False
     pods: Mapping[str, Pod] = field(default_factory=dict)  # by member
@@ -39,38 +39,36 @@ class Coverage:
     def allows(self) -> int | None:
         """How many members the PDBs let be down. Another workload's pods add nothing to it."""
         allowances = (
-            pdb_forms.allowed_at_full_health(pdb_forms.users_spec(cover.budget), cover.size)
-            for cover in self.covers
-            if cover.members
+            pdb_forms.allowed_at_full_health(pdb_forms.users_spec(pdb.budget), pdb.size)
+            for pdb in self.pdbs
+            if pdb.members
         )
         return min(allowances, default=None)
 
     @property
-    def obeyed(self) -> tuple[ObeyedBudget, ...]:
+    def unmanaged(self) -> tuple[UnmanagedPdb, ...]:
         return tuple(
-            ObeyedBudget(
-                name=cover.name,
-                members=cover.members,
-                allowed=cover.budget.status.disruptions_allowed,
-                allows_nothing=cover.allows == 0,
-                allows_at_most=cover.allows,
-                owner_kind=owner.kind if (owner := cover.budget.metadata.controller) else "",
-                allowed_when_up=cover.allowed_when_up,
-                role=cover.role,
+            UnmanagedPdb(
+                name=pdb.name,
+                members=pdb.members,
+                allowed=pdb.budget.status.disruptions_allowed,
+                allows_nothing=pdb.allows == 0,
+                allows_at_most=pdb.allows,
+                owner_kind=owner.kind if (owner := pdb.budget.metadata.controller) else "",
+                allowed_when_up=pdb.allowed_when_up,
+                role=pdb.role,
             )
-            for cover in self.covers
-            if cover.left_because and not cover.is_ours
+            for pdb in self.pdbs
+            if pdb.left_because and not pdb.is_ours
         )
 
     @property
     def changed(self) -> list[str]:
         """The PDBs that are not as we found them."""
         temporary = [self.temporary.metadata.name] if self.temporary else []
-        return [cover.name for cover in self.covers if cover.is_ours] + temporary
+        return [pdb.name for pdb in self.pdbs if pdb.is_ours] + temporary
 
     @property
     def locked(self) -> set[str]:
         """The members under a tight PDB of the user's."""
-        return {
-            m for cover in self.covers if pdb_forms.is_tight(cover.budget) for m in cover.members
-        }
+        return {m for pdb in self.pdbs if pdb_forms.is_tight(pdb.budget) for m in pdb.members}

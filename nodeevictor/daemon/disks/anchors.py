@@ -27,8 +27,8 @@ _NOBODY = 65534
 
 def anchor_name(guard: Guard, node_uid: str) -> str:
     """It starts like a member's, so that the webhook is called for it."""
-    digest = hashlib.sha256(f"{guard.record.subject.uid}/{node_uid}".encode()).hexdigest()
-    return f"{min(guard.terms.name_prefixes)}{MARK}{digest[:10]}"
+    digest = hashlib.sha256(f"{guard.status_store.subject.uid}/{node_uid}".encode()).hexdigest()
+    return f"{min(guard.config.name_prefixes)}{MARK}{digest[:10]}"
 
 
 def anchors_of(services: Services, guard: Guard) -> list[Pod]:
@@ -36,9 +36,9 @@ def anchors_of(services: Services, guard: Guard) -> list[Pod]:
     return [
         pod
         for pod in services.cluster.anchors.items.values()
-        if (owner := pod.metadata.controller) and owner.uid == guard.record.subject.uid
+        if (owner := pod.metadata.controller) and owner.uid == guard.status_store.subject.uid
         if pod.metadata.namespace == guard.namespace and MARK in pod.metadata.name
-        if not guard.claims(pod)
+        if not guard.selects(pod)
     ]
 
 
@@ -75,7 +75,9 @@ class Anchors:
     def _report(self, guard: Guard, cause: str) -> None:
         self._services.metrics.errors.labels("anchor").inc()
         message = f"a disk without a pod may not hold its node: {cause}"
-        self._services.events.emit("AnchorFailed", message, guard.record.subject, warning=True)
+        self._services.events.emit(
+            "AnchorFailed", message, guard.status_store.subject, warning=True
+        )
 
     def _is_due_for_replacement(self, guard: Guard, pod: Pod) -> bool:
         """A kubelet that has refused one anchor will refuse the next, so there is a pause."""
@@ -90,10 +92,12 @@ class Anchors:
     def _is_concerned(self, guard: Guard) -> bool:
         if self._services.cluster.unsynced or guard.crash:
             return False
-        if guard.observer and guard.observer.awaits_its_pods:
+        if guard.poller and guard.poller.awaits_its_pods:
             return False
         return bool(
-            guard.disks.bare() or anchors_of(self._services, guard) or self._has_budget(guard)
+            guard.disks.without_pod()
+            or anchors_of(self._services, guard)
+            or self._has_budget(guard)
         )
 
     async def _reconcile(self, guard: Guard) -> None:
@@ -134,7 +138,7 @@ class Anchors:
 
 
 def _metadata(guard: Guard, name: str) -> Json:
-    policy = guard.record.subject
+    policy = guard.status_store.subject
     owner = {
         "apiVersion": names.API_VERSION,
         "kind": policy.kind,
@@ -146,11 +150,11 @@ def _metadata(guard: Guard, name: str) -> Json:
 
 
 def _budget_name(guard: Guard) -> str:
-    return f"{MARK}{guard.record.subject.uid}"
+    return f"{MARK}{guard.status_store.subject.uid}"
 
 
 def _budget(guard: Guard) -> Json:
-    selector = Selector({names.ANCHOR: guard.record.subject.uid})
+    selector = Selector({names.ANCHOR: guard.status_store.subject.uid})
     spec = writes.spec_as_json(pdb_forms.tightened(BudgetSpec(selector=selector)))
     return {"metadata": _metadata(guard, _budget_name(guard)), "spec": spec}
 

@@ -69,10 +69,10 @@ async def _is_given_up(
 
 
 def _is_evacuated(services: Services, node: Node, member: Member) -> bool:
-    signs = services.cluster.signs(node)
-    controls, is_closed = signs.controls, signs.tainted_by_us or signs.is_drained
+    signals = services.cluster.signals(node)
+    annotations, is_closed = signals.annotations, signals.tainted_by_us or signals.is_drained
     is_its_node = node.metadata.name == member.node
-    return is_its_node and controls.evacuate and is_closed and not controls.paused
+    return is_its_node and annotations.evacuate and is_closed and not annotations.paused
 
 
 async def _is_used_by_others(services: Services, namespace: str, member: Member) -> bool:

@@ -11,7 +11,7 @@ from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import PODS
 from nodeevictor.model import names
-from nodeevictor.model.snapshot import Occupants
+from nodeevictor.model.snapshot import OtherPods
 
 log = structlog.get_logger()
 _GOOD_FOR = 5.0
@@ -19,17 +19,17 @@ _REFRESH_AFTER = 1.0
 _NEVER_DRAINED = ("DaemonSet", "Node")  # a Node owns its mirror pods
 
 
-class OccupantLister:
+class OtherPodsLister:
     def __init__(self, services: Services, guard_of: Callable[[Pod], Guard | None]):
         self._services = services
         self._guard_of = guard_of
         self._wanted: set[str] = set()
-        self._listed: dict[str, tuple[float, Occupants]] = {}
+        self._listed: dict[str, tuple[float, OtherPods]] = {}
         self._bell = Bell()
 
-    def on(self, node: str) -> Occupants | None:
-        at, occupants = self._listed.get(node, (0, None))
-        return occupants if self._services.clock() - at < _GOOD_FOR else None
+    def on(self, node: str) -> OtherPods | None:
+        at, other_pods = self._listed.get(node, (0, None))
+        return other_pods if self._services.clock() - at < _GOOD_FOR else None
 
     def want(self, nodes: Iterable[str]) -> None:
         self._wanted = set(nodes)
@@ -56,7 +56,7 @@ class OccupantLister:
             self._listed |= {node: (now, each) for node, each in zip(due, found, strict=True)}
             self._services.replan.ring()
 
-    async def _list(self, node: str) -> Occupants:
+    async def _list(self, node: str) -> OtherPods:
         unguarded, unaccounted = [], []
         fields = f"spec.nodeName={node}"
         for pod in await self._services.kube.list_all(PODS.path(), Pod, fields=fields):
@@ -67,6 +67,6 @@ class OccupantLister:
                 continue  # it stands for a member, which is counted as such
             if guard is None or guard.in_own_namespace:
                 unguarded.append(f"{meta.namespace}/{meta.name}")
-            elif guard.blind or guard.member_named(meta.name) is None:
+            elif guard.not_synced or guard.member_named(meta.name) is None:
                 unaccounted.append(f"{meta.namespace}/{meta.name}")
-        return Occupants(tuple(unguarded), tuple(unaccounted))
+        return OtherPods(tuple(unguarded), tuple(unaccounted))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import structlog
 
-from nodeevictor.cluster.scheduling import Traveller, find_room
+from nodeevictor.cluster.scheduling import PodToSchedule, find_room
 from nodeevictor.cluster.storage import volumes_of
 from nodeevictor.daemon.services import Bell, Services
 from nodeevictor.kube.errors import KubeError
@@ -50,17 +50,19 @@ class RoomFinder:
             if not self._wanted:
                 continue
             began = services.clock()
-            travellers = [
-                Traveller(p, volumes_of(p, cluster), cluster.catalog) for p in self._wanted
+            pods_to_schedule = [
+                PodToSchedule(p, volumes_of(p, cluster), cluster.catalog) for p in self._wanted
             ]
             nodes = {node.metadata.name: node for node in cluster.nodes.items.values()}
             try:
                 marked, volumes = set(cluster.marked_since), cluster.volumes.items.values()
-                self._found = await find_room(services.kube, travellers, nodes, marked, volumes)
+                self._found = await find_room(
+                    services.kube, pods_to_schedule, nodes, marked, volumes
+                )
             except KubeError as error:
                 log.warning("room not looked for", error=str(error))
                 why = f"the nodes cannot be looked into ({error})"
-                self._found = {each.pod.metadata.uid: why for each in travellers}
+                self._found = {each.pod.metadata.uid: why for each in pods_to_schedule}
             pause = max(_REFRESH_AFTER, (services.clock() - began) / _BUSY_SHARE)
             self._good_until = services.clock() + max(_GOOD_FOR, 2 * pause)
             services.replan.ring()

@@ -11,7 +11,7 @@ from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.resources import NODES
 from nodeevictor.model import names
-from nodeevictor.model.drain_state import ClosedNode, Move, Strategy
+from nodeevictor.model.drain_state import Move, Strategy, TaintedNode
 
 log = structlog.get_logger()
 _RETRY_AFTER = 2.0
@@ -47,26 +47,28 @@ class Tainter:
         guards = self._loop.guards()
         emptying, closed = set(), set()
         for guard in guards:
-            progress = guard.record.state.progress
+            progress = guard.status_store.state.drain_state
             emptying |= self._existing(
                 move
                 for move in progress.moves
                 if move.strategy is Strategy.EXCLUSION and move.is_active and move.is_set_up
             )
-            closed |= self._existing(progress.closed)
+            closed |= self._existing(progress.tainted_nodes)
         # A node that waits for a retry must not keep a member from its own disk meanwhile.
         for guard in guards if closed else ():
-            closed -= {m.node for m in guard.disks.bare() if not guard.disks.is_empty(m)}
+            closed -= {m.node for m in guard.disks.without_pod() if not guard.disks.is_empty(m)}
         # Nor must an exclusion keep one from a database that is down, and may need its vote.
         for guard in guards if emptying else ():
-            if guard.reading and guard.reading.failure:
-                emptying -= {m.node for m in guard.disks.bare() if not m.scheduled}
-        wanted = closed.union(*(guard.closing for guard in guards))
-        if not self._services.role.standing_down or any(g.record.state.engaged for g in guards):
+            if guard.observation and guard.observation.blocker:
+                emptying -= {m.node for m in guard.disks.without_pod() if not m.scheduled}
+        wanted = closed.union(*(guard.nodes_to_taint for guard in guards))
+        if not self._services.leadership.standing_down or any(
+            g.status_store.state.drain_active for g in guards
+        ):
             wanted |= cluster.evacuated - self._awaited()
         missing = (wanted | (emptying - cluster.drained)) - cluster.tainted_by_us
         # Until every policy has been planned, a taint may be one that it will want.
-        is_known = all(g.planned and not (g.observer and g.observer.unsynced) for g in guards)
+        is_known = all(g.planned and not (g.poller and g.poller.unsynced) for g in guards)
         spare = cluster.tainted_by_us - wanted - emptying
         spare -= set() if is_known else cluster.noticed_since.keys()
         return dict.fromkeys(missing, True) | dict.fromkeys(spare, False)
@@ -74,17 +76,17 @@ class Tainter:
     def _awaited(self) -> set[str]:
         """Evacuated nodes with a member that fell by itself: it may be a copy that others need."""
         guards = self._loop.guards() if self._services.cluster.evacuated else ()
-        busy = {move.node for guard in guards for move in guard.progress.moves}
+        busy = {move.node for guard in guards for move in guard.drain_state.moves}
         return {
             member.node
             for guard in guards
-            for member in guard.disks.bare()
+            for member in guard.disks.without_pod()
             if member.node and member.pod_uid and not member.scheduled
             if member.node not in busy and not guard.disks.is_empty(member)
-            if not any(disk.member == member.id for disk in guard.progress.freed)
+            if not any(disk.member == member.id for disk in guard.drain_state.freed)
         }
 
-    def _existing(self, entries: Iterable[Move | ClosedNode]) -> set[str]:
+    def _existing(self, entries: Iterable[Move | TaintedNode]) -> set[str]:
         nodes = self._services.cluster.nodes
         return {
             each.node

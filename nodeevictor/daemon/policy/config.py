@@ -7,13 +7,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from nodeevictor.api.policy import PolicySpec
-from nodeevictor.drivers.common.contract import Driver, Surroundings
+from nodeevictor.drivers.common.contract import Driver, DriverContext
 from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.observation import Traits
 from nodeevictor.model.schema import problems
-from nodeevictor.model.selectors import Scope
+from nodeevictor.model.selectors import PodSelector
 from nodeevictor.model.snapshot import Rules
 from nodeevictor.model.units import parse_duration
 
@@ -25,7 +25,7 @@ class Problem:
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class PolicyConfig:
     """An invalid policy still gets the safest terms that can be made of it."""
 
     spec: PolicySpec
@@ -34,15 +34,15 @@ class Terms:
     problem: Problem | None = None
 
     @property
-    def presumed(self) -> tuple[Scope, ...]:
-        return tuple(self.driver.presumed) if self.driver else ()
+    def fallback_selectors(self) -> tuple[PodSelector, ...]:
+        return tuple(self.driver.fallback_selectors) if self.driver else ()
 
     @property
     def name_prefixes(self) -> set[str]:
-        return {scope.name_prefix for scope in self.presumed} or {""}
+        return {pod_selector.name_prefix for pod_selector in self.fallback_selectors} or {""}
 
     def presumes(self, pod: Pod) -> bool:
-        return any(scope.includes(pod) for scope in self.presumed)
+        return any(pod_selector.includes(pod) for pod_selector in self.fallback_selectors)
 
     def rules(self, traits: Traits, budget_allows: int | None) -> Rules:
         spec = self.spec
@@ -62,20 +62,20 @@ class Terms:
         )
 
 
-def read_terms(
+def parse_policy(
     raw: Mapping[str, Any],
-    surroundings: Surroundings,
+    context: DriverContext,
     *,
     last_target: Mapping[str, Any],
     mid_drain: bool,
-    running: Terms | None = None,
-) -> Terms:
+    running: PolicyConfig | None = None,
+) -> PolicyConfig:
     """Keeps the `running` driver while its section is unchanged, since it has a history."""
 
     def driver_for(target: Mapping[str, Any]) -> Driver | None:
         if running and running.target == target:
             return running.driver
-        return _build_driver(target, surroundings)
+        return _build_driver(target, context)
 
     problem = None
     try:
@@ -88,7 +88,10 @@ def read_terms(
     target: Mapping[str, Any] = {name: raw[name] for name in DRIVERS if name in raw}
     driver = driver_for(target)
     last_driver = driver_for(last_target) if last_target != target else None
-    if last_driver and (driver is None or (mid_drain and last_driver.presumed != driver.presumed)):
+    if last_driver and (
+        driver is None
+        or (mid_drain and last_driver.fallback_selectors != driver.fallback_selectors)
+    ):
         cause = "it names another database while the last one is being drained"
         problem = problem or Problem("TargetChanged", cause)
         target, driver = last_target, last_driver
@@ -98,9 +101,11 @@ def read_terms(
         cause = f"spec.strategy: {next(iter(target))} has no {spec.strategy}, only {offered}"
         problem = problem or Problem("UnsupportedStrategy", cause)
     if driver is None and problem:
-        scope = "its pods cannot be told, so it guards none"
-        return Terms(spec, problem=Problem(problem.reason, f"{problem.cause}; {scope}"))
-    return Terms(spec, target, driver, problem)
+        pod_selector = "its pods cannot be told, so it guards none"
+        return PolicyConfig(
+            spec, problem=Problem(problem.reason, f"{problem.cause}; {pod_selector}")
+        )
+    return PolicyConfig(spec, target, driver, problem)
 
 
 def _usable_part(raw: Mapping[str, Any]) -> PolicySpec:
@@ -112,15 +117,15 @@ def _usable_part(raw: Mapping[str, Any]) -> PolicySpec:
     )
 
 
-def _build_driver(target: Mapping[str, Any], surroundings: Surroundings) -> Driver | None:
+def _build_driver(target: Mapping[str, Any], context: DriverContext) -> Driver | None:
     if len(target) != 1 or not target.keys() <= DRIVERS.keys():
         return None
     ((name, section),) = target.items()
     model, build = DRIVERS[name]
     try:
-        return build(model.model_validate(section), surroundings)
+        return build(model.model_validate(section), context)
     except ValidationError as error:
         mistaken = {each["loc"][:1] for each in error.errors()}
     # A mistake in a port or a limit leaves no doubt about which pods to hold.
     kept = {k: v for k, v in section.items() if (k,) not in mistaken} if all(mistaken) else section
-    return _build_driver({name: kept}, surroundings) if kept != section else None
+    return _build_driver({name: kept}, context) if kept != section else None

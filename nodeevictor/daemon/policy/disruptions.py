@@ -3,7 +3,7 @@
 from collections import deque
 from typing import TYPE_CHECKING
 
-from nodeevictor.cluster.caches import controls_of
+from nodeevictor.cluster.caches import annotations_of
 from nodeevictor.daemon.services import Services
 from nodeevictor.kube import objects
 from nodeevictor.kube.objects import CORDON, Pod, PodSpec, Taint
@@ -23,7 +23,7 @@ _LONGEST_DOUBT = 60.0
 _NODE_IS_DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
-def peril(pod: Pod, node: objects.Node | None) -> tuple[str, str] | None:
+def node_failure(pod: Pod, node: objects.Node | None) -> tuple[str, str] | None:
     """What is about to end a scheduled pod, as its kind and a phrase to follow its name."""
     name = pod.spec.node_name
     if node is None:
@@ -60,64 +60,65 @@ def toleration_warning(pod: PodSpec, table: Table) -> str:
     return ""
 
 
-class Incidents:
+class DisruptionTracker:
     def __init__(self, services: Services, guard: "Guard"):
         self.recent: deque[tuple[str, Incident]] = deque(maxlen=_KEPT)  # each with its node
         self._services = services
         self._guard = guard
-        self._unhealed: dict[str, tuple[str, str, float]] = {}  # member: zone, pod UID, time
+        self._unrecovered: dict[str, tuple[str, str, float]] = {}  # member: zone, pod UID, time
         self._told: deque[tuple[str, str]] = deque(maxlen=_KEPT)
-        self._suspects: deque[tuple[float, Member, str, str]] = deque(maxlen=_KEPT)
-        self._counted: set[str] = set()  # those of `_unhealed` that the metric has
+        self._unconfirmed: deque[tuple[float, Member, str, str]] = deque(maxlen=_KEPT)
+        self._counted: set[str] = set()  # those of `_unrecovered` that the metric has
         self._warned: set[tuple[str, str]] = set()
 
     @property
     def awaits_a_reading(self) -> bool:
-        return bool(self._unhealed or self._suspects)
+        return bool(self._unrecovered or self._unconfirmed)
 
     @property
     def is_in_doubt(self) -> bool:
         """A pod has gone, and the next reading will tell whether it was still needed."""
-        return bool(self._suspects)
+        return bool(self._unconfirmed)
 
     def open_zones(self) -> set[str]:
         """The zones of members that went by themselves, until the database is over it."""
-        reading = self._guard.reading
-        failing = self._failing()
-        for member, (_, pod_uid, at) in list(self._unhealed.items()):
-            if reading is None or reading.failure or reading.taken_at <= at:
+        observation = self._guard.observation
+        failing = self._node_failure()
+        for member, (_, pod_uid, at) in list(self._unrecovered.items()):
+            if observation is None or observation.blocker or observation.taken_at <= at:
                 continue
-            standing = reading.members.get(member)
-            if standing is None:
-                down = any(each.health is Health.DOWN for each in reading.members.values())
-                healed = not down and not reading.unnamed_missing
+            member_status = observation.members.get(member)
+            if member_status is None:
+                down = any(each.health is Health.DOWN for each in observation.members.values())
+                healed = not down and not observation.unnamed_missing
             else:
-                is_back = standing.health is Health.UP and standing.pod_uid != pod_uid
+                is_back = member_status.health is Health.UP and member_status.pod_uid != pod_uid
                 is_back &= member not in failing
-                healed = is_back or standing.health is Health.RETIRED
+                healed = is_back or member_status.health is Health.DRAINED
             if healed:
-                del self._unhealed[member]
+                del self._unrecovered[member]
                 self._counted.discard(member)
         doomed = filter(self._is_news, failing.values())
-        return {zone for zone, _, _ in self._unhealed.values()} | set(map(self._zone_of, doomed))
+        return {zone for zone, _, _ in self._unrecovered.values()} | set(map(self._zone_of, doomed))
 
     def _warn_of_failing_nodes(self) -> None:
         """A pod can outlast its node by minutes, or for ever if it tolerates that."""
-        failing = {(m.pod_uid, m.failing): m for m in self._failing().values()}
+        failing = {(m.pod_uid, m.node_failure): m for m in self._node_failure().values()}
         for key, member in failing.items():
             if key not in self._warned and self._is_news(member):
                 message = (
-                    f"{member.pod} {member.failing}. Zone {self._zone_of(member)} counts as open"
+                    f"{member.pod} {member.node_failure}. "
+                    f"Zone {self._zone_of(member)} counts as open"
                 )
                 subjects = (
-                    self._guard.record.subject,
+                    self._guard.status_store.subject,
                     self._services.node_subject(member.node or ""),
                 )
                 self._services.events.emit("NodeFailing", message, *subjects, warning=True)
         self._warned = set(failing)
 
     def forced(self, move: Move) -> None:
-        why = controls_of(self._services.cluster.nodes.get(move.node)).force_release
+        why = annotations_of(self._services.cluster.nodes.get(move.node)).force_release
         message = f"{move.pod} was released with no evidence, by force-release: {why}"
         self._record(move.node, move.zone, "ForcedRelease", move.pod, message)
 
@@ -126,7 +127,7 @@ class Incidents:
         name, cluster = pod.spec.node_name, self._services.cluster
         if member is None or not name or pod.is_finished or self._is_expected(member):
             return
-        kind, how = peril(pod, cluster.nodes.get(name)) or ("", "")
+        kind, how = node_failure(pod, cluster.nodes.get(name)) or ("", "")
         if kind:
             how = f"was deleted, since it {how}"
         elif name in cluster.drained and self._is_overdue(member):
@@ -136,53 +137,59 @@ class Incidents:
         how = how or f"was deleted from {name} by someone else"
         if self._is_being_excluded(member):
             # Its operator deletes it as soon as it is empty, often before we have seen that.
-            self._suspects.append((self._services.clock(), member, kind, how))
+            self._unconfirmed.append((self._services.clock(), member, kind, how))
         else:
             self._tell(member, name, kind, how)
 
     def review(self) -> None:
-        self._judge_suspects()
+        self._evaluate_unconfirmed()
         self._warn_of_failing_nodes()
 
-    def _judge_suspects(self) -> None:
-        reading = self._guard.reading
-        for suspect in list(self._suspects):
+    def _evaluate_unconfirmed(self) -> None:
+        observation = self._guard.observation
+        for suspect in list(self._unconfirmed):
             at, member, kind, how = suspect
-            if reading and not reading.failure and reading.taken_at > at:
-                standing = reading.members.get(member.id)
-                was_needed = standing is not None and standing.health is not Health.RETIRED
+            if observation and not observation.blocker and observation.taken_at > at:
+                member_status = observation.members.get(member.id)
+                was_needed = (
+                    member_status is not None and member_status.health is not Health.DRAINED
+                )
             elif self._services.clock() - at < _LONGEST_DOUBT:
                 continue
             else:
                 was_needed = True
-            self._suspects.remove(suspect)
+            self._unconfirmed.remove(suspect)
             if was_needed:
                 self._tell(member, member.node or "", kind, how)
 
     def node_gone(self, name: str, members: list[Member]) -> None:
         """`members` are as they were while the node existed."""
-        freed = {disk.member for disk in self._guard.progress.freed}
+        freed = {disk.member for disk in self._guard.drain_state.freed}
         for member in members:
             if member.id not in freed and not self._is_expected(member):
                 self._tell(member, name, "NodeLost", f"was on {name} when that node was deleted")
-                if unhealed := self._unhealed.get(member.id):  # the very same pod may yet run
-                    self._unhealed[member.id] = unhealed[0], "(any)", unhealed[2]
+                if unhealed := self._unrecovered.get(member.id):  # the very same pod may yet run
+                    self._unrecovered[member.id] = unhealed[0], "(any)", unhealed[2]
 
     def _is_news(self, member: Member) -> bool:
-        return member.id not in self._unhealed and not self._is_expected(member)
+        return member.id not in self._unrecovered and not self._is_expected(member)
 
-    def _failing(self) -> dict[str, Member]:
-        return {name: member for name, member in self._guard.members().items() if member.failing}
+    def _node_failure(self) -> dict[str, Member]:
+        return {
+            name: member for name, member in self._guard.members().items() if member.node_failure
+        }
 
     def _zone_of(self, member: Member) -> str:
-        reading = self._guard.reading
-        standing = reading.members.get(member.id) if reading else None
-        return (standing and standing.zone) or member.zone or member.node or ""
+        observation = self._guard.observation
+        member_status = observation.members.get(member.id) if observation else None
+        return (member_status and member_status.zone) or member.zone or member.node or ""
 
     def _is_expected(self, member: Member) -> bool:
         guard = self._guard
-        reading = guard.reading
-        groups = {name: each.group for name, each in reading.members.items()} if reading else {}
+        observation = guard.observation
+        groups = (
+            {name: each.group for name, each in observation.members.items()} if observation else {}
+        )
         group = groups.get(member.id)
         return guard.disks.is_empty(member) or any(
             move.stage is not Stage.PREPARING
@@ -192,37 +199,42 @@ class Incidents:
                 or bool(group and groups.get(move.member) == group)
             )
             and move.stage is not Stage.WITHDRAWN
-            for move in guard.progress.moves
+            for move in guard.drain_state.moves
         )
 
     def _is_being_excluded(self, member: Member) -> bool:
-        moves = self._guard.progress.moves
+        moves = self._guard.drain_state.moves
         return any(m.member == member.id and m.strategy is Strategy.EXCLUSION for m in moves)
 
     def _is_overdue(self, member: Member) -> bool:
-        verdict, node = self._guard.verdict_on(member), self._guard.describe(member.node or "")
-        if verdict is None or node is None or node.deadline is None:
+        member_decision, node = (
+            self._guard.decision_on(member),
+            self._guard.describe(member.node or ""),
+        )
+        if member_decision is None or node is None or node.deadline is None:
             return False
         at = node.deadline.near_at or node.deadline.for_member(member)
         return self._services.clock() >= at - _CLOCKS_DIFFER
 
     def _tell(self, member: Member, node: str, kind: str, how: str) -> None:
         services, guard = self._services, self._guard
-        if guard.is_observing or (guard.record.policy.metadata.deletion_timestamp and not kind):
+        if guard.is_observing or (
+            guard.status_store.policy.metadata.deletion_timestamp and not kind
+        ):
             return
         if (member.id, member.pod_uid + kind) in self._told:
             return
         self._told.append((member.id, member.pod_uid + kind))
         zone = self._zone_of(member) or node
-        self._unhealed[member.id] = zone, member.pod_uid, services.clock()
+        self._unrecovered[member.id] = zone, member.pod_uid, services.clock()
         message = f"{member.pod} {how}. Zone {zone} counts as open until the database has recovered"
         if not kind:
-            services.events.emit("Disrupted", message, guard.record.subject)
+            services.events.emit("Disrupted", message, guard.status_store.subject)
             return
         if member.id not in self._counted:  # a forced upgrade takes the pod, and then its node
             self._counted.add(member.id)
             services.metrics.bypasses.inc(policy=guard.key)
-        subjects = guard.record.subject, services.node_subject(node)
+        subjects = guard.status_store.subject, services.node_subject(node)
         services.events.emit("Bypassed", f"{kind}: {message}", *subjects, warning=True)
         self._record(node, zone, kind, member.pod, message)
 

@@ -9,60 +9,66 @@ from nodeevictor.api.policy import PolicySpec
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.cluster.durability import LOCAL
 from nodeevictor.cluster.storage import locate
-from nodeevictor.daemon.policy.disruptions import peril
-from nodeevictor.drivers.common.contract import Seat
+from nodeevictor.daemon.policy.disruptions import node_failure
+from nodeevictor.drivers.common.contract import ExpectedMember
 from nodeevictor.kube.objects import CORDON, Node, Pod, Taint, claim_volume
 from nodeevictor.model import names
 from nodeevictor.model.snapshot import Member, Storage
-from nodeevictor.model.state import Departure, Disk
+from nodeevictor.model.state import DepartedPod, Disk
 
 _OUR_TAINT = Taint(key=names.EMPTYING_TAINT, effect="NoSchedule")
 _UNCORDONS_MISSED = 3
 _MOST_DOUBTS = 2  # in one hold
 
 
-class Placements:
+class MemberTracker:
     def __init__(
         self,
         cluster: Cluster,
         namespace: str,
         disks: Mapping[str, Disk],
-        departures: Mapping[str, Departure],
+        departed_pods: Mapping[str, DepartedPod],
     ):
         self.disks = dict(disks)
-        self.departures = dict(departures)
+        self.departed_pods = dict(departed_pods)
         self.is_searching = False  # a member is on no node, so any node may turn out to be its
         self.nodes: set[str] = set()  # these and the volumes are what the last placing rested on
         self.volumes: list[str] = []
         self._shared: set[str] = set()  # claims that several members use
         self._data_claims: dict[str, tuple[str, ...]] = {}  # by member
         self._returned: set[str] = set()
-        self._slipped_in: Counter[str] = Counter()  # by node
+        self._rescheduled_on_node: Counter[str] = Counter()  # by node
         self._cluster = cluster
         self._namespace = namespace
 
     def place(
-        self, seats: Iterable[Seat], spec: PolicySpec, *, size: int, complete: bool, trusted: bool
+        self,
+        expected_members: Iterable[ExpectedMember],
+        spec: PolicySpec,
+        *,
+        size: int,
+        complete: bool,
+        trusted: bool,
     ) -> dict[str, Member]:
         """Seats that are not `complete` may lack members, and only `trusted` caches may forget."""
         self.is_searching, self.nodes, self.volumes = False, set(), []
-        by_id = {seat.id: seat for seat in seats}
-        uses = Counter(claim for seat in by_id.values() for claim in _claims(seat))
+        by_id = {expected.id: expected for expected in expected_members}
+        uses = Counter(claim for expected in by_id.values() for claim in _claims(expected))
         self._shared, self._data_claims = {name for name, n in uses.items() if n > 1}, {}
-        members = {name: self._member(seat, spec, trusted) for name, seat in by_id.items()}
+        members = {name: self._member(expected, spec, trusted) for name, expected in by_id.items()}
         # Another pod may have taken a disk over, as a Deployment's does under a new name.
         in_use = {(member.node, self._data_claims[name]) for name, member in members.items()}
         is_stopped = not size or not any(member.scheduled for member in members.values())
         for name, disk in self.disks.items():
             if name in members or (disk.node, disk.claims) in in_use:
                 continue
-            seat = Seat(name, disk.pod, None, tuple(map(claim_volume, disk.claims)))
-            member = self._member(seat, spec, trusted)
+            expected = ExpectedMember(name, disk.pod, None, tuple(map(claim_volume, disk.claims)))
+            member = self._member(expected, spec, trusted)
             if not (complete and trusted):
                 members[name] = member
             elif member.node and (is_stopped or member.node in self._cluster.marked_since):
                 # Scaled to zero, or away in mid-drain: its data may be all that there is.
-                members[name] = replace(member, former=True, claims_obstacle="")
+                members[name] = replace(member, scaled_down=True, claims_obstacle="")
         if trusted:
             disks = {
                 name: Disk(
@@ -85,13 +91,13 @@ class Placements:
         """Evicting a pod that tolerates the mark would only bring it back, again and again."""
         node = pod.spec.node_name
         was_let_in = node not in self._cluster.drained and not pod.spec.tolerates(_OUR_TAINT)
-        if was_let_in or all(each.node != node for each in self.departures.values()):
-            self._slipped_in.pop(node, None)
+        if was_let_in or all(each.node != node for each in self.departed_pods.values()):
+            self._rescheduled_on_node.pop(node, None)
             return
         # One that the marks would have kept out came during an uncordon that we saw late, or not
         # at all. If that keeps happening, its pods name their node and pass no scheduler.
-        self._slipped_in[node] += 1
-        if self._slipped_in[node] > _UNCORDONS_MISSED or _passes(
+        self._rescheduled_on_node[node] += 1
+        if self._rescheduled_on_node[node] > _UNCORDONS_MISSED or _passes(
             pod, self._cluster.nodes.get(node)
         ):
             self._returned.add(pod.metadata.uid)
@@ -99,33 +105,33 @@ class Placements:
     def departed(self, pod: str, pod_uid: str, node_name: str, now: float) -> None:
         node = self._cluster.nodes.get(node_name)
         if node and node_name in self._cluster.marked_since:
-            self.departures[pod] = Departure(
+            self.departed_pods[pod] = DepartedPod(
                 pod_uid=pod_uid, node=node_name, node_uid=node.metadata.uid, at=now
             )
 
-    def forget_departures(self, before: float, requested_nodes: Iterable[str]) -> None:
+    def forget_departed_pods(self, before: float, requested_nodes: Iterable[str]) -> None:
         """A departure matters while its node's drain may still be running."""
         requested = set(requested_nodes)
-        self.departures = {
-            pod: departure
-            for pod, departure in self.departures.items()
-            if self._exists(departure.node, departure.node_uid)
-            and departure.node in self._cluster.marked_since
-            and (departure.at > before or departure.node in requested)
+        self.departed_pods = {
+            pod: departed
+            for pod, departed in self.departed_pods.items()
+            if self._exists(departed.node, departed.node_uid)
+            and departed.node in self._cluster.marked_since
+            and (departed.at > before or departed.node in requested)
         }
 
     def _exists(self, name: str, uid: str) -> bool:
         node = self._cluster.nodes.get(name)
         return node is not None and node.metadata.uid == uid
 
-    def _member(self, seat: Seat, spec: PolicySpec, trusted: bool) -> Member:
-        pod = seat.pod
-        disk = self.disks.get(seat.id)
-        where = locate(seat, self._namespace, self._cluster, spec.volumes, self._shared)
+    def _member(self, expected: ExpectedMember, spec: PolicySpec, trusted: bool) -> Member:
+        pod = expected.pod
+        disk = self.disks.get(expected.id)
+        where = locate(expected, self._namespace, self._cluster, spec.volumes, self._shared)
         # A claim that is only remembered has no name in a pod, by which the policy could state it.
         if disk and LOCAL in (spec.volumes or {}).values() and not pod:
             where.traceable &= where.disk_node is not None or where.is_stranded or not where.volumes
-        self._data_claims[seat.id] = tuple(where.data_claims)
+        self._data_claims[expected.id] = tuple(where.data_claims)
         scheduled_on = pod.spec.node_name if pod else ""
         self.is_searching |= not scheduled_on
         self.nodes.add(scheduled_on)
@@ -138,10 +144,10 @@ class Placements:
         ):
             storage, name = Storage.LOCAL, disk.node
         node = self._cluster.nodes.get(name) if name else None
-        danger = peril(pod, node) if pod and scheduled_on and trusted else None
+        danger = node_failure(pod, node) if pod and scheduled_on and trusted else None
         return Member(
-            id=seat.id,
-            pod=seat.pod_name,
+            id=expected.id,
+            pod=expected.pod_name,
             pod_uid=pod.metadata.uid if pod else "",
             scheduled=bool(scheduled_on),
             ready=bool(pod and pod.is_ready),
@@ -150,9 +156,9 @@ class Placements:
             zone=(node.metadata.labels.get(spec.zone_label) or name) if node else None,
             storage=storage,
             loses_data_with_pod=where.loses_data_with_pod,
-            is_excludable=seat.is_excludable,
-            former=seat.is_former,
-            returned=pod is not None and pod.metadata.uid in self._returned,
+            is_excludable=expected.is_excludable,
+            scaled_down=expected.is_scaled_down,
+            rescheduled_on_node=pod is not None and pod.metadata.uid in self._returned,
             storage_doubt=" ".join(where.doubts[:_MOST_DOUBTS]),
             claims=tuple(where.local_claims),
             local_volumes=tuple(where.local_volumes),
@@ -160,7 +166,7 @@ class Placements:
             disposable_claims=tuple(where.disposable_claims),
             claims_obstacle=where.claims_obstacle,
             stranded=trusted and where.is_stranded and not name,
-            failing=danger[1] if danger else "",
+            node_failure=danger[1] if danger else "",
             grace_period=pod.spec.termination_grace_period_seconds if pod else 0,
         )
 
@@ -171,6 +177,6 @@ def _passes(pod: Pod, node: Node | None) -> bool:
     return all(pod.spec.tolerates(taint) for taint in taints if taint.effect == "NoSchedule")
 
 
-def _claims(seat: Seat) -> tuple[str, ...]:
-    sources = (volume.persistent_volume_claim for volume in seat.volumes)
+def _claims(expected: ExpectedMember) -> tuple[str, ...]:
+    sources = (volume.persistent_volume_claim for volume in expected.volumes)
     return tuple(source.claim_name for source in sources if source)

@@ -1,11 +1,16 @@
-"""Keeps each policy's `missing_rights` current, by access reviews."""
+"""Keeps each policy's `missing_permissions` current, by access reviews."""
 
 import asyncio
 from dataclasses import dataclass
 
 import structlog
 
-from nodeevictor.cluster.permissions import Right, describe_missing, lacking, needed_rights
+from nodeevictor.cluster.permissions import (
+    Permission,
+    describe_missing,
+    missing_permissions,
+    needed_permissions,
+)
 from nodeevictor.daemon.loop import Loop
 from nodeevictor.daemon.policy.guard import Guard
 from nodeevictor.daemon.services import Bell, Services
@@ -21,12 +26,12 @@ _AWAITING_AN_EXTRA = 30.0
 @dataclass(slots=True)
 class _Review:
     generation: int
-    missing: tuple[Right, ...]
+    missing: tuple[Permission, ...]
     reviewed_at: float
     asked_at: float  # about the missing ones alone
 
 
-class Grants:
+class PermissionController:
     def __init__(self, services: Services, loop: Loop):
         self._services = services
         self._loop = loop
@@ -39,8 +44,8 @@ class Grants:
 
     async def run(self) -> None:
         while True:
-            awaited = any(review.missing for review in self._reviews.values())
-            await self._bell.wait(_AWAITING_A_GRANT if awaited else None)
+            needs_replacement = any(review.missing for review in self._reviews.values())
+            await self._bell.wait(_AWAITING_A_GRANT if needs_replacement else None)
             guards = self._loop.guards()
             self._reviews = {each: self._reviews[each] for each in self._reviews.keys() & guards}
             for guard in guards:
@@ -57,36 +62,40 @@ class Grants:
 
     def _is_due(self, guard: Guard) -> bool:
         review = self._reviews.get(guard)
-        if review is None or review.generation != guard.record.policy.metadata.generation:
+        if review is None or review.generation != guard.status_store.policy.metadata.generation:
             return not guard.in_own_namespace
-        reading = guard.reading
-        in_trouble = not guard.missing_rights and (guard.verdicts or (reading and reading.failure))
+        observation = guard.observation
+        in_trouble = not guard.missing_permissions and (
+            guard.member_decisions or (observation and observation.blocker)
+        )
         age = self._services.clock() - review.reviewed_at
         return age > (_IN_TROUBLE if in_trouble else _AT_REST)
 
     async def _was_granted(self, guard: Guard) -> bool:
         """Asks about one missing right of each role, since a grant brings the whole role."""
         review, now = self._reviews.get(guard), self._services.clock()
-        period = _AWAITING_A_GRANT if guard.missing_rights else _AWAITING_AN_EXTRA
+        period = _AWAITING_A_GRANT if guard.missing_permissions else _AWAITING_AN_EXTRA
         if review is None or not review.missing or now - review.asked_at < period:
             return False
         review.asked_at = now
-        samples = tuple({right.role: right for right in reversed(review.missing)}.values())
-        return await lacking(self._services.kube, guard.namespace, samples) != samples
+        samples = tuple(
+            {permission.role: permission for permission in reversed(review.missing)}.values()
+        )
+        return await missing_permissions(self._services.kube, guard.namespace, samples) != samples
 
     async def _review(self, guard: Guard) -> None:
-        services, policy = self._services, guard.record.policy
+        services, policy = self._services, guard.status_store.policy
         spec = services.settings.with_defaults(policy.spec)
-        needed = needed_rights(spec, observing=services.settings.observe_only)
+        needed = needed_permissions(spec, observing=services.settings.observe_only)
         now, user = services.clock(), services.credential.username
-        missing = await lacking(services.kube, guard.namespace, needed)
+        missing = await missing_permissions(services.kube, guard.namespace, needed)
         self._reviews[guard] = _Review(policy.metadata.generation, missing, now, now)
 
-        stopping = [right for right in missing if not right.only_for]
+        stopping = [permission for permission in missing if not permission.only_for]
         sentence = describe_missing(stopping, guard.namespace, user)
-        if sentence != guard.missing_rights:
-            guard.missing_rights = sentence
+        if sentence != guard.missing_permissions:
+            guard.missing_permissions = sentence
             guard.invalidate()
-        if missing and services.role.is_leader:
+        if missing and services.leadership.is_leader:
             warning = sentence or describe_missing(missing, guard.namespace, user)
-            services.events.emit("MissingRights", warning, guard.record.subject, warning=True)
+            services.events.emit("MissingRights", warning, guard.status_store.subject, warning=True)

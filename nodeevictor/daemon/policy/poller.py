@@ -14,8 +14,8 @@ from nodeevictor.daemon.services import Bell, Services
 from nodeevictor.drivers.common.contract import (
     Driver,
     DriverError,
+    Members,
     MissingDatabaseError,
-    Roster,
     check_size,
 )
 from nodeevictor.kube import transforms
@@ -24,35 +24,35 @@ from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import PODS
 from nodeevictor.kube.watch import Watch
 from nodeevictor.model.drain_state import Move
-from nodeevictor.model.observation import Reading, unreadable
-from nodeevictor.model.selectors import Scope
-from nodeevictor.model.snapshot import Steadiness
+from nodeevictor.model.observation import Observation, unreadable
+from nodeevictor.model.selectors import PodSelector
+from nodeevictor.model.snapshot import HealthySince
 from nodeevictor.planner import health_tracking
 
 log = structlog.get_logger()
 _SHORTEST_GAP = 0.05  # bounds the cost of a pod that never stops changing
 
 
-class Observer:
+class DatabasePoller:
     def __init__(
         self,
         services: Services,
         namespace: str,
         driver: Driver,
         *,
-        scope: Scope | None,
-        memo: Mapping[str, str],
+        pod_selector: PodSelector | None,
+        driver_state: Mapping[str, str],
         moves: Callable[[], Sequence[Move]],
         on_change: Callable[[], None],
         on_same_reading: Callable[[], None],
         on_pod: Callable[[Pod | None, Pod | None], None],
     ):
         self.driver = driver
-        self.scope = scope
-        self.memo = dict(memo)
-        self.reading: Reading | None = None
+        self.pod_selector = pod_selector
+        self.driver_state = dict(driver_state)
+        self.observation: Observation | None = None
         self.last_read_at: float | None = None  # of a reading that succeeded
-        self.steadiness = Steadiness()
+        self.healthy_since = HealthySince()
         self.surveyed = False  # the latest survey succeeded, so the roster is complete
         self.absence = ""  # why the database's own object is missing
         self.seating = 0  # a hash of the last reading's roster
@@ -71,28 +71,28 @@ class Observer:
 
     @property
     def unsynced(self) -> str:
-        if self.reading is None and self._watch is None:
+        if self.observation is None and self._watch is None:
             return "the database has not been looked at yet"
         if self._watch is None:
-            failure = self.reading.failure if self.reading else None
+            failure = self.observation.blocker if self.observation else None
             return "" if self.absence or not failure else failure.cause
         return "" if self._watch.synced else describe_lag(self._watch)
 
     @property
     def awaits_its_pods(self) -> bool:
         """Until they have been listed once, every member looks as if it had none."""
-        return not self._watch.has_listed if self._watch else self.reading is None
+        return not self._watch.has_listed if self._watch else self.observation is None
 
     def pods(self) -> list[Pod]:
         cached = self._watch.items.values() if self._watch else ()
-        return [pod for pod in cached if self.scope and self.scope.includes(pod)]
+        return [pod for pod in cached if self.pod_selector and self.pod_selector.includes(pod)]
 
     def pod(self, name: str) -> Pod | None:
         pod = self._watch.get(name, self._namespace) if self._watch else None
-        return pod if pod and self.scope and self.scope.includes(pod) else None
+        return pod if pod and self.pod_selector and self.pod_selector.includes(pod) else None
 
-    def roster(self) -> Roster:
-        return self.driver.roster(self.pods(), self.memo)
+    def members(self) -> Members:
+        return self.driver.members(self.pods(), self.driver_state)
 
     def set_urgent(self, urgent: bool) -> None:
         if urgent and not self._urgent:
@@ -111,48 +111,57 @@ class Observer:
     async def run(self) -> None:
         traits = self.driver.traits
         async with asyncio.TaskGroup() as self._tasks:
-            self._follow(self.scope)
+            self._follow(self.pod_selector)
             was_asked = True
             while True:
                 seating = self.seating
                 async with contextlib.AsyncExitStack() as turn:
                     await turn.enter_async_context(self._turn())
-                    reading = await self._read(turn.aclose)
-                is_same = seating == self.seating and _says_the_same(self.reading, reading)
-                if reading.failure != (self.reading.failure if self.reading else None):
-                    cause = reading.failure.cause if reading.failure else ""
+                    observation = await self._read(turn.aclose)
+                is_same = seating == self.seating and _says_the_same(self.observation, observation)
+                if observation.blocker != (self.observation.blocker if self.observation else None):
+                    cause = observation.blocker.cause if observation.blocker else ""
                     log.info("database unusable" if cause else "database usable", cause=cause)
-                if self.reading and health_tracking.has_worsened(self.reading, reading):
-                    self.disrupted_at = max(self.disrupted_at, self.reading.taken_at)
-                self.reading = reading
-                self.last_read_at = self.last_read_at if reading.failure else reading.taken_at
-                self.steadiness = health_tracking.observe(self.steadiness, reading, traits)
+                if self.observation and health_tracking.has_worsened(self.observation, observation):
+                    self.disrupted_at = max(self.disrupted_at, self.observation.taken_at)
+                self.observation = observation
+                self.last_read_at = (
+                    self.last_read_at if observation.blocker else observation.taken_at
+                )
+                self.healthy_since = health_tracking.observe(
+                    self.healthy_since, observation, traits
+                )
                 (self._on_same_reading if is_same and not was_asked else self._on_change)()
-                took = self._services.clock() - reading.taken_at
+                took = self._services.clock() - observation.taken_at
                 await asyncio.sleep(_SHORTEST_GAP)
                 was_asked = await self._bell.wait(
-                    interval(traits, reading, self._moves(), took, urgent=self._urgent)
+                    interval(traits, observation, self._moves(), took, urgent=self._urgent)
                 )
 
     def _turn(self) -> contextlib.AbstractAsyncContextManager[None]:
         return self._services.throttle.take(self, urgent=self._urgent or bool(self._moves()))
 
-    async def _read(self, end_turn: Callable[[], Awaitable[None]]) -> Reading:
+    async def _read(self, end_turn: Callable[[], Awaitable[None]]) -> Observation:
         services, limit = self._services, self.driver.traits.read_timeout
         taken_at = services.clock()
         try:
             async with asyncio.timeout(limit):
-                scope = await self.driver.survey()
+                pod_selector = await self.driver.resolve_selector()
                 self.surveyed, self.absence = True, ""
-                if scope != self.scope:
-                    self._follow(scope)
-                roster = self.driver.roster(await self._list_pods(scope), self.memo)
-                check_size("the database", len(roster.seats))
+                if pod_selector != self.pod_selector:
+                    self._follow(pod_selector)
+                members = self.driver.members(
+                    await self._list_pods(pod_selector), self.driver_state
+                )
+                check_size("the database", len(members.by_id))
                 await end_turn()  # a slow database must delay no other
-                self.memo = dict(roster.memo)
-                seats = ((seat.id, seat.pod_name, seat.volumes) for seat in roster.seats.values())
-                self.seating = hash((roster.size, *seats, *self.memo.items()))
-                return await self.driver.read(roster, self._moves(), taken_at)
+                self.driver_state = dict(members.driver_state)
+                expected_members = (
+                    (expected.id, expected.pod_name, expected.volumes)
+                    for expected in members.by_id.values()
+                )
+                self.seating = hash((members.size, *expected_members, *self.driver_state.items()))
+                return await self.driver.read(members, self._moves(), taken_at)
         except MissingDatabaseError as error:
             self.surveyed, self.absence = False, str(error)
             cause = str(error)
@@ -166,12 +175,12 @@ class Observer:
         services.metrics.errors.labels("reading").inc()
         return unreadable(taken_at, cause)
 
-    async def _list_pods(self, scope: Scope) -> list[Pod]:
+    async def _list_pods(self, pod_selector: PodSelector) -> list[Pod]:
         """Live, so that no stalled watch can pass off old pods as evidence."""
         listed = await self._services.kube.list_all(
-            PODS.path(self._namespace), Pod, selector=_query(scope), attempts=1
+            PODS.path(self._namespace), Pod, selector=_query(pod_selector), attempts=1
         )
-        return [self._one_copy_of(pod) for pod in listed if scope.includes(pod)]
+        return [self._one_copy_of(pod) for pod in listed if pod_selector.includes(pod)]
 
     def _one_copy_of(self, live: Pod) -> Pod:
         """A reading keeps the names in its pods, which the cache may have already."""
@@ -182,16 +191,16 @@ class Observer:
             else live
         )
 
-    def _follow(self, scope: Scope | None) -> None:
-        self.scope = scope
+    def _follow(self, pod_selector: PodSelector | None) -> None:
+        self.pod_selector = pod_selector
         if self._watching:
             self._watching.cancel()
-        if scope:
+        if pod_selector:
             self._watch = Watch(
                 self._services.kube,
                 PODS.path(self._namespace),
                 Pod,
-                selector=_query(scope),
+                selector=_query(pod_selector),
                 period=self._services.settings.watch_period,
                 on_change=self._pod_changed,
                 on_sync=self._on_change,
@@ -202,10 +211,13 @@ class Observer:
         self._on_change()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        scope = self.scope
-        old, new = (pod if pod and scope and scope.includes(pod) else None for pod in (old, new))
+        pod_selector = self.pod_selector
+        old, new = (
+            pod if pod and pod_selector and pod_selector.includes(pod) else None
+            for pod in (old, new)
+        )
         if old and _has_fallen(old, new):
-            self.steadiness = health_tracking.interrupt(self.steadiness, old.metadata.uid)
+            self.healthy_since = health_tracking.interrupt(self.healthy_since, old.metadata.uid)
             if old.metadata.uid not in self.evicting:
                 self.disrupt()
         elif new and (old is None or _condition(old) != _condition(new)):
@@ -214,14 +226,14 @@ class Observer:
             self._on_pod(old, new)
 
 
-def _says_the_same(before: Reading | None, after: Reading) -> bool:
-    if before is None or after.failure:
+def _says_the_same(before: Observation | None, after: Observation) -> bool:
+    if before is None or after.blocker:
         return False
     return dataclasses.replace(before, taken_at=after.taken_at) == after
 
 
-def _query(scope: Scope) -> str:
-    return scope.selector.as_query() if scope.selector else ""
+def _query(pod_selector: PodSelector) -> str:
+    return pod_selector.selector.as_query() if pod_selector.selector else ""
 
 
 def _condition(pod: Pod) -> tuple[object, ...]:

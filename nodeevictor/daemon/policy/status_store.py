@@ -16,19 +16,19 @@ from nodeevictor.kube.sharing import share
 from nodeevictor.model import names
 from nodeevictor.model.state import FORMAT_VERSION, State, StateError, decode_state, encode_state
 from nodeevictor.model.text import as_plain_text
-from nodeevictor.telemetry.events import Subject
+from nodeevictor.telemetry.events import ObjectReference
 
 _VERSIONS_REMEMBERED = 64
 
 
-class Record:
+class StatusStore:
     """Each write names the version that it was decided on, and raises `ConflictError` if stale."""
 
     def __init__(self, kube: Kube, policy: Policy):
         meta = policy.metadata
         self.namespace, self.name = meta.namespace, meta.name
         self.key = f"{meta.namespace}/{meta.name}"
-        self.subject = Subject("DrainPolicy", meta.name, meta.uid, meta.namespace)
+        self.subject = ObjectReference("DrainPolicy", meta.name, meta.uid, meta.namespace)
         self._kube = kube
         self._superseded: deque[str] = deque(maxlen=_VERSIONS_REMEMBERED)
         self.state = State(version=FORMAT_VERSION)

@@ -34,7 +34,7 @@ class AbandonedPolicies:
                 await self._bell.wait()
             for policy in self._waiting():
                 try:
-                    if await self._is_abandoned(policy) and self._services.role.is_leader:
+                    if await self._is_abandoned(policy) and self._services.leadership.is_leader:
                         await remove_finalizer(self._services.kube, policy)
                 except (ConflictError, NotFoundError):
                     pass

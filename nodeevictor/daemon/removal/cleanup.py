@@ -18,7 +18,7 @@ _RETRY_AFTER = 2.0
 _ENDED = {names.FORCE_RELEASE: "ForceReleaseEnded", names.INTENT: "IntentEnded"}
 
 
-class Janitor:
+class CleanupController:
     def __init__(self, services: Services, loop: Loop):
         self._services = services
         self._loop = loop
@@ -32,7 +32,7 @@ class Janitor:
         cluster, guards = self._services.cluster, self._loop.guards()
         if cluster.unsynced:
             return
-        in_view = not any(guard.observer and guard.observer.unsynced for guard in guards)
+        in_view = not any(guard.poller and guard.poller.unsynced for guard in guards)
         for name in sorted(cluster.forced) if in_view else ():
             if self._drain_has_ended(name):
                 cluster.end_annotation(name, names.FORCE_RELEASE, single_use.DRAIN_ENDED)
@@ -57,26 +57,32 @@ class Janitor:
 
     def _drain_has_ended(self, node: str) -> bool:
         """An annotation that was set ahead of its drain waits for it."""
-        verdicts = self._loop.verdicts_by_node.get(node, ())
-        concerned = {verdict.database for verdict in verdicts}
+        member_decisions = self._loop.decisions_by_node.get(node, ())
+        concerned = {member_decision.database for member_decision in member_decisions}
         guards = [guard for guard in self._loop.guards() if guard.key in concerned]
         began = node in self._services.cluster.marked_since or any(
-            move.forced and move.node == node for guard in guards for move in guard.progress.moves
+            move.forced and move.node == node
+            for guard in guards
+            for move in guard.drain_state.moves
         )
-        stored = all(g.planned and g.planned[1] == g.record.state.progress for g in guards)
-        return began and stored and not any(verdict.holds_node for verdict in verdicts)
+        stored = all(g.planned and g.planned[1] == g.status_store.state.drain_state for g in guards)
+        return (
+            began
+            and stored
+            and not any(member_decision.holds_node for member_decision in member_decisions)
+        )
 
     def _changes(self, name: str) -> dict[str, str | None]:
         cluster = self._services.cluster
-        node, record = cluster.nodes.get(name), cluster.single_use.record_of(name)
+        node, status_store = cluster.nodes.get(name), cluster.single_use.record_of(name)
         if node is None:
             return {}
         recorded = node.metadata.annotations.get(names.SEEN)
-        engaged = (guard.record.state.engaged for guard in self._loop.guards())
-        if self._services.role.standing_down and recorded is None and not any(engaged):
+        drain_active = (guard.status_store.state.drain_active for guard in self._loop.guards())
+        if self._services.leadership.standing_down and recorded is None and not any(drain_active):
             return {}  # a daemon that only observes changes nothing
         changes: dict[str, str | None] = dict.fromkeys(cluster.single_use.ended_on(name))
-        return changes | ({names.SEEN: record} if record != recorded else {})
+        return changes | ({names.SEEN: status_store} if status_store != recorded else {})
 
     async def _update_annotations(self) -> None:
         services, cluster = self._services, self._services.cluster

@@ -26,7 +26,7 @@ T = TypeVar("T")
 _ATTEMPTS = 8  # a controller's every update of a status is a conflict
 
 
-class Sweep:
+class Remover:
     def __init__(self, kube: Kube, clock: Clock, say: Callable[[str], None]):
         self.failures: list[str] = []
         self._kube = kube

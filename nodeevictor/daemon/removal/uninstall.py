@@ -19,7 +19,7 @@ from nodeevictor.cluster.installation import LEASES, NAME
 from nodeevictor.cluster.lease import UninstallRequest
 from nodeevictor.daemon.engine import Engine, build_services, keep_running
 from nodeevictor.daemon.policy.guard import Guard
-from nodeevictor.daemon.removal.sweep import Sweep
+from nodeevictor.daemon.removal.sweep import Remover
 from nodeevictor.daemon.runtime.election import Election
 from nodeevictor.daemon.runtime.leadership import OBSERVE_ONLY
 from nodeevictor.daemon.runtime.naming import own_identity
@@ -28,7 +28,7 @@ from nodeevictor.daemon.webhook import keys
 from nodeevictor.daemon.webhook.registration import HOME
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import ConflictError, KubeError, NotFoundError
-from nodeevictor.kube.object_watch import Document, Single
+from nodeevictor.kube.object_watch import Document, ObjectWatch
 from nodeevictor.kube.objects import Named
 from nodeevictor.kube.resources import NAMESPACES, POLICIES, WEBHOOKS
 from nodeevictor.model.units import format_duration
@@ -67,7 +67,7 @@ async def uninstall(
     if notes.get(leases.STANDING_DOWN) == OBSERVE_ONLY:
         settings = settings.model_copy(update={"observe_only": True})
     engine = Engine(await build_services(kube, settings))
-    if missing := await engine.installation.missing_rights("delete"):
+    if missing := await engine.installation.missing_permissions("delete"):
         raise UninstallError(missing)
     await _Uninstaller(engine, force=force, timeout=timeout, say=say).run()
 
@@ -139,7 +139,7 @@ class _Uninstaller:
                 return
             # A stored drain may be over, which only a leader can record: allow time for one.
             is_certain = not self._services.cluster.unsynced and any(
-                guard.record.damage or (not guard.is_rehearsing and self._held_nodes(guard))
+                guard.status_store.damage or (not guard.is_dry_run and self._held_nodes(guard))
                 for guard in self._engine.loop.guards()
             )
             if not forced and waited > self._timeout and (is_certain or waited > _LEADER_WITHIN):
@@ -160,31 +160,34 @@ class _Uninstaller:
         for guard in self._engine.loop.guards():
             if self._request.forced:
                 found |= {line: line for line in _left_in_database(guard)}
-            elif not guard.is_rehearsing:  # or it holds nothing as it is
+            elif not guard.is_dry_run:  # or it holds nothing as it is
                 found |= self._obstacles_of(guard)
         return found
 
     def _obstacles_of(self, guard: Guard) -> dict[str, str]:
-        state, marked = guard.record.state, self._services.cluster.marked_since
+        state, marked = guard.status_store.state, self._services.cluster.marked_since
         lines = [
             f"node {node} still holds {pods}" for node, pods in self._held_nodes(guard).items()
         ]
-        if guard.record.damage:
-            lines = [guard.record.damage]
-        elif not lines and state.progress.moves:
-            lines = [f"the move of {move.member} has not ended" for move in state.progress.moves]
-        elif not lines and state.engaged:
+        if guard.status_store.damage:
+            lines = [guard.status_store.damage]
+        elif not lines and state.drain_state.moves:
+            lines = [f"the move of {move.member} has not ended" for move in state.drain_state.moves]
+        elif not lines and state.drain_active:
             lines = ["a drain is on record as unfinished"]
-        elif not lines and marked and (guard.blind or guard.changed):
+        elif not lines and marked and (guard.not_synced or guard.changed):
             # With no marked node, there is no drain that this could hide.
-            lines = [guard.blind.cause if guard.blind else "it has just changed"]
+            lines = [guard.not_synced.cause if guard.not_synced else "it has just changed"]
         return {f"{guard.key} {line}": f"DrainPolicy {guard.key}: {line}" for line in lines}
 
     def _held_nodes(self, guard: Guard) -> dict[str, str]:
         pods: dict[str, list[str]] = {}
-        for verdict in guard.verdicts:
-            if verdict.holds_node and verdict.node in self._services.cluster.marked_since:
-                pods.setdefault(verdict.node, []).append(verdict.pod)
+        for member_decision in guard.member_decisions:
+            if (
+                member_decision.holds_node
+                and member_decision.node in self._services.cluster.marked_since
+            ):
+                pods.setdefault(member_decision.node, []).append(member_decision.pod)
         return {node: ", ".join(sorted(held)) for node, held in pods.items()}
 
     def _report(self, obstacles: dict[str, str]) -> None:
@@ -198,7 +201,7 @@ class _Uninstaller:
         """Once we hold the Lease, no replica can put back what we remove."""
         await self._ask(removing=True)
         limit = self._services.clock() + _LEADER_WITHIN
-        while self._has_home and not self._services.role.is_leader:
+        while self._has_home and not self._services.leadership.is_leader:
             if self._services.clock() > limit:
                 cause = self._election.failure or self._services.cluster.unsynced
                 cause = cause or f"{leases.holder_of(self._lease.value)} keeps it"
@@ -208,7 +211,7 @@ class _Uninstaller:
     async def _remove(self) -> None:
         services, installation = self._services, self._engine.installation
         await self._ask(removing=True)
-        sweep = Sweep(services.kube, services.clock, self._say)
+        sweep = Remover(services.kube, services.clock, self._say)
         # First, or the replicas would go on noting requests on the pods that have been swept.
         await self._delete_shared(sweep, installation.registration)
         if sweep.failures and not self._request.forced:
@@ -220,27 +223,27 @@ class _Uninstaller:
             await sweeping
         finally:
             sweeping.cancel()
-        for single in (installation.secret, installation.lease):
+        for watch in (installation.secret, installation.lease):
             if sweep.failures and not self._request.forced:
                 raise UninstallError("stopped halfway: mend this, and run it again", sweep.failures)
-            await self._delete_shared(sweep, single)
+            await self._delete_shared(sweep, watch)
         if sweep.failures:
             raise UninstallError(
                 "some things are left: mend this, and run it again", sweep.failures
             )
 
-    async def _delete_shared(self, sweep: Sweep, single: Single) -> None:
-        delete = functools.partial(self._delete, single)
-        await sweep.attempt(f"delete {single.resource.plural}/{single.name}", delete)
+    async def _delete_shared(self, sweep: Remover, watch: ObjectWatch) -> None:
+        delete = functools.partial(self._delete, watch)
+        await sweep.attempt(f"delete {watch.resource.plural}/{watch.name}", delete)
 
-    async def _delete(self, single: Single) -> None:
+    async def _delete(self, watch: ObjectWatch) -> None:
         kube = self._services.kube
-        found = await kube.get(single.path, Document)
+        found = await kube.get(watch.path, Document)
         # Someone may have had a Secret of that name first.
         if theirs := {name: text for name, text in found.data.items() if name not in keys.FILES}:
-            await single.store(replace(found, data=theirs))
+            await watch.store(replace(found, data=theirs))
         else:
-            await kube.delete(single.path)
+            await kube.delete(watch.path)
 
     async def _pause(self) -> None:
         """Keeps the request alive."""
@@ -249,14 +252,16 @@ class _Uninstaller:
         if not self._has_home:
             if services.cluster.policies.synced and self._election.is_standing:
                 # With its namespace gone, no replica can hold a Lease either.
-                own = services.role.epoch or None
-                services.role.lead(leases.next_epoch(own, self._engine.epochs()), until=math.inf)
-            services.role.obey(self._request)
+                own = services.leadership.epoch or None
+                services.leadership.lead(
+                    leases.next_epoch(own, self._engine.epochs()), until=math.inf
+                )
+            services.leadership.obey(self._request)
             return
-        standing = leases.request_on(self._lease.value)
-        if standing and standing.by != self._request.by:
+        member_status = leases.request_on(self._lease.value)
+        if member_status and member_status.by != self._request.by:
             raise UninstallError("another `nodeevictor uninstall` has taken over")
-        if standing is None or services.clock() - self._asked_at > _BEAT_EVERY:
+        if member_status is None or services.clock() - self._asked_at > _BEAT_EVERY:
             with contextlib.suppress(KubeError):  # the watches say so, if this lasts
                 await self._ask()
 
@@ -284,11 +289,11 @@ class _Uninstaller:
 
 
 def _left_in_database(guard: Guard) -> list[str]:
-    if guard.record.damage:
+    if guard.status_store.damage:
         return []
     return [
         f"DrainPolicy {guard.key}: the {str(move.strategy).lower()} of {move.member} is still set"
         " in the database"
-        for move in guard.record.state.progress.moves
+        for move in guard.status_store.state.drain_state.moves
         if move.is_set_up
     ]

@@ -13,7 +13,7 @@ from nodeevictor.model.node_drain import (
     MemberOutlook,
     NodeDrainStatus,
 )
-from nodeevictor.model.plan import Verdict
+from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.snapshot import Deadline
 from nodeevictor.model.units import format_instant, parse_instant
 
@@ -22,19 +22,30 @@ _DRAINER_IS_AHEAD = 5.0
 _REPLICAS_DIFFER = 5.0
 
 
-def summary(verdicts: Sequence[Verdict]) -> Hold:
+def summary(member_decisions: Sequence[MemberDecision]) -> Hold:
     # A member that only waits for another on its node has the less useful explanation.
-    first = min(verdicts, key=lambda v: (v.precedence, v.hold.reason is Reason.SHARED_NODE))
-    warning = next((verdict.hold.warning for verdict in verdicts if verdict.late), "")
+    first = min(member_decisions, key=lambda v: (v.precedence, v.hold.reason is Reason.SHARED_NODE))
+    warning = next(
+        (
+            member_decision.hold.warning
+            for member_decision in member_decisions
+            if member_decision.late
+        ),
+        "",
+    )
     return replace(first.hold, cause=f"{first.database}: {first.hold.cause}", warning=warning)
 
 
-def timing(held: Sequence[Verdict], deadline: Deadline | None) -> dict[str, object]:
-    estimates = [verdict.estimate for verdict in held if verdict.estimate is not None]
-    is_late = any(verdict.late for verdict in held)
+def timing(held: Sequence[MemberDecision], deadline: Deadline | None) -> dict[str, object]:
+    estimates = [
+        member_decision.estimate for member_decision in held if member_decision.estimate is not None
+    ]
+    is_late = any(member_decision.late for member_decision in held)
     # The latest of some is still the least that it will take, which matters once it is too long.
     is_known = estimates and (is_late or len(estimates) == len(held))
-    own = (verdict.deadline for verdict in held if verdict.deadline is not None)
+    own = (
+        member_decision.deadline for member_decision in held if member_decision.deadline is not None
+    )
     return {
         "estimate": format_instant(max(estimates)) if is_known else None,
         "deadline": format_instant(min(own, default=deadline.at)) if deadline else None,
@@ -57,10 +68,10 @@ def missed_deadline(
 
 
 def progress(
-    held: Sequence[Verdict], before: DrainProgress | None, *, copied: bool
+    held: Sequence[MemberDecision], before: DrainProgress | None, *, copied: bool
 ) -> DrainProgress:
     """`copied` says that the members have gone with their data safe."""
-    transfers = [verdict.transfer for verdict in held if verdict.transfer]
+    transfers = [member_decision.transfer for member_decision in held if member_decision.transfer]
     left = sum(each.bytes_left for each in transfers) if transfers else None
     total = sum(each.bytes_total for each in transfers) if transfers else None
     moved, was_left = (before.bytes_moved, before.bytes_left) if before else (None, None)
@@ -89,20 +100,20 @@ def incidents(stored: Iterable[Incident], seen: Iterable[Incident]) -> list[Inci
     return sorted(known, key=lambda each: each.time)[-TIMELINE_LENGTH:] or None
 
 
-def member_outlook(verdict: Verdict) -> MemberOutlook:
+def member_outlook(member_decision: MemberDecision) -> MemberOutlook:
     checks = [
         CheckResult.of(name=name, passed=not failure, detail=failure.cause if failure else None)
-        for name, failure in map(astuple, verdict.checks)
+        for name, failure in map(astuple, member_decision.checks)
     ]
-    was_read = verdict.holds_node and verdict.read_at is not None
+    was_read = member_decision.holds_node and member_decision.read_at is not None
     return MemberOutlook.of(
-        policy=verdict.database,
-        pod=verdict.pod,
-        zone=verdict.zone,
-        strategy=verdict.strategy.value if verdict.strategy else None,
+        policy=member_decision.database,
+        pod=member_decision.pod,
+        zone=member_decision.zone,
+        strategy=member_decision.strategy.value if member_decision.strategy else None,
         checks=checks or None,
-        read_at=format_instant(verdict.read_at or 0) if was_read else None,
-        **outlook(verdict.hold),
+        read_at=format_instant(member_decision.read_at or 0) if was_read else None,
+        **outlook(member_decision.hold),
     )
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 from nodeevictor.daemon.services import Services
 from nodeevictor.model import names
-from nodeevictor.model.drain_state import Move, Progress, Setup, Stage, Strategy
+from nodeevictor.model.drain_state import DrainState, Move, PrepareState, Stage, Strategy
 from nodeevictor.model.holds import Hold, Phase, Reason
-from nodeevictor.model.plan import Verdict
+from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.snapshot import Node
 from nodeevictor.model.units import format_instant
-from nodeevictor.telemetry.events import Subject
+from nodeevictor.telemetry.events import ObjectReference
 
 # These last a moment, and an Event or a timeline entry for each would bury the others.
 FLEETING = frozenset({Reason.CHECKING, Reason.STALE_READING, Reason.EVICTING, Reason.FORCED})
@@ -18,11 +18,11 @@ _UNASKED = frozenset({Reason.MARK_DELAY, Reason.DRAINER_AT_WORK})
 _DRAINER_ASKS_WITHIN = 2.0  # of its own cordon, which is then worth no warning
 
 
-def narrate_progress(
+def record_move_events(
     services: Services,
-    policy: Subject,
-    old: Progress,
-    new: Progress,
+    policy: ObjectReference,
+    old: DrainState,
+    new: DrainState,
     on_forced: Callable[[Move], None],
 ) -> None:
     emit = services.events.emit
@@ -30,7 +30,7 @@ def narrate_progress(
         emit("ZoneClosed", f"zone {zone} is no longer open", policy)
     for zone in sorted(set(new.open_zones) - set(old.open_zones)):
         emit("ZoneOpened", f"members of zone {zone} may leave", policy)
-    for closed in set(new.closed) - set(old.closed):
+    for closed in set(new.tainted_nodes) - set(old.tainted_nodes):
         why, end = "the drainer is running out of time", "its retry"
         if closed.for_notice:
             why, end = "a drainer has given notice", "that ends"
@@ -57,15 +57,17 @@ def narrate_progress(
 
 
 def _ended_early(move: Move | None) -> bool:
-    ended = (Strategy.MAINTENANCE, Stage.RELEASED, Setup.LIFTED)
-    return move is not None and (move.strategy, move.stage, move.setup) == ended
+    ended = (Strategy.MAINTENANCE, Stage.RELEASED, PrepareState.CLEARED)
+    return move is not None and (move.strategy, move.stage, move.prepare_state) == ended
 
 
-def narrate_eviction(services: Services, policy: Subject, move: Move, node: Node) -> None:
+def record_eviction_event(
+    services: Services, policy: ObjectReference, move: Move, node: Node
+) -> None:
     services.metrics.evictions.inc()
     subjects = (policy, services.node_subject(move.node))
     if move.forced:
-        message = f"evicted {move.pod} with NO evidence of safety: {node.controls.force_release}"
+        message = f"evicted {move.pod} with NO evidence of safety: {node.annotations.force_release}"
         services.events.emit("ForcedRelease", message, *subjects, warning=True)
     else:
         how = f" under {move.strategy}" if move.strategy else ""
@@ -75,28 +77,40 @@ def narrate_eviction(services: Services, policy: Subject, move: Move, node: Node
 class HoldNarrator:
     """Says once why a member is held, and again when the reason changes."""
 
-    def __init__(self, services: Services, policy: Subject):
+    def __init__(self, services: Services, policy: ObjectReference):
         self._services = services
         self._policy = policy
         self._said: dict[tuple[str, str], Reason | None] = {}
-        self._standing: set[tuple[str, str]] = set()
+        self._member_status: set[tuple[str, str]] = set()
         self._warned: set[tuple[str, float | None]] = set()
 
-    def narrate(self, verdicts: Sequence[Verdict]) -> None:
-        self._said = {(v.member, v.node): self._said.get((v.member, v.node)) for v in verdicts}
-        self._warned &= {(verdict.node, verdict.deadline) for verdict in verdicts}
-        for verdict in verdicts:
-            if verdict.late and (verdict.node, verdict.deadline) not in self._warned:
-                self._warned.add((verdict.node, verdict.deadline))
-                self._say("DeadlineAtRisk", verdict, warning=True)
-            reason, key = verdict.hold.reason, (verdict.member, verdict.node)
+    def record_events(self, member_decisions: Sequence[MemberDecision]) -> None:
+        self._said = {
+            (v.member, v.node): self._said.get((v.member, v.node)) for v in member_decisions
+        }
+        self._warned &= {
+            (member_decision.node, member_decision.deadline) for member_decision in member_decisions
+        }
+        for member_decision in member_decisions:
+            if (
+                member_decision.late
+                and (member_decision.node, member_decision.deadline) not in self._warned
+            ):
+                self._warned.add((member_decision.node, member_decision.deadline))
+                self._say("DeadlineAtRisk", member_decision, warning=True)
+            reason, key = (
+                member_decision.hold.reason,
+                (member_decision.member, member_decision.node),
+            )
             if reason in FLEETING or self._said[key] is reason:
                 continue
-            if reason in _UNASKED and self._has_just_been_marked(verdict.node):
+            if reason in _UNASKED and self._has_just_been_marked(member_decision.node):
                 continue
             self._said[key] = reason
             self._say(
-                reason.label, verdict, warning=reason.phase is Phase.BLOCKED or reason in _UNASKED
+                reason.label,
+                member_decision,
+                warning=reason.phase is Phase.BLOCKED or reason in _UNASKED,
             )
 
     def warn(self, stranded: Hold | None, tolerations: Sequence[str]) -> None:
@@ -104,19 +118,19 @@ class HoldNarrator:
         found = {("ToleratesDrainer", f"{each}. Remove that toleration.") for each in tolerations}
         if stranded:
             found.add((stranded.reason.label, stranded.message))
-        for reason, message in sorted(found - self._standing):
+        for reason, message in sorted(found - self._member_status):
             self._services.events.emit(reason, message, self._policy, warning=True)
-        self._standing = found
+        self._member_status = found
 
     def _has_just_been_marked(self, node: str) -> bool:
         since = self._services.cluster.marked_since.get(node)
         return since is not None and self._services.clock() - since < _DRAINER_ASKS_WITHIN
 
-    def _say(self, reason: str, verdict: Verdict, *, warning: bool) -> None:
+    def _say(self, reason: str, member_decision: MemberDecision, *, warning: bool) -> None:
         self._services.events.emit(
             reason,
-            f"{self._policy.namespace}/{verdict.pod}: {verdict.hold.message}",
+            f"{self._policy.namespace}/{member_decision.pod}: {member_decision.hold.message}",
             self._policy,
-            self._services.node_subject(verdict.node),
+            self._services.node_subject(member_decision.node),
             warning=warning,
         )

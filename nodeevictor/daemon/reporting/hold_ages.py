@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from nodeevictor.daemon.reporting.events import FLEETING
-from nodeevictor.model.drain_state import Progress, Stage
+from nodeevictor.model.drain_state import DrainState, Stage
 from nodeevictor.model.holds import Reason, Transfer
-from nodeevictor.model.plan import Verdict
+from nodeevictor.model.plan import MemberDecision
 from nodeevictor.telemetry.gauges import HoldFigures
 
 _FLEETING_FOR = 30.0
@@ -57,36 +57,48 @@ class HoldAges:
         self._advanced_at: dict[str, float] = {}
 
     def update(
-        self, verdicts: Iterable[Verdict], progress: Mapping[str, Progress], now: float
+        self,
+        member_decisions: Iterable[MemberDecision],
+        progress: Mapping[str, DrainState],
+        now: float,
     ) -> None:
         """A drain advances when a member leaves or recovers, or its data reaches a new low."""
-        away = {
+        absent = {
             policy: {move.key for move in each.moves if move.stage is Stage.RELEASED}
             for policy, each in progress.items()
         }
         self._advanced_at = {
             policy: self._advanced_at[policy] if moves == self._away.get(policy) else now
-            for policy, moves in away.items()
+            for policy, moves in absent.items()
         }
-        self._away = away
+        self._away = absent
         before, self._held = self._held, {}
-        for verdict in verdicts:
-            if not verdict.holds_node:
+        for member_decision in member_decisions:
+            if not member_decision.holds_node:
                 continue
-            key, hold = (verdict.node, verdict.database, verdict.member), verdict.hold
+            key, hold = (
+                (member_decision.node, member_decision.database, member_decision.member),
+                member_decision.hold,
+            )
             held = self._held[key] = before.get(key) or _Held(hold.reason, now, now)
             _note_reason(held, hold.reason, now)
-            transfer = verdict.transfer or hold.transfer
+            transfer = member_decision.transfer or hold.transfer
             if transfer or hold.reason not in _INTERRUPTING:
                 held.transfer = transfer
             if transfer and transfer.bytes_left < held.least_bytes:
                 held.least_bytes = transfer.bytes_left
-                self._advanced_at[verdict.database] = now
+                self._advanced_at[member_decision.database] = now
 
-    def with_last_transfer(self, verdict: Verdict) -> Verdict:
+    def with_last_transfer(self, member_decision: MemberDecision) -> MemberDecision:
         """The verdict, with the last known figures of a copy that has been interrupted."""
-        held = self._held.get((verdict.node, verdict.database, verdict.member))
-        return replace(verdict, transfer=held.transfer) if held and held.transfer else verdict
+        held = self._held.get(
+            (member_decision.node, member_decision.database, member_decision.member)
+        )
+        return (
+            replace(member_decision, transfer=held.transfer)
+            if held and held.transfer
+            else member_decision
+        )
 
     def figures(self, now: float) -> list[HoldFigures]:
         return [

@@ -23,7 +23,7 @@ from nodeevictor.model.node_drain import (
     NodeDrainStatus,
     TimelineEntry,
 )
-from nodeevictor.model.plan import Verdict
+from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.text import as_plain_text
 from nodeevictor.model.units import format_instant, parse_instant
 
@@ -56,14 +56,16 @@ class Reporter:
 
     def check(self) -> None:
         # A drainer may delete a node between its release and our next write.
-        exists, verdicts = self._services.cluster.nodes.get, self._loop.verdicts_by_node
+        exists, member_decisions = self._services.cluster.nodes.get, self._loop.decisions_by_node
         self._unheld = {
             name
             for name in self._open
-            if (not _holds(verdicts.get(name, ())) if exists(name) else name in self._unheld)
+            if (
+                not _holds(member_decisions.get(name, ())) if exists(name) else name in self._unheld
+            )
         }
         self._watched = {name for name in self._open if exists(name) or name in self._watched}
-        if self._open or self._loop.verdicts_by_node or self._recent_incidents() - self._told:
+        if self._open or self._loop.decisions_by_node or self._recent_incidents() - self._told:
             self._bell.ring()
 
     async def run(self) -> None:
@@ -83,7 +85,7 @@ class Reporter:
                     sweep_at = services.clock() + _SWEEP_EVERY if is_due else sweep_at
                 incidents = self._recent_incidents()
                 struck = {node for node, _ in incidents - self._told}  # drained or not
-                for node in sorted({*self._open, *self._loop.verdicts_by_node, *struck}):
+                for node in sorted({*self._open, *self._loop.decisions_by_node, *struck}):
                     await self._report(node)
                 self._told = incidents
             except KubeError as error:
@@ -117,31 +119,37 @@ class Reporter:
         else:
             stored = await services.kube.find(NODE_DRAINS.path(name=name), NodeDrain)
             before = _parsed(stored) if stored else None
-        verdicts = self._verdicts(name, before)
+        member_decisions = self._member_decisions(name, before)
         struck = self._incidents(name, before) != (before.incidents if before else None)
-        if not verdicts and before is None and not struck:
+        if not member_decisions and before is None and not struck:
             return
-        hold = drain_status.summary(verdicts) if verdicts else self._ending(name, before, struck)
+        hold = (
+            drain_status.summary(member_decisions)
+            if member_decisions
+            else self._ending(name, before, struck)
+        )
         if hold is None or services.cluster.unsynced:
             return
-        status = self._status(name, hold, verdicts, before)
+        status = self._status(name, hold, member_decisions, before)
         now, written_at = services.clock(), self._open.get(name, (None, 0))[1]
         if is_worth_writing(before, status, age=now - written_at):
             status = status.model_copy(update={"updated_at": format_instant(now)})
             await self._write(name, status)
             before, written_at = status, now
-        if before and name in self._loop.verdicts_by_node:
+        if before and name in self._loop.decisions_by_node:
             self._open[name] = before, written_at
         else:
             self._open.pop(name, None)
 
-    def _verdicts(self, name: str, before: NodeDrainStatus | None) -> Sequence[Verdict]:
+    def _member_decisions(
+        self, name: str, before: NodeDrainStatus | None
+    ) -> Sequence[MemberDecision]:
         """An exclusion outlives its node, but it neither holds a deleted one nor saves it."""
-        verdicts = self._loop.verdicts_by_node.get(name, ())
+        member_decisions = self._loop.decisions_by_node.get(name, ())
         if self._services.cluster.nodes.get(name):
-            return verdicts
+            return member_decisions
         was_lost = before is not None and before.reason == Reason.NODE_LOST.label
-        return () if was_lost or _holds(verdicts) else verdicts
+        return () if was_lost or _holds(member_decisions) else member_decisions
 
     def _ending(self, name: str, before: NodeDrainStatus | None, struck: bool) -> Hold | None:
         """How a drain ended, now that no member is in question. None if we cannot tell yet."""
@@ -154,7 +162,7 @@ class Reporter:
             return Hold(reason, cause, "Check that the database has rebuilt its copy")
         policies = {member.policy for member in before.members}
         guards = [guard for guard in self._loop.guards() if guard.key in policies]
-        if any(guard.blind for guard in guards):
+        if any(guard.not_synced for guard in guards):
             return None
         went_unheld = name in self._unheld and not before.ended_at and not cluster.nodes.get(name)
         was_released = went_unheld or before.phase in (Phase.RELEASING, Phase.RELEASED)
@@ -165,7 +173,7 @@ class Reporter:
             return Hold(Reason.RELEASED, "no guarded member holds the node")
         if not cluster.nodes.get(name):
             # An operator can delete emptied pods, and the drainer their node, between two readings.
-            if any(guard.incidents.is_in_doubt for guard in guards):
+            if any(guard.disruptions.is_in_doubt for guard in guards):
                 return None
             incidents = self._incidents(name, before) or ()
             is_clean = not any(each.time >= before.started_at for each in incidents)
@@ -178,11 +186,17 @@ class Reporter:
         return Hold(Reason.WITHDRAWN, "nobody wants a member off the node any more")
 
     def _status(
-        self, name: str, hold: Hold, verdicts: Sequence[Verdict], before: NodeDrainStatus | None
+        self,
+        name: str,
+        hold: Hold,
+        member_decisions: Sequence[MemberDecision],
+        before: NodeDrainStatus | None,
     ) -> NodeDrainStatus:
         now, node = self._services.clock(), self._loop.describe(name)
         stamp = format_instant(now)
-        held = [verdict for verdict in verdicts if verdict.holds_node]
+        held = [
+            member_decision for member_decision in member_decisions if member_decision.holds_node
+        ]
         same_drain = before if before and not (held and before.ended_at) else None
         started_at = same_drain.started_at if same_drain else stamp
         deadline, incidents = node.deadline if node else None, self._incidents(name, before)
@@ -202,7 +216,15 @@ class Reporter:
         if is_news and hold.reason not in FLEETING:
             entry = {"time": stamp, "bytes_moved": progress.bytes_moved}
             timeline.append(TimelineEntry.of(**entry, **drain_status.outlook(hold)))
-        zones = ",".join(sorted({verdict.zone for verdict in verdicts if verdict.zone}))
+        zones = ",".join(
+            sorted(
+                {
+                    member_decision.zone
+                    for member_decision in member_decisions
+                    if member_decision.zone
+                }
+            )
+        )
         zone_struck = incidents[-1].zone if incidents else None
         return NodeDrainStatus.of(
             **drain_status.outlook(hold),
@@ -217,22 +239,24 @@ class Reporter:
             progress=progress,
             drainer=(node and node.drainer) or (same_drain.drainer if same_drain else None),
             zone=zones or (before and before.zone) or zone_struck,
-            note=self._note(verdicts),
+            note=self._note(member_decisions),
             updated_at=before.updated_at if before else stamp,
             incidents=incidents,
-            members=[drain_status.member_outlook(verdict) for verdict in verdicts],
+            members=[
+                drain_status.member_outlook(member_decision) for member_decision in member_decisions
+            ],
             timeline=timeline[-TIMELINE_LENGTH:],
         )
 
-    def _note(self, verdicts: Sequence[Verdict]) -> str | None:
-        policies = {verdict.database for verdict in verdicts}
+    def _note(self, member_decisions: Sequence[MemberDecision]) -> str | None:
+        policies = {member_decision.database for member_decision in member_decisions}
         guards = [guard for guard in self._loop.guards() if guard.key in policies]
         notes = [_OBSERVING] if any(guard.is_observing for guard in guards) else []
-        notes += [_BUDGET_GATE] if any(g.terms.spec.gate == "Budget" for g in guards) else []
+        notes += [_BUDGET_GATE] if any(g.config.spec.gate == "Budget" for g in guards) else []
         return " ".join(notes) or None
 
     def _recent_incidents(self) -> set[tuple[str, Incident]]:
-        seen = (each for guard in self._loop.guards() for each in guard.incidents.recent)
+        seen = (each for guard in self._loop.guards() for each in guard.disruptions.recent)
         return {(node, each) for node, each in seen if each.time >= self._answers_from}
 
     def _incidents(self, name: str, before: NodeDrainStatus | None) -> list[Incident] | None:
@@ -249,8 +273,8 @@ class Reporter:
         await self._services.kube.apply(NODE_DRAINS.path(name=name), report)
 
 
-def _holds(verdicts: Sequence[Verdict]) -> bool:
-    return any(verdict.holds_node for verdict in verdicts)
+def _holds(member_decisions: Sequence[MemberDecision]) -> bool:
+    return any(member_decision.holds_node for member_decision in member_decisions)
 
 
 def _needs(guard: Guard, node: str) -> bool:

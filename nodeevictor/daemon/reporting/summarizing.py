@@ -8,70 +8,78 @@ from msgspec.structs import replace
 
 from nodeevictor.model.drain_state import Move, Stage, Strategy
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.observation import Health, Reading
-from nodeevictor.model.plan import Verdict
+from nodeevictor.model.observation import Health, Observation
+from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.snapshot import Database, Storage
-from nodeevictor.model.summary import MemberOutline, Objection, Outline, Refusal
+from nodeevictor.model.summary import MemberSummary, PolicySummary, Refusal, StoredHold
 
 _MOST_NODES_ASKED = 32  # each question costs the driver a pass over all its members
 _PASSING = (Reason.CHECKING, Reason.STALE_READING, Reason.SETTLING, Reason.ROLLING_OUT)
 _NUMBERS = re.compile(r"[0-9]+")
 
 
-def outline_of(database: Database, blank: Outline) -> Outline:
+def summary_of(database: Database, blank: PolicySummary) -> PolicySummary:
     """Everything but the refusals, which cost more."""
-    reading = database.reading or Reading(taken_at=0)
+    observation = database.observation or Observation(taken_at=0)
     members = []
     for name, member in sorted(database.members.items()):
-        standing, zone = reading.members.get(name), member.zone
+        member_status, zone = observation.members.get(name), member.zone
         if database.traits.own_zones:
-            zone = standing.zone if standing else None
-        members.append(MemberOutline.of(member, standing, zone))
+            zone = member_status.zone if member_status else None
+        members.append(MemberSummary.of(member, member_status, zone))
     # A database can have members that this policy does not guard, and their failures count.
     members += (
-        MemberOutline(id=name, pod="", zone=each.zone, health=each.health, detail=each.detail)
-        for name, each in sorted(reading.members.items())
+        MemberSummary(id=name, pod="", zone=each.zone, health=each.health, detail=each.detail)
+        for name, each in sorted(observation.members.items())
         if name not in database.members and each.health is Health.DOWN
     )
     return replace(
         blank,
-        read_at=database.reading.taken_at if database.reading else None,
+        read_at=database.observation.taken_at if database.observation else None,
         traits=database.traits,
         rules=database.rules,
         members=tuple(members),
-        size=reading.size,
-        group_size=reading.group_size,
-        unnamed_missing=reading.unnamed_missing,
-        spare_faults=reading.spare_faults,
-        database=reading.database,
+        size=observation.size,
+        group_size=observation.group_size,
+        unnamed_missing=observation.unnamed_missing,
+        spare_faults=observation.spare_faults,
+        database=observation.database,
         budgets=database.budgets,
-        failure=Objection.of(reading.failure),
-        unrest=Objection.of(reading.unrest),
-        calm_since=_calm_since(database, reading),
-        warnings=(*blank.warnings, *reading.warnings),
-        rollout=reading.rollout.subject if reading.rollout else "",
+        blocker=StoredHold.of(observation.blocker),
+        degraded=StoredHold.of(observation.degraded),
+        stable_since=_calm_since(database, observation),
+        warnings=(*blank.warnings, *observation.warnings),
+        rollout=observation.rollout.subject if observation.rollout else "",
     )
 
 
-def _calm_since(database: Database, reading: Reading) -> float | None:
-    steadiness = database.steadiness
-    latest = max([steadiness.calm_since or 0, *(at for _, at in steadiness.up_since.values())])
-    return latest if reading.taken_at - latest < database.rules.settle else None
+def _calm_since(database: Database, observation: Observation) -> float | None:
+    healthy_since = database.healthy_since
+    latest = max(
+        [healthy_since.stable_since or 0, *(at for _, at in healthy_since.up_since.values())]
+    )
+    return latest if observation.taken_at - latest < database.rules.settle else None
 
 
-def speeds_of(verdicts: Iterable[Verdict]) -> dict[str, float]:
+def speeds_of(member_decisions: Iterable[MemberDecision]) -> dict[str, float]:
     speeds: dict[str, float] = defaultdict(float)
-    for verdict in verdicts:
-        if verdict.strategy and verdict.transfer and verdict.transfer.bytes_per_second:
-            speeds[verdict.strategy.value] += round(verdict.transfer.bytes_per_second)
+    for member_decision in member_decisions:
+        if (
+            member_decision.strategy
+            and member_decision.transfer
+            and member_decision.transfer.bytes_per_second
+        ):
+            speeds[member_decision.strategy.value] += round(
+                member_decision.transfer.bytes_per_second
+            )
     return dict(speeds)
 
 
-def with_refusals(outline: Outline, reading: Reading) -> Outline:
+def with_refusals(summary: PolicySummary, observation: Observation) -> PolicySummary:
     """Asks the driver about each node alone, and about each zone at once."""
-    places: dict[tuple[str, str], list[MemberOutline]] = defaultdict(list)
-    for member in outline.members:
-        if member.zone and member.node and member.health is not Health.RETIRED:
+    places: dict[tuple[str, str], list[MemberSummary]] = defaultdict(list)
+    for member in summary.members:
+        if member.zone and member.node and member.health is not Health.DRAINED:
             places[member.zone, member.node].append(member)
     asked = {place: places[place] for place in sorted(_in_turn(places)[:_MOST_NODES_ASKED])}
     for zone in sorted({zone for zone, _ in asked}):
@@ -79,15 +87,15 @@ def with_refusals(outline: Outline, reading: Reading) -> Outline:
         if len(nodes) > 1:
             asked[zone, ""] = [member for members in nodes for member in members]
     refusals = [
-        Refusal(zone=zone, node=node, strategy=strategy, objection=objection)
+        Refusal(zone=zone, node=node, strategy=strategy, stored_hold=stored_hold)
         for (zone, node), members in asked.items()
-        for strategy, objection in _objections(outline, reading, members)
+        for strategy, stored_hold in _objections(summary, observation, members)
     ]
     unasked = max(0, len(places) - _MOST_NODES_ASKED)
-    return replace(outline, refusals=tuple(refusals), is_probed=True, unasked=unasked)
+    return replace(summary, refusals=tuple(refusals), is_probed=True, unasked=unasked)
 
 
-def _in_turn(places: Mapping[tuple[str, str], list[MemberOutline]]) -> list[tuple[str, str]]:
+def _in_turn(places: Mapping[tuple[str, str], list[MemberSummary]]) -> list[tuple[str, str]]:
     """The fullest node of each kind first. A log holds few bytes, and can be the hardest to spare.
 
     Members whose names differ only in their numbers are taken to be of one kind.
@@ -102,31 +110,31 @@ def _in_turn(places: Mapping[tuple[str, str], list[MemberOutline]]) -> list[tupl
 
 
 def _objections(
-    outline: Outline, reading: Reading, members: list[MemberOutline]
-) -> Iterator[tuple[Strategy, Objection]]:
-    going = [member for member in members if member.storage is not Storage.NONE] or members
+    summary: PolicySummary, observation: Observation, members: list[MemberSummary]
+) -> Iterator[tuple[Strategy, StoredHold]]:
+    leaving = [member for member in members if member.storage is not Storage.NONE] or members
     # Members that can start elsewhere leave their node in turn, so one of them is the test.
-    if len({m.node for m in members}) == 1 and all(m.storage is not Storage.LOCAL for m in going):
-        going = going[:1]
-    for strategy in sorted(outline.traits.strategies if outline.traits else ()):
-        hold = reading.refusal([_move(member, strategy, reading) for member in going], ())
+    if len({m.node for m in members}) == 1 and all(m.storage is not Storage.LOCAL for m in leaving):
+        leaving = leaving[:1]
+    for strategy in sorted(summary.traits.strategies if summary.traits else ()):
+        hold = observation.refusal([_move(member, strategy, observation) for member in leaving], ())
         is_fleeting = hold and hold.reason in _PASSING and hold.until is None
-        if not is_fleeting and (objection := Objection.of(hold)):
-            yield strategy, objection
+        if not is_fleeting and (stored_hold := StoredHold.of(hold)):
+            yield strategy, stored_hold
 
 
-def _move(member: MemberOutline, strategy: Strategy, reading: Reading) -> Move:
-    standing = reading.members.get(member.id)
+def _move(member: MemberSummary, strategy: Strategy, observation: Observation) -> Move:
+    member_status = observation.members.get(member.id)
     return Move(
         member=member.id,
         pod=member.pod,
-        pod_uid=standing.pod_uid if standing else "",
+        pod_uid=member_status.pod_uid if member_status else "",
         node=member.node or "",
         node_uid="",
         zone=member.zone,
         strategy=None if member.storage is Storage.NONE else strategy,
-        started_at=reading.taken_at,
+        started_at=observation.taken_at,
         stage=Stage.PREPARING,
-        identity=standing.identity if standing else "",
+        driver_data=member_status.driver_data if member_status else "",
         data_bytes=member.data_bytes,
     )

@@ -1,4 +1,4 @@
-"""Competes for the Lease, and tells `services.role` what follows from it.
+"""Competes for the Lease, and tells `services.leadership` what follows from it.
 
 No clock is compared with another machine's: a follower times the Lease from when it saw it change.
 """
@@ -14,7 +14,7 @@ from nodeevictor.cluster import lease as leases
 from nodeevictor.cluster.lease import UninstallRequest
 from nodeevictor.daemon.services import Bell, Services
 from nodeevictor.kube.errors import ConflictError, KubeError
-from nodeevictor.kube.object_watch import Document, Single
+from nodeevictor.kube.object_watch import Document, ObjectWatch
 
 log = structlog.get_logger()
 _RENEW_EVERY = 2.0
@@ -33,7 +33,7 @@ class Election:
     def __init__(
         self,
         services: Services,
-        lease: Single,
+        lease: ObjectWatch,
         identity: str,
         *,
         epochs: Callable[[], Iterable[int]],
@@ -71,7 +71,7 @@ class Election:
     @property
     def problem(self) -> str:
         """Why nobody leads, as far as can be told."""
-        if self._services.role.is_leader:
+        if self._services.leadership.is_leader:
             return ""
         is_vacant = leases.holder_of(self._last) == self.identity or not self._wait_for(self._last)
         return self._lease.problem or self.failure or ("no replica leads yet" if is_vacant else "")
@@ -97,7 +97,7 @@ class Election:
     def withdraw(self) -> None:
         """Stops acting at once and for good."""
         self.is_standing = False
-        self._services.role.follow()
+        self._services.leadership.follow()
 
     async def give_up(self) -> None:
         """Lets another take over with no wait. If this fails, the Lease expires."""
@@ -118,13 +118,15 @@ class Election:
         if not (self.is_standing and self._lease.known) or self.uninstalled:
             return math.inf
         if request and request.removing and not self._uninstaller:
-            services.role.follow()
+            services.leadership.follow()
             if lease and leases.holder_of(lease) == self.identity:
                 await self._lease.store(leases.given_up(lease))
             return math.inf
         now, is_ours = services.clock(), leases.holder_of(self._last) == self.identity
         if is_ours:
-            due_at = self._renewed_at + _RENEW_EVERY if lease and services.role.is_leader else now
+            due_at = (
+                self._renewed_at + _RENEW_EVERY if lease and services.leadership.is_leader else now
+            )
         elif services.cluster.policies.synced:  # their epochs must be known
             due_at = self._changed_at + self._wait_for(self._last)
         else:
@@ -140,7 +142,7 @@ class Election:
         self._renewed_at = now
         # We may have been frozen since the write, and have heard of a successor first.
         if self.is_standing and leases.holder_of(self._last) == self.identity:
-            services.role.lead(epoch, until=now + leases.GOOD_FOR)
+            services.leadership.lead(epoch, until=now + leases.GOOD_FOR)
         return _RENEW_EVERY
 
     def _wait_for(self, lease: Document | None) -> float:
@@ -157,7 +159,7 @@ class Election:
             if self.request and not self._uninstaller and not self.uninstalled:
                 log.warning("uninstalled: this replica does nothing more until it is restarted")
                 self.uninstalled = True
-                self._services.role.follow()
+                self._services.leadership.follow()
         else:
             if self._last is None or self._last.spec != lease.spec:
                 self._changed_at = now
@@ -165,13 +167,13 @@ class Election:
                 self._asked, self._saw_it_asked = (request, now), self._has_looked
             self._last, self.uninstalled = lease, False
             if leases.holder_of(lease) != self.identity:
-                self._services.role.follow()
+                self._services.leadership.follow()
         self._has_looked = True
         self._update_role()
         self._bell.ring()
 
     def _update_role(self) -> None:
-        role = self._services.role
-        role.obey(self.request)
-        if not role.is_leader:
-            role.follow()  # tells the listeners of a term that has run out
+        leadership = self._services.leadership
+        leadership.obey(self.request)
+        if not leadership.is_leader:
+            leadership.follow()  # tells the listeners of a term that has run out

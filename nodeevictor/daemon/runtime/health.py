@@ -9,7 +9,7 @@ from nodeevictor.daemon.admission.endpoint import Webhook
 from nodeevictor.daemon.engine import Engine
 from nodeevictor.daemon.runtime.election import Election
 from nodeevictor.daemon.runtime.listener import Listener
-from nodeevictor.daemon.webhook.registration import Registrar
+from nodeevictor.daemon.webhook.registration import WebhookConfigController
 from nodeevictor.kube.errors import KubeError
 
 log = structlog.get_logger()
@@ -24,18 +24,18 @@ class Health:
         self,
         engine: Engine,
         election: Election,
-        registrar: Registrar,
+        webhook_config: WebhookConfigController,
         webhook: Webhook,
         listener: Listener,
     ):
         self.is_stopping = False
         self._engine = engine
         self._election = election
-        self._registrar = registrar
+        self._webhook_config = webhook_config
         self._webhook = webhook
         self._listener = listener
         self._has_been_ready = False
-        self._missing_rights = ""
+        self._missing_permissions = ""
 
     async def why_unhealthy(self) -> str:
         """Only what a restart could mend."""
@@ -45,7 +45,7 @@ class Health:
         if oldest is not None and now - oldest > LONGEST_ANSWER:
             return "the webhook is stuck on a request"
         if (
-            self._engine.keyring.active
+            self._engine.certificates.active
             and not self.is_stopping
             and not await self._listener.answers()
         ):
@@ -64,7 +64,7 @@ class Health:
             return "nodeevictor has been uninstalled: restart this replica to guard again"
         cause = "" if self._has_been_ready else self._not_started()
         self._has_been_ready = not cause
-        return cause and (self._missing_rights or cause)
+        return cause and (self._missing_permissions or cause)
 
     def check(self) -> None:
         self.why_unready()
@@ -76,9 +76,13 @@ class Health:
         while True:
             if self.why_unready() and not self._has_been_ready:
                 with contextlib.suppress(KubeError):
-                    self._missing_rights = await self._engine.installation.missing_rights()
+                    self._missing_permissions = (
+                        await self._engine.installation.missing_permissions()
+                    )
                 if (cause := self.why_unready()) not in ("", said):
-                    (log.error if self._missing_rights else log.warning)("not ready", cause=cause)
+                    (log.error if self._missing_permissions else log.warning)(
+                        "not ready", cause=cause
+                    )
                     said = cause
             await asyncio.sleep(_EXPLAIN_EVERY)
 
@@ -87,6 +91,6 @@ class Health:
         return (
             engine.services.cluster.unsynced
             or self._election.problem
-            or engine.keyring.problem
-            or self._registrar.problem
+            or engine.certificates.problem
+            or self._webhook_config.problem
         )

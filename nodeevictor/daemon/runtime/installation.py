@@ -1,10 +1,10 @@
 """The three objects that the replicas share, and the rights that they need on them."""
 
 from nodeevictor.cluster.installation import LEASES, NAME
-from nodeevictor.cluster.permissions import Right, lacking
+from nodeevictor.cluster.permissions import Permission, missing_permissions
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.kube.client import Kube
-from nodeevictor.kube.object_watch import Single
+from nodeevictor.kube.object_watch import ObjectWatch
 from nodeevictor.kube.resources import SECRETS, WEBHOOKS
 
 _READ = ("get", "list", "watch")
@@ -13,20 +13,22 @@ _READ = ("get", "list", "watch")
 class Installation:
     def __init__(self, kube: Kube, settings: Settings):
         namespace, period = settings.namespace, settings.watch_period
-        self.lease = Single(kube, LEASES, namespace, NAME, period)
-        self.secret = Single(kube, SECRETS, namespace, NAME, period)
-        self.registration = Single(kube, WEBHOOKS, "", NAME, period)
+        self.lease = ObjectWatch(kube, LEASES, namespace, NAME, period)
+        self.secret = ObjectWatch(kube, SECRETS, namespace, NAME, period)
+        self.registration = ObjectWatch(kube, WEBHOOKS, "", NAME, period)
         supplied = settings.certificate_secret
-        self.supplied = Single(kube, SECRETS, namespace, supplied, period) if supplied else None
+        self.supplied = (
+            ObjectWatch(kube, SECRETS, namespace, supplied, period) if supplied else None
+        )
         self._kube = kube
 
     @property
-    def objects(self) -> list[Single]:
+    def objects(self) -> list[ObjectWatch]:
         return [
             each for each in (self.lease, self.secret, self.registration, self.supplied) if each
         ]
 
-    async def missing_rights(self, *also: str) -> str:
+    async def missing_permissions(self, *also: str) -> str:
         """A sentence that lists them all, or nothing. `also` are verbs beyond the daemon's own."""
         wanted = {
             self.lease: (*_READ, "create", "update", *also),
@@ -35,18 +37,20 @@ class Installation:
             **({self.supplied: _READ} if self.supplied else {}),
         }
         missing = []
-        for single, verbs in wanted.items():
-            rights = [self._right(verb, single) for verb in verbs]
-            if denied := [r.verb for r in await lacking(self._kube, single.namespace, rights)]:
-                where = f" in namespace {single.namespace}" if single.namespace else ""
-                what = f"{single.resource.plural}/{single.name}{where}"
+        for watch, verbs in wanted.items():
+            permissions = [self._permission(verb, watch) for verb in verbs]
+            if denied := [
+                r.verb for r in await missing_permissions(self._kube, watch.namespace, permissions)
+            ]:
+                where = f" in namespace {watch.namespace}" if watch.namespace else ""
+                what = f"{watch.resource.plural}/{watch.name}{where}"
                 missing.append(f"{', '.join(denied)} on {what}")
         if not missing:
             return ""
         return f"these rights are missing: {'; '.join(missing)}. Apply this release's roles"
 
-    def _right(self, verb: str, single: Single) -> Right:
+    def _permission(self, verb: str, watch: ObjectWatch) -> Permission:
         # A POST names no object. The registration is created by an apply, which does.
-        by_name = verb != "create" or single is self.registration
-        group = single.resource.api_version.rpartition("/")[0]
-        return Right(verb, single.resource.plural, group, single.name if by_name else "")
+        by_name = verb != "create" or watch is self.registration
+        group = watch.resource.api_version.rpartition("/")[0]
+        return Permission(verb, watch.resource.plural, group, watch.name if by_name else "")

@@ -10,7 +10,7 @@ OBSERVE_ONLY = "the daemon is observe-only"
 UNINSTALLING = "nodeevictor is being uninstalled"
 
 
-class Role:
+class Leadership:
     """Every replica observes, plans and answers the webhook. Only the leader acts."""
 
     def __init__(self, clock: Clock, *, observe_only: bool = False):

@@ -77,7 +77,7 @@ def _without_bad_requests() -> logging.Logger:
     return logger
 
 
-def _is_our_fault(record: logging.LogRecord) -> bool:
-    error = record.exc_info[1] if record.exc_info else None
+def _is_our_fault(status_store: logging.LogRecord) -> bool:
+    error = status_store.exc_info[1] if status_store.exc_info else None
     theirs = (aiohttp.http.HttpProcessingError, web.RequestPayloadError, ConnectionError)
     return not isinstance(error, theirs)

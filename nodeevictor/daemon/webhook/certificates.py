@@ -13,7 +13,7 @@ from nodeevictor.daemon.runtime.installation import Installation
 from nodeevictor.daemon.services import Bell, Services
 from nodeevictor.daemon.webhook import keys
 from nodeevictor.daemon.webhook.entry import own_entry, registered_path
-from nodeevictor.daemon.webhook.keys import Generation, KeysError, NewerKeysError
+from nodeevictor.daemon.webhook.keys import KeysError, NewerKeysError, WebhookKeys
 from nodeevictor.kube import certificates
 from nodeevictor.kube.errors import ConflictError, KubeError
 from nodeevictor.model.units import format_instant
@@ -22,11 +22,11 @@ log = structlog.get_logger()
 _RETRY_AFTER = 2.0
 
 
-class Keyring:
+class CertificateController:
     def __init__(self, services: Services, installation: Installation):
         settings = services.settings
-        self.generations: list[Generation] = []  # the oldest first
-        self.active: Generation | None = None
+        self.generations: list[WebhookKeys] = []  # the oldest first
+        self.active: WebhookKeys | None = None
         self.changed = Bell()
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.tls.num_tickets = 0  # the API server resumes no session
@@ -39,11 +39,11 @@ class Keyring:
             else f"{settings.webhook_service}.{settings.namespace}.svc"
         )
         self._active_tls: ssl.SSLContext | None = None
-        self._stored: list[Generation] = []
+        self._stored: list[WebhookKeys] = []
         self._unreadable: KeysError | None = None
-        self._registered: Generation | None = None
-        self._trusted: tuple[Generation, float] | None = None
-        self._in_use: tuple[Generation, float] | None = None
+        self._registered: WebhookKeys | None = None
+        self._trusted: tuple[WebhookKeys, float] | None = None
+        self._in_use: tuple[WebhookKeys, float] | None = None
         self._failure = ""
         self._bell = Bell()
         installation.secret.listeners.append(self._secret_changed)
@@ -77,7 +77,7 @@ class Keyring:
     def knows_token(self, token: str) -> bool:
         return any(_same(token, each.token) for each in self.generations)
 
-    def to_register(self) -> Generation:
+    def to_register(self) -> WebhookKeys:
         return keys.to_register(
             self.generations,
             self._registered,
@@ -129,7 +129,7 @@ class Keyring:
         if trouble:
             raise trouble
 
-    def _successors(self, now: float, lifetime: float) -> list[Generation]:
+    def _successors(self, now: float, lifetime: float) -> list[WebhookKeys]:
         # A lost Secret is written back, and then replaced: deleting it is how to rotate by hand.
         newest = self._stored[-1] if self._stored else None
         supplied = self._installation.supplied
@@ -180,12 +180,12 @@ class Keyring:
         self._bell.ring()
         self.changed.ring()
 
-    def _is_in_bundle(self, generation: Generation) -> bool:
+    def _is_in_bundle(self, generation: WebhookKeys) -> bool:
         entry = own_entry(self._installation.registration.value)
         bundle = base64.b64decode(entry.get("clientConfig", {}).get("caBundle", ""))
         return generation.authority.encode() in bundle
 
-    def _activate(self, generation: Generation) -> None:
+    def _activate(self, generation: WebhookKeys) -> None:
         if generation != self.active:
             # A new context, since one that is reloaded keeps a key of another type beside the new.
             self._active_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -203,8 +203,8 @@ class Keyring:
 
 
 def _since(
-    before: tuple[Generation, float] | None, generation: Generation, now: float
-) -> tuple[Generation, float]:
+    before: tuple[WebhookKeys, float] | None, generation: WebhookKeys, now: float
+) -> tuple[WebhookKeys, float]:
     return before if before and before[0] == generation else (generation, now)
 
 

@@ -34,7 +34,7 @@ class NewerKeysError(KeysError):
     """The Secret must be left as it is."""
 
 
-class Generation(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class WebhookKeys(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     authority: str
     key: str  # the certificate's if there is one, else the authority's
     certificate: str = ""  # one that was supplied. Without it each replica issues its own
@@ -58,16 +58,16 @@ class _Version(msgspec.Struct):
 
 
 class _Contents(_Version):
-    generations: list[Generation]  # the oldest first
+    generations: list[WebhookKeys]  # the oldest first
 
 
-def generate(now: float, lifetime: float) -> Generation:
+def generate(now: float, lifetime: float) -> WebhookKeys:
     expires = datetime.datetime.fromtimestamp(now + lifetime, datetime.UTC)
     pair = certificates.new_authority(f"nodeevictor {secrets.token_hex(4)}", expires)
     return _generation(pair.certificate, pair.key, b"", now)
 
 
-def from_supplied(data: Mapping[str, str], host: str, now: float) -> Generation:
+def from_supplied(data: Mapping[str, str], host: str, now: float) -> WebhookKeys:
     """From the data of a `kubernetes.io/tls` Secret, if the API server would accept it."""
     try:
         chain, key = (base64.b64decode(data[name]) for name in ("tls.crt", "tls.key"))
@@ -83,7 +83,7 @@ def from_supplied(data: Mapping[str, str], host: str, now: float) -> Generation:
         raise KeysError("tls.crt and tls.key are not a certificate and its key in PEM") from None
 
 
-def decode(data: Mapping[str, str]) -> list[Generation]:
+def decode(data: Mapping[str, str]) -> list[WebhookKeys]:
     try:
         text = base64.b64decode(data.get(_KEYS, ""))
         if (version := msgspec.json.decode(text, type=_Version).version) > FORMAT_VERSION:
@@ -96,12 +96,12 @@ def decode(data: Mapping[str, str]) -> list[Generation]:
     return generations
 
 
-def encode(generations: Sequence[Generation]) -> dict[str, str]:
+def encode(generations: Sequence[WebhookKeys]) -> dict[str, str]:
     contents = msgspec.json.encode(_Contents(FORMAT_VERSION, list(generations)))
     return {_KEYS: base64.b64encode(contents).decode(), "ca.crt": bundle(generations)}
 
 
-def bundle(generations: Sequence[Generation]) -> str:
+def bundle(generations: Sequence[WebhookKeys]) -> str:
     """The authorities, as `caBundle` takes them."""
     distinct = dict.fromkeys(each.authority for each in generations)
     return base64.b64encode("".join(distinct).encode()).decode()
@@ -111,19 +111,19 @@ def overlap(lifetime: float) -> float:
     return min(_LONGEST_OVERLAP, lifetime / 6)
 
 
-def is_due(newest: Generation, now: float, lifetime: float) -> bool:
+def is_due(newest: WebhookKeys, now: float, lifetime: float) -> bool:
     """Whether to make one of our own. A shortened `lifetime` counts for an old one too."""
     half = min(lifetime, newest.expires_at - newest.made_at) / 2
     return bool(newest.certificate) or now >= newest.made_at + half
 
 
 def to_register(
-    generations: Sequence[Generation],
-    registered: Generation | None,
+    generations: Sequence[WebhookKeys],
+    registered: WebhookKeys | None,
     trusted_since: float | None,
     now: float,
     lifetime: float,
-) -> Generation:
+) -> WebhookKeys:
     """Step 2. `trusted_since` is when the newest was first seen in the registered bundle."""
     newest = generations[-1]
     if registered is None or registered.expires_at <= now:
@@ -135,16 +135,16 @@ def to_register(
 
 
 def to_keep(
-    generations: Sequence[Generation], in_use_since: float | None, now: float, lifetime: float
-) -> list[Generation]:
+    generations: Sequence[WebhookKeys], in_use_since: float | None, now: float, lifetime: float
+) -> list[WebhookKeys]:
     """Step 3. `in_use_since` is when the newest was first seen to be the one in use."""
     if in_use_since is not None and now >= in_use_since + overlap(lifetime):
         return list(generations[-1:])
     return [each for each in generations[:-1] if each.expires_at > now] + list(generations[-1:])
 
 
-def _generation(authority: bytes, key: bytes, certificate: bytes, now: float) -> Generation:
-    return Generation(
+def _generation(authority: bytes, key: bytes, certificate: bytes, now: float) -> WebhookKeys:
+    return WebhookKeys(
         authority=authority.decode(),
         key=key.decode(),
         certificate=certificate.decode(),

@@ -17,9 +17,9 @@ from nodeevictor.daemon.loop import Loop
 from nodeevictor.daemon.policy.guard import Guard
 from nodeevictor.daemon.runtime.installation import Installation
 from nodeevictor.daemon.services import Bell, Services
-from nodeevictor.daemon.webhook.certificates import Keyring
+from nodeevictor.daemon.webhook.certificates import CertificateController
 from nodeevictor.daemon.webhook.entry import selects_by_name_alone
-from nodeevictor.daemon.webhook.registration import Registrar
+from nodeevictor.daemon.webhook.registration import WebhookConfigController
 from nodeevictor.kube.errors import ApiError, KubeError, NotFoundError
 from nodeevictor.kube.resources import PODS
 from nodeevictor.model import names
@@ -43,13 +43,13 @@ class Prober:
         services: Services,
         loop: Loop,
         installation: Installation,
-        keyring: Keyring,
-        registrar: Registrar,
+        certificates: CertificateController,
+        webhook_config: WebhookConfigController,
     ):
         self._services = services
         self._loop = loop
-        self._keyring = keyring
-        self._registrar = registrar
+        self._certificates = certificates
+        self._webhook_config = webhook_config
         self._registration = installation.registration
         self._turns: dict[Guard, _Turn] = {}
         self._bell = Bell()
@@ -87,12 +87,14 @@ class Prober:
             await self._probe(guard, turn)
 
     async def _probe(self, guard: Guard, turn: _Turn) -> None:
-        services, prefixes = self._services, guard.terms.name_prefixes
+        services, prefixes = self._services, guard.config.name_prefixes
         follows_a_change = turn.due_at == 0
         turn.due_at = services.clock() + services.settings.watch_period
-        failure = self._keyring.problem or self._registrar.problem or await self._evict(guard)
+        failure = (
+            self._certificates.problem or self._webhook_config.problem or await self._evict(guard)
+        )
         now = services.clock()
-        if prefixes != guard.terms.name_prefixes:
+        if prefixes != guard.config.name_prefixes:
             turn.due_at = 0  # it vouched for other pods
         elif not failure:
             turn.failing_since = None
@@ -110,7 +112,7 @@ class Prober:
             if lasted >= _PATIENCE and (
                 guard.probe_failure is not None or now > self._patient_until
             ):
-                self._conclude(guard, self._registrar.failure or failure)
+                self._conclude(guard, self._webhook_config.failure or failure)
 
     def _may_take_turns(self) -> bool:
         live = self._registration.value
@@ -131,7 +133,7 @@ class Prober:
 
     async def _evict(self, guard: Guard) -> str:
         """A dry-run eviction of a pod that does not exist, which only the gate answers by name."""
-        name = f"{min(guard.terms.name_prefixes)}{PROBE_MARK}{secrets.token_hex(4)}"
+        name = f"{min(guard.config.name_prefixes)}{PROBE_MARK}{secrets.token_hex(4)}"
         metadata = {"name": name, "annotations": {names.EVICTOR: self._services.credential.token}}
         try:
             await self._services.kube.call(
@@ -155,4 +157,6 @@ class Prober:
         guard.probe_failure = failure
         guard.invalidate()
         if failure:
-            self._services.events.emit("NotGuarded", failure, guard.record.subject, warning=True)
+            self._services.events.emit(
+                "NotGuarded", failure, guard.status_store.subject, warning=True
+            )

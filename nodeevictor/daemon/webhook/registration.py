@@ -11,7 +11,7 @@ from nodeevictor.daemon.loop import Loop
 from nodeevictor.daemon.runtime.installation import Installation
 from nodeevictor.daemon.services import Services
 from nodeevictor.daemon.webhook import keys
-from nodeevictor.daemon.webhook.certificates import Keyring
+from nodeevictor.daemon.webhook.certificates import CertificateController
 from nodeevictor.daemon.webhook.entry import (
     build_entry,
     differences,
@@ -22,11 +22,11 @@ from nodeevictor.daemon.webhook.entry import (
 )
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.errors import ApiError, ConflictError, KubeError
-from nodeevictor.kube.object_watch import Single
+from nodeevictor.kube.object_watch import ObjectWatch
 from nodeevictor.kube.objects import Named
 from nodeevictor.kube.resources import POLICIES, WEBHOOKS
 from nodeevictor.model import names
-from nodeevictor.telemetry.events import Subject
+from nodeevictor.telemetry.events import ObjectReference
 
 log = structlog.get_logger()
 EPOCH = f"{names.GROUP}/epoch"
@@ -41,13 +41,19 @@ _FIGHT_PAUSE = 30.0
 _Needs = tuple[dict[str, list[str]], bool]  # name prefixes by namespace, and whether to fail open
 
 
-class Registrar:
-    def __init__(self, services: Services, loop: Loop, installation: Installation, ring: Keyring):
+class WebhookConfigController:
+    def __init__(
+        self,
+        services: Services,
+        loop: Loop,
+        installation: Installation,
+        ring: CertificateController,
+    ):
         self.failure = ""
         self._services = services
         self._loop = loop
         self._live = installation.registration
-        self._keyring = ring
+        self._certificates = ring
         self._needs: _Needs | None = None
         self._settled: tuple[Json, list[Json]] | None = None  # our entry, and what it became
         self._repaired_at: list[float] = []
@@ -63,8 +69,8 @@ class Registrar:
     def problem(self) -> str:
         """Why the API server could not get an answer from this replica yet."""
         # A follower of another release must turn ready under the leader's registration.
-        is_due = self._services.role.is_leader and self._settled is None and self._live.known
-        if (self._keyring.is_trusted or not self._present_needs()[0]) and not is_due:
+        is_due = self._services.leadership.is_leader and self._settled is None and self._live.known
+        if (self._certificates.is_trusted or not self._present_needs()[0]) and not is_due:
             return ""
         return self.failure or self._live.problem or "the webhook is not registered yet"
 
@@ -96,13 +102,13 @@ class Registrar:
         guards = [guard for guard in self._loop.guards() if guard.uses_webhook]
         found: dict[str, set[str]] = {}
         for guard in guards:
-            found.setdefault(guard.namespace, set()).update(guard.terms.name_prefixes)
+            found.setdefault(guard.namespace, set()).update(guard.config.name_prefixes)
         fails_open = self._services.settings.observe_only and all(g.is_observing for g in guards)
         return {namespace: sorted(found[namespace]) for namespace in sorted(found)}, fails_open
 
     async def _register(self) -> float | None:
         """Returns how soon to look again, if nothing changes."""
-        services, ring, live = self._services, self._keyring, self._live
+        services, ring, live = self._services, self._certificates, self._live
         # An empty cache would register no namespace at all, and so lift the guard.
         if not (services.cluster.policies.synced and live.known and ring.generations):
             self._needs = None
@@ -118,13 +124,13 @@ class Registrar:
         def versions(policies: Iterable[Named]) -> set[tuple[str, int]]:
             return {(each.metadata.uid, each.metadata.generation) for each in policies}
 
-        known = versions(guard.record.policy for guard in self._loop.guards())
+        known = versions(guard.status_store.policy for guard in self._loop.guards())
         return versions(await self._services.kube.list_all(POLICIES.path(), Named)) <= known
 
     async def _register_for(
         self, prefixes: dict[str, list[str]], *, fails_open: bool
     ) -> float | None:
-        services, ring, live = self._services, self._keyring, self._live
+        services, ring, live = self._services, self._certificates, self._live
         entry = build_entry(
             services.settings,
             prefixes,
@@ -137,7 +143,7 @@ class Registrar:
         found = live.value.webhooks if live.value else None
         # What an admission plug-in made of our last write is as near as we can get.
         in_order = found == wanted or self._settled == (ours, found)
-        if in_order and stamped_epoch(live) == services.role.epoch:
+        if in_order and stamped_epoch(live) == services.leadership.epoch:
             self._settled = ours, found or []
             return None
         is_repair = not in_order and self._settled is not None and self._settled[0] == ours
@@ -160,7 +166,7 @@ class Registrar:
 
     async def _write(self, webhooks: list[Json], *, fails_open: bool) -> list[Json] | None:
         """Each new leader stamps its epoch, so that a write of the last one's conflicts."""
-        kube, role, live = self._services.kube, self._services.role, self._live
+        kube, role, live = self._services.kube, self._services.leadership, self._live
         if role.epoch < stamped_epoch(live) <= HIGHEST_EPOCH:
             return None  # the election will pass that epoch, if we still hold the Lease
         metadata: Json = {
@@ -190,11 +196,11 @@ class Registrar:
         uid = self._live.value.metadata.uid if self._live.value else ""
         message = f"someone {damage}, which has been undone"
         self._services.events.emit(
-            "WebhookRepaired", message, Subject(_KIND, NAME, uid), warning=True
+            "WebhookRepaired", message, ObjectReference(_KIND, NAME, uid), warning=True
         )
 
 
-def stamped_epoch(registration: Single) -> int:
+def stamped_epoch(registration: ObjectWatch) -> int:
     text = registration.annotations.get(EPOCH, "")
     return int(text) if text.isdecimal() and len(text) < 11 else 0
 

@@ -38,18 +38,19 @@ class Attempt(Stored, frozen=True, kw_only=True):
     marked: bool  # whether a drainer is at work, as opposed to a descheduler
     withdrawn: bool = False
     began_at: float | None = None  # of the present run of retries, if later than `first_at`
-    askers: tuple[str, ...] = ()  # only in a note: the node's
+    # Only in a note: the node's.
+    requesters: tuple[str, ...] = msgspec.field(name="askers", default=())
     signature: str = ""  # likewise
     keeps_node: bool = False  # every sender of this restart is known to evict single pods
 
 
-class Requests:
+class EvictionRequests:
     def __init__(self, services: Services):
         self.last_drainer_request: float | None = None
         self._services = services
         self._attempts: dict[PodKey, Attempt] = {}
-        self._askers: dict[str, set[str]] = {}  # by node UID; they last as long as its mark
-        self._unplaced_askers: dict[str, set[str]] = {}  # by name, until the nodes are listed
+        self._requesters: dict[str, set[str]] = {}  # by node UID; they last as long as its mark
+        self._unplaced_requesters: dict[str, set[str]] = {}  # by name, until the nodes are listed
         self._noted_at: dict[PodKey, float] = {}
         self._noting: dict[PodKey, asyncio.Task[None]] = {}
 
@@ -83,32 +84,34 @@ class Requests:
     ) -> snapshot.Node:
         """The planner's view of a node, which may be newer than our cache."""
         cluster, name = self._services.cluster, node.metadata.name
-        askers = set(self._askers.get(node.metadata.uid, ()))
+        requesters = set(self._requesters.get(node.metadata.uid, ()))
         if asking and asking.node != "Stays":
-            askers.add(asking.name)
+            requesters.add(asking.name)
         return signals.describe(
             node,
-            cluster.signs(node),
+            cluster.signals(node),
             cluster.drainers,
             marked_since=cluster.marked_since.get(name, self._services.clock()),
             noticed_since=cluster.noticed_since.get(name),
             request=request,
-            askers=askers,
+            requesters=requesters,
         )
 
     def node_named(self, name: str) -> snapshot.Node | None:
         node = self._services.cluster.nodes.get(name)
         return self.describe(node, self.by_node().get(name)) if node else None
 
-    def askers(self, nodes: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    def requesters(self, nodes: Iterable[str]) -> dict[str, tuple[str, ...]]:
         """To be stored, since a node that reboots must not look replaced after our restart."""
-        known = filter(None, map(self._services.cluster.nodes.get, nodes if self._askers else ()))
-        uids = {node.metadata.uid for node in known} & self._askers.keys()
-        return {uid: tuple(sorted(self._askers[uid])) for uid in sorted(uids)}
+        known = filter(
+            None, map(self._services.cluster.nodes.get, nodes if self._requesters else ())
+        )
+        uids = {node.metadata.uid for node in known} & self._requesters.keys()
+        return {uid: tuple(sorted(self._requesters[uid])) for uid in sorted(uids)}
 
-    def remember_askers(self, stored: Mapping[str, Iterable[str]]) -> None:
-        for uid, askers in stored.items():
-            self._askers.setdefault(uid, set()).update(askers)
+    def remember_requesters(self, stored: Mapping[str, Iterable[str]]) -> None:
+        for uid, requesters in stored.items():
+            self._requesters.setdefault(uid, set()).update(requesters)
 
     def is_withdrawn(self, key: PodKey) -> bool:
         attempt = self._attempts.get(key)
@@ -140,15 +143,17 @@ class Requests:
             return
         if known is None or noted.last_at > known.last_at:
             first_at, last_at = min(noted.first_at, now), min(noted.last_at, now)
-            attempt = replace(noted, first_at=first_at, last_at=last_at, askers=(), signature="")
+            attempt = replace(
+                noted, first_at=first_at, last_at=last_at, requesters=(), signature=""
+            )
             self._keep(key, attempt)
         if noted.marked and (node := self._services.cluster.nodes.get(noted.node)):
-            self.remember_askers({node.metadata.uid: noted.askers})
+            self.remember_requesters({node.metadata.uid: noted.requesters})
         elif noted.marked:
-            self._unplaced_askers.setdefault(noted.node, set()).update(noted.askers)
+            self._unplaced_requesters.setdefault(noted.node, set()).update(noted.requesters)
 
     def withdraw(self, node: Node) -> None:
-        self._askers.pop(node.metadata.uid, None)
+        self._requesters.pop(node.metadata.uid, None)
         self.end_attempts(node.metadata.name)
 
     def end_attempts(self, node: str) -> None:
@@ -173,15 +178,17 @@ class Requests:
             ):
                 self._attempts[key] = replace(attempt, withdrawn=True)
                 ended.add(key[0])
-        while self._unplaced_askers:
-            name, askers = self._unplaced_askers.popitem()
+        while self._unplaced_requesters:
+            name, requesters = self._unplaced_requesters.popitem()
             if node := cluster.nodes.get(name):
-                self.remember_askers({node.metadata.uid: askers})
-        if self._askers:
+                self.remember_requesters({node.metadata.uid: requesters})
+        if self._requesters:
             asked = {a.node for a in self._attempts.values() if a.marked and not a.withdrawn}
             nodes = filter(None, map(cluster.nodes.get, cluster.drained | asked))
             lasting = {node.metadata.uid for node in nodes}
-            self._askers = {uid: each for uid, each in self._askers.items() if uid in lasting}
+            self._requesters = {
+                uid: each for uid, each in self._requesters.items() if uid in lasting
+            }
         return ended
 
     def by_node(self) -> dict[str, Request]:
@@ -244,8 +251,8 @@ class Requests:
             )
             self._announce(key)
         known = self._services.cluster.nodes.get(node)
-        if marked and known and drainer.name not in self._askers.get(known.metadata.uid, ()):
-            self.remember_askers({known.metadata.uid: [drainer.name]})
+        if marked and known and drainer.name not in self._requesters.get(known.metadata.uid, ()):
+            self.remember_requesters({known.metadata.uid: [drainer.name]})
             self._announce(key)
         self._keep(key, attempt)
         return attempt
@@ -256,8 +263,8 @@ class Requests:
         if silence <= _GONE_QUIET:
             return False
         node = cluster.nodes.get(attempt.node)
-        askers = self._askers.get(node.metadata.uid, ()) if node else ()
-        rows = filter(None, map(cluster.drainers.get, askers))
+        requesters = self._requesters.get(node.metadata.uid, ()) if node else ()
+        rows = filter(None, map(cluster.drainers.get, requesters))
         return all(silence > parse_duration(row.deadline or "0") / 3 for row in rows)
 
     def _announce(self, key: PodKey) -> None:
@@ -269,7 +276,9 @@ class Requests:
         if attempt.marked:
             self.remember_drainer(attempt.last_at)
             cluster = self._services.cluster
-            if (node := cluster.nodes.get(attempt.node)) and cluster.signs(node).controls.rebooted:
+            if (node := cluster.nodes.get(attempt.node)) and cluster.signals(
+                node
+            ).annotations.rebooted:
                 cause = "the node has rebooted, and is being drained again"
                 cluster.end_annotation(attempt.node, names.INTENT, cause)
 
@@ -280,7 +289,7 @@ class Requests:
             if not is_drained and not self.is_withdrawn(key):
                 # The first eviction can arrive before its cordon has reached our cache.
                 node = await services.kube.get(NODES.path(name=node_name), Node, attempts=1)
-                is_drained = cluster.signs(node).is_drained
+                is_drained = cluster.signals(node).is_drained
                 if drainer.node == "Stays" if is_drained else not may_restart(drainer):
                     return
                 attempt = self._renew(key, uid, node_name, drainer, marked=is_drained)
@@ -291,8 +300,10 @@ class Requests:
             if attempt.withdrawn:
                 return
             self._noted_at[key] = services.clock()
-            askers = next(iter(self.askers([node_name]).values()), ()) if attempt.marked else ()
-            note = replace(attempt, askers=askers)
+            requesters = (
+                next(iter(self.requesters([node_name]).values()), ()) if attempt.marked else ()
+            )
+            note = replace(attempt, requesters=requesters)
             note = replace(note, signature=_signature(note, services.credential.token))
             annotations = {names.REQUESTED: msgspec.json.encode(note).decode()}
             await services.kube.patch(

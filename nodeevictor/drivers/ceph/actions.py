@@ -15,14 +15,14 @@ from nodeevictor.model.plan import Finish, Prepare
 _WEIGHT_OF_ONE = 0x10000
 
 
-def has_work(order: Finish) -> bool:
-    return any(sets_noout(move) or _restores(move) for move in order.moves)
+def has_work(request: Finish) -> bool:
+    return any(sets_noout(move) or _restores(move) for move in request.moves)
 
 
-async def prepare(session: Session, reader: MapReader, order: Prepare) -> None:
+async def prepare(session: Session, reader: MapReader, request: Prepare) -> None:
     def commands(maps: Maps) -> list[str]:
-        unflagged = _osds([move for move in order.moves if maintenance.lacks_noout(move)], maps)
-        weighted = _osds([move for move in order.moves if exclusion.is_due(move)], maps)
+        unflagged = _osds([move for move in request.moves if maintenance.lacks_noout(move)], maps)
+        weighted = _osds([move for move in request.moves if exclusion.is_due(move)], maps)
         return [
             *_flag("set-group", [n for n in unflagged if not maps.has_own_noout(n)]),
             # Any other weight is someone else's, and is not the one that would be put back.
@@ -36,13 +36,13 @@ async def prepare(session: Session, reader: MapReader, order: Prepare) -> None:
     await _carry_out(session, reader, commands)
 
 
-async def finish(session: Session, reader: MapReader, order: Finish) -> None:
+async def finish(session: Session, reader: MapReader, request: Finish) -> None:
     """Needs only the monitors: maintenance must end when things are bad."""
-    kept = {move.member for move in order.remaining if sets_noout(move)}
+    kept = {move.member for move in request.remaining if sets_noout(move)}
 
     def commands(maps: Maps) -> list[str]:
-        flagged = _osds([m for m in order.moves if sets_noout(m) and m.member not in kept], maps)
-        emptied = _osds([move for move in order.moves if _restores(move)], maps)
+        flagged = _osds([m for m in request.moves if sets_noout(m) and m.member not in kept], maps)
+        emptied = _osds([move for move in request.moves if _restores(move)], maps)
         return [
             *_flag("unset-group", [number for number in flagged if maps.has_own_noout(number)]),
             *(

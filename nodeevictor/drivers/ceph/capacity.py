@@ -5,18 +5,18 @@ Ceph accepts any weight. With nowhere to go the groups stay where they are, `act
 
 from collections.abc import Set
 
-from nodeevictor.drivers.ceph.cluster_state import Scene
+from nodeevictor.drivers.ceph.cluster_state import ClusterState
 from nodeevictor.drivers.ceph.responses import Pool
 from nodeevictor.drivers.ceph.rook import osd_name
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.units import format_bytes, format_names
 
 
-def shortfall(scene: Scene, leaving: Set[int]) -> Hold | None:
-    maps, who = scene.maps, format_names(map(osd_name, leaving))
-    takers = scene.serving - maps.drained - leaving
+def shortfall(cluster_state: ClusterState, leaving: Set[int]) -> Hold | None:
+    maps, who = cluster_state.maps, format_names(map(osd_name, leaving))
+    takers = cluster_state.serving - maps.drained - leaving
     # Those that are being emptied already will fill the same disks.
-    shedding = {number for number in maps.drained | leaving if scene.groups.on(number)}
+    shedding = {number for number in maps.drained | leaving if cluster_state.groups.on(number)}
     alike = {(pool.crush_rule, pool.size): pool for pool in reversed(maps.dump.pools)}
     for pool in alike.values():
         reach = maps.crush.reach(pool)
@@ -27,25 +27,31 @@ def shortfall(scene: Scene, leaving: Set[int]) -> Hold | None:
                 f"the pool {pool.pool_name} keeps {pool.size} copies apart, and without {who} "
                 f"it has a place for {places}"
             )
-            return Hold(Reason.NO_CAPACITY, cause, _add_an_osd(scene, leaving), wants_node=True)
-        near = _confines(scene, pool, leaving, takers) or reach
-        if cause := _overflow(scene, shedding & near, takers & near):
+            return Hold(
+                Reason.NO_CAPACITY, cause, _add_an_osd(cluster_state, leaving), wants_node=True
+            )
+        near = _confines(cluster_state, pool, leaving, takers) or reach
+        if cause := _overflow(cluster_state, shedding & near, takers & near):
             cause = f"without {who}, {cause}"
-            return Hold(Reason.NO_CAPACITY, cause, _add_an_osd(scene, leaving), wants_node=True)
+            return Hold(
+                Reason.NO_CAPACITY, cause, _add_an_osd(cluster_state, leaving), wants_node=True
+            )
     return None
 
 
-def _confines(scene: Scene, pool: Pool, leaving: Set[int], takers: Set[int]) -> frozenset[int]:
+def _confines(
+    cluster_state: ClusterState, pool: Pool, leaving: Set[int], takers: Set[int]
+) -> frozenset[int]:
     """The domains that their data cannot leave, since each of the others has a copy already."""
-    crush = scene.maps.crush
+    crush = cluster_state.maps.crush
     own = frozenset().union(*(each for each in crush.domains(pool) if not each.isdisjoint(leaving)))
     return own if crush.places(pool, takers - own) < pool.size else frozenset()
 
 
-def _overflow(scene: Scene, shedding: Set[int], takers: Set[int]) -> str:
+def _overflow(cluster_state: ClusterState, shedding: Set[int], takers: Set[int]) -> str:
     """Each taker gets its share by weight. An estimate: Ceph moves whole groups."""
-    maps, reports = scene.maps, scene.groups.reports
-    moving = sum(scene.groups.bytes_on(number) or 0 for number in shedding)
+    maps, reports = cluster_state.maps, cluster_state.groups.reports
+    moving = sum(cluster_state.groups.bytes_on(number) or 0 for number in shedding)
     weight, limit = sum(map(maps.crush.weight, takers)), maps.dump.backfillfull_ratio
     for number in sorted(takers & reports.keys()):
         report, share = reports[number], moving * maps.crush.weight(number) // weight
@@ -57,8 +63,8 @@ def _overflow(scene: Scene, shedding: Set[int], takers: Set[int]) -> str:
     return ""
 
 
-def _add_an_osd(scene: Scene, leaving: Set[int]) -> str:
-    maps = scene.maps
+def _add_an_osd(cluster_state: ClusterState, leaving: Set[int]) -> str:
+    maps = cluster_state.maps
     if maps.domain_type == "host":
         return "Add a node with an OSD"
     zones = format_names({zone for number in leaving if (zone := maps.zone(number))})

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from nodeevictor.drivers.ceph import actions, rook
 from nodeevictor.drivers.ceph.cli import Cli
 from nodeevictor.drivers.ceph.history import History, stored_proofs
-from nodeevictor.drivers.ceph.observation import judge
-from nodeevictor.drivers.ceph.raw_status import MapReader, Sample, inquire
+from nodeevictor.drivers.ceph.observation import evaluate
+from nodeevictor.drivers.ceph.raw_status import MapReader, RawStatus, inquire
 from nodeevictor.drivers.ceph.spec import CephSpec
-from nodeevictor.drivers.common.contract import MissingDatabaseError, Roster, Surroundings
+from nodeevictor.drivers.common.contract import DriverContext, Members, MissingDatabaseError
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import DEPLOYMENTS
-from nodeevictor.model.drain_state import Move, Setup, Strategy
-from nodeevictor.model.observation import Reading, Traits
+from nodeevictor.model.drain_state import Move, PrepareState, Strategy
+from nodeevictor.model.observation import Observation, Traits
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.selectors import Scope
+from nodeevictor.model.selectors import PodSelector
 
 
 class CephDriver:
@@ -32,22 +32,22 @@ class CephDriver:
         max_reading_age=20,
         read_timeout=60,
     )
-    presumed = (rook.SCOPE,)
+    fallback_selectors = (rook.SCOPE,)
 
-    def __init__(self, spec: CephSpec, surroundings: Surroundings):
+    def __init__(self, spec: CephSpec, context: DriverContext):
         self._name = spec.cluster
-        self._surroundings = surroundings
-        self._cli = Cli(surroundings.kube, surroundings.namespace, surroundings.clock)
+        self._context = context
+        self._cli = Cli(context.kube, context.namespace, context.clock)
         self._maps = MapReader()
         self._deployments: list[rook.Deployment] = []
         self._is_absent = False
         self._history = History()
-        self._memo: Mapping[str, str] | None = None
+        self._driver_state: Mapping[str, str] | None = None
         self._own_moves: set[tuple[str, float]] = set()  # whose writes the Cli has accounted for
 
-    async def survey(self) -> Scope:
-        self._deployments = await self._surroundings.kube.list_all(
-            DEPLOYMENTS.path(self._surroundings.namespace),
+    async def resolve_selector(self) -> PodSelector:
+        self._deployments = await self._context.kube.list_all(
+            DEPLOYMENTS.path(self._context.namespace),
             rook.Deployment,
             selector=rook.SELECTOR.as_query(),
             attempts=1,
@@ -59,38 +59,45 @@ class CephDriver:
             raise MissingDatabaseError(f"the {rook.KIND} here is {name}, and not {self._name}")
         return rook.SCOPE
 
-    def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
-        return rook.seat_members(
-            pods, self._deployments, memo if self._memo is None else self._memo
+    def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
+        return rook.list_members(
+            pods,
+            self._deployments,
+            driver_state if self._driver_state is None else self._driver_state,
         )
 
-    async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
+    async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
         before, self._history = self._history, self._history.interrupted()  # unless this succeeds
         session = await self._cli.session()
-        findings = await inquire(session, self._maps, moves, stored_proofs(roster.memo))
-        sample = Sample(
+        findings = await inquire(session, self._maps, moves, stored_proofs(members.driver_state))
+        raw_status = RawStatus(
             **vars(findings),
             taken_at=taken_at,
-            ended_at=self._surroundings.clock(),
-            roster=roster,
+            ended_at=self._context.clock(),
+            members=members,
             moves=tuple(moves),
             uuids={d.member: d.osd_uuid for d in self._deployments if d.member and d.osd_uuid},
-            nodes={node.metadata.name: node for node, _ in self._surroundings.nodes()},
+            nodes={node.metadata.name: node for node, _ in self._context.nodes()},
         )
-        reading = await asyncio.to_thread(judge, before, sample)
-        self._history, self._memo = reading.scene.history, reading.memo
-        return reading
+        observation = await asyncio.to_thread(evaluate, before, raw_status)
+        self._history, self._driver_state = (
+            observation.cluster_state.history,
+            observation.driver_state,
+        )
+        return observation
 
-    async def prepare(self, order: Prepare, roster: Roster) -> None:
-        self._own_moves = {move.key for move in order.moves}
-        await actions.prepare(await self._cli.session(), self._maps, order)
+    async def prepare(self, request: Prepare, members: Members) -> None:
+        self._own_moves = {move.key for move in request.moves}
+        await actions.prepare(await self._cli.session(), self._maps, request)
 
-    async def finish(self, order: Finish, roster: Roster) -> None:
-        is_deleted = self._is_absent and not roster.seats
-        if actions.has_work(order) and not is_deleted:
-            begun = {move.key for move in order.moves if move.setup is Setup.STARTED}
+    async def finish(self, request: Finish, members: Members) -> None:
+        is_deleted = self._is_absent and not members.by_id
+        if actions.has_work(request) and not is_deleted:
+            begun = {
+                move.key for move in request.moves if move.prepare_state is PrepareState.STARTED
+            }
             if begun - self._own_moves:  # the last daemon may have died in the middle of a write
                 self._cli.lost_a_write()
                 self._own_moves |= begun
             self._cli.require_no_write_in_flight()
-            await actions.finish(await self._cli.session(), self._maps, order)
+            await actions.finish(await self._cli.session(), self._maps, request)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from nodeevictor.drivers.ceph.cluster_state import Scene
+from nodeevictor.drivers.ceph.cluster_state import ClusterState
 from nodeevictor.drivers.ceph.groups import describe
 from nodeevictor.drivers.ceph.identity import sets_noout
 from nodeevictor.drivers.ceph.maps import NOOUT
@@ -17,19 +17,23 @@ LONGEST_SILENCE = 60
 _FRESH_STATISTICS = "The drain goes on with fresh statistics. If none come, run `ceph mgr fail`"
 
 
-def unrest(scene: Scene) -> Hold | None:
+def why_degraded(cluster_state: ClusterState) -> Hold | None:
     """Groups that only lack a member that is down are left to the rule of one zone at a time."""
-    maps, groups = scene.maps, scene.groups
-    is_explained = any(scene.has(osd_name(n), Health.DOWN) for n in maps.osds.keys() - maps.up)
+    maps, groups = cluster_state.maps, cluster_state.groups
+    is_explained = any(
+        cluster_state.has(osd_name(n), Health.DOWN) for n in maps.osds.keys() - maps.up
+    )
     return (
-        blind_to_failures(scene)
+        blind_to_failures(cluster_state)
         or unclean([*groups.unsettled, *(() if is_explained else groups.short)])
-        or stale(scene)
+        or stale(cluster_state)
     )
 
 
-def blind_to_failures(scene: Scene) -> Hold | None:
-    return flagged(scene, sorted(scene.maps.up), "nodown", "so an OSD that has failed looks up")
+def blind_to_failures(cluster_state: ClusterState) -> Hold | None:
+    return flagged(
+        cluster_state, sorted(cluster_state.maps.up), "nodown", "so an OSD that has failed looks up"
+    )
 
 
 def unclean(groups: Sequence[Group]) -> Hold | None:
@@ -37,42 +41,53 @@ def unclean(groups: Sequence[Group]) -> Hold | None:
     return Hold(Reason.UNHEALTHY, describe(groups), remedy) if groups else None
 
 
-def stale(scene: Scene) -> Hold | None:
-    if scene.groups.staleness:
-        return Hold(Reason.STALE_READING, scene.groups.staleness, _FRESH_STATISTICS)
-    return silence(scene)
+def stale(cluster_state: ClusterState) -> Hold | None:
+    if cluster_state.groups.staleness:
+        return Hold(Reason.STALE_READING, cluster_state.groups.staleness, _FRESH_STATISTICS)
+    return silence(cluster_state)
 
 
-def silence(scene: Scene) -> Hold | None:
-    since = scene.sample.taken_at - LONGEST_SILENCE - scene.history.period
-    pulses = scene.history.pulses.items()
-    if silent := [n for n, p in pulses if p.first_seen_at < since and n not in scene.maps.drained]:
+def silence(cluster_state: ClusterState) -> Hold | None:
+    since = cluster_state.raw_status.taken_at - LONGEST_SILENCE - cluster_state.history.period
+    osd_reports = cluster_state.history.osd_reports.items()
+    if silent := [
+        n for n, p in osd_reports if p.first_seen_at < since and n not in cluster_state.maps.drained
+    ]:
         who, lately = format_names(map(osd_name, silent)), format_duration(LONGEST_SILENCE)
         cause = f"the manager has heard nothing from {who} for more than {lately}"
         return Hold(Reason.UNHEALTHY, cause, _FRESH_STATISTICS)
     return None
 
 
-def unheard(scene: Scene, since: float) -> str:
+def unheard(cluster_state: ClusterState, since: float) -> str:
     """A clause on the OSDs that have not reported since then. A frozen one is up for 20 s more."""
-    silent = scene.history.unheard(scene.serving - scene.maps.drained, since)
+    silent = cluster_state.history.unheard(
+        cluster_state.serving - cluster_state.maps.drained, since
+    )
     return f"a new report from {format_names(map(osd_name, silent))} is awaited" if silent else ""
 
 
-def flagged(scene: Scene, osds: Iterable[int], flag: str, effect: str) -> Hold | None:
-    for number in osds if flag in scene.maps.flags_in_use else ():
-        if where := scene.maps.flagged_anywhere(number, flag):
+def flagged(
+    cluster_state: ClusterState, osds: Iterable[int], flag: str, effect: str
+) -> Hold | None:
+    for number in osds if flag in cluster_state.maps.flags_in_use else ():
+        if where := cluster_state.maps.flagged_anywhere(number, flag):
             cause = f"someone has set {flag} on {where}, {effect}"
             return Hold(Reason.UNHEALTHY, cause, "The drain goes on once they unset it")
     return None
 
 
-def maintenance_elsewhere(scene: Scene, zone: str | None, ours: Sequence[Move]) -> Hold | None:
+def maintenance_elsewhere(
+    cluster_state: ClusterState, zone: str | None, ours: Sequence[Move]
+) -> Hold | None:
     """Rook's, or a person's. A flag on the whole cluster or a class opens no zone."""
-    maps, own = scene.maps, {move.member for move in ours if sets_noout(move) and move.is_set_up}
+    maps, own = (
+        cluster_state.maps,
+        {move.member for move in ours if sets_noout(move) and move.is_set_up},
+    )
     fitting = own | {where for number, where in maps.noouts if maps.zone(number) == zone}
     for number, where in maps.noouts:
-        if where not in fitting and number not in scene.history.empty:
+        if where not in fitting and number not in cluster_state.history.empty:
             return Hold(
                 Reason.OTHER_ZONE_OPEN,
                 f"someone else has set {NOOUT} on {where}",

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from nodeevictor.drivers.ceph.raw_status import Sample
+from nodeevictor.drivers.ceph.raw_status import RawStatus
 from nodeevictor.drivers.ceph.responses import Osd
 from nodeevictor.drivers.ceph.rook import osd_name, osd_number
 from nodeevictor.drivers.common import copying
@@ -19,7 +19,7 @@ _LONGEST_PAUSE = 90  # between samples; time that nobody watched proves nothing
 
 
 @dataclass(frozen=True, slots=True)
-class Pulse:
+class OsdReport:
     """Of one OSD's reports."""
 
     seq: int
@@ -35,7 +35,7 @@ class History:
     layout: int = 0
     layout_since: float = 0
     clean_since: float | None = None  # with no change of the layout either
-    pulses: Mapping[int, Pulse] = field(default_factory=dict)
+    osd_reports: Mapping[int, OsdReport] = field(default_factory=dict)
     empty: Mapping[int, str] = field(default_factory=dict)  # proven so, each with its `_run`
     copies: Mapping[int, copying.Copying] = field(default_factory=dict)
 
@@ -45,80 +45,89 @@ class History:
     @property
     def period(self) -> float:
         """How long a report is seen to stand, for most OSDs. Sparse readings make it too short."""
-        stood = [each.last_stood for each in self.pulses.values()]
+        stood = [each.last_stood for each in self.osd_reports.values()]
         return min(statistics.median_low(stood), _LONGEST_PERIOD) if stood else 0
 
     def unheard(self, osds: Iterable[int], since: float) -> list[int]:
         """Those that are not known to have reported after that time."""
-        sent = ((n, self.pulses[n].sent_after if n in self.pulses else None) for n in osds)
+        sent = (
+            (n, self.osd_reports[n].sent_after if n in self.osd_reports else None) for n in osds
+        )
         return sorted(number for number, after in sent if after is None or after < since)
 
-    def has_stayed_clean(self, sample: Sample) -> bool:
+    def has_stayed_clean(self, raw_status: RawStatus) -> bool:
         since = self.clean_since
-        if since is None or sample.taken_at - since < CLEAN_FOR:
+        if since is None or raw_status.taken_at - since < CLEAN_FOR:
             return False
-        return not self.unheard(sample.maps.up - sample.maps.drained, since)
+        return not self.unheard(raw_status.maps.up - raw_status.maps.drained, since)
 
 
-def stored_proofs(memo: Mapping[str, str]) -> dict[int, str]:
-    numbered = ((osd_number(member), proof) for member, proof in memo.items())
+def stored_proofs(driver_state: Mapping[str, str]) -> dict[int, str]:
+    numbered = ((osd_number(member), proof) for member, proof in driver_state.items())
     return {number: proof for number, proof in numbered if number is not None}
 
 
-def proofs_to_store(history: History, sample: Sample) -> dict[str, str]:
+def proofs_to_store(history: History, raw_status: RawStatus) -> dict[str, str]:
     """An OSD that is empty and down stays empty until it starts, however long nobody looks."""
-    return {osd_name(n): run for n, run in history.empty.items() if n not in sample.maps.up}
+    return {osd_name(n): run for n, run in history.empty.items() if n not in raw_status.maps.up}
 
 
-def follow(before: History, sample: Sample) -> History:
-    if before.taken_at is not None and not 0 <= sample.taken_at - before.taken_at <= _LONGEST_PAUSE:
+def follow(before: History, raw_status: RawStatus) -> History:
+    if (
+        before.taken_at is not None
+        and not 0 <= raw_status.taken_at - before.taken_at <= _LONGEST_PAUSE
+    ):
         before = before.interrupted()
-    layout = sample.maps.layout
+    layout = raw_status.maps.layout
     is_same = before.taken_at is not None and layout == before.layout
     clean_since = before.clean_since if is_same else None
-    if not sample.groups.are_clean:
+    if not raw_status.groups.are_clean:
         clean_since = None
     elif clean_since is None:
-        clean_since = sample.taken_at
+        clean_since = raw_status.taken_at
     now = History(
-        taken_at=sample.taken_at,
+        taken_at=raw_status.taken_at,
         layout=layout,
-        layout_since=before.layout_since if is_same else sample.taken_at,
+        layout_since=before.layout_since if is_same else raw_status.taken_at,
         clean_since=clean_since,
-        pulses=_pulses(before, sample),
+        osd_reports=_osd_reports(before, raw_status),
         copies={
-            number: copying.follow(before.copies.get(number), left, sample.taken_at)
-            for number in sample.maps.drained
-            if (left := sample.groups.bytes_on(number)) is not None
+            number: copying.follow(before.copies.get(number), left, raw_status.taken_at)
+            for number in raw_status.maps.drained
+            if (left := raw_status.groups.bytes_on(number)) is not None
         },
     )
-    proven = stored_proofs(sample.roster.memo) | dict(before.empty)
-    return replace(now, empty=_empty(proven, sample, now.has_stayed_clean(sample)))
+    proven = stored_proofs(raw_status.members.driver_state) | dict(before.empty)
+    return replace(now, empty=_empty(proven, raw_status, now.has_stayed_clean(raw_status)))
 
 
-def _pulses(before: History, sample: Sample) -> dict[int, Pulse]:
-    pulses = {}
-    for number in sample.maps.up & sample.groups.reports.keys():
-        seq, last = sample.groups.reports[number].seq, before.pulses.get(number)
+def _osd_reports(before: History, raw_status: RawStatus) -> dict[int, OsdReport]:
+    osd_reports = {}
+    for number in raw_status.maps.up & raw_status.groups.reports.keys():
+        seq, last = raw_status.groups.reports[number].seq, before.osd_reports.get(number)
         if last and seq == last.seq:
-            pulses[number] = replace(last, last_seen_at=sample.ended_at)
+            osd_reports[number] = replace(last, last_seen_at=raw_status.ended_at)
         else:  # one that goes back is another manager's older news
             sent_after = before.taken_at if last and seq > last.seq else None
             stood = last.last_seen_at - last.first_seen_at if last else 0
-            pulses[number] = Pulse(seq, sample.ended_at, sent_after, sample.ended_at, stood)
-    return pulses
+            osd_reports[number] = OsdReport(
+                seq, raw_status.ended_at, sent_after, raw_status.ended_at, stood
+            )
+    return osd_reports
 
 
-def _empty(proven: Mapping[int, str], sample: Sample, has_stayed_clean: bool) -> dict[int, str]:
+def _empty(
+    proven: Mapping[int, str], raw_status: RawStatus, has_stayed_clean: bool
+) -> dict[int, str]:
     """A proof is kept, since Ceph vouches for no OSD that is down while any group is unclean."""
-    maps, empty = sample.maps, {}
+    maps, empty = raw_status.maps, {}
     for number in maps.drained:
-        run, is_safe = _run(maps.osds[number]), number in sample.safe_to_destroy
+        run, is_safe = _run(maps.osds[number]), number in raw_status.safe_to_destroy
         is_still_so = proven.get(number) == run and (is_safe or number not in maps.up)
         if is_still_so or (is_safe and has_stayed_clean):
             empty[number] = run
     # Purged since, and its Deployment is still there.
-    seated = (number for number in proven if osd_name(number) in sample.roster.seats)
+    seated = (number for number in proven if osd_name(number) in raw_status.members.by_id)
     return empty | {number: proven[number] for number in seated if number not in maps.osds}
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence, Set
 
 from nodeevictor.drivers.ceph import health
-from nodeevictor.drivers.ceph.cluster_state import Scene
+from nodeevictor.drivers.ceph.cluster_state import ClusterState
 from nodeevictor.drivers.ceph.groups import describe, holders
 from nodeevictor.drivers.ceph.identity import Identity, osd_of, restarts_an_osd, sets_noout
 from nodeevictor.drivers.ceph.maps import NOOUT
 from nodeevictor.drivers.ceph.rook import osd_name, osd_number
-from nodeevictor.model.drain_state import Move, Setup, Strategy
+from nodeevictor.model.drain_state import Move, PrepareState, Strategy
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.observation import Health
 from nodeevictor.model.units import format_names
@@ -17,84 +17,94 @@ _OLDEST_REPORT = 15  # three of the usual periods, for a move that has had to wa
 _SLACK = 9  # three pauses between readings
 
 
-def refusal(scene: Scene, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
+def refusal(
+    cluster_state: ClusterState, leaving: Sequence[Move], absent: Sequence[Move]
+) -> Hold | None:
     """The sum that `ok-to-stop` does, for a set that it has not been asked about yet."""
-    stopping = _numbers([move for move in going if scene.would_stop(move.member)])
+    stopping = _numbers([move for move in leaving if cluster_state.would_stop(move.member)])
     if not stopping:
         return None  # they are down already, and their disks come back
-    others = _numbers([move for move in away if move.strategy is not Strategy.EXCLUSION])
+    others = _numbers([move for move in absent if move.strategy is not Strategy.EXCLUSION])
     return (
-        _never_spare(scene, stopping, going[0].node)
-        or health.flagged(scene, sorted(stopping), "noup", "so it could not come back")
-        or health.flagged(scene, sorted(stopping), "norecover", "so it could not catch up")
-        or health.blind_to_failures(scene)
-        or health.unclean(scene.groups.unsettled)
-        or health.stale(scene)
-        or _not_spare_now(scene, stopping, others)
-        or _last_in_its_site(scene, stopping, others)
+        _never_spare(cluster_state, stopping, leaving[0].node)
+        or health.flagged(cluster_state, sorted(stopping), "noup", "so it could not come back")
+        or health.flagged(cluster_state, sorted(stopping), "norecover", "so it could not catch up")
+        or health.blind_to_failures(cluster_state)
+        or health.unclean(cluster_state.groups.unsettled)
+        or health.stale(cluster_state)
+        or _not_spare_now(cluster_state, stopping, others)
+        or _last_in_its_site(cluster_state, stopping, others)
     )
 
 
 def lacks_noout(move: Move) -> bool:
     """Whether it is still to be set. One that has vanished is never set again."""
-    return sets_noout(move) and move.is_active and move.setup is not Setup.DONE
+    return sets_noout(move) and move.is_active and move.prepare_state is not PrepareState.DONE
 
 
-def is_approved(scene: Scene, move: Move) -> bool:
-    number = osd_of(move, scene.maps)
-    return not _takes_it_down(scene, move) or number in scene.sample.ok_to_stop
+def is_approved(cluster_state: ClusterState, move: Move) -> bool:
+    number = osd_of(move, cluster_state.maps)
+    return not _takes_it_down(cluster_state, move) or number in cluster_state.raw_status.ok_to_stop
 
 
-def unprepared(scene: Scene, move: Move) -> Hold | None:
-    number = osd_of(move, scene.maps)
+def unprepared(cluster_state: ClusterState, move: Move) -> Hold | None:
+    number = osd_of(move, cluster_state.maps)
     if number is None:
         return None  # purged: `refusal` holds one that still has a pod
-    if not is_approved(scene, move):
+    if not is_approved(cluster_state, move):
         cause = f"`ceph osd ok-to-stop` has not approved {move.member}"
         return Hold(Reason.ENTERING_MAINTENANCE, cause, "The pod goes once it does")
-    if lacks_noout(move) or not scene.maps.has_own_noout(number):
+    if lacks_noout(move) or not cluster_state.maps.has_own_noout(number):
         return Hold(Reason.ENTERING_MAINTENANCE, f"{NOOUT} is being set on {move.member}")
-    took = scene.sample.ended_at - scene.sample.taken_at
-    oldest = max(_OLDEST_REPORT, scene.history.period + took + _SLACK)
-    since = max(move.started_at, scene.sample.taken_at - oldest)
-    if _takes_it_down(scene, move) and (awaited := health.unheard(scene, since)):
-        cause = f"{move.member} has {NOOUT}, and {awaited}"
+    took = cluster_state.raw_status.ended_at - cluster_state.raw_status.taken_at
+    oldest = max(_OLDEST_REPORT, cluster_state.history.period + took + _SLACK)
+    since = max(move.started_at, cluster_state.raw_status.taken_at - oldest)
+    if _takes_it_down(cluster_state, move) and (
+        needs_replacement := health.unheard(cluster_state, since)
+    ):
+        cause = f"{move.member} has {NOOUT}, and {needs_replacement}"
         return Hold(Reason.ENTERING_MAINTENANCE, cause, "The pod goes once every OSD has reported")
     return None
 
 
-def is_void(scene: Scene, move: Move) -> bool:
-    if not restarts_an_osd(move) or (sets_noout(move) and move.setup is not Setup.DONE):
+def is_void(cluster_state: ClusterState, move: Move) -> bool:
+    if not restarts_an_osd(move) or (
+        sets_noout(move) and move.prepare_state is not PrepareState.DONE
+    ):
         return False
-    number = osd_of(move, scene.maps)
-    return number is None or not scene.maps.has_own_noout(number)
+    number = osd_of(move, cluster_state.maps)
+    return number is None or not cluster_state.maps.has_own_noout(number)
 
 
-def not_back(scene: Scene, move: Move) -> Hold | None:
+def not_back(cluster_state: ClusterState, move: Move) -> Hold | None:
     member, number = move.member, osd_number(move.member)
-    standing = scene.standings.get(member)
-    if standing is None or number is None or standing.health is Health.RETIRED:
+    member_status = cluster_state.member_statuses.get(member)
+    if member_status is None or number is None or member_status.health is Health.DRAINED:
         return None
-    if standing.health is not Health.UP:
-        return Hold(Reason.RECOVERING, f"{member} {standing.detail}")
-    has_started = scene.maps.osds[number].up_from != Identity.of(move).epoch
-    if standing.pod_uid == move.pod_uid or not has_started:
+    if member_status.health is not Health.UP:
+        return Hold(Reason.RECOVERING, f"{member} {member_status.detail}")
+    has_started = cluster_state.maps.osds[number].up_from != Identity.of(move).epoch
+    if member_status.pod_uid == move.pod_uid or not has_started:
         return Hold(Reason.RECOVERING, f"{member} has not restarted yet")
-    groups = scene.groups
+    groups = cluster_state.groups
     behind = set(groups.unsettled).intersection(groups.on(number))
     why = describe(behind) if behind else groups.staleness
-    why = why or health.unheard(scene, scene.history.layout_since)
+    why = why or health.unheard(cluster_state, cluster_state.history.layout_since)
     return Hold(Reason.RECOVERING, f"{member} is back, but {why}") if why else None
 
 
-def _takes_it_down(scene: Scene, move: Move) -> bool:
-    return osd_of(move, scene.maps) in scene.maps.up and scene.would_stop(move.member)
+def _takes_it_down(cluster_state: ClusterState, move: Move) -> bool:
+    return osd_of(move, cluster_state.maps) in cluster_state.maps.up and cluster_state.would_stop(
+        move.member
+    )
 
 
-def _never_spare(scene: Scene, stopping: Set[int], node: str) -> Hold | None:
+def _never_spare(cluster_state: ClusterState, stopping: Set[int], node: str) -> Hold | None:
     who = format_names(map(osd_name, stopping))
-    for group in (group for number in sorted(stopping) for group in scene.groups.on(number)):
-        pool, taken = scene.maps.pools.get(group.pool), len(stopping & holders(group))
+    for group in (
+        group for number in sorted(stopping) for group in cluster_state.groups.on(number)
+    ):
+        pool, taken = cluster_state.maps.pools.get(group.pool), len(stopping & holders(group))
         if pool is None or pool.size - taken >= pool.min_size:
             continue
         figures = f"the pool {pool.pool_name} has size {pool.size} and min_size {pool.min_size}"
@@ -106,10 +116,14 @@ def _never_spare(scene: Scene, stopping: Set[int], node: str) -> Hold | None:
     return None
 
 
-def _not_spare_now(scene: Scene, stopping: Set[int], others: Set[int]) -> Hold | None:
-    staying = scene.serving - stopping - others
-    for group in (group for number in sorted(stopping) for group in scene.groups.on(number)):
-        pool, left = scene.maps.pools[group.pool], len(staying & holders(group))
+def _not_spare_now(
+    cluster_state: ClusterState, stopping: Set[int], others: Set[int]
+) -> Hold | None:
+    staying = cluster_state.serving - stopping - others
+    for group in (
+        group for number in sorted(stopping) for group in cluster_state.groups.on(number)
+    ):
+        pool, left = cluster_state.maps.pools[group.pool], len(staying & holders(group))
         if left < pool.min_size:
             cause = (
                 f"without {format_names(map(osd_name, stopping))}, a placement group of the pool "
@@ -119,11 +133,15 @@ def _not_spare_now(scene: Scene, stopping: Set[int], others: Set[int]) -> Hold |
     return None
 
 
-def _last_in_its_site(scene: Scene, stopping: Set[int], others: Set[int]) -> Hold | None:
+def _last_in_its_site(
+    cluster_state: ClusterState, stopping: Set[int], others: Set[int]
+) -> Hold | None:
     """`ok-to-stop` counts only copies, and a stretched pool also stops for want of a site."""
-    crush, staying = scene.maps.crush, scene.serving - stopping - others
-    for group in (group for number in sorted(stopping) for group in scene.groups.on(number)):
-        pool, held = scene.maps.pools[group.pool], holders(group)
+    crush, staying = cluster_state.maps.crush, cluster_state.serving - stopping - others
+    for group in (
+        group for number in sorted(stopping) for group in cluster_state.groups.on(number)
+    ):
+        pool, held = cluster_state.maps.pools[group.pool], holders(group)
         if not pool.sites or (left := crush.sites(pool, staying & held)) >= pool.sites:
             continue
         cause = (

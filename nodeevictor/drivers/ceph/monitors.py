@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence, Set
 
-from nodeevictor.drivers.ceph.cluster_state import Scene
+from nodeevictor.drivers.ceph.cluster_state import ClusterState
 from nodeevictor.drivers.ceph.identity import Identity
 from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
@@ -12,59 +12,73 @@ from nodeevictor.model.units import format_names
 _FEWEST_THAT_CAN_SPARE_ONE = 3
 
 
-def refusal(scene: Scene, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
-    leaving = {move.member for move in going}
-    if strangers := leaving - scene.monitors:
+def refusal(
+    cluster_state: ClusterState, departing: Sequence[Move], absent: Sequence[Move]
+) -> Hold | None:
+    leaving = {move.member for move in departing}
+    if strangers := leaving - cluster_state.monitors:
         cause = f"{format_names(strangers)} is not in the monitor map"
         return Hold(
             Reason.MEMBER_DOWN, cause, "The drain goes on once it has joined, or is removed"
         )
-    if all(m.strategy is Strategy.MAINTENANCE and not scene.would_stop(m.member) for m in going):
+    if all(
+        m.strategy is Strategy.MAINTENANCE and not cluster_state.would_stop(m.member)
+        for m in departing
+    ):
         return None  # they are down already, and their disks come back
 
-    who, count = format_names(leaving), len(scene.monitors)
+    who, count = format_names(leaving), len(cluster_state.monitors)
     needed = count // 2 + 1
     if count < _FEWEST_THAT_CAN_SPARE_ONE:
         cause = f"without {who} there is no quorum, since Ceph has only {count} of them"
         return Hold(Reason.LAST_COPY, cause, "Set mon.count: 3 in the CephCluster")
     if count - len(leaving) < needed:
-        cause = f"{going[0].node} holds {who}, and the quorum needs {needed} of {count} monitors"
+        cause = (
+            f"{departing[0].node} holds {who}, and the quorum needs {needed} of {count} monitors"
+        )
         return Hold(Reason.CROWDED_NODE, cause)
-    others = scene.monitors - leaving - {move.member for move in away}
-    up = {member for member in others if scene.has(member, Health.UP)}
+    others = cluster_state.monitors - leaving - {move.member for move in absent}
+    up = {member for member in others if cluster_state.has(member, Health.UP)}
     if (staying := len(up)) < needed:
         cause = f"without {who}, {staying} of {count} monitors would be up, and {needed} must be"
         return Hold(Reason.TOO_FEW_COPIES, cause, "The pod goes once another monitor is back")
-    return _last_in_its_site(scene, leaving, up, going[0].zone)
+    return _last_in_its_site(cluster_state, leaving, up, departing[0].zone)
 
 
 def _last_in_its_site(
-    scene: Scene, leaving: Set[str], staying: Set[str], zone: str | None
+    cluster_state: ClusterState, leaving: Set[str], staying: Set[str], zone: str | None
 ) -> Hold | None:
     """The OSDs of a stretch cluster talk only to the monitors of their own site."""
-    is_stretched = any(pool.sites for pool in scene.maps.dump.pools)
-    if not is_stretched or not any(scene.has(member, Health.UP) for member in leaving):
+    is_stretched = any(pool.sites for pool in cluster_state.maps.dump.pools)
+    if not is_stretched or not any(cluster_state.has(member, Health.UP) for member in leaving):
         return None
-    peers = {member for member in scene.monitors - leaving if scene.standings[member].zone == zone}
+    peers = {
+        member
+        for member in cluster_state.monitors - leaving
+        if cluster_state.member_statuses[member].zone == zone
+    }
     if not peers or not peers.isdisjoint(staying):
         return None
     cause = f"without {format_names(leaving)}, the OSDs of the site {zone} would have no monitor"
     return Hold(Reason.TOO_FEW_COPIES, cause, f"The pod goes once {min(peers)} is back or replaced")
 
 
-def not_back(scene: Scene, move: Move) -> Hold | None:
+def not_back(cluster_state: ClusterState, move: Move) -> Hold | None:
     member, before = move.member, Identity.of(move)
-    if member not in scene.monitors:  # Rook has given it up
-        up = sum(scene.has(each, Health.UP) for each in scene.monitors)
+    if member not in cluster_state.monitors:  # Rook has given it up
+        up = sum(cluster_state.has(each, Health.UP) for each in cluster_state.monitors)
         if up >= min(before.monitors, _FEWEST_THAT_CAN_SPARE_ONE):
             return None
         return Hold(Reason.RECOVERING, f"no monitor has taken the place of {member} yet")
-    standing = scene.standings[member]
-    if standing.health is not Health.UP:
+    member_status = cluster_state.member_statuses[member]
+    if member_status.health is not Health.UP:
         rebuilds = move.strategy is Strategy.REBUILD
         replacing = ", and Rook has yet to replace it" if rebuilds else ""
-        return Hold(Reason.RECOVERING, f"{member} {standing.detail}{replacing}")
+        return Hold(Reason.RECOVERING, f"{member} {member_status.detail}{replacing}")
     # The quorum lists a monitor that has stopped until the next election.
-    if standing.pod_uid == move.pod_uid or scene.sample.quorum.election_epoch == before.epoch:
+    if (
+        member_status.pod_uid == move.pod_uid
+        or cluster_state.raw_status.quorum.election_epoch == before.epoch
+    ):
         return Hold(Reason.RECOVERING, f"{member} has not rejoined the quorum yet")
     return None

@@ -10,7 +10,7 @@ from nodeevictor.drivers.ceph.crush import Crush
 from nodeevictor.drivers.ceph.groups import Groups
 from nodeevictor.drivers.ceph.identity import osd_of, restarts_an_osd
 from nodeevictor.drivers.ceph.maps import Maps
-from nodeevictor.drivers.common.contract import DriverError, Roster
+from nodeevictor.drivers.common.contract import DriverError, Members
 from nodeevictor.kube.objects import Node
 from nodeevictor.model.drain_state import Move
 
@@ -27,10 +27,10 @@ class Findings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sample(Findings):
+class RawStatus(Findings):
     taken_at: float
     ended_at: float
-    roster: Roster
+    members: Members
     moves: tuple[Move, ...]  # ours, when the reading began
     uuids: Mapping[str, str]  # of the OSDs, as Rook has them
     nodes: Mapping[str, Node]

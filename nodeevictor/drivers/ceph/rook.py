@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.common.contract import Roster, Seat
+from nodeevictor.drivers.common.contract import ExpectedMember, Members
 from nodeevictor.drivers.common.volumes import DataDirectory
 from nodeevictor.kube.objects import (
     Compact,
@@ -16,7 +16,7 @@ from nodeevictor.kube.objects import (
     PodVolume,
     TemplateMeta,
 )
-from nodeevictor.model.selectors import Requirement, Scope, Selector
+from nodeevictor.model.selectors import PodSelector, Requirement, Selector
 
 KIND = "CephCluster"
 HOSTNAME = "kubernetes.io/hostname"
@@ -27,7 +27,7 @@ SELECTOR = Selector(
         Requirement("mon_canary", "DoesNotExist"),  # it only tries out a node for a monitor
     )
 )
-SCOPE = Scope(selector=SELECTOR, name_prefix="rook-ceph-")
+SCOPE = PodSelector(selector=SELECTOR, name_prefix="rook-ceph-")
 _TOPOLOGY = "topology.kubernetes.io/"
 _STRAY = "pod/"
 _OWN_NODE = DataDirectory(name="its node's own disks", host_path=HostPath())
@@ -91,28 +91,38 @@ def is_stray(member: str) -> bool:
     return member.startswith(_STRAY)
 
 
-def seat_members(
-    pods: Sequence[Pod], deployments: Sequence[Deployment], memo: Mapping[str, str]
-) -> Roster:
-    seats: dict[str, Seat] = {}
+def list_members(
+    pods: Sequence[Pod], deployments: Sequence[Deployment], driver_state: Mapping[str, str]
+) -> Members:
+    expected_members: dict[str, ExpectedMember] = {}
     templates = {each.member: each.spec.template.spec for each in deployments}
     for pod in sorted(pods, key=_precedence):
         name, member = pod.metadata.name, member_of(pod.metadata.labels)
         if member is None:
-            seats[_STRAY + name] = Seat(_STRAY + name, name, pod, data_volumes(pod.spec))
-        elif member in seats:
-            seats[_STRAY + name] = Seat(_STRAY + name, name, pod, ())
+            expected_members[_STRAY + name] = ExpectedMember(
+                _STRAY + name, name, pod, data_volumes(pod.spec)
+            )
+        elif member in expected_members:
+            expected_members[_STRAY + name] = ExpectedMember(_STRAY + name, name, pod, ())
         else:
-            seats[member] = _seat(member, name, pod, as_deployed(pod.spec, templates.get(member)))
+            expected_members[member] = _expected_member(
+                member, name, pod, as_deployed(pod.spec, templates.get(member))
+            )
     for each in deployments:
-        if (member := each.member) and member not in seats:
-            seats[member] = _seat(member, each.metadata.name, None, each.spec.template.spec)
-    return Roster(seats, sum(not is_stray(member) for member in seats), memo)
+        if (member := each.member) and member not in expected_members:
+            expected_members[member] = _expected_member(
+                member, each.metadata.name, None, each.spec.template.spec
+            )
+    return Members(
+        expected_members, sum(not is_stray(member) for member in expected_members), driver_state
+    )
 
 
-def _seat(member: str, pod_name: str, pod: Pod | None, spec: PodSpec) -> Seat:
+def _expected_member(member: str, pod_name: str, pod: Pod | None, spec: PodSpec) -> ExpectedMember:
     is_osd = not is_monitor(member)
-    return Seat(member, pod_name, pod, data_volumes(spec), is_excludable=is_osd, pin=_pin(spec))
+    return ExpectedMember(
+        member, pod_name, pod, data_volumes(spec), is_excludable=is_osd, pin=_pin(spec)
+    )
 
 
 def _pin(spec: PodSpec) -> tuple[str, str] | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from cryptography import x509
 from msgspec.structs import replace
 
-from nodeevictor.drivers.common.contract import DriverError, Surroundings
+from nodeevictor.drivers.common.contract import DriverContext, DriverError
 from nodeevictor.kube.certificates import KeyPair, load_into
 from nodeevictor.kube.objects import Named
 from nodeevictor.kube.resources import SECRETS
@@ -37,7 +37,7 @@ class Expiry:
 
 
 @dataclass(frozen=True, slots=True)
-class Access:
+class Credentials:
     tls: ssl.SSLContext | None = None
     authorization: str = field(default="", repr=False)
     expiries: tuple[Expiry, ...] = ()
@@ -64,7 +64,7 @@ class OperatorAuthority:
     is_genuine: Callable[[Secret], bool]
 
 
-def read_access(data: Mapping[str, bytes], source: str) -> Access:
+def read_access(data: Mapping[str, bytes], source: str) -> Credentials:
     """`source` names where the data came from, for errors."""
     for first, second in (("tls.crt", "tls.key"), ("username", "password")):
         if (first in data) != (second in data):
@@ -88,10 +88,10 @@ def read_access(data: Mapping[str, bytes], source: str) -> Access:
         for key in ("ca.crt", "tls.crt"):
             expiries += _expiries(data.get(key, b""), f"{key} of {source}")
     if "username" not in data:
-        return Access(context, expiries=tuple(expiries))
+        return Credentials(context, expiries=tuple(expiries))
     # A value made with `echo` ends in a newline that was never meant.
     pair = b":".join(data[key].rstrip(b"\r\n") for key in ("username", "password"))
-    return Access(context, f"Basic {base64.b64encode(pair).decode()}", tuple(expiries))
+    return Credentials(context, f"Basic {base64.b64encode(pair).decode()}", tuple(expiries))
 
 
 def _expiries(bundle: bytes, subject: str) -> Iterator[Expiry]:
@@ -104,28 +104,29 @@ def _expiries(bundle: bytes, subject: str) -> Iterator[Expiry]:
             yield Expiry(subject, end, end - min(_NOTICE, (end - start) * _NOTICE_PART))
 
 
-def secret_access(secret: Secret) -> Access:
+def secret_access(secret: Secret) -> Credentials:
     return read_access(secret.data, f"Secret {secret.metadata.name}")
 
 
-class Keyring:
+class CredentialLoader:
     """Reads a Secret afresh at each use. `is_exempt` picks those that need no label."""
 
     def __init__(
         self,
-        surroundings: Surroundings,
+        context: DriverContext,
         *,
         allows_plaintext: bool = False,
-        read: Callable[[Secret], Access] = secret_access,
+        read: Callable[[Secret], Credentials] = secret_access,
         is_exempt: Callable[[Secret], bool] = lambda _: False,
     ):
-        self._surroundings = surroundings
+        self._context = context
         self._allows_plaintext = allows_plaintext
         self._read = read
         self._is_exempt = is_exempt
-        self._known: dict[str, tuple[object, Access]] = {}  # Secret: (its version, what it gives)
+        # Secret: (its version, what it gives).
+        self._known: dict[str, tuple[object, Credentials]] = {}
 
-    async def load(self, name: str, operators: OperatorAuthority | None = None) -> Access:
+    async def load(self, name: str, operators: OperatorAuthority | None = None) -> Credentials:
         """The operator's CA stands in only for a missing one, which says whom a password is for."""
         secret = await self._find(name)
         if secret is None:
@@ -139,28 +140,30 @@ class Keyring:
         version = secret.metadata.resource_version, borrowed
         if name not in self._known or self._known[name][0] != version:
             self._known[name] = version, self._open(secret, borrowed)
-        access = self._known[name][1]
-        if access.authorization and not (access.tls or self._allows_plaintext):
+        credentials = self._known[name][1]
+        if credentials.authorization and not (credentials.tls or self._allows_plaintext):
             raise DriverError(
                 f"Secret {name} has no ca.crt, so its password would go in clear: add one, or set "
                 "allowPlaintextPassword: true beside secret in the DrainPolicy"
             )
-        return access
+        return credentials
 
     def warnings(self) -> tuple[str, ...]:
         """Of the certificates that were last loaded, and that will soon expire."""
-        now = self._surroundings.clock()
-        return tuple(each for _, access in self._known.values() for each in access.warnings(now))
+        now = self._context.clock()
+        return tuple(
+            each for _, credentials in self._known.values() for each in credentials.warnings(now)
+        )
 
-    def _open(self, secret: Secret, borrowed: bytes | None) -> Access:
+    def _open(self, secret: Secret, borrowed: bytes | None) -> Credentials:
         if not borrowed:
             return self._read(secret)
-        access = self._read(replace(secret, data=secret.data | {"ca.crt": borrowed}))
+        credentials = self._read(replace(secret, data=secret.data | {"ca.crt": borrowed}))
         # The operator renews its own.
         own = _expiries(
             secret.data.get("tls.crt", b""), f"tls.crt of Secret {secret.metadata.name}"
         )
-        return dataclasses.replace(access, expiries=tuple(own))
+        return dataclasses.replace(credentials, expiries=tuple(own))
 
     async def _authority_of(self, operators: OperatorAuthority) -> bytes | None:
         """A CA's certificate is public and is sent to nobody, so its Secret needs no label."""
@@ -168,5 +171,5 @@ class Keyring:
         return secret.data.get("ca.crt") if secret and operators.is_genuine(secret) else None
 
     async def _find(self, name: str) -> Secret | None:
-        path = SECRETS.path(self._surroundings.namespace, name)
-        return await self._surroundings.kube.find(path, Secret, attempts=1)
+        path = SECRETS.path(self._context.namespace, name)
+        return await self._context.kube.find(path, Secret, attempts=1)

@@ -8,9 +8,9 @@ from nodeevictor.kube.client import Kube
 from nodeevictor.kube.objects import Node, Pod, PodVolume
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.drain_state import Move
-from nodeevictor.model.observation import Reading, Traits
+from nodeevictor.model.observation import Observation, Traits
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.selectors import Scope
+from nodeevictor.model.selectors import PodSelector
 
 # Of one policy, under any driver. The state of more members on local disks might not fit in etcd.
 MOST_MEMBERS = 2000
@@ -38,7 +38,7 @@ def program_of(image: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
+class ExpectedMember:
     """A member that exists or should."""
 
     id: str  # the database's own name for it
@@ -48,18 +48,19 @@ class Seat:
     is_excludable: bool = True  # if not, it is rebuilt where the others would be excluded
     pin: tuple[str, str] | None = None  # the label of the one node that has its host paths
     is_remembered: bool = False  # it has no pod, and no owner that we can read says that it should
-    is_former: bool = False  # only its disk is left, since its StatefulSet is scaled to zero
+    is_scaled_down: bool = False  # only its disk is left, since its StatefulSet is scaled to zero
 
 
 @dataclass(frozen=True, slots=True)
-class Roster:
-    seats: Mapping[str, Seat]
+class Members:
+    by_id: Mapping[str, ExpectedMember]
     size: int  # members at full health, without surge
-    memo: Mapping[str, str] = field(default_factory=dict)  # stored, and given to the next `roster`
+    # Stored, and given to the next `members`.
+    driver_state: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class DriverContext:
     kube: Kube
     namespace: str
     clock: Clock
@@ -69,7 +70,8 @@ class Surroundings:
 class Driver(Protocol):
     """One database. The coroutines raise `DriverError` or `KubeError`, and either one holds.
 
-    `survey` and `read` never overlap each other, nor do `prepare` and `finish`. The daemon may die
+    `resolve_selector` and `read` never overlap each other, nor do `prepare` and `finish`. The
+    daemon may die
     at any point and call either of the last two again.
     """
 
@@ -77,21 +79,21 @@ class Driver(Protocol):
     def traits(self) -> Traits: ...
 
     @property
-    def presumed(self) -> Sequence[Scope]:
+    def fallback_selectors(self) -> Sequence[PodSelector]:
         """The pods to hold on the policy's word alone, before any survey has succeeded."""
 
-    async def survey(self) -> Scope:
+    async def resolve_selector(self) -> PodSelector:
         """Reads the Kubernetes objects that describe the database. The scope has a selector."""
 
-    def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
+    def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
         """Pure: seats every pod, and adds the members that the last survey expects, if any."""
 
-    async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
+    async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
         """Asks the database. The roster comes from a live list of pods, begun at `taken_at`."""
 
-    async def prepare(self, order: Prepare, roster: Roster) -> None: ...
+    async def prepare(self, request: Prepare, members: Members) -> None: ...
 
-    async def finish(self, order: Finish, roster: Roster) -> None: ...
+    async def finish(self, request: Finish, members: Members) -> None: ...
 
 
 def why_not_running(pod: Pod | None) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import aiohttp
 from yarl import URL
 
-from nodeevictor.drivers.common.access import Access
+from nodeevictor.drivers.common.access import Credentials
 from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.kube.fence import check_fence
 
@@ -44,7 +44,7 @@ class Endpoint:
 
     address: str
     port: int
-    access: Access
+    credentials: Credentials
     setting: str  # where the user gives TLS and credentials
     signs_reads: bool = False  # otherwise the password is sent with orders alone
     largest: int = LARGEST_ANSWER
@@ -61,13 +61,13 @@ class Endpoint:
         """The status and the body. With no `order` it is a GET, whatever the `method`."""
         if order:
             check_fence()
-        tls = self.access.tls
+        tls = self.credentials.tls
         scheme = "https" if tls else "http"
         url = URL.build(scheme=scheme, host=self.address, port=self.port, path=path, query=query)
         # A small compressed answer could unpack to any size.
         headers = {"Accept-Encoding": "identity", "Cache-Control": "no-cache"}
-        if (order or self.signs_reads) and self.access.authorization:
-            headers["Authorization"] = self.access.authorization
+        if (order or self.signs_reads) and self.credentials.authorization:
+            headers["Authorization"] = self.credentials.authorization
         try:
             async with (
                 aiohttp.ClientSession(
@@ -110,7 +110,7 @@ class Endpoint:
         """OpenSSL's own reason and what we know of it, to end a clause with, or nothing."""
         cause = error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else None
         reason = getattr(cause, "verify_message", None) or getattr(cause, "reason", None) or ""
-        clauses = (reason.replace("_", " ").lower(), self.access.expired(time.time()))
+        clauses = (reason.replace("_", " ").lower(), self.credentials.expired(time.time()))
         return f" ({'; '.join(filter(None, clauses))})" if any(clauses) else ""
 
 

@@ -8,7 +8,7 @@ from nodeevictor.model.drain_state import Move, Stored
 
 
 class StoredIdentity(Stored, frozen=True):
-    """Every field needs a default. `str()` gives the text for `Standing.identity`."""
+    """Every field needs a default. `str()` gives the text for `MemberStatus.driver_data`."""
 
     def __str__(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -16,6 +16,6 @@ class StoredIdentity(Stored, frozen=True):
     @classmethod
     def of(cls, move: Move) -> Self:
         try:
-            return msgspec.json.decode(move.identity, type=cls)
+            return msgspec.json.decode(move.driver_data, type=cls)
         except (msgspec.DecodeError, RecursionError):  # a forced move may have had no reading
             return cls()

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from nodeevictor.drivers.common.contract import (
+    DriverContext,
     DriverError,
     MissingDatabaseError,
-    Surroundings,
     check_size,
 )
 from nodeevictor.drivers.common.membership import StoppedSet, members_with_claims
 from nodeevictor.kube.objects import Claim, Named, Workload
 from nodeevictor.kube.resources import CLAIMS, PODS, STATEFUL_SETS
 from nodeevictor.model.schema import nearest
-from nodeevictor.model.selectors import Scope, Selector, is_a_jobs
+from nodeevictor.model.selectors import PodSelector, Selector, is_a_jobs
 from nodeevictor.model.units import format_names
 
 W = TypeVar("W", bound=Workload)
@@ -25,16 +25,16 @@ class LabelledPods:
     A StatefulSet that is scaled to zero is still picked, so that its disks stay held.
     """
 
-    def __init__(self, selectors: Sequence[Selector], surroundings: Surroundings):
-        self.presumed = tuple(Scope(selector=selector) for selector in selectors)
+    def __init__(self, selectors: Sequence[Selector], context: DriverContext):
+        self.fallback_selectors = tuple(PodSelector(selector=selector) for selector in selectors)
         self.sets: list[Workload] = []
         self._selectors = selectors
         self._chosen: Selector | None = None
-        self._surroundings = surroundings
-        self._kube = surroundings.kube
-        self._namespace = surroundings.namespace
+        self._context = context
+        self._kube = context.kube
+        self._namespace = context.namespace
 
-    async def survey(self) -> Scope:
+    async def resolve_selector(self) -> PodSelector:
         path = STATEFUL_SETS.path(self._namespace)
         sets = await self._kube.list_all(path, Workload, attempts=1)
         # An operator's upgrade may relabel its StatefulSets.
@@ -43,14 +43,14 @@ class LabelledPods:
         selector = selector or await self._find_by_pods(in_order)
         if selector is None:
             self.sets = []
-            raise await nothing_picked(self._selectors, sets, self._surroundings)
+            raise await nothing_picked(self._selectors, sets, self._context)
         ours = picked(selector, sets)
         check_workloads(ours)
         if ours and not any(each.spec.replicas for each in ours):
-            claims = await list_claims(self._surroundings)
+            claims = await list_claims(self._context)
             ours = [
                 StoppedSet(
-                    metadata=s.metadata, spec=s.spec, former=(*members_with_claims(s, claims),)
+                    metadata=s.metadata, spec=s.spec, scaled_down=(*members_with_claims(s, claims),)
                 )
                 for s in ours
             ]
@@ -61,7 +61,7 @@ class LabelledPods:
                 f"the StatefulSet {format_names(others)} belongs to another operator's cluster "
                 "of the same name: select one with matchLabels"
             )
-        return Scope(selector=selector)
+        return PodSelector(selector=selector)
 
     async def _find_by_pods(self, selectors: Sequence[Selector]) -> Selector | None:
         path = PODS.path(self._namespace)
@@ -72,11 +72,9 @@ class LabelledPods:
         return None
 
 
-async def list_claims(surroundings: Surroundings) -> list[str]:
+async def list_claims(context: DriverContext) -> list[str]:
     """The names of the namespace's claims, without those that are being deleted."""
-    claims = await surroundings.kube.list_all(
-        CLAIMS.path(surroundings.namespace), Claim, attempts=1
-    )
+    claims = await context.kube.list_all(CLAIMS.path(context.namespace), Claim, attempts=1)
     return [each.metadata.name for each in claims if not each.metadata.deletion_timestamp]
 
 
@@ -87,10 +85,10 @@ def check_workloads(workloads: Sequence[Workload]) -> None:
 
 
 async def nothing_picked(
-    selectors: Sequence[Selector], workloads: Sequence[Workload], surroundings: Surroundings
+    selectors: Sequence[Selector], workloads: Sequence[Workload], context: DriverContext
 ) -> MissingDatabaseError:
     """The error for selectors that pick no pod and no workload, with the nearest label in use."""
-    pods = await surroundings.kube.list_all(PODS.path(surroundings.namespace), Named, attempts=1)
+    pods = await context.kube.list_all(PODS.path(context.namespace), Named, attempts=1)
     in_use = [pod.metadata.labels for pod in pods]
     in_use += (each.spec.template.metadata.labels for each in workloads)
     wanted = " or ".join(_describe(selector) for selector in selectors)

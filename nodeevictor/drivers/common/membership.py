@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from nodeevictor.drivers.common.contract import Roster, Seat
+from nodeevictor.drivers.common.contract import ExpectedMember, Members
 from nodeevictor.drivers.common.volumes import Layout, data_volumes
 from nodeevictor.kube.objects import Pod, PodVolume, Workload, claim_volume
 
@@ -11,69 +11,79 @@ from nodeevictor.kube.objects import Pod, PodVolume, Workload, claim_volume
 class StoppedSet(Workload, frozen=True):
     """A StatefulSet of a database that is scaled to zero."""
 
-    former: tuple[str, ...] = ()  # the members whose claims are left
+    scaled_down: tuple[str, ...] = ()  # the members whose claims are left
 
 
-def seat_pods(
+def members_of_pods(
     pods: Sequence[Pod],
     sets: Sequence[Workload],
-    memo: Mapping[str, str],
+    driver_state: Mapping[str, str],
     *,
     size: int | None,
     proven: Collection[str],
     layout: Layout,
-) -> Roster:
-    """`memo` names the members that no StatefulSet accounts for, since a database may forget them.
+) -> Members:
+    """`driver_state` names the members that no StatefulSet accounts for, since a database may
+    forget them.
 
     Only a pod that is `proven` to be a member is remembered, and so missed once it is gone.
     """
-    seats = {
-        name: Seat(name, name, None, data_volumes(stateful_set.stateful_spec(name), layout))
+    expected_members = {
+        name: ExpectedMember(
+            name, name, None, data_volumes(stateful_set.stateful_spec(name), layout)
+        )
         for stateful_set in sets
         for name in stateful_set.stateful_names()
     }
-    in_sets = set(seats)
+    in_sets = set(expected_members)
     loose = []
     for pod in pods:
         name, owner = pod.metadata.name, pod.metadata.controller
         template = next(filter(None, (each.template_of(pod) for each in sets)), None)
-        seats[name] = Seat(name, name, pod, data_volumes(pod.spec, layout, template))
+        expected_members[name] = ExpectedMember(
+            name, name, pod, data_volumes(pod.spec, layout, template)
+        )
         if name not in in_sets and (owner is None or owner.kind != "StatefulSet"):
-            loose.append(seats[name])
+            loose.append(expected_members[name])
 
     rest = remember(
-        [seat for seat in loose if seat.id in memo or seat.id in proven],
-        {name: claims for name, claims in memo.items() if name not in in_sets},
+        [expected for expected in loose if expected.id in driver_state or expected.id in proven],
+        {name: claims for name, claims in driver_state.items() if name not in in_sets},
         size=None if size is None else size - len(in_sets),
     )
-    absent = {name: seat for name, seat in rest.seats.items() if name not in seats}
+    absent = {
+        name: expected for name, expected in rest.by_id.items() if name not in expected_members
+    }
     for stopped in (each for each in sets if isinstance(each, StoppedSet) and not pods):
-        for name in stopped.former:
+        for name in stopped.scaled_down:
             volumes = data_volumes(stopped.stateful_spec(name), layout)
-            absent[name] = Seat(name, name, None, volumes, is_former=True)
-    return Roster(seats | absent, len(in_sets) + rest.size, rest.memo)
+            absent[name] = ExpectedMember(name, name, None, volumes, is_scaled_down=True)
+    return Members(expected_members | absent, len(in_sets) + rest.size, rest.driver_state)
 
 
-def remember(present: Sequence[Seat], memo: Mapping[str, str], *, size: int | None) -> Roster:
-    """Seats the members of an owner that we cannot read. `memo` has each one's claims, by name.
+def remember(
+    present: Sequence[ExpectedMember], driver_state: Mapping[str, str], *, size: int | None
+) -> Members:
+    """Seats the members of an owner that we cannot read. `driver_state` has each one's claims, by
+    name.
 
     Unless the policy states a `size`, it is the most that have been seen at once. So a missing pod
     never looks like a smaller database, and a pod with a new name takes a missing one's place.
     """
-    seats = {seat.id: seat for seat in present}
+    expected_members = {expected.id: expected for expected in present}
     # A pod that is stopping may have its successor beside it, and the two are one member.
     live = [s for s in present if s.pod and not (s.pod.is_terminating or s.pod.is_finished)]
-    noted = {seat.id: " ".join(claims_in(seat.volumes)) for seat in live}
-    wanted = max(len(noted), len(memo)) if size is None else size
-    missed = [name for name in memo if name not in noted][: max(0, wanted - len(noted))]
+    noted = {expected.id: " ".join(claims_in(expected.volumes)) for expected in live}
+    wanted = max(len(noted), len(driver_state)) if size is None else size
+    missed = [name for name in driver_state if name not in noted][: max(0, wanted - len(noted))]
     for name in missed:
-        noted[name] = memo[name]
-        seats.setdefault(name, remembered(name, memo[name].split()))
-    return Roster(seats, wanted, dict(sorted(noted.items())))
+        noted[name] = driver_state[name]
+        expected_members.setdefault(name, remembered(name, driver_state[name].split()))
+    return Members(expected_members, wanted, dict(sorted(noted.items())))
 
 
-def remembered(name: str, claims: Sequence[str]) -> Seat:
-    return Seat(name, name, None, tuple(map(claim_volume, claims)), is_remembered=True)
+def remembered(name: str, claims: Sequence[str]) -> ExpectedMember:
+    return ExpectedMember(name, name, None, tuple(map(claim_volume, claims)), is_remembered=True)
 
 
 def members_with_claims(stateful_set: Workload, claims: Collection[str]) -> list[str]:

@@ -11,7 +11,7 @@ from nodeevictor.drivers.foundationdb.identity import list_prefix, list_time, us
 from nodeevictor.drivers.foundationdb.resource import Cluster
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import ConflictError
-from nodeevictor.model.drain_state import Move, Setup
+from nodeevictor.model.drain_state import Move, PrepareState
 from nodeevictor.model.units import format_names
 
 _PATCH_ATTEMPTS = 8  # each status update by the operator is a conflict too
@@ -75,7 +75,7 @@ async def enter_maintenance(session: Session, moves: Sequence[Move]) -> None:
         raise _taken(slot)
 
     # The list comes first: an operator that finds it empty ends any maintenance.
-    new = [move for move in moves if move.setup is not Setup.DONE]
+    new = [move for move in moves if move.prepare_state is not PrepareState.DONE]
     if unlisted := [move for move in new if not maintenance.has_entry(move, entries)]:
         if theirs := entries.keys() & {move.member for move in unlisted}:
             raise DriverError(f"someone else has listed {format_names(theirs)} for maintenance")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 
 from nodeevictor.drivers.foundationdb import health
-from nodeevictor.drivers.foundationdb.cluster_state import Place, Scene
+from nodeevictor.drivers.foundationdb.cluster_state import ClusterState, Place
 from nodeevictor.drivers.foundationdb.placement import zones_for_replacement
 from nodeevictor.drivers.foundationdb.raw_status import Disk, Group
 from nodeevictor.drivers.foundationdb.resource import LOG_CLASSES
@@ -20,11 +20,15 @@ _FULLEST = 0.7  # the data distributor aims to keep 30% of each disk free
 _ADD_A_NODE = "Add a node in another zone that can take a replacement, or add processes"
 
 
-def shortfall(scene: Scene, going: Collection[str], also_leaving: Collection[str]) -> Hold | None:
-    """Why `going` cannot be excluded on top of `also_leaving` and whatever is being removed."""
-    asked = [scene.groups[name] for name in sorted(going)]
-    outlook = _Outlook(scene, {*going, *also_leaving})
-    for place in sorted({p for group in asked for p in scene.data_places.get(group.id, ())}):
+def shortfall(
+    cluster_state: ClusterState, leaving: Collection[str], also_leaving: Collection[str]
+) -> Hold | None:
+    """Why `leaving` cannot be excluded on top of `also_leaving` and whatever is being removed."""
+    asked = [cluster_state.groups[name] for name in sorted(leaving)]
+    outlook = _Outlook(cluster_state, {*leaving, *also_leaving})
+    for place in sorted(
+        {p for group in asked for p in cluster_state.data_places.get(group.id, ())}
+    ):
         if hold := outlook.storage_shortfall(place):
             return hold
     for group in asked:
@@ -34,24 +38,24 @@ def shortfall(scene: Scene, going: Collection[str], also_leaving: Collection[str
 
 
 class _Outlook:
-    def __init__(self, scene: Scene, names: set[str]):
-        self._scene = scene
-        self._status = scene.sample.status
+    def __init__(self, cluster_state: ClusterState, names: set[str]):
+        self._cluster_state = cluster_state
+        self._status = cluster_state.raw_status.status
         self._names = names
-        needed = scene.needed
+        needed = cluster_state.needed
         self._leaving = [g for g in needed if g.id in names or g.is_leaving]
         self._staying = [g for g in needed if g.processes and not (g.id in names or g.is_leaving)]
-        self._storage = scene.storage
+        self._storage = cluster_state.storage
         self._draining = {g.pod.spec.node_name for g in self._leaving if g.pod and g.id in names}
 
     def storage_shortfall(self, place: Place) -> Hold | None:
         def here(groups: Sequence[Group]) -> list[Group]:
             return [group for group in groups if place in places.get(group.id, ())]
 
-        places = self._scene.data_places
+        places = self._cluster_state.data_places
         staying, leaving = here(self._staying), here(self._leaving)
         where = "".join(f" in {name}" for name in reversed(place) if name)
-        copies = 1 if self._scene.has_halls else health.copies_wanted(self._status)
+        copies = 1 if self._cluster_state.has_halls else health.copies_wanted(self._status)
         zones = self._zones(staying)
         spare = self._spare_zones(zones, leaving, copies, lambda each: each == place)
         if len(zones) + len(spare) < copies:
@@ -81,7 +85,7 @@ class _Outlook:
         return None
 
     def log_shortfall(self, example: Group) -> Hold | None:
-        place_of = self._scene.place_of
+        place_of = self._cluster_state.place_of
 
         def is_near(place: Place) -> bool:
             return place.region == place_of(example).region
@@ -100,7 +104,10 @@ class _Outlook:
         if len(zones) + len(spare) < copies:
             return self._too_few("log zones", len(zones) + len(spare), copies)
 
-        if self._scene.has_halls and (full := self._halls_with_two_zones(staying, leaving)) < 2:
+        if (
+            self._cluster_state.has_halls
+            and (full := self._halls_with_two_zones(staying, leaving)) < 2
+        ):
             return self._too_few("data halls with two log zones", full, 2)
         replaced = [group for group in leaving if self._new_zones(group, is_near)]
         left = sum(len(group.processes) or 1 for group in staying + replaced)
@@ -111,7 +118,7 @@ class _Outlook:
     def coordinator_shortfall(self) -> Hold | None:
         if not any(group.roles("coordinator") for group in self._leaving):
             return None
-        classes = self._scene.sample.cluster.coordinator_classes
+        classes = self._cluster_state.raw_status.cluster.coordinator_classes
         wanted = len(self._status.client.coordinators.coordinators)
         zones = self._zones([g for g in self._staying if g.process_class in classes])
         leaving = [group for group in self._leaving if group.process_class in classes]
@@ -123,13 +130,13 @@ class _Outlook:
 
     def _disk(self, group: Group) -> Disk | None:
         """What a silent server held must be rebuilt on the others, so it never counts as none."""
-        now, record = group.disk, self._scene.records[group.id]
+        now, record = group.disk, self._cluster_state.records[group.id]
         if now is None and group.is_excluded:  # its figures go a few seconds before its role
             return record.disk
         if now is None or (group.is_complete and not record.missing):
             return now
         if (then := record.disk) is None:
-            whole = (g for g in self._storage if g.id not in self._scene.faults)
+            whole = (g for g in self._storage if g.id not in self._cluster_state.faults)
             peers = [g.disk for g in whole if g.disk and g.roles("storage")]
             if not peers:
                 return None
@@ -139,10 +146,10 @@ class _Outlook:
     def _halls_with_two_zones(self, staying: Sequence[Group], leaving: Sequence[Group]) -> int:
         def count_zones(place: Place) -> int:
             zones = self._zones([g for g in staying if place_of(g) == place])
-            going = [g for g in leaving if place_of(g) == place]
-            return len(zones | self._spare_zones(zones, going, 2, lambda each: each == place))
+            departing = [g for g in leaving if place_of(g) == place]
+            return len(zones | self._spare_zones(zones, departing, 2, lambda each: each == place))
 
-        place_of = self._scene.place_of
+        place_of = self._cluster_state.place_of
         places = {place_of(group) for group in (*staying, *leaving)}
         return sum(count_zones(place) >= 2 for place in places if place.hall)
 
@@ -157,7 +164,11 @@ class _Outlook:
         return spare
 
     def _new_zones(self, group: Group, suits: Callable[[Place], bool]) -> set[str]:
-        found = zones_for_replacement(self._scene, group, self._draining) if group.is_own else ()
+        found = (
+            zones_for_replacement(self._cluster_state, group, self._draining)
+            if group.is_own
+            else ()
+        )
         return {zone for zone, place in found if suits(place)}
 
     def _who(self) -> str:

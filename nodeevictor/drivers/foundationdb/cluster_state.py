@@ -9,11 +9,11 @@ from nodeevictor.drivers.common.contract import why_not_running
 from nodeevictor.drivers.foundationdb import health, lock, membership
 from nodeevictor.drivers.foundationdb.history import Record
 from nodeevictor.drivers.foundationdb.identity import Identity
-from nodeevictor.drivers.foundationdb.raw_status import Group, Sample
+from nodeevictor.drivers.foundationdb.raw_status import Group, RawStatus
 from nodeevictor.drivers.foundationdb.resource import STORAGE
 from nodeevictor.drivers.foundationdb.status import Locality
 from nodeevictor.model.holds import Hold
-from nodeevictor.model.observation import Health, Standing
+from nodeevictor.model.observation import Health, MemberStatus
 from nodeevictor.model.units import format_names
 
 
@@ -25,8 +25,8 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scene:
-    sample: Sample
+class ClusterState:
+    raw_status: RawStatus
     groups: Mapping[str, Group]
     records: Mapping[str, Record]  # for the same groups
 
@@ -53,18 +53,18 @@ class Scene:
             name: fault
             for name, group in self.groups.items()
             if name not in new
-            and not self.records[name].is_retired
+            and not self.records[name].is_drained
             and (fault := _fault(group, self.records[name]))
         }
 
     @cached_property
-    def standings(self) -> dict[str, Standing]:
+    def member_statuses(self) -> dict[str, MemberStatus]:
         new = {group.id for group in self.replacements}
-        standings = {}
+        member_statuses = {}
         for name, group in self.groups.items():
             record = self.records[name]
-            if record.is_retired:
-                state, detail = Health.RETIRED, "holds no data that the database needs"
+            if record.is_drained:
+                state, detail = Health.DRAINED, "holds no data that the database needs"
             elif name in new:
                 state, detail = Health.REPLACING, why_not_running(group.pod)
             else:
@@ -75,22 +75,24 @@ class Scene:
                 storage_ids=tuple(sorted(record.storage_ids)),
                 listed_by_others=group.is_listed,
                 evacuated=record.is_evacuated,
-                lock_key_prefix=self.sample.cluster.spec.lock_options.lock_key_prefix,
-                lock_owner=lock.name_of(self.sample.cluster) if self.sample.is_shared else "",
+                lock_key_prefix=self.raw_status.cluster.spec.lock_options.lock_key_prefix,
+                lock_owner=lock.name_of(self.raw_status.cluster)
+                if self.raw_status.is_shared
+                else "",
             )
-            standings[name] = Standing(
+            member_statuses[name] = MemberStatus(
                 health=state,
                 pod_uid=group.pod.metadata.uid if group.pod else "",
                 detail=detail,
                 zone=record.zone,
-                identity=str(identity),
+                driver_data=str(identity),
                 data_bytes=group.stored_bytes,
             )
-        return standings
+        return member_statuses
 
     @cached_property
     def needed(self) -> list[Group]:
-        return [group for name, group in self.groups.items() if not self.records[name].is_retired]
+        return [group for name, group in self.groups.items() if not self.records[name].is_drained]
 
     @cached_property
     def storage(self) -> list[Group]:
@@ -110,7 +112,7 @@ class Scene:
 
     @cached_property
     def operator_busy(self) -> Hold | None:
-        return health.operator_busy([self.sample.cluster, *self.sample.siblings])
+        return health.operator_busy([self.raw_status.cluster, *self.raw_status.siblings])
 
     @cached_property
     def is_emptying_storage(self) -> bool:
@@ -118,11 +120,11 @@ class Scene:
 
     @cached_property
     def has_halls(self) -> bool:
-        return self.sample.status.cluster.configuration.redundancy_mode == "three_data_hall"
+        return self.raw_status.status.cluster.configuration.redundancy_mode == "three_data_hall"
 
     @cached_property
     def has_regions(self) -> bool:
-        return (self.sample.status.cluster.configuration.usable_regions or 1) > 1
+        return (self.raw_status.status.cluster.configuration.usable_regions or 1) > 1
 
     def place_of(self, group: Group) -> Place:
         return self._places[group.id]

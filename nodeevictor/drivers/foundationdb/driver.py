@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Mapping, Sequence
 
 from nodeevictor.drivers.common.contract import (
+    DriverContext,
+    Members,
     MissingDatabaseError,
-    Roster,
-    Surroundings,
     why_not_running,
 )
 from nodeevictor.drivers.foundationdb import actions, commands, health, lock, membership
 from nodeevictor.drivers.foundationdb.fdbcli import STATUS_SECONDS, Fdbcli, Session
-from nodeevictor.drivers.foundationdb.history import Census
+from nodeevictor.drivers.foundationdb.history import ProcessGroupHistory
 from nodeevictor.drivers.foundationdb.identity import Identity, uses_the_slot
-from nodeevictor.drivers.foundationdb.observation import FoundationDBReading, judge
-from nodeevictor.drivers.foundationdb.raw_status import Sample
+from nodeevictor.drivers.foundationdb.observation import FoundationDBObservation, evaluate
+from nodeevictor.drivers.foundationdb.raw_status import RawStatus
 from nodeevictor.drivers.foundationdb.resource import (
     CLUSTERS,
     KIND,
@@ -28,10 +28,10 @@ from nodeevictor.kube.errors import NotFoundError
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import PODS
 from nodeevictor.model.drain_state import Move, Strategy
-from nodeevictor.model.observation import Reading, Traits
+from nodeevictor.model.observation import Observation, Traits
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.schema import nearest
-from nodeevictor.model.selectors import Scope
+from nodeevictor.model.selectors import PodSelector
 
 
 class FoundationDBDriver:
@@ -47,86 +47,92 @@ class FoundationDBDriver:
         read_timeout=90,
     )
 
-    def __init__(self, spec: FoundationDBSpec, surroundings: Surroundings):
+    def __init__(self, spec: FoundationDBSpec, context: DriverContext):
         self._name = spec.cluster
-        self._surroundings = surroundings
-        self._kube = surroundings.kube
-        self._path = CLUSTERS.path(surroundings.namespace, spec.cluster)
-        self._fdbcli = Fdbcli(surroundings.kube, surroundings.namespace)
+        self._context = context
+        self._kube = context.kube
+        self._path = CLUSTERS.path(context.namespace, spec.cluster)
+        self._fdbcli = Fdbcli(context.kube, context.namespace)
         self._cluster: Cluster | None = None
         self._neighbours: list[Cluster] = []
         self._sibling_uids: set[str] = set()
         self._details: dict[str, PodDetails] = {}
-        self._census = Census()
+        self._history = ProcessGroupHistory()
         self._emptied: frozenset[str] | None = None  # None until the first reading
         self._connection_string = ""
         self._database = ""
-        self.presumed = (membership.scope_of(spec.cluster, None),)
+        self.fallback_selectors = (membership.pod_selector_of(spec.cluster, None),)
 
-    async def survey(self) -> Scope:
-        path = CLUSTERS.path(self._surroundings.namespace)
+    async def resolve_selector(self) -> PodSelector:
+        path = CLUSTERS.path(self._context.namespace)
         try:
             clusters = await self._kube.list_all(path, Cluster, attempts=1)
         except NotFoundError:  # the operator's CRD is not installed
             clusters = []
         self._cluster = next((c for c in clusters if c.metadata.name == self._name), None)
         self._neighbours = [each for each in clusters if each is not self._cluster]
-        return membership.scope_of(self._name, self._surveyed())
+        return membership.pod_selector_of(self._name, self._resolved())
 
-    def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
-        memo = memo if self._emptied is None else membership.with_emptied(memo, self._emptied)
-        return membership.seat_groups(pods, self._cluster, memo)
+    def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
+        driver_state = (
+            driver_state
+            if self._emptied is None
+            else membership.with_emptied(driver_state, self._emptied)
+        )
+        return membership.members_of_groups(pods, self._cluster, driver_state)
 
-    async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
+    async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
         try:
-            sample = await self._sample(roster, moves, taken_at)
+            raw_status = await self._sample(members, moves, taken_at)
             # For 1,000 processes this takes tens of milliseconds, which the webhook cannot spare.
-            self._census, reading = await asyncio.to_thread(judge, self._census, sample)
+            self._history, observation = await asyncio.to_thread(
+                evaluate, self._history, raw_status
+            )
         except BaseException:
-            self._census = self._census.interrupted()
+            self._history = self._history.interrupted()
             raise
-        if isinstance(reading, FoundationDBReading):
-            self._emptied = reading.emptied
-        return reading
+        if isinstance(observation, FoundationDBObservation):
+            self._emptied = observation.emptied
+        return observation
 
-    async def prepare(self, order: Prepare, roster: Roster) -> None:
-        for owner in set(map(lock.owner_of, lock.awaiting(order.moves))):
-            session, now = self._session(roster, order.moves), self._surroundings.clock()
-            await actions.take_lock(session, order.moves, owner, now)
-        if any(move.strategy is Strategy.EXCLUSION for move in order.moves):
-            await actions.update_removals(self._kube, self._path, order.moves, ())
-        if storage := [move for move in order.moves if uses_the_slot(move)]:
-            session = self._session(roster, order.moves)
+    async def prepare(self, request: Prepare, members: Members) -> None:
+        for owner in set(map(lock.owner_of, lock.awaiting(request.moves))):
+            session, now = self._session(members, request.moves), self._context.clock()
+            await actions.take_lock(session, request.moves, owner, now)
+        if any(move.strategy is Strategy.EXCLUSION for move in request.moves):
+            await actions.update_removals(self._kube, self._path, request.moves, ())
+        if storage := [move for move in request.moves if uses_the_slot(move)]:
+            session = self._session(members, request.moves)
             await actions.enter_maintenance(session, storage)
 
-    async def finish(self, order: Finish, roster: Roster) -> None:
-        if any(move.strategy is Strategy.EXCLUSION for move in order.moves):
-            await actions.update_removals(self._kube, self._path, (), order.moves)
-        storage = [move for move in order.moves if uses_the_slot(move)]
-        owners = {Identity.of(move).lock_owner for move in order.moves}
-        owners -= {"", *map(lock.owner_of, order.remaining)}
+    async def finish(self, request: Finish, members: Members) -> None:
+        if any(move.strategy is Strategy.EXCLUSION for move in request.moves):
+            await actions.update_removals(self._kube, self._path, (), request.moves)
+        storage = [move for move in request.moves if uses_the_slot(move)]
+        owners = {Identity.of(move).lock_owner for move in request.moves}
+        owners -= {"", *map(lock.owner_of, request.remaining)}
         if not (storage or owners):
             return
         cluster = await self._kube.find(self._path, Cluster)
-        if cluster is None and not any(seat.pod for seat in roster.seats.values()):
+        if cluster is None and not any(expected.pod for expected in members.by_id.values()):
             return  # the database has been deleted, and its maintenance with it
-        session = self._session(roster, (*order.moves, *order.remaining))
+        session = self._session(members, (*request.moves, *request.remaining))
         if storage:
-            await actions.leave_maintenance(session, storage, order.remaining)
+            await actions.leave_maintenance(session, storage, request.remaining)
         if owners:
             await actions.release_lock(session, owners)
 
-    def _surveyed(self) -> Cluster:
+    def _resolved(self) -> Cluster:
         if self._cluster is None:
             names = [each.metadata.name for each in self._neighbours]
             hint = f"; the nearest is {nearest(self._name, names)}" if names else ""
             raise MissingDatabaseError(f"{KIND} {self._name} does not exist{hint}")
         return self._cluster
 
-    async def _sample(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Sample:
-        cluster = self._surveyed()
-        await self._load_details(cluster, roster)
-        session = self._session(roster, moves)
+    async def _sample(self, members: Members, moves: Sequence[Move], taken_at: float) -> RawStatus:
+        cluster = self._resolved()
+        await self._load_details(cluster, members)
+        session = self._session(members, moves)
         status = await session.ask(commands.STATUS, parse_status, STATUS_SECONDS)
         entries: dict[str, int] = {}
         locks: dict[str, int] = {}
@@ -146,28 +152,28 @@ class FoundationDBDriver:
             if each.status.connection_string in ours or each.metadata.uid in self._sibling_uids
         ]
         self._sibling_uids = {each.metadata.uid for each in siblings}
-        return Sample(
+        return RawStatus(
             taken_at=taken_at,
-            ended_at=self._surroundings.clock(),
+            ended_at=self._context.clock(),
             status=status,
             cluster=cluster,
-            roster=roster,
+            members=members,
             siblings=siblings,
             details=self._details,
             maintenance_list=entries,
             is_shared=is_shared,
             locks=locks,
             moves=tuple(moves),
-            nodes=tuple(self._surroundings.nodes()),
+            nodes=tuple(self._context.nodes()),
             database=self._database,
         )
 
-    async def _load_details(self, cluster: Cluster, roster: Roster) -> None:
+    async def _load_details(self, cluster: Cluster, members: Members) -> None:
         """A pod's environment never changes, so this asks only when there is a new pod."""
-        uids = {seat.pod.metadata.uid for seat in roster.seats.values() if seat.pod}
+        uids = {expected.pod.metadata.uid for expected in members.by_id.values() if expected.pod}
         if uids - self._details.keys():
             pods = await self._kube.list_all(
-                PODS.path(self._surroundings.namespace),
+                PODS.path(self._context.namespace),
                 DetailedPod,
                 selector=membership.selector_of(self._name, cluster).as_query(),
                 attempts=1,
@@ -181,18 +187,20 @@ class FoundationDBDriver:
             self._database = f"foundationdb/{cluster_id or connection_string.partition(':')[0]}"
             self._connection_string = connection_string
 
-    def _session(self, roster: Roster, moves: Sequence[Move]) -> Session:
+    def _session(self, members: Members, moves: Sequence[Move]) -> Session:
         """Prefers sound pods outside the open zone. A CR that is all one zone has no such pod."""
         moving, open_zones = {m.member for m in moves}, {m.zone for m in moves} - {None}
         ranks = {}
-        for name, seat in roster.seats.items():
-            if seat.pod and not why_not_running(seat.pod) and not membership.is_stray(name):
-                record = self._census.records.get(name)
-                is_sound = record and not (record.missing or record.was_marked or record.is_retired)
+        for name, expected in members.by_id.items():
+            if expected.pod and not why_not_running(expected.pod) and not membership.is_stray(name):
+                record = self._history.records.get(name)
+                is_healthy = record and not (
+                    record.missing or record.was_marked or record.is_drained
+                )
                 if name in moving:
-                    ranks[seat.pod_name] = 3
+                    ranks[expected.pod_name] = 3
                 elif record and record.zone in open_zones:
-                    ranks[seat.pod_name] = 2
+                    ranks[expected.pod_name] = 2
                 else:
-                    ranks[seat.pod_name] = 0 if is_sound and seat.pod.is_ready else 1
+                    ranks[expected.pod_name] = 0 if is_healthy and expected.pod.is_ready else 1
         return self._fdbcli.among(ranks)

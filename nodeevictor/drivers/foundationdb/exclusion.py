@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nodeevictor.drivers.foundationdb import capacity, health
-from nodeevictor.drivers.foundationdb.cluster_state import Scene
+from nodeevictor.drivers.foundationdb.cluster_state import ClusterState
 from nodeevictor.drivers.foundationdb.copying import Copying, Step
 from nodeevictor.drivers.foundationdb.identity import Identity
 from nodeevictor.drivers.foundationdb.raw_status import Group
@@ -34,48 +34,50 @@ def removal_list(cluster: Cluster, keep: Sequence[Move], drop: Sequence[Move]) -
     return (*kept, *(name for name in dict.fromkeys(wanted) if name not in listed))
 
 
-def is_requested(scene: Scene, member: str) -> bool:
-    group = scene.groups.get(member)
-    return group is not None and (group.is_listed or scene.records[member].was_marked)
+def is_requested(cluster_state: ClusterState, member: str) -> bool:
+    group = cluster_state.groups.get(member)
+    return group is not None and (group.is_listed or cluster_state.records[member].was_marked)
 
 
-def refusal(scene: Scene, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
+def refusal(
+    cluster_state: ClusterState, leaving: Sequence[Move], absent: Sequence[Move]
+) -> Hold | None:
     """Why these exclusions, which nobody has asked for yet, must not be."""
-    cluster = scene.sample.cluster
-    for move in going:
-        if unseen := _left_unseen(scene, scene.groups[move.member]):
+    cluster = cluster_state.raw_status.cluster
+    for move in leaving:
+        if unseen := _left_unseen(cluster_state, cluster_state.groups[move.member]):
             return unseen
-        if scene.groups[move.member].entry is None:
+        if cluster_state.groups[move.member].entry is None:
             cause = f"{move.member} is not in the status of {cluster.title}"
             return Hold(Reason.STALLED, cause, _OPERATOR_LOG)
         if not _is_ours(move):
             # The planner withdraws a refused move, and the next one owns its entry.
             cause = f"someone else's request to remove {move.member} was withdrawn"
             return Hold(Reason.CHECKING, cause, "The exclusion starts afresh within a minute")
-    others = [move for move in away if move.strategy is Strategy.EXCLUSION]
-    if len(removal_list(cluster, [*going, *others], ())) > LONGEST_REMOVAL_LIST:
+    others = [move for move in absent if move.strategy is Strategy.EXCLUSION]
+    if len(removal_list(cluster, [*leaving, *others], ())) > LONGEST_REMOVAL_LIST:
         cause = f"processGroupsToRemove of {cluster.title} is full"
         return Hold(Reason.STALLED, cause, "Delete the entries of groups that no longer exist")
-    evicted = {move.member for move in away if move.strategy is not Strategy.EXCLUSION}
-    names = {move.member for move in going} | (_node_mates(scene, going) - evicted)
-    return capacity.shortfall(scene, names, [move.member for move in others])
+    evicted = {move.member for move in absent if move.strategy is not Strategy.EXCLUSION}
+    names = {move.member for move in leaving} | (_node_mates(cluster_state, leaving) - evicted)
+    return capacity.shortfall(cluster_state, names, [move.member for move in others])
 
 
-def progress(scene: Scene, member: str) -> Hold | None:
+def progress(cluster_state: ClusterState, member: str) -> Hold | None:
     """What is left of the group's exclusion. None once the database can do without it."""
-    group, record = scene.groups.get(member), scene.records.get(member)
-    if group is None or record is None or record.is_retired:
+    group, record = cluster_state.groups.get(member), cluster_state.records.get(member)
+    if group is None or record is None or record.is_drained:
         return None
     if record.skipped_exclusion:
         cause = f"{member} is being removed without an exclusion, so its data is not copied first"
         return Hold(Reason.STALLED, cause, "The drain goes on once its data is proven rebuilt")
-    if unseen := _left_unseen(scene, group):
+    if unseen := _left_unseen(cluster_state, group):
         return unseen
     copying = record.copying
     if copying is None:
         return Hold(Reason.REPLICATING, f"the operator is being asked to exclude {member}")
     transfer = copying.transfer if group.roles("storage") else None
-    if stall := _stall(scene, group, copying):
+    if stall := _stall(cluster_state, group, copying):
         return Hold(Reason.STALLED, stall.cause, stall.remedy, transfer)
     cause = {
         Step.LISTED: f"the operator has been asked to exclude {member}",
@@ -90,40 +92,40 @@ def _is_ours(move: Move) -> bool:
     return move.strategy is Strategy.EXCLUSION and not Identity.of(move).listed_by_others
 
 
-def _left_unseen(scene: Scene, group: Group) -> Hold | None:
-    record, entry = scene.records[group.id], group.entry
+def _left_unseen(cluster_state: ClusterState, group: Group) -> Hold | None:
+    record, entry = cluster_state.records[group.id], group.entry
     is_given_up = entry.is_confirmed_empty if entry else not group.pod
     if group.processes or not is_given_up or (entry and record.was_seen_empty):
         return None
-    what = "does not report" if entry else f"has left {scene.sample.cluster.title}"
+    what = "does not report" if entry else f"has left {cluster_state.raw_status.cluster.title}"
     cause = f"{group.id} {what}, and was not seen to be emptied"
     remedy = "The drain goes on once its data is proven rebuilt"
     return Hold(Reason.MEMBER_DOWN, cause, remedy, until=record.rebuilt_at)
 
 
-def _node_mates(scene: Scene, going: Sequence[Move]) -> set[str]:
+def _node_mates(cluster_state: ClusterState, leaving: Sequence[Move]) -> set[str]:
     """Groups that must leave too. Removing some for good is no use if the rest cannot follow."""
-    places = {(move.node, move.zone) for move in going}
+    places = {(move.node, move.zone) for move in leaving}
     return {
         name
-        for name, group in scene.groups.items()
+        for name, group in cluster_state.groups.items()
         if group.pod
         and group.process_class in STATEFUL_CLASSES
-        and (group.pod.spec.node_name, scene.records[name].zone) in places
-        and not (group.is_leaving or scene.records[name].is_retired)
+        and (group.pod.spec.node_name, cluster_state.records[name].zone) in places
+        and not (group.is_leaving or cluster_state.records[name].is_drained)
     }
 
 
-def _stall(scene: Scene, group: Group, copying: Copying) -> Hold | None:
-    if stopped := health.operator_stopped(scene.sample.cluster):
+def _stall(cluster_state: ClusterState, group: Group, copying: Copying) -> Hold | None:
+    if stopped := health.operator_stopped(cluster_state.raw_status.cluster):
         return stopped
-    step, idle = copying.step, scene.sample.taken_at - copying.advanced_at
+    step, idle = copying.step, cluster_state.raw_status.taken_at - copying.advanced_at
     if step is Step.LISTED:
         if idle < _ANSWER_WITHIN:
             return None
         cause = f"the operator has not answered the request to remove {group.id}"
         return Hold(Reason.STALLED, cause, _OPERATOR_LOG)
-    if step is not Step.EMPTY and (obstacle := _obstacle(scene, group, copying, idle)):
+    if step is not Step.EMPTY and (obstacle := _obstacle(cluster_state, group, copying, idle)):
         return obstacle
     if idle < _ADVANCE_WITHIN:
         return None
@@ -135,30 +137,32 @@ def _stall(scene: Scene, group: Group, copying: Copying) -> Hold | None:
     return Hold(Reason.STALLED, cause, _OPERATOR_LOG)
 
 
-def _obstacle(scene: Scene, group: Group, copying: Copying, idle: float) -> Hold | None:
+def _obstacle(
+    cluster_state: ClusterState, group: Group, copying: Copying, idle: float
+) -> Hold | None:
     if group.roles("storage"):
-        if stopped := health.distribution_stopped(scene.sample.status):
+        if stopped := health.distribution_stopped(cluster_state.raw_status.status):
             return stopped
-        if full := _full_disks(scene):
+        if full := _full_disks(cluster_state):
             cause = f"the disk of {format_names(full)} is full, which holds up {group.id}"
             return Hold(Reason.STALLED, cause, "Add storage processes, or give them larger disks")
     if copying.transfer.bytes_per_second:
         return None
-    for new in scene.replacements:
+    for new in cluster_state.replacements:
         conditions = new.pod.status.conditions if new.pod else ()
         is_unschedulable = any((c.type, c.status) == ("PodScheduled", "False") for c in conditions)
         if new.process_class == group.process_class and (is_unschedulable or idle > _START_WITHIN):
-            pod = new.seat.pod_name if new.seat else new.id
+            pod = new.expected.pod_name if new.expected else new.id
             state = "is Pending" if new.pod else "has not been created"
             cause = f"the replacement pod {pod} {state}, which holds up {group.id}"
             return Hold(Reason.STALLED, cause, "Add a node or a volume that can take it")
     return None
 
 
-def _full_disks(scene: Scene) -> set[str]:
+def _full_disks(cluster_state: ClusterState) -> set[str]:
     return {
         group.id
-        for group in scene.groups.values()
+        for group in cluster_state.groups.values()
         if not group.is_leaving
         for role in group.roles("storage")
         if role.kvstore_available_bytes is not None

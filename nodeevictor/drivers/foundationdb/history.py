@@ -15,7 +15,7 @@ from nodeevictor.drivers.common.contract import why_not_running
 from nodeevictor.drivers.foundationdb import health, membership
 from nodeevictor.drivers.foundationdb.copying import Copying, follow
 from nodeevictor.drivers.foundationdb.identity import Identity
-from nodeevictor.drivers.foundationdb.raw_status import Disk, Group, Sample, find_groups
+from nodeevictor.drivers.foundationdb.raw_status import Disk, Group, RawStatus, find_groups
 from nodeevictor.drivers.foundationdb.status import Locality
 from nodeevictor.model.drain_state import Move
 
@@ -47,7 +47,7 @@ class Record(Struct, frozen=True, kw_only=True):
     copying: Copying | None = None
 
     @property
-    def is_retired(self) -> bool:
+    def is_drained(self) -> bool:
         return self.is_evacuated or self.is_rebuilt or self.is_bystander
 
     @property
@@ -56,48 +56,52 @@ class Record(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Census:
+class ProcessGroupHistory:
     records: Mapping[str, Record] = field(default_factory=dict)
     sampled_at: float | None = None  # None after a break in the readings
-    calm_since: float | None = None
+    stable_since: float | None = None
 
-    def interrupted(self) -> "Census":
+    def interrupted(self) -> "ProcessGroupHistory":
         """After a failed reading: nothing is forgotten, and every wait starts again."""
-        return Census(self.records)
+        return ProcessGroupHistory(self.records)
 
     def emptied(self, groups: Mapping[str, Group]) -> frozenset[str]:
         """The retired groups that only linger in their CR. They can never be seen empty again."""
         return frozenset(
             name
             for name, group in groups.items()
-            if group.is_being_cleared_up and self.records[name].is_retired
+            if group.is_being_cleared_up and self.records[name].is_drained
         )
 
 
-def take_census(before: Census, sample: Sample) -> tuple[Census, dict[str, Group]]:
+def merge_responses(
+    before: ProcessGroupHistory, raw_status: RawStatus
+) -> tuple[ProcessGroupHistory, dict[str, Group]]:
     """The sample's status must be usable."""
-    if before.sampled_at is not None and sample.taken_at - before.sampled_at > _LONGEST_PAUSE:
+    if before.sampled_at is not None and raw_status.taken_at - before.sampled_at > _LONGEST_PAUSE:
         before = before.interrupted()
-    moves = [move for move in sample.moves if not _is_for_a_leftover_disk(move)]
+    moves = [move for move in raw_status.moves if not _is_for_a_leftover_disk(move)]
     known = {move.member: _as_recorded(move) for move in moves} | dict(before.records)
-    moving = {move.member for move in sample.moves}
-    groups = find_groups(sample, known)
+    moving = {move.member for move in raw_status.moves}
+    groups = find_groups(raw_status, known)
 
-    is_calm = not health.unhealthy(sample.status) and not health.is_healing(sample.status)
-    calm_since = sample.ended_at if before.calm_since is None else before.calm_since
-    count = _Count(sample, groups, before.sampled_at, calm_since if is_calm else None)
+    is_stable = not health.unhealthy(raw_status.status) and not health.is_healing(raw_status.status)
+    stable_since = raw_status.ended_at if before.stable_since is None else before.stable_since
+    count = _Count(raw_status, groups, before.sampled_at, stable_since if is_stable else None)
     records = {}
     for name, group in groups.items():
         record = count.update(known.get(name) or Record(), group)
-        is_gone = not (group.entry or group.seat or group.processes or name in moving)
-        if not (is_gone and (record.is_retired or membership.is_stray(name))):
+        is_gone = not (group.entry or group.expected or group.processes or name in moving)
+        if not (is_gone and (record.is_drained or membership.is_stray(name))):
             records[name] = record
-    return Census(records, sample.ended_at, count.calm_since), {n: groups[n] for n in records}
+    return ProcessGroupHistory(records, raw_status.ended_at, count.stable_since), {
+        n: groups[n] for n in records
+    }
 
 
 def _is_for_a_leftover_disk(move: Move) -> bool:
     """No reading knew the member, so the planner judges its disk by the whole database."""
-    return move.zone is None and not move.identity and not move.forced
+    return move.zone is None and not move.driver_data and not move.forced
 
 
 def _as_recorded(move: Move) -> Record:
@@ -118,18 +122,18 @@ def _as_recorded(move: Move) -> Record:
 class _Count:
     def __init__(
         self,
-        sample: Sample,
+        raw_status: RawStatus,
         groups: Mapping[str, Group],
         previous_at: float | None,
-        calm_since: float | None,
+        stable_since: float | None,
     ):
-        self.calm_since = calm_since
-        self._sample = sample
+        self.stable_since = stable_since
+        self._sample = raw_status
         self._previous_at = previous_at
-        self._emptied = membership.emptied_in(sample.roster.memo)
+        self._emptied = membership.emptied_in(raw_status.members.driver_state)
         # Setting or clearing any zone restarts FoundationDB's own failure timers.
-        self._clocks_run = previous_at is not None and sample.slot.zone is None
-        processes = (sample.status.cluster.processes or {}).values()
+        self._clocks_run = previous_at is not None and raw_status.slot.zone is None
+        processes = (raw_status.status.cluster.processes or {}).values()
         self._has_nameless_roles = any(not p.locality and p.roles != () for p in processes)
         self._own_groups_report = any(g.is_own and g.processes for g in groups.values())
         self._foreign_hosts = {p.host for g in groups.values() if not g.is_own for p in g.processes}
@@ -223,9 +227,9 @@ class _Count:
         return has_left_its_cluster or before.is_evacuated or is_whole
 
     def _rebuilt_at(self, missing_since: float | None) -> float | None:
-        if missing_since is None or self.calm_since is None:
+        if missing_since is None or self.stable_since is None:
             return None
-        return max(missing_since + ABSENCE, self.calm_since + CALM)
+        return max(missing_since + ABSENCE, self.stable_since + CALM)
 
     def _is_surely_dead(self, group: Group) -> bool:
         """A running pod could be serving under a name that we do not know it by."""

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from nodeevictor.drivers.common.quoting import plain
 from nodeevictor.drivers.foundationdb.identity import Identity
-from nodeevictor.drivers.foundationdb.raw_status import Sample
+from nodeevictor.drivers.foundationdb.raw_status import RawStatus
 from nodeevictor.drivers.foundationdb.resource import Cluster
 from nodeevictor.drivers.foundationdb.status import Status
-from nodeevictor.model.drain_state import Move, Setup, Strategy
+from nodeevictor.model.drain_state import Move, PrepareState, Strategy
 from nodeevictor.model.holds import Hold, Reason
 
 PREFIX = b"\xff\x02/io.nodeevictor"
@@ -45,13 +45,15 @@ def awaiting(moves: Iterable[Move]) -> list[Move]:
         move
         for move in moves
         if owner_of(move) and move.is_active
-        if not (move.strategy is Strategy.EXCLUSION and move.setup is Setup.DONE)
+        if not (move.strategy is Strategy.EXCLUSION and move.prepare_state is PrepareState.DONE)
     ]
 
 
 def rival(moves: Sequence[Move], keys: Keys, own: str, now: float) -> Hold | None:
     """Once we have won the lock, another's key is only that of a daemon that is giving way."""
-    if keys.get(own, 0) > now and any(owner_of(m) and m.setup is Setup.DONE for m in moves):
+    if keys.get(own, 0) > now and any(
+        owner_of(m) and m.prepare_state is PrepareState.DONE for m in moves
+    ):
         return None
     others = {owner: at for owner, at in keys.items() if owner != own and at > now}
     if not others:
@@ -61,21 +63,21 @@ def rival(moves: Sequence[Move], keys: Keys, own: str, now: float) -> Hold | Non
     return Hold(Reason.OTHER_ZONE_OPEN, cause, until=max(others.values()))
 
 
-def held_by_others(moves: Sequence[Move], sample: Sample) -> Hold | None:
-    return rival(moves, sample.locks, name_of(sample.cluster), sample.ended_at)
+def held_by_others(moves: Sequence[Move], raw_status: RawStatus) -> Hold | None:
+    return rival(moves, raw_status.locks, name_of(raw_status.cluster), raw_status.ended_at)
 
 
-def needs_taking(moves: Sequence[Move], sample: Sample) -> bool:
-    return any(_lacks(move, sample, _RENEW_BELOW) for move in awaiting(moves))
+def needs_taking(moves: Sequence[Move], raw_status: RawStatus) -> bool:
+    return any(_lacks(move, raw_status, _RENEW_BELOW) for move in awaiting(moves))
 
 
-def unconfirmed(move: Move, sample: Sample) -> Hold | None:
-    if awaiting([move]) and _lacks(move, sample, _LEAST_FOR_AN_EVICTION):
+def unconfirmed(move: Move, raw_status: RawStatus) -> Hold | None:
+    if awaiting([move]) and _lacks(move, raw_status, _LEAST_FOR_AN_EVICTION):
         cause = f"the database's lock is being taken for zone {move.zone}"
         return Hold(Reason.ENTERING_MAINTENANCE, cause, "The pod goes once the lock is ours")
     return None
 
 
-def _lacks(move: Move, sample: Sample, seconds: float) -> bool:
-    left = sample.locks.get(owner_of(move), 0) - sample.ended_at
-    return move.setup is not Setup.DONE or left < seconds
+def _lacks(move: Move, raw_status: RawStatus, seconds: float) -> bool:
+    left = raw_status.locks.get(owner_of(move), 0) - raw_status.ended_at
+    return move.prepare_state is not PrepareState.DONE or left < seconds

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from nodeevictor.drivers.foundationdb import health
-from nodeevictor.drivers.foundationdb.cluster_state import Scene
+from nodeevictor.drivers.foundationdb.cluster_state import ClusterState
 from nodeevictor.drivers.foundationdb.commands import Slot
 from nodeevictor.drivers.foundationdb.identity import list_time, uses_the_slot
-from nodeevictor.drivers.foundationdb.raw_status import Sample
-from nodeevictor.model.drain_state import Move, Setup, Stage
+from nodeevictor.drivers.foundationdb.raw_status import RawStatus
+from nodeevictor.model.drain_state import Move, PrepareState, Stage
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.units import format_duration, format_names
 
@@ -31,20 +31,22 @@ def owns(moves: Iterable[Move], slot: Slot, entries: Entries) -> bool:
     return any(
         move.zone == slot.zone
         and uses_the_slot(move)
-        and (move.setup is Setup.DONE or (move.is_set_up and has_entry(move, entries)))
+        and (
+            move.prepare_state is PrepareState.DONE or (move.is_set_up and has_entry(move, entries))
+        )
         for move in moves
     )
 
 
-def held_by_others(moves: Sequence[Move], sample: Sample) -> Hold | None:
-    slot, entries = sample.slot, sample.maintenance_list
+def held_by_others(moves: Sequence[Move], raw_status: RawStatus) -> Hold | None:
+    slot, entries = raw_status.slot, raw_status.maintenance_list
     theirs = entries.keys() - {move.member for move in moves if has_entry(move, entries)}
     if slot.zone is not None and not owns(moves, slot, entries):
         return Hold(
             Reason.OTHER_ZONE_OPEN,
             f"someone else has put zone {slot.zone} under maintenance",
             "The drain goes on once that maintenance ends or expires",
-            until=None if theirs else math.ceil(sample.ended_at + slot.seconds_left),
+            until=None if theirs else math.ceil(raw_status.ended_at + slot.seconds_left),
         )
     if theirs:
         return Hold(
@@ -57,16 +59,19 @@ def held_by_others(moves: Sequence[Move], sample: Sample) -> Hold | None:
 
 def has_vanished(moves: Iterable[Move], slot: Slot) -> bool:
     """Something ended it, perhaps a failure elsewhere, so it must not just be set again."""
-    return any(uses_the_slot(m) and m.setup is Setup.DONE and m.zone != slot.zone for m in moves)
+    return any(
+        uses_the_slot(m) and m.prepare_state is PrepareState.DONE and m.zone != slot.zone
+        for m in moves
+    )
 
 
-def must_end_first(scene: Scene, move: Move) -> Hold | None:
+def must_end_first(cluster_state: ClusterState, move: Move) -> Hold | None:
     """A zone that has vanished is not set again while another move still counts on it."""
-    for other in scene.sample.moves:
-        if other.member != move.member and has_vanished([other], scene.sample.slot):
-            away = not_back(scene, other) if other.stage is Stage.RELEASED else None
+    for other in cluster_state.raw_status.moves:
+        if other.member != move.member and has_vanished([other], cluster_state.raw_status.slot):
+            absent = not_back(cluster_state, other) if other.stage is Stage.RELEASED else None
             cause = f"the last maintenance of {other.member} is being cleared up"
-            return away or Hold(Reason.CHECKING, cause)
+            return absent or Hold(Reason.CHECKING, cause)
     return None
 
 
@@ -74,44 +79,49 @@ def needs_preparing(moves: Sequence[Move], slot: Slot) -> bool:
     ours = [move for move in moves if uses_the_slot(move)]
     if not ours or has_vanished(ours, slot):
         return False
-    return any(move.setup is not Setup.DONE for move in ours) or slot.seconds_left < RENEW_BELOW
+    return (
+        any(move.prepare_state is not PrepareState.DONE for move in ours)
+        or slot.seconds_left < RENEW_BELOW
+    )
 
 
-def unconfirmed(scene: Scene, move: Move) -> Hold | None:
+def unconfirmed(cluster_state: ClusterState, move: Move) -> Hold | None:
     """Why this storage group is not yet covered, on the word of this very sample."""
-    slot = scene.sample.slot
-    is_set = move.setup is Setup.DONE and slot.zone == move.zone
-    if not (is_set and has_entry(move, scene.sample.maintenance_list)):
+    slot = cluster_state.raw_status.slot
+    is_set = move.prepare_state is PrepareState.DONE and slot.zone == move.zone
+    if not (is_set and has_entry(move, cluster_state.raw_status.maintenance_list)):
         return Hold(Reason.ENTERING_MAINTENANCE, f"zone {move.zone} is entering maintenance")
     if slot.seconds_left < _LEAST_FOR_AN_EVICTION:
         return Hold(Reason.ENTERING_MAINTENANCE, f"maintenance of zone {move.zone} needs renewing")
     return None
 
 
-def is_void(scene: Scene, move: Move) -> bool:
+def is_void(cluster_state: ClusterState, move: Move) -> bool:
     if not uses_the_slot(move) or not move.is_set_up:
         return False
-    if _hides_a_lost_disk(scene, move):
+    if _hides_a_lost_disk(cluster_state, move):
         return True
-    if move.setup is not Setup.DONE:
+    if move.prepare_state is not PrepareState.DONE:
         return False
     # An operator with resetMaintenanceMode ends it as soon as the group has restarted.
-    has_served = move.stage is Stage.RELEASED and _has_restarted(scene, move)
-    if has_vanished([move], scene.sample.slot) and not has_served:
+    has_served = move.stage is Stage.RELEASED and _has_restarted(cluster_state, move)
+    if has_vanished([move], cluster_state.raw_status.slot) and not has_served:
         return True
     # The operator drops the entry of a group that restarts, and may then end the maintenance.
-    return has_yet_to_leave(scene, move) and not has_entry(move, scene.sample.maintenance_list)
+    return has_yet_to_leave(cluster_state, move) and not has_entry(
+        move, cluster_state.raw_status.maintenance_list
+    )
 
 
-def not_back(scene: Scene, move: Move) -> Hold | None:
+def not_back(cluster_state: ClusterState, move: Move) -> Hold | None:
     """RECOVERED for one evicted group. The census has checked that its storage servers are back."""
-    group = scene.groups.get(move.member)
-    if group is None or scene.records[move.member].is_retired:
+    group = cluster_state.groups.get(move.member)
+    if group is None or cluster_state.records[move.member].is_drained:
         return None
     lag = max((role.lag_seconds or 0 for role in group.roles("storage")), default=0)
-    if fault := scene.faults.get(move.member):
+    if fault := cluster_state.faults.get(move.member):
         why = fault
-    elif move.pod_uid and not _has_restarted(scene, move):
+    elif move.pod_uid and not _has_restarted(cluster_state, move):
         why = "has not restarted yet"
     elif lag > health.LONGEST_LAG:
         why = f"is {format_duration(lag)} behind"
@@ -120,22 +130,27 @@ def not_back(scene: Scene, move: Move) -> Hold | None:
     return Hold(Reason.RECOVERING, f"{move.member} {why}")
 
 
-def has_yet_to_leave(scene: Scene, move: Move) -> bool:
+def has_yet_to_leave(cluster_state: ClusterState, move: Move) -> bool:
     if move.stage is not Stage.RELEASING:
         return move.stage is Stage.PREPARING
-    pod = scene.groups[move.member].pod if move.member in scene.groups else None
+    pod = cluster_state.groups[move.member].pod if move.member in cluster_state.groups else None
     return pod is not None and pod.metadata.uid == move.pod_uid and not pod.is_terminating
 
 
-def _hides_a_lost_disk(scene: Scene, move: Move) -> bool:
+def _hides_a_lost_disk(cluster_state: ClusterState, move: Move) -> bool:
     """The database heals nothing in the zone for as long as any move keeps it set."""
-    moves = [move, *(m for m in scene.sample.moves if uses_the_slot(m) and m.zone == move.zone)]
+    moves = [
+        move,
+        *(m for m in cluster_state.raw_status.moves if uses_the_slot(m) and m.zone == move.zone),
+    ]
     moved = {each.member for each in moves}
-    since = scene.sample.ended_at - min(each.started_at for each in moves) + _CLOCK_SLACK
-    for name in scene.faults:
-        group = scene.groups[name]
+    since = (
+        cluster_state.raw_status.ended_at - min(each.started_at for each in moves) + _CLOCK_SLACK
+    )
+    for name in cluster_state.faults:
+        group = cluster_state.groups[name]
         is_in_zone = name in moved or group.reported_zone == move.zone
-        if not is_in_zone or not scene.has_lost_its_disk(name):
+        if not is_in_zone or not cluster_state.has_lost_its_disk(name):
             continue
         uptime = min(process.uptime_seconds or 0 for process in group.processes)
         # A wipe takes a restart. Without one, status has merely left the server's figures out.
@@ -148,11 +163,11 @@ def _hides_a_lost_disk(scene: Scene, move: Move) -> bool:
     return False
 
 
-def _has_restarted(scene: Scene, move: Move) -> bool:
-    group = scene.groups.get(move.member)
+def _has_restarted(cluster_state: ClusterState, move: Move) -> bool:
+    group = cluster_state.groups.get(move.member)
     if group is None or not group.is_complete:
         return False
     if group.pod and group.pod.metadata.uid == move.pod_uid:
         return False
-    since = scene.sample.ended_at - move.started_at + _CLOCK_SLACK
+    since = cluster_state.raw_status.ended_at - move.started_at + _CLOCK_SLACK
     return all((process.uptime_seconds or 0) <= since for process in group.processes)

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from nodeevictor.drivers.common.contract import Roster, Seat
+from nodeevictor.drivers.common.contract import ExpectedMember, Members
 from nodeevictor.drivers.common.volumes import FOUNDATIONDB, data_volumes
 from nodeevictor.drivers.foundationdb import resource
 from nodeevictor.drivers.foundationdb.resource import Cluster
 from nodeevictor.kube.objects import ClaimSource, Pod, PodVolume
-from nodeevictor.model.selectors import Scope, Selector
+from nodeevictor.model.selectors import PodSelector, Selector
 
 _DATA_VOLUME = "data"
 _EMPTIED = "emptied"
@@ -19,8 +19,8 @@ def selector_of(name: str, cluster: Cluster | None) -> Selector:
     return Selector(dict(chosen or {resource.CLUSTER_LABEL: name}))
 
 
-def scope_of(name: str, cluster: Cluster | None) -> Scope:
-    return Scope(
+def pod_selector_of(name: str, cluster: Cluster | None) -> PodSelector:
+    return PodSelector(
         selector=selector_of(name, cluster),
         owner_kind=resource.KIND,
         owner_name=name,
@@ -33,47 +33,51 @@ def is_stray(seat_id: str) -> bool:
     return seat_id.startswith(_STRAY)
 
 
-def class_of(pod: Pod, memo: Mapping[str, str]) -> str:
-    return pod.metadata.labels.get(memo.get("classLabel", resource.CLASS_LABEL), "")
+def class_of(pod: Pod, driver_state: Mapping[str, str]) -> str:
+    return pod.metadata.labels.get(driver_state.get("classLabel", resource.CLASS_LABEL), "")
 
 
-def emptied_in(memo: Mapping[str, str]) -> frozenset[str]:
+def emptied_in(driver_state: Mapping[str, str]) -> frozenset[str]:
     """The groups that were proven to hold nothing, and whose pods are gone for good."""
-    return frozenset(memo.get(_EMPTIED, "").split())
+    return frozenset(driver_state.get(_EMPTIED, "").split())
 
 
-def with_emptied(memo: Mapping[str, str], groups: Collection[str]) -> dict[str, str]:
-    rest = {key: note for key, note in memo.items() if key != _EMPTIED}
+def with_emptied(driver_state: Mapping[str, str], groups: Collection[str]) -> dict[str, str]:
+    rest = {key: note for key, note in driver_state.items() if key != _EMPTIED}
     return rest | ({_EMPTIED: " ".join(sorted(groups))} if groups else {})
 
 
-def seat_groups(pods: Sequence[Pod], cluster: Cluster | None, memo: Mapping[str, str]) -> Roster:
-    """`memo` keeps the CR's own label names, so that seats keep their IDs while it is unread."""
-    emptied = emptied_in(memo)
-    memo = with_emptied(_label_names(cluster), emptied) if cluster else memo
+def members_of_groups(
+    pods: Sequence[Pod], cluster: Cluster | None, driver_state: Mapping[str, str]
+) -> Members:
+    """`driver_state` keeps the CR's own label names, so that seats keep their IDs while it is
+    unread.
+    """
+    emptied = emptied_in(driver_state)
+    driver_state = with_emptied(_label_names(cluster), emptied) if cluster else driver_state
     groups = {group.id: group for group in cluster.status.process_groups} if cluster else {}
-    seats: dict[str, Seat] = {}
+    expected_members: dict[str, ExpectedMember] = {}
     for pod in sorted(pods, key=lambda each: each.metadata.creation_timestamp):
         name = pod.metadata.name
-        group_id = pod.metadata.labels.get(memo.get("groupLabel", resource.GROUP_LABEL))
-        if not group_id or group_id in seats:
+        group_id = pod.metadata.labels.get(driver_state.get("groupLabel", resource.GROUP_LABEL))
+        if not group_id or group_id in expected_members:
             group_id = _STRAY + name
-        kind = groups[group_id].process_class if group_id in groups else class_of(pod, memo)
+        kind = groups[group_id].process_class if group_id in groups else class_of(pod, driver_state)
         data = data_volumes(pod.spec, FOUNDATIONDB) if keeps_data(kind) else ()
-        seats[group_id] = Seat(group_id, name, pod, data)
+        expected_members[group_id] = ExpectedMember(group_id, name, pod, data)
 
     for group in groups.values():
         is_spent = group.id in emptied and group.is_marked and group.is_confirmed_empty
-        if cluster and group.id not in seats and not is_spent:
+        if cluster and group.id not in expected_members and not is_spent:
             name = cluster.pod_name(group)
             claim = ClaimSource(claim_name=f"{name}-{_DATA_VOLUME}")
             data = (PodVolume(name=_DATA_VOLUME, persistent_volume_claim=claim),)
-            seats[group.id] = Seat(
+            expected_members[group.id] = ExpectedMember(
                 group.id, name, None, data if keeps_data(group.process_class) else ()
             )
 
-    size = sum(not group.is_marked for group in groups.values()) or len(seats)
-    return Roster(seats, size, memo)
+    size = sum(not group.is_marked for group in groups.values()) or len(expected_members)
+    return Members(expected_members, size, driver_state)
 
 
 def keeps_data(process_class: str) -> bool:

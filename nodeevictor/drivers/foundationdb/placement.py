@@ -5,7 +5,7 @@ This is a forecast, for the capacity check alone. A member's own zone never come
 
 from collections.abc import Callable, Collection
 
-from nodeevictor.drivers.foundationdb.cluster_state import Place, Scene
+from nodeevictor.drivers.foundationdb.cluster_state import ClusterState, Place
 from nodeevictor.drivers.foundationdb.raw_status import Group
 from nodeevictor.kube.objects import Node, Pod, PodSpec
 from nodeevictor.model import names
@@ -17,50 +17,52 @@ _Rule = Callable[[Node], str | None]
 
 
 def zones_for_replacement(
-    scene: Scene, group: Group, draining: Collection[str]
+    cluster_state: ClusterState, group: Group, draining: Collection[str]
 ) -> set[tuple[str, Place]]:
     """Empty if no unmarked node would take it. Free CPU, memory and disks are not considered."""
-    sample = scene.sample
-    peers = (g.pod for g in scene.groups.values() if g.process_class == group.process_class)
+    raw_status = cluster_state.raw_status
+    peers = (g.pod for g in cluster_state.groups.values() if g.process_class == group.process_class)
     pod = group.pod or next(filter(None, peers), None)
     # The sample can be older than the marks on the nodes that are `draining`.
-    unmarked = (n for n, marked in sample.nodes if not marked and n.metadata.name not in draining)
+    unmarked = (
+        n for n, marked in raw_status.nodes if not marked and n.metadata.name not in draining
+    )
     nodes = [node for node in unmarked if _admits(node, pod)]
     if not nodes:
         return set()
-    key = sample.cluster.spec.fault_domain.key
-    fixed, zone_of = scene.records[group.id].zone, None
+    key = raw_status.cluster.spec.fault_domain.key
+    fixed, zone_of = cluster_state.records[group.id].zone, None
     if key == _ZONE_FOR_EACH_POD:
         fixed = f"the replacement of {group.id}"
     elif key != _ZONE_FOR_THE_CLUSTER:
-        zone_of = _rule(scene, lambda each: each.reported_zone)
-    region_of = _place_rule(scene, lambda each: scene.place_of(each).region)
-    hall_of = _place_rule(scene, lambda each: scene.place_of(each).hall)
+        zone_of = _rule(cluster_state, lambda each: each.reported_zone)
+    region_of = _place_rule(cluster_state, lambda each: cluster_state.place_of(each).region)
+    hall_of = _place_rule(cluster_state, lambda each: cluster_state.place_of(each).hall)
     found = set()
     for node in nodes:
         if zone := zone_of(node) if zone_of else fixed:
-            region, hall = scene.place_of_zone(zone)
+            region, hall = cluster_state.place_of_zone(zone)
             region = (region_of(node) or "") if region_of else region
             hall = (hall_of(node) or "") if hall_of else hall
             found.add((zone, Place(region, hall)))
     return found
 
 
-def _place_rule(scene: Scene, reported: Callable[[Group], str]) -> _Rule | None:
+def _place_rule(cluster_state: ClusterState, reported: Callable[[Group], str]) -> _Rule | None:
     """A CR either gives all its groups one region or hall, or takes it from their nodes."""
-    values = {reported(g) for g in scene.groups.values() if g.is_own and g.processes}
+    values = {reported(g) for g in cluster_state.groups.values() if g.is_own and g.processes}
     if len(values) == 1:
         (value,) = values
         return lambda _: value
-    return _rule(scene, reported)
+    return _rule(cluster_state, reported)
 
 
-def _rule(scene: Scene, reported: Callable[[Group], str | None]) -> _Rule | None:
+def _rule(cluster_state: ClusterState, reported: Callable[[Group], str | None]) -> _Rule | None:
     """The node's name or label that gives every running group the value that it reports."""
-    nodes = {node.metadata.name: node for node, _ in scene.sample.nodes}
+    nodes = {node.metadata.name: node for node, _ in cluster_state.raw_status.nodes}
     seen = [
         (nodes[group.pod.spec.node_name].metadata, value)
-        for group in scene.groups.values()
+        for group in cluster_state.groups.values()
         if group.processes and group.pod and group.pod.spec.node_name in nodes
         if (value := reported(group))
     ]

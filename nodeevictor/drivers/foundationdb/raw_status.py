@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from nodeevictor.drivers.common.contract import Roster, Seat
+from nodeevictor.drivers.common.contract import ExpectedMember, Members
 from nodeevictor.drivers.foundationdb import commands, membership
 from nodeevictor.drivers.foundationdb.commands import Slot
 from nodeevictor.drivers.foundationdb.resource import Cluster, GroupStatus, PodDetails
@@ -15,12 +15,12 @@ from nodeevictor.model.drain_state import Move
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sample:
+class RawStatus:
     taken_at: float
     ended_at: float
     status: Status
     cluster: Cluster
-    roster: Roster
+    members: Members
     siblings: Sequence[Cluster] = ()  # the namespace's other CRs of this database
     details: Mapping[str, PodDetails] = field(default_factory=dict)  # by pod UID
     maintenance_list: Mapping[str, int] = field(default_factory=dict)
@@ -53,7 +53,7 @@ class Group:
 
     id: str
     process_class: str = ""
-    seat: Seat | None = None
+    expected: ExpectedMember | None = None
     is_own: bool = False  # of the policy's CR
     entry: GroupStatus | None = None  # from its CR's status
     processes: tuple[Process, ...] = ()
@@ -63,7 +63,7 @@ class Group:
 
     @property
     def pod(self) -> Pod | None:
-        return self.seat.pod if self.seat else None
+        return self.expected.pod if self.expected else None
 
     @property
     def locality(self) -> Locality:
@@ -139,34 +139,34 @@ class Group:
         return by_name
 
 
-def find_groups(sample: Sample, remembered: Iterable[str]) -> dict[str, Group]:
+def find_groups(raw_status: RawStatus, remembered: Iterable[str]) -> dict[str, Group]:
     """Joins on the group label and `instance_id`: names and addresses can both mislead."""
     groups = {name: Group(id=name) for name in remembered}
-    for cluster in (*sample.siblings, sample.cluster):
+    for cluster in (*raw_status.siblings, raw_status.cluster):
         listed = set(cluster.spec.process_groups_to_remove)
         unexcluded = set(cluster.spec.process_groups_to_remove_without_exclusion)
         for entry in cluster.status.process_groups:
             groups[entry.id] = Group(
                 id=entry.id,
                 process_class=entry.process_class,
-                is_own=cluster is sample.cluster,
+                is_own=cluster is raw_status.cluster,
                 entry=entry,
                 process_count=cluster.process_count(entry.process_class),
                 is_listed=entry.id in listed,
                 skips_exclusion=entry.exclusion_skipped or entry.id in unexcluded,
             )
 
-    for name, seat in sample.roster.seats.items():
+    for name, expected in raw_status.members.by_id.items():
         group = groups.setdefault(name, Group(id=name))
-        group.seat, group.is_own = seat, True
-        if pod := seat.pod:
-            labelled = membership.class_of(pod, sample.roster.memo)
+        group.expected, group.is_own = expected, True
+        if pod := expected.pod:
+            labelled = membership.class_of(pod, raw_status.members.driver_state)
             group.process_class = group.process_class or labelled
-            details = sample.details.get(pod.metadata.uid)
+            details = raw_status.details.get(pod.metadata.uid)
             group.process_count = details.process_count(group.process_class) if details else None
 
     reporting = defaultdict(list)
-    for process in (sample.status.cluster.processes or {}).values():
+    for process in (raw_status.status.cluster.processes or {}).values():
         if process.locality:
             reporting[process.locality.instance_id or process.address].append(process)
     for name, processes in reporting.items():

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from nodeevictor.drivers.foundationdb import health, lock, maintenance
-from nodeevictor.drivers.foundationdb.cluster_state import Scene
+from nodeevictor.drivers.foundationdb.cluster_state import ClusterState
 from nodeevictor.drivers.foundationdb.identity import uses_the_slot
 from nodeevictor.drivers.foundationdb.raw_status import Group
 from nodeevictor.drivers.foundationdb.resource import LOG_CLASSES, STATEFUL_CLASSES, STORAGE
@@ -15,99 +15,107 @@ from nodeevictor.model.drain_state import Move
 from nodeevictor.model.holds import Hold, Reason
 
 
-def unrest(scene: Scene) -> Hold | None:
+def why_degraded(cluster_state: ClusterState) -> Hold | None:
     """SAFE_TO_TAKE_DOWN, as far as one sample shows it."""
-    sample, status = scene.sample, scene.sample.status
-    others = (each.held_by_others(sample.moves, sample) for each in (maintenance, lock))
-    if hold := health.longest([health.distribution_stopped(status), *others, scene.operator_busy]):
+    raw_status, status = cluster_state.raw_status, cluster_state.raw_status.status
+    others = (each.held_by_others(raw_status.moves, raw_status) for each in (maintenance, lock))
+    if hold := health.longest(
+        [health.distribution_stopped(status), *others, cluster_state.operator_busy]
+    ):
         return hold
-    if sample.slot.zone is not None or sample.maintenance_list:
+    if raw_status.slot.zone is not None or raw_status.maintenance_list:
         return Hold(Reason.RECOVERING, "our last maintenance has not ended yet")
     # The census lets no zone go but that of a failed group.
-    zone = next((scene.records[name].zone for name in scene.faults), None)
-    return _cannot_open(scene, zone)
+    zone = next((cluster_state.records[name].zone for name in cluster_state.faults), None)
+    return _cannot_open(cluster_state, zone)
 
 
-def cannot_exclude(scene: Scene, zone: str | None) -> Hold | None:
+def cannot_exclude(cluster_state: ClusterState, zone: str | None) -> Hold | None:
     """A removal is final, so each is tested afresh, however long ago its zone opened."""
-    return scene.operator_busy or _unfit(scene, zone)
+    return cluster_state.operator_busy or _unfit(cluster_state, zone)
 
 
-def cannot_enter(scene: Scene, move: Move) -> Hold | None:
+def cannot_enter(cluster_state: ClusterState, move: Move) -> Hold | None:
     """Why maintenance must not begin for this group, even if a log has opened its zone."""
-    if scene.sample.slot.zone is not None or not uses_the_slot(move):
+    if cluster_state.raw_status.slot.zone is not None or not uses_the_slot(move):
         return None
     return (
-        maintenance.must_end_first(scene, move)
-        or scene.operator_busy
-        or _cannot_open(scene, move.zone)
+        maintenance.must_end_first(cluster_state, move)
+        or cluster_state.operator_busy
+        or _cannot_open(cluster_state, move.zone)
     )
 
 
-def cannot_spare(scene: Scene, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
+def cannot_spare(
+    cluster_state: ClusterState, leaving: Sequence[Move], absent: Sequence[Move]
+) -> Hold | None:
     """Why these groups must not be evicted. The full test would fail on the zone's own absence."""
-    status, zone = scene.sample.status, going[0].zone
-    groups = [scene.groups[move.member] for move in going]
+    status, zone = cluster_state.raw_status.status, leaving[0].zone
+    groups = [cluster_state.groups[move.member] for move in leaving]
     if health.copies_wanted(status) < 2:
         cause = "the database keeps a single copy of its data"
         return Hold(Reason.LAST_COPY, cause, "Raise its redundancy mode to double")
     if any(group.process_class == STORAGE for group in groups):
-        excused = {move.member for move in away}
-        for name, fault in scene.faults.items():
-            if name not in excused and scene.has_lost_its_disk(name):
+        excused = {move.member for move in absent}
+        for name, fault in cluster_state.faults.items():
+            if name not in excused and cluster_state.has_lost_its_disk(name):
                 # Maintenance would keep the database from noticing.
                 return Hold(Reason.MEMBER_DOWN, f"{name} {fault}")
     if any(group.roles("storage") for group in groups) and (
-        hold := health.missing_copies(status) or _unexplained_healing(scene)
+        hold := health.missing_copies(status) or _unexplained_healing(cluster_state)
     ):
         return hold
 
     if any(group.roles("coordinator") for group in groups):
-        left = _coordinators_outside(scene, zone)
+        left = _coordinators_outside(cluster_state, zone)
         if 2 * left <= len(status.client.coordinators.coordinators):
             cause = f"only {left} of the coordinators answer outside zone {zone}"
             return Hold(Reason.TOO_FEW_COPIES, cause, "The pod goes once most of them do")
     if log := next((group for group in groups if group.roles("log")), None):
-        return _logs_at_risk(scene, log, zone, away)
+        return _logs_at_risk(cluster_state, log, zone, absent)
     return None
 
 
-def _failed_classes(scene: Scene, zone: str | None) -> set[str]:
+def _failed_classes(cluster_state: ClusterState, zone: str | None) -> set[str]:
     """The stateful classes that have a failed group, if every failure is in this zone.
 
     That zone must be able to go, or a dead group that only its own move can mend would hold the
     drain for ever. `cannot_spare` guards the rest.
     """
-    if zone is None or any(scene.records[name].zone != zone for name in scene.faults):
+    if zone is None or any(
+        cluster_state.records[name].zone != zone for name in cluster_state.faults
+    ):
         return set()
-    return {scene.groups[name].process_class for name in scene.faults} & STATEFUL_CLASSES
+    return {
+        cluster_state.groups[name].process_class for name in cluster_state.faults
+    } & STATEFUL_CLASSES
 
 
-def _unfit(scene: Scene, zone: str | None) -> Hold | None:
+def _unfit(cluster_state: ClusterState, zone: str | None) -> Hold | None:
     """Whether the database is steady and has its copies, but for what died in this zone."""
-    status = scene.sample.status
-    settling = health.settling(status, scene.sample.ended_at)
+    status = cluster_state.raw_status.status
+    settling = health.settling(status, cluster_state.raw_status.ended_at)
     if hold := health.unsteady(status):
         return hold
     if settling and not status.cluster.data.team_trackers:
         return settling  # the data distributor restarts with a recovery, and reports a minute later
-    if failed := _failed_classes(scene, zone):
+    if failed := _failed_classes(cluster_state, zone):
         return health.missing_copies(status, excused=1 if STORAGE in failed else 0) or settling
-    return health.degraded(status) or _unexplained_healing(scene) or settling
+    return health.degraded(status) or _unexplained_healing(cluster_state) or settling
 
 
-def _cannot_open(scene: Scene, zone: str | None) -> Hold | None:
-    is_excused = _failed_classes(scene, zone)
-    none_to_spare = None if is_excused else health.no_zone_to_spare(scene.sample.status)
-    return health.longest([_unfit(scene, zone), none_to_spare])
+def _cannot_open(cluster_state: ClusterState, zone: str | None) -> Hold | None:
+    is_excused = _failed_classes(cluster_state, zone)
+    none_to_spare = None if is_excused else health.no_zone_to_spare(cluster_state.raw_status.status)
+    return health.longest([_unfit(cluster_state, zone), none_to_spare])
 
 
-def _coordinators_outside(scene: Scene, zone: str | None) -> int:
+def _coordinators_outside(cluster_state: ClusterState, zone: str | None) -> int:
     """Those that answer. One can go by a DNS name, so a silent one is outside unless shown not."""
-    coordinators = scene.sample.status.client.coordinators.coordinators
+    coordinators = cluster_state.raw_status.status.client.coordinators.coordinators
     silent = {each.address for each in coordinators if not each.reachable}
     inside = outside = 0
-    for group in scene.groups.values():
+    for group in cluster_state.groups.values():
         for process in group.processes if group.roles("coordinator") else ():
             roles = process.roles or ()
             if process.address not in silent and any(r.role == "coordinator" for r in roles):
@@ -117,29 +125,35 @@ def _coordinators_outside(scene: Scene, zone: str | None) -> int:
     return max(0, min(outside, answering - inside))
 
 
-def _logs_at_risk(scene: Scene, log: Group, zone: str | None, away: Sequence[Move]) -> Hold | None:
+def _logs_at_risk(
+    cluster_state: ClusterState, log: Group, zone: str | None, absent: Sequence[Move]
+) -> Hold | None:
     def can_log(group: Group) -> bool:
         return group.process_class == STORAGE or group.process_class in LOG_CLASSES
 
-    status = scene.sample.status
-    excused = {move.member for move in away}
+    status = cluster_state.raw_status.status
+    excused = {move.member for move in absent}
     is_explained = any(
-        scene.groups[name].process_class in LOG_CLASSES
-        for name in scene.faults
-        if name in excused or scene.records[name].zone == zone
+        cluster_state.groups[name].process_class in LOG_CLASSES
+        for name in cluster_state.faults
+        if name in excused or cluster_state.records[name].zone == zone
     )
     if not is_explained and (hold := health.missing_logs(status)):
         return hold
     copies = max((each.log_replication_factor or 0 for each in status.cluster.logs), default=0)
     if not copies:
         return health.unknown("logs.log_replication_factor")
-    region = scene.place_of(log).region
-    near = [g for g in scene.groups.values() if g.processes and scene.place_of(g).region == region]
+    region = cluster_state.place_of(log).region
+    near = [
+        g
+        for g in cluster_state.groups.values()
+        if g.processes and cluster_state.place_of(g).region == region
+    ]
     if region and not any(group.process_class == STORAGE for group in near):
         factors = (each.satellite_log_replication_factor or 0 for each in status.cluster.logs)
         copies = max(factors) or copies
     left = {
-        (scene.place_of(group).hall, group.reported_zone)
+        (cluster_state.place_of(group).hall, group.reported_zone)
         for group in near
         if group.reported_zone != zone and can_log(group) and not group.is_excluded
     }
@@ -147,14 +161,14 @@ def _logs_at_risk(scene: Scene, log: Group, zone: str | None, away: Sequence[Mov
         cause = f"without zone {zone}, {count} zones could hold the {copies} copies of the log"
         return Hold(Reason.TOO_FEW_COPIES, cause, "Add log processes in another zone")
     halls = Counter(hall for hall, _ in left if hall)
-    if scene.has_halls and sum(zones >= 2 for zones in halls.values()) < 2:
+    if cluster_state.has_halls and sum(zones >= 2 for zones in halls.values()) < 2:
         cause = f"without zone {zone}, fewer than two data halls would have two zones for logs"
         return Hold(Reason.TOO_FEW_COPIES, cause, "Add log processes in another zone")
     return None
 
 
-def _unexplained_healing(scene: Scene) -> Hold | None:
+def _unexplained_healing(cluster_state: ClusterState) -> Hold | None:
     """Two copies that end up in one zone, as when a pod moves, show in no other figure."""
-    if not health.is_healing(scene.sample.status) or scene.is_emptying_storage:
+    if not health.is_healing(cluster_state.raw_status.status) or cluster_state.is_emptying_storage:
         return None
     return Hold(Reason.UNHEALTHY, "the database is still moving data to restore its redundancy")

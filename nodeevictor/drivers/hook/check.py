@@ -7,7 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from nodeevictor.drivers.hook.merged_state import Answer, Census, Fault, NoAnswer, take_census
+from nodeevictor.drivers.hook.merged_state import (
+    Answer,
+    Fault,
+    MergedState,
+    NoAnswer,
+    merge_responses,
+)
 from nodeevictor.drivers.hook.messages import State
 from nodeevictor.drivers.hook.observation import set_by_others
 from nodeevictor.drivers.hook.sidecar import READ_TIMEOUT, Sidecar
@@ -63,12 +69,12 @@ def compare(states: list[State]) -> list[Result]:
         if shared := [value for value, count in Counter(values).items() if count > 1]:
             return [Result("fail", f"more than one URL answers with the {field} {shared[0]}")]
     answers: dict[str, Answer] = {state.pod: state for state in states}
-    census = take_census(answers)
-    if isinstance(census, Hold):
+    merged = merge_responses(answers)
+    if isinstance(merged, Hold):
         # A database that is down is no fault of the sidecar's.
         is_down = not any(state.is_up for state in states)
-        return [Result("warn" if is_down else "fail", census.cause)]
-    return _disputes(census) or [_summary(census), *_warnings(census, answers)]
+        return [Result("warn" if is_down else "fail", merged.cause)]
+    return _disputes(merged) or [_summary(merged), *_warnings(merged, answers)]
 
 
 async def _ask_twice(sidecar: Sidecar) -> tuple[Answer, float]:
@@ -81,26 +87,26 @@ async def _ask_twice(sidecar: Sidecar) -> tuple[Answer, float]:
     return await Sidecar(sidecar.endpoint, (first.pod, first.pod_uid)).answer(), seconds
 
 
-def _disputes(census: Census) -> list[Result]:
-    doubted = [name for name in census.witnesses if census.members[name].health is not Health.UP]
-    return [Result("fail", f"{name} {census.members[name].detail}") for name in doubted]
+def _disputes(merged: MergedState) -> list[Result]:
+    doubted = [name for name in merged.responders if merged.members[name].health is not Health.UP]
+    return [Result("fail", f"{name} {merged.members[name].detail}") for name in doubted]
 
 
-def _summary(census: Census) -> Result:
-    leader = f"{census.leader} leads" if census.leader else "no single leader"
+def _summary(merged: MergedState) -> Result:
+    leader = f"{merged.leader} leads" if merged.leader else "no single leader"
     return Result(
         "ok",
-        f"the answers agree: members {format_names(census.members)}; {leader}; "
-        f"maxDown {census.max_down}; strategies [{', '.join(sorted(census.strategies))}]",
+        f"the answers agree: members {format_names(merged.members)}; {leader}; "
+        f"maxDown {merged.max_down}; strategies [{', '.join(sorted(merged.strategies))}]",
     )
 
 
-def _warnings(census: Census, answers: Mapping[str, Answer]) -> list[Result]:
-    down = [name for name, each in census.members.items() if each.health is Health.DOWN]
+def _warnings(merged: MergedState, answers: Mapping[str, Answer]) -> list[Result]:
+    down = [name for name, each in merged.members.items() if each.health is Health.DOWN]
     unasked = [name for name in down if name not in answers]
-    foreign = set_by_others(census, ())
-    causes = [f"{name} {census.members[name].detail}" for name in down if name in answers]
-    causes += filter(None, (census.problem, foreign.cause if foreign else ""))
+    foreign = set_by_others(merged, ())
+    causes = [f"{name} {merged.members[name].detail}" for name in down if name in answers]
+    causes += filter(None, (merged.problem, foreign.cause if foreign else ""))
     texts = [f"a drain would wait: {cause}" for cause in causes]
     if unasked:
         texts.append(f"no URL was given for {format_names(unasked)}, so not all were compared")

@@ -40,7 +40,7 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
-class Listing:
+class ReportedMove:
     """A move that at least one witness lists."""
 
     member: str
@@ -52,11 +52,11 @@ class Listing:
 
 
 @dataclass(frozen=True, slots=True)
-class Census:
+class MergedState:
     database: str
     members: Mapping[str, Finding]
-    moves: Mapping[str, Listing]
-    witnesses: tuple[str, ...]
+    moves: Mapping[str, ReportedMove]
+    responders: tuple[str, ...]
     leader: str | None
     strategies: frozenset[Strategy]
     max_down: int
@@ -65,32 +65,32 @@ class Census:
     age: float
 
 
-def take_census(answers: Mapping[str, Answer]) -> Census | Hold:
+def merge_responses(answers: Mapping[str, Answer]) -> MergedState | Hold:
     """`answers` has an entry for each pod that exists or should."""
-    witnesses = find_witnesses(answers)
-    if hold := _unusable(answers, witnesses) or _disagreement(witnesses):
+    responders = find_responders(answers)
+    if hold := _unusable(answers, responders) or _disagreement(responders):
         return hold
-    views = {each.pod: {member.name: member for member in each.members} for each in witnesses}
+    views = {each.pod: {member.name: member for member in each.members} for each in responders}
     names = sorted({*answers, *(name for view in views.values() for name in view)})
     members = {name: _find(name, answers.get(name), views) for name in names}
-    members |= _strangers(answers, witnesses, members)
-    move_ids = sorted({move.id for each in witnesses for move in each.moves})
-    worried = next((each for each in witnesses if each.problem), None)
-    return Census(
-        database=witnesses[0].database,
+    members |= _strangers(answers, responders, members)
+    move_ids = sorted({move.id for each in responders for move in each.moves})
+    worried = next((each for each in responders if each.problem), None)
+    return MergedState(
+        database=responders[0].database,
         members=members,
-        moves={move_id: _merge_move(move_id, witnesses) for move_id in move_ids},
-        witnesses=tuple(views),
-        leader=witnesses[0].leader,
-        strategies=frozenset.intersection(*(frozenset(each.strategies) for each in witnesses)),
-        max_down=min(each.max_down for each in witnesses),
-        min_members=max(each.min_members or 1 for each in witnesses),
+        moves={move_id: _merge_move(move_id, responders) for move_id in move_ids},
+        responders=tuple(views),
+        leader=responders[0].leader,
+        strategies=frozenset.intersection(*(frozenset(each.strategies) for each in responders)),
+        max_down=min(each.max_down for each in responders),
+        min_members=max(each.min_members or 1 for each in responders),
         problem=f"{worried.pod} reports a problem{quoted(worried.problem)}" if worried else "",
-        age=max(each.age_seconds for each in witnesses),
+        age=max(each.age_seconds for each in responders),
     )
 
 
-def find_witnesses(answers: Mapping[str, Answer]) -> list[State]:
+def find_responders(answers: Mapping[str, Answer]) -> list[State]:
     return [each for _, each in sorted(answers.items()) if isinstance(each, State) and each.is_up]
 
 
@@ -99,24 +99,24 @@ def recipient(member: str, answers: Mapping[str, Answer]) -> State:
 
     It has just answered as the right pod, so a password goes to no other.
     """
-    witnesses = find_witnesses(answers)
-    if not witnesses:
+    responders = find_responders(answers)
+    if not responders:
         raise DriverError(f"no member is up to take an order about {member}")
 
     def rank(state: State) -> tuple[bool, bool, bool]:
-        doubted = not all(each.calls_up(state.pod) for each in witnesses)
-        return doubted, state.pod != member, all(each.leader != state.pod for each in witnesses)
+        doubted = not all(each.calls_up(state.pod) for each in responders)
+        return doubted, state.pod != member, all(each.leader != state.pod for each in responders)
 
-    return min(witnesses, key=rank)
+    return min(responders, key=rank)
 
 
-def _unusable(answers: Mapping[str, Answer], witnesses: Sequence[State]) -> Hold | None:
+def _unusable(answers: Mapping[str, Answer], responders: Sequence[State]) -> Hold | None:
     for name, answer in sorted(answers.items()):
         if isinstance(answer, State) or answer.fault in (Fault.CLOSED, Fault.UNABLE):
             continue
-        if answer.fault is Fault.BROKEN or any(each.calls_up(name) for each in witnesses):
+        if answer.fault is Fault.BROKEN or any(each.calls_up(name) for each in responders):
             return Hold(Reason.UNREADABLE, f"{name} {answer.why}", "Mend its hook sidecar")
-    if witnesses:
+    if responders:
         return None
     if not answers:
         return Hold(Reason.UNREADABLE, "no pod is a member", "Check hook.matchLabels")
@@ -126,8 +126,8 @@ def _unusable(answers: Mapping[str, Answer], witnesses: Sequence[State]) -> Hold
     return Hold(reason, f"no member is up: {name} {_own_complaint(answer)}")
 
 
-def _disagreement(witnesses: Sequence[State]) -> Hold | None:
-    first, *others = witnesses
+def _disagreement(responders: Sequence[State]) -> Hold | None:
+    first, *others = responders
     for other in others:
         both = f"{first.pod} and {other.pod}"
         if other.database != first.database:
@@ -137,44 +137,44 @@ def _disagreement(witnesses: Sequence[State]) -> Hold | None:
             leaders = " and ".join(each.leader or "none" for each in (first, other))
             return Hold(Reason.UNHEALTHY, f"{both} name different leaders, {leaders}")
     seen: dict[str, tuple[str, Move]] = {}
-    for witness in witnesses:
-        for move in witness.moves:
-            source, earlier = seen.setdefault(move.id, (witness.pod, move))
+    for responder in responders:
+        for move in responder.moves:
+            source, earlier = seen.setdefault(move.id, (responder.pod, move))
             if (earlier.member, earlier.strategy) != (move.member, move.strategy):
-                cause = f"{source} and {witness.pod} disagree on what the move {move.id} is"
+                cause = f"{source} and {responder.pod} disagree on what the move {move.id} is"
                 return Hold(Reason.UNHEALTHY, cause)
     return None
 
 
 def _find(name: str, own: Answer | None, views: Mapping[str, Mapping[str, Member]]) -> Finding:
-    words = {witness: view.get(name) for witness, view in views.items()}
+    words = {responder: view.get(name) for responder, view in views.items()}
     sizes = [word.data_bytes for word in words.values() if word and word.data_bytes is not None]
     size = max(sizes, default=None)
     # Being left out proves nothing, except of a name that has no pod and should have none.
     if all(word.state == "Retired" if word else own is None for word in words.values()):
-        return Finding(Health.RETIRED, "is retired", size)
+        return Finding(Health.DRAINED, "is retired", size)
     if own is None:
         return Finding(Health.DOWN, "is in the database, and is no pod that is selected", size)
     if name not in views:
         return Finding(Health.DOWN, _own_complaint(own), size)
-    for witness, word in words.items():
+    for responder, word in words.items():
         if word is None:
-            return Finding(Health.DOWN, f"calls itself Up, and {witness} does not list it", size)
+            return Finding(Health.DOWN, f"calls itself Up, and {responder} does not list it", size)
         if word.state != "Up":
-            detail = f"calls itself Up, and {witness} calls it {word.state}{quoted(word.detail)}"
+            detail = f"calls itself Up, and {responder} calls it {word.state}{quoted(word.detail)}"
             return Finding(Health.DOWN, detail, size)
     return Finding(Health.UP, "", size)
 
 
 def _strangers(
-    answers: Mapping[str, Answer], witnesses: Sequence[State], members: Mapping[str, Finding]
+    answers: Mapping[str, Answer], responders: Sequence[State], members: Mapping[str, Finding]
 ) -> dict[str, Finding]:
     """To a new, empty database, those that hold the old one's data look Retired.
 
     The exception is a member that this database has a move for: its successor has yet to join.
     """
-    database = witnesses[0].database
-    leaving = {move.member for each in witnesses for move in each.moves}
+    database = responders[0].database
+    leaving = {move.member for each in responders for move in each.moves}
     return {
         name: Finding(
             Health.DOWN,
@@ -183,7 +183,7 @@ def _strangers(
         )
         for name, answer in answers.items()
         if isinstance(answer, State) and answer.database != database and name not in leaving
-        if members[name].health is Health.RETIRED
+        if members[name].health is Health.DRAINED
     }
 
 
@@ -197,16 +197,16 @@ def _own_complaint(answer: Answer) -> str:
     return f"is down{quoted(own.detail)}"
 
 
-def _merge_move(move_id: str, witnesses: Sequence[State]) -> Listing:
-    words = {each.pod: each.move(move_id) for each in witnesses}
+def _merge_move(move_id: str, responders: Sequence[State]) -> ReportedMove:
+    words = {each.pod: each.move(move_id) for each in responders}
     listed = [move for move in words.values() if move]
     pending = ""
-    for witness, move in words.items():
+    for responder, move in words.items():
         if move is None:
-            pending = pending or f"{witness} does not list it"
+            pending = pending or f"{responder} does not list it"
         elif not move.ready:
             pending = f"it is not ready{quoted(move.detail)}"
-    return Listing(
+    return ReportedMove(
         member=listed[0].member,
         strategy=listed[0].strategy,
         pending=pending,

@@ -1,13 +1,13 @@
 """What a member's pod says: whether it may be called. Pure."""
 
-from nodeevictor.drivers.common.contract import Seat, why_not_running
+from nodeevictor.drivers.common.contract import ExpectedMember, why_not_running
 from nodeevictor.drivers.common.endpoint import is_pod_address
 from nodeevictor.drivers.hook.merged_state import Fault, NoAnswer
 
 
-def why_not_called(seat: Seat) -> NoAnswer | None:
-    pod = seat.pod
-    if seat.is_remembered:
+def why_not_called(expected: ExpectedMember) -> NoAnswer | None:
+    pod = expected.pod
+    if expected.is_remembered:
         return NoAnswer("has no pod (if it was removed on purpose, set hook.members)")
     if pod is None or why_not_running(pod) or not pod.status.pod_ip:
         return NoAnswer(why_not_running(pod) or "has no address")

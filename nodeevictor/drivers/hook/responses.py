@@ -94,11 +94,11 @@ def _contradictions(state: State) -> Iterator[str]:
     if Strategy.EXCLUSION in state.strategies and state.min_members is None:
         yield "it offers Exclusion, and gives no minMembers"
     for move in state.moves:
-        is_retired = states.get(move.member) == "Retired"
+        is_drained = states.get(move.member) == "Retired"
         if move.strategy is not Strategy.EXCLUSION:
             if move.final:
                 yield f"the {move.strategy} of {move.member} is final, as only an Exclusion can be"
-        elif move.ready and not is_retired:
+        elif move.ready and not is_drained:
             yield f"the Exclusion of {move.member} is ready, and the member is not Retired"
-        elif move.bytes_left and is_retired:
+        elif move.bytes_left and is_drained:
             yield f"{move.member} is Retired, and has bytes left to copy"

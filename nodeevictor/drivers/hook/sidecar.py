@@ -21,7 +21,7 @@ TTL_SECONDS = 600
 
 
 @dataclass(frozen=True, slots=True)
-class Errand:
+class MoveRef:
     """What prepare and finish say of a move."""
 
     id: str
@@ -66,19 +66,21 @@ class Sidecar:
         except DriverError as error:
             return NoAnswer(str(error), Fault.BROKEN)
 
-    async def send(self, order: Finish) -> tuple[int, bytes]:
-        path = messages.PREPARE_PATH if isinstance(order, Prepare) else messages.FINISH_PATH
-        return await self.endpoint.call(path, order=msgspec.to_builtins(order), limit=ORDER_TIMEOUT)
+    async def send(self, request: Finish) -> tuple[int, bytes]:
+        path = messages.PREPARE_PATH if isinstance(request, Prepare) else messages.FINISH_PATH
+        return await self.endpoint.call(
+            path, order=msgspec.to_builtins(request), limit=ORDER_TIMEOUT
+        )
 
-    async def carry_out(self, order: Finish) -> None:
+    async def carry_out(self, request: Finish) -> None:
         """Reads it back, since nothing else shows that an order took effect."""
-        sets = isinstance(order, Prepare)
+        sets = isinstance(request, Prepare)
         call = "prepare" if sets else "finish"
-        code, body = await self.send(order)
+        code, body = await self.send(request)
         if code != 200:
             hint = f": check the credentials in {self.endpoint.setting}"
             raise DriverError(refusal(code, body, call) + (hint if code in (401, 403) else ""))
-        if sets != bool((await self.state()).move(order.id)):
+        if sets != bool((await self.state()).move(request.id)):
             outcome = "does not list" if sets else "still lists"
             raise DriverError(f"accepts {call}, and {outcome} the move")
 

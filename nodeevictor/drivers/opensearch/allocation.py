@@ -3,24 +3,26 @@
 from typing import Any
 
 from nodeevictor.drivers.common.quoting import plain, quoted
-from nodeevictor.drivers.opensearch.cluster_state import Census, Shard
+from nodeevictor.drivers.opensearch.cluster_state import ClusterState, Shard
 from nodeevictor.drivers.opensearch.responses import Allocation
 
 Question = tuple[Shard, dict[str, Any]]  # with the request's body
 _HAS_A_COPY = "same_shard"
 
 
-def why_it_stays(census: Census, node_id: str) -> Question | None:
+def why_it_stays(cluster_state: ClusterState, node_id: str) -> Question | None:
     """For a node that should be emptying, if nothing is leaving it."""
-    held = [(s, c) for s in census.placed.get(node_id, ()) for c in s.copies if c.node == node_id]
+    held = [
+        (s, c) for s in cluster_state.placed.get(node_id, ()) for c in s.copies if c.node == node_id
+    ]
     if not held or any(copy.state != "STARTED" for _, copy in held):
         return None
     shard, copy = held[0]
     return shard, _about(shard, copy.primary) | {"current_node": node_id}
 
 
-def why_it_is_unassigned(census: Census) -> Question | None:
-    waiting = [(s, c) for s in census.short for c in s.missing if c.state == "UNASSIGNED"]
+def why_it_is_unassigned(cluster_state: ClusterState) -> Question | None:
+    waiting = [(s, c) for s in cluster_state.short for c in s.missing if c.state == "UNASSIGNED"]
     if not waiting:
         return None
     shard, copy = max(waiting, key=lambda each: each[1].primary)

@@ -21,7 +21,7 @@ _UNFORMED = ("1", "2")  # the blocks of a state that is not recovered, and of ha
 
 
 @dataclass(frozen=True, slots=True)
-class Voice:
+class NodeReport:
     """One pod's own word."""
 
     node_id: str
@@ -29,7 +29,7 @@ class Voice:
     manager: str | None
 
 
-Voices = Mapping[str, Voice | str]  # by member; or a phrase on why it has none
+NodeReports = Mapping[str, NodeReport | str]  # by member; or a phrase on why it has none
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +89,7 @@ class Shard:
 
 
 @dataclass(frozen=True, slots=True)
-class Census:
+class ClusterState:
     cluster: str
     manager: str
     nodes: Mapping[str, Node]  # by id. Every one has just answered the manager
@@ -119,49 +119,53 @@ def leaver(copy: responses.Copy) -> str | None:
     return found[1] if found else None
 
 
-def find_spokesman(voices: Voices, cluster: str) -> str | Hold:
+def find_spokesman(reports: NodeReports, cluster: str) -> str | Hold:
     """The member to ask about the whole: the manager, if it is one. `cluster` was read before."""
-    heard = {name: voice for name, voice in sorted(voices.items()) if isinstance(voice, Voice)}
-    if not voices:
+    heard = {
+        name: report for name, report in sorted(reports.items()) if isinstance(report, NodeReport)
+    }
+    if not reports:
         return Hold(Reason.UNREADABLE, "no pod is a member", "Check spec.opensearch")
     if not heard:
-        name = min(voices)
-        return Hold(Reason.UNREADABLE, f"no member answers: {name} {voices[name]}")
-    led = {name: voice for name, voice in heard.items() if voice.manager}
+        name = min(reports)
+        return Hold(Reason.UNREADABLE, f"no member answers: {name} {reports[name]}")
+    led = {name: report for name, report in heard.items() if report.manager}
     if not led:
-        silent = next((f"; {m} {why}" for m, why in voices.items() if isinstance(why, str)), "")
+        silent = next((f"; {m} {why}" for m, why in reports.items() if isinstance(why, str)), "")
         return Hold(Reason.UNHEALTHY, f"the cluster has no manager{silent}")
     first = min(led)
-    for name, voice in led.items():
-        if (voice.cluster, voice.manager) != (led[first].cluster, led[first].manager):
+    for name, report in led.items():
+        if (report.cluster, report.manager) != (led[first].cluster, led[first].manager):
             what = "follow different managers"
-            if voice.cluster != led[first].cluster:
+            if report.cluster != led[first].cluster:
                 what = "belong to different clusters"
             return Hold(Reason.UNHEALTHY, f"{first} and {name} {what}")
     # Nodes that come back empty can found a cluster, which is green and needs no disk.
-    if cluster not in ("", led[first].cluster) and len(led) < len(voices):
+    if cluster not in ("", led[first].cluster) and len(led) < len(reports):
         return Hold(
             Reason.UNHEALTHY,
-            f"a new cluster has formed, without {format_names(voices.keys() - led.keys())}, "
+            f"a new cluster has formed, without {format_names(reports.keys() - led.keys())}, "
             f"which may hold the data of the cluster {plain(cluster)}",
             "The drain goes on once the old cluster is back, or every pod has joined the new one",
         )
-    return next((name for name, voice in led.items() if voice.node_id == voice.manager), first)
+    return next((name for name, report in led.items() if report.node_id == report.manager), first)
 
 
-def take_census(
-    voices: Voices,
+def merge_responses(
+    reports: NodeReports,
     state: responses.State,
     votes: responses.Coordination,
     stats: responses.Stats,
     most_copies: Mapping[str, float],
     shardless: Collection[str],
-) -> Census | Hold:
+) -> ClusterState | Hold:
     """`shardless` are the members that had no data role when they were last in the cluster."""
-    if hold := _unusable(voices, state, stats) or _lacks_a_founder(votes):
+    if hold := _unusable(reports, state, stats) or _lacks_a_founder(votes):
         return hold
     assert state.manager
-    members = {voice.node_id: name for name, voice in voices.items() if isinstance(voice, Voice)}
+    members = {
+        report.node_id: name for name, report in reports.items() if isinstance(report, NodeReport)
+    }
     nodes = {
         node_id: Node(
             id=node_id,
@@ -175,7 +179,7 @@ def take_census(
         for node_id, listed in state.nodes.items()
     }
     joined = {name: nodes[node_id] for node_id, name in members.items() if node_id in nodes}
-    absent = sum(name not in joined and name not in shardless for name in voices)
+    absent = sum(name not in joined and name not in shardless for name in reports)
 
     def shed(index: str, copies: Sequence[responses.Copy]) -> int:
         return int(min(absent, max(0, most_copies.get(index, 0) - _count(copies))))
@@ -193,7 +197,7 @@ def take_census(
     has_data = any(node.stored_bytes for node in nodes.values())
     if placed.keys() - nodes.keys() or (has_data and not shards):
         return Hold(Reason.UNREADABLE, "the routing table does not agree with the nodes")
-    return Census(
+    return ClusterState(
         cluster=state.cluster_uuid,
         manager=state.manager,
         nodes=nodes,
@@ -205,10 +209,14 @@ def take_census(
     )
 
 
-def may_be_refounded(census: Census, voices: Voices) -> Hold | None:
+def may_be_refounded(cluster_state: ClusterState, reports: NodeReports) -> Hold | None:
     """For a cluster that we have never read. Wiped managers can found one with none missing."""
-    absent = voices.keys() - census.joined.keys()
-    if not absent or census.shards or any(node.takes_shards for node in census.nodes.values()):
+    absent = reports.keys() - cluster_state.joined.keys()
+    if (
+        not absent
+        or cluster_state.shards
+        or any(node.takes_shards for node in cluster_state.nodes.values())
+    ):
         return None
     return Hold(
         Reason.UNHEALTHY,
@@ -226,25 +234,25 @@ def unformed(state: responses.State) -> Hold | None:
     return None
 
 
-def _unusable(voices: Voices, state: responses.State, stats: responses.Stats) -> Hold | None:
+def _unusable(reports: NodeReports, state: responses.State, stats: responses.Stats) -> Hold | None:
     if hold := unformed(state):
         return hold
     if state.manager not in state.nodes:
         return Hold(Reason.UNHEALTHY, "the cluster has no manager")
     members: dict[str, str] = {}
-    for name, voice in sorted(voices.items()):
-        if isinstance(voice, str):
+    for name, report in sorted(reports.items()):
+        if isinstance(report, str):
             continue
-        if members.setdefault(voice.node_id, name) != name:
-            cause = f"the addresses of {members[voice.node_id]} and {name} reach the same node"
+        if members.setdefault(report.node_id, name) != name:
+            cause = f"the addresses of {members[report.node_id]} and {name} reach the same node"
             return Hold(Reason.UNREADABLE, cause)
-        follows = (voice.cluster, voice.manager) == (state.cluster_uuid, state.manager)
-        if voice.node_id in state.nodes and not follows:
+        follows = (report.cluster, report.manager) == (state.cluster_uuid, state.manager)
+        if report.node_id in state.nodes and not follows:
             return Hold(Reason.UNHEALTHY, f"the cluster counts {name}, which does not follow it")
     # Such a node is slow or dead. Until the cluster says which, its copies prove nothing.
     for node_id, listed in state.nodes.items():
         name = members.get(node_id) or plain(listed.name)
-        why = voices.get(name) if node_id not in members else None
+        why = reports.get(name) if node_id not in members else None
         if node_id not in stats.nodes or isinstance(why, str):
             why = why if isinstance(why, str) else "does not answer its manager"
             return Hold(

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from nodeevictor.drivers.common.quoting import plain
 from nodeevictor.drivers.opensearch import placement
-from nodeevictor.drivers.opensearch.cluster_state import Census, Node, Shard
+from nodeevictor.drivers.opensearch.cluster_state import ClusterState, Node, Shard
 from nodeevictor.drivers.opensearch.settings import Settings
 from nodeevictor.model.drain_state import Move
 from nodeevictor.model.holds import Hold, Reason
@@ -16,47 +16,53 @@ from nodeevictor.model.units import format_bytes, format_names
 
 @dataclass(frozen=True, slots=True)
 class Departure:
-    """`going` would leave as one, on top of `away`."""
+    """`leaving` would leave as one, on top of `absent`."""
 
-    census: Census
-    going: Sequence[Move]
-    away: Sequence[Move]
+    cluster_state: ClusterState
+    leaving: Sequence[Move]
+    absent: Sequence[Move]
     stopping: frozenset[str]  # members whose pods anyone has deleted, in whatever zone
 
     @property
     def who(self) -> str:
-        return format_names(move.member for move in self.going)
+        return format_names(move.member for move in self.leaving)
 
     @property
     def own(self) -> frozenset[str]:
-        return self._ids(move.member for move in self.going)
+        return self._ids(move.member for move in self.leaving)
 
     @property
     def others(self) -> frozenset[str]:
         """The members that are leaving too."""
-        return self.stopping.union(move.member for move in self.away)
+        return self.stopping.union(move.member for move in self.absent)
 
     @property
-    def leaving(self) -> frozenset[str]:
+    def leaving_ids(self) -> frozenset[str]:
         return self.own | self._ids(self.others)
 
     def shards(self) -> list[Shard]:
         """Of a member that is not in the cluster, any missing copy may be its own."""
-        census = self.census
-        held = [shard for node_id in sorted(self.own) for shard in census.placed.get(node_id, ())]
-        if len(self.own) == len(self.going):
+        cluster_state = self.cluster_state
+        held = [
+            shard for node_id in sorted(self.own) for shard in cluster_state.placed.get(node_id, ())
+        ]
+        if len(self.own) == len(self.leaving):
             return held
-        return [*held, *census.short, *(shard for shard in census.shards if shard.shed)]
+        return [
+            *held,
+            *cluster_state.short,
+            *(shard for shard in cluster_state.shards if shard.shed),
+        ]
 
     def _ids(self, members: Iterable[str]) -> frozenset[str]:
-        return frozenset(node.id for node in map(self.census.joined.get, members) if node)
+        return frozenset(node.id for node in map(self.cluster_state.joined.get, members) if node)
 
 
 def lost_quorum(departure: Departure) -> Hold | None:
-    census, own, leaving = departure.census, departure.own, departure.leaving
-    for voters in (each for each in census.voters if each & own):
+    cluster_state, own, leaving = departure.cluster_state, departure.own, departure.leaving_ids
+    for voters in (each for each in cluster_state.voters if each & own):
         majority = len(voters) // 2 + 1
-        staying = len(voters.intersection(census.nodes) - leaving)
+        staying = len(voters.intersection(cluster_state.nodes) - leaving)
         if staying >= majority:
             continue
         cause = (
@@ -68,7 +74,7 @@ def lost_quorum(departure: Departure) -> Hold | None:
         if len(voters & own) > 1:
             return Hold(Reason.CROWDED_NODE, cause)
         return Hold(Reason.LAST_COPY, cause, "Run three manager-eligible nodes")
-    able = {node.id for node in census.nodes.values() if node.may_lead}
+    able = {node.id for node in cluster_state.nodes.values() if node.may_lead}
     if able & own and able <= leaving:
         cause = f"without {departure.who}, no node that can be the manager would be up"
         return Hold(Reason.NO_SUCCESSOR, cause)
@@ -93,7 +99,7 @@ def unsafe_to_restart(departure: Departure, patterns: Collection[str]) -> Hold |
 
 def unsafe_to_wipe(departure: Departure, *, is_running: bool) -> Hold | None:
     # Any lone copy could move to a running node between the reading and the eviction.
-    exposed = departure.census.shards if is_running else departure.shards()
+    exposed = departure.cluster_state.shards if is_running else departure.shards()
     if lone := {plain(each.index) for each in exposed if each.wanted == 1}:
         cause = f"{format_names(lone)} has no replica, so a Rebuild could destroy it"
         return Hold(Reason.LAST_COPY, cause, "Add a replica, or use Exclusion")
@@ -101,7 +107,7 @@ def unsafe_to_wipe(departure: Departure, *, is_running: bool) -> Hold | None:
 
 
 def _too_few_copies(departure: Departure, *, most: int) -> Hold | None:
-    who, own, leaving = departure.who, departure.own, departure.leaving
+    who, own, leaving = departure.who, departure.own, departure.leaving_ids
     for shard in departure.shards():
         needed = min(most, shard.wanted - 1)
         if (staying := shard.copies_without(leaving)) >= needed:
@@ -119,7 +125,7 @@ def no_room(
 
     The `absent` members may return.
     """
-    census, who, leaving = departure.census, departure.who, departure.leaving
+    cluster_state, who, leaving = departure.cluster_state, departure.who, departure.leaving_ids
     shards = departure.shards()
     if not shards:
         return None
@@ -127,13 +133,13 @@ def no_room(
     def needs(shard: Shard) -> int:
         return min(2, shard.wanted) if shard.expands else shard.wanted
 
-    others = [n for n in census.nodes.values() if n.takes_shards and n.id not in leaving]
-    if not any(census.nodes[node_id].caches_remote_shards for node_id in departure.own):
+    others = [n for n in cluster_state.nodes.values() if n.takes_shards and n.id not in leaving]
+    if not any(cluster_state.nodes[node_id].caches_remote_shards for node_id in departure.own):
         others = [node for node in others if node.has_data_role]
     barred = {n.id: settings.excluded_by(n.id, n.own_name, n.attributes) for n in others}
     homes = [node for node in others if not barred[node.id]]
     widest = max(shards, key=needs)
-    returning = {*absent, *departure.others} - {move.member for move in departure.going}
+    returning = {*absent, *departure.others} - {move.member for move in departure.leaving}
     wait = f"The pod goes once {format_names(returning)} is back, or a data node is added"
     if len(homes) < needs(widest):
         cause = (
@@ -147,8 +153,10 @@ def no_room(
             return Hold(Reason.NO_CAPACITY, cause, "Clear that setting if it is left over")
         return Hold(Reason.NO_CAPACITY, cause, "Add a data node, or set strategy: Rebuild")
     # Once it has begun, the allocation API has the last word.
-    is_new = not any(move.is_set_up for move in departure.going)
-    if is_new and (rule := placement.obstacle(census, settings, rules, departure.own, homes)):
+    is_new = not any(move.is_set_up for move in departure.leaving)
+    if is_new and (
+        rule := placement.obstacle(cluster_state, settings, rules, departure.own, homes)
+    ):
         if returning:
             return Hold(Reason.TOO_FEW_COPIES, f"without {who}, {rule}", wait)
         remedy = f"Add a data node like {who}, or set strategy: Rebuild"
@@ -158,21 +166,21 @@ def no_room(
 
 def _no_peer(departure: Departure, homes: Sequence[Node]) -> Hold | None:
     """Awareness or a tier may keep shards among like nodes, which must then be emptied in turn."""
-    census = departure.census
+    cluster_state = departure.cluster_state
 
     def kind(node: Node) -> object:
         return node.roles, frozenset(node.attributes.items())
 
-    earlier = [n for n in departure.leaving - departure.own if n in census.placed]
+    earlier = [n for n in departure.leaving_ids - departure.own if n in cluster_state.placed]
     if not earlier:
         return None
-    kinds = {node_id: kind(node) for node_id, node in census.nodes.items()}
+    kinds = {node_id: kind(node) for node_id, node in cluster_state.nodes.items()}
     peers = Counter(kinds[node.id] for node in homes)
-    for node_id in sorted(departure.leaving):
-        for shard in census.placed.get(node_id, ()):
+    for node_id in sorted(departure.leaving_ids):
+        for shard in cluster_state.placed.get(node_id, ()):
             alike = sum(kinds.get(copy.node or "") == kinds[node_id] for copy in shard.copies)
             if peers[kinds[node_id]] < alike:
-                first = format_names(census.nodes[each].name for each in earlier)
+                first = format_names(cluster_state.nodes[each].name for each in earlier)
                 cause = f"too few nodes like {departure.who} remain to empty it along with {first}"
                 return Hold(Reason.TOO_FEW_COPIES, cause, "The pod goes in its turn")
     return None
@@ -180,9 +188,11 @@ def _no_peer(departure: Departure, homes: Sequence[Node]) -> Hold | None:
 
 def _no_space(departure: Departure, homes: Sequence[Node]) -> Hold | None:
     """Only before it starts: from then on, a shard in flight would count twice."""
-    if any(move.is_set_up for move in departure.going) or any(n.free_bytes is None for n in homes):
+    if any(move.is_set_up for move in departure.leaving) or any(
+        n.free_bytes is None for n in homes
+    ):
         return None
-    data = sum(departure.census.nodes[node_id].stored_bytes for node_id in departure.own)
+    data = sum(departure.cluster_state.nodes[node_id].stored_bytes for node_id in departure.own)
     if data <= (free := sum(node.free_bytes or 0 for node in homes)):
         return None
     cause = f"{departure.who} holds {format_bytes(data)}, and the other data nodes have "

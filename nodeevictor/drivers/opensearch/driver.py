@@ -5,40 +5,40 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from nodeevictor.drivers.common import copying
-from nodeevictor.drivers.common.access import Access, Keyring
+from nodeevictor.drivers.common.access import CredentialLoader, Credentials
 from nodeevictor.drivers.common.contract import (
+    DriverContext,
     DriverError,
-    Roster,
-    Seat,
-    Surroundings,
+    ExpectedMember,
+    Members,
     why_not_running,
 )
 from nodeevictor.drivers.common.endpoint import is_pod_address
 from nodeevictor.drivers.common.labelled import LabelledPods
-from nodeevictor.drivers.common.membership import seat_pods
+from nodeevictor.drivers.common.membership import members_of_pods
 from nodeevictor.drivers.common.volumes import OPENSEARCH
 from nodeevictor.drivers.opensearch import allocation, membership, observation, rest, warnings
 from nodeevictor.drivers.opensearch.authority import operator_authority
 from nodeevictor.drivers.opensearch.cluster_state import (
-    Census,
-    Voice,
-    Voices,
+    ClusterState,
+    NodeReport,
+    NodeReports,
     find_spokesman,
     may_be_refounded,
-    take_census,
+    merge_responses,
     unformed,
 )
-from nodeevictor.drivers.opensearch.observation import OpenSearchReading
+from nodeevictor.drivers.opensearch.observation import OpenSearchObservation
 from nodeevictor.drivers.opensearch.placement import Rules
 from nodeevictor.drivers.opensearch.settings import Settings
 from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
-from nodeevictor.drivers.opensearch.statuses import DEAD_AFTER, spare_members, standings
+from nodeevictor.drivers.opensearch.statuses import DEAD_AFTER, member_statuses, spare_members
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, Reading, Traits
+from nodeevictor.model.observation import Health, Observation, Traits
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.selectors import Scope
+from nodeevictor.model.selectors import PodSelector
 
 _CLUSTER = "/cluster"  # the memo's key for the cluster's UUID, which is no pod's name
 _SHARDLESS = "/shardless"  # and for the members with no data role, which the absent cannot tell
@@ -56,12 +56,14 @@ class OpenSearchDriver:
         read_timeout=40,
     )
 
-    def __init__(self, spec: OpenSearchSpec, surroundings: Surroundings):
+    def __init__(self, spec: OpenSearchSpec, context: DriverContext):
         self._spec = spec
-        self._clock = surroundings.clock
-        self._keyring = Keyring(surroundings, allows_plaintext=spec.allow_plaintext_password)
-        self._pods = LabelledPods(membership.possible_selectors(spec), surroundings)
-        self.presumed = self._pods.presumed
+        self._clock = context.clock
+        self._credential_loader = CredentialLoader(
+            context, allows_plaintext=spec.allow_plaintext_password
+        )
+        self._pods = LabelledPods(membership.possible_selectors(spec), context)
+        self.fallback_selectors = self._pods.fallback_selectors
         self._learnt: dict[str, str] = {}  # for the memo
         self._joined: frozenset[str] = frozenset()
         self._moves: tuple[Move, ...] = ()
@@ -71,74 +73,82 @@ class OpenSearchDriver:
         self._rules = Rules()
         self._expansion_read: tuple[float, set[str]] | None = None  # when, and for which indices
 
-    async def survey(self) -> Scope:
-        return await self._pods.survey()
+    async def resolve_selector(self) -> PodSelector:
+        return await self._pods.resolve_selector()
 
-    def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
-        own = {key: memo[key] for key in (_CLUSTER, _SHARDLESS) if key in memo} | self._learnt
-        roster = seat_pods(
+    def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
+        own = {
+            key: driver_state[key] for key in (_CLUSTER, _SHARDLESS) if key in driver_state
+        } | self._learnt
+        members = members_of_pods(
             pods,
             self._pods.sets,
-            {name: note for name, note in memo.items() if name not in own},
+            {name: note for name, note in driver_state.items() if name not in own},
             size=self._spec.members,
             proven=self._joined,
             layout=OPENSEARCH,
         )
-        noted = {**roster.memo, **{key: note for key, note in own.items() if note}}
-        return dataclasses.replace(roster, memo=noted)
+        noted = {**members.driver_state, **{key: note for key, note in own.items() if note}}
+        return dataclasses.replace(members, driver_state=noted)
 
-    async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
+    async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
         self._moves = tuple(moves)
-        apis, voices = await self._call_roll(roster)
-        found = await self._look(roster, apis, voices)
+        apis, reports = await self._call_roll(members)
+        found = await self._look(members, apis, reports)
         if isinstance(found, Hold):
-            return Reading(taken_at=taken_at, size=roster.size, failure=found)
-        api, census, settings = found
-        self._joined = frozenset(census.joined)
-        shardless = _shardless(roster) - self._joined
-        shardless |= {name for name, node in census.joined.items() if not node.takes_shards}
-        self._learnt = {_CLUSTER: census.cluster, _SHARDLESS: " ".join(sorted(shardless))}
-        self._note_absences(roster, census, taken_at)
+            return Observation(taken_at=taken_at, size=members.size, blocker=found)
+        api, cluster_state, settings = found
+        self._joined = frozenset(cluster_state.joined)
+        shardless = _shardless(members) - self._joined
+        shardless |= {name for name, node in cluster_state.joined.items() if not node.takes_shards}
+        self._learnt = {_CLUSTER: cluster_state.cluster, _SHARDLESS: " ".join(sorted(shardless))}
+        self._note_absences(members, cluster_state, taken_at)
 
         excluded = (m.member for m in moves if m.strategy is Strategy.EXCLUSION and m.is_set_up)
-        nodes = {node.id: node for member in excluded if (node := census.joined.get(member))}
+        nodes = {node.id: node for member in excluded if (node := cluster_state.joined.get(member))}
         self._copying = {
             node_id: copying.follow(self._copying.get(node_id), node.stored_bytes, taken_at)
             for node_id, node in nodes.items()
         }
-        questions = [allocation.why_it_stays(census, node_id) for node_id in nodes]
+        questions = [allocation.why_it_stays(cluster_state, node_id) for node_id in nodes]
         questions.append(
-            None if settings.is_paused_by_us else allocation.why_it_is_unassigned(census)
+            None if settings.is_paused_by_us else allocation.why_it_is_unassigned(cluster_state)
         )
         *stuck, unassignable = await asyncio.gather(*(_explain(api, each) for each in questions))
         obstacles = dict(zip(nodes, stuck, strict=True))
-        return self._judge(roster, voices, census, settings, taken_at, obstacles, unassignable)
+        return self._evaluate(
+            members, reports, cluster_state, settings, taken_at, obstacles, unassignable
+        )
 
-    async def prepare(self, order: Prepare, roster: Roster) -> None:
-        began, (apis, voices) = self._clock(), await self._call_roll(roster)
-        found = await self._look(roster, apis, voices)
+    async def prepare(self, request: Prepare, members: Members) -> None:
+        began, (apis, reports) = self._clock(), await self._call_roll(members)
+        found = await self._look(members, apis, reports)
         if isinstance(found, Hold):
             raise DriverError(found.cause)
-        api, census, _ = found
+        api, cluster_state, _ = found
         # The API has no conditional write, so another writer gets as short a gap as can be.
         settings = await api.settings()
-        if changes := self._judge(roster, voices, census, settings, began, {}, "").changes(order):
+        if changes := self._evaluate(
+            members, reports, cluster_state, settings, began, {}, ""
+        ).changes(request):
             await api.change_settings(changes)
 
-    async def finish(self, order: Finish, roster: Roster) -> None:
-        if not any(seat.pod for seat in roster.seats.values()) and not self._pods.sets:
+    async def finish(self, request: Finish, members: Members) -> None:
+        if not any(expected.pod for expected in members.by_id.values()) and not self._pods.sets:
             return  # the database has been deleted
         # It needs a manager and no more: a maintenance must end when things are bad, too.
-        apis, voices = await self._call_roll(roster)
-        cluster = roster.memo.get(_CLUSTER, "")
-        ours = {n: v for n, v in voices.items() if isinstance(v, Voice) and v.cluster == cluster}
-        spokesman = find_spokesman(ours or voices, cluster)
+        apis, reports = await self._call_roll(members)
+        cluster = members.driver_state.get(_CLUSTER, "")
+        ours = {
+            n: v for n, v in reports.items() if isinstance(v, NodeReport) and v.cluster == cluster
+        }
+        spokesman = find_spokesman(ours or reports, cluster)
         if isinstance(spokesman, Hold):
             raise DriverError(spokesman.cause)
 
         def ending(strategy: Strategy) -> set[str]:
-            staying = {move.member for move in order.remaining if move.strategy is strategy}
-            return {move.member for move in order.moves if move.strategy is strategy} - staying
+            staying = {move.member for move in request.remaining if move.strategy is strategy}
+            return {move.member for move in request.moves if move.strategy is strategy} - staying
 
         settings = await _stored_settings(apis[spokesman])
         restarting = settings.note.restarting - ending(Strategy.MAINTENANCE)
@@ -148,23 +158,25 @@ class OpenSearchDriver:
         ):
             await apis[spokesman].change_settings(changes)
 
-    async def _call_roll(self, roster: Roster) -> tuple[dict[str, rest.Api], Voices]:
+    async def _call_roll(self, members: Members) -> tuple[dict[str, rest.Api], NodeReports]:
         secret, operators = self._spec.secret, operator_authority(self._pods.sets)
-        access = await self._keyring.load(secret, operators) if secret else Access()
+        credentials = (
+            await self._credential_loader.load(secret, operators) if secret else Credentials()
+        )
         apis = {
-            name: rest.Api(name, rest.endpoint(pod.status.pod_ip, self._spec.port, access))
-            for name, seat in roster.seats.items()
+            name: rest.Api(name, rest.endpoint(pod.status.pod_ip, self._spec.port, credentials))
+            for name, expected in members.by_id.items()
             # A pod that is terminating is still a node, for as long as its preStop hook runs.
-            if (pod := seat.pod) and pod.status.phase == "Running"
+            if (pod := expected.pod) and pod.status.phase == "Running"
             if is_pod_address(pod.status.pod_ip)
         }
-        asked = (_hear(seat, apis.get(name)) for name, seat in roster.seats.items())
-        return apis, dict(zip(roster.seats, await asyncio.gather(*asked), strict=True))
+        asked = (_hear(expected, apis.get(name)) for name, expected in members.by_id.items())
+        return apis, dict(zip(members.by_id, await asyncio.gather(*asked), strict=True))
 
     async def _look(
-        self, roster: Roster, apis: Mapping[str, rest.Api], voices: Voices
-    ) -> tuple[rest.Api, Census, Settings] | Hold:
-        spokesman = find_spokesman(voices, roster.memo.get(_CLUSTER, ""))
+        self, members: Members, apis: Mapping[str, rest.Api], reports: NodeReports
+    ) -> tuple[rest.Api, ClusterState, Settings] | Hold:
+        spokesman = find_spokesman(reports, members.driver_state.get(_CLUSTER, ""))
         if isinstance(spokesman, Hold):
             return spokesman
         api = apis[spokesman]
@@ -172,17 +184,21 @@ class OpenSearchDriver:
         settings, stats = await api.settings(), await api.stats()
         votes, state = await api.votes(), await api.state()
         await self._read_expansion(api, set(state.routing_table.indices))
-        census = take_census(voices, state, votes, stats, self._most_copies, _shardless(roster))
-        if isinstance(census, Hold):
-            return census
-        doubt = None if _CLUSTER in roster.memo else may_be_refounded(census, voices)
-        return doubt or (api, census, settings)
+        cluster_state = merge_responses(
+            reports, state, votes, stats, self._most_copies, _shardless(members)
+        )
+        if isinstance(cluster_state, Hold):
+            return cluster_state
+        doubt = (
+            None if _CLUSTER in members.driver_state else may_be_refounded(cluster_state, reports)
+        )
+        return doubt or (api, cluster_state, settings)
 
-    def _note_absences(self, roster: Roster, census: Census, now: float) -> None:
+    def _note_absences(self, members: Members, cluster_state: ClusterState, now: float) -> None:
         absent = (
-            (name, seat.pod.metadata.uid if seat.pod else "")
-            for name, seat in roster.seats.items()
-            if name not in census.joined
+            (name, expected.pod.metadata.uid if expected.pod else "")
+            for name, expected in members.by_id.items()
+            if name not in cluster_state.joined
         )
         self._absent_since = {key: self._absent_since.get(key, now) for key in absent}
 
@@ -194,47 +210,49 @@ class OpenSearchDriver:
             self._rules = Rules(expansion.filters, configuration.settings)
             self._expansion_read = now, indices
 
-    def _judge(
+    def _evaluate(
         self,
-        roster: Roster,
-        voices: Voices,
-        census: Census,
+        membership: Members,
+        reports: NodeReports,
+        cluster_state: ClusterState,
         settings: Settings,
         taken_at: float,
         stuck: Mapping[str, str],
         unassignable: str,
-    ) -> OpenSearchReading:
+    ) -> OpenSearchObservation:
         moves, patterns = self._moves, tuple(self._spec.may_be_unavailable or ())
         since = self._absent_since.items()
         long_absent = {name for (name, _), at in since if taken_at - at >= DEAD_AFTER}
-        members = standings(roster, census, voices, settings, moves, long_absent)
-        unrest = observation.paused_by_others(settings, moves)
+        members = member_statuses(membership, cluster_state, reports, settings, moves, long_absent)
+        degraded = observation.paused_by_others(settings, moves)
         # A member that is down holds the other zones by itself, and must not hold its own drain.
-        if census.short and all(each.health is not Health.DOWN for each in members.values()):
-            unrest = unrest or Hold(Reason.UNHEALTHY, observation.shortage(census, unassignable))
-        eventually_spare = spare_members(roster, census, voices, roster.seats)
+        if cluster_state.short and all(each.health is not Health.DOWN for each in members.values()):
+            degraded = degraded or Hold(
+                Reason.UNHEALTHY, observation.shortage(cluster_state, unassignable)
+            )
+        eventually_spare = spare_members(membership, cluster_state, reports, membership.by_id)
         idle = members.keys() - {move.member for move in moves}
-        pods = {name: seat.pod for name, seat in roster.seats.items() if seat.pod}
-        return OpenSearchReading(
+        pods = {name: expected.pod for name, expected in membership.by_id.items() if expected.pod}
+        return OpenSearchObservation(
             taken_at=taken_at,
             members=members,
-            size=roster.size,
-            unnamed_missing=max(0, roster.size - len(roster.seats)),
-            unrest=unrest,
-            database=f"opensearch/{census.cluster}",
+            size=membership.size,
+            unnamed_missing=max(0, membership.size - len(membership.by_id)),
+            degraded=degraded,
+            database=f"opensearch/{cluster_state.cluster}",
             warnings=(
-                *warnings.about_indices(census, patterns),
+                *warnings.about_indices(cluster_state, patterns),
                 *warnings.about_settings(settings, idle),
-                *self._keyring.warnings(),
+                *self._credential_loader.warnings(),
             ),
-            census=census,
+            cluster_state=cluster_state,
             settings=settings,
             rules=self._rules,
             pauses_allocation=self._spec.pause_allocation,
             known=moves,
             places={name: pod.spec.node_name for name, pod in pods.items() if pod.spec.node_name},
             stopping=frozenset(name for name, pod in pods.items() if pod.is_terminating),
-            spare=spare_members(roster, census, voices, long_absent),
+            spare=spare_members(membership, cluster_state, reports, long_absent),
             spare_at={
                 name: at + DEAD_AFTER
                 for (name, _), at in since
@@ -247,21 +265,21 @@ class OpenSearchDriver:
         )
 
 
-def _shardless(roster: Roster) -> set[str]:
-    return roster.seats.keys() & roster.memo.get(_SHARDLESS, "").split()
+def _shardless(members: Members) -> set[str]:
+    return members.by_id.keys() & members.driver_state.get(_SHARDLESS, "").split()
 
 
-async def _hear(seat: Seat, api: rest.Api | None) -> Voice | str:
-    if seat.is_remembered:
+async def _hear(expected: ExpectedMember, api: rest.Api | None) -> NodeReport | str:
+    if expected.is_remembered:
         return "has no pod (if it was removed on purpose, set opensearch.members)"
     if api is None:
-        return why_not_running(seat.pod) or "has no address"
+        return why_not_running(expected.pod) or "has no address"
     try:
-        itself = await api.itself()
-        allegiance = await api.allegiance(itself)
+        itself = await api.local_node_info()
+        cluster_identity = await api.cluster_identity(itself)
     except DriverError as error:
-        return why_not_running(seat.pod) or str(error).removeprefix(f"{seat.id} ")
-    return Voice(itself.node_id, allegiance.cluster_uuid, allegiance.manager)
+        return why_not_running(expected.pod) or str(error).removeprefix(f"{expected.id} ")
+    return NodeReport(itself.node_id, cluster_identity.cluster_uuid, cluster_identity.manager)
 
 
 async def _stored_settings(api: rest.Api) -> Settings:

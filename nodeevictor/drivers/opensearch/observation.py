@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from nodeevictor.drivers.common.copying import STALLS_AFTER, Copying
 from nodeevictor.drivers.common.quoting import plain
 from nodeevictor.drivers.opensearch import constraints
-from nodeevictor.drivers.opensearch.cluster_state import Census, Node, leaver
+from nodeevictor.drivers.opensearch.cluster_state import ClusterState, Node, leaver
 from nodeevictor.drivers.opensearch.placement import Rules
 from nodeevictor.drivers.opensearch.settings import ENABLE, EXCLUDE_ID, Changes, Settings
-from nodeevictor.model.drain_state import Move, Setup, Stage, Strategy
+from nodeevictor.model.drain_state import Move, PrepareState, Stage, Strategy
 from nodeevictor.model.holds import Hold, Reason, Transfer
-from nodeevictor.model.observation import Health, Reading
+from nodeevictor.model.observation import Health, Observation
 from nodeevictor.model.plan import Prepare
 from nodeevictor.model.units import format_duration, format_names
 
@@ -19,8 +19,8 @@ _CLEAR = "The drain goes on once its owner is done. If it is left over, set it t
 
 
 @dataclass(frozen=True, kw_only=True)
-class OpenSearchReading(Reading):
-    census: Census
+class OpenSearchObservation(Observation):
+    cluster_state: ClusterState
     settings: Settings
     rules: Rules
     pauses_allocation: bool  # for a restart
@@ -34,23 +34,23 @@ class OpenSearchReading(Reading):
     unassignable: str  # likewise, why a missing copy is not being rebuilt
     copying: Mapping[str, Copying]  # by node id
 
-    def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
+    def refusal(self, leaving: Sequence[Move], already_absent: Sequence[Move]) -> Hold | None:
         def departure(moves: Sequence[Move]) -> constraints.Departure:
-            others = [move for move in (*going, *away) if move not in moves]
-            return constraints.Departure(self.census, moves, others, self.stopping)
+            others = [move for move in (*leaving, *already_absent) if move not in moves]
+            return constraints.Departure(self.cluster_state, moves, others, self.stopping)
 
-        hold = self._unaccounted(going) or constraints.lost_quorum(departure(going))
+        hold = self._unaccounted(leaving) or constraints.lost_quorum(departure(leaving))
         # A refusal withdraws an exclusion, so what passes by itself is left to `unprepared`.
-        if emptied := [move for move in going if _excludes(move)]:
-            absent = self.members.keys() - self.census.joined.keys()
+        if emptied := [move for move in leaving if _excludes(move)]:
+            absent = self.members.keys() - self.cluster_state.joined.keys()
             hold = hold or constraints.no_room(
                 departure(emptied), self.settings, self.rules, absent
             )
         stopped = [
             move
-            for move in going
+            for move in leaving
             if move.strategy is Strategy.REBUILD
-            or (not _excludes(move) and move.member in self.census.joined)
+            or (not _excludes(move) and move.member in self.cluster_state.joined)
         ]
         if hold or not stopped:
             return hold
@@ -59,30 +59,32 @@ class OpenSearchReading(Reading):
             hold = constraints.unsafe_to_wipe(departure(stopped), is_running=is_running)
         else:
             hold = constraints.unsafe_to_restart(departure(stopped), self.may_be_unavailable)
-        if hold or not any(move.member in self.census.joined for move in stopped):
+        if hold or not any(move.member in self.cluster_state.joined for move in stopped):
             return hold
-        return paused_by_others(self.settings, self.known) or self._short_elsewhere(away)
+        return paused_by_others(self.settings, self.known) or self._short_elsewhere(already_absent)
 
-    def needs_preparing(self, order: Prepare) -> bool:
+    def needs_preparing(self, request: Prepare) -> bool:
         # After a crash the settings may be in place, and the move not yet recorded as set up.
-        ours = {*self._restarting(order), *self._to_exclude(order).values()}
-        is_unrecorded = any(m.member in ours and m.setup is not Setup.DONE for m in order.moves)
-        return is_unrecorded or bool(self.changes(order))
+        ours = {*self._restarting(request), *self._to_exclude(request).values()}
+        is_unrecorded = any(
+            m.member in ours and m.prepare_state is not PrepareState.DONE for m in request.moves
+        )
+        return is_unrecorded or bool(self.changes(request))
 
-    def changes(self, order: Prepare) -> Changes:
-        restarting = self._restarting(order)
-        return self.settings.changes(restarting=restarting, exclude=self._to_exclude(order))
+    def changes(self, request: Prepare) -> Changes:
+        restarting = self._restarting(request)
+        return self.settings.changes(restarting=restarting, exclude=self._to_exclude(request))
 
-    def unprepared(self, move: Move, order: Prepare) -> Hold | None:
+    def unprepared(self, move: Move, request: Prepare) -> Hold | None:
         if _excludes(move):
             return self._unemptied(move)
-        node = self.census.joined.get(move.member)
+        node = self.cluster_state.joined.get(move.member)
         if move.strategy is not Strategy.MAINTENANCE or not (node and node.takes_shards):
             return None
         if behind := self._catching_up():
             return Hold(Reason.RECOVERING, f"{format_names(behind)} is catching up")
         is_set = self.settings.is_paused_by_us and move.member in self.settings.note.restarting
-        if not self.pauses_allocation or (is_set and move.setup is Setup.DONE):
+        if not self.pauses_allocation or (is_set and move.prepare_state is PrepareState.DONE):
             return None
         cause = f"the allocation of replicas is being paused for the restart of {move.member}"
         return Hold(Reason.ENTERING_MAINTENANCE, cause)
@@ -98,32 +100,37 @@ class OpenSearchReading(Reading):
         if not move.is_set_up or move.member not in self.settings.note.restarting:
             return False
         # The planner prepares such a move no more, so nothing else would let its replicas return.
-        is_orphan = move.stage is Stage.RELEASED and move.setup is Setup.STARTED
+        is_orphan = move.stage is Stage.RELEASED and move.prepare_state is PrepareState.STARTED
         # The pause is the whole cluster's, and must not keep it from healing another failure.
-        leavers = {leaver(copy) for shard in self.census.short for copy in shard.missing}
-        others = leavers - {None, *(each.identity for each in (move, *self.known))}
+        leavers = {leaver(copy) for shard in self.cluster_state.short for copy in shard.missing}
+        others = leavers - {None, *(each.driver_data for each in (move, *self.known))}
         return is_orphan or bool(others) or not self.settings.is_paused_by_us
 
     def unrecovered(self, move: Move) -> Hold | None:
-        census, standing = self.census, self.members.get(move.member)
+        cluster_state, member_status = self.cluster_state, self.members.get(move.member)
         if hold := super().unrecovered(move):
             return hold
-        if standing and standing.health is Health.RETIRED:
-            is_awaited = move.strategy is Strategy.MAINTENANCE and move.setup is not Setup.LIFTED
-            if is_awaited:  # a node with no shards is retired the moment that it stops
-                return Hold(Reason.RECOVERING, f"{move.member} {standing.detail}")
-            if census.absent_voters:
-                cause = f"{move.member} {standing.detail}, and the cluster lacks a voter"
+        if member_status and member_status.health is Health.DRAINED:
+            is_replacement_needed = (
+                move.strategy is Strategy.MAINTENANCE
+                and move.prepare_state is not PrepareState.CLEARED
+            )
+            if is_replacement_needed:  # a node with no shards is retired the moment that it stops
+                return Hold(Reason.RECOVERING, f"{move.member} {member_status.detail}")
+            if cluster_state.absent_voters:
+                cause = f"{move.member} {member_status.detail}, and the cluster lacks a voter"
                 return Hold(Reason.RECOVERING, cause)
         # A node that has been wiped since has another id, and `refusal` holds for its copies.
-        if census.left_by(move.identity) if move.identity else census.short:
+        if cluster_state.left_by(move.driver_data) if move.driver_data else cluster_state.short:
             cause = f"the shards of {move.member} are not all back: {self._shortage()}"
             return Hold(Reason.RECOVERING, cause)
         return None
 
-    def _unaccounted(self, going: Sequence[Move]) -> Hold | None:
-        for member in (move.member for move in going if move.member not in self.census.joined):
-            if member in self.places and (strangers := self.census.strangers):
+    def _unaccounted(self, leaving: Sequence[Move]) -> Hold | None:
+        for member in (
+            move.member for move in leaving if move.member not in self.cluster_state.joined
+        ):
+            if member in self.places and (strangers := self.cluster_state.strangers):
                 return Hold(
                     Reason.UNREADABLE,
                     f"{member} {self.members[member].detail}, and may be "
@@ -132,39 +139,43 @@ class OpenSearchReading(Reading):
                 )
         return None
 
-    def _short_elsewhere(self, away: Sequence[Move]) -> Hold | None:
+    def _short_elsewhere(self, absent: Sequence[Move]) -> Hold | None:
         """A copy that none of our moves took away is a second failure."""
-        ours = {move.identity for move in away}
-        if all(leaver(copy) in ours for shard in self.census.short for copy in shard.missing):
+        ours = {move.driver_data for move in absent}
+        if all(
+            leaver(copy) in ours for shard in self.cluster_state.short for copy in shard.missing
+        ):
             return None
         return Hold(Reason.TOO_FEW_COPIES, self._shortage())
 
     def _shortage(self) -> str:
-        return shortage(self.census, self.unassignable)
+        return shortage(self.cluster_state, self.unassignable)
 
     def _on_its_disk(self, move: Move) -> Node | None:
         """The node that runs where the move began, which may have a new id. A successor is none."""
         is_there = self.places.get(move.member) == move.node
-        return self.census.joined.get(move.member) if is_there else None
+        return self.cluster_state.joined.get(move.member) if is_there else None
 
-    def _to_exclude(self, order: Prepare) -> dict[str, str]:
+    def _to_exclude(self, request: Prepare) -> dict[str, str]:
         return {
             node.id: move.member
-            for move in order.moves
+            for move in request.moves
             if _excludes(move) and move.is_active and (node := self._on_its_disk(move))
         }
 
-    def _restarting(self, order: Prepare) -> set[str]:
+    def _restarting(self, request: Prepare) -> set[str]:
         """A node gets its replicas back only once the pause ends, so that is as soon as it can."""
-        census, noted = self.census, self.settings.note.restarting
-        restarts = (m for m in (*self.known, *order.moves) if m.strategy is Strategy.MAINTENANCE)
+        cluster_state, noted = self.cluster_state, self.settings.note.restarting
+        restarts = (m for m in (*self.known, *request.moves) if m.strategy is Strategy.MAINTENANCE)
         is_set = self.settings.is_paused_by_us
-        away = {m.member for m in restarts if is_set and m.member in noted} - census.joined.keys()
+        absent = {
+            m.member for m in restarts if is_set and m.member in noted
+        } - cluster_state.joined.keys()
         if not self.pauses_allocation:
-            return away
-        return away | {
+            return absent
+        return absent | {
             move.member
-            for move in order.moves
+            for move in request.moves
             if move.strategy is Strategy.MAINTENANCE and move.is_active and not self.is_void(move)
             if (node := self._on_its_disk(move)) and node.takes_shards
             if not self._catching_up() or (move.stage is Stage.RELEASING and move.member in noted)
@@ -174,32 +185,35 @@ class OpenSearchReading(Reading):
         return [
             move.member
             for move in self.known
-            if move.stage is Stage.RELEASED and move.member in self.census.joined
-            if self.census.left_by(move.identity)
+            if move.stage is Stage.RELEASED and move.member in self.cluster_state.joined
+            if self.cluster_state.left_by(move.driver_data)
         ]
 
     def _unemptied(self, move: Move) -> Hold | None:
-        member, census, node = move.member, self.census, self._on_its_disk(move)
-        standing = self.members.get(member)
+        member, cluster_state, node = move.member, self.cluster_state, self._on_its_disk(move)
+        member_status = self.members.get(member)
         if node is None:
-            is_retired = standing is not None and standing.health is Health.RETIRED
+            is_drained = member_status is not None and member_status.health is Health.DRAINED
             # With no seat, or a pod elsewhere, only the disk that it has left behind is at stake.
-            has_moved = standing is None or self.places.get(member, move.node) != move.node
-            is_whole = not census.short and (member in census.joined or not census.strangers)
-            if is_retired or member in self.spare or (has_moved and is_whole):
+            has_moved = member_status is None or self.places.get(member, move.node) != move.node
+            is_whole = not cluster_state.short and (
+                member in cluster_state.joined or not cluster_state.strangers
+            )
+            if is_drained or member in self.spare or (has_moved and is_whole):
                 return None
-            why = self._shortage() if census.short else "its disk is not proven spare"
-            if not census.short and census.strangers:
-                why = f"it may be {format_names(census.strangers)}"
-            detail = standing.detail if standing and standing.detail else "has moved"
+            why = self._shortage() if cluster_state.short else "its disk is not proven spare"
+            if not cluster_state.short and cluster_state.strangers:
+                why = f"it may be {format_names(cluster_state.strangers)}"
+            detail = member_status.detail if member_status and member_status.detail else "has moved"
             remedy = "The drain goes on once it is back, or its shards are proven rebuilt"
             until = self.spare_at.get(member) if is_whole else None
             return Hold(Reason.REPLICATING, f"{member} {detail}, and {why}", remedy, until=until)
         if not self.settings.excludes_id(node.id):
             return self._not_excluded(node)
-        if node.id in census.placed or node.stored_bytes:
+        if node.id in cluster_state.placed or node.stored_bytes:
             return self._emptying(node)
-        if census.short:  # a node that has just restarted shows no shard before it is given its own
+        # A node that has just restarted shows no shard before it is given its own.
+        if cluster_state.short:
             cause = f"{member} shows no shard, but {self._shortage()}"
             return Hold(Reason.REPLICATING, cause, "The pod goes once every copy is in place")
         return None
@@ -216,7 +230,7 @@ class OpenSearchReading(Reading):
         return copying.transfer if copying else None
 
     def _emptying(self, node: Node) -> Hold:
-        copying, shards = self.copying.get(node.id), self.census.placed.get(node.id, ())
+        copying, shards = self.copying.get(node.id), self.cluster_state.placed.get(node.id, ())
         transfer = self._transfer(node)
         doing = f"{node.name} is being excluded, and holds {len(shards)} shards"
         if any(c.node == node.id and c.state == "RELOCATING" for s in shards for c in s.copies):
@@ -246,9 +260,9 @@ def paused_by_others(settings: Settings, moves: Sequence[Move]) -> Hold | None:
     return Hold(Reason.UNHEALTHY, cause, _CLEAR)
 
 
-def shortage(census: Census, unassignable: str) -> str:
-    indices = format_names({plain(shard.index) for shard in census.short})
-    count = sum(len(shard.missing) for shard in census.short)
+def shortage(cluster_state: ClusterState, unassignable: str) -> str:
+    indices = format_names({plain(shard.index) for shard in cluster_state.short})
+    count = sum(len(shard.missing) for shard in cluster_state.short)
     return f"{indices} lacks {count} shard copies" + (
         f", as {unassignable}" if unassignable else ""
     )

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from nodeevictor.drivers.common.quoting import plain
-from nodeevictor.drivers.opensearch.cluster_state import Census, Node, Shard
+from nodeevictor.drivers.opensearch.cluster_state import ClusterState, Node, Shard
 from nodeevictor.drivers.opensearch.settings import Settings, Value, entries
 
 _AWARENESS = "cluster.routing.allocation.awareness"
@@ -27,32 +27,42 @@ class Rules:
 
 
 def obstacle(
-    census: Census, settings: Settings, rules: Rules, own: Collection[str], homes: Sequence[Node]
+    cluster_state: ClusterState,
+    settings: Settings,
+    rules: Rules,
+    own: Collection[str],
+    homes: Sequence[Node],
 ) -> str:
     """A clause on a shard that could not leave the nodes `own` for any of `homes`, or nothing."""
-    spread = dict(_spread(census, settings, rules))
+    spread = dict(_spread(cluster_state, settings, rules))
     admitted: dict[str, tuple[list[Node], str]] = {}
     # An index with auto_expand_replicas sheds the copies that have nowhere to go.
-    for shard in (s for n in sorted(own) for s in census.placed.get(n, ()) if not s.expands):
+    for shard in (s for n in sorted(own) for s in cluster_state.placed.get(n, ()) if not s.expands):
         if shard.index not in admitted:
-            admitted[shard.index] = _admitted(census, rules.filters.get(shard.index, {}), homes)
+            admitted[shard.index] = _admitted(
+                cluster_state, rules.filters.get(shard.index, {}), homes
+            )
         able, rule = admitted[shard.index]
         holders = {c.relocating_node or c.node or "" for c in shard.copies if not c.search_only}
         moving, free = len(holders.intersection(own)), [n for n in able if n.id not in holders]
         if rule and len(free) < moving:
             return f"{rule} leaves no other node for {shard}"
-        staying = [census.nodes[n] for n in holders.difference(own) if n in census.nodes]
+        staying = [
+            cluster_state.nodes[n] for n in holders.difference(own) if n in cluster_state.nodes
+        ]
         for attribute, values in spread.items():
             if _room(shard, attribute, values, staying, free) < moving:
                 return f"awareness of {plain(attribute)} leaves no other node for {shard}"
     return ""
 
 
-def _admitted(census: Census, filters: Filters, homes: Sequence[Node]) -> tuple[list[Node], str]:
+def _admitted(
+    cluster_state: ClusterState, filters: Filters, homes: Sequence[Node]
+) -> tuple[list[Node], str]:
     """The homes that may take the index, and the rule that bars the others, if any does."""
     # The first tier that has a node counts, even if all its nodes are excluded.
     tiers = entries(filters.get(_TIERS))
-    tier = next((t for t in tiers if any(_is_in(n, t) for n in census.nodes.values())), None)
+    tier = next((t for t in tiers if any(_is_in(n, t) for n in cluster_state.nodes.values())), None)
     in_tier = [node for node in homes if tier is None or _is_in(node, tier)]
     able = [node for node in in_tier if _passes(node, filters)]
     if len(able) < len(in_tier):
@@ -82,7 +92,9 @@ def _passes(node: Node, filters: Filters) -> bool:
     return any(included) or not included
 
 
-def _spread(census: Census, settings: Settings, rules: Rules) -> Iterator[tuple[str, int]]:
+def _spread(
+    cluster_state: ClusterState, settings: Settings, rules: Rules
+) -> Iterator[tuple[str, int]]:
     """Each attribute of awareness, with its number of values. An excluded node's still counts."""
 
     def setting(name: str) -> list[str]:
@@ -91,7 +103,7 @@ def _spread(census: Census, settings: Settings, rules: Rules) -> Iterator[tuple[
         return entries(rules.configured.get(key) if value is None else value)
 
     for attribute in setting("attributes"):
-        seen = {n.attributes.get(attribute) for n in census.nodes.values() if n.takes_shards}
+        seen = {n.attributes.get(attribute) for n in cluster_state.nodes.values() if n.takes_shards}
         if values := {*seen, *setting(f"force.{attribute}.values")} - {None}:
             yield attribute, len(values)
 

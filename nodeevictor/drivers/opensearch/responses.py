@@ -23,7 +23,7 @@ class _Info(Struct, frozen=True):
     settings: dict[str, Any] = {}
 
 
-class Itself(Struct, frozen=True):
+class LocalNodeInfo(Struct, frozen=True):
     """GET /_nodes/_local."""
 
     nodes: Annotated[dict[str, _Info], Meta(min_length=1, max_length=1)]
@@ -49,7 +49,7 @@ class Configuration(Struct, frozen=True):
         return {k: v for node in self.nodes.values() for k, v in _flatten(node.settings)}
 
 
-class Allegiance(Struct, frozen=True, kw_only=True):
+class ClusterIdentity(Struct, frozen=True, kw_only=True):
     """Which cluster a node is in, and whom it follows."""
 
     cluster_uuid: str
@@ -95,7 +95,7 @@ class Blocks(Struct, frozen=True):
     of_cluster: dict[str, Block] = field(default_factory=dict, name="global")
 
 
-class State(Allegiance, frozen=True, kw_only=True):
+class State(ClusterIdentity, frozen=True, kw_only=True):
     """GET /_cluster/state, for the nodes and the routing table of one moment."""
 
     nodes: dict[str, Listed]

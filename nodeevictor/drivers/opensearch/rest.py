@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from nodeevictor.drivers.common.access import Access
+from nodeevictor.drivers.common.access import Credentials
 from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.common.endpoint import Endpoint
 from nodeevictor.drivers.common.quoting import quoted
@@ -27,8 +27,8 @@ _STATE = (
 )
 
 
-def endpoint(address: str, port: int, access: Access) -> Endpoint:
-    return Endpoint(address, port, access, _SETTING, signs_reads=True, largest=_LARGEST_ANSWER)
+def endpoint(address: str, port: int, credentials: Credentials) -> Endpoint:
+    return Endpoint(address, port, credentials, _SETTING, signs_reads=True, largest=_LARGEST_ANSWER)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,19 +36,19 @@ class Api:
     pod: str
     endpoint: Endpoint
 
-    async def itself(self) -> responses.Itself:
+    async def local_node_info(self) -> responses.LocalNodeInfo:
         """The first call to a pod in each reading."""
         path, query = "/_nodes/_local/os", {"filter_path": "nodes.*.name,nodes.*.version"}
-        if self.endpoint.access.authorization and not self.endpoint.access.tls:
+        if self.endpoint.credentials.authorization and not self.endpoint.credentials.tls:
             # A port that expects TLS logs what it is sent in clear, so it must get no password.
             unsigned = replace(self.endpoint, signs_reads=False)
             await unsigned.call(path, limit=_OWN_LIMIT, query=query)
-        return await self._call(path, responses.Itself, query, limit=_OWN_LIMIT)
+        return await self._call(path, responses.LocalNodeInfo, query, limit=_OWN_LIMIT)
 
-    async def allegiance(self, itself: responses.Itself) -> responses.Allegiance:
+    async def cluster_identity(self, itself: responses.LocalNodeInfo) -> responses.ClusterIdentity:
         path = f"/_cluster/state/{_MANAGER}"
         query = None if itself.always_answers_locally else {"local": "true"}
-        return await self._call(path, responses.Allegiance, query, limit=_OWN_LIMIT)
+        return await self._call(path, responses.ClusterIdentity, query, limit=_OWN_LIMIT)
 
     async def state(self) -> responses.State:
         path = f"/_cluster/state/{_MANAGER},nodes,routing_table,blocks"

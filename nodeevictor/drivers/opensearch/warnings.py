@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterator
 
 from nodeevictor.drivers.common.quoting import plain
-from nodeevictor.drivers.opensearch.cluster_state import Census
+from nodeevictor.drivers.opensearch.cluster_state import ClusterState
 from nodeevictor.drivers.opensearch.constraints import may_be_unavailable
 from nodeevictor.drivers.opensearch.settings import EXCLUDE_ID, NOTE, Settings
 from nodeevictor.model.units import format_names
 
 
-def about_indices(census: Census, patterns: Collection[str]) -> Iterator[str]:
-    lone = {shard.index for shard in census.shards if shard.wanted == 1}
+def about_indices(cluster_state: ClusterState, patterns: Collection[str]) -> Iterator[str]:
+    lone = {shard.index for shard in cluster_state.shards if shard.wanted == 1}
     allowed = {index for index in lone if may_be_unavailable(index, patterns)}
     for indices, effect in (
         (lone - allowed, "its node can leave only by Exclusion"),

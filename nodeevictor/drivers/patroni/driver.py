@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.common.access import Access, Keyring, Secret
+from nodeevictor.drivers.common.access import CredentialLoader, Credentials, Secret
 from nodeevictor.drivers.common.contract import (
+    DriverContext,
     DriverError,
-    Roster,
-    Seat,
-    Surroundings,
+    ExpectedMember,
+    Members,
     why_not_running,
 )
 from nodeevictor.drivers.common.endpoint import Endpoint, is_pod_address
@@ -19,10 +19,10 @@ from nodeevictor.drivers.common.labelled import LabelledPods
 from nodeevictor.drivers.patroni import membership, rest
 from nodeevictor.drivers.patroni.observation import (
     Answers,
-    PatroniReading,
+    PatroniObservation,
+    evaluate,
+    evaluate_stopped,
     find_leader,
-    judge,
-    judge_stopped,
     without_leader,
 )
 from nodeevictor.drivers.patroni.responses import Agent, Config, Status
@@ -32,9 +32,9 @@ from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import PODS
 from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold
-from nodeevictor.model.observation import Reading, Traits
+from nodeevictor.model.observation import Observation, Traits
 from nodeevictor.model.plan import Finish, Prepare
-from nodeevictor.model.selectors import Scope, workload_of
+from nodeevictor.model.selectors import PodSelector, workload_of
 
 _UNCOUNTED = "/uncounted"  # the memo's key for the members that are no current copies by design
 _LONGEST_NAME = 200
@@ -51,11 +51,11 @@ class PatroniDriver:
         read_timeout=20,
     )
 
-    def __init__(self, spec: PatroniSpec, surroundings: Surroundings):
+    def __init__(self, spec: PatroniSpec, context: DriverContext):
         self._spec = spec
-        self._clock = surroundings.clock
-        self._pods = LabelledPods(membership.possible_selectors(spec), surroundings)
-        self._kube, self._namespace = surroundings.kube, surroundings.namespace
+        self._clock = context.clock
+        self._pods = LabelledPods(membership.possible_selectors(spec), context)
+        self._kube, self._namespace = context.kube, context.namespace
         self._database = ""
         self._answered: set[str] = set()  # this and the next are pods' names
         self._streaming: set[str] = set()
@@ -64,68 +64,76 @@ class PatroniDriver:
         self._strangers: set[str] = set()
         self._asked: set[str] = set()  # the UIDs of the strangers' pods that have been asked
         self._is_in_doubt = True  # some workload has no pod that has answered
-        self._keyring = Keyring(
-            surroundings,
+        self._credential_loader = CredentialLoader(
+            context,
             read=rest.access_from,
             is_exempt=self._is_crunchys,
             allows_plaintext=spec.allow_plaintext_password,
         )
-        self.presumed = self._pods.presumed
+        self.fallback_selectors = self._pods.fallback_selectors
 
-    async def survey(self) -> Scope:
-        scope = await self._pods.survey()
+    async def resolve_selector(self) -> PodSelector:
+        scope = await self._pods.resolve_selector()
         if self._is_in_doubt:
             await self._tell_strangers(scope)
         return replace(scope, non_members=tuple(sorted(self._strangers)))
 
-    def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
+    def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
         sets = [
             s for s in self._pods.sets if f"StatefulSet/{s.metadata.name}" not in self._strangers
         ]
-        remembered = {name: claims for name, claims in memo.items() if name != _UNCOUNTED}
-        roster = membership.seat_members(pods, sets, remembered, self._spec.members, self._answered)
-        uncounted = memo.get(_UNCOUNTED, "") if self._uncounted is None else self._uncounted
+        remembered = {name: claims for name, claims in driver_state.items() if name != _UNCOUNTED}
+        members = membership.list_members(
+            pods, sets, remembered, self._spec.members, self._answered
+        )
+        uncounted = driver_state.get(_UNCOUNTED, "") if self._uncounted is None else self._uncounted
         noted = {_UNCOUNTED: uncounted} if uncounted else {}
-        return dataclasses.replace(roster, memo={**roster.memo, **noted})
+        return dataclasses.replace(members, driver_state={**members.driver_state, **noted})
 
-    async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
-        endpoints = await self._endpoints(seat.pod for seat in roster.seats.values())
-        asked = (_ask(seat, endpoints.get(name)) for name, seat in roster.seats.items())
-        answers = dict(zip(roster.seats, await asyncio.gather(*asked), strict=True))
-        self._note(roster, answers)
-        reading = await self._judge(roster, answers, endpoints, taken_at)
-        warnings = (*reading.warnings, *self._keyring.warnings())
-        return dataclasses.replace(reading, database=self._database, warnings=warnings)
+    async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
+        endpoints = await self._endpoints(expected.pod for expected in members.by_id.values())
+        asked = (_ask(expected, endpoints.get(name)) for name, expected in members.by_id.items())
+        answers = dict(zip(members.by_id, await asyncio.gather(*asked), strict=True))
+        self._note(members, answers)
+        observation = await self._evaluate(members, answers, endpoints, taken_at)
+        warnings = (*observation.warnings, *self._credential_loader.warnings())
+        return dataclasses.replace(observation, database=self._database, warnings=warnings)
 
-    async def prepare(self, order: Prepare, roster: Roster) -> None:
-        reading = await self.read(roster, order.moves, self._clock())
-        if not isinstance(reading, PatroniReading) or not reading.needs_preparing(order):
+    async def prepare(self, request: Prepare, members: Members) -> None:
+        observation = await self.read(members, request.moves, self._clock())
+        if not isinstance(observation, PatroniObservation) or not observation.needs_preparing(
+            request
+        ):
             return
-        endpoint = (await self._endpoints([roster.seats[reading.leader].pod]))[reading.leader]
+        endpoint = (await self._endpoints([members.by_id[observation.leader].pod]))[
+            observation.leader
+        ]
         try:
             # Naming the leader makes a repeated or a late call harmless: Patroni refuses it.
-            await rest.switch_over(endpoint, reading.leader, reading.successor(order) or "")
+            await rest.switch_over(
+                endpoint, observation.leader, observation.successor(request) or ""
+            )
         except DriverError as error:
-            raise DriverError(f"{reading.leader} {error}") from None
+            raise DriverError(f"{observation.leader} {error}") from None
 
-    async def finish(self, order: Finish, roster: Roster) -> None:
+    async def finish(self, request: Finish, members: Members) -> None:
         """Leadership stays where it went: moving it back would only pause writes again."""
 
-    async def _judge(
-        self, roster: Roster, answers: Answers, endpoints: Mapping[str, Endpoint], taken_at: float
-    ) -> Reading:
-        before = roster.memo.get(_UNCOUNTED, "").split()
+    async def _evaluate(
+        self, members: Members, answers: Answers, endpoints: Mapping[str, Endpoint], taken_at: float
+    ) -> Observation:
+        before = members.driver_state.get(_UNCOUNTED, "").split()
         leader = find_leader(answers)
         if isinstance(leader, Hold):
-            stopped = judge_stopped(roster, answers, before, taken_at=taken_at)
-            return stopped or without_leader(roster, answers, leader, taken_at=taken_at)
+            stopped = evaluate_stopped(members, answers, before, taken_at=taken_at)
+            return stopped or without_leader(members, answers, leader, taken_at=taken_at)
         try:
             config = await rest.get(endpoints[leader], "/config", Config)
         except DriverError as error:
             raise DriverError(f"{leader} {error}") from None
         max_lag = self._spec.max_lag_bytes
-        reading = judge(
-            roster,
+        observation = evaluate(
+            members,
             answers,
             leader,
             config,
@@ -133,16 +141,16 @@ class PatroniDriver:
             taken_at=taken_at,
             were_uncounted=before,
         )
-        self._uncounted = " ".join(sorted(reading.uncounted - reading.delayed))
-        return reading
+        self._uncounted = " ".join(sorted(observation.uncounted - observation.delayed))
+        return observation
 
-    def _note(self, roster: Roster, answers: Answers) -> None:
+    def _note(self, members: Members, answers: Answers) -> None:
         """Keeps what the answers show of who the members are, for the next survey."""
         statuses = {name: each for name, each in answers.items() if isinstance(each, Status)}
         self._answered = set(statuses)
         senders = (sender for each in statuses.values() for sender in each.replication)
         self._streaming = {sender.application_name or "" for sender in senders}
-        workloads = {n: workload_of(s.pod.metadata) for n, s in roster.seats.items() if s.pod}
+        workloads = {n: workload_of(s.pod.metadata) for n, s in members.by_id.items() if s.pod}
         self._proven |= {workloads[name] for name in statuses}
         self._proven &= set(workloads.values())
         self._is_in_doubt = bool(self._strangers or set(workloads.values()) - self._proven)
@@ -151,20 +159,23 @@ class PatroniDriver:
                 # A clone and a standby cluster have the same identifier, under another scope.
                 self._database = f"{self._namespace}/{each.patroni.scope}/{system}"[:_LONGEST_NAME]
 
-    async def _tell_strangers(self, scope: Scope) -> None:
+    async def _tell_strangers(self, scope: PodSelector) -> None:
         """Each pod that looks like no member is asked once, in case it runs Patroni after all."""
         assert scope.selector is not None
         path, query = PODS.path(self._namespace), scope.selector.as_query()
-        signs = await self._kube.list_all(path, PodSigns, selector=query, attempts=1)
-        workloads = {pod.metadata.name: workload_of(pod.metadata) for pod in signs}
+        signals = await self._kube.list_all(path, PodSigns, selector=query, attempts=1)
+        workloads = {pod.metadata.name: workload_of(pod.metadata) for pod in signals}
         proven = self._streaming | {name for name, w in workloads.items() if w in self._proven}
-        strangers = find_strangers(signs, self._spec.port, proven)
-        uids = {pod.metadata.uid for pod in signs if workloads[pod.metadata.name] in strangers}
+        strangers = find_strangers(signals, self._spec.port, proven)
+        uids = {pod.metadata.uid for pod in signals if workloads[pod.metadata.name] in strangers}
         if uids - self._asked:
             pods = await self._kube.list_all(path, Pod, selector=query, attempts=1)
             new = {p.metadata.name: p for p in pods if p.metadata.uid in uids - self._asked}
             endpoints = await self._endpoints(new.values())
-            asked = (_ask(Seat(n, n, new[n], ()), endpoint) for n, endpoint in endpoints.items())
+            asked = (
+                _ask(ExpectedMember(n, n, new[n], ()), endpoint)
+                for n, endpoint in endpoints.items()
+            )
             for name, answer in zip(endpoints, await asyncio.gather(*asked), strict=True):
                 self._asked.add(new[name].metadata.uid)
                 if isinstance(answer, Status) and answer.patroni != Agent():
@@ -178,14 +189,18 @@ class PatroniDriver:
 
     async def _endpoints(self, candidates: Iterable[Pod | None]) -> dict[str, Endpoint]:
         pods = [pod for pod in candidates if pod and not why_not_running(pod)]
-        shared = await self._keyring.load(self._spec.secret) if self._spec.secret else None
+        shared = (
+            await self._credential_loader.load(self._spec.secret) if self._spec.secret else None
+        )
         endpoints = {}
         for pod in pods:
             instance = pod.metadata.labels.get(membership.CRUNCHY_INSTANCE)
-            access = shared or (await self._keyring.load(f"{instance}-certs") if instance else None)
+            credentials = shared or (
+                await self._credential_loader.load(f"{instance}-certs") if instance else None
+            )
             if is_pod_address(pod.status.pod_ip):
                 endpoints[pod.metadata.name] = Endpoint(
-                    pod.status.pod_ip, self._spec.port, access or Access(), rest.SETTING
+                    pod.status.pod_ip, self._spec.port, credentials or Credentials(), rest.SETTING
                 )
         return endpoints
 
@@ -197,15 +212,15 @@ class PatroniDriver:
         )
 
 
-async def _ask(seat: Seat, endpoint: Endpoint | None) -> Status | str:
-    if seat.is_remembered:
+async def _ask(expected: ExpectedMember, endpoint: Endpoint | None) -> Status | str:
+    if expected.is_remembered:
         return "has no pod (if it was removed on purpose, set patroni.members)"
     if endpoint is None:
-        return why_not_running(seat.pod) or "has no address"
+        return why_not_running(expected.pod) or "has no address"
     try:
         status = await rest.get(endpoint, "/patroni", Status)
     except DriverError as error:
         return str(error)
-    if status.patroni.name not in (None, seat.id):
+    if status.patroni.name not in (None, expected.id):
         return "answers under another member's name"
     return status

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from nodeevictor.drivers.common.contract import Roster
-from nodeevictor.drivers.common.membership import seat_pods
+from nodeevictor.drivers.common.contract import Members
+from nodeevictor.drivers.common.membership import members_of_pods
 from nodeevictor.drivers.common.volumes import PATRONI
 from nodeevictor.drivers.patroni.spec import PatroniSpec
 from nodeevictor.kube.objects import Pod, Workload
@@ -26,11 +26,11 @@ def possible_selectors(spec: PatroniSpec) -> tuple[Selector, ...]:
     )
 
 
-def seat_members(
+def list_members(
     pods: Sequence[Pod],
     sets: Sequence[Workload],
-    memo: Mapping[str, str],
+    driver_state: Mapping[str, str],
     size: int | None,
     has_answered: Collection[str],
-) -> Roster:
-    return seat_pods(pods, sets, memo, size=size, proven=has_answered, layout=PATRONI)
+) -> Members:
+    return members_of_pods(pods, sets, driver_state, size=size, proven=has_answered, layout=PATRONI)

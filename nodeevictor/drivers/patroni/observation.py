@@ -8,11 +8,11 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from nodeevictor.drivers.common.contract import Roster, why_not_running
+from nodeevictor.drivers.common.contract import Members, why_not_running
 from nodeevictor.drivers.patroni.responses import Config, Status
 from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, Reading, Standing
+from nodeevictor.model.observation import Health, MemberStatus, Observation
 from nodeevictor.model.plan import Prepare
 from nodeevictor.model.units import format_bytes, format_names
 
@@ -22,7 +22,7 @@ _LAST_SEEN = "was last seen as no current copy"
 
 
 @dataclass(frozen=True, kw_only=True)
-class PatroniReading(Reading):
+class PatroniObservation(Observation):
     leader: str
     config: Config
     copies: int  # the members that are meant to be current copies, the leader among them
@@ -31,17 +31,17 @@ class PatroniReading(Reading):
     electable: frozenset[str] = frozenset()  # sound replicas that Patroni would accept as leader
     barred: frozenset[str] = frozenset()  # those that their tags keep from leading
 
-    def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
-        who = format_names(move.member for move in going)
-        counted = [move for move in going if move.member not in self.uncounted]
+    def refusal(self, departing: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        who = format_names(move.member for move in departing)
+        counted = [move for move in departing if move.member not in self.uncounted]
         if self.copies <= len(counted):
             if self.copies == 1 and all(m.strategy is not Strategy.REBUILD for m in counted):
                 return None  # a cluster of one is down while it restarts, with its data
-            return Hold(Reason.LAST_COPY, f"{going[0].node} holds the only copy, in {who}")
-        leaving = {move.member for move in (*going, *away)} - self.uncounted
+            return Hold(Reason.LAST_COPY, f"{departing[0].node} holds the only copy, in {who}")
+        leaving = {move.member for move in (*departing, *absent)} - self.uncounted
         current = self.members.keys() - self.uncounted
-        sound = sum(self.members[name].health is Health.UP for name in current - leaving)
-        staying = min(sound, self.copies - len(leaving))
+        healthy = sum(self.members[name].health is Health.UP for name in current - leaving)
+        staying = min(healthy, self.copies - len(leaving))
         # Two where going in turn can achieve it: the leader, and one that can take over.
         copies = min(2, self.copies - len(counted))
         if staying < copies:
@@ -49,12 +49,12 @@ class PatroniReading(Reading):
                 f"without {who}, {max(staying, 0)} proven copies would remain, and {copies} must"
             )
             return Hold(Reason.TOO_FEW_COPIES, cause)
-        together = {move.member for move in going}
+        together = {move.member for move in departing}
         if self.leader in together and current - {self.leader} <= self.barred:
             cause = f"{self.leader} leads, and the tags of every replica keep it from taking over"
             return Hold(Reason.NO_SUCCESSOR, cause, "Take nofailover off one of them")
         if self.leader in together and self.electable and self.electable <= together:
-            cause = f"{going[0].node} holds the leader and every member that could take over"
+            cause = f"{departing[0].node} holds the leader and every member that could take over"
             return Hold(
                 Reason.CROWDED_NODE, cause, "Make a member elsewhere the synchronous standby"
             )
@@ -67,27 +67,27 @@ class PatroniReading(Reading):
             return Hold(Reason.TOO_FEW_COPIES, cause)
         return None
 
-    def needs_preparing(self, order: Prepare) -> bool:
-        leader_leaves = any(move.member == self.leader and move.is_active for move in order.moves)
-        return leader_leaves and self.successor(order) is not None
+    def needs_preparing(self, request: Prepare) -> bool:
+        leader_leaves = any(move.member == self.leader and move.is_active for move in request.moves)
+        return leader_leaves and self.successor(request) is not None
 
-    def unprepared(self, move: Move, order: Prepare) -> Hold | None:
+    def unprepared(self, move: Move, request: Prepare) -> Hold | None:
         if move.member != self.leader or self.copies == 1:
             return None
-        if successor := self.successor(order):
+        if successor := self.successor(request):
             return Hold(Reason.MOVING_LEADER, f"{self.leader} is handing over to {successor}")
         kind = "synchronous standby" if self.config.is_synchronous else "sound replica"
         return Hold(Reason.NO_SUCCESSOR, f"{self.leader} leads, and no {kind} can take over")
 
-    def successor(self, order: Prepare) -> str | None:
-        return next((member for member in order.successors if member in self.electable), None)
+    def successor(self, request: Prepare) -> str | None:
+        return next((member for member in request.successors if member in self.electable), None)
 
-    def _standbys_needed(self, going: int) -> int:
+    def _standbys_needed(self, leaving: int) -> int:
         if not self.config.is_synchronous:
             return 0
         wanted = max(1, self.config.synchronous_node_count)
         # Outside strict mode Patroni makes do with the standbys that there are.
-        return wanted if self.config.is_strict else min(wanted, self.copies - going - 1)
+        return wanted if self.config.is_strict else min(wanted, self.copies - leaving - 1)
 
 
 def find_leader(answers: Answers) -> str | Hold:
@@ -112,8 +112,8 @@ def find_leader(answers: Answers) -> str | Hold:
     return leaders[0]
 
 
-def judge(
-    roster: Roster,
+def evaluate(
+    members: Members,
     answers: Answers,
     leader: str,
     config: Config,
@@ -121,7 +121,7 @@ def judge(
     max_lag: int,
     taken_at: float,
     were_uncounted: Collection[str] = (),
-) -> PatroniReading:
+) -> PatroniObservation:
     leaders_word = answers[leader]
     assert isinstance(leaders_word, Status)
     details, electable = {}, set()
@@ -142,64 +142,66 @@ def judge(
             electable |= {name} if _is_electable(name, answer, leaders_word, config) else set()
     barred = (n for n, each in answers.items() if isinstance(each, Status) and not each.may_lead)
     return dataclasses.replace(
-        _reading(roster, details, uncounted, config, taken_at, leader=leader),
+        _observation(members, details, uncounted, config, taken_at, leader=leader),
         electable=frozenset(electable),
         barred=frozenset(barred),
         delayed=frozenset(name for name, why in uncounted.items() if why == _DELAYED),
     )
 
 
-def judge_stopped(
-    roster: Roster, answers: Answers, were_uncounted: Collection[str], *, taken_at: float
-) -> PatroniReading | None:
+def evaluate_stopped(
+    members: Members, answers: Answers, were_uncounted: Collection[str], *, taken_at: float
+) -> PatroniObservation | None:
     """The reading of a cluster of one while that member has no running pod, and otherwise None.
 
     Nothing can answer then, and a reboot of the node with its disk must still be let through.
     """
-    uncounted = dict.fromkeys(roster.seats.keys() & were_uncounted, _LAST_SEEN)
-    counted = [seat for seat in roster.seats.values() if seat.id not in uncounted]
-    if roster.size - len(uncounted) != 1 or len(counted) != 1:
+    uncounted = dict.fromkeys(members.by_id.keys() & were_uncounted, _LAST_SEEN)
+    counted = [expected for expected in members.by_id.values() if expected.id not in uncounted]
+    if members.size - len(uncounted) != 1 or len(counted) != 1:
         return None
     if not why_not_running(counted[0].pod):
         return None
     details = {name: each if isinstance(each, str) else "" for name, each in answers.items()}
-    return _reading(roster, details, uncounted, Config(), taken_at, leader="")
+    return _observation(members, details, uncounted, Config(), taken_at, leader="")
 
 
-def without_leader(roster: Roster, answers: Answers, why: Hold, *, taken_at: float) -> Reading:
+def without_leader(
+    membership: Members, answers: Answers, why: Hold, *, taken_at: float
+) -> Observation:
     """Names those that lead different databases, so that `init` can print a policy for each."""
     leaders = [name for name, each in answers.items() if isinstance(each, Status) and each.leads]
-    rival = Standing(health=Health.DOWN, detail="leads one of several databases", leader=True)
+    rival = MemberStatus(health=Health.DOWN, detail="leads one of several databases", leader=True)
     members = dict.fromkeys(leaders if why.reason is Reason.UNREADABLE else (), rival)
-    return Reading(taken_at=taken_at, size=roster.size, members=members, failure=why)
+    return Observation(taken_at=taken_at, size=membership.size, members=members, blocker=why)
 
 
-def _reading(
-    roster: Roster,
+def _observation(
+    membership: Members,
     details: Mapping[str, str],
     uncounted: Mapping[str, str],
     config: Config,
     taken_at: float,
     *,
     leader: str,
-) -> PatroniReading:
+) -> PatroniObservation:
     """`details` says why each member is down, and `uncounted` why one is no current copy."""
-    copies = roster.size - len(uncounted)
-    missing = max(0, roster.size - len(roster.seats))
+    copies = membership.size - len(uncounted)
+    missing = max(0, membership.size - len(membership.by_id))
     is_whole = not missing and not any(why for m, why in details.items() if m not in uncounted)
     members = {}
-    for name, seat in roster.seats.items():
+    for name, expected in membership.by_id.items():
         health = Health.DOWN if details[name] else Health.UP
         # One that runs takes its turn, unless that would pass a cluster of one off as larger.
         if name in uncounted and (details[name] or (copies == 1 and not config.is_strict)):
-            health = Health.RETIRED if is_whole else Health.REPLACING
-        members[name] = Standing(
+            health = Health.DRAINED if is_whole else Health.REPLACING
+        members[name] = MemberStatus(
             health=health,
-            pod_uid=seat.pod.metadata.uid if seat.pod else "",
+            pod_uid=expected.pod.metadata.uid if expected.pod else "",
             detail=details[name] or (uncounted[name] if health is not Health.UP else ""),
             leader=name == leader,
         )
-    return PatroniReading(
+    return PatroniObservation(
         taken_at=taken_at,
         members=members,
         size=copies + sum(members[name].health is Health.UP for name in uncounted),

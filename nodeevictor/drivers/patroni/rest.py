@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import msgspec
 
-from nodeevictor.drivers.common.access import Access, Secret, read_access
+from nodeevictor.drivers.common.access import Credentials, Secret, read_access
 from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.common.endpoint import Endpoint
 
@@ -14,7 +14,7 @@ _READ_TIMEOUT = 2.0
 _SWITCHOVER_TIMEOUT = 30.0
 
 
-def access_from(secret: Secret) -> Access:
+def access_from(secret: Secret) -> Credentials:
     """Reads Crunchy's names for the keys too."""
     data = dict(secret.data)
     data["ca.crt"] = data.get("ca.crt") or data.get("patroni.ca-roots", b"")

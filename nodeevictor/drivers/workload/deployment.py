@@ -8,16 +8,22 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.common.contract import Roster
+from nodeevictor.drivers.common.contract import Members
 from nodeevictor.drivers.common.volumes import WORKLOAD, data_volumes
 from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.drivers.workload.objects import Deployment, is_unobserved
-from nodeevictor.drivers.workload.observation import Before, Pool, WorkloadReading
-from nodeevictor.drivers.workload.pods import Moment, is_inert, quote, seat, why_down
+from nodeevictor.drivers.workload.observation import InitialState, Pool, WorkloadObservation
+from nodeevictor.drivers.workload.pods import (
+    ReadinessCutoff,
+    expected_member,
+    is_inert,
+    quote,
+    why_down,
+)
 from nodeevictor.kube.objects import Pod, PodVolume
 from nodeevictor.model.drain_state import Move
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, Rollout, Standing
+from nodeevictor.model.observation import Health, MemberStatus, Rollout
 
 _TEMPLATE = "pod-template-hash"
 
@@ -31,13 +37,13 @@ class DeploymentPool(Pool):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeploymentReading(WorkloadReading):
+class DeploymentObservation(WorkloadObservation):
     pools: Mapping[str, DeploymentPool] = field(default_factory=dict)
 
     def absence(self, move: Move, *, fully: bool) -> Hold | None:
         if move.member in self.members and self.members[move.member].pod_uid == move.pod_uid:
             return Hold(Reason.RECOVERING, f"{move.member} has not stopped yet")
-        before = Before.of(move)
+        before = InitialState.of(move)
         pool = self.pools.get(before.pool)
         if pool is None or (move.zone is None and not before.was_down):
             return None
@@ -48,44 +54,56 @@ class DeploymentReading(WorkloadReading):
             return pool.cannot_create or Hold(Reason.RECOVERING, cause)
         for name, created in pool.unready.items():
             if fully or (created >= before.newest and name not in self.at_rest):
-                standing = self.members[name]
-                return standing.obstacle or Hold(Reason.RECOVERING, f"{name} {standing.detail}")
+                member_status = self.members[name]
+                return member_status.startup_blocker or Hold(
+                    Reason.RECOVERING, f"{name} {member_status.detail}"
+                )
         return None
 
-    def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
+    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
         unseen = next((pool.unseen for pool in self.pools.values() if pool.unseen), None)
-        if unseen and any(move.member not in self.inert for move in going):
+        if unseen and any(move.member not in self.inert for move in leaving):
             return unseen
-        return super().refusal(going, away)
+        return super().refusal(leaving, absent)
 
     def succeeds(self, member: str, move: Move) -> bool:
-        before = Before.of(move)
+        before = InitialState.of(move)
         pool = self.pools.get(before.pool)
         return pool is not None and pool.unready.get(member, "") > before.newest
 
 
 @dataclass(frozen=True, slots=True)
-class DeploymentSurvey:
+class ResolvedDeployments:
     """By pool: a lone Deployment's has no name, and a Revision's is named after its Deployment."""
 
     deployments: Mapping[str, Deployment]
     minimums: Mapping[str, Minimum | None] = field(default_factory=dict)
 
-    def roster(self, pods: Sequence[Pod]) -> Roster:
-        seats = {pod.metadata.name: seat(pod.metadata.name, pod) for pod in pods}
-        return Roster(seats, sum(each.spec.replicas for each in self.deployments.values()))
+    def members(self, pods: Sequence[Pod]) -> Members:
+        expected_members = {
+            pod.metadata.name: expected_member(pod.metadata.name, pod) for pod in pods
+        }
+        return Members(
+            expected_members, sum(each.spec.replicas for each in self.deployments.values())
+        )
 
-    def judge(self, roster: Roster, moves: Sequence[Move], moment: Moment) -> DeploymentReading:
-        reading = self._judge(roster, moves, moment)
+    def evaluate(
+        self, members: Members, moves: Sequence[Move], cutoff: ReadinessCutoff
+    ) -> DeploymentObservation:
+        observation = self._evaluate(members, moves, cutoff)
         # The planner drops a move that is over and goes on with the same reading, in which that
         # move must therefore account for no pod.
-        lasting = [move for move in moves if reading.unrecovered(move)]
-        return reading if len(lasting) == len(moves) else self._judge(roster, lasting, moment)
+        lasting = [move for move in moves if observation.unrecovered(move)]
+        return (
+            observation if len(lasting) == len(moves) else self._evaluate(members, lasting, cutoff)
+        )
 
-    def _judge(self, roster: Roster, moves: Sequence[Move], moment: Moment) -> DeploymentReading:
-        pods = [each.pod for each in roster.seats.values() if each.pod]
+    def _evaluate(
+        self, membership: Members, moves: Sequence[Move], cutoff: ReadinessCutoff
+    ) -> DeploymentObservation:
+        pods = [each.pod for each in membership.by_id.values() if each.pod]
         in_use = {volume for pod in _replicas(pods) for volume in _lasting_volumes(pod)}
-        members = {pod.metadata.name: _standing(pod, in_use, moment) for pod in pods}
+        members = {pod.metadata.name: _member_status(pod, in_use, cutoff) for pod in pods}
         pools, rollouts, unexplained = {}, [], 0
         warming: set[str] = set()
         for name, deployment in self.deployments.items():
@@ -95,39 +113,41 @@ class DeploymentSurvey:
             stand_ins, absences = _stand_ins(pool, own, _moves_of(name, moves))
             unexplained += max(0, pool.missing - absences)
             rollouts.append(_rollout(deployment, pool, own))
-            warming |= moment.warming(own, deployment.spec.min_ready_seconds)
+            warming |= cutoff.warming(own, deployment.spec.min_ready_seconds)
             newest = max((pod.metadata.creation_timestamp for pod in own), default="")
             for pod in filter(lambda pod: not pod.is_finished, own):
                 member = pod.metadata.name
-                before = Before(
+                before = InitialState(
                     was_down=bool(why_down(pod)) and member not in surge,
                     pool=name,
                     newest=newest,
                     short=max(0, pool.replicas - pool.up),
                 )
-                members[member] = replace(members[member], identity=before.as_identity())
+                members[member] = replace(members[member], driver_data=before.as_identity())
             for member in (*surge, *stand_ins):
                 members[member] = replace(members[member], health=Health.REPLACING)
-        return DeploymentReading(
-            taken_at=moment.taken_at,
+        return DeploymentObservation(
+            taken_at=cutoff.taken_at,
             members=members,
-            size=roster.size,
+            size=membership.size,
             unnamed_missing=unexplained,
             rollout=together(filter(None, rollouts)),
             pools=pools,
             inert=frozenset(pod.metadata.name for pod in pods if is_inert(pod)),
-            at_rest=frozenset(pod.metadata.name for pod in pods if moment.is_at_rest(pod)),
+            at_rest=frozenset(pod.metadata.name for pod in pods if cutoff.is_at_rest(pod)),
             warming=frozenset(warming),
         )
 
 
-def _standing(pod: Pod, in_use: set[PodVolume], moment: Moment) -> Standing:
-    standing = moment.standing(pod)
+def _member_status(pod: Pod, in_use: set[PodVolume], cutoff: ReadinessCutoff) -> MemberStatus:
+    member_status = cutoff.member_status(pod)
     if not pod.is_finished:
-        return standing
+        return member_status
     # It is never started again, and is no replica. But it may be all that stands for its disk.
     is_spare = in_use.issuperset(_lasting_volumes(pod))
-    return replace(standing, health=Health.RETIRED if is_spare else Health.REPLACING, broken=True)
+    return replace(
+        member_status, health=Health.DRAINED if is_spare else Health.REPLACING, failed=True
+    )
 
 
 def _lasting_volumes(pod: Pod) -> list[PodVolume]:
@@ -183,7 +203,7 @@ def _pool(
 
 
 def _moves_of(pool: str, moves: Sequence[Move]) -> list[Move]:
-    return [move for move in moves if move.zone is not None and Before.of(move).pool == pool]
+    return [move for move in moves if move.zone is not None and InitialState.of(move).pool == pool]
 
 
 def _stand_ins(
@@ -196,7 +216,7 @@ def _stand_ins(
     for move in moves:
         if move.pod_uid in live:
             continue
-        newest = Before.of(move).newest
+        newest = InitialState.of(move).newest
         newer = (name for name, created in pool.unready.items() if created > newest)
         if stand_in := next((name for name in newer if name not in stand_ins), None):
             stand_ins.append(stand_in)

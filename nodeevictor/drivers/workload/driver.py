@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from nodeevictor.drivers.common.contract import (
+    DriverContext,
+    ExpectedMember,
+    Members,
     MissingDatabaseError,
-    Roster,
-    Seat,
-    Surroundings,
     check_size,
 )
 from nodeevictor.drivers.common.labelled import check_workloads, list_claims, nothing_picked, picked
-from nodeevictor.drivers.workload.deployment import DeploymentSurvey
-from nodeevictor.drivers.workload.leader_worker_set import NAME_LABEL, LeaderWorkerSetSurvey
+from nodeevictor.drivers.workload.deployment import ResolvedDeployments
+from nodeevictor.drivers.workload.leader_worker_set import NAME_LABEL, ResolvedLeaderWorkerSet
 from nodeevictor.drivers.workload.leftovers import missing_members, stopped_members
 from nodeevictor.drivers.workload.minimum import Minimum, MinimumFinder
 from nodeevictor.drivers.workload.naming import DatabaseNamer
@@ -24,22 +24,24 @@ from nodeevictor.drivers.workload.objects import (
     LeaderWorkerSet,
     StatefulSet,
 )
-from nodeevictor.drivers.workload.pods import Moment, seat
-from nodeevictor.drivers.workload.selection import SelectionSurvey
+from nodeevictor.drivers.workload.pods import ReadinessCutoff, expected_member
+from nodeevictor.drivers.workload.selection import ResolvedSelection
 from nodeevictor.drivers.workload.spec import WorkloadSpec
-from nodeevictor.drivers.workload.stateful_set import StatefulSetSurvey
+from nodeevictor.drivers.workload.stateful_set import ResolvedStatefulSet
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.objects import Named, Pod
 from nodeevictor.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, Resource
 from nodeevictor.model.drain_state import Move, Strategy
-from nodeevictor.model.observation import Reading, Traits
+from nodeevictor.model.observation import Observation, Traits
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.schema import nearest
-from nodeevictor.model.selectors import Scope, Selector
+from nodeevictor.model.selectors import PodSelector, Selector
 from nodeevictor.model.units import parse_duration
 
 T = TypeVar("T")
-Survey = StatefulSetSurvey | DeploymentSurvey | LeaderWorkerSetSurvey | SelectionSurvey
+ResolvedWorkload = (
+    ResolvedStatefulSet | ResolvedDeployments | ResolvedLeaderWorkerSet | ResolvedSelection
+)
 
 _LONGEST_GENERATED_PREFIX = 58
 _LONGEST_KNATIVE_PREFIX = 20  # the rest of a long name is replaced by a hash
@@ -47,7 +49,7 @@ _SERVICE_LABEL = "serving.knative.dev/service"
 
 
 class WorkloadDriver:
-    def __init__(self, spec: WorkloadSpec, surroundings: Surroundings):
+    def __init__(self, spec: WorkloadSpec, context: DriverContext):
         self.traits = Traits(
             strategies=frozenset({Strategy.MAINTENANCE, Strategy.REBUILD}),
             sees_data=False,
@@ -60,61 +62,63 @@ class WorkloadDriver:
         )
         self._spec = spec
         self._name = spec.name or ""
-        self._surroundings = surroundings
-        self._namer = DatabaseNamer(surroundings)
-        self._kube = surroundings.kube
-        self._namespace = surroundings.namespace
-        self._minimums = MinimumFinder(surroundings, spec.minimum)
-        self._survey: Survey | None = None
-        self.presumed = (self._scope(),)
+        self._context = context
+        self._namer = DatabaseNamer(context)
+        self._kube = context.kube
+        self._namespace = context.namespace
+        self._minimums = MinimumFinder(context, spec.minimum)
+        self._resolved: ResolvedWorkload | None = None
+        self.fallback_selectors = (self._pod_selector(),)
 
-    async def survey(self) -> Scope:
+    async def resolve_selector(self) -> PodSelector:
         kind, selector = self._spec.kind, None
         match kind:
             case "StatefulSet":
                 stateful = await self._get(STATEFUL_SETS, StatefulSet)
                 check_size(self._subject, stateful.spec.replicas)
                 selector = stateful.spec.selector
-                self._survey = await self._survey_set(stateful, self._minimums)
+                self._resolved = await self._resolve_set(stateful, self._minimums)
             case "Deployment":
                 deployment = await self._get(DEPLOYMENTS, Deployment)
                 check_size(self._subject, deployment.spec.replicas)
                 selector = deployment.spec.selector
-                self._survey = await _survey_deployments({"": deployment}, self._minimums)
+                self._resolved = await _survey_deployments({"": deployment}, self._minimums)
             case "LeaderWorkerSet":
                 groups = await self._get(LEADER_WORKER_SETS, LeaderWorkerSet)
                 group_size = groups.spec.leader_worker_template.size
                 check_size(self._subject, max(1, groups.spec.replicas) * max(1, group_size))
-                self._survey = LeaderWorkerSetSurvey(
+                self._resolved = ResolvedLeaderWorkerSet(
                     groups, await self._minimums.find(kind, groups)
                 )
             case "KnativeService":
                 revisions = await self._list_revisions()
                 check_workloads(list(revisions.values()))
-                self._survey = await _survey_deployments(revisions, self._minimums)
+                self._resolved = await _survey_deployments(revisions, self._minimums)
             case None:
-                self._survey = await self._survey_selection(self.presumed[0])
-        return self._scope(selector)
+                self._resolved = await self._resolve_selection(self.fallback_selectors[0])
+        return self._pod_selector(selector)
 
-    def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
-        survey = self._survey
-        if isinstance(survey, SelectionSurvey):
-            return survey.roster(pods, memo)
-        if survey:
-            return survey.roster(pods)
-        seats = {pod.metadata.name: seat(pod.metadata.name, pod) for pod in pods}
-        return Roster(seats, len(pods), memo)
+    def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
+        resolved = self._resolved
+        if isinstance(resolved, ResolvedSelection):
+            return resolved.members(pods, driver_state)
+        if resolved:
+            return resolved.members(pods)
+        expected_members = {
+            pod.metadata.name: expected_member(pod.metadata.name, pod) for pod in pods
+        }
+        return Members(expected_members, len(pods), driver_state)
 
-    async def read(self, roster: Roster, moves: Sequence[Move], taken_at: float) -> Reading:
-        assert self._survey is not None
-        moment = Moment(taken_at, parse_duration(self._spec.broken_after))
-        reading = self._survey.judge(roster, moves, moment)
-        return dataclasses.replace(reading, database=await self._namer.name(roster))
+    async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
+        assert self._resolved is not None
+        cutoff = ReadinessCutoff(taken_at, parse_duration(self._spec.broken_after))
+        observation = self._resolved.evaluate(members, moves, cutoff)
+        return dataclasses.replace(observation, database=await self._namer.name(members))
 
-    async def prepare(self, order: Prepare, roster: Roster) -> None:
+    async def prepare(self, request: Prepare, members: Members) -> None:
         pass
 
-    async def finish(self, order: Finish, roster: Roster) -> None:
+    async def finish(self, request: Finish, members: Members) -> None:
         pass
 
     @property
@@ -145,61 +149,63 @@ class WorkloadDriver:
     def _hint(self, names: list[str]) -> str:
         return f"; the nearest is {nearest(self._name, names)}" if names else ""
 
-    async def _survey_set(self, found: StatefulSet, finder: MinimumFinder) -> StatefulSetSurvey:
-        claims = [] if found.spec.replicas else await list_claims(self._surroundings)
+    async def _resolve_set(self, found: StatefulSet, finder: MinimumFinder) -> ResolvedStatefulSet:
+        claims = [] if found.spec.replicas else await list_claims(self._context)
         stopped = stopped_members(found, claims)
-        return StatefulSetSurvey(found, await finder.find("StatefulSet", found), stopped)
+        return ResolvedStatefulSet(found, await finder.find("StatefulSet", found), stopped)
 
-    async def _survey_selection(self, scope: Scope) -> SelectionSurvey:
-        selector, spec = scope.selector, self._spec
+    async def _resolve_selection(self, pod_selector: PodSelector) -> ResolvedSelection:
+        selector, spec = pod_selector.selector, self._spec
         assert selector is not None
         every_set = await self._list(STATEFUL_SETS, StatefulSet)
         every_deployment = await self._list(DEPLOYMENTS, Deployment)
-        pods = list(filter(scope.includes, await self._list(PODS, Pod, selector.as_query())))
+        pods = list(filter(pod_selector.includes, await self._list(PODS, Pod, selector.as_query())))
         sets, deployments = picked(selector, every_set), picked(selector, every_deployment)
         if not (sets or deployments or pods):
             workloads = [*every_set, *every_deployment]
-            raise await nothing_picked([selector], workloads, self._surroundings)
+            raise await nothing_picked([selector], workloads, self._context)
         check_workloads([*sets, *deployments])
         # A minimum that the policy states is of the whole, and an autoscaler's is of its target.
-        finder = self._minimums if spec.minimum is None else MinimumFinder(self._surroundings, 0)
+        finder = self._minimums if spec.minimum is None else MinimumFinder(self._context, 0)
         by_name = {each.metadata.name: each for each in deployments}
-        survey = SelectionSurvey(
-            sets=[await self._survey_set(each, finder) for each in sets],
+        resolved = ResolvedSelection(
+            sets=[await self._resolve_set(each, finder) for each in sets],
             deployments=await _survey_deployments(by_name, finder),
             size=spec.members,
             minimum=None if spec.minimum is None else Minimum(spec.minimum, "the policy"),
         )
-        return dataclasses.replace(survey, missing=await self._find_missing(survey.others(pods)))
+        return dataclasses.replace(
+            resolved, missing=await self._find_missing(resolved.others(pods))
+        )
 
-    async def _find_missing(self, pods: Sequence[Pod]) -> dict[str, Seat]:
+    async def _find_missing(self, pods: Sequence[Pod]) -> dict[str, ExpectedMember]:
         """Finds the members that had lost their pods before we first looked."""
-        missing = missing_members(pods, await list_claims(self._surroundings)) if pods else {}
+        missing = missing_members(pods, await list_claims(self._context)) if pods else {}
         elsewhere = await self._list(PODS, Named) if missing else []
         names = {pod.metadata.name for pod in elsewhere}  # other databases', by the selector
         return {name: each for name, each in missing.items() if name not in names}
 
-    def _scope(self, selector: Selector | None = None) -> Scope:
+    def _pod_selector(self, selector: Selector | None = None) -> PodSelector:
         kind, name = self._spec.kind, self._name
         if self._spec.selector:
-            return Scope(selector=self._spec.selector.as_selector())
+            return PodSelector(selector=self._spec.selector.as_selector())
         assert kind is not None
         prefix = f"{name}-"[:_LONGEST_GENERATED_PREFIX]
         # These two have many owners, whose names change, so only a label tells their pods.
         if kind == "LeaderWorkerSet":
-            return Scope(selector=Selector({NAME_LABEL: name}), name_prefix=prefix)
+            return PodSelector(selector=Selector({NAME_LABEL: name}), name_prefix=prefix)
         if kind == "KnativeService":
             prefix = prefix[:_LONGEST_KNATIVE_PREFIX]
-            return Scope(selector=Selector({_SERVICE_LABEL: name}), name_prefix=prefix)
-        return Scope(selector=selector, owner_kind=kind, owner_name=name, name_prefix=prefix)
+            return PodSelector(selector=Selector({_SERVICE_LABEL: name}), name_prefix=prefix)
+        return PodSelector(selector=selector, owner_kind=kind, owner_name=name, name_prefix=prefix)
 
 
 async def _survey_deployments(
     deployments: Mapping[str, Deployment], finder: MinimumFinder
-) -> DeploymentSurvey:
+) -> ResolvedDeployments:
     minimums = {
         pool: await finder.find("Deployment", each)
         for pool, each in deployments.items()
         if each.spec.replicas  # a Service keeps many old Revisions, scaled to zero
     }
-    return DeploymentSurvey(deployments, minimums)
+    return ResolvedDeployments(deployments, minimums)

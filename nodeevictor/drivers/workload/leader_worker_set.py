@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.common.contract import Roster
+from nodeevictor.drivers.common.contract import Members
 from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.drivers.workload.objects import LeaderWorkerSet, is_unobserved
-from nodeevictor.drivers.workload.observation import Before, Pool, WorkloadReading
-from nodeevictor.drivers.workload.pods import Moment, seat, why_down
+from nodeevictor.drivers.workload.observation import InitialState, Pool, WorkloadObservation
+from nodeevictor.drivers.workload.pods import ReadinessCutoff, expected_member, why_down
 from nodeevictor.kube.objects import Pod, PodSpec, claim_volume
 from nodeevictor.model.drain_state import Move
-from nodeevictor.model.observation import Health, Rollout, Standing
+from nodeevictor.model.observation import Health, MemberStatus, Rollout
 
 NAME_LABEL = "leaderworkerset.sigs.k8s.io/name"
 _SIZE = "leaderworkerset.sigs.k8s.io/size"
@@ -25,34 +25,36 @@ _LONGEST_SIZE = 4  # digits
 
 
 @dataclass(frozen=True, slots=True)
-class LeaderWorkerSetSurvey:
+class ResolvedLeaderWorkerSet:
     workload: LeaderWorkerSet
     minimum: Minimum | None = None
 
-    def roster(self, pods: Sequence[Pod]) -> Roster:
+    def members(self, pods: Sequence[Pod]) -> Members:
         present = {pod.metadata.name: pod for pod in pods}
-        seats = {
-            name: seat(name, None, self._spec(name, is_leader=name == group))
+        expected_members = {
+            name: expected_member(name, None, self._spec(name, is_leader=name == group))
             for group in self._wanted_groups()
             for name in self._names(group, present.get(group))
         }
-        seats |= {name: seat(name, pod) for name, pod in present.items()}
-        return Roster(seats, self.workload.spec.replicas * self._group_size)
+        expected_members |= {name: expected_member(name, pod) for name, pod in present.items()}
+        return Members(expected_members, self.workload.spec.replicas * self._group_size)
 
-    def judge(self, roster: Roster, moves: Sequence[Move], moment: Moment) -> WorkloadReading:
+    def evaluate(
+        self, membership: Members, moves: Sequence[Move], cutoff: ReadinessCutoff
+    ) -> WorkloadObservation:
         groups: dict[str, dict[str, Pod | None]] = defaultdict(dict)
-        for name, each in roster.seats.items():
+        for name, each in membership.by_id.items():
             groups[self._group_of(name)][name] = each.pod
         wanted = self._wanted_groups()
-        members: dict[str, Standing] = {}
+        members: dict[str, MemberStatus] = {}
         for group, pods in groups.items():
-            members |= self._judge_group(group, pods, moment, is_surge=group not in wanted)
+            members |= self._evaluate_group(group, pods, cutoff, is_surge=group not in wanted)
         up = sum(members[group].health is Health.UP for group in wanted)
         down = frozenset(name for name, each in members.items() if each.health is not Health.UP)
-        return WorkloadReading(
-            taken_at=moment.taken_at,
+        return WorkloadObservation(
+            taken_at=cutoff.taken_at,
             members=members,
-            size=roster.size,
+            size=membership.size,
             group_size=self._group_size,
             rollout=self._rollout(groups, up),
             pools={"": Pool(replicas=len(wanted), up=up, minimum=self.minimum)},
@@ -88,32 +90,34 @@ class LeaderWorkerSetSurvey:
         own = (claim_volume(f"{name}-{pod}", name) for name in claims)
         return replace(template.spec, volumes=(*own, *others))
 
-    def _judge_group(
-        self, group: str, pods: Mapping[str, Pod | None], moment: Moment, *, is_surge: bool
-    ) -> dict[str, Standing]:
+    def _evaluate_group(
+        self, group: str, pods: Mapping[str, Pod | None], cutoff: ReadinessCutoff, *, is_surge: bool
+    ) -> dict[str, MemberStatus]:
         leader = pods.get(group)
         faults = {
             name: fault
             for name in (*self._names(group, leader), *pods)
             if (fault := _why_down(pods.get(name), leader))
         }
-        own = {name: replace(moment.standing(pod), group=group) for name, pod in pods.items()}
+        own = {name: replace(cutoff.member_status(pod), group=group) for name, pod in pods.items()}
         if not faults:
             return own
         culprit, fault = next(iter(faults.items()))
         is_stopping = any(pod and pod.is_terminating for pod in pods.values())
-        is_broken = any(map(moment.has_long_been_down, pods.values()))
-        obstacle = next((each.obstacle for each in own.values() if each.obstacle), None)
+        has_failed = any(map(cutoff.has_long_been_down, pods.values()))
+        obstacle = next(
+            (each.startup_blocker for each in own.values() if each.startup_blocker), None
+        )
         return {
             name: replace(
-                standing,
+                member_status,
                 health=Health.REPLACING if is_surge and not is_stopping else Health.DOWN,
                 detail=faults.get(name) or f"is down with its group, where {culprit} {fault}",
-                broken=standing.broken or is_broken,
-                obstacle=obstacle,
-                identity=Before(was_down=True).as_identity(),
+                failed=member_status.failed or has_failed,
+                startup_blocker=obstacle,
+                driver_data=InitialState(was_down=True).as_identity(),
             )
-            for name, standing in own.items()
+            for name, member_status in own.items()
         }
 
     def _rollout(self, groups: Mapping[str, Mapping[str, Pod | None]], up: int) -> Rollout | None:

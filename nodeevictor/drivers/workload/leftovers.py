@@ -4,22 +4,27 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from nodeevictor.drivers.common.contract import Seat
+from nodeevictor.drivers.common.contract import ExpectedMember
 from nodeevictor.drivers.common.membership import claims_in, members_with_claims, remembered
-from nodeevictor.drivers.workload.pods import seat
+from nodeevictor.drivers.workload.pods import expected_member
 from nodeevictor.kube.objects import Pod, Workload
 
 
-def stopped_members(stateful_set: Workload, claims: Collection[str]) -> dict[str, Seat]:
+def stopped_members(stateful_set: Workload, claims: Collection[str]) -> dict[str, ExpectedMember]:
     """The members whose disks a StatefulSet has left behind, if it is scaled to zero."""
     if stateful_set.spec.replicas:
         return {}
     pods = members_with_claims(stateful_set, claims)
-    volumes = {pod: seat(pod, None, stateful_set.stateful_spec(pod)).volumes for pod in pods}
-    return {pod: Seat(pod, pod, None, volumes[pod], is_former=True) for pod in sorted(pods)}
+    volumes = {
+        pod: expected_member(pod, None, stateful_set.stateful_spec(pod)).volumes for pod in pods
+    }
+    return {
+        pod: ExpectedMember(pod, pod, None, volumes[pod], is_scaled_down=True)
+        for pod in sorted(pods)
+    }
 
 
-def missing_members(pods: Sequence[Pod], claims: Iterable[str]) -> dict[str, Seat]:
+def missing_members(pods: Sequence[Pod], claims: Iterable[str]) -> dict[str, ExpectedMember]:
     """The pods that these claims are named after, and that are numbered like those in `pods`.
 
     Beside kafka-0 with the claim data-kafka-0, the claim data-kafka-2 shows a member kafka-2.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import structlog
 
-from nodeevictor.drivers.common.contract import DriverError, Surroundings
+from nodeevictor.drivers.common.contract import DriverContext, DriverError
 from nodeevictor.drivers.workload.objects import AUTOSCALERS, REVISIONS, Autoscaler, Revision
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.objects import Named
@@ -23,9 +23,9 @@ class Minimum:
 
 
 class MinimumFinder:
-    def __init__(self, surroundings: Surroundings, stated: int | None):
-        self._kube = surroundings.kube
-        self._namespace = surroundings.namespace
+    def __init__(self, context: DriverContext, stated: int | None):
+        self._kube = context.kube
+        self._namespace = context.namespace
         self._stated = stated
         self._has_warned = False
 

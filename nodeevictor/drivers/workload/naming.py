@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from typing import TypeVar
 
-from nodeevictor.drivers.common.contract import Roster, Surroundings
+from nodeevictor.drivers.common.contract import DriverContext, Members
 from nodeevictor.drivers.workload.kinship import (
     SERVICES,
     Family,
@@ -23,15 +23,17 @@ _FORBIDDEN = 403
 
 
 class DatabaseNamer:
-    def __init__(self, surroundings: Surroundings):
-        self._surroundings = surroundings
+    def __init__(self, context: DriverContext):
+        self._context = context
         self._name = ""
         self._read_at = -math.inf
 
-    async def name(self, roster: Roster) -> str:
+    async def name(self, members: Members) -> str:
         """Empty for a workload with no data. While it has no pod, the last name stands."""
-        pods = [seat.pod for seat in roster.seats.values() if seat.pod and seat.volumes]
-        now = self._surroundings.clock()
+        pods = [
+            expected.pod for expected in members.by_id.values() if expected.pod and expected.volumes
+        ]
+        now = self._context.clock()
         age = now - self._read_at
         if pods and not 0 <= age < _KEPT_IN_A_DRAIN:
             nodes = {pod.spec.node_name for pod in pods}
@@ -39,26 +41,26 @@ class DatabaseNamer:
                 ours = {workload_of(pod.metadata) for pod in pods}
                 found = (f for f in await self._families(ours) if ours.intersection(f.workloads))
                 oldest = next((family.workloads[0] for family in found), "")
-                self._name = oldest and f"{self._surroundings.namespace}/{oldest}"
+                self._name = oldest and f"{self._context.namespace}/{oldest}"
                 self._read_at = now
         return self._name
 
     def _is_any_marked(self, names: Collection[str]) -> bool:
-        nodes = self._surroundings.nodes()
+        nodes = self._context.nodes()
         return any(is_marked and node.metadata.name in names for node, is_marked in nodes)
 
     async def _families(self, ours: Collection[str]) -> list[Family]:
         parts: list[Part] = []
         for kind, resource in (("StatefulSet", STATEFUL_SETS), ("Deployment", DEPLOYMENTS)):
             if any(each.startswith(f"{kind}/") for each in ours):
-                path = resource.path(self._surroundings.namespace)
+                path = resource.path(self._context.namespace)
                 parts += (Part.of_workload(kind, w) for w in await self._list(path, WorkloadImage))
-        path = SERVICES.path(self._surroundings.namespace)
+        path = SERVICES.path(self._context.namespace)
         return families(parts, await self._list(path, Service) if len(parts) > 1 else [])
 
     async def _list(self, path: str, shape: type[T]) -> list[T]:
         try:
-            return await self._surroundings.kube.list_all(path, shape, attempts=1)
+            return await self._context.kube.list_all(path, shape, attempts=1)
         except ApiError as error:
             if error.code != _FORBIDDEN:
                 raise

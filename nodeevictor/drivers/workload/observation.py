@@ -8,11 +8,11 @@ import msgspec
 from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.model.drain_state import Move, Stored, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, Reading
+from nodeevictor.model.observation import Health, Observation
 
 
-class Before(Stored, frozen=True, kw_only=True):
-    """How things stood when a move began. It is kept as the move's `identity`."""
+class InitialState(Stored, frozen=True, kw_only=True):
+    """How things stood when a move began. It is kept as the move's `driver_data`."""
 
     was_down: bool = False
     pool: str = ""
@@ -20,14 +20,14 @@ class Before(Stored, frozen=True, kw_only=True):
     short: int = 0  # how many of a Deployment's replicas were not up
 
     def as_identity(self) -> str:
-        return "" if self == Before() else msgspec.json.encode(self).decode()
+        return "" if self == InitialState() else msgspec.json.encode(self).decode()
 
     @staticmethod
-    def of(move: Move) -> "Before":
+    def of(move: Move) -> "InitialState":
         try:
-            return msgspec.json.decode(move.identity, type=Before)
+            return msgspec.json.decode(move.driver_data, type=InitialState)
         except (msgspec.DecodeError, RecursionError):
-            return Before(newest=move.identity)  # the form that the first release stored
+            return InitialState(newest=move.driver_data)  # the form that the first release stored
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +53,7 @@ class Pool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkloadReading(Reading):
+class WorkloadObservation(Observation):
     pools: Mapping[str, Pool] = field(default_factory=dict)
     inert: frozenset[str] = frozenset()  # members that serve nobody
     at_rest: frozenset[str] = frozenset()  # down, and have come as far as they will
@@ -61,18 +61,20 @@ class WorkloadReading(Reading):
 
     def absence(self, move: Move, *, fully: bool) -> Hold | None:
         """Why the move's member is not back: up if `fully`, and otherwise at least at rest."""
-        standing = self.members.get(move.member)
-        if standing is None:
+        member_status = self.members.get(move.member)
+        if member_status is None:
             return None
-        if standing.pod_uid and standing.pod_uid == move.pod_uid:
-            detail = standing.detail or "has not restarted yet"
+        if member_status.pod_uid and member_status.pod_uid == move.pod_uid:
+            detail = member_status.detail or "has not restarted yet"
             return Hold(Reason.RECOVERING, f"{move.member} {detail}")
-        if standing.health is Health.UP or (not fully and move.member in self.at_rest):
+        if member_status.health is Health.UP or (not fully and move.member in self.at_rest):
             return None
-        return standing.obstacle or Hold(Reason.RECOVERING, f"{move.member} {standing.detail}")
+        return member_status.startup_blocker or Hold(
+            Reason.RECOVERING, f"{move.member} {member_status.detail}"
+        )
 
     def unrecovered(self, move: Move) -> Hold | None:
-        before = Before.of(move)
+        before = InitialState.of(move)
         if before.was_down and move.strategy is not Strategy.REBUILD:
             # A move cures no crash loop. From here on the member counts as any that has failed.
             return self.absence(move, fully=False)
@@ -81,15 +83,15 @@ class WorkloadReading(Reading):
             pool.below_minimum() if pool and move.zone else None
         )
 
-    def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
-        for move in going:
-            standing = self.members.get(move.member)
-            if standing is None or move.member in self.inert:
+    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        for move in leaving:
+            member_status = self.members.get(move.member)
+            if member_status is None or move.member in self.inert:
                 continue
-            if standing.health is Health.UP:
-                hold = self._below_minimum(move, away) or self._not_yet_available(going)
+            if member_status.health is Health.UP:
+                hold = self._below_minimum(move, absent) or self._not_yet_available(leaving)
             else:
-                hold = self._in_transit(move, away)
+                hold = self._in_transit(move, absent)
             if hold:
                 return hold
         return None
@@ -99,31 +101,31 @@ class WorkloadReading(Reading):
         return member == move.member
 
     def pool_of(self, move: Move) -> Pool | None:
-        return self.pools.get(Before.of(move).pool)
+        return self.pools.get(InitialState.of(move).pool)
 
-    def _below_minimum(self, move: Move, away: Sequence[Move]) -> Hold | None:
+    def _below_minimum(self, move: Move, absent: Sequence[Move]) -> Hold | None:
         """Those that we took down are the allowance's business, so they still count here."""
         pool = self.pool_of(move)
         ours = {
             (each.member in self.members and self.members[each.member].group) or each.member
-            for each in away
-            if each.zone and not Before.of(each).was_down and self.pool_of(each) is pool
+            for each in absent
+            if each.zone and not InitialState.of(each).was_down and self.pool_of(each) is pool
             if self.absence(each, fully=True)
         }
         return pool.below_minimum(excused=len(ours)) if pool else None
 
-    def _not_yet_available(self, going: Sequence[Move]) -> Hold | None:
-        if others := self.warming - {move.member for move in going}:
+    def _not_yet_available(self, leaving: Sequence[Move]) -> Hold | None:
+        if others := self.warming - {move.member for move in leaving}:
             cause = f"{min(others)} has been Ready for less than its minReadySeconds"
             return Hold(Reason.SETTLING, cause)
         return None
 
-    def _in_transit(self, move: Move, away: Sequence[Move]) -> Hold | None:
+    def _in_transit(self, move: Move, absent: Sequence[Move]) -> Hold | None:
         """Where readiness mirrors the cluster's health, all pods are unready and all are needed."""
-        is_successor = any(self.succeeds(move.member, other) for other in away)
-        for other in away:
+        is_successor = any(self.succeeds(move.member, other) for other in absent)
+        for other in absent:
             # If we took a sound member away, that may be why this one is unready.
-            fully = not (is_successor or Before.of(other).was_down)
+            fully = not (is_successor or InitialState.of(other).was_down)
             hold = self.absence(other, fully=False) or (self._unreplaced(other) if fully else None)
             # One that finds no other node may be waiting for this one to be emptied.
             if hold is None or (other.node == move.node and hold.reason is Reason.NO_ROOM):
@@ -137,7 +139,7 @@ class WorkloadReading(Reading):
         return None
 
     def _unreplaced(self, move: Move) -> Hold | None:
-        for name, standing in self.members.items():
-            if standing.health is not Health.UP and self.succeeds(name, move):
-                return Hold(Reason.RECOVERING, f"{name} {standing.detail}")
+        for name, member_status in self.members.items():
+            if member_status.health is not Health.UP and self.succeeds(name, move):
+                return Hold(Reason.RECOVERING, f"{name} {member_status.detail}")
         return None

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nodeevictor.drivers.common.contract import Seat, why_not_running
+from nodeevictor.drivers.common.contract import ExpectedMember, why_not_running
 from nodeevictor.drivers.common.volumes import WORKLOAD, data_volumes
 from nodeevictor.kube.objects import Pod, PodCondition, PodSpec
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, Standing
+from nodeevictor.model.observation import Health, MemberStatus
 from nodeevictor.model.units import parse_instant
 
 _LONGEST_QUOTE = 400
@@ -24,7 +24,7 @@ _GENERAL_ADVICE = "Add or uncordon a node that the pod fits on"
 
 
 @dataclass(frozen=True, slots=True)
-class Moment:
+class ReadinessCutoff:
     """When a reading began, and how long a pod must have been unready by then to be broken."""
 
     taken_at: float
@@ -48,18 +48,18 @@ class Moment:
         """Whether a pod that is down has had its chance: it got a node, and time to start."""
         return _is_placed(pod) and self.has_long_been_down(pod)
 
-    def standing(self, pod: Pod | None) -> Standing:
+    def member_status(self, pod: Pod | None) -> MemberStatus:
         detail = why_down(pod)
         if pod and not detail:
-            return Standing(health=Health.UP, pod_uid=pod.metadata.uid)
+            return MemberStatus(health=Health.UP, pod_uid=pod.metadata.uid)
         if pod and self._has_passed(_TIME_TO_CLEAR_UP, pod.metadata.deletion_timestamp or ""):
             detail += ", past its grace period (look for a finalizer, or a node that is lost)"
-        return Standing(
+        return MemberStatus(
             health=Health.DOWN,
             pod_uid=pod.metadata.uid if pod else "",
             detail=detail,
-            broken=not _is_placed(pod) or self.has_long_been_down(pod),
-            obstacle=_no_room(pod) if pod else None,
+            failed=not _is_placed(pod) or self.has_long_been_down(pod),
+            startup_blocker=_no_room(pod) if pod else None,
         )
 
     def _has_passed(self, seconds: float, since: str) -> bool:
@@ -83,10 +83,10 @@ def is_inert(pod: Pod | None) -> bool:
     return bool(pod.status.container_statuses)
 
 
-def seat(name: str, pod: Pod | None, template: PodSpec | None = None) -> Seat:
+def expected_member(name: str, pod: Pod | None, template: PodSpec | None = None) -> ExpectedMember:
     """`template` is the spec that the pod was made from, or will be."""
     spec = pod.spec if pod else template or PodSpec()
-    return Seat(name, name, pod, data_volumes(spec, WORKLOAD, template))
+    return ExpectedMember(name, name, pod, data_volumes(spec, WORKLOAD, template))
 
 
 def quote(message: str) -> str:
@@ -109,9 +109,14 @@ def _readiness_changed(pod: Pod) -> str:
 
 
 def _no_room(pod: Pod) -> Hold | None:
-    verdict = _condition(pod, "PodScheduled")
-    if _is_placed(pod) or pod.is_terminating or not verdict or verdict.reason != "Unschedulable":
+    member_decision = _condition(pod, "PodScheduled")
+    if (
+        _is_placed(pod)
+        or pod.is_terminating
+        or not member_decision
+        or member_decision.reason != "Unschedulable"
+    ):
         return None
-    said = quote(verdict.message.partition(" preemption: ")[0])
+    said = quote(member_decision.message.partition(" preemption: ")[0])
     advice = next((advice for sign, advice in _ADVICE if sign in said), _GENERAL_ADVICE)
     return Hold(Reason.NO_ROOM, f"{pod.metadata.name} cannot be scheduled: {said}", advice)

@@ -10,18 +10,18 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.common.contract import Roster, Seat
+from nodeevictor.drivers.common.contract import ExpectedMember, Members
 from nodeevictor.drivers.common.membership import remember
 from nodeevictor.drivers.common.volumes import DataDirectory
-from nodeevictor.drivers.workload.deployment import DeploymentSurvey, together
+from nodeevictor.drivers.workload.deployment import ResolvedDeployments, together
 from nodeevictor.drivers.workload.minimum import Minimum
-from nodeevictor.drivers.workload.observation import Before, Pool, WorkloadReading
-from nodeevictor.drivers.workload.pods import Moment, is_inert, seat
-from nodeevictor.drivers.workload.stateful_set import StatefulSetSurvey
+from nodeevictor.drivers.workload.observation import InitialState, Pool, WorkloadObservation
+from nodeevictor.drivers.workload.pods import ReadinessCutoff, expected_member, is_inert
+from nodeevictor.drivers.workload.stateful_set import ResolvedStatefulSet
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, Standing
+from nodeevictor.model.observation import Health, MemberStatus
 from nodeevictor.model.selectors import workload_of
 from nodeevictor.model.units import format_names
 
@@ -30,8 +30,8 @@ _REMOVED = " (if it was removed on purpose, set workload.members)"
 
 
 @dataclass(frozen=True, kw_only=True)
-class SelectionReading(WorkloadReading):
-    parts: tuple[WorkloadReading, ...]
+class SelectionObservation(WorkloadObservation):
+    parts: tuple[WorkloadObservation, ...]
     holders: frozenset[str]  # the members that have data, which alone can be copies
 
     def absence(self, move: Move, *, fully: bool) -> Hold | None:
@@ -46,27 +46,27 @@ class SelectionReading(WorkloadReading):
         part = self._part_of(move)
         return self.pools.get("") or (part.pool_of(move) if part else None)
 
-    def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
+    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
         for part in self.parts:
-            own = [move for move in going if self._part_of(move) is part]
-            if own and (hold := part.refusal(own, [m for m in away if self._part_of(m) is part])):
+            own = [move for move in leaving if self._part_of(move) is part]
+            if own and (hold := part.refusal(own, [m for m in absent if self._part_of(m) is part])):
                 return hold
-        return self._too_few_copies(going, away) or super().refusal(going, away)
+        return self._too_few_copies(leaving, absent) or super().refusal(leaving, absent)
 
-    def _part_of(self, move: Move) -> WorkloadReading | None:
-        pool = Before.of(move).pool  # a Deployment's pod leaves no name behind
+    def _part_of(self, move: Move) -> WorkloadObservation | None:
+        pool = InitialState.of(move).pool  # a Deployment's pod leaves no name behind
         own = (p for p in self.parts if (pool in p.pools if pool else move.member in p.members))
         return next(own, None)
 
-    def _too_few_copies(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
+    def _too_few_copies(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
         """A selector may also pick a proxy or an exporter, which the planner would count."""
-        losing = {move.member for move in going if move.strategy is Strategy.REBUILD}
+        losing = {move.member for move in leaving if move.strategy is Strategy.REBUILD}
         if not losing or self.holders == self.members.keys():
             return None
         if self.holders <= losing:
-            cause = f"{going[0].node} holds the only copy of the data, in {format_names(losing)}"
+            cause = f"{leaving[0].node} holds the only copy of the data, in {format_names(losing)}"
             return Hold(Reason.LAST_COPY, cause)
-        staying = self.holders - {move.member for move in (*going, *away)}
+        staying = self.holders - {move.member for move in (*leaving, *absent)}
         copies = sum(self.members[name].health is Health.UP for name in staying)
         needed = 2 if len(self.holders) > 2 else 1
         if copies >= needed:
@@ -76,51 +76,60 @@ class SelectionReading(WorkloadReading):
 
 
 @dataclass(frozen=True, slots=True)
-class SelectionSurvey:
-    sets: Sequence[StatefulSetSurvey] = ()
-    deployments: DeploymentSurvey = field(default_factory=lambda: DeploymentSurvey({}))
-    missing: Mapping[str, Seat] = field(default_factory=dict)  # shown by their claims alone
+class ResolvedSelection:
+    sets: Sequence[ResolvedStatefulSet] = ()
+    deployments: ResolvedDeployments = field(default_factory=lambda: ResolvedDeployments({}))
+    # Shown by their claims alone.
+    missing: Mapping[str, ExpectedMember] = field(default_factory=dict)
     size: int | None = None  # as the policy states it
     minimum: Minimum | None = None
 
-    def roster(self, pods: Sequence[Pod], memo: Mapping[str, str]) -> Roster:
+    def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
         by_part = self._by_part(pods)
-        seats: dict[str, Seat] = {}
+        expected_members: dict[str, ExpectedMember] = {}
         size = 0
-        for name, survey in self._surveys().items():
-            roster = survey.roster(by_part[name])
-            seats |= roster.seats
-            size += roster.size
-        others = {pod.metadata.name: seat(pod.metadata.name, pod) for pod in by_part[_OTHERS]}
+        for name, resolved in self._resolved_owners().items():
+            members = resolved.members(by_part[name])
+            expected_members |= members.by_id
+            size += members.size
+        others = {
+            pod.metadata.name: expected_member(pod.metadata.name, pod) for pod in by_part[_OTHERS]
+        }
         rest = remember(
-            [each for each in others.values() if each.id in memo or _is_missed(each)],
-            {name: claims for name, claims in memo.items() if name not in seats},
+            [each for each in others.values() if each.id in driver_state or _is_missed(each)],
+            {name: claims for name, claims in driver_state.items() if name not in expected_members},
             size=None if self.size is None else max(0, self.size - size),
         )
-        seats |= {**rest.seats, **others}
-        unseen = [each for name, each in self.missing.items() if name not in seats]
+        expected_members |= {**rest.by_id, **others}
+        unseen = [each for name, each in self.missing.items() if name not in expected_members]
         if self.size is not None:
-            unseen = unseen[: max(0, rest.size - len(rest.memo))]
+            unseen = unseen[: max(0, rest.size - len(rest.driver_state))]
         size += rest.size + (len(unseen) if self.size is None else 0)
-        return Roster(seats | {each.id: each for each in unseen}, size, rest.memo)
+        return Members(
+            expected_members | {each.id: each for each in unseen}, size, rest.driver_state
+        )
 
-    def judge(self, roster: Roster, moves: Sequence[Move], moment: Moment) -> SelectionReading:
-        by_part = self._by_part([each.pod for each in roster.seats.values() if each.pod])
-        parts: list[WorkloadReading] = [
-            survey.judge(survey.roster(by_part[name]), moves, moment)
-            for name, survey in self._surveys().items()
+    def evaluate(
+        self, membership: Members, moves: Sequence[Move], cutoff: ReadinessCutoff
+    ) -> SelectionObservation:
+        by_part = self._by_part([each.pod for each in membership.by_id.values() if each.pod])
+        parts: list[WorkloadObservation] = [
+            resolved.evaluate(resolved.members(by_part[name]), moves, cutoff)
+            for name, resolved in self._resolved_owners().items()
         ]
         judged = {name for part in parts for name in part.members}
-        others = [s for name, s in roster.seats.items() if name not in judged and not s.is_former]
-        size = roster.size - sum(part.size for part in parts)
-        parts.append(_judge_others(others, size, roster.memo, moment))
+        others = [
+            s for name, s in membership.by_id.items() if name not in judged and not s.is_scaled_down
+        ]
+        size = membership.size - sum(part.size for part in parts)
+        parts.append(_evaluate_others(others, size, membership.driver_state, cutoff))
         members = {name: each for part in parts for name, each in part.members.items()}
         up = sum(each.health is Health.UP for each in members.values())
-        whole = Pool(replicas=roster.size, up=up, minimum=self.minimum)
-        return SelectionReading(
-            taken_at=moment.taken_at,
+        whole = Pool(replicas=membership.size, up=up, minimum=self.minimum)
+        return SelectionObservation(
+            taken_at=cutoff.taken_at,
             members=members,
-            size=roster.size,
+            size=membership.size,
             unnamed_missing=sum(part.unnamed_missing for part in parts),
             rollout=together(filter(None, (part.rollout for part in parts))),
             warnings=self._warnings(up),
@@ -129,14 +138,14 @@ class SelectionSurvey:
             at_rest=frozenset().union(*(part.at_rest for part in parts)),
             warming=frozenset().union(*(part.warming for part in parts)),
             parts=tuple(parts),
-            holders=_holders([roster.seats[name] for name in members]),
+            holders=_holders([membership.by_id[name] for name in members]),
         )
 
     def others(self, pods: Sequence[Pod]) -> list[Pod]:
         """The pods that none of its StatefulSets and Deployments accounts for."""
         return self._by_part(pods)[_OTHERS]
 
-    def _surveys(self) -> dict[str, StatefulSetSurvey | DeploymentSurvey]:
+    def _resolved_owners(self) -> dict[str, ResolvedStatefulSet | ResolvedDeployments]:
         sets = {f"StatefulSet/{each.workload.metadata.name}": each for each in self.sets}
         return {**sets, _DEPLOYMENTS: self.deployments}
 
@@ -157,43 +166,52 @@ class SelectionSurvey:
         return (f"{up} pods are Ready, and workload.members says that there are {self.size}",)
 
 
-def _holders(seats: Sequence[Seat]) -> frozenset[str]:
+def _holders(expected_members: Sequence[ExpectedMember]) -> frozenset[str]:
     """The members that can be copies. Beside a claim, an exporter's host path makes none."""
     sure = frozenset(
         each.id
-        for each in seats
+        for each in expected_members
         if any(v.persistent_volume_claim or isinstance(v, DataDirectory) for v in each.volumes)
     )
-    return sure or frozenset(each.id for each in seats if each.volumes)
+    return sure or frozenset(each.id for each in expected_members if each.volumes)
 
 
-def _is_missed(present: Seat) -> bool:
+def _is_missed(present: ExpectedMember) -> bool:
     """A pod with no owner and no data is a client that someone has started with the same labels."""
     return bool(present.volumes or (present.pod and present.pod.metadata.controller))
 
 
-def _judge_others(
-    seats: Sequence[Seat], size: int, remembered: Collection[str], moment: Moment
-) -> WorkloadReading:
-    members = {each.id: _standing(each, each.id in remembered, moment) for each in seats}
-    counted = sum(each.id in remembered or each.is_remembered for each in seats)
-    return WorkloadReading(
-        taken_at=moment.taken_at,
+def _evaluate_others(
+    expected_members: Sequence[ExpectedMember],
+    size: int,
+    remembered: Collection[str],
+    cutoff: ReadinessCutoff,
+) -> WorkloadObservation:
+    members = {
+        each.id: _member_status(each, each.id in remembered, cutoff) for each in expected_members
+    }
+    counted = sum(each.id in remembered or each.is_remembered for each in expected_members)
+    return WorkloadObservation(
+        taken_at=cutoff.taken_at,
         members=members,
         size=size,
         unnamed_missing=max(0, size - counted),
-        inert=frozenset(each.id for each in seats if is_inert(each.pod)),
-        at_rest=frozenset(each.id for each in seats if moment.is_at_rest(each.pod)),
+        inert=frozenset(each.id for each in expected_members if is_inert(each.pod)),
+        at_rest=frozenset(each.id for each in expected_members if cutoff.is_at_rest(each.pod)),
     )
 
 
-def _standing(member: Seat, is_wanted: bool, moment: Moment) -> Standing:
-    standing = moment.standing(member.pod)
-    if standing.health is Health.UP:
-        return standing
+def _member_status(
+    member: ExpectedMember, is_wanted: bool, cutoff: ReadinessCutoff
+) -> MemberStatus:
+    member_status = cutoff.member_status(member.pod)
+    if member_status.health is Health.UP:
+        return member_status
     if member.pod and member.pod.is_finished and not is_wanted:
         # It is no member any more, but it may be all that stands for its disk.
-        health = Health.REPLACING if member.volumes else Health.RETIRED
-        return replace(standing, health=health, broken=True)
-    detail = standing.detail + (_REMOVED if member.is_remembered else "")
-    return replace(standing, detail=detail, identity=Before(was_down=True).as_identity())
+        health = Health.REPLACING if member.volumes else Health.DRAINED
+        return replace(member_status, health=health, failed=True)
+    detail = member_status.detail + (_REMOVED if member.is_remembered else "")
+    return replace(
+        member_status, detail=detail, driver_data=InitialState(was_down=True).as_identity()
+    )

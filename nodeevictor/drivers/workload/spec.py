@@ -33,7 +33,7 @@ class Expression(Schema):
         return self
 
 
-class PodSelector(Schema):
+class LabelSelector(Schema):
     model_config = Schema.with_rules(
         (
             "has(self.matchLabels) || (has(self.matchExpressions) && "
@@ -74,7 +74,7 @@ class WorkloadSpec(Schema):
         None, description="The workload's kind. KnativeService covers all the Service's Revisions."
     )
     name: ObjectName | None = Field(None, description="Its name, in the policy's namespace.")
-    selector: PodSelector | None = Field(
+    selector: LabelSelector | None = Field(
         None,
         description="In place of kind and name: selects the pods of one database, whatever owns "
         "them. Never name a role label.",

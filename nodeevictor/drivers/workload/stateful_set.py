@@ -5,28 +5,28 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from nodeevictor.drivers.common.contract import Roster, Seat
+from nodeevictor.drivers.common.contract import ExpectedMember, Members
 from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.drivers.workload.objects import StatefulSet, is_unobserved
-from nodeevictor.drivers.workload.observation import Before, Pool, WorkloadReading
-from nodeevictor.drivers.workload.pods import Moment, is_inert, seat, why_down
+from nodeevictor.drivers.workload.observation import InitialState, Pool, WorkloadObservation
+from nodeevictor.drivers.workload.pods import ReadinessCutoff, expected_member, is_inert, why_down
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.drain_state import Move
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.observation import Health, Rollout
 
 _REVISION = "controller-revision-hash"
-_WAS_DOWN = Before(was_down=True).as_identity()
+_WAS_DOWN = InitialState(was_down=True).as_identity()
 
 
 @dataclass(frozen=True, kw_only=True)
-class StatefulSetReading(WorkloadReading):
+class StatefulSetObservation(WorkloadObservation):
     # Under OrderedReady, no pod is made while one before it is down. Member: that earlier one.
     behind: Mapping[str, str] = field(default_factory=dict)  # one that has long been down
     behind_any: Mapping[str, str] = field(default_factory=dict)  # or is down on a node
 
-    def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
-        for move in going:
+    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        for move in leaving:
             if move.member in self.inert or move.member not in self.members:
                 continue
             # An unready pod spends no allowance, and the earlier one may need it to come up.
@@ -38,49 +38,54 @@ class StatefulSetReading(WorkloadReading):
                     f"{move.member} would not be made again until it is up",
                     f"The pod goes once {earlier} is Ready",
                 )
-        return super().refusal(going, away)
+        return super().refusal(leaving, absent)
 
 
 @dataclass(frozen=True, slots=True)
-class StatefulSetSurvey:
+class ResolvedStatefulSet:
     workload: StatefulSet
     minimum: Minimum | None = None
-    stopped: Mapping[str, Seat] = field(default_factory=dict)  # disks that it left at zero replicas
+    # Disks that it left at zero replicas.
+    stopped: Mapping[str, ExpectedMember] = field(default_factory=dict)
 
-    def roster(self, pods: Sequence[Pod]) -> Roster:
+    def members(self, pods: Sequence[Pod]) -> Members:
         workload = self.workload
         present = {
-            pod.metadata.name: seat(pod.metadata.name, pod, workload.template_of(pod))
+            pod.metadata.name: expected_member(pod.metadata.name, pod, workload.template_of(pod))
             for pod in pods
         }
         expected = (
-            present.get(name) or seat(name, None, workload.stateful_spec(name))
+            present.get(name) or expected_member(name, None, workload.stateful_spec(name))
             for name in workload.stateful_names()
         )
-        seats = {**self.stopped, **{each.id: each for each in expected}, **present}
-        return Roster(seats, workload.spec.replicas)
+        expected_members = {**self.stopped, **{each.id: each for each in expected}, **present}
+        return Members(expected_members, workload.spec.replicas)
 
-    def judge(self, roster: Roster, moves: Sequence[Move], moment: Moment) -> StatefulSetReading:
-        pods = {name: each.pod for name, each in roster.seats.items() if not each.is_former}
+    def evaluate(
+        self, membership: Members, moves: Sequence[Move], cutoff: ReadinessCutoff
+    ) -> StatefulSetObservation:
+        pods = {
+            name: each.pod for name, each in membership.by_id.items() if not each.is_scaled_down
+        }
         replicas = {name: pods.get(name) for name in self.workload.stateful_names()}
-        behind = self._behind(replicas, moment.has_long_been_down)
-        members = {name: moment.standing(pod) for name, pod in pods.items()}
+        behind = self._behind(replicas, cutoff.has_long_been_down)
+        members = {name: cutoff.member_status(pod) for name, pod in pods.items()}
         down = {name: pods[name] for name, each in members.items() if each.health is not Health.UP}
-        members |= {name: replace(members[name], identity=_WAS_DOWN) for name in down}
+        members |= {name: replace(members[name], driver_data=_WAS_DOWN) for name in down}
         up = sum(name in members and name not in down for name in replicas)
-        return StatefulSetReading(
-            taken_at=moment.taken_at,
+        return StatefulSetObservation(
+            taken_at=cutoff.taken_at,
             members=members,
-            size=roster.size,
+            size=membership.size,
             rollout=self._rollout(replicas),
-            pools={"": Pool(replicas=roster.size, up=up, minimum=self.minimum)},
+            pools={"": Pool(replicas=membership.size, up=up, minimum=self.minimum)},
             inert=frozenset(name for name, pod in pods.items() if is_inert(pod)),
             at_rest=frozenset(
                 name
                 for name, pod in down.items()
-                if moment.is_at_rest(pod) or (pod is None and name in behind)
+                if cutoff.is_at_rest(pod) or (pod is None and name in behind)
             ),
-            warming=moment.warming(pods.values(), self.workload.spec.min_ready_seconds),
+            warming=cutoff.warming(pods.values(), self.workload.spec.min_ready_seconds),
             behind=behind,
             behind_any=self._behind(replicas, _is_placed_and_down) | behind,
         )
@@ -112,8 +117,8 @@ class StatefulSetSurvey:
             return None
         # It works from the last pod down, and under Parallel never looks at those before.
         names = list(replicas)
-        awaited = names if self._is_ordered else names[names.index(outdated[-1]) :]
-        down = sum(bool(why_down(replicas[name])) for name in awaited)
+        needs_replacement = names if self._is_ordered else names[names.index(outdated[-1]) :]
+        down = sum(bool(why_down(replicas[name])) for name in needs_replacement)
         return Rollout(
             subject=f"StatefulSet {workload.metadata.name}",
             claim=max(0, strategy.rolling_update.takes_down(len(replicas)) - down),

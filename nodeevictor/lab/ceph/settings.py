@@ -55,7 +55,9 @@ def write_config(path: Path, fsid: str, monitor_ports: Iterable[int]) -> None:
     """Whole or not at all, since pods read it at any moment."""
     monitors = ",".join(map(monitor_address, monitor_ports))
     settings = {"fsid": fsid, "mon_host": monitors, **_SETTINGS}
-    draft = path.with_suffix(".draft")
-    draft.write_text("[global]\n" + "".join(f"{key} = {each}\n" for key, each in settings.items()))
-    draft.chmod(0o644)
-    draft.replace(path)
+    builder = path.with_suffix(".draft")
+    builder.write_text(
+        "[global]\n" + "".join(f"{key} = {each}\n" for key, each in settings.items())
+    )
+    builder.chmod(0o644)
+    builder.replace(path)

@@ -17,7 +17,7 @@ _ZONES = ("a", "b", "c")
 _LOOK_EVERY = 1
 
 
-class CephSubject:
+class CephDatabase:
     bytes_copied = None
     members = 2 * len(_ZONES)  # a monitor and an OSD in each
 
@@ -76,5 +76,5 @@ def ceph(volumes: Volumes, backend: Backend | None, scenario: Scenario | None = 
         backend="real",
         bundles=[],
         node_zones=_ZONES,
-        create=lambda lab, namespace: CephSubject(lab, namespace, is_local=is_local),
+        create=lambda lab, namespace: CephDatabase(lab, namespace, is_local=is_local),
     )

@@ -30,7 +30,7 @@ _DATA = Data(shards=64, shard_bytes=256 * 2**20, copy_rate=20 * 2**20)
 _REAL_DEADLINE = 1800
 
 
-class FoundationDBSubject:
+class FoundationDBDatabase:
     def __init__(self, database: ModelFoundationDB | RealFoundationDB, policy: Json):
         self._database = database
         self._lab = database.lab
@@ -138,8 +138,8 @@ def foundationdb(
     if is_real:
         Programs.find()  # before anything is downloaded or started
 
-    def create(lab: Lab, namespace: str) -> FoundationDBSubject:
-        return FoundationDBSubject(
+    def create(lab: Lab, namespace: str) -> FoundationDBDatabase:
+        return FoundationDBDatabase(
             RealFoundationDB(lab, namespace, layout)
             if is_real
             else ModelFoundationDB(lab, namespace, layout, speed=SPEED, data=data),

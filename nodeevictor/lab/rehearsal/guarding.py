@@ -9,10 +9,10 @@ from nodeevictor.lab.drainers import Drainer
 from nodeevictor.lab.errors import LabError, WaitTimeoutError
 from nodeevictor.lab.objects import Object, manifest
 from nodeevictor.lab.rehearsal.stage import NAME, NAMESPACE
-from nodeevictor.lab.rehearsal.subject import Subject
+from nodeevictor.lab.rehearsal.subject import LabDatabase
 
 
-async def apply_budget(lab: Lab, subject: Subject) -> None:
+async def apply_budget(lab: Lab, subject: LabDatabase) -> None:
     budget = workloads.budget(NAME, NAMESPACE, subject.labels, minAvailable=subject.members - 1)
     await lab.apply(budget)
 
@@ -23,7 +23,7 @@ async def apply_budget(lab: Lab, subject: Subject) -> None:
     await lab.until(allows_one, "the budget allows one disruption")
 
 
-async def guard(lab: Lab, subject: Subject, drainer: Drainer) -> Daemon:
+async def guard(lab: Lab, subject: LabDatabase, drainer: Drainer) -> Daemon:
     daemon = lab.daemon(settings_for(drainer))
     await daemon.start()
     await apply_policy(lab, daemon, NAMESPACE, NAME, subject.policy)

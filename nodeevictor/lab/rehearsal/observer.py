@@ -5,7 +5,7 @@ import re
 
 from nodeevictor.lab.drainers import Drainer
 from nodeevictor.lab.rehearsal.progress import Progress
-from nodeevictor.lab.rehearsal.subject import Client, Narrator, Subject
+from nodeevictor.lab.rehearsal.subject import Client, LabDatabase, Narrator
 from nodeevictor.model.holds import Reason
 
 _INTERVAL = 0.25
@@ -13,7 +13,7 @@ _FLEETING = (Reason.CHECKING.label, Reason.STALE_READING.label)
 
 
 class Observer:
-    def __init__(self, subject: Subject, client: Client, drainer: Drainer, progress: Progress):
+    def __init__(self, subject: LabDatabase, client: Client, drainer: Drainer, progress: Progress):
         self.most_zones_down = 0
         self._subject = subject
         self._client = client

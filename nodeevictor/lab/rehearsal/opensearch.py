@@ -23,7 +23,7 @@ _BALLAST, _BALLAST_BYTES = 96, 64 * 1024  # documents that give a throttled copy
 _LOOK_EVERY = 0.5
 
 
-class OpenSearchSubject:
+class OpenSearchDatabase:
     bytes_copied = None
     members = REPLICAS
 
@@ -47,9 +47,9 @@ class OpenSearchSubject:
         await cluster.call(
             "PUT", f"/{_INDEX}", {"settings": settings, "mappings": {"enabled": False}}
         )
-        dice, lines = random.Random(0), []
+        rng, lines = random.Random(0), []
         for number in range(_BALLAST):
-            noise = base64.b64encode(dice.randbytes(_BALLAST_BYTES * 3 // 4)).decode()
+            noise = base64.b64encode(rng.randbytes(_BALLAST_BYTES * 3 // 4)).decode()
             lines += [{"index": {"_id": f"ballast-{number}"}}, {"noise": noise}]
         await cluster.call("POST", f"/{_INDEX}/_bulk", "".join(f"{json.dumps(x)}\n" for x in lines))
         await cluster.call("POST", f"/{_INDEX}/_flush")
@@ -111,5 +111,5 @@ def opensearch(
         backend="real",
         bundles=[programs.OPENSEARCH],
         node_zones=_ZONES,
-        create=lambda lab, namespace: OpenSearchSubject(lab, namespace, storage_class, chosen),
+        create=lambda lab, namespace: OpenSearchDatabase(lab, namespace, storage_class, chosen),
     )

@@ -8,7 +8,7 @@ from nodeevictor.kube.resources import NODE_DRAINS
 from nodeevictor.lab.errors import WaitTimeoutError
 from nodeevictor.lab.objects import Object
 from nodeevictor.lab.rehearsal.results import Results, figures
-from nodeevictor.lab.rehearsal.stage import Stage
+from nodeevictor.lab.rehearsal.stage import RehearsalRun
 from nodeevictor.telemetry.report.page import render_page
 from nodeevictor.telemetry.report.reading import read_report
 
@@ -19,7 +19,7 @@ class Page:
     """`look_on` is an onlooker, and `render` is for after the run."""
 
     @contextlib.asynccontextmanager
-    async def look_on(self, stage: Stage) -> AsyncIterator[None]:
+    async def look_on(self, stage: RehearsalRun) -> AsyncIterator[None]:
         yield
         lab = stage.lab
 

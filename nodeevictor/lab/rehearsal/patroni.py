@@ -23,7 +23,7 @@ _KILOBYTES_TO_REBUILD = 22_320
 _SLOWEST_RATE = 32  # that pg_basebackup takes, in kilobytes a second
 
 
-class PatroniSubject:
+class PatroniDatabase:
     bytes_copied = None
 
     def __init__(self, lab: Lab, namespace: str, scenario: Scenario):
@@ -100,5 +100,5 @@ def patroni(
         backend="real",
         bundles=[programs.PATRONI],
         node_zones=_ZONES,
-        create=lambda lab, namespace: PatroniSubject(lab, namespace, chosen),
+        create=lambda lab, namespace: PatroniDatabase(lab, namespace, chosen),
     )

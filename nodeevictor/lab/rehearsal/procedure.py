@@ -9,16 +9,16 @@ from nodeevictor.lab.errors import WaitTimeoutError
 from nodeevictor.lab.node_group import NodeGroup
 from nodeevictor.lab.objects import Object
 from nodeevictor.lab.rehearsal.scenario import Scenario
-from nodeevictor.lab.rehearsal.stage import NAMESPACE, Stage
+from nodeevictor.lab.rehearsal.stage import NAMESPACE, RehearsalRun
 from nodeevictor.lab.waiting import until
 from nodeevictor.model import names
 
 Report = Callable[[str], None]
-Procedure = Callable[[Stage, Scenario, Report], Awaitable[tuple[Outcome, int]]]
+Procedure = Callable[[RehearsalRun, Scenario, Report], Awaitable[tuple[Outcome, int]]]
 _POLL = 0.5
 
 
-async def carry_out(stage: Stage, scenario: Scenario, report: Report) -> tuple[Outcome, int]:
+async def carry_out(stage: RehearsalRun, scenario: Scenario, report: Report) -> tuple[Outcome, int]:
     """Returns the last attempt's outcome, and how many were made."""
     drainer = stage.drainer
     if scenario.evacuate and stage.daemon and (failure := await _evacuate(stage, report)):
@@ -35,7 +35,7 @@ async def carry_out(stage: Stage, scenario: Scenario, report: Report) -> tuple[O
     return outcome, attempts
 
 
-async def _evacuate(stage: Stage, report: Report) -> str | None:
+async def _evacuate(stage: RehearsalRun, report: Report) -> str | None:
     """Into a second group, since an update replaces every node that its own group has."""
     lab, old = stage.lab, stage.drainer.targets
     spare = NodeGroup(lab, "spare", stage.drainer.group.zones)
@@ -67,7 +67,7 @@ async def _evacuate(stage: Stage, report: Report) -> str | None:
     return None
 
 
-async def _wait_for_work_in_flight(stage: Stage, report: Report) -> str | None:
+async def _wait_for_work_in_flight(stage: RehearsalRun, report: Report) -> str | None:
     async def in_flight() -> list[str]:
         return [
             f"{node}: {drain.status.get('message')}"
@@ -82,12 +82,12 @@ async def _wait_for_work_in_flight(stage: Stage, report: Report) -> str | None:
     return None
 
 
-async def _drains(stage: Stage) -> dict[str, Object]:
+async def _drains(stage: RehearsalRun) -> dict[str, Object]:
     return {each.name: each for each in await stage.lab.kube.list_all(NODE_DRAINS.path(), Object)}
 
 
 async def _wait_out(
-    stage: Stage, unfinished: Callable[[], Awaitable[list[str]]], limit: float
+    stage: RehearsalRun, unfinished: Callable[[], Awaitable[list[str]]], limit: float
 ) -> str | None:
     """Until nothing is unfinished and the database is whole. Else, what it still waits for."""
     left: list[str] = []

@@ -21,7 +21,7 @@ from nodeevictor.lab.rehearsal.patroni import patroni
 from nodeevictor.lab.rehearsal.progress import Progress
 from nodeevictor.lab.rehearsal.results import Results, Run
 from nodeevictor.lab.rehearsal.scenario import Scenario
-from nodeevictor.lab.rehearsal.stage import NAMESPACE, Onlooker, Stage
+from nodeevictor.lab.rehearsal.stage import NAMESPACE, RehearsalRun, RunObserver
 from nodeevictor.lab.rehearsal.subject import Database
 from nodeevictor.lab.tasks import cancel
 
@@ -44,9 +44,9 @@ async def rehearse(
     console: Console,
     scenario: Scenario = _USUAL,
     guarded_only: bool = False,
-    onlookers: Sequence[Onlooker] = (),
+    observers: Sequence[RunObserver] = (),
 ) -> Results:
-    """`onlookers` see the guarded run."""
+    """`observers` see the guarded run."""
     for bundle in (programs.KUBERNETES, *database.bundles):
         await programs.install(bundle)
     with Progress(console) as progress:
@@ -69,7 +69,7 @@ async def rehearse(
                 progress,
                 guarded=True,
                 scenario=scenario,
-                onlookers=onlookers,
+                observers=observers,
                 carry_out=chaos.carry_out if scenario.chaos else procedure.carry_out,
             )
     return Results(
@@ -85,7 +85,7 @@ async def run_upgrade(
     *,
     guarded: bool,
     scenario: Scenario = _USUAL,
-    onlookers: Sequence[Onlooker] = (),
+    observers: Sequence[RunObserver] = (),
     carry_out: procedure.Procedure = procedure.carry_out,
 ) -> Run:
     progress.event("the control plane is up; starting the database")
@@ -103,11 +103,11 @@ async def run_upgrade(
         await stack.enter_async_context(drainer)
         await guarding.apply_budget(lab, subject)
         daemon = await guarding.guard(lab, subject, drainer) if guarded else None
-        stage = Stage(lab, subject, drainer, daemon)
+        stage = RehearsalRun(lab, subject, drainer, daemon)
         client = await stack.enter_async_context(subject.client())
         progress.event("the database is healthy, and a client is writing")
-        for onlooker in onlookers:
-            await stack.enter_async_context(onlooker(stage))
+        for run_observer in observers:
+            await stack.enter_async_context(run_observer(stage))
         observer = Observer(subject, client, drainer, progress)
         observing = lab.background.spawn(observer.run(), "observer")
         stack.push_async_callback(cancel, observing)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.daemon import Daemon
 from nodeevictor.lab.drainers import Drainer
-from nodeevictor.lab.rehearsal.subject import Subject
+from nodeevictor.lab.rehearsal.subject import LabDatabase
 
 NAMESPACE = "db"
 NAME = "rehearsal"
@@ -15,13 +15,13 @@ NAME = "rehearsal"
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class RehearsalRun:
     lab: Lab
-    subject: Subject
+    subject: LabDatabase
     drainer: Drainer
     daemon: Daemon | None
     """None in the unguarded run."""
 
 
-Onlooker = Callable[[Stage], contextlib.AbstractAsyncContextManager[object]]
+RunObserver = Callable[[RehearsalRun], contextlib.AbstractAsyncContextManager[object]]
 """Entered before any node is marked, and left after the last, with the lab and daemon still up."""

@@ -29,7 +29,7 @@ class Client(Protocol):
         """Waits a bounded time for the database, stops writing, and counts what is missing."""
 
 
-class Subject(Protocol):
+class LabDatabase(Protocol):
     """One database in one lab."""
 
     @property
@@ -79,7 +79,7 @@ class Database:
     bundles: Sequence[Bundle]
     node_zones: Sequence[str]
     """The zone of each node that it needs."""
-    create: Callable[[Lab, str], Subject]
+    create: Callable[[Lab, str], LabDatabase]
     """Takes the lab and a namespace."""
     node_deadline: float = NODE_DEADLINE
     speed: float = SPEED

@@ -7,12 +7,19 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodeevictor.model.drain_state import Move, Progress, Setup, Stage, Strategy, pace_key
+from nodeevictor.model.drain_state import (
+    DrainState,
+    Move,
+    PrepareState,
+    Stage,
+    Strategy,
+    duration_key,
+)
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, Reading, Standing, Traits
+from nodeevictor.model.observation import Health, MemberStatus, Observation, Traits
 from nodeevictor.model.plan import Decision, Prepare
-from nodeevictor.model.snapshot import Database, Member, Rules, Steadiness, Storage
-from nodeevictor.model.summary import MemberOutline, Objection, Outline
+from nodeevictor.model.snapshot import Database, HealthySince, Member, Rules, Storage
+from nodeevictor.model.summary import MemberSummary, PolicySummary, StoredHold
 from nodeevictor.upgrade.forecast.rates import COPYING, Rate
 
 ELSEWHERE = "(another node)"  # no node has this name, so nobody asks for what is there
@@ -26,13 +33,13 @@ class Subject(Struct, frozen=True, kw_only=True):
     """What is known of a database."""
 
     key: str
-    outline: Outline
+    summary: PolicySummary
     traits: Traits
     rules: Rules
-    progress: Progress = Progress()
+    drain_state: DrainState = DrainState()
     paused: bool = False
     deleted: bool = False
-    rates: Mapping[str, Rate] = {}  # by `pace_key`
+    rates: Mapping[str, Rate] = {}  # by `duration_key`
     no_room: Mapping[str, str] = {}  # why no other node can take a member
     awaiting: frozenset[str] = frozenset()  # those of them that their node's successor will take
 
@@ -40,7 +47,7 @@ class Subject(Struct, frozen=True, kw_only=True):
 @dataclass(slots=True)
 class _Replica:
     member: Member
-    standing: Standing
+    member_status: MemberStatus
     up_since: float = _LONG_AGO
     move: Move | None = None  # the one that it is making
     to_copy: float = 0
@@ -51,16 +58,16 @@ class _Replica:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Reading(Reading):
+class _Observation(Observation):
     database_state: "SimulatedDatabase"
 
-    def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
-        return self.database_state.refusal(going, away)
+    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        return self.database_state.refusal(leaving, absent)
 
-    def needs_preparing(self, order: Prepare) -> bool:
-        return any(self._is_unstarted(move) for move in order.moves)
+    def needs_preparing(self, request: Prepare) -> bool:
+        return any(self._is_unstarted(move) for move in request.moves)
 
-    def unprepared(self, move: Move, order: Prepare) -> Hold | None:
+    def unprepared(self, move: Move, request: Prepare) -> Hold | None:
         if move.strategy is not Strategy.EXCLUSION or self.database_state.is_emptied(move):
             return None
         return Hold(Reason.REPLICATING, f"{move.member} is being excluded")
@@ -78,68 +85,70 @@ class SimulatedDatabase:
     subject: Subject
     surging: frozenset[str]  # nodes that get a successor before they are drained
     now: float
-    progress: Progress = field(init=False)
+    drain_state: DrainState = field(init=False)
     started: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        outline, stored = self.subject.outline, self.subject.progress
+        summary, stored = self.subject.summary, self.subject.drain_state
         self._uids = (f"pod-{serial}" for serial in itertools.count())
-        self._unrest = None if stored.moves else outline.unrest
-        if self._unrest and self._unrest.may_pass:
-            self._unrest = None  # so that what lies behind it shows
-        upsets = (each.until for each in (self._unrest, outline.failure) if each)
-        self._calm_since = max(each or _LONG_AGO for each in (outline.calm_since, *upsets))
-        objections = self._unrest, outline.failure, *(r.objection for r in outline.refusals)
+        self._why_degraded = None if stored.moves else summary.degraded
+        if self._why_degraded and self._why_degraded.may_pass:
+            self._why_degraded = None  # so that what lies behind it shows
+        upsets = (each.until for each in (self._why_degraded, summary.blocker) if each)
+        self._stable_since = max(each or _LONG_AGO for each in (summary.stable_since, *upsets))
+        objections = self._why_degraded, summary.blocker, *(r.stored_hold for r in summary.refusals)
         self._ends = {each.until for each in objections if each and each.until}
-        self._refusals = {(r.zone, r.node, r.strategy): r.objection for r in outline.refusals}
+        self._refusals = {(r.zone, r.node, r.strategy): r.stored_hold for r in summary.refusals}
         moves = {move.member: move for move in stored.moves}
-        self._replicas = {m.id: self._replica(m, moves.get(m.id)) for m in outline.members}
+        self._replicas = {m.id: self._replica(m, moves.get(m.id)) for m in summary.members}
         # A move whose member has been removed has only its clean-up left.
         kept = tuple(move for move in stored.moves if move.member in self._replicas)
-        self.progress = replace(stored, moves=kept, closed=(), restarts=())
+        self.drain_state = replace(stored, moves=kept, tainted_nodes=(), restarts=())
         for move in kept:
             self._resume(move)
 
     def view(self) -> Database:
-        subject, outline, replicas = self.subject, self.subject.outline, self._replicas
-        reading = _Reading(
+        subject, summary, replicas = self.subject, self.subject.summary, self._replicas
+        observation = _Observation(
             taken_at=self.now,
-            members={n: each.standing for n, each in replicas.items() if not each.member.former},
-            size=outline.size,
-            group_size=outline.group_size,
-            unnamed_missing=0 if subject.progress.moves else outline.unnamed_missing,
-            failure=self._standing(outline.failure),
-            unrest=self._standing(self._unrest),
-            database=outline.database,
+            members={
+                n: each.member_status for n, each in replicas.items() if not each.member.scaled_down
+            },
+            size=summary.size,
+            group_size=summary.group_size,
+            unnamed_missing=0 if subject.drain_state.moves else summary.unnamed_missing,
+            blocker=self._standing(summary.blocker),
+            degraded=self._standing(self._why_degraded),
+            database=summary.database,
             database_state=self,
         )
-        up_since = {n: (each.standing.pod_uid, each.up_since) for n, each in replicas.items()}
+        up_since = {n: (each.member_status.pod_uid, each.up_since) for n, each in replicas.items()}
         down = {name for name, each in replicas.items() if not each.member.ready}
         return Database(
             key=subject.key,
             traits=subject.traits,
             rules=subject.rules,
             members={name: each.member for name, each in replicas.items() if each.member.pod},
-            progress=self.progress,
-            reading=reading,
-            steadiness=Steadiness(self.now, self._calm_since, up_since),
+            drain_state=self.drain_state,
+            observation=observation,
+            healthy_since=HealthySince(self.now, self._stable_since, up_since),
             budgets=tuple(
                 budget.foreseen(replicas, down)
-                for budget in outline.budgets
+                for budget in summary.budgets
                 if not subject.traits.keeps(budget.name, budget.owner_kind)  # it will make way
             ),
             paused=subject.paused,
             deleted=subject.deleted,
-            invalid=outline.invalid.hold if outline.invalid else None,
-            blind=outline.blind.hold if outline.blind else None,
+            invalid=summary.invalid.hold if summary.invalid else None,
+            not_synced=summary.not_synced.hold if summary.not_synced else None,
         )
 
-    def refusal(self, going: Sequence[Move], away: Sequence[Move]) -> Hold | None:
+    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
         """What the driver said at rest, and what the search for room found."""
-        for move in going:
+        for move in leaving:
             if move.member in self.started:
                 continue
-            is_with_others = any(m.zone == move.zone and m.node != move.node for m in away)
+            is_with_others = any(m.zone == move.zone and m.node != move.node for m in absent)
             for node in (move.node, "") if is_with_others else (move.node,):
                 strategy = move.strategy or Strategy.MAINTENANCE
                 if not self._replicas[move.member].member.is_excludable:
@@ -166,18 +175,22 @@ class SimulatedDatabase:
     def kept_out(self) -> list[str]:
         """The members that have been excluded, and that their claims keep from starting afresh."""
         return [
-            name for name, each in self._replicas.items() if each.has_left and each.standing.awaited
+            name
+            for name, each in self._replicas.items()
+            if each.has_left and each.member_status.needs_replacement
         ]
 
     def bytes_of(self, move: Move) -> int | None:
-        return self._replicas[move.member].standing.data_bytes if move.strategy in COPYING else 0
+        return (
+            self._replicas[move.member].member_status.data_bytes if move.strategy in COPYING else 0
+        )
 
     def is_timed(self, move: Move) -> bool:
-        rate = self.subject.rates.get(pace_key(move.strategy))
-        return rate is not None and rate.covers(move.strategy, self.bytes_of(move))
+        rate = self.subject.rates.get(duration_key(move.strategy))
+        return rate is not None and rate.pdbs(move.strategy, self.bytes_of(move))
 
     def obey(self, decision: Decision) -> None:
-        self.progress = decision.progress
+        self.drain_state = decision.drain_state
         for move in decision.evict:
             replica = self._replicas[move.member]
             if replica.is_emptied and not replica.has_left:
@@ -185,13 +198,17 @@ class SimulatedDatabase:
             else:
                 self._begin(move)
         if decision.finish:
-            self.progress = self.progress.with_setup(decision.finish.moves, Setup.LIFTED)
+            self.drain_state = self.drain_state.with_prepare_state(
+                decision.finish.moves, PrepareState.CLEARED
+            )
         elif decision.prepare:
             for move in decision.prepare.moves:
                 if move.strategy is Strategy.EXCLUSION:
                     self._begin(move)
-            self.progress = self.progress.with_setup(decision.prepare.moves, Setup.DONE)
-        for member in decision.discard:
+            self.drain_state = self.drain_state.with_prepare_state(
+                decision.prepare.moves, PrepareState.DONE
+            )
+        for member in decision.delete_pvcs:
             self._relocate(self._replicas[member])
         self._even_out()
 
@@ -205,7 +222,12 @@ class SimulatedDatabase:
             if member.node != node or member.scheduled:
                 continue
             # A driver has a remedy of its own where an operator replaces such a member.
-            if returns or member.former or not member.claims or self.subject.traits.stranded_remedy:
+            if (
+                returns
+                or member.scaled_down
+                or not member.claims
+                or self.subject.traits.stranded_remedy
+            ):
                 self._relocate(replica)
             else:
                 replica.member = replace(member, node=None, stranded=True)
@@ -216,7 +238,7 @@ class SimulatedDatabase:
     def next_event(self) -> float | None:
         times = [self.now + each.to_copy / speed for each, speed in self._copying()]
         times += [each.timer for each in self._replicas.values() if each.timer is not None]
-        ends = (*self._ends, self._calm_since + self.subject.rules.settle)
+        ends = (*self._ends, self._stable_since + self.subject.rules.settle)
         return min([*times, *(at for at in ends if at > self.now)], default=None)
 
     def run_until(self, now: float) -> None:
@@ -241,18 +263,18 @@ class SimulatedDatabase:
             replica.is_emptied = excludes
             self._leave(replica)
 
-    def _standing(self, objection: Objection | None) -> Hold | None:
+    def _standing(self, stored_hold: StoredHold | None) -> Hold | None:
         """Its hold, unless that has ended by now."""
-        if objection is None or (objection.until is not None and objection.until <= self.now):
+        if stored_hold is None or (stored_hold.until is not None and stored_hold.until <= self.now):
             return None
-        return objection.hold
+        return stored_hold.hold
 
-    def _replica(self, known: MemberOutline, move: Move | None) -> _Replica:
+    def _replica(self, known: MemberSummary, move: Move | None) -> _Replica:
         is_staying = move is not None and move.is_active and known.scheduled
         uid = move.pod_uid if move and is_staying else next(self._uids) if known.pod else ""
         # In mid-drain, a member that is starting is there to replace one that goes.
-        is_starting = known.health is Health.REPLACING and not self.subject.progress.moves
-        released = self.subject.progress.released
+        is_starting = known.health is Health.REPLACING and not self.subject.drain_state.moves
+        released = self.subject.drain_state.released
         member = Member(
             id=known.id,
             pod=known.pod,
@@ -264,8 +286,8 @@ class SimulatedDatabase:
             storage=known.storage,
             loses_data_with_pod=known.loses_data_with_pod,
             is_excludable=known.is_excludable,
-            former=known.former,
-            returned=known.returned,
+            scaled_down=known.scaled_down,
+            rescheduled_on_node=known.rescheduled_on_node,
             claims=known.claims,
             # The outline names no volume, so the claim stands in until a release has named one.
             local_volumes=next((d.volumes for d in released if d.member == known.id), known.claims),
@@ -273,7 +295,7 @@ class SimulatedDatabase:
             storage_doubt=known.storage_doubt,
             stranded=known.stranded,
         )
-        standing = Standing(
+        member_status = MemberStatus(
             health=Health.UP if is_starting else known.health,
             pod_uid=uid,
             detail=known.detail,
@@ -281,9 +303,9 @@ class SimulatedDatabase:
             leader=known.leader,
             data_bytes=known.data_bytes,
             group=known.group,
-            broken=known.broken,
+            failed=known.failed,
         )
-        return _Replica(member, standing)
+        return _Replica(member, member_status)
 
     def _resume(self, move: Move) -> None:
         replica = self._replicas[move.member]
@@ -291,7 +313,7 @@ class SimulatedDatabase:
             move.strategy is Strategy.EXCLUSION and move.is_set_up
         ):
             self._begin(move)
-        elif move.stage is Stage.RELEASED and replica.standing.health is Health.DOWN:
+        elif move.stage is Stage.RELEASED and replica.member_status.health is Health.DOWN:
             self.started.add(move.member)
             replica.move, replica.has_left = move, True
             if replica.member.node != move.node and not replica.member.stranded:
@@ -305,14 +327,16 @@ class SimulatedDatabase:
         replica.move, replica.has_left = move, False
         if move.strategy is not Strategy.EXCLUSION:
             replica.member = replace(replica.member, terminating=True, ready=False)
-            replica.standing = replace(replica.standing, health=Health.DOWN, detail="is stopping")
+            replica.member_status = replace(
+                replica.member_status, health=Health.DOWN, detail="is stopping"
+            )
         self._start_stage(replica, copies=move.strategy is Strategy.EXCLUSION)
 
     def _leave(self, replica: _Replica) -> None:
         assert replica.move is not None
         replica.has_left = True
-        was_retired = replica.standing.health is Health.RETIRED
-        excluded = replica.move.strategy is Strategy.EXCLUSION or was_retired
+        was_drained = replica.member_status.health is Health.DRAINED
+        excluded = replica.move.strategy is Strategy.EXCLUSION or was_drained
         # Where the database has its own zones, an operator replaces an excluded member.
         is_replaced = excluded and (self.subject.traits.own_zones or not replica.member.claims)
         if (
@@ -321,17 +345,21 @@ class SimulatedDatabase:
         ):
             replica.awaits = replica.move.node
             self._new_pod(replica, None, scheduled=False)
-            replica.standing = replace(replica.standing, obstacle=self._no_room(replica.member.id))
+            replica.member_status = replace(
+                replica.member_status, startup_blocker=self._no_room(replica.member.id)
+            )
             return
         if replica.member.storage is not Storage.LOCAL or is_replaced or not replica.move.draining:
             self._relocate(replica)
             return
         self._new_pod(replica, replica.member.node, scheduled=False)
         if excluded:
-            replica.standing = replace(replica.standing, health=Health.RETIRED, awaited=True)
+            replica.member_status = replace(
+                replica.member_status, health=Health.DRAINED, needs_replacement=True
+            )
 
     def _relocate(self, replica: _Replica) -> None:
-        if replica.member.former:
+        if replica.member.scaled_down:
             replica.member = replace(replica.member, node=None, claims=())
             return
         replica.has_left = True
@@ -350,25 +378,25 @@ class SimulatedDatabase:
             ready=False,
             stranded=False,
         )
-        replica.standing = replace(
-            replica.standing,
+        replica.member_status = replace(
+            replica.member_status,
             health=Health.DOWN,
             pod_uid=uid,
             detail="is starting",
-            broken=False,
-            awaited=False,
-            obstacle=None,
+            failed=False,
+            needs_replacement=False,
+            startup_blocker=None,
         )
 
     def _come_up(self, replica: _Replica) -> None:
         replica.member = replace(replica.member, ready=True)
-        replica.standing = replace(replica.standing, health=Health.UP, detail="")
+        replica.member_status = replace(replica.member_status, health=Health.UP, detail="")
         replica.move, replica.up_since = None, self.now
-        self._calm_since, self._unrest = max(self._calm_since, self.now), None
+        self._stable_since, self._why_degraded = max(self._stable_since, self.now), None
 
     def _start_stage(self, replica: _Replica, *, copies: bool) -> None:
         has_rate = copies and self._rate(replica).bytes_per_second
-        replica.to_copy = (replica.standing.data_bytes or 0) if has_rate else 0
+        replica.to_copy = (replica.member_status.data_bytes or 0) if has_rate else 0
         if replica.to_copy:
             return
         self._set_timer(replica)
@@ -378,7 +406,9 @@ class SimulatedDatabase:
     def _zone_copies(self, replica: _Replica) -> bool:
         """Then the measured speed includes what the zone's empty members wait for."""
         zone = replica.move.zone if replica.move else None
-        return any(m.zone == zone and m.is_active and self.bytes_of(m) for m in self.progress.moves)
+        return any(
+            m.zone == zone and m.is_active and self.bytes_of(m) for m in self.drain_state.moves
+        )
 
     def _set_timer(self, replica: _Replica) -> None:
         rate = self._rate(replica)
@@ -388,7 +418,7 @@ class SimulatedDatabase:
 
     def _rate(self, replica: _Replica) -> Rate:
         strategy = replica.move.strategy if replica.move else None
-        return self.subject.rates.get(pace_key(strategy), _NO_RATE)
+        return self.subject.rates.get(duration_key(strategy), _NO_RATE)
 
     def _even_out(self) -> None:
         """Many copies are taken to end together, when the last would. Each end costs passes."""

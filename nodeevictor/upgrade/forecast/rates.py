@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from nodeevictor.model.drain_state import Pace, Strategy, pace_key
-from nodeevictor.model.summary import Outline
+from nodeevictor.model.drain_state import MoveDuration, Strategy, duration_key
+from nodeevictor.model.summary import PolicySummary
 from nodeevictor.model.units import format_bytes, format_duration, format_instant
 
 COPYING = (Strategy.EXCLUSION, Strategy.REBUILD)
@@ -21,21 +21,21 @@ class Rate(Struct, frozen=True, kw_only=True, rename="camel"):
     recovery_seconds: float = 0  # from then until the database has recovered, likewise
     empty_seconds: float = 0  # for an exclusion in which no member has anything to copy
 
-    def covers(self, strategy: Strategy | None, data_bytes: int | None) -> bool:
+    def pdbs(self, strategy: Strategy | None, data_bytes: int | None) -> bool:
         """A speed needs a size, and a time measured with no data says nothing about copying."""
         if strategy not in COPYING:
             return True
         return not data_bytes if self.bytes_per_second is None else data_bytes is not None
 
 
-def measured(pace: Pace, strategy: Strategy | None) -> Rate:
+def measured(duration: MoveDuration, strategy: Strategy | None) -> Rate:
     """An exclusion copies before its member leaves, and a rebuild afterwards."""
-    hold, recovery = pace.hold_seconds, max(0.0, pace.total_seconds - pace.hold_seconds)
-    when = format_instant(pace.measured_at)
-    copied = (pace.batch_bytes or pace.data_bytes) if strategy in COPYING else None
+    hold, recovery = duration.hold_seconds, max(0.0, duration.total_seconds - duration.hold_seconds)
+    when = format_instant(duration.measured_at)
+    copied = (duration.batch_bytes or duration.data_bytes) if strategy in COPYING else None
     copying = hold if strategy is Strategy.EXCLUSION else recovery
     if not copied or copying <= 0:
-        source = f"the last one took {format_duration(pace.total_seconds)}, ending {when}"
+        source = f"the last one took {format_duration(duration.total_seconds)}, ending {when}"
         return Rate(source=source, hold_seconds=hold, recovery_seconds=recovery)
     return Rate(
         source=f"the last one moved {format_bytes(copied)} in {format_duration(copying)}, "
@@ -48,13 +48,16 @@ def measured(pace: Pace, strategy: Strategy | None) -> Rate:
 
 
 def rates_of(
-    outline: Outline, paces: Mapping[str, Pace], speed: float | None, recovery: float | None
+    summary: PolicySummary,
+    durations: Mapping[str, MoveDuration],
+    speed: float | None,
+    recovery: float | None,
 ) -> dict[str, Rate]:
-    """By `pace_key`. What the user gives outranks what was measured."""
-    has_sizes = any(member.data_bytes for member in outline.members)
+    """By `duration_key`. What the user gives outranks what was measured."""
+    has_sizes = any(member.data_bytes for member in summary.members)
     rates = {}
     for strategy in (None, *Strategy):
-        key, copies = pace_key(strategy), has_sizes and strategy in COPYING
+        key, copies = duration_key(strategy), has_sizes and strategy in COPYING
         if copies and speed:
             rates[key] = Rate(
                 source="given with --rate", bytes_per_second=speed, recovery_seconds=recovery or 0
@@ -66,9 +69,9 @@ def rates_of(
                 hold_seconds=recovery if excludes else 0,
                 recovery_seconds=0 if excludes else recovery,
             )
-        elif outline.speeds.get(key) and not (key in paces and paces[key].data_bytes):
+        elif summary.speeds.get(key) and not (key in durations and durations[key].data_bytes):
             source = "that of the copy under way"
-            rates[key] = Rate(source=source, bytes_per_second=outline.speeds[key])
-        elif key in paces:
-            rates[key] = measured(paces[key], strategy)
+            rates[key] = Rate(source=source, bytes_per_second=summary.speeds[key])
+        elif key in durations:
+            rates[key] = measured(durations[key], strategy)
     return rates

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodeevictor.model.drain_state import PLAIN_EVICTION, Move, pace_key
+from nodeevictor.model.drain_state import PLAIN_EVICTION, Move, duration_key
 from nodeevictor.model.holds import Hold, Phase, Reason
-from nodeevictor.model.plan import Plan, Verdict
-from nodeevictor.model.snapshot import Node, Occupants, Request, Snapshot
+from nodeevictor.model.plan import MemberDecision, Plan
+from nodeevictor.model.snapshot import Node, OtherPods, Request, Snapshot
 from nodeevictor.planner.decide import decide
 from nodeevictor.upgrade.forecast.database import SimulatedDatabase, Subject
 
@@ -39,7 +39,7 @@ class Step:
     moves: dict[str, Move] = field(default_factory=dict)
     data_bytes: int | None = 0
     is_under_way: bool = False  # it had opened before the forecast began
-    untimed: set[str] = field(default_factory=set)  # strategies with no rate, by `pace_key`
+    untimed: set[str] = field(default_factory=set)  # strategies with no rate, by `duration_key`
 
     @property
     def is_timed(self) -> bool:
@@ -52,7 +52,7 @@ class Step:
 
     @property
     def strategies(self) -> list[str]:
-        used = {pace_key(move.strategy) for move in self.moves.values()}
+        used = {duration_key(move.strategy) for move in self.moves.values()}
         return sorted(used - {PLAIN_EVICTION}) or [PLAIN_EVICTION]
 
 
@@ -69,11 +69,11 @@ class Forecast:
 
     steps: list[Step]
     releases: dict[str, Release]  # in the order in which the nodes go
-    stalls: list[Verdict]  # the likeliest cause first
+    stalls: list[MemberDecision]  # the likeliest cause first
     kept_out: Mapping[str, list[str]] = field(default_factory=dict)  # excluded members, by database
 
     @property
-    def causes(self) -> list[Verdict]:
+    def causes(self) -> list[MemberDecision]:
         """The stalls, less those that only follow from another."""
         own = [each for each in self.stalls if each.hold.reason not in _FOLLOWS_FROM_ANOTHER]
         return own or self.stalls
@@ -107,22 +107,24 @@ class _Run:
         self._steps: list[Step] = []
         self._open: dict[tuple[str, str | None], Step] = {}
         # A drain that is under way goes on, whether or not it is part of this upgrade.
-        moves = [move for each in self._databases for move in each.progress.moves]
+        moves = [move for each in self._databases for move in each.drain_state.moves]
         for name in dict.fromkeys(move.node for move in moves if move.node in self._nodes):
             self._ask(name)
 
     def to_the_end(self) -> Forecast:
-        members = sum(len(each.outline.members) for each in self._upgrade.databases)
+        members = sum(len(each.summary.members) for each in self._upgrade.databases)
         plan: Plan = {}
         has_waited = False
         for _ in range(_PASSES_FOR_A_MEMBER * (members + len(self._waiting) + 1)):
             self._ask_for_more()
-            before = [database.progress for database in self._databases]
+            before = [database.drain_state for database in self._databases]
             plan = decide(self._snapshot(), now=self._now)
             for database in self._databases:
                 database.obey(plan[database.subject.key])
                 self._record(database)
-            is_news = self._release(plan) or before != [each.progress for each in self._databases]
+            is_news = self._release(plan) or before != [
+                each.drain_state for each in self._databases
+            ]
             if not (self._waiting or self._asked or self._open):
                 kept_out = {each.subject.key: each.kept_out for each in self._databases}
                 if not (is_news and any(kept_out.values())):  # or their claims may be about to go
@@ -151,16 +153,18 @@ class _Run:
         node, is_wanted = self._nodes[name], name in self._waiting
         if is_wanted:
             self._waiting.remove(name)
-        evacuates = self._upgrade.evacuation if is_wanted else node.controls.evacuate
-        controls = node.controls
+        evacuates = self._upgrade.evacuation if is_wanted else node.annotations.evacuate
+        annotations = node.annotations
         self._asked[name] = self._now
         self._nodes[name] = replace(
             node,
             marked_since=self._now,
             voluntary=evacuates,
             takes_pods=False,
-            occupants=Occupants(),
-            controls=replace(controls, evacuate=True, reboots=False) if evacuates else controls,
+            other_pods=OtherPods(),
+            annotations=replace(annotations, evacuate=True, reboots=False)
+            if evacuates
+            else annotations,
         )
 
     def _snapshot(self) -> Snapshot:
@@ -176,25 +180,27 @@ class _Run:
 
     def _record(self, database: SimulatedDatabase) -> None:
         key, elapsed = database.subject.key, self._now - self._began
-        for move in database.progress.moves:
+        for move in database.drain_state.moves:
             if (key, move.zone) not in self._open:
                 self._open[key, move.zone] = Step(key, move.zone, elapsed)
                 self._steps.append(self._open[key, move.zone])
             step = self._open[key, move.zone]
             if move.member not in step.moves:
                 step.moves[move.member] = move
-                step.is_under_way |= any(move.key == m.key for m in database.subject.progress.moves)
+                step.is_under_way |= any(
+                    move.key == m.key for m in database.subject.drain_state.moves
+                )
                 size = database.bytes_of(move)
                 known = size is not None and step.data_bytes is not None
                 step.data_bytes = (step.data_bytes or 0) + (size or 0) if known else None
                 if not database.is_timed(move):
-                    step.untimed.add(pace_key(move.strategy))
-        zones = {move.zone for move in database.progress.moves}
+                    step.untimed.add(duration_key(move.strategy))
+        zones = {move.zone for move in database.drain_state.moves}
         for place in [each for each in self._open if each[0] == key and each[1] not in zones]:
             self._open.pop(place).end = elapsed
 
     def _release(self, plan: Plan) -> bool:
-        held = {v.node for each in plan.values() for v in each.verdicts if v.holds_node}
+        held = {v.node for each in plan.values() for v in each.member_decisions if v.holds_node}
         free = [name for name in self._asked if name not in held]
         for name in free:
             asked_at = self._asked.pop(name) - self._began
@@ -203,22 +209,24 @@ class _Run:
             self._releases[name] = Release(asked_at, self._now - self._began, is_timed)
             if not self._nodes[name].voluntary:
                 node = self._nodes.pop(name)
-                if node.controls.reboots:
+                if node.annotations.reboots:
                     self._nodes[name] = replace(node, marked_since=None, request=None)
                 for database in self._databases:
-                    database.node_done(name, returns=node.controls.reboots)
+                    database.node_done(name, returns=node.annotations.reboots)
         return bool(free)
 
     def _had_members(self, node: str) -> bool:
         return any(node in step.nodes for step in self._steps)
 
-    def _stalls(self, plan: Plan) -> list[Verdict]:
-        held = [v for each in plan.values() for v in each.verdicts if v.holds_node]
+    def _stalls(self, plan: Plan) -> list[MemberDecision]:
+        held = [v for each in plan.values() for v in each.member_decisions if v.holds_node]
         if not held:  # every node has gone, and a zone cannot close
             held = [
-                Verdict(each.subject.key, move.member, move.pod, move.node, _never_back(each, move))
+                MemberDecision(
+                    each.subject.key, move.member, move.pod, move.node, _never_back(each, move)
+                )
                 for each in self._databases
-                for move in each.progress.moves
+                for move in each.drain_state.moves
             ]
         return sorted(
             held,

@@ -5,7 +5,7 @@ import json
 
 from msgspec.structs import replace
 
-from nodeevictor.model.drain_state import Setup
+from nodeevictor.model.drain_state import PrepareState
 from nodeevictor.model.plan import Finish, Prepare
 from tests.drivers.ceph.lab_model import commands
 from tests.drivers.ceph.lab_model.cluster import Model, Server
@@ -14,7 +14,7 @@ from tests.drivers.ceph.stand_in import Site
 HOST_PATH = {"name": "activate-osd", "hostPath": {"path": "/var/lib/rook"}}
 
 
-class Bench(Site):
+class DriverHarness(Site):
     """A node with an OSD for each of `zones`, and a monitor on each of the last three."""
 
     def __init__(self, zones="aabc", *, domain="zone"):
@@ -110,9 +110,9 @@ class Bench(Site):
         return readings
 
     async def prepare(self, move):
-        move = replace(move, setup=Setup.STARTED)
+        move = replace(move, prepare_state=PrepareState.STARTED)
         await self.driver.prepare(Prepare((move,), ()), await self.roster())
-        return replace(move, setup=Setup.DONE)
+        return replace(move, prepare_state=PrepareState.DONE)
 
     async def finish(self, move, stage, *remaining):
         order = Finish((replace(move, stage=stage),), remaining)

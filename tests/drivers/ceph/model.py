@@ -58,15 +58,15 @@ class Ceph(Database):
         machines = list(self.cluster.machines.values())
         self._first_machines = set(machines)
         has_zones = len({machine.zone for machine in machines}) >= SIZE
-        domain = "zone" if has_zones and self.dice.random() < 0.7 else "host"
+        domain = "zone" if has_zones and self.rng.random() < 0.7 else "host"
         self.model = Model(domain=domain, copy_seconds=self.plan.copy_seconds)
-        if self.uses_webhook and self.dice.random() < 0.7:
+        if self.uses_webhook and self.rng.random() < 0.7:
             self._budgets = RookBudgets(self.store, self.journal, self.name, self.model)
         for machine in machines[:_MONITORS]:
             self._add_monitor(machine)
         # The first has a neighbour where there is one, so that it can be emptied from the start.
         extras = [each for each in machines[SIZE:] if each.zone == machines[0].zone][:1]
-        extras += self.dice.choices(self.cluster.favourites, k=SIZE)
+        extras += self.rng.choices(self.cluster.favourites, k=SIZE)
         for machine in (*machines[:SIZE], *extras)[: max(SIZE, self.plan.size)]:
             self._add_osd(machine)
         # On a node that no drainer knows, since it is no member.
@@ -135,7 +135,7 @@ class Ceph(Database):
             if daemon.home is not pod.machine:
                 daemon.neighbours.clear()
             daemon.running, daemon.home = pod, pod.machine
-            self.model.start(daemon.server, behind_for=self.dice.choice((0, 1, 3)))
+            self.model.start(daemon.server, behind_for=self.rng.choice((0, 1, 3)))
             if not isinstance(daemon.server, Osd):
                 self.model.monitors[daemon.labels["mon"]] = daemon.server
 
@@ -154,7 +154,7 @@ class Ceph(Database):
         self.loop.after(seconds, self.started, pod)
 
     def meddle(self, seconds: float) -> bool:
-        osd = self.dice.choice(list(self.model.osds.values()))
+        osd = self.rng.choice(list(self.model.osds.values()))
         if self._their_noout or osd.host in self.model.bucket_flags:
             return False
 
@@ -189,8 +189,8 @@ class Ceph(Database):
         return daemon is not None and daemon.running is pod and self._is_needed(daemon)
 
     def absentees(self) -> dict[str, set[str]]:
-        away = (d for d in self.daemons.values() if self._is_needed(d) and not d.server.is_alive)
-        return {daemon.name: self._zones(daemon) for daemon in away}
+        absent = (d for d in self.daemons.values() if self._is_needed(d) and not d.server.is_alive)
+        return {daemon.name: self._zones(daemon) for daemon in absent}
 
     def shortage_without(self, pod: Pod) -> str:
         own, model = self.daemons[pod.claim].server, self.model

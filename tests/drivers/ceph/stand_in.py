@@ -7,7 +7,7 @@ import msgspec
 
 from nodeevictor.drivers.ceph.driver import CephDriver
 from nodeevictor.drivers.ceph.spec import CephSpec
-from nodeevictor.drivers.common.contract import Surroundings
+from nodeevictor.drivers.common.contract import DriverContext
 from nodeevictor.kube.objects import Node, Pod
 from nodeevictor.model.drain_state import Move, Stage
 from nodeevictor.model.plan import Prepare
@@ -21,26 +21,26 @@ def command_of(argv):
     return " ".join(word for word in argv[3:] if not word.startswith("--"))
 
 
-def move_of(reading, member, strategy, **changes):
+def move_of(observation, member, strategy, **changes):
     """As the planner would propose it."""
-    standing, pod = reading.members[member], reading.scene.pod_of(member)
+    member_status, pod = observation.members[member], observation.cluster_state.pod_of(member)
     fields = {
         "member": member,
         "pod": pod.metadata.name,
-        "pod_uid": standing.pod_uid,
+        "pod_uid": member_status.pod_uid,
         "node": pod.spec.node_name,
         "node_uid": "",
-        "zone": standing.zone,
+        "zone": member_status.zone,
         "strategy": strategy,
-        "started_at": reading.taken_at,
+        "started_at": observation.taken_at,
         "stage": Stage.PREPARING,
-        "identity": standing.identity,
+        "driver_data": member_status.driver_data,
     }
     return Move(**fields | changes)
 
 
-def unprepared(reading, move):
-    return reading.unprepared(move, Prepare((move,), ()))
+def unprepared(observation, move):
+    return observation.unprepared(move, Prepare((move,), ()))
 
 
 class Site:
@@ -49,19 +49,21 @@ class Site:
     def __init__(self, run):
         self.run, self.objects, self.now = run, {}, 0.0
         self.calls = []  # (pod, container, argv)
-        self.memo = {}
+        self.driver_state = {}
         self.restart_daemon()
 
     def restart_daemon(self, cluster="rook-ceph"):
-        surroundings = Surroundings(self, NAMESPACE, lambda: self.now, self._nodes)
-        self.driver = CephDriver(CephSpec.of(cluster=cluster), surroundings)
+        context = DriverContext(self, NAMESPACE, lambda: self.now, self._nodes)
+        self.driver = CephDriver(CephSpec.of(cluster=cluster), context)
 
     async def roster(self):
-        scope = await self.driver.survey()
+        scope = await self.driver.resolve_selector()
         pods = msgspec.convert(self.objects["pods"], list[Pod])
-        roster = self.driver.roster([pod for pod in pods if scope.includes(pod)], self.memo)
-        self.memo = dict(roster.memo)
-        return roster
+        members = self.driver.members(
+            [pod for pod in pods if scope.includes(pod)], self.driver_state
+        )
+        self.driver_state = dict(members.driver_state)
+        return members
 
     async def read(self, *moves):
         return await self.driver.read(await self.roster(), moves, self.now)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from nodeevictor.drivers.ceph.driver import CephDriver
 from nodeevictor.drivers.ceph.spec import CephSpec
-from nodeevictor.drivers.common.contract import DriverError, Surroundings
+from nodeevictor.drivers.common.contract import DriverContext, DriverError
 from nodeevictor.kube import resources
 from nodeevictor.kube.objects import Node, Pod
 from nodeevictor.lab import workloads
@@ -23,7 +23,7 @@ from nodeevictor.lab.ceph.cluster import CephCluster
 from nodeevictor.lab.ceph.writer import Writer
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.waiting import until
-from nodeevictor.model.drain_state import Setup, Stage, Strategy
+from nodeevictor.model.drain_state import PrepareState, Stage, Strategy
 from nodeevictor.model.plan import Finish, Prepare
 from tests.drivers.ceph.stand_in import NAMESPACE, move_of, unprepared
 
@@ -34,8 +34,8 @@ class Recorder:
     def __init__(self, lab):
         self.lab, self.frames = lab, []
         self._nodes, self._calls = [], []
-        surroundings = Surroundings(lab.kube, NAMESPACE, time.time, lambda: self._nodes)
-        self._driver = CephDriver(CephSpec.of(cluster="rook-ceph"), surroundings)
+        context = DriverContext(lab.kube, NAMESPACE, time.time, lambda: self._nodes)
+        self._driver = CephDriver(CephSpec.of(cluster="rook-ceph"), context)
         run = self._driver._cli.run
 
         async def run_and_note(pod, command):
@@ -49,27 +49,27 @@ class Recorder:
 
     async def read(self, step, *moves):
         """None if Ceph cannot be read."""
-        roster, at = await self._begin(step, "read", moves)
+        members, at = await self._begin(step, "read", moves)
         with contextlib.suppress(DriverError):
-            return await self._driver.read(roster, moves, at)
+            return await self._driver.read(members, moves, at)
 
     async def read_until(self, step, condition, *moves):
         async def is_met():
-            reading = await self.read(step, *moves)
-            return reading if reading and condition(reading) else None
+            observation = await self.read(step, *moves)
+            return observation if observation and condition(observation) else None
 
         return await until(is_met, step, 180, interval=2.5)
 
     async def prepare(self, step, move):
-        move = replace(move, setup=Setup.STARTED)
-        roster, _ = await self._begin(step, "prepare", [move])
-        await self._driver.prepare(Prepare((move,), ()), roster)
-        return replace(move, setup=Setup.DONE)
+        move = replace(move, prepare_state=PrepareState.STARTED)
+        members, _ = await self._begin(step, "prepare", [move])
+        await self._driver.prepare(Prepare((move,), ()), members)
+        return replace(move, prepare_state=PrepareState.DONE)
 
     async def finish(self, step, move, stage):
         move = replace(move, stage=stage)
-        roster, _ = await self._begin(step, "finish", [move])
-        await self._driver.finish(Finish((move,), ()), roster)
+        members, _ = await self._begin(step, "finish", [move])
+        await self._driver.finish(Finish((move,), ()), members)
 
     async def ask(self, step, *commands):
         """What a person would be told."""
@@ -80,7 +80,7 @@ class Recorder:
 
     async def _begin(self, step, act, moves):
         at, kube = time.time(), self.lab.kube
-        scope = await self._driver.survey()
+        scope = await self._driver.resolve_selector()
         nodes = await kube.list_all(resources.NODES.path(), Node)
         pods = await kube.list_all(resources.PODS.path(NAMESPACE), Pod)
         self._nodes, self._calls = [(node, False) for node in nodes], []
@@ -89,12 +89,12 @@ class Recorder:
             {"step": step, "act": act, "at": at, "moves": moves, "calls": self._calls}
             | {"objects": msgspec.to_builtins(objects)}
         )
-        return self._driver.roster([pod for pod in pods if scope.includes(pod)], {}), at
+        return self._driver.members([pod for pod in pods if scope.includes(pod)], {}), at
 
 
 @contextlib.contextmanager
-def frozen(lab, reading, *members):
-    pods = (reading.scene.pod_of(member).metadata.name for member in members)
+def frozen(lab, observation, *members):
+    pods = (observation.cluster_state.pod_of(member).metadata.name for member in members)
     processes = [lab.kubelet.container(NAMESPACE, pod, "osd")._process for pod in pods]
     for process in processes:
         process.send_signal(signal.SIGSTOP)
@@ -105,8 +105,8 @@ def frozen(lab, reading, *members):
             process.send_signal(signal.SIGCONT)
 
 
-def is_clean(reading):
-    return reading.scene.groups.are_clean
+def is_clean(observation):
+    return observation.cluster_state.groups.are_clean
 
 
 async def meet_a_stranger(recorder):
@@ -122,31 +122,31 @@ async def meet_a_stranger(recorder):
 
 
 async def restart_an_osd(recorder, ceph):
-    lab, reading = recorder.lab, await recorder.read_until("before the restart", is_clean)
-    other = move_of(reading, "osd.3", Strategy.MAINTENANCE)
-    await recorder.read("two zones", move_of(reading, "osd.2", Strategy.MAINTENANCE), other)
+    lab, observation = recorder.lab, await recorder.read_until("before the restart", is_clean)
+    other = move_of(observation, "osd.3", Strategy.MAINTENANCE)
+    await recorder.read("two zones", move_of(observation, "osd.2", Strategy.MAINTENANCE), other)
 
     def only_the_frozen_is_silent(since):
-        return lambda each: each.scene.history.unheard(range(4), since) == [3]
+        return lambda each: each.cluster_state.history.unheard(range(4), since) == [3]
 
-    with frozen(lab, reading, "osd.3"):
-        reading = await recorder.read("freezing")
-        reading = await recorder.read_until(
-            "freezing", lambda each: each.taken_at > reading.taken_at + 4
+    with frozen(lab, observation, "osd.3"):
+        observation = await recorder.read("freezing")
+        observation = await recorder.read_until(
+            "freezing", lambda each: each.taken_at > observation.taken_at + 4
         )
-        move = move_of(reading, "osd.2", Strategy.MAINTENANCE)
+        move = move_of(observation, "osd.2", Strategy.MAINTENANCE)
         await recorder.read("approved", move)
         move = await recorder.prepare("setting noout", move)
         await recorder.read_until("one is frozen", only_the_frozen_is_silent(move.started_at), move)
     await recorder.read_until("ready to stop", lambda each: not unprepared(each, move), move)
 
     # With the others frozen, the statistics are surely as old as they are for a few seconds anyway.
-    with frozen(lab, reading, "osd.0", "osd.1", "osd.3"):
+    with frozen(lab, observation, "osd.0", "osd.1", "osd.3"):
         await lab.kubelet.kill(NAMESPACE, move.pod)
         await ceph.client.command("osd down", ids=["2"])
         await recorder.read("stale statistics", other)
     move = replace(move, stage=Stage.RELEASED)
-    await recorder.read_until("away", lambda each: not each.unrest, move)
+    await recorder.read_until("away", lambda each: not each.degraded, move)
     await lab.kube.delete(resources.PODS.path(NAMESPACE, move.pod))
     await recorder.read_until("coming back", lambda each: not each.unrecovered(move), move)
     await recorder.finish("clearing noout", move, Stage.RECOVERED)
@@ -160,15 +160,17 @@ async def lose_the_manager(recorder, ceph):
     return await recorder.read_until("a new manager", is_clean)
 
 
-async def empty_an_osd(recorder, reading):
-    move = await recorder.prepare("weight to 0", move_of(reading, "osd.0", Strategy.EXCLUSION))
+async def empty_an_osd(recorder, observation):
+    move = await recorder.prepare("weight to 0", move_of(observation, "osd.0", Strategy.EXCLUSION))
     await recorder.read("just begun", move)
     await recorder.finish("withdrawing", move, Stage.WITHDRAWN)
-    reading = await recorder.read_until("withdrawn", is_clean)
-    move = await recorder.prepare("again", move_of(reading, "osd.0", Strategy.EXCLUSION))
+    observation = await recorder.read_until("withdrawn", is_clean)
+    move = await recorder.prepare("again", move_of(observation, "osd.0", Strategy.EXCLUSION))
     await recorder.read_until("emptying", lambda each: not unprepared(each, move), move)
     await recorder.lab.kubelet.stop(NAMESPACE, move.pod)
-    await recorder.read_until("empty and down", lambda each: 0 not in each.scene.maps.up, move)
+    await recorder.read_until(
+        "empty and down", lambda each: 0 not in each.cluster_state.maps.up, move
+    )
     await recorder.finish("done with it", move, Stage.RECOVERED)
 
 
@@ -195,7 +197,7 @@ async def record(lab, path):
             monitor = (await lab.pods(NAMESPACE, "mon=c"))[0]
             await lab.kubelet.kill(NAMESPACE, monitor.name)
             await recorder.read_until(
-                "a monitor is down", lambda r: "mon.c" not in r.scene.in_quorum
+                "a monitor is down", lambda r: "mon.c" not in r.cluster_state.in_quorum
             )
             loss = await rows.read_back()
     finally:

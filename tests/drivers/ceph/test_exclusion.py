@@ -7,152 +7,154 @@ from nodeevictor.drivers.ceph.crush import Crush
 from nodeevictor.drivers.ceph.responses import CrushMap, Pool
 from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.kube.errors import KubeError
-from nodeevictor.model.drain_state import Setup, Stage, Strategy
+from nodeevictor.model.drain_state import PrepareState, Stage, Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Prepare
-from tests.drivers.ceph.bench import Bench
+from tests.drivers.ceph.bench import DriverHarness
 from tests.drivers.ceph.lab_model.cluster import GROUP_KB, WEIGHT
 from tests.drivers.ceph.stand_in import move_of, unprepared
 
 EXCLUSION = Strategy.EXCLUSION
 
 
-async def refusal(bench, member="osd.0"):
-    reading = await bench.read()
-    return reading.refusal([move_of(reading, member, EXCLUSION)], [])
+async def refusal(harness, member="osd.0"):
+    observation = await harness.read()
+    return observation.refusal([move_of(observation, member, EXCLUSION)], [])
 
 
-async def begin(bench):
-    assert bench.server("osd.0").holds
-    return await bench.prepare(move_of(await bench.read(), "osd.0", EXCLUSION))
+async def begin(harness):
+    assert harness.server("osd.0").holds
+    return await harness.prepare(move_of(await harness.read(), "osd.0", EXCLUSION))
 
 
-async def emptied(bench):
-    move = await begin(bench)
-    assert unprepared((await bench.watch(30, move))[-1], move) is None
+async def emptied(harness):
+    move = await begin(harness)
+    assert unprepared((await harness.watch(30, move))[-1], move) is None
     return move
 
 
-async def health(bench, member="osd.0"):
-    return (await bench.read()).members[member].health
+async def health(harness, member="osd.0"):
+    return (await harness.read()).members[member].health
 
 
 async def test_it_reports_the_bytes_left_and_releases_only_an_empty_disk():
-    bench = Bench()
-    size = len(bench.server("osd.0").holds) * GROUP_KB * 1024
-    move = await begin(bench)
-    assert unprepared(await bench.read(move), move).transfer.bytes_left == size
-    while unprepared((await bench.watch(3, move))[0], move):
-        assert bench.now < 60
-    assert bench.server("osd.0").holds == set()
-    assert bench.model.is_clean
+    harness = DriverHarness()
+    size = len(harness.server("osd.0").holds) * GROUP_KB * 1024
+    move = await begin(harness)
+    assert unprepared(await harness.read(move), move).transfer.bytes_left == size
+    while unprepared((await harness.watch(3, move))[0], move):
+        assert harness.now < 60
+    assert harness.server("osd.0").holds == set()
+    assert harness.model.is_clean
 
 
 async def test_ceph_naming_the_osd_is_not_enough_while_groups_are_unclean():
     """As after `osd out`, when the manager blanks the OSD's figures."""
-    bench = Bench()
-    move = await begin(bench)
-    bench.wait(20)
-    bench.edits["pg dump"] = lambda answer: answer["pg_stats"][0].update(state="active+recovering")
-    reading = (await bench.watch(30, move))[-1]
-    assert reading.scene.sample.safe_to_destroy == {0}
-    assert "1 placement group is active+recovering" in unprepared(reading, move).cause
+    harness = DriverHarness()
+    move = await begin(harness)
+    harness.wait(20)
+    harness.edits["pg dump"] = lambda answer: answer["pg_stats"][0].update(
+        state="active+recovering"
+    )
+    observation = (await harness.watch(30, move))[-1]
+    assert observation.cluster_state.raw_status.safe_to_destroy == {0}
+    assert "1 placement group is active+recovering" in unprepared(observation, move).cause
 
 
 @pytest.mark.parametrize(
     "output", [(0, b'{"safe_to_destroy":[],"active":[0]}', b""), (11, b"", b"")]
 )
 async def test_clean_groups_are_not_enough_unless_ceph_names_the_osd(output):
-    bench = Bench()
-    bench.edits["osd safe-to-destroy"] = output
-    move = await begin(bench)
-    assert "does not name it" in unprepared((await bench.watch(45, move))[-1], move).cause
+    harness = DriverHarness()
+    harness.edits["osd safe-to-destroy"] = output
+    move = await begin(harness)
+    assert "does not name it" in unprepared((await harness.watch(45, move))[-1], move).cause
 
 
 async def test_an_old_word_that_it_is_empty_proves_nothing():
-    bench = Bench()
-    move = await emptied(bench)
-    bench.model.stale_until = 1000
-    await bench.finish(move, Stage.WITHDRAWN)
-    await bench.watch(9)
-    move = await begin(bench)
-    bench.edits["osd dump"] = lambda answer: answer.update(pg_temp=[])
-    readings = await bench.watch(30, move)
-    assert readings[-1].scene.sample.safe_to_destroy == {0}
-    assert all(unprepared(reading, move) for reading in readings)
+    harness = DriverHarness()
+    move = await emptied(harness)
+    harness.model.stale_until = 1000
+    await harness.finish(move, Stage.WITHDRAWN)
+    await harness.watch(9)
+    move = await begin(harness)
+    harness.edits["osd dump"] = lambda answer: answer.update(pg_temp=[])
+    readings = await harness.watch(30, move)
+    assert readings[-1].cluster_state.raw_status.safe_to_destroy == {0}
+    assert all(unprepared(observation, move) for observation in readings)
 
 
 async def test_a_failed_reading_or_a_restart_begins_the_clean_time_again():
-    bench = Bench()
-    move = await begin(bench)
-    bench.wait(20)
+    harness = DriverHarness()
+    move = await begin(harness)
+    harness.wait(20)
     for interrupt in ("a failed reading", "a restart", "a gap"):
-        assert all(unprepared(reading, move) for reading in await bench.watch(12, move))
+        assert all(unprepared(observation, move) for observation in await harness.watch(12, move))
         if interrupt == "a failed reading":
-            bench.model.has_manager = False
+            harness.model.has_manager = False
             with pytest.raises(DriverError):
-                await bench.read(move)
-            bench.model.has_manager = True
+                await harness.read(move)
+            harness.model.has_manager = True
         elif interrupt == "a restart":
-            bench.restart_daemon()
+            harness.restart_daemon()
         else:
-            bench.wait(100)
-    assert [bool(unprepared(each, move)) for each in await bench.watch(15, move)][-2:] == [1, 0]
+            harness.wait(100)
+    assert [bool(unprepared(each, move)) for each in await harness.watch(15, move)][-2:] == [1, 0]
 
 
 async def test_an_empty_osd_that_is_down_blocks_nothing_even_after_a_restart_or_its_purge():
-    bench = Bench()
-    await emptied(bench)
-    bench.evict("osd.0")
-    await bench.watch(6)
-    bench.evict("osd.2")
-    bench.wait(10)
-    bench.restart_daemon()
-    assert await health(bench) is Health.RETIRED
-    bench.model.purge(bench.server("osd.0"))
-    assert await health(bench) is Health.RETIRED
+    harness = DriverHarness()
+    await emptied(harness)
+    harness.evict("osd.0")
+    await harness.watch(6)
+    harness.evict("osd.2")
+    harness.wait(10)
+    harness.restart_daemon()
+    assert await health(harness) is Health.DRAINED
+    harness.model.purge(harness.server("osd.0"))
+    assert await health(harness) is Health.DRAINED
 
 
 async def test_that_proof_does_not_cover_an_osd_that_has_run_since():
-    bench = Bench()
-    await emptied(bench)
-    bench.evict("osd.0")
-    await bench.watch(6)
-    bench.bring_back("osd.0")
-    bench.model.reweight(bench.server("osd.0"), WEIGHT)
-    bench.wait(20)
-    bench.evict("osd.0")
-    bench.model.reweight(bench.server("osd.0"), 0)
-    bench.wait(1)
-    assert await health(bench) is Health.DOWN
+    harness = DriverHarness()
+    await emptied(harness)
+    harness.evict("osd.0")
+    await harness.watch(6)
+    harness.bring_back("osd.0")
+    harness.model.reweight(harness.server("osd.0"), WEIGHT)
+    harness.wait(20)
+    harness.evict("osd.0")
+    harness.model.reweight(harness.server("osd.0"), 0)
+    harness.wait(1)
+    assert await health(harness) is Health.DOWN
 
 
 async def test_an_osd_that_dies_while_it_is_emptied_keeps_its_weight_of_0():
-    bench = Bench()
-    move = await begin(bench)
-    assert not (await bench.read(move)).is_final(move)
-    bench.evict("osd.0")
-    assert (await bench.read(move)).is_final(move)
+    harness = DriverHarness()
+    move = await begin(harness)
+    assert not (await harness.read(move)).is_final(move)
+    harness.evict("osd.0")
+    assert (await harness.read(move)).is_final(move)
 
 
 @pytest.mark.parametrize("weight", [1, 131, WEIGHT, 20 * 0x10000, 0xFFFFFF])
 async def test_a_withdrawn_drain_restores_the_exact_weight_after_a_restart(weight):
-    bench = Bench()
-    bench.model.reweight(bench.server("osd.0"), weight)
-    move = await begin(bench)
-    assert bench.server("osd.0").weight == 0
-    bench.restart_daemon()
-    await bench.finish(move, Stage.WITHDRAWN)
-    assert bench.server("osd.0").weight == weight
-    assert "e" not in bench.writes[-1].split()[-1]
+    harness = DriverHarness()
+    harness.model.reweight(harness.server("osd.0"), weight)
+    move = await begin(harness)
+    assert harness.server("osd.0").weight == 0
+    harness.restart_daemon()
+    await harness.finish(move, Stage.WITHDRAWN)
+    assert harness.server("osd.0").weight == weight
+    assert "e" not in harness.writes[-1].split()[-1]
 
 
 @pytest.mark.parametrize("how", ["the connection broke", "no answer", "the daemon restarts"])
 async def test_a_write_in_flight_is_undone_only_once_it_can_no_longer_land(how):
-    bench = Bench()
-    move = move_of(await bench.read(), "osd.0", EXCLUSION, setup=Setup.STARTED)
-    run, in_flight = bench.run, []
+    harness = DriverHarness()
+    move = move_of(await harness.read(), "osd.0", EXCLUSION, prepare_state=PrepareState.STARTED)
+    run, in_flight = harness.run, []
 
     def break_off(command):
         if "reweight" not in command:
@@ -162,83 +164,83 @@ async def test_a_write_in_flight_is_undone_only_once_it_can_no_longer_land(how):
             return 124, b"", b""
         raise KubeError(how)
 
-    bench.run = break_off
+    harness.run = break_off
     with pytest.raises(DriverError, match=how):
-        await bench.prepare(move)
-    bench.run = run
+        await harness.prepare(move)
+    harness.run = run
     if how == "the daemon restarts":
-        bench.restart_daemon()
+        harness.restart_daemon()
     with pytest.raises(DriverError, match="may still take effect"):
-        await bench.finish(move, Stage.WITHDRAWN)
+        await harness.finish(move, Stage.WITHDRAWN)
     run(*in_flight)
-    assert bench.server("osd.0").weight == 0
-    bench.wait(20)
-    await bench.finish(move, Stage.WITHDRAWN)
-    assert bench.server("osd.0").weight == WEIGHT
+    assert harness.server("osd.0").weight == 0
+    harness.wait(20)
+    await harness.finish(move, Stage.WITHDRAWN)
+    assert harness.server("osd.0").weight == WEIGHT
 
 
 async def test_someone_elses_weight_is_neither_zeroed_again_nor_overwritten():
-    bench = Bench()
-    move = await begin(bench)
-    bench.model.reweight(bench.server("osd.0"), 777)
-    reading = await bench.read(move)
-    assert not reading.needs_preparing(Prepare((move,), ()))
-    assert "someone else has given osd.0 a weight" in unprepared(reading, move).cause
-    await bench.prepare(move)
-    await bench.finish(move, Stage.WITHDRAWN)
-    assert bench.server("osd.0").weight == 777
+    harness = DriverHarness()
+    move = await begin(harness)
+    harness.model.reweight(harness.server("osd.0"), 777)
+    observation = await harness.read(move)
+    assert not observation.needs_preparing(Prepare((move,), ()))
+    assert "someone else has given osd.0 a weight" in unprepared(observation, move).cause
+    await harness.prepare(move)
+    await harness.finish(move, Stage.WITHDRAWN)
+    assert harness.server("osd.0").weight == 777
 
 
 async def test_another_osd_with_the_same_number_is_left_alone():
-    bench = Bench()
-    move = await begin(bench)
-    bench.server("osd.0").uuid = "another"
-    await bench.finish(move, Stage.WITHDRAWN)
-    assert bench.server("osd.0").weight == 0
-    reading = (await bench.watch(45, move))[-1]
-    assert reading.members["osd.0"].health is Health.DOWN
-    assert reading.refusal([move], [])
-    assert unprepared(reading, move)
+    harness = DriverHarness()
+    move = await begin(harness)
+    harness.server("osd.0").uuid = "another"
+    await harness.finish(move, Stage.WITHDRAWN)
+    assert harness.server("osd.0").weight == 0
+    observation = (await harness.watch(45, move))[-1]
+    assert observation.members["osd.0"].health is Health.DOWN
+    assert observation.refusal([move], [])
+    assert unprepared(observation, move)
 
 
 async def test_a_neighbour_on_the_same_node_is_no_place_for_the_data():
-    bench = Bench("abc")
-    bench.add_osd("a", "node-0")
-    bench.wait(20)
-    assert (await refusal(bench)).reason is Reason.NO_CAPACITY
-    bench.add_osd("a")
-    bench.wait(20)
-    assert await refusal(bench) is None
+    harness = DriverHarness("abc")
+    harness.add_osd("a", "node-0")
+    harness.wait(20)
+    assert (await refusal(harness)).reason is Reason.NO_CAPACITY
+    harness.add_osd("a")
+    harness.wait(20)
+    assert await refusal(harness) is None
 
 
 async def test_the_data_must_fit_where_the_rule_can_put_it():
-    bench = Bench()
-    bench.server("osd.1").kb = 6 * GROUP_KB
-    bench.wait(5)
-    hold = await refusal(bench)
+    harness = DriverHarness()
+    harness.server("osd.1").kb = 6 * GROUP_KB
+    harness.wait(5)
+    hold = await refusal(harness)
     assert (hold.reason, hold.wants_node) == (Reason.NO_CAPACITY, True)
     assert "osd.1 would take" in hold.cause
 
 
 async def test_an_exclusion_that_cannot_advance_says_why():
-    bench = Bench()
-    bench.model.flags.add("nobackfill")
-    assert "someone has set nobackfill" in (await refusal(bench)).cause
-    move = await begin(bench)
-    hold = unprepared((await bench.watch(9, move))[-1], move)
+    harness = DriverHarness()
+    harness.model.flags.add("nobackfill")
+    assert "someone has set nobackfill" in (await refusal(harness)).cause
+    move = await begin(harness)
+    hold = unprepared((await harness.watch(9, move))[-1], move)
     assert (hold.reason, "nobackfill" in hold.cause) == (Reason.STALLED, True)
 
-    bench.model.flags.clear()
-    bench.model.reweight(bench.server("osd.1"), 0)
-    hold = unprepared((await bench.watch(9, move))[-1], move)
+    harness.model.flags.clear()
+    harness.model.reweight(harness.server("osd.1"), 0)
+    hold = unprepared((await harness.watch(9, move))[-1], move)
     assert (hold.reason, hold.remedy) == (Reason.STALLED, "Add an OSD in the zone a")
 
 
 async def test_an_exclusion_whose_statistics_stand_still_says_so():
-    bench = Bench()
-    move = await begin(bench)
-    bench.model.stale_until = 1000
-    hold = unprepared((await bench.watch(70, move))[-1], move)
+    harness = DriverHarness()
+    move = await begin(harness)
+    harness.model.stale_until = 1000
+    hold = unprepared((await harness.watch(70, move))[-1], move)
     assert (hold.reason, "has heard nothing" in hold.cause) == (Reason.STALLED, True)
 
 

@@ -85,13 +85,13 @@ class Rook:
             await asyncio.sleep(0.1)
 
 
-async def test_a_drain_is_planned_explained_emptied_and_undone(scene, lab, nodes, add_nodes):
-    rook, node = Rook(lab, scene.namespace), nodes[0]
+async def test_a_drain_is_planned_explained_emptied_and_undone(env, lab, nodes, add_nodes):
+    rook, node = Rook(lab, env.namespace), nodes[0]
     user = await User.with_role(lab, "operator")
     async with rook.running(nodes):
-        await lab.wait_ready(scene.namespace, 7)
-        (policy,) = (await user.data("init", "-n", scene.namespace))["items"]
-        await scene.guard(**policy["spec"])
+        await lab.wait_ready(env.namespace, 7)
+        (policy,) = (await user.data("init", "-n", env.namespace))["items"]
+        await env.guard(**policy["spec"])
 
         async def is_said(text, *args):
             return text in " ".join((await user.out(*args, code=None)).split())
@@ -99,45 +99,45 @@ async def test_a_drain_is_planned_explained_emptied_and_undone(scene, lab, nodes
         async def hear(text, *args):
             await lab.until(lambda: is_said(text, *args), f"{args[0]} says: {text}")
 
-        await hear("was healthy", "doctor", "-n", scene.namespace)
+        await hear("was healthy", "doctor", "-n", env.namespace)
         await hear("Add an OSD in the zone a", "plan", node)
 
         await rook.add_osd(*await add_nodes("a"), "a")
         osd = rook.model.osds[0]
         await lab.until(lambda: rook.model.osds[3].holds, "the new OSD has data")
-        (pod,) = await lab.pods(scene.namespace, "osd=0")
+        (pod,) = await lab.pods(env.namespace, "osd=0")
         rook.model.copy_seconds = 10**6
-        await scene.annotate_node(node, "evacuate", "true")
+        await env.annotate_node(node, "evacuate", "true")
         await lab.until(lambda: osd.weight == 0, "the weight is 0")
         await hear("osd.0 is being emptied", "explain", node)
         await hear("left to copy", "explain", node)
-        assert await scene.is_untouched(pod)
+        assert await env.is_untouched(pod)
 
         rook.model.copy_seconds = 1
-        await scene.wait_gone(pod, 120)
+        await env.wait_gone(pod, 120)
         assert not osd.holds
 
         async def has_ended():
-            progress = (await scene.state()).get("progress", {})
+            progress = (await env.state()).get("progress", {})
             return progress.get("emptied") and not progress.get("moves")
 
         await lab.until(has_ended, "the move has ended")
         assert osd.weight == 0
-        await scene.annotate_node(node, "evacuate", None)
+        await env.annotate_node(node, "evacuate", None)
         await lab.until(lambda: osd.weight == WEIGHT, "the OSD is back, with its weight")
 
 
 async def test_an_osd_whose_local_claim_has_lost_its_node_is_to_be_purged(
-    scene, lab, nodes, add_nodes
+    env, lab, nodes, add_nodes
 ):
-    rook, (node,) = Rook(lab, scene.namespace), await add_nodes("a")
+    rook, (node,) = Rook(lab, env.namespace), await add_nodes("a")
     lab.cleaner.frees_claims = False
     async with rook.running(nodes):
         await rook.add_osd_on_a_local_claim(node, "a")
-        await lab.wait_ready(scene.namespace, 8)
-        await scene.guard(ceph={"cluster": CLUSTER})
+        await lab.wait_ready(env.namespace, 8)
+        await env.guard(ceph={"cluster": CLUSTER})
         await lab.destroy_node(node)
-        message = (await scene.wait_event("StrandedClaim", "DrainPolicy", "db"))["message"]
+        message = (await env.wait_event("StrandedClaim", "DrainPolicy", "db"))["message"]
     assert "its claim rook-ceph-osd-3 is bound to a node that is gone" in message
     assert "Rook's purge job" in message
     assert "Delete the claim" not in message

@@ -8,49 +8,51 @@ from nodeevictor.drivers.ceph.responses import CrushMap, Pool
 from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
-from tests.drivers.ceph.bench import Bench
+from tests.drivers.ceph.bench import DriverHarness
 from tests.drivers.ceph.lab_model import cluster
 from tests.drivers.ceph.lab_model.cluster import Server
 from tests.drivers.ceph.stand_in import move_of, unprepared
 
 
 async def test_a_pg_temp_entry_that_only_changes_the_primary_holds_nothing():
-    bench = Bench()
-    entry = {"pgid": "1.0", "osds": bench.model.groups[0].up[::-1]}
-    bench.edits["osd dump"] = lambda answer: answer.update(pg_temp=[entry])
-    assert (await bench.read()).unrest is None
+    harness = DriverHarness()
+    entry = {"pgid": "1.0", "osds": harness.model.groups[0].up[::-1]}
+    harness.edits["osd dump"] = lambda answer: answer.update(pg_temp=[entry])
+    assert (await harness.read()).degraded is None
     entry["osds"] = entry["osds"][1:]
-    assert (await bench.read()).unrest.reason is Reason.STALE_READING
+    assert (await harness.read()).degraded.reason is Reason.STALE_READING
 
 
 async def test_a_restart_follows_a_long_period_of_the_statistics(monkeypatch):
     monkeypatch.setattr(cluster, "STATISTICS_PERIOD", 60)
-    bench, seen = Bench(), {}
-    bench.wait(60)
+    harness, seen = DriverHarness(), {}
+    harness.wait(60)
 
     def stagger(answer):
         """Each OSD reports on a clock of its own."""
         for report in answer["osd_stats"]:
-            report["seq"] = (int(bench.now) + 15 * report["osd"]) // 61
+            report["seq"] = (int(harness.now) + 15 * report["osd"]) // 61
 
-    bench.edits["pg dump"] = stagger
-    move = await bench.prepare(move_of(await bench.read(), "osd.2", Strategy.MAINTENANCE))
-    for reading in await bench.watch(240, move):
-        seen[reading.taken_at - move.started_at] = unprepared(reading, move) or reading.unrest
+    harness.edits["pg dump"] = stagger
+    move = await harness.prepare(move_of(await harness.read(), "osd.2", Strategy.MAINTENANCE))
+    for observation in await harness.watch(240, move):
+        seen[observation.taken_at - move.started_at] = (
+            unprepared(observation, move) or observation.degraded
+        )
     assert all(hold for at, hold in seen.items() if at < 45), "not every OSD has reported"
     assert not any(hold for at, hold in seen.items() if at > 130)
 
 
 async def test_a_destroyed_osd_blocks_nothing_once_its_data_is_rebuilt():
-    bench = Bench()
-    bench.model.stop(bench.server("osd.0"))
-    bench.objects["pods"].remove(bench.pod("osd.0"))
+    harness = DriverHarness()
+    harness.model.stop(harness.server("osd.0"))
+    harness.objects["pods"].remove(harness.pod("osd.0"))
     destroyed = {"uuid": "00000000-0000-0000-0000-000000000000", "state": ["destroyed", "exists"]}
-    bench.edits["osd dump"] = lambda answer: answer["osds"][0].update(destroyed)
-    standing = (await bench.read()).members["osd.0"]
-    assert (standing.health, "delete" in standing.detail) == (Health.DOWN, False)
-    reading = (await bench.watch(120))[-1]
-    assert (reading.members["osd.0"].health, reading.unrest) == (Health.RETIRED, None)
+    harness.edits["osd dump"] = lambda answer: answer["osds"][0].update(destroyed)
+    member_status = (await harness.read()).members["osd.0"]
+    assert (member_status.health, "delete" in member_status.detail) == (Health.DOWN, False)
+    observation = (await harness.watch(120))[-1]
+    assert (observation.members["osd.0"].health, observation.degraded) == (Health.DRAINED, None)
 
 
 @pytest.mark.parametrize(("op", "places"), [("choose_indep", 5), ("choosemsr", 6)])
@@ -77,19 +79,22 @@ def test_only_a_rule_that_backtracks_avoids_a_rack_with_too_few_hosts(op, places
 
 
 async def test_a_floating_monitor_is_a_member():
-    bench = Bench()
-    bench.model.monitors["d"] = Server()
-    bench.model.start(bench.model.monitors["d"])
-    bench.deploy("rook-ceph-mon-d", {"app": "rook-ceph-floating-mon", "mon": "d"}, "node-0")
-    bench.wait(10)
-    standing = (await bench.read()).members["mon.d"]
-    assert (standing.health, standing.pod_uid) == (Health.UP, bench.pod("mon.d")["metadata"]["uid"])
+    harness = DriverHarness()
+    harness.model.monitors["d"] = Server()
+    harness.model.start(harness.model.monitors["d"])
+    harness.deploy("rook-ceph-mon-d", {"app": "rook-ceph-floating-mon", "mon": "d"}, "node-0")
+    harness.wait(10)
+    member_status = (await harness.read()).members["mon.d"]
+    assert (member_status.health, member_status.pod_uid) == (
+        Health.UP,
+        harness.pod("mon.d")["metadata"]["uid"],
+    )
 
 
 async def test_a_pod_that_only_borrows_rooks_label_blocks_nothing():
-    bench = Bench()
-    pod = bench.add_pod("rook-ceph-osd-debug", {"app": "rook-ceph-osd"}, "node-0")
+    harness = DriverHarness()
+    pod = harness.add_pod("rook-ceph-osd-debug", {"app": "rook-ceph-osd"}, "node-0")
     name = f"pod/{pod['metadata']['name']}"
-    assert (await bench.read()).members[name].health is Health.DOWN, "it mounts its node's disks"
+    assert (await harness.read()).members[name].health is Health.DOWN, "it mounts its node's disks"
     pod["spec"]["volumes"] = []
-    assert (await bench.read()).members[name].health is Health.RETIRED
+    assert (await harness.read()).members[name].health is Health.DRAINED

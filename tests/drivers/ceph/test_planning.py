@@ -5,11 +5,11 @@ import dataclasses
 import pytest
 from msgspec.structs import replace
 
-from nodeevictor.model.annotations import Controls
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.drain_state import Stage, Strategy
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.snapshot import ObeyedBudget, Storage
-from tests.planner.world import EXCLUDES, StoreReading, World
+from nodeevictor.model.snapshot import Storage, UnmanagedPdb
+from tests.planner.world import EXCLUDES, StoreObservation, World
 
 KEPT = replace(EXCLUDES, budget_keeper="Operator")
 
@@ -27,14 +27,14 @@ def test_a_member_that_cannot_be_excluded_is_rebuilt_after_the_others_have_left(
     world.stop_pod("db-0")
     world.run()
     assert world.evicted == ["db-0", "db-1"]
-    assert [move.strategy for move in store.progress.moves] == [Strategy.REBUILD]
+    assert [move.strategy for move in store.drain_state.moves] == [Strategy.REBUILD]
 
 
 @pytest.mark.parametrize(("owner", "first"), [("Operator", ["db-0"]), ("Other", []), ("", [])])
 def test_only_the_operators_own_budget_lets_a_node_go_one_member_at_a_time(owner, first):
     world = World()
     store = world.add("db", "a1 a1 b1 c1", Storage.LOCAL, KEPT)
-    budget = ObeyedBudget(
+    budget = UnmanagedPdb(
         name="pdb",
         members=frozenset(store.replicas),
         allowed=1,
@@ -42,7 +42,7 @@ def test_only_the_operators_own_budget_lets_a_node_go_one_member_at_a_time(owner
         owner_kind=owner,
     )
     store.extras["budgets"] = (budget,)
-    world.nodes["a1"].controls = Controls(reboots=True)
+    world.nodes["a1"].annotations = Annotations(reboots=True)
     world.drain("a1")
     for _ in range(6):
         world.step()
@@ -60,15 +60,19 @@ def test_an_exclusion_follows_its_members_pod_to_a_new_name():
     store = world.add("db", "a1 a2 b1 c1", Storage.LOCAL, EXCLUDES)
     world.drain("a1")
     world.run()
-    (move,) = store.progress.moves
-    store.progress = replace(store.progress, moves=(replace(move, pod="gone", pod_uid="gone"),))
+    (move,) = store.drain_state.moves
+    store.drain_state = replace(
+        store.drain_state, moves=(replace(move, pod="gone", pod_uid="gone"),)
+    )
     world.replica("db-0").has_data = False
     world.step()
     assert [move.pod for move in world.plan["db"].evict] == ["db-0"]
 
 
 def test_an_exclusion_that_outlasts_its_move_is_withdrawn_when_the_member_returns(monkeypatch):
-    monkeypatch.setattr(StoreReading, "awaits_return", lambda self, m: m.member in self.excluded)
+    monkeypatch.setattr(
+        StoreObservation, "awaits_return", lambda self, m: m.member in self.excluded
+    )
     world = World()
     store = world.add("db", "a1 a2 b1 c1", Storage.LOCAL, EXCLUDES)
     store.irreversible = False
@@ -81,11 +85,15 @@ def test_an_exclusion_that_outlasts_its_move_is_withdrawn_when_the_member_return
     world.run()
     world.uncordon("a1")
     world.run()
-    assert (store.progress.moves, len(store.progress.emptied)) == ((), 1)
+    assert (store.drain_state.moves, len(store.drain_state.completed_exclusions)) == ((), 1)
 
     world.start_pod("db-0", "a1")
     world.step()
     (move,) = world.plan["db"].finish.moves
     assert (move.member, move.stage, move.zone) == ("db-0", Stage.WITHDRAWN, None)
     world.run()
-    assert (store.progress.moves, store.progress.emptied, store.progress.restarts) == ((), (), ())
+    assert (
+        store.drain_state.moves,
+        store.drain_state.completed_exclusions,
+        store.drain_state.restarts,
+    ) == ((), (), ())

@@ -25,7 +25,7 @@ from tests.drivers.ceph.stand_in import Site, move_of, unprepared
 class Frame:
     moves: list
     calls: list
-    reading: object = None
+    observation: object = None
 
     @property
     def move(self):
@@ -55,9 +55,9 @@ async def replay(path):
         site.objects, site.now, unasked[:] = each["objects"], each["at"], frame.calls
         if each["act"] == "read":
             try:
-                frame.reading = await site.read(*frame.moves)
+                frame.observation = await site.read(*frame.moves)
             except DriverError as error:
-                frame.reading = unreadable(site.now, str(error))
+                frame.observation = unreadable(site.now, str(error))
         elif each["act"] == "prepare":
             await site.driver.prepare(Prepare((frame.move,), ()), await site.roster())
         elif each["act"] == "finish":
@@ -82,19 +82,19 @@ async def steps(request, tmp_path_factory):
 
 
 def test_a_whole_cluster_is_up_in_the_zones_of_its_crush_map(steps):
-    reading = steps["healthy"][-1].reading
-    zones = {name: each.zone for name, each in reading.members.items()}
+    observation = steps["healthy"][-1].observation
+    zones = {name: each.zone for name, each in observation.members.items()}
     osds = {"osd.0": "a", "osd.1": "a", "osd.2": "b", "osd.3": "c"}
     assert zones == osds | {"mon.a": "a", "mon.b": "b", "mon.c": "c"}
-    assert {each.health for each in reading.members.values()} == {Health.UP}
-    assert (reading.unrest, reading.size) == (None, 7)
-    assert reading.refusal([move_of(reading, "osd.2", Strategy.MAINTENANCE)], []) is None
+    assert {each.health for each in observation.members.values()} == {Health.UP}
+    assert (observation.degraded, observation.size) == (None, 7)
+    assert observation.refusal([move_of(observation, "osd.2", Strategy.MAINTENANCE)], []) is None
 
 
 def test_an_osd_is_emptied_only_if_its_data_has_somewhere_to_go(steps):
-    reading = steps["healthy"][-1].reading
-    assert reading.refusal([move_of(reading, "osd.0", Strategy.EXCLUSION)], []) is None
-    hold = reading.refusal([move_of(reading, "osd.2", Strategy.EXCLUSION)], [])
+    observation = steps["healthy"][-1].observation
+    assert observation.refusal([move_of(observation, "osd.0", Strategy.EXCLUSION)], []) is None
+    hold = observation.refusal([move_of(observation, "osd.2", Strategy.EXCLUSION)], [])
     assert (hold.reason, hold.remedy) == (Reason.NO_CAPACITY, "Add an OSD in the zone b")
 
 
@@ -103,93 +103,103 @@ def test_an_unknown_osd_holds_though_ceph_calls_it_safe(steps, strategy):
     (asked,), (frame,) = steps["asking about it"], steps["an unknown OSD"]
     assert asked.answer("osd ok-to-stop")["ok_to_stop"] is True
     assert asked.answer("osd safe-to-destroy")["safe_to_destroy"] == [9]
-    reading = frame.reading
-    assert reading.members["osd.9"].health is Health.DOWN
-    assert "not in the OSD map" in reading.refusal([move_of(reading, "osd.9", strategy)], []).cause
+    observation = frame.observation
+    assert observation.members["osd.9"].health is Health.DOWN
+    assert (
+        "not in the OSD map"
+        in observation.refusal([move_of(observation, "osd.9", strategy)], []).cause
+    )
 
 
 def test_two_zones_are_refused_by_ceph_and_by_our_own_sum(steps):
     (frame,) = steps["two zones"]
     assert frame.answer("osd ok-to-stop")["ok_to_stop"] is False
-    assert not frame.reading.needs_preparing(Prepare(tuple(frame.moves), ()))
-    assert frame.reading.refusal(frame.moves[1:], frame.moves[:1]).reason is Reason.TOO_FEW_COPIES
+    assert not frame.observation.needs_preparing(Prepare(tuple(frame.moves), ()))
+    assert (
+        frame.observation.refusal(frame.moves[1:], frame.moves[:1]).reason is Reason.TOO_FEW_COPIES
+    )
 
 
 def test_noout_is_set_on_our_osd_alone_once_approved_and_cleared_once_it_is_back(steps):
     (approved,), ready = steps["approved"], steps["ready to stop"][-1]
-    assert approved.reading.needs_preparing(Prepare((approved.move,), ()))
-    assert unprepared(approved.reading, approved.move).reason is Reason.ENTERING_MAINTENANCE
+    assert approved.observation.needs_preparing(Prepare((approved.move,), ()))
+    assert unprepared(approved.observation, approved.move).reason is Reason.ENTERING_MAINTENANCE
     assert steps["setting noout"][0].writes == ["osd set-group noout osd.2"]
     dump = ready.answer("osd dump")
     assert [osd["osd"] for osd in dump["osds"] if "noout" in osd["state"]] == [2]
     assert "noout" not in dump["flags"]
-    assert unprepared(ready.reading, ready.move) is None
+    assert unprepared(ready.observation, ready.move) is None
 
-    *away, back = [*steps["away"], *steps["coming back"]]
-    assert all(f.reading.failure or f.reading.unrecovered(f.move) for f in away)
-    assert back.reading.unrecovered(back.move) is None
-    assert back.reading.scene.groups.are_clean
+    *absent, back = [*steps["away"], *steps["coming back"]]
+    assert all(f.observation.blocker or f.observation.unrecovered(f.move) for f in absent)
+    assert back.observation.unrecovered(back.move) is None
+    assert back.observation.cluster_state.groups.are_clean
     assert steps["clearing noout"][0].writes == ["osd unset-group noout osd.2"]
 
 
 def test_a_frozen_osd_holds_the_others_though_it_is_up_and_ceph_approves(steps):
     frame = steps["one is frozen"][-1]
     assert frame.answer("osd ok-to-stop")["ok_to_stop"] is True
-    assert frame.reading.members["osd.3"].health is Health.UP
-    assert "a new report from osd.3 is awaited" in unprepared(frame.reading, frame.move).cause
+    assert frame.observation.members["osd.3"].health is Health.UP
+    assert "a new report from osd.3 is awaited" in unprepared(frame.observation, frame.move).cause
 
 
 def test_stale_statistics_hold_though_ceph_approves_a_second_zone(steps):
     (frame,) = steps["stale statistics"]
     assert frame.answer("osd ok-to-stop")["ok_to_stop"] is True
-    assert frame.reading.members["osd.2"].health is Health.DOWN
-    assert frame.reading.unrest is not None
-    assert frame.reading.refusal([frame.move], []) is not None
-    assert "still counts on osd.2" in frame.reading.scene.groups.staleness
-    later = steps["away"][-1].reading
+    assert frame.observation.members["osd.2"].health is Health.DOWN
+    assert frame.observation.degraded is not None
+    assert frame.observation.refusal([frame.move], []) is not None
+    assert "still counts on osd.2" in frame.observation.cluster_state.groups.staleness
+    later = steps["away"][-1].observation
     assert later.refusal([frame.move], []).reason is Reason.TOO_FEW_COPIES
 
 
 def test_a_dead_manager_holds_though_status_is_all_clean(steps):
     states = steps["status with no manager"][0].answer("status")["pgmap"]["pgs_by_state"]
     assert [each["state_name"] for each in states] == ["active+clean"]
-    assert "no Ceph manager is answering" in steps["no manager"][0].reading.failure.cause
-    *starting, last = (frame.reading for frame in steps["a new manager"])
-    assert all(reading.failure or reading.unrest for reading in starting)
-    assert last.unrest is None
+    assert "no Ceph manager is answering" in steps["no manager"][0].observation.blocker.cause
+    *starting, last = (frame.observation for frame in steps["a new manager"])
+    assert all(observation.blocker or observation.degraded for observation in starting)
+    assert last.degraded is None
 
 
 def test_a_withdrawn_exclusion_gets_its_very_weight_back(steps):
-    (begun,), reading = steps["just begun"], steps["withdrawn"][-1].reading
+    (begun,), observation = steps["just begun"], steps["withdrawn"][-1].observation
     assert steps["weight to 0"][0].writes == ["osd crush reweight osd.0 0"]
-    assert unprepared(begun.reading, begun.move).reason is Reason.REPLICATING
-    assert not begun.reading.is_final(begun.move)
-    assert reading.scene.maps.crush.weight(0) == Identity.of(begun.move).weight > 0
+    assert unprepared(begun.observation, begun.move).reason is Reason.REPLICATING
+    assert not begun.observation.is_final(begun.move)
+    assert observation.cluster_state.maps.crush.weight(0) == Identity.of(begun.move).weight > 0
 
 
 def test_an_exclusion_holds_until_ceph_names_the_osd_and_all_has_stayed_clean(steps):
     *before, last = steps["emptying"]
-    assert {unprepared(f.reading, f.move).reason for f in before} == {Reason.REPLICATING}
-    assert last.reading.members["osd.0"].health is Health.RETIRED
+    assert {unprepared(f.observation, f.move).reason for f in before} == {Reason.REPLICATING}
+    assert last.observation.members["osd.0"].health is Health.DRAINED
     assert last.answer("osd safe-to-destroy")["safe_to_destroy"] == [0]
-    named = next(f.reading for f in before if 0 in f.reading.scene.sample.safe_to_destroy)
-    assert last.reading.taken_at - named.taken_at >= CLEAN_FOR
+    named = next(
+        f.observation for f in before if 0 in f.observation.cluster_state.raw_status.safe_to_destroy
+    )
+    assert last.observation.taken_at - named.taken_at >= CLEAN_FOR
 
     gone = steps["empty and down"][-1]
-    assert (gone.reading.members["osd.0"].health, gone.reading.unrest) == (Health.RETIRED, None)
-    assert gone.reading.awaits_return(gone.move)
+    assert (gone.observation.members["osd.0"].health, gone.observation.degraded) == (
+        Health.DRAINED,
+        None,
+    )
+    assert gone.observation.awaits_return(gone.move)
     assert steps["done with it"][0].writes == []
 
 
 def test_a_group_that_is_scrubbing_is_clean(steps):
     frame = steps["scrubbing"][-1]
     assert any("scrubbing" in group["state"] for group in frame.answer("pg dump")["pg_stats"])
-    assert frame.reading.scene.groups.are_clean
-    assert frame.reading.unrest is None
+    assert frame.observation.cluster_state.groups.are_clean
+    assert frame.observation.degraded is None
 
 
 def test_the_monitors_keep_their_quorum(steps):
-    whole, short = steps["healthy"][-1].reading, steps["a monitor is down"][-1].reading
+    whole, short = steps["healthy"][-1].observation, steps["a monitor is down"][-1].observation
     first, second = (move_of(whole, name, Strategy.REBUILD) for name in ("mon.a", "mon.b"))
     assert whole.refusal([first], []) is None
     assert whole.refusal([second], [first]).reason is Reason.TOO_FEW_COPIES

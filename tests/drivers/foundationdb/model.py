@@ -59,7 +59,7 @@ class FoundationDB(Database):
         self._disks: dict[Disk, parts.Disk] = {}
         self._disk_at: dict[str, parts.Disk] = {}  # by address
         self._zones: dict[Pod, str] = {}
-        kube = Link(self.api, self.journal, self.dice, OPERATOR).client()
+        kube = Link(self.api, self.journal, self.rng, OPERATOR).client()
         self._view, numbers = View(kube), itertools.count(1)
         addresses = SimpleNamespace(next_pod_ip=lambda: f"10.9.0.{next(numbers)}")
         lab: Any = SimpleNamespace(kube=kube, view=self._view, addresses=addresses)
@@ -73,13 +73,13 @@ class FoundationDB(Database):
             name=self.name,
             storage=self.plan.size,
             storage_class=volumes.LOCAL if self.plan.volume is Volume.LOCAL else "ebs",
-            fault_domain=self.dice.choice((domains.CLOUD_ZONE, domains.NODE)),
-            reset_maintenance_mode=self.dice.random() < 0.3,
+            fault_domain=self.rng.choice((domains.CLOUD_ZONE, domains.NODE)),
+            reset_maintenance_mode=self.rng.random() < 0.3,
         ).manifest(self.name, "foundationdb")
         options = wanted["spec"].setdefault("automationOptions", {})
         options["replacements"] = {"failureDetectionTimeSeconds": 60 * _SPEED}
         self.store.create(_KIND, self.name, wanted)
-        process = Process(grains=(0, 3))
+        process = Process(timer_resolutions=(0, 3))
         for run in (*(watch.run for watch in self._view.watches), self._operator.run):
             self.journal.watch(self.loop.spawn(run(), process))
 

@@ -32,11 +32,11 @@ class HookStore(Stateful):
 
     def __init__(self, plan: DatabasePlan, setting: Setting):
         super().__init__(plan, setting)
-        self.floor = self.dice.randint(1, plan.copies - 1)
+        self.floor = self.rng.randint(1, plan.copies - 1)
         self._max_down = plan.copies - self.floor
         self._strategies = ["Maintenance", "Rebuild", *["Exclusion"] * plan.excludes]
-        self._exclusions_are_final = self.dice.random() < 0.5
-        self._has_leader = self.dice.random() < 0.6
+        self._exclusions_are_final = self.rng.random() < 0.5
+        self._has_leader = self.rng.random() < 0.6
         self._moves: dict[str, _Move] = {}
 
     def driver_section(self) -> Json:
@@ -87,7 +87,7 @@ class HookStore(Stateful):
         return self._has_leader and self.leader is self.members[pod.name]
 
     def meddle(self, seconds: float) -> bool:
-        member = self.dice.choice(list(self.members.values()))
+        member = self.rng.choice(list(self.members.values()))
         self._moves[_THEIRS] = _Move(member, "Maintenance", 0, self.loop.now + seconds)
         return True
 
@@ -96,8 +96,12 @@ class HookStore(Stateful):
             return f"it can spare {self._max_down}, and lacks {', '.join(self.absentees())}"
         return super().shortage_without(pod)
 
-    def can_rebuild(self, sound: int) -> bool:
-        return super().can_rebuild(sound) and sound >= 2 and len(self.absentees()) <= self._max_down
+    def can_rebuild(self, healthy: int) -> bool:
+        return (
+            super().can_rebuild(healthy)
+            and healthy >= 2
+            and len(self.absentees()) <= self._max_down
+        )
 
     def obstacles(self, machine: Machine, fate: Fate) -> Iterator[Reason]:
         yield from super().obstacles(machine, fate)
@@ -108,14 +112,14 @@ class HookStore(Stateful):
         member, now = self.members[order["member"]], self.loop.now
         if order["id"] not in self._moves:
             self._moves[order["id"]] = _Move(
-                member, order["strategy"], now + self.dice.randint(0, 1)
+                member, order["strategy"], now + self.rng.randint(0, 1)
             )
             self.journal.note(f"{self.name} prepares the {order['strategy']} of {member.name}")
             self.journal.reach(f"a hook's {order['strategy']}")
         self._moves[order["id"]].lapses_at = now + (order["ttlSeconds"] or math.inf)
         successors = (self.members[name] for name in order["successors"])
         if self.leader is member:
-            self.leader = next(filter(self.is_sound, successors), member)
+            self.leader = next(filter(self.is_healthy, successors), member)
 
     def _is_final(self, move: _Move) -> bool:
         return self._exclusions_are_final and move.strategy == "Exclusion" and move.copied > 0
@@ -123,7 +127,7 @@ class HookStore(Stateful):
     def _empty(self, move: _Move) -> None:
         """The member keeps its shards until every one of them has a new home."""
         leaving = [m.member for m in self._moves.values() if m.strategy == "Exclusion"]
-        staying = [m for m in self.members.values() if m not in leaving and self.is_sound(m)]
+        staying = [m for m in self.members.values() if m not in leaving and self.is_healthy(m)]
         homes = {}
         for shard in sorted(move.member.owns):
             free = [member for member in staying if shard not in member.owns]
@@ -171,7 +175,7 @@ class HookStore(Stateful):
     def _word_on(self, member: Member) -> str:
         if not self.is_needed(member):
             return "Retired"
-        return "Up" if self.is_sound(member) else "Down"
+        return "Up" if self.is_healthy(member) else "Down"
 
     def _listing(self, name: str, move: _Move) -> Json:
         listing: Json = {"id": name, "member": move.member.name, "strategy": move.strategy}

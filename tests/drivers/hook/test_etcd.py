@@ -15,13 +15,13 @@ async def ask(pod):
 
 
 async def test_etcd_keeps_every_write_through_a_reboot_and_the_loss_of_every_disk(
-    scene, lab, nodes, add_nodes, check, credentials_folder, validate
+    env, lab, nodes, add_nodes, check, credentials_folder, validate
 ):
-    etcd = EtcdCluster(lab, scene.namespace)
+    etcd = EtcdCluster(lab, env.namespace)
     policy = await etcd.start()
-    pods = {pod.name: pod for pod in await scene.wait_ready(3, "etcd")}
+    pods = {pod.name: pod for pod in await env.wait_ready(3, "etcd")}
     first_ids = {name: await etcd.member_id(name) for name in pods}
-    await scene.guard("etcd", **policy)
+    await env.guard("etcd", **policy)
 
     leader = await etcd.leader()
     urls = [f"http://{pod.status['podIP']}:{PORT}" for pod in pods.values()]
@@ -33,10 +33,10 @@ async def test_etcd_keeps_every_write_through_a_reboot_and_the_loss_of_every_dis
     async with etcd.writing() as acknowledged:
         # Maintenance: leadership moves first, and the member comes back with its disk.
         leader = pods[await etcd.leader()]
-        await scene.annotate_node(leader.node_name, "intent", "reboot")
+        await env.annotate_node(leader.node_name, "intent", "reboot")
         with lab.kubelet.hold_terminating(leader.name):
             drain = await lab.drain(leader.node_name)
-            await scene.wait_reason(leader.node_name, "Terminating")
+            await env.wait_reason(leader.node_name, "Terminating")
             assert await etcd.leader() != leader.name  # and it has had no signal yet
             _, state = await ask(leader)
             validate(state)
@@ -45,40 +45,40 @@ async def test_etcd_keeps_every_write_through_a_reboot_and_the_loss_of_every_dis
             ]
         assert await drain.wait(60) == 0
         await lab.reboot_node(leader.node_name)
-        await scene.cordon(leader.node_name, False)
-        await scene.annotate_node(leader.node_name, "intent", None)
-        await scene.wait_clean({}, "etcd")
+        await env.cordon(leader.node_name, False)
+        await env.annotate_node(leader.node_name, "intent", None)
+        await env.wait_clean({}, "etcd")
         assert await etcd.member_id(leader.name) == first_ids[leader.name]
 
         # Rebuild: every node is replaced, and each is asked for while the last one is still down.
         await add_nodes("a", "b", "c")
-        old = await scene.wait_ready(3, "etcd")
+        old = await env.wait_ready(3, "etcd")
         for n, pod in enumerate(old):
             written = len(acknowledged)
-            await scene.request(pod)
-            await scene.wait_gone(pod, 120)
-            await scene.wait_answer(pod.name, 404)
+            await env.request(pod)
+            await env.wait_gone(pod, 120)
+            await env.wait_answer(pod.name, 404)
             for following in old[n + 1 : n + 2]:
-                await scene.request(following)
-                await scene.wait_answer(following.name, 429, "OtherZoneOpen")
-                assert await scene.is_untouched(following)
+                await env.request(following)
+                await env.wait_answer(following.name, 429, "OtherZoneOpen")
+                assert await env.is_untouched(following)
             await lab.until(lambda w=written: len(acknowledged) > w, "etcd takes writes")
             await lab.destroy_node(pod.node_name)
-        await scene.wait_clean({}, "etcd", timeout=120)
+        await env.wait_clean({}, "etcd", timeout=120)
 
     for name in pods:
         assert await etcd.member_id(name) != first_ids[name]
         assert acknowledged - await etcd.keys(name, "row/") == set()
     assert await etcd.keys("etcd-0", MOVES) == set()
-    assert PASSWORD not in scene.daemon.log
+    assert PASSWORD not in env.daemon.log
 
     # A member that has lost its peers does not vouch for itself.
-    alone, *others = await scene.wait_ready(3, "etcd")
+    alone, *others = await env.wait_ready(3, "etcd")
     for pod in others:
-        await lab.kubelet.kill(scene.namespace, pod.name)
+        await lab.kubelet.kill(env.namespace, pod.name)
     code, refusal = await ask(alone)
     validate(refusal, "Refusal")
     assert code == 503
-    await scene.request(alone)
-    await scene.wait_answer(alone.name, 429, "etcd does not serve")
-    assert await scene.is_untouched(alone)
+    await env.request(alone)
+    await env.wait_answer(alone.name, 429, "etcd does not serve")
+    assert await env.is_untouched(alone)

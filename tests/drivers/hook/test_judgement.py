@@ -5,10 +5,10 @@ import itertools
 import pytest
 
 from nodeevictor.drivers.common import copying
-from nodeevictor.drivers.common.contract import Roster, Seat
-from nodeevictor.drivers.hook.merged_state import Fault, NoAnswer, recipient, take_census
-from nodeevictor.drivers.hook.observation import judge
-from nodeevictor.model.drain_state import Setup, Stage, Strategy
+from nodeevictor.drivers.common.contract import ExpectedMember, Members
+from nodeevictor.drivers.hook.merged_state import Fault, NoAnswer, merge_responses, recipient
+from nodeevictor.drivers.hook.observation import evaluate
+from nodeevictor.model.drain_state import PrepareState, Stage, Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Prepare
@@ -24,10 +24,12 @@ SHRUNK = {"states": {"c": "Down"}, "each": {"c": GONE}}
 def reading(
     names="abc", *, ours=(), allowed=Strategy, at=100, prepared_at=100, copy=None, **fields
 ):
-    roster = Roster({name: Seat(name, name, pod(name), ()) for name in names}, len(names))
-    return judge(
-        take_census(answers(names, **fields)),
-        roster,
+    members = Members(
+        {name: ExpectedMember(name, name, pod(name), ()) for name in names}, len(names)
+    )
+    return evaluate(
+        merge_responses(answers(names, **fields)),
+        members,
         ours,
         allowed=frozenset(allowed),
         prepared_at={} if prepared_at is None else {OURS: prepared_at},
@@ -37,7 +39,7 @@ def reading(
 
 
 def done(strategy=MAINTENANCE, member="b", **fields):
-    return move(member, strategy=strategy, **{"setup": Setup.DONE} | fields)
+    return move(member, strategy=strategy, **{"prepare_state": PrepareState.DONE} | fields)
 
 
 def order(*moves):
@@ -57,7 +59,7 @@ def test_a_member_is_up_or_retired_only_if_no_witness_says_otherwise():
         if own == by_a == by_b == "Up":
             expected = Health.UP
         elif by_a == by_b == "Retired" and own != "Up":
-            expected = Health.RETIRED
+            expected = Health.DRAINED
         assert reading(each=each).members["c"].health is expected, (own, by_a, by_b)
 
 
@@ -77,7 +79,7 @@ def test_the_view_of_a_member_that_calls_itself_down_is_not_used():
 def test_a_member_that_only_the_database_knows_is_down_until_it_is_retired():
     assert reading(states={"d": "Up"}).members["d"].health is Health.DOWN
     forgetting = reading(each={"a": {"states": {"d": "Retired"}}})
-    assert (forgetting.members["d"].health, forgetting.size) == (Health.RETIRED, 3)
+    assert (forgetting.members["d"].health, forgetting.size) == (Health.DRAINED, 3)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +98,7 @@ def test_a_member_that_only_the_database_knows_is_down_until_it_is_retired():
     ],
 )
 def test_nothing_goes_without_witnesses_that_agree(fields, words):
-    assert words in take_census(answers(**fields)).cause
+    assert words in merge_responses(answers(**fields)).cause
 
 
 @pytest.mark.parametrize(
@@ -111,11 +113,13 @@ def test_nothing_goes_without_witnesses_that_agree(fields, words):
     ],
 )
 def test_a_dead_member_is_down_and_a_bad_answer_holds_everything(fault, peers_say, holds_all):
-    census = take_census(answers(states={"c": peers_say}, each={"c": NoAnswer("is odd", fault)}))
+    merged = merge_responses(
+        answers(states={"c": peers_say}, each={"c": NoAnswer("is odd", fault)})
+    )
     if holds_all:
-        assert (census.reason, census.cause) == (Reason.UNREADABLE, "c is odd")
+        assert (merged.reason, merged.cause) == (Reason.UNREADABLE, "c is odd")
     else:
-        assert census.members["c"].health is not Health.UP
+        assert merged.members["c"].health is not Health.UP
 
 
 def test_a_reading_is_as_old_as_its_oldest_answer_and_carries_sizes():
@@ -126,7 +130,7 @@ def test_a_reading_is_as_old_as_its_oldest_answer_and_carries_sizes():
 
 
 @pytest.mark.parametrize(
-    ("fields", "going", "away", "expected"),
+    ("fields", "leaving", "absent", "expected"),
     [
         ({}, "b", "", None),
         ({}, "bc", "", Reason.CROWDED_NODE),
@@ -142,13 +146,17 @@ def test_a_reading_is_as_old_as_its_oldest_answer_and_carries_sizes():
     ],
 )
 @pytest.mark.parametrize("strategy", [MAINTENANCE, REBUILD])
-def test_no_more_members_go_than_the_database_can_spare(strategy, fields, going, away, expected):
-    going, away = ([move(name, strategy=strategy) for name in each] for each in (going, away))
-    assert reason(reading(**fields).refusal(going, away)) == expected
+def test_no_more_members_go_than_the_database_can_spare(
+    strategy, fields, leaving, absent, expected
+):
+    leaving, absent = (
+        [move(name, strategy=strategy) for name in each] for each in (leaving, absent)
+    )
+    assert reason(reading(**fields).refusal(leaving, absent)) == expected
 
 
 @pytest.mark.parametrize(
-    ("fields", "away", "expected"),
+    ("fields", "absent", "expected"),
     [
         ({"maxDown": 0}, "", None),
         ({"each": {"c": {"minMembers": 3}}}, "", Reason.NO_CAPACITY),
@@ -159,24 +167,24 @@ def test_no_more_members_go_than_the_database_can_spare(strategy, fields, going,
         ({"problem": "copying", "moves": [listed("b", "Exclusion")]}, "", None),
     ],
 )
-def test_an_exclusion_starts_only_with_somewhere_to_go(fields, away, expected):
-    going, away = ([move(name, strategy=EXCLUSION) for name in each] for each in ("b", away))
-    assert reason(reading(**fields).refusal(going, away)) == expected
+def test_an_exclusion_starts_only_with_somewhere_to_go(fields, absent, expected):
+    leaving, absent = ([move(name, strategy=EXCLUSION) for name in each] for each in ("b", absent))
+    assert reason(reading(**fields).refusal(leaving, absent)) == expected
 
 
 def test_a_problem_stops_a_prepared_member_but_not_the_disk_of_one_that_has_left():
     fields = {"problem": "two copies only", "moves": [listed("c", "Rebuild")]}
-    going = [done(REBUILD, "c")]
-    assert reading(**fields).refusal(going, []).reason is Reason.UNHEALTHY
-    assert reading(**fields, **SHRUNK).refusal(going, []) is None
+    leaving = [done(REBUILD, "c")]
+    assert reading(**fields).refusal(leaving, []).reason is Reason.UNHEALTHY
+    assert reading(**fields, **SHRUNK).refusal(leaving, []) is None
     unprepared = [move("c", strategy=REBUILD)]
     assert reading(**fields, **SHRUNK).refusal(unprepared, []).reason is Reason.UNHEALTHY
 
 
 def test_a_strategy_that_the_sidecar_lacks_is_reported_at_rest():
-    unrest = reading(strategies=["Maintenance", "Rebuild"]).unrest
-    assert unrest.remedy == "Set hook.strategies: [Maintenance, Rebuild]"
-    assert reading(allowed=[REBUILD]).unrest is None
+    degraded = reading(strategies=["Maintenance", "Rebuild"]).degraded
+    assert degraded.remedy == "Set hook.strategies: [Maintenance, Rebuild]"
+    assert reading(allowed=[REBUILD]).degraded is None
 
 
 @pytest.mark.parametrize(
@@ -184,13 +192,13 @@ def test_a_strategy_that_the_sidecar_lacks_is_reported_at_rest():
 )
 def test_a_move_that_is_not_ours_holds_even_if_one_member_alone_lists_it(theirs):
     found = reading(ours=[done()], each={"c": {"moves": [theirs]}})
-    assert reason(found.unrest) is reason(found.refusal([done()], [])) is Reason.OTHER_ZONE_OPEN
+    assert reason(found.degraded) is reason(found.refusal([done()], [])) is Reason.OTHER_ZONE_OPEN
 
 
 def test_our_own_move_and_the_exclusion_of_a_retired_member_hold_nothing():
     moves = [listed(), listed("d", "Exclusion", id="by-hand", ready=True)]
     found = reading(ours=[done()], states={"d": "Retired"}, moves=moves)
-    assert (found.unrest, found.refusal([done()], [])) == (None, None)
+    assert (found.degraded, found.refusal([done()], [])) == (None, None)
 
 
 @pytest.mark.parametrize(
@@ -209,16 +217,16 @@ def test_a_pod_goes_only_once_every_witness_calls_its_move_ready(fields, words):
 
 
 def test_a_leader_with_no_successor_is_not_prepared():
-    going = move("a", strategy=REBUILD)
-    assert reading().unprepared(going, Prepare((going,), ())).reason is Reason.NO_SUCCESSOR
-    assert not reading().needs_preparing(Prepare((going,), ()))
+    leaving = move("a", strategy=REBUILD)
+    assert reading().unprepared(leaving, Prepare((leaving,), ())).reason is Reason.NO_SUCCESSOR
+    assert not reading().needs_preparing(Prepare((leaving,), ()))
 
 
 @pytest.mark.parametrize(
     ("ours", "fields", "expected"),
     [
-        (done(setup=Setup.NONE), {}, True),
-        (done(setup=Setup.STARTED), {"moves": [listed()]}, True),
+        (done(prepare_state=PrepareState.NONE), {}, True),
+        (done(prepare_state=PrepareState.STARTED), {"moves": [listed()]}, True),
         (done(), {"moves": [listed()], "at": 159}, False),
         (done(), {"moves": [listed()], "at": 160}, True),
         (done(), {"moves": [listed()], "prepared_at": None}, True),
@@ -240,7 +248,7 @@ def test_prepare_is_repeated_to_resume_to_retry_and_to_renew(ours, fields, expec
 
 def test_only_a_maintenance_that_was_set_and_has_vanished_is_void():
     assert reading().is_void(done())
-    assert not reading().is_void(done(setup=Setup.STARTED))
+    assert not reading().is_void(done(prepare_state=PrepareState.STARTED))
     assert not reading().is_void(done(REBUILD))
     assert not reading(each={"c": {"moves": [listed()]}}).is_void(done())
 
@@ -290,18 +298,18 @@ def test_an_empty_new_database_cannot_retire_the_members_of_the_old_one():
     each = {"b": stranded | {"database": "none", "moves": []}}
     moves = [listed("b", "Exclusion", ready=True)]
     excluded = reading(states={"b": "Retired"}, moves=moves, each=each)
-    assert excluded.members["b"].health is Health.RETIRED
+    assert excluded.members["b"].health is Health.DRAINED
 
 
 def test_a_member_that_comes_back_in_another_database_has_not_recovered():
-    identity = reading().members["a"].identity
-    ours = [done(REBUILD, "a", stage=Stage.RELEASED, identity=identity)]
+    identity = reading().members["a"].driver_data
+    ours = [done(REBUILD, "a", stage=Stage.RELEASED, driver_data=identity)]
     founder = {"database": "two", "maxDown": 0, "states": dict.fromkeys("bc", "Retired")}
     mute = NoAnswer("cannot tell", Fault.UNABLE)
-    failure = reading(ours=ours, each={"a": founder, "b": mute, "c": mute}).failure
+    failure = reading(ours=ours, each={"a": founder, "b": mute, "c": mute}).blocker
     assert failure.cause == "a left the database one, and the members that are up belong to two"
-    assert reading(ours=ours, database="two").failure is None  # restored from a backup
-    assert reading(ours=ours, **SHRUNK).failure is None
+    assert reading(ours=ours, database="two").blocker is None  # restored from a backup
+    assert reading(ours=ours, **SHRUNK).blocker is None
 
 
 def test_a_freed_disk_is_held_again_if_a_member_says_that_it_is_needed_after_all():
@@ -321,13 +329,13 @@ def test_a_retired_member_does_not_make_a_database_of_three_one_of_two():
 
 @pytest.mark.parametrize(("names", "expected"), [("abc", Reason.TOO_FEW_COPIES), ("abcd", None)])
 def test_a_member_that_an_exclusion_counts_on_stays_until_that_is_done(names, expected):
-    going, away = [move("c", strategy=MAINTENANCE)], [done(EXCLUSION)]
+    leaving, absent = [move("c", strategy=MAINTENANCE)], [done(EXCLUSION)]
     found = reading(names, moves=[listed("b", "Exclusion")])
-    assert reason(found.refusal(going, away)) == expected
+    assert reason(found.refusal(leaving, absent)) == expected
 
 
 def test_a_move_left_over_by_a_daemon_is_not_put_down_to_someone_else():
-    assert reading(moves=[listed()]).unrest.cause == (
+    assert reading(moves=[listed()]).degraded.cause == (
         f"the Maintenance of b ({OURS}) is still set, and is no move of this policy's"
     )
 

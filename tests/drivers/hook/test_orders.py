@@ -6,21 +6,21 @@ import time
 import msgspec
 import pytest
 
-from nodeevictor.drivers.common.contract import DriverError, Surroundings
+from nodeevictor.drivers.common.contract import DriverContext, DriverError
 from nodeevictor.drivers.hook.driver import HookDriver
 from nodeevictor.drivers.hook.spec import HookSpec
 from nodeevictor.kube.errors import ConflictError
 from nodeevictor.kube.fence import write_only_while
 from nodeevictor.kube.objects import Owner, PodStatus, claim_volume
-from nodeevictor.model.drain_state import Setup, Stage, Strategy
+from nodeevictor.model.drain_state import PrepareState, Stage, Strategy
 from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Finish, Prepare
 from tests.drivers.hook.faults import FAULTS
 from tests.drivers.hook.store import Store, StoreMember
 from tests.support.objects import move, pod
 
-STARTED = move("a", strategy=Strategy.MAINTENANCE, setup=Setup.STARTED)
-DONE = move("a", strategy=Strategy.MAINTENANCE, setup=Setup.DONE)
+STARTED = move("a", strategy=Strategy.MAINTENANCE, prepare_state=PrepareState.STARTED)
+DONE = move("a", strategy=Strategy.MAINTENANCE, prepare_state=PrepareState.DONE)
 
 
 @pytest.fixture
@@ -44,18 +44,18 @@ async def store(tmp_path):
 def restarted(store):
     """A driver with no memory. With no Secret and no survey, it never calls Kubernetes."""
     spec = HookSpec.of(match_labels={"app": "db"}, port=store.port)
-    driver = HookDriver(spec, Surroundings(None, "db", time.time, list))
-    return driver, driver.roster(store.pods, {})
+    driver = HookDriver(spec, DriverContext(None, "db", time.time, list))
+    return driver, driver.members(store.pods, {})
 
 
 async def prepare(store, ours):
-    driver, roster = restarted(store)
-    await driver.prepare(Prepare((ours,), ("c", "b")), roster)
+    driver, members = restarted(store)
+    await driver.prepare(Prepare((ours,), ("c", "b")), members)
 
 
 async def finish(store, ours):
-    driver, roster = restarted(store)
-    await driver.finish(Finish((ours,), ()), roster)
+    driver, members = restarted(store)
+    await driver.finish(Finish((ours,), ()), members)
 
 
 async def test_after_a_crash_at_any_step_there_is_one_move_and_then_none_of_ours(store):
@@ -86,13 +86,15 @@ async def test_a_bad_answer_stops_prepare_but_not_the_end_of_maintenance(store):
 async def test_a_move_is_not_set_in_another_database_than_it_began_in(store):
     await store.members[1].kill()
     with pytest.raises(DriverError, match="a left the database store-0"):
-        await prepare(store, msgspec.structs.replace(STARTED, identity="store-0"))
+        await prepare(store, msgspec.structs.replace(STARTED, driver_data="store-0"))
     assert store.orders("prepare") == []
 
 
 async def test_an_exclusion_that_has_just_become_final_is_not_taken_for_undone(store):
     store.may_copy, store.irreversible = 0, True
-    ours = move("a", strategy=Strategy.EXCLUSION, setup=Setup.STARTED, stage=Stage.PREPARING)
+    ours = move(
+        "a", strategy=Strategy.EXCLUSION, prepare_state=PrepareState.STARTED, stage=Stage.PREPARING
+    )
     await prepare(store, ours)
     assert store.orders("prepare")[0]["ttlSeconds"] is None
     with pytest.raises(DriverError, match="it cannot be undone"):
@@ -134,15 +136,15 @@ async def test_a_pod_that_only_shares_the_labels_blocks_nothing(store, doubt):
         status=PodStatus(phase="Pending"),
     )
     store.pods = [*(each for each in store.pods if each.metadata.name != name), other]
-    driver, roster = restarted(store)
-    reading = await driver.read(roster, (), time.time())
-    assert reading.members[name].health is (Health.DOWN if doubt else Health.RETIRED)
+    driver, members = restarted(store)
+    observation = await driver.read(members, (), time.time())
+    assert observation.members[name].health is (Health.DOWN if doubt else Health.DRAINED)
 
 
 async def test_a_new_database_cannot_retire_a_silent_member_of_the_one_that_was_read_before(store):
-    driver, roster = restarted(store)
-    assert (await driver.read(roster, (), time.time())).failure is None
-    memo = driver.roster(store.pods, roster.memo).memo
+    driver, membership = restarted(store)
+    assert (await driver.read(membership, (), time.time())).blocker is None
+    driver_state = driver.members(store.pods, membership.driver_state).driver_state
 
     async def refounded(answer):
         members = [{"name": n, "state": "Retired" if n == "c" else "Up"} for n in "abc"]
@@ -152,14 +154,16 @@ async def test_a_new_database_cannot_retire_a_silent_member_of_the_one_that_was_
     disk = store.disks["c"]
     await store.members[2].kill()
     driver, _ = restarted(store)
-    reading = await driver.read(driver.roster(store.pods, memo), (), time.time())
-    assert reading.failure
-    assert "store-1" in reading.failure.cause
+    observation = await driver.read(driver.members(store.pods, driver_state), (), time.time())
+    assert observation.blocker
+    assert "store-1" in observation.blocker.cause
 
     async def joined(answer):
         return answer | {"database": "store-2"}
 
     store.tampering = dict.fromkeys("abc", joined)
     await store.members[2].start("127.1.0.3", disk)
-    assert (await driver.read(driver.roster(store.pods, memo), (), time.time())).failure is None
-    assert "store-2" in driver.roster(store.pods, memo).memo.values()
+    assert (
+        await driver.read(driver.members(store.pods, driver_state), (), time.time())
+    ).blocker is None
+    assert "store-2" in driver.members(store.pods, driver_state).driver_state.values()

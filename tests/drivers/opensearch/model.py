@@ -39,13 +39,13 @@ class OpenSearch(Stateful):
 
     def __init__(self, plan: DatabasePlan, setting: Setting):
         super().__init__(plan, setting)
-        dice, names = self.dice, list(self.members)
+        rng, names = self.rng, list(self.members)
         self.floor = plan.copies if plan.excludes else min(2, plan.copies - 1)
-        self._eligible = names[: dice.choice((3, 5))]
+        self._eligible = names[: rng.choice((3, 5))]
         self._shards = [[_Copy(n) for _ in range(plan.copies)] for n in range(3)]
-        self._has_lone_index = plan.excludes and dice.random() < 0.15
+        self._has_lone_index = plan.excludes and rng.random() < 0.15
         self._shards += [[_Copy(3)]] * self._has_lone_index
-        self._may_be_unavailable = dice.random() < 0.5
+        self._may_be_unavailable = rng.random() < 0.5
         self._ids: dict[Disk, str] = {}
         self._owners: dict[str, Member] = {}  # by every id that there has been
         self._numbers = itertools.count()
@@ -53,11 +53,11 @@ class OpenSearch(Stateful):
         self._voters: set[str] = set()
         self._manager: str | None = None
         self._settings: dict[str, Json] = {
-            "persistent": dice.choice(({}, {_EXCLUDE_ID: "gone-1, gone-2"}, {_ENABLE: "ALL"})),
-            "transient": dice.choice(({}, {_ENABLE: "all"})),
+            "persistent": rng.choice(({}, {_EXCLUDE_ID: "gone-1, gone-2"}, {_ENABLE: "ALL"})),
+            "transient": rng.choice(({}, {_ENABLE: "all"})),
         }
         self._users_settings = {scope: dict(values) for scope, values in self._settings.items()}
-        self._pauses = dice.random() < 0.5
+        self._pauses = rng.random() < 0.5
 
     def driver_section(self) -> Json:
         lenient = {"mayBeUnavailable": ["index-*"]} if self._may_be_unavailable else {}
@@ -67,7 +67,7 @@ class OpenSearch(Stateful):
     def started(self, pod: Pod) -> None:
         member = self.members[pod.name]
         member.pod, member.disk, member.down_until = pod, pod.disk, 0
-        member.behind_until = self.loop.now + self.dice.choice((0, 1, 3))
+        member.behind_until = self.loop.now + self.rng.choice((0, 1, 3))
         member.zones.add(self.zone_of(pod))
         if pod.disk not in self._ids:
             self._format(member)
@@ -87,7 +87,7 @@ class OpenSearch(Stateful):
     def tick(self) -> None:
         for member in self.members.values():
             self._keep_pod(member)
-            if member.pod and self.is_sound(member):
+            if member.pod and self.is_healthy(member):
                 member.zones = {self.zone_of(member.pod)}
         live = self._live()
         self._coordinate(live)
@@ -131,7 +131,7 @@ class OpenSearch(Stateful):
             },
         }
 
-    def is_sound(self, member: Member) -> bool:
+    def is_healthy(self, member: Member) -> bool:
         has_joined = self.is_alive(member) and self._id_of(member) in self._nodes
         return has_joined and not any(self._owners.get(c.left_by) is member for c in self._copies())
 
@@ -140,7 +140,7 @@ class OpenSearch(Stateful):
         return any(self._owners[node] is member for node in ids)
 
     def is_whole(self) -> bool:
-        return self._is_green() and all(map(self.is_sound, self.members.values()))
+        return self._is_green() and all(map(self.is_healthy, self.members.values()))
 
     def is_down_for_a_mark(self) -> bool:
         is_pinned = any(m.disk and m.disk.is_pinning for m in self.members.values())
@@ -162,8 +162,8 @@ class OpenSearch(Stateful):
         kept = {node for each, node in self._ids.items() if each.exists and each is not disk}
         return super().can_lose(disk) and self._is_majority(kept)
 
-    def can_rebuild(self, sound: int) -> bool:
-        return self._is_green() and sound >= 2 and len(self._nodes) >= self.plan.size - 1
+    def can_rebuild(self, healthy: int) -> bool:
+        return self._is_green() and healthy >= 2 and len(self._nodes) >= self.plan.size - 1
 
     def obstacles(self, machine: Machine, fate: Fate) -> Iterator[Reason]:
         yield from super().obstacles(machine, fate)
@@ -178,7 +178,7 @@ class OpenSearch(Stateful):
 
     def meddle(self, seconds: float) -> bool:
         """An operator's restart, which leaves `all` behind, or an exclusion of somebody's."""
-        key, during, after = self.dice.choice(
+        key, during, after = self.rng.choice(
             ((_ENABLE, "primaries", "all"), (_EXCLUDE_ID, "gone-3", None))
         )
         self._settings["transient"][key] = during
@@ -242,7 +242,7 @@ class OpenSearch(Stateful):
             if node not in live and self.loop.now - answered_at > _FAULT_CHECKS:
                 self._drop(node)
         if self._manager is None and self._is_majority(set(live)):
-            self._manager = self.dice.choice([node for node in live if node in self._voters])
+            self._manager = self.rng.choice([node for node in live if node in self._voters])
             self._nodes[self._manager] = self.loop.now
 
     def _found(self, live: list[str]) -> None:

@@ -12,7 +12,7 @@ from unittest import mock
 
 import msgspec
 
-from nodeevictor.drivers.common.contract import DriverError, Surroundings
+from nodeevictor.drivers.common.contract import DriverContext, DriverError
 from nodeevictor.drivers.common.endpoint import ClosedError, Endpoint
 from nodeevictor.drivers.opensearch.driver import OpenSearchDriver
 from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
@@ -46,8 +46,8 @@ def recorded():
     return json.loads(FILE.read_text())
 
 
-def move_of(reading, roster, member, strategy, **fields):
-    pod = roster.seats[member].pod
+def move_of(observation, members, member, strategy, **fields):
+    pod = members.by_id[member].pod
     known = {
         "member": member,
         "pod": member,
@@ -58,7 +58,7 @@ def move_of(reading, roster, member, strategy, **fields):
         "strategy": strategy,
         "started_at": 0,
         "stage": Stage.PREPARING,
-        "identity": reading.members[member].identity,
+        "driver_data": observation.members[member].driver_data,
     }
     return Move(**known | fields)
 
@@ -73,8 +73,10 @@ class Recorder:
     def __init__(self):
         self.scenes, self.queries = {}, {}
 
-    async def take(self, name, driver, roster, moves):
-        pods = {member: seat.pod for member, seat in roster.seats.items() if seat.pod}
+    async def take(self, name, driver, membership, moves):
+        pods = {
+            member: expected.pod for member, expected in membership.by_id.items() if expected.pod
+        }
         members = {pod.status.pod_ip: member for member, pod in pods.items()}
         scene = {"moves": msgspec.to_builtins(moves), "pods": {}}
         for member, pod in pods.items():
@@ -90,9 +92,9 @@ class Recorder:
             return code, body
 
         with mock.patch.object(Endpoint, "call", call):
-            reading = await driver.read(roster, moves, 0)
+            observation = await driver.read(membership, moves, 0)
         self.scenes[name] = scene
-        return reading
+        return observation
 
     def save(self):
         scenes = (f"{json.dumps(name)}: {json.dumps(each)}" for name, each in self.scenes.items())
@@ -103,7 +105,7 @@ class Replay:
     """A driver in front of one scene, which a test may edit. Only the settings take writes."""
 
     def __init__(self, name, **spec):
-        self.now, self.memo, self.writes = 0, {}, []
+        self.now, self.driver_state, self.writes = 0, {}, []
         self.sets = {"logs": LABELS}
         self._spec = OpenSearchSpec.model_validate({"cluster": "logs", **spec})
         self.restart()
@@ -118,22 +120,24 @@ class Replay:
             return [msgspec.convert(each, Workload) for each in made]
 
         kube = SimpleNamespace(list_all=list_all)
-        self.driver = OpenSearchDriver(self._spec, Surroundings(kube, "db", lambda: self.now, list))
+        self.driver = OpenSearchDriver(
+            self._spec, DriverContext(kube, "db", lambda: self.now, list)
+        )
 
     def turn_to(self, name):
         self.scene = copy.deepcopy(recorded()[name])
         self.moves = msgspec.convert(self.scene["moves"], list[Move])
 
     async def read(self):
-        await self.driver.survey()
-        self.roster = self.driver.roster(self._pods(), self.memo)
+        await self.driver.resolve_selector()
+        self.roster = self.driver.members(self._pods(), self.driver_state)
         with self._answering():
-            self.reading = await self.driver.read(self.roster, self.moves, self.now)
-        self.memo = self.driver.roster(self._pods(), self.memo).memo
-        return self.reading
+            self.observation = await self.driver.read(self.roster, self.moves, self.now)
+        self.driver_state = self.driver.members(self._pods(), self.driver_state).driver_state
+        return self.observation
 
     def move(self, member, strategy, **fields):
-        return move_of(self.reading, self.roster, member, strategy, **fields)
+        return move_of(self.observation, self.roster, member, strategy, **fields)
 
     async def unprepared(self):
         """Of the scene's own move."""

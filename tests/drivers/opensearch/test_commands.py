@@ -36,13 +36,13 @@ class RecordedImage:
 
     async def start(self, launch):
         async def answer(request):
-            scene, name = self.replay.scene, NAMES[request.path]
+            env, name = self.replay.scene, NAMES[request.path]
             if request.headers.get("Authorization") != aiohttp.encode_basic_auth("admin", "sesame"):
                 return web.Response(status=401)
             if request.method == "PUT":
-                return web.json_response(merge(scene["settings"], await request.json()))
+                return web.json_response(merge(env["settings"], await request.json()))
             return web.json_response(
-                (scene["pods"][launch.pod.name] if name in OWN else scene).get(name)
+                (env["pods"][launch.pod.name] if name in OWN else env).get(name)
             )
 
         runner = web.ServerRunner(web.Server(answer))
@@ -62,19 +62,19 @@ class Serving(IdleContainer):
             await self._runner.cleanup()
 
 
-async def test_from_init_to_an_eviction(lab, scene, nodes):
-    here, port = ("-n", scene.namespace), lab.addresses.database_port
+async def test_from_init_to_an_eviction(lab, env, nodes):
+    here, port = ("-n", env.namespace), lab.addresses.database_port
     image = lab.kubelet.images[IMAGE] = RecordedImage(port)
     options = {"storage_class": "local", "labels": LABELS, "container": {"image": IMAGE}}
-    await lab.apply(workloads.stateful_set("logs", scene.namespace, 3, **options))
-    pods = {pod.name: pod for pod in await lab.wait_ready(scene.namespace, 3)}
+    await lab.apply(workloads.stateful_set("logs", env.namespace, 3, **options))
+    pods = {pod.name: pod for pod in await lab.wait_ready(env.namespace, 3)}
     operator = await User.with_role(lab, "operator")
 
     proposed = yaml.safe_load((await operator.out("init", *here)).replace("# secret:", "secret:"))
     section = proposed["spec"]["opensearch"]
     assert section == {"cluster": "logs", "secret": "logs-nodeevictor"}
     with pytest.raises(ApiError, match="exactly one of cluster and matchLabels"):
-        await scene.apply_policy("logs", opensearch=section | {"matchLabels": LABELS})
+        await env.apply_policy("logs", opensearch=section | {"matchLabels": LABELS})
 
     async def store_password(password):
         data = {
@@ -82,7 +82,7 @@ async def test_from_init_to_an_eviction(lab, scene, nodes):
             "username": "admin",
             "password": password,
         }
-        secret = manifest("v1", "Secret", section["secret"], scene.namespace, stringData=data)
+        secret = manifest("v1", "Secret", section["secret"], env.namespace, stringData=data)
         secret["metadata"]["labels"] = {names.CREDENTIALS: "true"}
         await lab.apply(secret)
 
@@ -92,17 +92,17 @@ async def test_from_init_to_an_eviction(lab, scene, nodes):
 
         await lab.until(found, f"{command[0]} says: {words}")
 
-    await scene.revoke("nodeevictor-patroni", "nodeevictor-hook")  # these get Secrets too
+    await env.revoke("nodeevictor-patroni", "nodeevictor-hook")  # these get Secrets too
     await store_password("mistaken")
     image.replay.scene["settings"]["transient"]["cluster.routing.allocation.exclude._name"] = "old"
-    await scene.apply_policy("logs", opensearch=section | {"port": port})
-    await scene.start_daemon()
-    await scene.wait_condition("Valid", "False", "logs")
+    await env.apply_policy("logs", opensearch=section | {"port": port})
+    await env.start_daemon()
+    await env.wait_condition("Valid", "False", "logs")
     await says("--clusterrole nodeevictor-opensearch", "doctor", *here)
-    await scene.grant("nodeevictor-opensearch")
+    await env.grant("nodeevictor-opensearch")
     await says("check the credentials in opensearch.secret", "doctor", *here)
     await store_password("sesame")
-    await scene.wait_condition("Healthy", "True", "logs")
+    await env.wait_condition("Healthy", "True", "logs")
     await says("exclude._name=old may be left over", "doctor", *here)
     pod = pods[Replay("stuck").moves[0].member]
     await says("2 data nodes could take shards, and wide needs 3", "plan", pod.node_name)
@@ -117,17 +117,17 @@ async def test_from_init_to_an_eviction(lab, scene, nodes):
     await says("awareness of zone leaves no other node", "plan", pod.node_name)
     # A rule that could not be foreseen is quoted from the allocation API.
     image.replay.without_awareness()
-    await scene.request(pod)
-    await scene.wait_answer(pod.name, 429, "the rule awareness lets no node take")
+    await env.request(pod)
+    await env.wait_answer(pod.name, 429, "the rule awareness lets no node take")
     await says("the rule awareness", "explain", pod.node_name)
     go_on_to("relocating")
-    await scene.wait_answer(pod.name, 429, "iB left to copy")
-    assert await scene.is_untouched(*pods.values())
+    await env.wait_answer(pod.name, 429, "iB left to copy")
+    assert await env.is_untouched(*pods.values())
     go_on_to("emptied")
-    await scene.wait_gone(pod)
+    await env.wait_gone(pod)
     go_on_to("left")
-    await scene.wait_reason(pod.node_name, "Released")
-    assert "sesame" not in scene.daemon.log
+    await env.wait_reason(pod.node_name, "Released")
+    assert "sesame" not in env.daemon.log
 
 
 def test_init_knows_each_operators_pods_and_the_charts():

@@ -33,7 +33,10 @@ async def test_it_excludes_by_persistent_id_and_restores_the_setting_exactly(the
     await replay.prepare(first, second)
     await replay.finish(first, remaining=(second,))
     kept = ["gone-1", "gone-2"] if theirs else []
-    assert replay.scene["settings"]["persistent"][EXCLUDE_ID].split(",") == [*kept, second.identity]
+    assert replay.scene["settings"]["persistent"][EXCLUDE_ID].split(",") == [
+        *kept,
+        second.driver_data,
+    ]
     await replay.finish(second)
     assert replay.scene["settings"]["persistent"] == before
 
@@ -41,11 +44,13 @@ async def test_it_excludes_by_persistent_id_and_restores_the_setting_exactly(the
 async def test_entries_of_other_writers_stay_even_if_they_name_our_node():
     replay = await healthy()
     first, second = (replay.move(member, EXCLUSION) for member in ("logs-0", "logs-1"))
-    replay.scene["settings"]["persistent"][EXCLUDE_ID] = first.identity
+    replay.scene["settings"]["persistent"][EXCLUDE_ID] = first.driver_data
     await replay.prepare(first, second)
     replay.scene["settings"]["persistent"][EXCLUDE_ID] += ",added-since"
     await replay.finish(first, second)
-    assert replay.scene["settings"]["persistent"] == {EXCLUDE_ID: f"{first.identity},added-since"}
+    assert replay.scene["settings"]["persistent"] == {
+        EXCLUDE_ID: f"{first.driver_data},added-since"
+    }
 
 
 async def test_an_entry_that_someone_dropped_holds_the_empty_node_and_is_put_back():
@@ -53,14 +58,14 @@ async def test_an_entry_that_someone_dropped_holds_the_empty_node_and_is_put_bac
     assert await replay.unprepared() is None
     replay.scene["settings"]["persistent"][EXCLUDE_ID] = "theirs"
     assert (await replay.unprepared()).reason is Reason.REPLICATING
-    assert replay.reading.needs_preparing(Prepare(tuple(replay.moves), ()))
+    assert replay.observation.needs_preparing(Prepare(tuple(replay.moves), ()))
     await replay.prepare(*replay.moves)
     assert await replay.unprepared() is None
 
 
 async def test_a_node_that_was_wiped_is_excluded_under_its_new_id_and_a_successor_is_not():
     replay = await healthy()
-    move = replay.move("logs-0", EXCLUSION, identity="its-old-id")
+    move = replay.move("logs-0", EXCLUSION, driver_data="its-old-id")
     await replay.prepare(replace(move, node="the-node-that-it-has-left"))
     assert replay.writes == []
     await replay.prepare(move)
@@ -90,7 +95,7 @@ async def test_a_transient_pause_of_allocation_is_named_as_what_stops_it():
 async def test_progress_has_a_rate_and_only_a_copy_that_is_not_running_stalls():
     replay = Replay("relocating")
     total = (await replay.unprepared()).transfer.bytes_total
-    store = replay.scene["stats"]["nodes"][replay.moves[0].identity]["indices"]["store"]
+    store = replay.scene["stats"]["nodes"][replay.moves[0].driver_data]["indices"]["store"]
     store["size_in_bytes"], replay.now = total - 1000, 10
     transfer = (await replay.unprepared()).transfer
     assert (transfer.bytes_left, transfer.bytes_per_second) == (total - 1000, 100)
@@ -118,7 +123,7 @@ def just_restarted(replay, node_id):
 @pytest.mark.parametrize("change", [incoming, has_bytes, just_restarted])
 async def test_a_node_that_only_looks_empty_is_held(change):
     replay = Replay("emptied")
-    change(replay, replay.moves[0].identity)
+    change(replay, replay.moves[0].driver_data)
     assert (await replay.unprepared()).reason is Reason.REPLICATING
 
 
@@ -126,7 +131,7 @@ async def test_a_node_that_has_died_is_not_empty():
     replay = Replay("away")
     replay.moves = [replace(replay.moves[0], strategy=EXCLUSION, stage=Stage.RELEASING)]
     assert "rows lacks 1 shard" in (await replay.unprepared()).cause
-    assert replay.reading.members[replay.moves[0].member].health is Health.DOWN
+    assert replay.observation.members[replay.moves[0].member].health is Health.DOWN
 
 
 async def test_it_cannot_be_withdrawn_while_the_evicted_node_is_still_in_the_cluster():
@@ -140,9 +145,9 @@ async def test_a_voters_disk_may_go_at_once_and_its_zone_stays_open_until_the_vo
     replay = Replay("left")
     assert await replay.unprepared() is None
     move = replay.moves[0]
-    standing = replay.reading.members[move.member]
-    assert (standing.health, standing.awaited) == (Health.RETIRED, True)
-    assert "lacks a voter" in replay.reading.unrecovered(move).cause
+    member_status = replay.observation.members[move.member]
+    assert (member_status.health, member_status.needs_replacement) == (Health.DRAINED, True)
+    assert "lacks a voter" in replay.observation.unrecovered(move).cause
     replay.turn_to("rejoined")
     assert (await replay.read()).unrecovered(move) is None
 
@@ -162,7 +167,7 @@ async def test_it_starts_only_if_the_shards_have_somewhere_to_go(scene, transien
     replay.scene["settings"]["transient"] |= transient
     hold = (await replay.read()).refusal([replay.move("logs-0", EXCLUSION)], [])
     assert (hold.reason, words in hold.cause) == (Reason.NO_CAPACITY, True) if words else not hold
-    assert any("may be left over" in each for each in replay.reading.warnings) == (
+    assert any("may be left over" in each for each in replay.observation.warnings) == (
         "*" in str(words)
     )
 
@@ -193,11 +198,11 @@ async def test_a_zones_nodes_are_emptied_together_only_if_a_like_node_remains(zo
         replay.scene["stats"]["nodes"][extra] = replay.scene["stats"]["nodes"][like]
     votes = replay.scene["votes"]["metadata"]["cluster_coordination"]
     votes["last_committed_config"] = votes["last_accepted_config"] = list(state["nodes"])
-    reading = await replay.read()
+    observation = await replay.read()
     in_zone_a = [name for name, pod in replay.scene["pods"].items() if "-a-" in pod["node"]]
     first, second = (replay.move(member, EXCLUSION) for member in in_zone_a)
-    assert reading.refusal([first], []) is None
-    assert (reading.refusal([second], [first]) is None) == may_go
+    assert observation.refusal([first], []) is None
+    assert (observation.refusal([second], [first]) is None) == may_go
 
 
 async def test_an_entry_of_ours_with_no_move_is_named():

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from nodeevictor.drivers.common.access import Access, read_access
+from nodeevictor.drivers.common.access import Credentials, read_access
 from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.opensearch import rest
 from nodeevictor.drivers.opensearch.statuses import DEAD_AFTER
@@ -18,19 +18,19 @@ from nodeevictor.model.observation import Health
 from tests.drivers.opensearch.recording import Replay
 
 
-def health(reading):
-    return {name: each.health for name, each in reading.members.items()}
+def health(observation):
+    return {name: each.health for name, each in observation.members.items()}
 
 
 async def test_a_healthy_cluster_has_its_members_sizes_and_its_manager():
     replay = Replay("healthy")
-    reading = await replay.read()
-    assert (reading.failure, reading.unrest, reading.warnings) == (None, None, ())
-    assert list(health(reading).values()) == [Health.UP] * 3
-    leaders = [each.identity for each in reading.members.values() if each.leader]
+    observation = await replay.read()
+    assert (observation.blocker, observation.degraded, observation.warnings) == (None, None, ())
+    assert list(health(observation).values()) == [Health.UP] * 3
+    leaders = [each.driver_data for each in observation.members.values() if each.leader]
     assert leaders == [replay.scene["state"]["cluster_manager_node"]]
-    assert sum(each.data_bytes for each in reading.members.values()) > 4_000_000
-    assert reading.database == f"opensearch/{replay.scene['state']['cluster_uuid']}"
+    assert sum(each.data_bytes for each in observation.members.values()) > 4_000_000
+    assert observation.database == f"opensearch/{replay.scene['state']['cluster_uuid']}"
 
 
 async def test_elasticsearchs_names_read_the_same():
@@ -39,9 +39,11 @@ async def test_elasticsearchs_names_read_the_same():
     replay.scene = json.loads(
         text.replace('"cluster_manager"', '"master"').replace('"data"', '"data_hot"')
     )
-    reading = await replay.read()
-    assert sum(each.leader for each in reading.members.values()) == 1
-    assert all(node.takes_shards and node.may_lead for node in reading.census.nodes.values())
+    observation = await replay.read()
+    assert sum(each.leader for each in observation.members.values()) == 1
+    assert all(
+        node.takes_shards and node.may_lead for node in observation.cluster_state.nodes.values()
+    )
 
 
 @pytest.mark.parametrize(
@@ -53,23 +55,23 @@ async def test_elasticsearchs_names_read_the_same():
     ],
 )
 async def test_a_cluster_that_proves_nothing_holds_everything(scene, words):
-    assert words in (await Replay(scene).read()).failure.cause
+    assert words in (await Replay(scene).read()).blocker.cause
 
 
 async def test_a_cluster_that_empty_nodes_founded_is_known_after_a_restart_of_the_daemon():
     replay = Replay("healthy")
-    old = (await replay.read()).census.cluster
+    old = (await replay.read()).cluster_state.cluster
     replay.restart()
     replay.turn_to("refounded")
     for _ in range(2):
-        assert f"may hold the data of the cluster {old}" in (await replay.read()).failure.cause
+        assert f"may hold the data of the cluster {old}" in (await replay.read()).blocker.cause
 
 
 async def test_a_new_cluster_counts_once_every_pod_has_joined_it():
     replay = Replay("healthy")
-    replay.memo = {"/cluster": "an older one"}
-    assert (await replay.read()).failure is None
-    assert "an older one" not in replay.memo.values()
+    replay.driver_state = {"/cluster": "an older one"}
+    assert (await replay.read()).blocker is None
+    assert "an older one" not in replay.driver_state.values()
 
 
 def unrecovered(replay):
@@ -121,7 +123,7 @@ def wrong_password(replay):
 async def test_an_answer_that_looks_whole_and_is_not_holds_everything(change, words):
     replay = Replay("healthy")
     change(replay)
-    assert words in (await replay.read()).failure.cause
+    assert words in (await replay.read()).blocker.cause
 
 
 async def test_a_pod_that_cannot_be_reached_may_be_a_node_of_another_name():
@@ -130,20 +132,22 @@ async def test_a_pod_that_cannot_be_reached_may_be_a_node_of_another_name():
     unreachable(replay)
     await replay.read()
     replay.now += 10 * DEAD_AFTER
-    reading = await replay.read()
-    assert reading.members["logs-0"].health is Health.DOWN
+    observation = await replay.read()
+    assert observation.members["logs-0"].health is Health.DOWN
     for strategy in (None, *Strategy):
-        assert "may be custom" in reading.refusal([replay.move("logs-0", strategy)], []).cause
+        assert "may be custom" in observation.refusal([replay.move("logs-0", strategy)], []).cause
 
 
 async def test_a_yellow_cluster_holds_and_gives_the_allocation_apis_reason():
     replay = Replay("yellow")
-    reading = await replay.read()
-    assert reading.unrest.cause.endswith("every data node has a copy of shard 0 of yellow already")
+    observation = await replay.read()
+    assert observation.degraded.cause.endswith(
+        "every data node has a copy of shard 0 of yellow already"
+    )
     [primary] = [copy["node"] for copy in replay.copies("yellow")["0"] if copy["primary"]]
-    other = next(name for name, each in reading.members.items() if each.identity != primary)
-    hold = reading.refusal([replay.move(other, Strategy.MAINTENANCE)], [])
-    assert (hold.reason, hold.cause) == (Reason.TOO_FEW_COPIES, reading.unrest.cause)
+    other = next(name for name, each in observation.members.items() if each.driver_data != primary)
+    hold = observation.refusal([replay.move(other, Strategy.MAINTENANCE)], [])
+    assert (hold.reason, hold.cause) == (Reason.TOO_FEW_COPIES, observation.degraded.cause)
 
 
 async def test_a_dead_member_blocks_nothing_once_its_shards_and_its_vote_are_elsewhere():
@@ -152,19 +156,21 @@ async def test_a_dead_member_blocks_nothing_once_its_shards_and_its_vote_are_els
     assert health(await replay.read())[member] is Health.DOWN  # it is still a voter
 
     votes = replay.scene["votes"]["metadata"]["cluster_coordination"]
-    votes["last_committed_config"] = votes["last_accepted_config"] = [*replay.reading.census.nodes]
-    assert health(await replay.read())[member] is Health.RETIRED
+    votes["last_committed_config"] = votes["last_accepted_config"] = [
+        *replay.observation.cluster_state.nodes
+    ]
+    assert health(await replay.read())[member] is Health.DRAINED
 
     replay.scene["pods"][member] |= {"node": "n1", "phase": "Running", "uid": "starting"}
     assert health(await replay.read())[member] is Health.DOWN  # it may join and be given a shard
     replay.now += DEAD_AFTER
-    assert health(await replay.read())[member] is Health.RETIRED
+    assert health(await replay.read())[member] is Health.DRAINED
 
     replay.copies("rows")["0"][0] |= {"state": "INITIALIZING"}
     assert health(await replay.read())[member] is Health.DOWN
 
 
-@pytest.mark.parametrize(("cluster", "ends"), [("_na_", Health.RETIRED), ("other", Health.DOWN)])
+@pytest.mark.parametrize(("cluster", "ends"), [("_na_", Health.DRAINED), ("other", Health.DOWN)])
 async def test_a_node_that_answers_and_cannot_join_is_dead_too_unless_its_data_is_foreign(
     cluster, ends
 ):
@@ -189,10 +195,10 @@ async def test_a_password_is_not_sent_in_clear_to_a_port_that_expects_tls():
         writer.close()
 
     async with await asyncio.start_server(hang_up, "127.0.0.1", 0) as server:
-        access = read_access({"username": b"admin", "password": b"sesame"}, "a Secret")
-        endpoint = rest.endpoint("127.0.0.1", server.sockets[0].getsockname()[1], access)
+        credentials = read_access({"username": b"admin", "password": b"sesame"}, "a Secret")
+        endpoint = rest.endpoint("127.0.0.1", server.sockets[0].getsockname()[1], credentials)
         with pytest.raises(DriverError, match="it may need TLS"):
-            await rest.Api("logs-0", endpoint).itself()
+            await rest.Api("logs-0", endpoint).local_node_info()
     assert heard
     assert not any(b"authorization" in request.lower() for request in heard)
 
@@ -221,12 +227,12 @@ async def test_managers_with_no_data_node_and_no_index_do_not_prove_a_disk_spare
     replay.scene["pods"][member] |= {"node": "n1", "phase": "Running", **own}
     await replay.read()
     replay.now += DEAD_AFTER
-    reading = await replay.read()
-    assert Health.RETIRED not in health(reading).values()
-    assert f"{member} may hold an older one's data" in reading.failure.cause
+    observation = await replay.read()
+    assert Health.DRAINED not in health(observation).values()
+    assert f"{member} may hold an older one's data" in observation.blocker.cause
 
-    replay.memo = {"/cluster": state["cluster_uuid"]}  # it is known to be the same cluster
-    assert (await replay.read()).failure is None
+    replay.driver_state = {"/cluster": state["cluster_uuid"]}  # it is known to be the same cluster
+    assert (await replay.read()).blocker is None
 
 
 async def test_a_read_only_cluster_is_not_blamed_on_the_credentials():
@@ -250,6 +256,6 @@ async def test_the_parameter_local_is_left_out_where_it_is_deprecated(version, q
         return web.json_response({"nodes": {"id": {"version": version}}, "cluster_uuid": "c"})
 
     async with RawTestServer(answer) as server:
-        api = rest.Api("logs-0", rest.endpoint(server.host, server.port, Access()))
-        await api.allegiance(await api.itself())
+        api = rest.Api("logs-0", rest.endpoint(server.host, server.port, Credentials()))
+        await api.cluster_identity(await api.local_node_info())
     assert asked[1:] == [query]

@@ -10,14 +10,14 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from nodeevictor.drivers.common.contract import DriverError, Surroundings
+from nodeevictor.drivers.common.contract import DriverContext, DriverError
 from nodeevictor.drivers.opensearch.driver import OpenSearchDriver
 from nodeevictor.drivers.opensearch.settings import ENABLE, EXCLUDE_ID
 from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import NODES, PODS
 from nodeevictor.lab.opensearch.cluster import OpenSearchCluster
-from nodeevictor.model.drain_state import Setup, Stage, Strategy
+from nodeevictor.model.drain_state import PrepareState, Stage, Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Finish, Prepare
@@ -36,45 +36,51 @@ class Story:
     def __init__(self, lab, namespace):
         self.lab, self.namespace = lab, namespace
         self.cluster, self.recorder = OpenSearchCluster(lab, "logs", namespace), Recorder()
-        self.moves, self.memo = [], {}
+        self.moves, self.driver_state = [], {}
 
     async def look(self):
-        surroundings = Surroundings(self.lab.kube, self.namespace, time.time, list)
+        context = DriverContext(self.lab.kube, self.namespace, time.time, list)
         spec = OpenSearchSpec(**self.cluster.section, pauseAllocation=True)
-        self.driver = OpenSearchDriver(spec, surroundings)
-        await self.driver.survey()
+        self.driver = OpenSearchDriver(spec, context)
+        await self.driver.resolve_selector()
         pods = await self.lab.kube.list_all(PODS.path(self.namespace), Pod)
-        self.roster = self.driver.roster(pods, self.memo)
+        self.roster = self.driver.members(pods, self.driver_state)
 
     async def reach(self, name, condition, *, fails=False):
         async def is_there():
             await self.look()
             try:
-                self.reading = await self.recorder.take(name, self.driver, self.roster, self.moves)
+                self.observation = await self.recorder.take(
+                    name, self.driver, self.roster, self.moves
+                )
             except (DriverError, AssertionError) as error:
-                self.reading = error
+                self.observation = error
                 return False
-            self.memo = self.driver.roster([], self.memo).memo
-            return bool(self.reading.failure) == fails and condition(self.reading)
+            self.driver_state = self.driver.members([], self.driver_state).driver_state
+            return bool(self.observation.blocker) == fails and condition(self.observation)
 
         try:
             await self.lab.until(is_there, name, 90)
         except Exception:
-            print(self.reading, self.recorder.scenes.get(name))
+            print(self.observation, self.recorder.scenes.get(name))
             raise
 
     def holds(self, reason, words):
-        def condition(reading):
-            hold = reading.unprepared(self.moves[0], Prepare(tuple(self.moves), ()))
+        def condition(observation):
+            hold = observation.unprepared(self.moves[0], Prepare(tuple(self.moves), ()))
             return hold and hold.reason is reason and words in hold.cause
 
         return condition
 
-    def is_prepared(self, reading):
-        return reading.unprepared(self.moves[0], Prepare(tuple(self.moves), ())) is None
+    def is_prepared(self, observation):
+        return observation.unprepared(self.moves[0], Prepare(tuple(self.moves), ())) is None
 
     def begin(self, member, strategy):
-        self.moves = [move_of(self.reading, self.roster, member, strategy, setup=Setup.DONE)]
+        self.moves = [
+            move_of(
+                self.observation, self.roster, member, strategy, prepare_state=PrepareState.DONE
+            )
+        ]
 
     async def prepare(self):
         await self.look()
@@ -114,13 +120,13 @@ class Story:
         return (await self.cluster.call("GET", "/_cluster/health"))["status"] == "green"
 
 
-def is_whole(reading):
-    states = {copy.state for shard in reading.census.shards for copy in shard.copies}
-    return len(reading.census.joined) == 3 and states == {"STARTED"}
+def is_whole(observation):
+    states = {copy.state for shard in observation.cluster_state.shards for copy in shard.copies}
+    return len(observation.cluster_state.joined) == 3 and states == {"STARTED"}
 
 
 def is_pending(story, *members):
-    pods = [story.roster.seats[member].pod for member in members]
+    pods = [story.roster.by_id[member].pod for member in members]
     return all(pod and not pod.spec.node_name for pod in pods)
 
 
@@ -161,37 +167,39 @@ async def test_the_story_of_a_real_cluster(lab, namespace, add_nodes):
     assert await story.is_green()
     await story.set("persistent", THROTTLE, "200kb")
     await story.set("persistent", AWARENESS, None)
-    await story.reach("relocating", lambda r: "RELOCATING" in str(r.census.shards))
+    await story.reach("relocating", lambda r: "RELOCATING" in str(r.cluster_state.shards))
     await story.set("persistent", THROTTLE, None)
     await story.reach("emptied", story.is_prepared)
     await story.evict()
-    await story.reach("left", lambda r: r.members[alone].health is Health.RETIRED)
+    await story.reach("left", lambda r: r.members[alone].health is Health.DRAINED)
     await story.cordon(places[alone], False)
     await story.reach("rejoined", lambda r: r.unrecovered(story.moves[0]) is None)
     await story.finish()
     await story.reach("rebalanced", lambda r: is_whole(r) and r.members[alone].data_bytes > 10_000)
 
     # A restart of the manager.
-    manager = next(name for name, each in story.reading.members.items() if each.leader)
+    manager = next(name for name, each in story.observation.members.items() if each.leader)
     story.begin(manager, Strategy.MAINTENANCE)
     await story.prepare()
     await story.reach("paused", story.is_prepared)
     await cluster.call("PUT", "/_settings", {"index.unassigned.node_left.delayed_timeout": "0"})
     await story.evict()
-    await story.reach("away", lambda r: is_pending(story, manager) and r.census.short)
+    await story.reach("away", lambda r: is_pending(story, manager) and r.cluster_state.short)
     await story.cordon(places[manager], False)
-    await story.reach("back", lambda r: manager in r.census.joined)
+    await story.reach("back", lambda r: manager in r.cluster_state.joined)
     # With no delay of its own left, only the pause has kept the copies from being rebuilt.
-    assert {c.state for s in story.reading.census.short for c in s.missing} == {"UNASSIGNED"}
+    assert {c.state for s in story.observation.cluster_state.short for c in s.missing} == {
+        "UNASSIGNED"
+    }
     await story.prepare()
     await story.reach("recovered", lambda r: is_whole(r) and not r.unrecovered(story.moves[0]))
     await story.finish()
 
     # A frozen follower, and then a cluster that empty nodes have founded.
-    follower = next(name for name, each in story.reading.members.items() if not each.leader)
+    follower = next(name for name, each in story.observation.members.items() if not each.leader)
     process = lab.kubelet.container(namespace, follower, "opensearch")._process
     process.send_signal(signal.SIGSTOP)
-    await story.reach("frozen", lambda r: follower in r.failure.cause, fails=True)
+    await story.reach("frozen", lambda r: follower in r.blocker.cause, fails=True)
     assert await story.is_green()
     process.send_signal(signal.SIGCONT)
     survivor, *wiped = places
@@ -199,7 +207,7 @@ async def test_the_story_of_a_real_cluster(lab, namespace, add_nodes):
         await story.stop(member)
     await story.reach(
         "leaderless",
-        lambda r: is_pending(story, *wiped) and "no manager" in r.failure.cause,
+        lambda r: is_pending(story, *wiped) and "no manager" in r.blocker.cause,
         fails=True,
     )
     await story.stop(survivor)
@@ -207,12 +215,12 @@ async def test_the_story_of_a_real_cluster(lab, namespace, add_nodes):
     await add_nodes("a", "b")
     for member in wiped:
         await lab.destroy_node(places[member])
-    await story.reach("refounded", lambda r: "new cluster" in r.failure.cause, fails=True)
+    await story.reach("refounded", lambda r: "new cluster" in r.blocker.cause, fails=True)
     await lab.until(lambda: cluster.find("GET", "/_cluster/health"), "the new cluster answers")
     assert await story.is_green()
-    story.memo = {}
+    story.driver_state = {}
     await story.reach(
-        "refounded, at first sight", lambda r: survivor in r.failure.cause, fails=True
+        "refounded, at first sight", lambda r: survivor in r.blocker.cause, fails=True
     )
 
     if os.environ.get("RECORD"):

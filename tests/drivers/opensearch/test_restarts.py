@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.opensearch.settings import ENABLE, NOTE
-from nodeevictor.model.drain_state import Setup, Stage, Strategy
+from nodeevictor.model.drain_state import PrepareState, Stage, Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.plan import Prepare
 from tests.drivers.opensearch import recording
@@ -39,7 +39,7 @@ async def test_allocation_is_paused_where_it_counts_and_restored_exactly(persist
     replay = Replay("healthy")
     replay.scene["settings"] = dict(before)
     await replay.read()
-    move = replay.move("logs-0", MAINTENANCE, setup=Setup.DONE)
+    move = replay.move("logs-0", MAINTENANCE, prepare_state=PrepareState.DONE)
     replay.moves = [move]
     assert (await replay.unprepared()).reason is Reason.ENTERING_MAINTENANCE
     await replay.prepare(move)
@@ -57,21 +57,21 @@ async def test_the_pause_lasts_while_the_node_is_away_and_ends_when_it_needs_its
     assert await replay.unprepared() is None
     for scene, lifts, is_over in (("away", 0, 0), ("back", 1, 0), ("recovered", 0, 1)):
         replay.turn_to(scene)
-        reading, [move] = await replay.read(), replay.moves
-        assert reading.needs_preparing(Prepare((move,), ())) == lifts, scene
-        assert (reading.unrecovered(move) is None) == is_over, scene
-        assert not reading.is_void(move)
+        observation, [move] = await replay.read(), replay.moves
+        assert observation.needs_preparing(Prepare((move,), ())) == lifts, scene
+        assert (observation.unrecovered(move) is None) == is_over, scene
+        assert not observation.is_void(move)
         await replay.prepare(move)
     assert replay.writes == [{"persistent": {NOTE: None}, "transient": {ENABLE: "all"}}]
 
 
 async def test_the_next_restart_waits_until_the_last_has_its_replicas():
     replay = Replay("back")
-    reading, [back] = await replay.read(), replay.moves
-    other = replay.move(min(reading.members.keys() - {back.member}), MAINTENANCE)
+    observation, [back] = await replay.read(), replay.moves
+    other = replay.move(min(observation.members.keys() - {back.member}), MAINTENANCE)
     order = Prepare((back, other), ())
-    assert reading.unprepared(other, order).reason is Reason.RECOVERING
-    assert reading.changes(order)["transient"] == {ENABLE: "all"}
+    assert observation.unprepared(other, order).reason is Reason.RECOVERING
+    assert observation.changes(order)["transient"] == {ENABLE: "all"}
 
 
 @pytest.mark.parametrize("edit", ["all", "none"])
@@ -85,57 +85,63 @@ async def test_an_edit_in_between_ends_the_maintenance_and_is_kept(edit):
 
 async def test_a_pause_whose_pod_went_before_it_was_recorded_is_ended():
     replay = Replay("away")
-    assert (await replay.read()).is_void(replace(replay.moves[0], setup=Setup.STARTED))
+    assert (await replay.read()).is_void(
+        replace(replay.moves[0], prepare_state=PrepareState.STARTED)
+    )
 
 
 @pytest.mark.parametrize("scene", ["healthy", "paused"], ids=["an operator's", "ours, left over"])
 async def test_a_pause_that_is_no_move_of_ours_holds_and_is_named(scene):
     replay = Replay(scene)
     replay.scene["settings"]["transient"][ENABLE], replay.moves = "primaries", []
-    reading = await replay.read()
-    assert f"the transient setting {ENABLE}=primaries" in reading.unrest.cause
-    assert reading.refusal([replay.move("logs-0", MAINTENANCE)], []) == reading.unrest
+    observation = await replay.read()
+    assert f"the transient setting {ENABLE}=primaries" in observation.degraded.cause
+    assert observation.refusal([replay.move("logs-0", MAINTENANCE)], []) == observation.degraded
 
 
 async def test_an_index_with_no_replica_goes_down_only_if_the_policy_names_it():
     for patterns, is_held in ((None, True), (["other-*"], True), (["lo*"], False)):
         replay = Replay("lone", mayBeUnavailable=patterns)
-        reading, member = await replay.read(), holder(replay, "lone")
-        assert reading.warnings[0].startswith("lone has no replica")
-        hold = reading.refusal([replay.move(member, MAINTENANCE)], [])
+        observation, member = await replay.read(), holder(replay, "lone")
+        assert observation.warnings[0].startswith("lone has no replica")
+        hold = observation.refusal([replay.move(member, MAINTENANCE)], [])
         assert (
             (hold.reason, "lone" in hold.cause) == (Reason.LAST_COPY, True) if is_held else not hold
         )
-        for other in reading.members.keys() - {member}:
-            assert reading.refusal([replay.move(other, MAINTENANCE)], []) is None
-        for anyone in reading.members:
-            assert reading.refusal([replay.move(anyone, REBUILD)], []).reason is Reason.LAST_COPY
+        for other in observation.members.keys() - {member}:
+            assert observation.refusal([replay.move(other, MAINTENANCE)], []) is None
+        for anyone in observation.members:
+            assert (
+                observation.refusal([replay.move(anyone, REBUILD)], []).reason is Reason.LAST_COPY
+            )
 
 
 async def test_a_relocating_source_is_a_copy_and_its_target_is_not():
     replay = Replay("relocating")
     without_votes(replay)
     replay.copies("rows")["0"].sort(key=lambda copy: copy["state"])
-    reading, [emptying] = await replay.read(), replay.moves
+    observation, [emptying] = await replay.read(), replay.moves
     source, other = replay.copies("rows")["0"]
     assert source["state"] == "RELOCATING"
-    [shard] = [each for each in reading.census.shards if str(each) == "shard 0 of rows"]
+    [shard] = [each for each in observation.cluster_state.shards if str(each) == "shard 0 of rows"]
     assert shard.copies_without(frozenset([other["node"]])) == 1
     assert shard.copies_without(frozenset([other["node"], source["node"]])) == 0
     # The copy may be at the target by the time that both have stopped.
     assert shard.copies_without(frozenset([other["node"], source["relocating_node"]])) == 0
     restart = replay.move(holder(replay, "rows", 1), MAINTENANCE)
-    assert reading.refusal([restart], []) is None
-    assert reading.refusal([restart], [emptying]).reason is Reason.TOO_FEW_COPIES
+    assert observation.refusal([restart], []) is None
+    assert observation.refusal([restart], [emptying]).reason is Reason.TOO_FEW_COPIES
 
 
 @pytest.mark.parametrize("change", [{"state": "INITIALIZING"}, {"searchOnly": True}])
 async def test_a_replica_that_could_not_take_over_is_no_copy(change):
     replay = Replay("healthy")
     replay.copies("rows")["0"][1] |= change
-    reading = await replay.read()
+    observation = await replay.read()
     for strategy in (MAINTENANCE, REBUILD):
-        assert "rows" in reading.refusal([replay.move(holder(replay, "rows"), strategy)], []).cause
+        assert (
+            "rows" in observation.refusal([replay.move(holder(replay, "rows"), strategy)], []).cause
+        )
 
 
 async def test_a_rebuild_leaves_two_copies_of_a_shard_that_has_three():
@@ -143,27 +149,29 @@ async def test_a_rebuild_leaves_two_copies_of_a_shard_that_has_three():
     without_votes(replay)
     for index in ("rows", "everywhere"):
         del replay.scene["state"]["routing_table"]["indices"][index]
-    reading = await replay.read()
+    observation = await replay.read()
     first, second = (replay.move(member, REBUILD) for member in ("logs-0", "logs-1"))
-    assert reading.refusal([first], []) is None
-    assert reading.refusal([second], [first]).reason is Reason.TOO_FEW_COPIES
-    assert reading.refusal([first, second], []).reason is Reason.CROWDED_NODE
-    assert reading.refusal([replace(m, strategy=MAINTENANCE) for m in (first, second)], []) is None
+    assert observation.refusal([first], []) is None
+    assert observation.refusal([second], [first]).reason is Reason.TOO_FEW_COPIES
+    assert observation.refusal([first, second], []).reason is Reason.CROWDED_NODE
+    assert (
+        observation.refusal([replace(m, strategy=MAINTENANCE) for m in (first, second)], []) is None
+    )
 
 
 @pytest.mark.parametrize("strategy", Strategy)
 async def test_voters_keep_their_majority(strategy):
     replay = Replay("healthy").without_awareness()
-    reading = await replay.read()
+    observation = await replay.read()
     first, second = (replay.move(member, strategy) for member in ("logs-0", "logs-1"))
-    assert reading.refusal([first], []) is None
-    assert "1 of 3 voting nodes would be up" in reading.refusal([second], [first]).cause
-    assert reading.refusal([first, second], []).reason is Reason.CROWDED_NODE
+    assert observation.refusal([first], []) is None
+    assert "1 of 3 voting nodes would be up" in observation.refusal([second], [first]).cause
+    assert observation.refusal([first, second], []).reason is Reason.CROWDED_NODE
 
     replay.turn_to("left")  # green, with one voter gone
-    reading, [gone] = await replay.read(), replay.moves
-    other = replay.move(min(reading.members.keys() - {gone.member}), strategy)
-    assert "1 of 3 voting nodes would be up" in reading.refusal([other], []).cause
+    observation, [gone] = await replay.read(), replay.moves
+    other = replay.move(min(observation.members.keys() - {gone.member}), strategy)
+    assert "1 of 3 voting nodes would be up" in observation.refusal([other], []).cause
 
 
 async def test_a_sole_voter_is_blocked_even_while_a_larger_configuration_is_being_committed():
@@ -177,10 +185,10 @@ async def test_a_sole_voter_is_blocked_even_while_a_larger_configuration_is_bein
 async def test_a_node_with_no_shards_needs_no_pause_and_is_still_waited_for():
     replay = Replay("healthy")
     replay.scene["stats"]["nodes"][replay.node_id("logs-0")]["roles"] = ["ingest"]
-    reading = await replay.read()
+    observation = await replay.read()
     move = replay.move("logs-0", MAINTENANCE)
-    assert not reading.needs_preparing(Prepare((move,), ()))
-    assert reading.unprepared(move, Prepare((move,), ())) is None
+    assert not observation.needs_preparing(Prepare((move,), ()))
+    assert observation.unprepared(move, Prepare((move,), ())) is None
 
     replay.turn_to("left")
     votes = replay.scene["votes"]["metadata"]["cluster_coordination"]
@@ -188,19 +196,21 @@ async def test_a_node_with_no_shards_needs_no_pause_and_is_still_waited_for():
         *replay.scene["state"]["nodes"]
     ]
     move = replace(replay.moves.pop(), strategy=MAINTENANCE, stage=Stage.RELEASED)
-    reading = await replay.read()
-    assert reading.unrecovered(move).reason is Reason.RECOVERING
-    assert reading.unrecovered(replace(move, setup=Setup.LIFTED)) is None
+    observation = await replay.read()
+    assert observation.unrecovered(move).reason is Reason.RECOVERING
+    assert observation.unrecovered(replace(move, prepare_state=PrepareState.CLEARED)) is None
 
 
 @pytest.mark.parametrize("strategy", Strategy)
 async def test_a_node_whose_pod_someone_has_deleted_is_neither_a_voter_nor_a_copy(strategy):
     replay = Replay("healthy")
-    going, stopping = holder(replay, "rows", 0), holder(replay, "rows", 1)
+    leaving, stopping = holder(replay, "rows", 0), holder(replay, "rows", 1)
     replay.scene["pods"][stopping]["deleted"] = "2026-01-01T00:00:00Z"
-    assert "voting nodes" in (await replay.read()).refusal([replay.move(going, strategy)], []).cause
+    assert (
+        "voting nodes" in (await replay.read()).refusal([replay.move(leaving, strategy)], []).cause
+    )
     without_votes(replay)
-    hold = (await replay.read()).refusal([replay.move(going, strategy)], [])
+    hold = (await replay.read()).refusal([replay.move(leaving, strategy)], [])
     assert hold.reason is Reason.TOO_FEW_COPIES
 
 
@@ -211,8 +221,8 @@ async def test_replicas_that_an_index_has_shed_by_itself_count_as_lost(top, may_
     del replay.scene["state"]["routing_table"]["indices"]["rows"]
     index = replay.scene["expansion"]["metadata"]["indices"]["everywhere"]["settings"]["index"]
     index["auto_expand_replicas"], gone = f"0-{top}", replay.moves.pop().member
-    reading = await replay.read()
-    hold = reading.refusal([replay.move(holder(replay, "everywhere"), REBUILD)], [])
+    observation = await replay.read()
+    hold = observation.refusal([replay.move(holder(replay, "everywhere"), REBUILD)], [])
     assert (hold is None) == may_go
 
     del replay.scene["state"]["nodes"]["manager"]
@@ -250,7 +260,7 @@ async def test_an_operators_pause_on_top_of_ours_holds():
     replay = Replay("healthy")
     replay.scene["settings"]["transient"] = {}
     await replay.read()
-    replay.moves = [replay.move("logs-0", MAINTENANCE, setup=Setup.DONE)]
+    replay.moves = [replay.move("logs-0", MAINTENANCE, prepare_state=PrepareState.DONE)]
     await replay.prepare(*replay.moves)
     assert (await replay.read()).refusal(replay.moves, []) is None
     replay.scene["settings"]["transient"] = {ENABLE: "primaries"}
@@ -297,9 +307,9 @@ async def test_only_an_absent_data_node_can_have_made_an_index_shed_a_replica(ro
             del state["nodes"][replay.node_id(member)]
             pod |= {"node": "", "phase": "Pending"}
     for _ in range(2):
-        reading = await replay.read()
+        observation = await replay.read()
         for move in moves:  # as the planner asks before it lets each one's disk go
-            assert (reading.refusal([move], [m for m in moves if m != move]) is None) == may_go
+            assert (observation.refusal([move], [m for m in moves if m != move]) is None) == may_go
         replay.restart()
 
 
@@ -308,10 +318,10 @@ async def test_an_index_of_search_replicas_alone_is_not_taken_down_unannounced(r
     replay = Replay("healthy")
     copies = replay.copies("rows")["0"]
     copies[:] = [each | {"primary": False, "searchOnly": True} for each in copies[:replicas]]
-    reading = await replay.read()
-    hold = reading.refusal([replay.move(holder(replay, "rows"), MAINTENANCE)], [])
+    observation = await replay.read()
+    hold = observation.refusal([replay.move(holder(replay, "rows"), MAINTENANCE)], [])
     assert (hold and hold.reason) is (Reason.LAST_COPY if replicas == 1 else None)
-    assert any("rows has no replica" in each for each in reading.warnings) == (replicas == 1)
+    assert any("rows has no replica" in each for each in observation.warnings) == (replicas == 1)
 
 
 async def test_a_note_that_has_outlived_its_pause_is_named():

@@ -17,7 +17,7 @@ class Patroni(Stateful):
     def __init__(self, plan: DatabasePlan, setting: Setting):
         super().__init__(plan, setting)
         self.labels = {"cluster-name": plan.name}
-        self._is_synchronous = self.dice.random() < 0.4
+        self._is_synchronous = self.rng.random() < 0.4
 
     def driver_section(self) -> Json:
         return {"patroni": {"cluster": self.name}}
@@ -37,7 +37,7 @@ class Patroni(Stateful):
         return self.leader is self.members[pod.name]
 
     def _switch_over(self, leader: Member, candidate: Member) -> None:
-        if leader is not self.leader or not self.is_sound(candidate):
+        if leader is not self.leader or not self.is_healthy(candidate):
             raise ValueError("switchover is not possible")
         self.leader = candidate
         self.journal.note(f"{candidate.name} takes over from {leader.name}")
@@ -51,7 +51,7 @@ class Patroni(Stateful):
             for each in self.members.values()
             if each is not self.leader and self.is_alive(each) and each.holds
         ]
-        standby = next(filter(self.is_sound, replicas), None) if self._is_synchronous else None
+        standby = next(filter(self.is_healthy, replicas), None) if self._is_synchronous else None
         status: Json = {
             "state": "running",
             "timeline": 1,
@@ -74,7 +74,7 @@ class Patroni(Stateful):
             }
         return status | {
             "role": "replica",
-            "xlog": {"replayed_location": _POSITION if self.is_sound(member) else _POSITION // 2},
+            "xlog": {"replayed_location": _POSITION if self.is_healthy(member) else _POSITION // 2},
             "replication_state": "streaming",
             "sync_standby": member is standby,
         }

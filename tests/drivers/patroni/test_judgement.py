@@ -5,7 +5,7 @@ import pytest
 
 from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.patroni import membership
-from nodeevictor.drivers.patroni.observation import find_leader, judge
+from nodeevictor.drivers.patroni.observation import evaluate, find_leader
 from nodeevictor.drivers.patroni.responses import Config, Status
 from nodeevictor.drivers.patroni.rest import Secret, access_from
 from nodeevictor.drivers.patroni.spec import PatroniSpec
@@ -13,7 +13,7 @@ from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Prepare
-from nodeevictor.model.selectors import Scope
+from nodeevictor.model.selectors import PodSelector
 from tests.support.objects import move, pod
 
 COMMON = {"state": "running", "timeline": 3, "database_system_identifier": "7"}
@@ -41,8 +41,8 @@ def answers(size=3, **changes):
 
 def read(size=3, config=None, **changes):
     given = answers(size, **changes)
-    roster = membership.seat_members([pod(name) for name in given], [], {}, None, given)
-    return judge(roster, given, "a", Config(**config or {}), max_lag=1000, taken_at=0)
+    members = membership.list_members([pod(name) for name in given], [], {}, None, given)
+    return evaluate(members, given, "a", Config(**config or {}), max_lag=1000, taken_at=0)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ STRICT = SYNC | {"synchronous_mode_strict": True}
 
 
 @pytest.mark.parametrize(
-    ("size", "config", "going", "away", "reason"),
+    ("size", "config", "leaving", "absent", "reason"),
     [
         (1, {}, "a", "", None),
         (2, {}, "b", "", None),
@@ -100,8 +100,8 @@ STRICT = SYNC | {"synchronous_mode_strict": True}
         (5, SYNC | {"synchronous_node_count": 3}, "b", "c", Reason.TOO_FEW_COPIES),
     ],
 )
-def test_enough_copies_and_standbys_remain(size, config, going, away, reason):
-    hold = read(size, config).refusal([move(m) for m in going], [move(m) for m in away])
+def test_enough_copies_and_standbys_remain(size, config, leaving, absent, reason):
+    hold = read(size, config).refusal([move(m) for m in leaving], [move(m) for m in absent])
     assert (hold and hold.reason) == reason
 
 
@@ -117,11 +117,11 @@ BY_DESIGN = [
 @pytest.mark.parametrize("design", BY_DESIGN)
 def test_a_replica_that_is_no_current_copy_by_design_blocks_nothing_and_is_not_counted(design):
     direct = {"replication": [sender("b"), sender("c")]}
-    reading = read(4, a=direct, d=design)
-    assert {each.health for each in reading.members.values()} == {Health.UP}
-    assert reading.refusal([move("b")], []) is reading.refusal([move("d")], []) is None
-    assert reading.refusal([move("b")], [move("c")]).reason is Reason.TOO_FEW_COPIES
-    assert reading.successor(Prepare((move("a"),), ("d", "b"))) == "b"
+    observation = read(4, a=direct, d=design)
+    assert {each.health for each in observation.members.values()} == {Health.UP}
+    assert observation.refusal([move("b")], []) is observation.refusal([move("d")], []) is None
+    assert observation.refusal([move("b")], [move("c")]).reason is Reason.TOO_FEW_COPIES
+    assert observation.successor(Prepare((move("a"),), ("d", "b"))) == "b"
 
     alone = read(2, a={"replication": []}, b=design)
     assert alone.refusal([move("a", strategy=Strategy.REBUILD)], []).reason is Reason.LAST_COPY
@@ -143,11 +143,13 @@ def test_a_fault_is_not_taken_for_a_design(fault):
 def test_a_silent_replica_that_was_no_current_copy_goes_only_while_the_others_are_up():
     def health(**changes):
         given = answers(3, c="has no pod", **changes)
-        roster = membership.seat_members([pod(name) for name in given], [], {}, None, given)
-        reading = judge(roster, given, "a", Config(), max_lag=9, taken_at=0, were_uncounted="c")
-        return reading.members["c"].health
+        members = membership.list_members([pod(name) for name in given], [], {}, None, given)
+        observation = evaluate(
+            members, given, "a", Config(), max_lag=9, taken_at=0, were_uncounted="c"
+        )
+        return observation.members["c"].health
 
-    assert (health(), health(b="does not answer")) == (Health.RETIRED, Health.REPLACING)
+    assert (health(), health(b="does not answer")) == (Health.DRAINED, Health.REPLACING)
 
 
 def test_a_leader_that_no_replica_may_succeed_is_refused_beforehand():
@@ -168,9 +170,9 @@ def test_the_successor_is_the_first_that_patroni_would_accept():
     assert read(config=SYNC).unprepared(move("a"), order).reason is Reason.NO_SUCCESSOR
 
     senders = [sender("b"), sender("c", sync_state="sync")]
-    reading = read(config=SYNC, a={"replication": senders}, c={"sync_standby": True})
-    assert reading.successor(order) == "c"
-    assert reading.refusal([move("a"), move("c")], []).reason is Reason.CROWDED_NODE
+    observation = read(config=SYNC, a={"replication": senders}, c={"sync_standby": True})
+    assert observation.successor(order) == "c"
+    assert observation.refusal([move("a"), move("c")], []).reason is Reason.CROWDED_NODE
 
 
 @pytest.mark.parametrize(
@@ -187,18 +189,20 @@ def test_the_successor_is_the_first_that_patroni_would_accept():
 def test_members_are_found_by_labels_other_than_their_role(labels, owner, expected):
     selectors = membership.possible_selectors(PatroniSpec(cluster="db"))
     candidate = pod("p", labels=labels, owner=owner)
-    assert any(Scope(selector=each).includes(candidate) for each in selectors) is expected
+    assert any(PodSelector(selector=each).includes(candidate) for each in selectors) is expected
 
 
 def test_a_member_that_no_stateful_set_names_is_missed_and_a_stray_pod_is_not():
-    def seat(names, memo, size=None):
-        return membership.seat_members([pod(name) for name in names], [], memo, size, "abcd")
+    def expected(names, driver_state, size=None):
+        return membership.list_members(
+            [pod(name) for name in names], [], driver_state, size, "abcd"
+        )
 
-    memo = seat(["a", "b", "c", "psql"], {}).memo
-    after = seat("ab", memo)
-    assert (sorted(after.seats), after.size) == (["a", "b", "c"], 3)
-    assert sorted(seat("abd", memo).seats) == ["a", "b", "d"]
-    assert sorted(seat("ab", memo, size=2).seats) == ["a", "b"]
+    driver_state = expected(["a", "b", "c", "psql"], {}).driver_state
+    after = expected("ab", driver_state)
+    assert (sorted(after.by_id), after.size) == (["a", "b", "c"], 3)
+    assert sorted(expected("abd", driver_state).by_id) == ["a", "b", "d"]
+    assert sorted(expected("ab", driver_state, size=2).by_id) == ["a", "b"]
 
 
 @pytest.mark.parametrize(

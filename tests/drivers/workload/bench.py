@@ -5,17 +5,17 @@ import itertools
 import msgspec
 
 from nodeevictor.drivers.workload import objects
-from nodeevictor.drivers.workload.deployment import DeploymentSurvey
-from nodeevictor.drivers.workload.leader_worker_set import LeaderWorkerSetSurvey
-from nodeevictor.drivers.workload.pods import Moment
-from nodeevictor.drivers.workload.stateful_set import StatefulSetSurvey
+from nodeevictor.drivers.workload.deployment import ResolvedDeployments
+from nodeevictor.drivers.workload.leader_worker_set import ResolvedLeaderWorkerSet
+from nodeevictor.drivers.workload.pods import ReadinessCutoff
+from nodeevictor.drivers.workload.stateful_set import ResolvedStatefulSet
 from nodeevictor.kube.objects import Pod
-from nodeevictor.model.drain_state import Progress
+from nodeevictor.model.drain_state import DrainState
 from nodeevictor.model.snapshot import (
     Database,
     Member,
     Node,
-    Occupants,
+    OtherPods,
     Request,
     Rules,
     Snapshot,
@@ -48,7 +48,7 @@ def _workload(shape, name, spec, status, generation=1):
 def stateful_set(replicas, *, minimum=None, generation=1, **spec):
     spec = {"replicas": replicas, "podManagementPolicy": "Parallel", **spec}
     workload = _workload(objects.StatefulSet, "db", spec, {"updateRevision": "new"}, generation)
-    return StatefulSetSurvey(workload, minimum)
+    return ResolvedStatefulSet(workload, minimum)
 
 
 def deployment_object(replicas, *, name="web", status=None, **spec):
@@ -56,25 +56,25 @@ def deployment_object(replicas, *, name="web", status=None, **spec):
 
 
 def deployment(replicas, *, minimum=None, **options):
-    return DeploymentSurvey({"": deployment_object(replicas, **options)}, {"": minimum})
+    return ResolvedDeployments({"": deployment_object(replicas, **options)}, {"": minimum})
 
 
 def groups(replicas, size, *, minimum=None, status=None, template=None, **spec):
     template = {"size": size, "workerTemplate": {}, **(template or {})}
     spec = {"replicas": replicas, "leaderWorkerTemplate": template, **spec}
-    return LeaderWorkerSetSurvey(_workload(objects.LeaderWorkerSet, "llm", spec, status), minimum)
+    return ResolvedLeaderWorkerSet(_workload(objects.LeaderWorkerSet, "llm", spec, status), minimum)
 
 
-class Bench:
+class DriverHarness:
     """A node's name starts with its zone. `pods` reads "db-0:a1 db-1:b1", all long Ready."""
 
-    def __init__(self, survey, pods, storage=Storage.NETWORK, *, max_unavailable=1, **rules):
+    def __init__(self, resolved, pods, storage=Storage.NETWORK, *, max_unavailable=1, **rules):
         self.now = 1_800_000_000.0
-        self.survey, self.storage = survey, storage
+        self.resolved, self.storage = resolved, storage
         self.rules = Rules(max_unavailable=max_unavailable, **rules)
         self.storages, self.budgets = {}, ()
         self.pods, self.nodes, self.evicted = {}, {}, []
-        self.progress = Progress()
+        self.drain_state = DrainState()
         self._disks = {}
         for each in pods.split():
             self.put(*each.split(":"), age=2 * LONG)
@@ -127,9 +127,9 @@ class Bench:
             self.mark(node, request=Request(self.now, float("inf")), **fields)
 
     def read(self):
-        roster = self.survey.roster([msgspec.convert(each, Pod) for each in self.pods.values()])
-        moment = Moment(self.now, BROKEN_AFTER)
-        return roster, self.survey.judge(roster, self.progress.moves, moment)
+        members = self.resolved.members([msgspec.convert(each, Pod) for each in self.pods.values()])
+        moment = ReadinessCutoff(self.now, BROKEN_AFTER)
+        return members, self.resolved.evaluate(members, self.drain_state.moves, moment)
 
     def run(self, *, after=0):
         """Enough passes for all that needs no outside event. Evicted pods go at once.
@@ -142,8 +142,8 @@ class Bench:
             self.now += 1
             evidence = evidence if evidence and turn % 3 else self.read()
             self.decision = decide(self._snapshot(*evidence), now=self.now)["db"]
-            self.progress = self.decision.progress
-            assert len(self.progress.open_zones) <= 1
+            self.drain_state = self.decision.drain_state
+            assert len(self.drain_state.open_zones) <= 1
             for move in self.decision.evict:
                 del self.pods[move.pod]
                 self.evicted.append(move.pod)
@@ -151,24 +151,26 @@ class Bench:
         return self.evicted[before:]
 
     def hold(self, member):
-        found = [each for each in self.decision.verdicts if each.member == member]
+        found = [each for each in self.decision.member_decisions if each.member == member]
         return min(found, key=lambda each: each.precedence).hold
 
     def reason(self, member):
         return self.hold(member).reason.label
 
-    def _snapshot(self, roster, reading):
+    def _snapshot(self, members, observation):
         database = Database(
             key="db",
             traits=BLIND,
             rules=self.rules,
-            members={name: self._member(name, seat.pod) for name, seat in roster.seats.items()},
-            progress=self.progress,
-            reading=reading,
+            members={
+                name: self._member(name, expected.pod) for name, expected in members.by_id.items()
+            },
+            drain_state=self.drain_state,
+            observation=observation,
             budgets=self.budgets,
         )
         nodes = {
-            name: Node(name=name, uid=name, occupants=Occupants(), **fields)
+            name: Node(name=name, uid=name, other_pods=OtherPods(), **fields)
             for name, fields in self.nodes.items()
         }
         return Snapshot(nodes=nodes, databases=(database,))

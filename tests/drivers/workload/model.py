@@ -33,8 +33,8 @@ class StatefulWorkload(Stateful):
     def shortage_without(self, pod: Pod) -> str:
         return _over_allowance(self, len(self.absentees()))
 
-    def can_rebuild(self, sound: int) -> bool:
-        return "strategy" in self.plan.policy and super().can_rebuild(sound)
+    def can_rebuild(self, healthy: int) -> bool:
+        return "strategy" in self.plan.policy and super().can_rebuild(healthy)
 
     def obstacles(self, machine: Machine, fate: Fate) -> Iterator[Reason]:
         yield from super().obstacles(machine, fate)

@@ -5,16 +5,16 @@ import pytest
 from nodeevictor.drivers.workload.objects import RollingUpdate
 from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.snapshot import Storage
-from tests.drivers.workload.bench import LONG, Bench, deployment, groups, stateful_set
+from tests.drivers.workload.bench import LONG, DriverHarness, deployment, groups, stateful_set
 
 ONE_ZONE = "db-0:a1 db-1:a2 db-2:a3"
 ZONES = "db-0:a1 db-1:b1 db-2:c1"
 HALF_WAY = {"replicas": 3, "updatedReplicas": 1}
 
 
-def outdate(bench, *names):
+def outdate(harness, *names):
     for name in names:
-        bench.pods[name]["metadata"]["labels"]["controller-revision-hash"] = "old"
+        harness.pods[name]["metadata"]["labels"]["controller-revision-hash"] = "old"
 
 
 def rolling(unavailable, surge=1):
@@ -25,59 +25,62 @@ def rolling(unavailable, surge=1):
     ("pods", "allowance", "goes"), [(ONE_ZONE, 1, False), (ONE_ZONE, 2, True), (ZONES, 2, False)]
 )
 def test_between_two_steps_a_rollout_keeps_its_share_and_its_zone(pods, allowance, goes):
-    bench = Bench(stateful_set(3), pods, max_unavailable=allowance)
-    outdate(bench, "db-0", "db-1")
-    bench.drain("a1")
-    bench.run()
-    assert bench.reason("db-0") == ("Released" if goes else "RollingOut")
+    harness = DriverHarness(stateful_set(3), pods, max_unavailable=allowance)
+    outdate(harness, "db-0", "db-1")
+    harness.drain("a1")
+    harness.run()
+    assert harness.reason("db-0") == ("Released" if goes else "RollingOut")
 
 
 def test_the_last_outdated_pod_may_go_since_the_rollout_has_no_other_to_take():
-    bench = Bench(stateful_set(3), ZONES)
-    outdate(bench, "db-0")
-    bench.drain("a1")
-    assert bench.run() == ["db-0"]
+    harness = DriverHarness(stateful_set(3), ZONES)
+    outdate(harness, "db-0")
+    harness.drain("a1")
+    assert harness.run() == ["db-0"]
 
 
 @pytest.mark.parametrize(("allowance", "evicted"), [(1, []), (2, ["db-0"])])
 def test_the_pod_that_a_rollout_has_down_is_counted_once(allowance, evicted):
-    bench = Bench(stateful_set(3), ONE_ZONE, max_unavailable=allowance)
-    outdate(bench, "db-0", "db-1")
-    bench.put("db-2", "a3", ready=False)
-    bench.drain("a1")
-    assert (bench.run(), bench.reason("db-0")) == (evicted, "Released" if evicted else "RollingOut")
+    harness = DriverHarness(stateful_set(3), ONE_ZONE, max_unavailable=allowance)
+    outdate(harness, "db-0", "db-1")
+    harness.put("db-2", "a3", ready=False)
+    harness.drain("a1")
+    assert (harness.run(), harness.reason("db-0")) == (
+        evicted,
+        "Released" if evicted else "RollingOut",
+    )
 
 
 @pytest.mark.parametrize(("order", "evicted"), [("Parallel", []), ("OrderedReady", ["db-1"])])
 def test_under_parallel_a_rollout_does_not_wait_for_an_earlier_pod(order, evicted):
-    bench = Bench(stateful_set(3, podManagementPolicy=order), ONE_ZONE, max_unavailable=2)
-    outdate(bench, "db-0", "db-1", "db-2")
-    bench.set_ready("db-0", False)
-    bench.drain("a2")
-    assert bench.run() == evicted
+    harness = DriverHarness(stateful_set(3, podManagementPolicy=order), ONE_ZONE, max_unavailable=2)
+    outdate(harness, "db-0", "db-1", "db-2")
+    harness.set_ready("db-0", False)
+    harness.drain("a2")
+    assert harness.run() == evicted
 
 
 @pytest.mark.parametrize("strategy", [{"type": "OnDelete"}, {"rollingUpdate": {"partition": 2}}])
 def test_pods_that_nothing_will_update_are_no_rollout(strategy):
-    bench = Bench(stateful_set(3, updateStrategy=strategy), ZONES)
-    outdate(bench, "db-0", "db-1")
-    bench.drain("a1")
-    assert bench.run() == ["db-0"]
+    harness = DriverHarness(stateful_set(3, updateStrategy=strategy), ZONES)
+    outdate(harness, "db-0", "db-1")
+    harness.drain("a1")
+    assert harness.run() == ["db-0"]
 
 
 def test_a_change_that_the_controller_has_not_seen_yet_may_be_a_rollout():
-    bench = Bench(stateful_set(3, generation=2), ZONES)
-    bench.drain("a1")
-    assert (bench.run(), bench.reason("db-0")) == ([], "RollingOut")
+    harness = DriverHarness(stateful_set(3, generation=2), ZONES)
+    harness.drain("a1")
+    assert (harness.run(), harness.reason("db-0")) == ([], "RollingOut")
 
 
 def test_a_rollout_may_not_take_a_copy_that_a_rebuild_counts_on():
-    bench = Bench(
+    harness = DriverHarness(
         stateful_set(3), ONE_ZONE, Storage.LOCAL, strategy=Strategy.REBUILD, max_unavailable=2
     )
-    outdate(bench, "db-1")
-    bench.drain("a1")
-    assert (bench.run(), bench.reason("db-0")) == ([], "RollingOut")
+    outdate(harness, "db-1")
+    harness.drain("a1")
+    assert (harness.run(), harness.reason("db-0")) == ([], "RollingOut")
 
 
 @pytest.mark.parametrize(
@@ -91,34 +94,34 @@ def test_a_rollout_may_not_take_a_copy_that_a_rebuild_counts_on():
     ],
 )
 def test_a_deployments_rollout_claims_what_its_strategy_may_take_down(spec, goes):
-    bench = Bench(deployment(3, status=HALF_WAY, **spec), ONE_ZONE)
-    bench.drain("a1")
-    bench.run()
-    assert bench.reason("db-0") == ("Released" if goes else "RollingOut")
+    harness = DriverHarness(deployment(3, status=HALF_WAY, **spec), ONE_ZONE)
+    harness.drain("a1")
+    harness.run()
+    assert harness.reason("db-0") == ("Released" if goes else "RollingOut")
 
 
 def test_a_surge_pod_that_never_comes_up_blocks_no_drain():
-    bench = Bench(deployment(3, status=HALF_WAY, strategy=rolling(0)), ZONES)
-    bench.put("bad", "c2", ready=False, age=LONG, labels={"pod-template-hash": "bad"})
-    bench.drain("a1", "b1")
-    assert bench.run() == ["db-0"]
-    bench.put("new", "a2", ready=False)
-    assert bench.run(after=LONG) == []
-    bench.set_ready("new", True)
-    assert bench.run() == ["db-1"]
+    harness = DriverHarness(deployment(3, status=HALF_WAY, strategy=rolling(0)), ZONES)
+    harness.put("bad", "c2", ready=False, age=LONG, labels={"pod-template-hash": "bad"})
+    harness.drain("a1", "b1")
+    assert harness.run() == ["db-0"]
+    harness.put("new", "a2", ready=False)
+    assert harness.run(after=LONG) == []
+    harness.set_ready("new", True)
+    assert harness.run() == ["db-1"]
 
 
 @pytest.mark.parametrize(("partition", "evicted"), [(0, []), (2, ["llm-0"])])
 def test_a_rollout_of_groups_claims_groups(partition, evicted):
-    survey = groups(
+    resolved = groups(
         2,
         2,
         status={"conditions": [{"type": "UpdateInProgress", "status": "True"}]},
         rolloutStrategy={"rollingUpdateConfiguration": {"partition": partition}},
     )
-    bench = Bench(survey, "llm-0:a1 llm-0-1:a2 llm-1:a3 llm-1-1:a4")
-    bench.drain("a1")
-    assert bench.run() == evicted
+    harness = DriverHarness(resolved, "llm-0:a1 llm-0-1:a2 llm-1:a3 llm-1-1:a4")
+    harness.drain("a1")
+    assert harness.run() == evicted
 
 
 @pytest.mark.parametrize(

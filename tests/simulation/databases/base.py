@@ -20,7 +20,7 @@ class Setting:
     api: Api
     cluster: Cluster
     journal: Journal
-    dice: random.Random
+    rng: random.Random
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class Database(abc.ABC):
         self.garbled: tuple[str, float] = ("", 0)  # how readings fail, and until when
         self.cached_answers: dict[str, Json] = {}  # what a proxy in front of each member would give
         self.api, self.cluster, self.store = setting.api, setting.cluster, setting.cluster.store
-        self.journal, self.loop, self.dice = setting.journal, setting.journal.loop, setting.dice
+        self.journal, self.loop, self.rng = setting.journal, setting.journal.loop, setting.rng
         self.cluster.tenants[self.name] = self
 
     def install(self) -> None:

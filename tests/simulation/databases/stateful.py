@@ -76,7 +76,7 @@ class Stateful(Database):
     def is_alive(self, member: Member) -> bool:
         return member.pod is not None and self.loop.now >= member.down_until
 
-    def is_sound(self, member: Member) -> bool:
+    def is_healthy(self, member: Member) -> bool:
         is_current = self.loop.now >= member.behind_until
         return self.is_alive(member) and is_current and member.owns <= member.holds
 
@@ -86,13 +86,13 @@ class Stateful(Database):
     def tick(self) -> None:
         for member in self.members.values():
             self._keep_pod(member)
-            if self.is_sound(member):
+            if self.is_healthy(member):
                 assert member.pod
                 member.zones = {self.zone_of(member.pod)}
             elif self.is_alive(member) and member.owns - member.holds:
                 self._copy(member)
             if member.pod and not self.ready_at_start:
-                self.cluster.set_ready(member.pod, self.is_sound(member))
+                self.cluster.set_ready(member.pod, self.is_healthy(member))
         self._elect()
 
     def started(self, pod: Pod) -> None:
@@ -101,7 +101,7 @@ class Stateful(Database):
         if member.disk is None:
             pod.disk.shards = set(member.owns)  # the run begins with a database that is whole
         else:
-            member.behind_until = self.loop.now + self.dice.choice((0, 1, 3))
+            member.behind_until = self.loop.now + self.rng.choice((0, 1, 3))
         member.pod, member.disk, member.copied, member.down_until = pod, pod.disk, 0, 0
         member.zones.add(self.zone_of(pod))
 
@@ -117,7 +117,7 @@ class Stateful(Database):
             self.cluster.set_ready(pod, False)
 
     def is_whole(self) -> bool:
-        return all(map(self.is_sound, self.members.values())) and self.leader is not None
+        return all(map(self.is_healthy, self.members.values())) and self.leader is not None
 
     def is_down_for_a_mark(self) -> bool:
         members = self.members.values()
@@ -127,13 +127,13 @@ class Stateful(Database):
 
     def serves(self, pod: Pod) -> bool:
         member = self.members[pod.name]
-        return member.pod is pod and self.is_sound(member) and self.is_needed(member)
+        return member.pod is pod and self.is_healthy(member) and self.is_needed(member)
 
     def absentees(self) -> dict[str, set[str]]:
         return {
             name: member.zones | ({self.zone_of(pod)} if pod else set())
             for name, member in self.members.items()
-            if self.is_needed(member) and not self.is_sound(member)
+            if self.is_needed(member) and not self.is_healthy(member)
             for pod in [self.cluster.pods.get((self.name, name))]
         }
 
@@ -178,13 +178,13 @@ class Stateful(Database):
             member.copied = 0
 
     def _elect(self) -> None:
-        if self.leader and self.is_sound(self.leader) and self.is_needed(self.leader):
+        if self.leader and self.is_healthy(self.leader) and self.is_needed(self.leader):
             return
         self._leaderless_for = 1 if self.leader else self._leaderless_for + 1
         self.leader = None
-        sound = [m for m in self.members.values() if self.is_sound(m) and self.is_needed(m)]
-        if sound and self._leaderless_for >= _ELECTION_SECONDS:
-            self.leader = self.dice.choice(sound)
+        healthy = [m for m in self.members.values() if self.is_healthy(m) and self.is_needed(m)]
+        if healthy and self._leaderless_for >= _ELECTION_SECONDS:
+            self.leader = self.rng.choice(healthy)
             self.hurt("the leadership")
 
     def _keep_pod(self, member: Member) -> None:
@@ -212,14 +212,14 @@ class Stateful(Database):
 
     def _daemon_deletes_claim(self, disk: Disk) -> bool:
         """It does only while enough other copies are proven, and a person does the rest."""
-        sound = sum(self.is_sound(m) and self.is_needed(m) for m in self.members.values())
+        healthy = sum(self.is_healthy(m) and self.is_needed(m) for m in self.members.values())
         may_delete = self.plan.delete_claims
         if may_delete is None:
             may_delete = disk.is_given_up
-        return may_delete and self.can_rebuild(sound)
+        return may_delete and self.can_rebuild(healthy)
 
-    def can_rebuild(self, sound: int) -> bool:
-        return sound >= self.floor
+    def can_rebuild(self, healthy: int) -> bool:
+        return healthy >= self.floor
 
     def _keep_claim(self, name: str) -> None:
         if self.store.get(CLAIMS, self.name, name) is None:

@@ -41,7 +41,7 @@ class Status:
             if group and "uptime_seconds" in process:
                 self.reporting[group].append(process)
 
-    def is_calm(self, *, generations: int, age: float) -> bool:
+    def is_stable(self, *, generations: int, age: float) -> bool:
         return (
             self.is_available
             and self.recovery.get("active_generations", generations + 1) <= generations

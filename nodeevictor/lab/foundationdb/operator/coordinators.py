@@ -27,7 +27,7 @@ def choose(servers: Iterable[Server], mode: Redundancy) -> list[str] | None:
 
 async def change_if_unfit(this: Pass, just_excluded: Set[str]) -> bool:
     status = this.status
-    if not status.is_calm(generations=10, age=CALM_TO_EXCLUDE):
+    if not status.is_stable(generations=10, age=CALM_TO_EXCLUDE):
         return False
     fit = {
         process["address"]: Server(process["address"], process["class_type"], process["locality"])

@@ -22,12 +22,12 @@ async def check(this: Pass) -> None:
     prefix = this.cluster.maintenance_prefix
     if (entries := await this.admin.maintenance_list(prefix)) is None:
         return
-    verdicts = {group: _judge(this, group, began) for group, began in entries.items()}
-    for group, verdict in verdicts.items():
+    member_decisions = {group: _judge(this, group, began) for group, began in entries.items()}
+    for group, verdict in member_decisions.items():
         if verdict is _Entry.DONE:
             await this.admin.clear(prefix + group.encode())
     zone = this.status.maintenance_zone
-    is_over = zone and _Entry.BLOCKS not in verdicts.values() and this.status.keeps_up
+    is_over = zone and _Entry.BLOCKS not in member_decisions.values() and this.status.keeps_up
     if is_over and await this.admin.run("maintenance off"):
         this.note(f"ends the maintenance of {zone}")
 

@@ -14,7 +14,7 @@ _NOTICES_AFTER = 4
 
 async def exclude(this: Pass) -> list[Group]:
     """Returns the groups that it has excluded."""
-    if not this.status.is_calm(generations=10, age=CALM_TO_EXCLUDE):
+    if not this.status.is_stable(generations=10, age=CALM_TO_EXCLUDE):
         return []
     batch: list[Group] = []
     for process_class in CLASSES:
@@ -35,7 +35,7 @@ async def exclude(this: Pass) -> list[Group]:
 async def confirm(this: Pass, empty_since: dict[str, float]) -> None:
     """`empty_since` has, by group, when a pass first found it with nothing left to copy."""
     status, now = this.status, this.clock.now()
-    if not (status.is_calm(generations=1, age=CALM_TO_EXCLUDE) and status.has_usable_roles):
+    if not (status.is_stable(generations=1, age=CALM_TO_EXCLUDE) and status.has_usable_roles):
         return
     for group in this.cluster.groups:
         if (
@@ -82,7 +82,7 @@ async def include(this: Pass) -> None:
     ]
     if (
         gone
-        and this.status.is_calm(generations=10, age=_CALM_TO_INCLUDE)
+        and this.status.is_stable(generations=10, age=_CALM_TO_INCLUDE)
         and this.status.recovery["name"] in ("fully_recovered", "all_logs_recruited")
         and await this.admin.run(f"include {_localities(gone)}")
     ):

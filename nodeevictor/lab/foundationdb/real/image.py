@@ -66,12 +66,12 @@ class RealImage:
         )
         assert process.stdout
         assert process.stderr
-        reading = asyncio.gather(process.stdout.read(), process.stderr.read(), process.wait())
+        observation = asyncio.gather(process.stdout.read(), process.stderr.read(), process.wait())
         try:
-            await asyncio.wait([reading], timeout=2 * timeout)
+            await asyncio.wait([observation], timeout=2 * timeout)
         finally:
             await process.kill()
-        stdout, stderr, code = await reading
+        stdout, stderr, code = await observation
         return Output(code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
     def _command_line(self, server: Server) -> str:
@@ -92,9 +92,9 @@ class RealImage:
 
     def _write_cluster_file(self, path: Path) -> None:
         """Whole or not at all, and never through a link that a pod has left there."""
-        draft = path.with_suffix(".draft")
-        draft.unlink(missing_ok=True)
-        with draft.open("x") as file:
+        builder = path.with_suffix(".draft")
+        builder.unlink(missing_ok=True)
+        with builder.open("x") as file:
             file.write(f"{self._connection_string}\n")
-        draft.chmod(0o644)
-        draft.replace(path)
+        builder.chmod(0o644)
+        builder.replace(path)

@@ -10,7 +10,7 @@ from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.errors import LabError
 from nodeevictor.lab.objects import Object
 from nodeevictor.lab.patroni import PatroniCluster
-from nodeevictor.lab.rehearsal.chaos.invariants import Death, Witness
+from nodeevictor.lab.rehearsal.chaos.invariants import Death, InvariantChecker
 from nodeevictor.lab.rehearsal.chaos.replicas import Replica, Replicas
 from nodeevictor.lab.rehearsal.chaos.schedule import Fault, Kind
 from nodeevictor.lab.rehearsal.procedure import Report
@@ -27,14 +27,14 @@ class Faults:
         lab: Lab,
         cluster: PatroniCluster,
         replicas: Replicas,
-        witness: Witness,
+        checker: InvariantChecker,
         report: Report,
     ):
         self.struck: Counter[str] = Counter()
         self._lab = lab
         self._cluster = cluster
         self._replicas = replicas
-        self._witness = witness
+        self._checker = checker
         self._report = report
         self._daemon, self._api_server, self._etcd, self._member = (
             asyncio.Lock() for _ in range(4)
@@ -116,18 +116,18 @@ class Faults:
         with contextlib.suppress(LabError):  # it has been evicted meanwhile
             await kubelet.kill(namespace, pod.name)
         death = Death(pod, time.time())
-        self._witness.deaths.append(death)
+        self._checker.deaths.append(death)
         self._report(f"fault: killed {pod.name}, {role}, for {fault.seconds:g} s")
         await asyncio.sleep(fault.seconds)
         death.ended = time.time()
-        if pod.uid not in self._witness.evicted:
+        if pod.uid not in self._checker.evicted:
             with contextlib.suppress(LabError):
                 await kubelet.start(namespace, pod.name)
             self._report(f"{pod.name} runs again")
 
     async def _member_to_kill(self, fault: Fault) -> tuple[Object, str] | None:
         path, role = ("/primary", "the leader") if fault.is_severe else ("/replica", "a replica")
-        for pod in self._witness.copies:
+        for pod in self._checker.copies:
             if (await self._cluster.call(pod.name, "GET", path))[0] == 200:
                 return pod, role
         return None

@@ -24,7 +24,7 @@ class Death:
     ended: float = math.inf
 
 
-class Witness:
+class InvariantChecker:
     def __init__(self, cluster: PatroniCluster):
         self.deaths: list[Death] = []
         self.evicted: set[str] = set()

@@ -12,15 +12,15 @@ from nodeevictor.lab.drainers import Outcome
 from nodeevictor.lab.errors import WaitTimeoutError
 from nodeevictor.lab.objects import Object
 from nodeevictor.lab.rehearsal.chaos.faults import Faults
-from nodeevictor.lab.rehearsal.chaos.invariants import Witness
+from nodeevictor.lab.rehearsal.chaos.invariants import InvariantChecker
 from nodeevictor.lab.rehearsal.chaos.leftovers import budget_specs, leftovers
 from nodeevictor.lab.rehearsal.chaos.replicas import Replicas
 from nodeevictor.lab.rehearsal.chaos.schedule import Cue, Fault, schedule
-from nodeevictor.lab.rehearsal.patroni import PatroniSubject
+from nodeevictor.lab.rehearsal.patroni import PatroniDatabase
 from nodeevictor.lab.rehearsal.procedure import Report
 from nodeevictor.lab.rehearsal.results import Findings
 from nodeevictor.lab.rehearsal.scenario import Scenario
-from nodeevictor.lab.rehearsal.stage import NAMESPACE, Stage
+from nodeevictor.lab.rehearsal.stage import NAMESPACE, RehearsalRun
 from nodeevictor.lab.tasks import cancel
 
 _RETRY_AFTER = 5.0
@@ -33,7 +33,9 @@ class Chaos:
         self.findings: Findings | None = None
         self._seed = seed
 
-    async def carry_out(self, stage: Stage, _: Scenario, report: Report) -> tuple[Outcome, int]:
+    async def carry_out(
+        self, stage: RehearsalRun, _: Scenario, report: Report
+    ) -> tuple[Outcome, int]:
         assert stage.daemon
         report("starting a second replica of the daemon")
         async with Replicas(stage.lab, stage.daemon) as replicas:
@@ -44,25 +46,25 @@ class Chaos:
 
 
 class _Upgrade:
-    def __init__(self, stage: Stage, replicas: Replicas, report: Report):
-        assert isinstance(stage.subject, PatroniSubject)
+    def __init__(self, stage: RehearsalRun, replicas: Replicas, report: Report):
+        assert isinstance(stage.subject, PatroniDatabase)
         self.attempts = 0
         self._lab, self._drainer, self._cluster = stage.lab, stage.drainer, stage.subject.cluster
         self._replicas = replicas
         self._report = report
-        self._witness = Witness(self._cluster)
-        self._faults = Faults(self._lab, self._cluster, replicas, self._witness, report)
+        self._checker = InvariantChecker(self._cluster)
+        self._faults = Faults(self._lab, self._cluster, replicas, self._checker, report)
         self._unsettled: list[str] = []
 
     async def run(self, faults: list[Fault]) -> Outcome:
-        lab, witness = self._lab, self._witness
+        lab, checker = self._lab, self._checker
         budgets = await budget_specs(lab, NAMESPACE)
         selector = ",".join(f"{key}={value}" for key, value in self._cluster.labels.items())
         pods = Watch(
-            lab.kube, PODS.path(NAMESPACE), Object, selector=selector, on_change=witness.pod_changed
+            lab.kube, PODS.path(NAMESPACE), Object, selector=selector, on_change=checker.pod_changed
         )
-        await witness.look()
-        watching = [lab.background.spawn(each.run(), "witness") for each in (pods, witness)]
+        await checker.look()
+        watching = [lab.background.spawn(each.run(), "witness") for each in (pods, checker)]
         striking = [lab.background.spawn(self._strike(each), "fault") for each in faults]
         try:
             outcome = await self._drain_all()
@@ -80,8 +82,8 @@ class _Upgrade:
         crashes = [f"the daemon logged a crash: {each}" for each in sorted(logged)]
         return Findings(
             faults=dict(sorted(self._faults.struck.items())),
-            fewest_copies=self._witness.fewest_copies,
-            violations=[*self._witness.violations, *self._unsettled, *crashes],
+            fewest_copies=self._checker.fewest_copies,
+            violations=[*self._checker.violations, *self._unsettled, *crashes],
         )
 
     async def _strike(self, fault: Fault) -> None:
@@ -90,12 +92,12 @@ class _Upgrade:
         await self._faults.strike(fault)
 
     def _has_come(self, fault: Fault) -> bool:
-        drainer, witness = self._drainer, self._witness
-        if len(drainer.done) > fault.node or len(witness.evicted) > fault.node:
+        drainer, checker = self._drainer, self._checker
+        if len(drainer.done) > fault.node or len(checker.evicted) > fault.node:
             return True
         if len(drainer.done) < fault.node or not drainer.draining or fault.cue is Cue.EVICTED:
             return False
-        return fault.cue is Cue.DRAINING or len(witness.copies) == self._cluster.layout.replicas
+        return fault.cue is Cue.DRAINING or len(checker.copies) == self._cluster.layout.replicas
 
     async def _drain_all(self) -> Outcome:
         """kubectl gives up when the API server or the webhook fails it, so it is run again."""

@@ -20,7 +20,7 @@ def is_let_go_within(world, seconds):
     for _ in range(seconds // 5):
         world.now += 4
         decision = world.step()
-        if decision.evict or decision.progress.freed:
+        if decision.evict or decision.drain_state.freed:
             return True
     return False
 
@@ -89,7 +89,7 @@ def test_a_restart_forgets_no_group_that_was_emptied_and_lingers_in_the_cr():
     world.read()
     world.restart_daemon()
     world.read()
-    assert "storage-2" not in world.roster.seats
+    assert "storage-2" not in world.roster.by_id
     assert world.may_start("storage-3")
 
 
@@ -126,8 +126,8 @@ def replay(world, lines):
 def test_a_real_exclusion_ends_as_soon_as_the_operator_confirms_it(name, group):
     world, seen = World(), set()
     for _ in replay(world, story(f"operator/{name}")):
-        if (entry := world.entries.get(group)) and not world.reading.failure:
-            seen.add(("exclusionTimestamp" in entry, world.health(group) is Health.RETIRED))
+        if (entry := world.entries.get(group)) and not world.observation.blocker:
+            seen.add(("exclusionTimestamp" in entry, world.health(group) is Health.DRAINED))
     assert seen == {(False, False), (True, True)}
 
 
@@ -136,4 +136,4 @@ def test_a_daemon_that_starts_after_a_real_exclusion_finishes_on_the_proof():
     lines = [line for line in recorded if "exclusionTimestamp" in str(line["cluster"])]
     assert {world.health("storage-40640") for _ in replay(world, lines)} == {Health.DOWN}
     world.wait(150)
-    assert world.health("storage-40640") is Health.RETIRED
+    assert world.health("storage-40640") is Health.DRAINED

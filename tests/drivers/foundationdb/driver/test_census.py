@@ -31,7 +31,7 @@ def test_the_proof_needs_75_s_with_no_healing():
     world.wait(70)
     assert world.health("storage-4") is Health.DOWN
     world.wait(6)
-    assert world.health("storage-4") is Health.RETIRED
+    assert world.health("storage-4") is Health.DRAINED
 
 
 @pytest.mark.parametrize("interruption", ["maintenance", "failure", "pause", "restart"])
@@ -45,7 +45,7 @@ def test_the_proof_starts_again_after(interruption):
         world.set_maintenance(None)
     elif interruption == "failure":
         world.state["messages"] = [{"name": "storage_servers_error"}]
-        assert world.read().failure
+        assert world.read().blocker
         world.state["messages"] = []
     elif interruption == "pause":
         world.now += 200
@@ -54,7 +54,7 @@ def test_the_proof_starts_again_after(interruption):
     world.wait(140)
     assert world.health("storage-4") is Health.DOWN
     world.wait(15)
-    assert world.health("storage-4") is Health.RETIRED
+    assert world.health("storage-4") is Health.DRAINED
 
 
 def test_the_proof_starts_again_when_a_second_process_of_the_group_dies():
@@ -72,7 +72,7 @@ def test_a_rebuilt_group_stays_retired_through_maintenance_and_counts_again_if_i
     world.wait(160)
     world.set_maintenance("zone-b")
     world.read()
-    assert world.health("storage-4") is Health.RETIRED
+    assert world.health("storage-4") is Health.DRAINED
     world.start(stopped)
     world.read()
     assert world.health("storage-4") is Health.UP
@@ -189,10 +189,10 @@ def test_a_group_with_no_pod_keeps_its_claim_and_its_zone():
     world = World()
     world.take_down("storage-2")
     world.take_down("stateless-1")
-    seats = world.roster.seats
-    (volume,) = seats["storage-2"].volumes
+    expected_members = world.roster.by_id
+    (volume,) = expected_members["storage-2"].volumes
     assert volume.persistent_volume_claim.claim_name == "orders-storage-2-data"
-    assert seats["stateless-1"].volumes == ()
+    assert expected_members["stateless-1"].volumes == ()
     assert world.read().members["storage-2"].zone == "zone-b"
 
 
@@ -200,9 +200,9 @@ def test_the_clusters_own_labels_are_used_and_remembered():
     labels = {"matchLabels": {"app": "fdb"}, "processGroupIDLabels": ["group", "old"]}
     cluster = msgspec.convert({"metadata": {"name": "x"}, "spec": {"labels": labels}}, Cluster)
     pod = msgspec.convert({"metadata": {"name": "x-log-1", "labels": {"group": "log-1"}}}, Pod)
-    memo = membership.seat_groups([pod], cluster, {}).memo
-    assert list(membership.seat_groups([pod], None, memo).seats) == ["log-1"]
-    assert membership.scope_of("x", cluster).selector.as_query() == "app=fdb"
+    driver_state = membership.members_of_groups([pod], cluster, {}).driver_state
+    assert list(membership.members_of_groups([pod], None, driver_state).by_id) == ["log-1"]
+    assert membership.pod_selector_of("x", cluster).selector.as_query() == "app=fdb"
 
 
 @pytest.mark.parametrize("history", ["none", "no removal", "seen by us", "seen by the operator"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeevictor.model.annotations import Controls
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
 from tests.drivers.foundationdb.driver.world import World, excluding
@@ -89,7 +89,7 @@ def test_a_stopping_pods_exclusion_is_not_requested_without_admission():
 
 def test_maintenance_ends_when_the_node_of_a_local_disk_is_deleted():
     world = World.settled()
-    world.controls = Controls(reboots=True)
+    world.annotations = Annotations(reboots=True)
     world.drain("storage-2")
     assert world.evicted_within(2) == {"storage-2"}
     world.take_down("storage-2")
@@ -112,6 +112,8 @@ def test_a_pod_that_returned_to_its_node_is_still_excluded():
 def test_a_pod_that_is_made_anew_in_mid_exclusion_does_not_end_the_drain():
     world = excluding("storage-2")
     world.add_pod("storage-2", "node-storage-2")
-    assert [verdict.hold.reason for verdict in world.step().verdicts] == [Reason.REPLICATING]
+    assert [member_decision.hold.reason for member_decision in world.step().member_decisions] == [
+        Reason.REPLICATING
+    ]
     world.evacuate("storage-2")
     assert world.evicted_within(2) == {"storage-2"}

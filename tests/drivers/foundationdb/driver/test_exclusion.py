@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeevictor.model.annotations import Controls
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.snapshot import Storage
 from tests.drivers.foundationdb.driver.world import GIB, STAMP, World, excluding
@@ -29,7 +29,7 @@ def test_an_uncordon_before_the_mark_takes_the_entry_back():
     world.marked.clear()
     world.step()
     assert world.removals == []
-    assert not world.step().progress.moves
+    assert not world.step().drain_state.moves
 
 
 def test_someone_elses_entry_for_the_same_group_is_never_pruned():
@@ -78,7 +78,7 @@ def test_a_restarted_daemon_finishes_an_exclusion_whose_group_is_gone():
     world.restart_daemon()
     for _ in range(3):
         world.step()
-    assert not world.progress.moves
+    assert not world.drain_state.moves
 
 
 def test_progress_has_bytes_a_rate_and_an_estimate():
@@ -182,6 +182,6 @@ def test_a_pause_leaves_a_listed_entry_in_place():
     world = World.settled()
     world.drain("storage-2")
     world.step()
-    world.controls = Controls(paused=True)
+    world.annotations = Annotations(paused=True)
     world.step()
     assert (world.removals, world.reason("storage-2")) == (["storage-2"], Reason.PAUSED)

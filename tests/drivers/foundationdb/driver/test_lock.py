@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.foundationdb.resource import CLUSTERS
 from nodeevictor.lab.foundationdb import Layout, ModelFoundationDB
-from nodeevictor.model.drain_state import Setup, Strategy
+from nodeevictor.model.drain_state import PrepareState, Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.plan import Prepare
-from tests.drivers.foundationdb.driver.bench import Bench
+from tests.drivers.foundationdb.driver.bench import DriverHarness
 
 
 class Apart:
@@ -33,33 +33,34 @@ async def test_of_two_daemons_that_start_at_once_at_most_one_goes_on(lab, namesp
     layouts = [Layout(name, prefix=name) for name in ("east", "west")]
     async with ModelFoundationDB(lab, namespace, *layouts) as fdb:
         east, west = (
-            Bench(lab, namespace, name, kube=Apart(lab.kube, name)) for name in ("east", "west")
+            DriverHarness(lab, namespace, name, kube=Apart(lab.kube, name))
+            for name in ("east", "west")
         )
         before = dict(fdb.database.keys)
         first, second = await east.move("east-log-1"), await west.move("west-log-2")
-        for bench, move in ((east, first), (west, second)):
-            reading, order = await bench.read(move), Prepare((move,), ())
-            assert reading.unprepared(move, order), "a log would go with no word to the other"
-            assert reading.needs_preparing(order)
+        for harness, move in ((east, first), (west, second)):
+            observation, order = await harness.read(move), Prepare((move,), ())
+            assert observation.unprepared(move, order), "a log would go with no word to the other"
+            assert observation.needs_preparing(order)
         raced = east.prepare(first), west.prepare(second)
         assert any(await asyncio.gather(*raced, return_exceptions=True))
         await west.finish(second)
 
         await east.prepare(first)
-        first = replace(first, setup=Setup.DONE)
+        first = replace(first, prepare_state=PrepareState.DONE)
         removal = await west.move("west-storage-2", Strategy.EXCLUSION)
         with pytest.raises(DriverError, match="guards east"):
             await west.prepare(removal)
         assert "processGroupsToRemove" not in (await fdb.resource("west"))["spec"]
-        reading = await west.read(removal)
-        assert reading.unrest.reason is reading.refusal([removal], []).reason
-        assert reading.unrest.reason is Reason.OTHER_ZONE_OPEN
-        reading = await east.read(first)
-        assert reading.refusal([first], []) is None
-        assert reading.unprepared(first, Prepare((first,), ())) is None
+        observation = await west.read(removal)
+        assert observation.degraded.reason is observation.refusal([removal], []).reason
+        assert observation.degraded.reason is Reason.OTHER_ZONE_OPEN
+        observation = await east.read(first)
+        assert observation.refusal([first], []) is None
+        assert observation.unprepared(first, Prepare((first,), ())) is None
         await west.finish(removal)
 
         west.offset = 601  # the lock lapses if its daemon is lost
-        assert (await west.read()).unrest is None
+        assert (await west.read()).degraded is None
         await east.finish(first)
         assert fdb.database.keys == before

@@ -70,7 +70,9 @@ def test_a_zones_name_stays_one_token():
 def test_a_zones_name_is_the_same_in_a_locality_and_in_the_slot():
     world = World()
     world.set_maintenance(r"zon\xc3\xa9")
-    assert world.read().scene.sample.slot.zone == Locality(zoneid="zonÃ©").zone == "zoné"
+    assert (
+        world.read().cluster_state.raw_status.slot.zone == Locality(zoneid="zonÃ©").zone == "zoné"
+    )
 
 
 def test_the_cluster_id_does_not_depend_on_the_protocol_version():

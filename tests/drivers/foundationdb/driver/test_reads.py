@@ -5,7 +5,7 @@ import pytest
 from nodeevictor.drivers.common.contract import DriverError, MissingDatabaseError
 from nodeevictor.lab.foundationdb import ExecFault, Layout, ModelFoundationDB
 from nodeevictor.model.observation import Health
-from tests.drivers.foundationdb.driver.bench import Bench
+from tests.drivers.foundationdb.driver.bench import DriverHarness
 
 
 async def test_everything_comes_from_the_cluster_and_its_status(lab, namespace, nodes):
@@ -21,35 +21,35 @@ async def test_everything_comes_from_the_cluster_and_its_status(lab, namespace, 
         extra_spec={"labels": labels, "imageType": "split"},
     )
     async with ModelFoundationDB(lab, namespace, layout) as fdb:
-        reading = await Bench(lab, namespace).read()
-        assert (reading.failure, reading.unrest) == (None, None)
-        assert {name: each.health for name, each in reading.members.items()} == dict.fromkeys(
+        observation = await DriverHarness(lab, namespace).read()
+        assert (observation.blocker, observation.degraded) == (None, None)
+        assert {name: each.health for name, each in observation.members.items()} == dict.fromkeys(
             fdb.groups(), Health.UP
         )
-        assert reading.members["dc1-storage-2"].zone == "b"
-        assert reading.scene.groups["dc1-storage-2"].process_count == 2
+        assert observation.members["dc1-storage-2"].zone == "b"
+        assert observation.cluster_state.groups["dc1-storage-2"].process_count == 2
         with pytest.raises(MissingDatabaseError, match=r"ordres does not exist.* orders"):
-            await Bench(lab, namespace, "ordres").read()
+            await DriverHarness(lab, namespace, "ordres").read()
 
 
 async def test_fdbcli_avoids_the_open_zone_and_falls_over_to_another_pod(lab, namespace, nodes):
     async with ModelFoundationDB(lab, namespace) as fdb:
-        bench = Bench(lab, namespace)
-        move = await bench.move("storage-1")
+        harness = DriverHarness(lab, namespace)
+        move = await harness.move("storage-1")
         fdb.break_exec("log-2")
         fdb.break_exec("log-3", ExecFault.NOISY)
         fdb.commands.clear()
-        assert not (await bench.read(move)).failure
-        assert not (await bench.read(move)).failure
+        assert not (await harness.read(move)).blocker
+        assert not (await harness.read(move)).blocker
         asked = [each.pod for each in fdb.commands if each.text == "status json"]
         assert asked == ["orders-log-2", "orders-log-3", "orders-log-3"]
 
         for group in fdb.groups():
             fdb.break_exec(group)
         with pytest.raises(DriverError, match="cluster file"):
-            await bench.read()
+            await harness.read()
 
 
 async def test_a_cluster_that_does_not_exist_is_reported(lab, namespace):
     with pytest.raises(MissingDatabaseError):
-        await Bench(lab, namespace).read()
+        await DriverHarness(lab, namespace).read()

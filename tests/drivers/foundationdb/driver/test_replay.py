@@ -85,7 +85,7 @@ def test_a_dead_server_counts_until_150_s_have_passed():
     world = start("storage-stops")
     seen = {t: world.health("storage-2") for t in replay(world, "storage-stops")}
     assert {health for t, health in seen.items() if 1 < t < 156} == {Health.DOWN}
-    assert {health for t, health in seen.items() if 157 < t < 182} == {Health.RETIRED}
+    assert {health for t, health in seen.items() if 157 < t < 182} == {Health.DRAINED}
     assert seen[202.5] is Health.UP
 
 
@@ -110,7 +110,7 @@ def test_a_group_with_a_role_is_not_evacuated_whatever_the_operator_says():
     world.mark("storage-1", exclusionTimestamp=STAMP)
     seen = {t: world.health("storage-1") for t in replay(world, "exclusion")}
     assert {health for t, health in seen.items() if t < 14} == {Health.DOWN}
-    assert {health for t, health in seen.items() if t > 14} == {Health.RETIRED}
+    assert {health for t, health in seen.items() if t > 14} == {Health.DRAINED}
 
 
 @pytest.mark.parametrize("name", DAMAGE)
@@ -124,8 +124,8 @@ def test_no_group_is_evacuated_while_any_process_shows_its_role(name):
         for process in world.state.get("processes", {}).values():
             for role in process["roles"]:
                 group = process.get("locality", {}).get("instance_id") or owners.get(role.get("id"))
-                if group and not world.reading.failure:
-                    assert world.health(group) is not Health.RETIRED, f"{group} at {t} s"
+                if group and not world.observation.blocker:
+                    assert world.health(group) is not Health.DRAINED, f"{group} at {t} s"
                     checked += 1
     assert checked
 
@@ -139,4 +139,4 @@ def test_the_recorded_maintenance_is_seen_through_to_its_end():
         if t > 10 and world.step().finish:
             break
     assert t == 103.5
-    assert world.reading.unrecovered(world.progress.moves[0]) is None
+    assert world.observation.unrecovered(world.drain_state.moves[0]) is None

@@ -82,8 +82,8 @@ def test_trap_07_groups_are_joined_by_label_and_instance_id():
     world.pods["storage-2"]["metadata"]["labels"][GROUP_LABEL] = "dc1-storage-2"
     world.entries["storage-2"]["processGroupID"] = "dc1-storage-2"
     world.read()
-    assert world.roster.seats["dc1-storage-2"].pod_name == "orders-storage-2"
-    assert {each.health for each in world.reading.members.values()} == {Health.UP}
+    assert world.roster.by_id["dc1-storage-2"].pod_name == "orders-storage-2"
+    assert {each.health for each in world.observation.members.values()} == {Health.UP}
 
 
 def test_trap_08_the_zone_is_the_databases_and_never_the_nodes():
@@ -164,7 +164,7 @@ def test_trap_17_a_group_that_returns_in_another_zone_is_back():
     world.add_node("spare-node-9", "node-9")
     world.bring_back("storage-2", stopped["storage-2"], zone="node-9")
     assert [move.stage for move in world.step().finish.moves] == [Stage.RECOVERED]
-    assert world.reading.members["storage-2"].zone == "node-9"
+    assert world.observation.members["storage-2"].zone == "node-9"
 
 
 def test_trap_19_one_zone_is_submitted_at_a_time_and_an_uncordon_cancels_nothing():
@@ -175,7 +175,10 @@ def test_trap_19_one_zone_is_submitted_at_a_time_and_an_uncordon_cancels_nothing
     assert world.removals == ["storage-2"]
     world.mark("storage-2")
     world.marked.remove("node-storage-2")
-    reasons = {verdict.member: verdict.hold.reason for verdict in world.step().verdicts}
+    reasons = {
+        member_decision.member: member_decision.hold.reason
+        for member_decision in world.step().member_decisions
+    }
     assert reasons == {"storage-2": Reason.IRREVERSIBLE, "storage-3": Reason.OTHER_ZONE_OPEN}
 
 
@@ -184,7 +187,9 @@ def test_trap_20_the_node_goes_while_its_group_is_still_in_the_status():
     world.evacuate("storage-2")
     world.read()
     world.take_down("storage-2")
-    assert [verdict.hold.reason for verdict in world.step().verdicts] == [Reason.RELEASED]
+    assert [member_decision.hold.reason for member_decision in world.step().member_decisions] == [
+        Reason.RELEASED
+    ]
     assert "storage-2" in world.entries
 
 
@@ -265,16 +270,20 @@ def test_trap_24_two_policies_of_one_database_open_one_zone():
     world = World.settled()
     world.drain("storage-2", "storage-3")
     whole = world.database()
-    anonymous = {g: replace(each, pod_uid="") for g, each in whole.reading.members.items()}
+    anonymous = {g: replace(each, pod_uid="") for g, each in whole.observation.members.items()}
 
     def policy_of(group):
-        members = {**anonymous, group: whole.reading.members[group]}
-        reading = type(whole.reading)(**{**vars(whole.reading), "members": members})
-        return replace(whole, key=group, members={group: whole.members[group]}, reading=reading)
+        members = {**anonymous, group: whole.observation.members[group]}
+        observation = type(whole.observation)(**{**vars(whole.observation), "members": members})
+        return replace(
+            whole, key=group, members={group: whole.members[group]}, observation=observation
+        )
 
     plan = decide(world.snapshot(policy_of("storage-2"), policy_of("storage-3")), now=world.now)
     assert plan["storage-2"].prepare
-    assert [each.hold.reason for each in plan["storage-3"].verdicts] == [Reason.OTHER_ZONE_OPEN]
+    assert [each.hold.reason for each in plan["storage-3"].member_decisions] == [
+        Reason.OTHER_ZONE_OPEN
+    ]
 
 
 def test_trap_25_a_sample_that_is_too_old_releases_nothing():

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.foundationdb.identity import list_time
 from nodeevictor.lab.foundationdb import Layout, ModelFoundationDB
-from nodeevictor.model.drain_state import Setup, Strategy
-from tests.drivers.foundationdb.driver.bench import Bench
+from nodeevictor.model.drain_state import PrepareState, Strategy
+from tests.drivers.foundationdb.driver.bench import DriverHarness
 
 
 def done(move):
-    return replace(move, setup=Setup.DONE)
+    return replace(move, prepare_state=PrepareState.DONE)
 
 
 def writes(fdb):
@@ -29,89 +29,89 @@ async def test_trap_13_the_list_comes_before_the_zone_and_has_storage_only(lab, 
     prefix = {"lockOptions": {"lockKeyPrefix": 'my "locks"; \\x41'}}
     layout = Layout(reset_maintenance_mode=True, extra_spec=prefix)
     async with ModelFoundationDB(lab, namespace, layout) as fdb:
-        bench = Bench(lab, namespace)
-        storage, log = await bench.move("storage-2"), await bench.move("log-2")
+        harness = DriverHarness(lab, namespace)
+        storage, log = await harness.move("storage-2"), await harness.move("log-2")
         for _ in range(2):
-            await bench.prepare(storage, log)
+            await harness.prepare(storage, log)
         await fdb.wait_passes(2)
         assert fdb.maintenance_zone == "b"
         assert fdb.maintenance_list == {"storage-2": list_time(storage)}
 
         for _ in range(2):
-            await bench.finish(done(storage), done(log))
+            await harness.finish(done(storage), done(log))
         assert (fdb.maintenance_zone, fdb.maintenance_list) == (None, {})
         assert writes(fdb) == ["set", "maintenance on", "maintenance off", "clear"]
 
 
 async def test_trap_14_someone_elses_zone_is_neither_replaced_nor_cleared(lab, namespace, nodes):
     async with ModelFoundationDB(lab, namespace) as fdb:
-        bench = Bench(lab, namespace)
-        move = await bench.move("storage-2")
+        harness = DriverHarness(lab, namespace)
+        move = await harness.move("storage-2")
         for theirs in ("c", "b"):
             fdb.set_maintenance(theirs)
             with pytest.raises(DriverError, match="someone else"):
-                await bench.prepare(move)
-            await bench.finish(move)
+                await harness.prepare(move)
+            await harness.finish(move)
         assert (fdb.maintenance_zone, writes(fdb)) == ("b", [])
 
         fdb.set_maintenance(None)
-        await bench.prepare(move)
+        await harness.prepare(move)
         fdb.set_maintenance("c")
-        await bench.prepare(done(move))
-        await bench.finish(done(move))
+        await harness.prepare(done(move))
+        await harness.finish(done(move))
         assert (fdb.maintenance_zone, fdb.maintenance_list) == ("c", {})
 
         await fdb.fdbcli("maintenance off; datadistribution disable ssfailure")
         with pytest.raises(DriverError):
-            await bench.prepare(move)
-        await bench.finish(done(move))
+            await harness.prepare(move)
+        await harness.finish(done(move))
         assert "disabled" in (await fdb.fdbcli("maintenance")).stdout
 
 
 async def test_trap_15_a_zone_is_renewed_but_never_set_again(lab, namespace, nodes):
     async with ModelFoundationDB(lab, namespace, Layout(storage=4)) as fdb:
-        bench = Bench(lab, namespace)
-        first, second = await bench.move("storage-1"), await bench.move("storage-4")
-        await bench.prepare(first)
+        harness = DriverHarness(lab, namespace)
+        first, second = await harness.move("storage-1"), await harness.move("storage-4")
+        await harness.prepare(first)
         fdb.set_maintenance("a", 200)
-        await bench.prepare(done(first), second)
-        assert (await bench.read()).scene.sample.slot.seconds_left > 500
+        await harness.prepare(done(first), second)
+        assert (await harness.read()).cluster_state.raw_status.slot.seconds_left > 500
 
-        await bench.finish(done(first), remaining=(done(second),))
+        await harness.finish(done(first), remaining=(done(second),))
         assert (fdb.maintenance_zone, list(fdb.maintenance_list)) == ("a", ["storage-4"])
 
         fdb.set_maintenance(None)
-        await bench.prepare(done(second), first)
+        await harness.prepare(done(second), first)
         assert fdb.maintenance_zone is None
-        assert (await bench.read(done(second))).is_void(done(second))
+        assert (await harness.read(done(second))).is_void(done(second))
 
 
 async def test_trap_18_other_writers_entries_survive_and_ours_are_pruned(lab, namespace, nodes):
     async with ModelFoundationDB(lab, namespace, Layout(storage=12)) as fdb:
         fdb.hold_copying()
         await fdb.patch_spec({"processGroupsToRemove": ["log-777"]})
-        bench = Bench(lab, namespace)
+        harness = DriverHarness(lab, namespace)
         groups = ["storage-1", "storage-4", "storage-7", "storage-10"]
-        moves = [await bench.move(group, Strategy.EXCLUSION) for group in groups]
+        moves = [await harness.move(group, Strategy.EXCLUSION) for group in groups]
         async with fdb.operator.turn:
             # Each reads the same version, so all but one meet a conflict.
-            await asyncio.gather(*map(bench.prepare, moves))
+            await asyncio.gather(*map(harness.prepare, moves))
             assert sorted(await removals(fdb)) == sorted(["log-777", *groups])
-            await bench.finish(*moves[1:])
+            await harness.finish(*moves[1:])
             assert await removals(fdb) == ["log-777", "storage-1"]
         await lab.until(lambda: fdb.groups()["storage-1"].is_marked, "the group is marked")
-        await bench.prepare(moves[0])
+        await harness.prepare(moves[0])
         assert await removals(fdb) == ["log-777"]
         assert "processGroupsToRemoveWithoutExclusion" not in (await fdb.resource())["spec"]
 
 
 async def test_a_change_of_the_lock_prefix_strands_no_entry(lab, namespace, nodes):
     async with ModelFoundationDB(lab, namespace) as fdb:
-        bench = Bench(lab, namespace)
-        move = await bench.move("storage-2")
-        await bench.prepare(move)
+        harness = DriverHarness(lab, namespace)
+        move = await harness.move("storage-2")
+        await harness.prepare(move)
         await fdb.patch_spec({"lockOptions": {"lockKeyPrefix": "new"}})
-        await bench.finish(done(move))
+        await harness.finish(done(move))
         await fdb.patch_spec({"lockOptions": None})
-        sample = (await bench.read()).scene.sample
-        assert (sample.slot.zone, sample.maintenance_list) == (None, {})
+        raw_status = (await harness.read()).cluster_state.raw_status
+        assert (raw_status.slot.zone, raw_status.maintenance_list) == (None, {})

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nodeevictor.model.annotations import Controls
-from nodeevictor.model.drain_state import Setup, Stage
+from nodeevictor.model.annotations import Annotations
+from nodeevictor.model.drain_state import PrepareState, Stage
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.planner.decide import decide
@@ -38,7 +38,7 @@ def test_no_zone_opens_if_its_loss_would_stop_the_database():
 def test_an_unknown_redundancy_mode_is_refused():
     world = World()
     world.state["configuration"]["redundancy_mode"] = "three_datacenter"
-    assert world.read().failure.reason is Reason.UNREADABLE
+    assert world.read().blocker.reason is Reason.UNREADABLE
 
 
 @pytest.mark.parametrize("zone", ["zone-b", "zone-c"])
@@ -118,7 +118,7 @@ def test_a_log_alone_needs_no_maintenance():
 
 def test_a_node_that_reboots_keeps_its_local_disk_under_maintenance():
     world = World.settled()
-    world.controls = Controls(reboots=True)
+    world.annotations = Annotations(reboots=True)
     world.drain("storage-2")
     assert world.evicted_within(2) == {"storage-2"}
     assert (world.state["maintenance_zone"], world.removals) == ("zone-b", [])
@@ -161,9 +161,9 @@ def test_a_restarted_daemon_knows_a_new_disk_by_the_move_and_waits_for_the_rebui
     world.storage_roles("storage-2")[0]["id"] = "new"
     assert [move.stage for move in world.step().finish.moves] == [Stage.RELEASED]
     world.wait(140)
-    assert world.step().progress.moves
+    assert world.step().drain_state.moves
     world.wait(20)
-    assert not world.step().progress.moves
+    assert not world.step().drain_state.moves
 
 
 def test_maintenance_that_vanishes_holds_the_rest_of_its_zone():
@@ -191,12 +191,12 @@ def test_dead_groups_excuse_neither_two_zones_nor_two_lost_copies():
     world = World.settled()
     world.stop("storage-4")
     world.set_copies(1, healthy=False)
-    assert world.read().unrest is None
+    assert world.read().degraded is None
     world.set_copies(0, healthy=False)
-    assert world.read().unrest
+    assert world.read().degraded
     world.set_copies(1, healthy=False)
     world.stop("storage-3")
-    assert world.read().unrest
+    assert world.read().degraded
 
 
 def test_a_dead_group_does_not_let_its_zone_take_what_cannot_be_spared():
@@ -228,7 +228,9 @@ def test_a_daemon_that_died_while_preparing_prepares_again_before_it_evicts():
     world = World.settled(storage=Storage.NETWORK)
     world.drain("storage-2")
     world.step()
-    world.progress = world.progress.with_setup(world.progress.moves, Setup.STARTED)
+    world.drain_state = world.drain_state.with_prepare_state(
+        world.drain_state.moves, PrepareState.STARTED
+    )
     decision = world.step()
     assert decision.prepare
     assert not decision.evict
@@ -298,23 +300,29 @@ def recovered(seconds_ago):
 
 def test_a_recent_recovery_is_a_wait_of_known_length():
     world = recovered(60)
-    unrest = world.read(0).unrest
-    assert (unrest.reason, unrest.until) == (Reason.SETTLING, pytest.approx(world.now + 60, abs=1))
+    degraded = world.read(0).degraded
+    assert (degraded.reason, degraded.until) == (
+        Reason.SETTLING,
+        pytest.approx(world.now + 60, abs=1),
+    )
     world.state["data"]["team_trackers"] = []  # the data distributor restarts with a recovery
-    assert world.read(0).unrest == unrest
+    assert world.read(0).degraded == degraded
 
 
 def test_a_recent_recovery_hides_no_hold_that_would_outlast_it():
     world = recovered(60)
     world.set_fault_tolerance(0)
-    assert (world.read().unrest.reason, world.reading.unrest.until) == (Reason.TOO_FEW_COPIES, None)
+    assert (world.read().degraded.reason, world.observation.degraded.until) == (
+        Reason.TOO_FEW_COPIES,
+        None,
+    )
     world.set_copies(1, healthy=False)
-    assert world.read().unrest.reason is Reason.UNHEALTHY
+    assert world.read().degraded.reason is Reason.UNHEALTHY
 
 
 def test_someone_elses_maintenance_ends_when_it_expires_unless_they_have_listed_groups():
     world = World.settled()
     world.set_maintenance("zone-c", 300)
-    assert world.read().unrest.until == pytest.approx(world.now + 300, abs=1)
+    assert world.read().degraded.until == pytest.approx(world.now + 300, abs=1)
     world.maintenance_list["storage-3"] = 1
-    assert world.read().unrest.until is None
+    assert world.read().degraded.until is None

@@ -18,10 +18,10 @@ from msgspec.structs import replace
 
 from nodeevictor.drivers.foundationdb import exclusion, membership
 from nodeevictor.drivers.foundationdb.driver import FoundationDBDriver
-from nodeevictor.drivers.foundationdb.history import Census
+from nodeevictor.drivers.foundationdb.history import ProcessGroupHistory
 from nodeevictor.drivers.foundationdb.identity import list_time, uses_the_slot
-from nodeevictor.drivers.foundationdb.observation import judge
-from nodeevictor.drivers.foundationdb.raw_status import Sample
+from nodeevictor.drivers.foundationdb.observation import evaluate
+from nodeevictor.drivers.foundationdb.raw_status import RawStatus
 from nodeevictor.drivers.foundationdb.resource import (
     CLASS_LABEL,
     GROUP_LABEL,
@@ -31,8 +31,8 @@ from nodeevictor.drivers.foundationdb.resource import (
 from nodeevictor.drivers.foundationdb.status import parse_status
 from nodeevictor.kube import objects
 from nodeevictor.model import snapshot
-from nodeevictor.model.annotations import Controls
-from nodeevictor.model.drain_state import Progress, Setup
+from nodeevictor.model.annotations import Annotations
+from nodeevictor.model.drain_state import DrainState, PrepareState
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.names import ZONE_LABEL
 from nodeevictor.model.snapshot import Storage
@@ -70,9 +70,9 @@ class World:
         self.now = 1_800_000_000.0
         self.spec = {"version": "7.3.80"}
         self.entries, self.pods, self.nodes, self.maintenance_list = {}, {}, {}, {}
-        self.siblings, self.marked, self.controls = [], set(), Controls()
+        self.siblings, self.marked, self.annotations = [], set(), Annotations()
         self.returned, self.former = set(), set()
-        self.progress, self.memo = Progress(), {}
+        self.drain_state, self.driver_state = DrainState(), {}
         self.restart_daemon()
         for process in self.state["processes"].values():
             self._adopt(process["locality"]["instance_id"], process["locality"]["zoneid"])
@@ -218,12 +218,16 @@ class World:
     @property
     def roster(self):
         pods = [msgspec.convert(pod, objects.Pod) for pod in self.pods.values()]
-        return membership.seat_groups(pods, self.cluster, self.memo)
+        return membership.members_of_groups(pods, self.cluster, self.driver_state)
 
     # The daemon
 
     def restart_daemon(self):
-        self.census, self.steadiness, self.reading = Census(), snapshot.Steadiness(), None
+        self.history, self.healthy_since, self.observation = (
+            ProcessGroupHistory(),
+            snapshot.HealthySince(),
+            None,
+        )
 
     def read(self, after=1):
         self.now += after
@@ -234,25 +238,25 @@ class World:
             self.state["recovery_state"]["seconds_since_last_recovered"] += after
         detailed = [msgspec.convert(pod, DetailedPod) for pod in self.pods.values()]
         nodes = self.nodes.items()
-        sample = Sample(
+        raw_status = RawStatus(
             taken_at=self.now,
             ended_at=self.now,
             status=parse_status(msgspec.json.encode(self.status)),
             cluster=self.cluster,
-            roster=self.roster,
+            members=self.roster,
             siblings=self.siblings,
             details={pod.metadata.uid: pod.spec for pod in detailed},
             maintenance_list=dict(self.maintenance_list),
-            moves=self.progress.moves,
+            moves=self.drain_state.moves,
             nodes=[(msgspec.convert(n, objects.Node), name in self.marked) for name, n in nodes],
             database="orders",
         )
-        self.census, self.reading = judge(self.census, sample)
-        if not self.reading.failure:
-            self.memo = membership.with_emptied(self.memo, self.reading.emptied)
+        self.history, self.observation = evaluate(self.history, raw_status)
+        if not self.observation.blocker:
+            self.driver_state = membership.with_emptied(self.driver_state, self.observation.emptied)
         traits = FoundationDBDriver.traits
-        self.steadiness = health_tracking.observe(self.steadiness, self.reading, traits)
-        return self.reading
+        self.healthy_since = health_tracking.observe(self.healthy_since, self.observation, traits)
+        return self.observation
 
     def wait(self, seconds):
         """Reads now, and then every 20 s or sooner."""
@@ -262,58 +266,62 @@ class World:
             seconds -= 20
 
     def health(self, group):
-        return self.reading.members[group].health
+        return self.observation.members[group].health
 
     def database(self, key=KEY):
         members = {}
-        for name, seat in self.roster.seats.items():
-            node = seat.pod.spec.node_name if seat.pod else ""
-            storage = self.storage if seat.volumes else Storage.NONE
+        for name, expected in self.roster.by_id.items():
+            node = expected.pod.spec.node_name if expected.pod else ""
+            storage = self.storage if expected.volumes else Storage.NONE
             members[name] = snapshot.Member(
                 id=name,
-                pod=seat.pod_name,
-                pod_uid=seat.pod.metadata.uid if seat.pod else "",
+                pod=expected.pod_name,
+                pod_uid=expected.pod.metadata.uid if expected.pod else "",
                 scheduled=bool(node),
                 ready=bool(node),
                 node=node or (f"node-{name}" if storage is Storage.LOCAL else None),
                 storage=storage,
-                terminating=bool(seat.pod and seat.pod.is_terminating),
-                returned=name in self.returned,
+                terminating=bool(expected.pod and expected.pod.is_terminating),
+                rescheduled_on_node=name in self.returned,
             )
-        for name in self.former | (membership.emptied_in(self.memo) - members.keys()):
+        for name in self.former | (membership.emptied_in(self.driver_state) - members.keys()):
             members[name] = snapshot.Member(
                 id=name,
                 pod=f"orders-{name}",
                 node=f"node-{name}",
                 storage=Storage.LOCAL,
-                former=True,
+                scaled_down=True,
             )
         return snapshot.Database(
             key=key,
             traits=FoundationDBDriver.traits,
             rules=self.rules,
             members=members,
-            progress=self.progress,
-            reading=self.reading,
-            steadiness=self.steadiness,
+            drain_state=self.drain_state,
+            observation=self.observation,
+            healthy_since=self.healthy_since,
         )
 
     def snapshot(self, *databases, also_draining=()):
         marked = self.marked | {f"node-{group}" for group in also_draining}
         nodes = {}
         for name in self.nodes:
-            nodes[name] = snapshot.Node(name=name, uid=name, occupants=snapshot.Occupants())
+            nodes[name] = snapshot.Node(name=name, uid=name, other_pods=snapshot.OtherPods())
             if name in marked:
                 request = snapshot.Request(0, self.now)
                 nodes[name] = replace(
-                    nodes[name], marked_since=0, request=request, controls=self.controls
+                    nodes[name], marked_since=0, request=request, annotations=self.annotations
                 )
         return snapshot.Snapshot(nodes=nodes, databases=databases or (self.database(),))
 
     def hold(self, group):
         """What the group is told, or would be if its node were drained now. Records nothing."""
         decision = decide(self.snapshot(also_draining=[group]), now=self.now)[KEY]
-        return next(verdict.hold for verdict in decision.verdicts if verdict.member == group)
+        return next(
+            member_decision.hold
+            for member_decision in decision.member_decisions
+            if member_decision.member == group
+        )
 
     def reason(self, group):
         return self.hold(group).reason
@@ -325,33 +333,35 @@ class World:
         """Reads, decides, and makes the changes that the driver's actions would. Evicts nothing."""
         self.read()
         decision = decide(self.snapshot(), now=self.now)[KEY]
-        self.progress = decision.progress
+        self.drain_state = decision.drain_state
         if order := decision.finish:
             self._set_removals((), order.moves)
             for move in filter(uses_the_slot, order.moves):
                 self.maintenance_list.pop(move.member, None)
                 if not any(map(uses_the_slot, order.remaining)):
                     self.set_maintenance(None)
-            self.progress = self.progress.with_setup(order.moves, Setup.LIFTED)
+            self.drain_state = self.drain_state.with_prepare_state(
+                order.moves, PrepareState.CLEARED
+            )
         elif order := decision.prepare:
             self._set_removals(order.moves, ())
             for move in filter(uses_the_slot, order.moves):
                 self.maintenance_list[move.member] = list_time(move)
                 self.set_maintenance(move.zone)
-            self.progress = self.progress.with_setup(order.moves, Setup.DONE)
+            self.drain_state = self.drain_state.with_prepare_state(order.moves, PrepareState.DONE)
         return decision
 
     def record_and_crash(self):
         """The daemon stores its decision, and dies before it acts on it."""
         self.read()
-        self.progress = decide(self.snapshot(), now=self.now)[KEY].progress
-        assert self.progress.moves
+        self.drain_state = decide(self.snapshot(), now=self.now)[KEY].drain_state
+        assert self.drain_state.moves
 
     def freed_within(self, seconds):
         """The disks that have been let go by then, at a pass every 5 s."""
         for _ in range(seconds // 5):
             self.now += 4
-            if freed := self.step().progress.freed:
+            if freed := self.step().drain_state.freed:
                 return {disk.member for disk in freed}
         return set()
 

@@ -9,12 +9,12 @@ GIB = 1024**3
 
 
 class Site:
-    def __init__(self, scene, fdb):
-        self.scene, self.lab, self.fdb = scene, scene.lab, fdb
+    def __init__(self, env, fdb):
+        self.env, self.lab, self.fdb = env, env.lab, fdb
         self.clusters = [layout.name for layout in fdb.layouts]
 
     async def wait_reason(self, node, reason):
-        return await self.scene.wait_reason(node, reason.label)
+        return await self.env.wait_reason(node, reason.label)
 
     async def removals(self, cluster=None):
         return (await self.fdb.resource(cluster))["spec"].get("processGroupsToRemove", [])
@@ -49,7 +49,7 @@ class Site:
 
     async def wait_at_rest(self):
         async def no_move_is_left():
-            states = [await self.scene.state(name) for name in self.clusters]
+            states = [await self.env.state(name) for name in self.clusters]
             return not any(state.get("progress", {}).get("moves") for state in states)
 
         await self.lab.until(no_move_is_left, "no move is left")
@@ -64,12 +64,12 @@ class Site:
 
 
 @contextlib.asynccontextmanager
-async def guarded(scene, *layouts, **options):
+async def guarded(env, *layouts, **options):
     model = ModelFoundationDB(
-        scene.lab, scene.namespace, *layouts, speed=SPEED, data=Data(shards=16), **options
+        env.lab, env.namespace, *layouts, speed=SPEED, data=Data(shards=16), **options
     )
     async with model as fdb:
-        site = Site(scene, fdb)
+        site = Site(env, fdb)
         for name in site.clusters:
-            await scene.guard(name, **fdb.policy(name), markDelay="Never")
+            await env.guard(name, **fdb.policy(name), markDelay="Never")
         yield site

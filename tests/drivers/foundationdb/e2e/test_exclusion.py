@@ -8,34 +8,32 @@ from nodeevictor.model.holds import Reason
 from tests.drivers.foundationdb.e2e.scenario import GIB, guarded
 
 
-async def test_every_node_is_replaced_with_few_recoveries_for_each_zone(
-    lab, scene, nodes, add_nodes
-):
-    async with guarded(scene, Layout(storage_servers_per_pod=2)) as site:
+async def test_every_node_is_replaced_with_few_recoveries_for_each_zone(lab, env, nodes, add_nodes):
+    async with guarded(env, Layout(storage_servers_per_pod=2)) as site:
         await add_nodes("a", "b", "c")
         await lab.kubectl("cordon", *nodes)
         for node in nodes:
-            await scene.annotate_node(node, "deadline", "2020-01-01T00:00:00Z")
+            await env.annotate_node(node, "deadline", "2020-01-01T00:00:00Z")
             await site.replace(node)
         # The operator's own deletions are no bypass, however late they come.
-        assert not (await scene.daemon.metrics())["nodeevictor_bypasses_total"]
+        assert not (await env.daemon.metrics())["nodeevictor_bypasses_total"]
         assert site.marked() == {f"{kind}-{n}" for kind in ("storage", "log") for n in (1, 2, 3)}
         assert not site.commands("maintenance on")
         await site.assert_whole()
 
 
-async def test_a_daemon_killed_during_an_exclusion_resumes(lab, scene, nodes, add_nodes):
-    async with guarded(scene) as site:
+async def test_a_daemon_killed_during_an_exclusion_resumes(lab, env, nodes, add_nodes):
+    async with guarded(env) as site:
         fdb = site.fdb
         await add_nodes("b")
         fdb.hold_copying()
         async with fdb.operator.turn:
             drain = await lab.drain(nodes[1])
             await lab.until(site.removals, "the exclusion is requested")
-            await scene.daemon.kill()
+            await env.daemon.kill()
         await site.wait_excluded("storage-2")
         assert await site.removals()
-        await scene.daemon.start()
+        await env.daemon.start()
         await drain.kill()  # kubectl gives up when the webhook is down
         drain = await lab.drain(nodes[1])
         await site.wait_reason(nodes[1], Reason.REPLICATING)
@@ -45,9 +43,9 @@ async def test_a_daemon_killed_during_an_exclusion_resumes(lab, scene, nodes, ad
         await site.assert_whole()
 
 
-async def test_too_little_space_refuses_before_anything_is_requested(lab, scene, nodes, add_nodes):
+async def test_too_little_space_refuses_before_anything_is_requested(lab, env, nodes, add_nodes):
     # Three disks hold 8 GiB, which two could not at 70% full.
-    async with guarded(scene, disk_capacity=5 * GIB) as site:
+    async with guarded(env, disk_capacity=5 * GIB) as site:
         fdb = site.fdb
         await add_nodes("b")
         drain = await lab.drain(nodes[1])
@@ -61,8 +59,8 @@ async def test_too_little_space_refuses_before_anything_is_requested(lab, scene,
         await site.assert_whole()
 
 
-async def test_an_uncordon_finishes_the_exclusion_and_says_why(lab, scene, nodes, add_nodes):
-    async with guarded(scene) as site:
+async def test_an_uncordon_finishes_the_exclusion_and_says_why(lab, env, nodes, add_nodes):
+    async with guarded(env) as site:
         fdb = site.fdb
         await add_nodes("b")
         fdb.hold_copying()
@@ -71,7 +69,7 @@ async def test_an_uncordon_finishes_the_exclusion_and_says_why(lab, scene, nodes
         await drain.kill()
         await lab.kubectl("uncordon", nodes[1])
         await site.wait_reason(nodes[1], Reason.IRREVERSIBLE)
-        report = await scene.wait_report(
+        report = await env.wait_report(
             nodes[1], lambda report: report["progress"].get("bytesLeft"), "what is left to copy"
         )
         assert report["reason"] == Reason.IRREVERSIBLE.label
@@ -92,8 +90,8 @@ async def test_an_uncordon_finishes_the_exclusion_and_says_why(lab, scene, nodes
         await site.assert_whole()
 
 
-async def test_a_node_lost_in_mid_copy_is_not_reported_as_held(lab, scene, nodes, add_nodes):
-    async with guarded(scene) as site:
+async def test_a_node_lost_in_mid_copy_is_not_reported_as_held(lab, env, nodes, add_nodes):
+    async with guarded(env) as site:
         await add_nodes("b")
         site.fdb.hold_copying()
         drain = await lab.drain(nodes[1])
@@ -103,8 +101,8 @@ async def test_a_node_lost_in_mid_copy_is_not_reported_as_held(lab, scene, nodes
         assert "endedAt" in await site.wait_reason(nodes[1], Reason.NODE_LOST)
 
 
-async def test_a_request_that_a_gitops_sync_drops_is_made_again(lab, scene, nodes, add_nodes):
-    async with guarded(scene) as site:
+async def test_a_request_that_a_gitops_sync_drops_is_made_again(lab, env, nodes, add_nodes):
+    async with guarded(env) as site:
         await add_nodes("b")
         async with site.fdb.operator.turn:
             drain = await lab.drain(nodes[1])
@@ -121,8 +119,8 @@ async def test_a_request_that_a_gitops_sync_drops_is_made_again(lab, scene, node
         assert set(site.fdb.copies) == {2}
 
 
-async def test_groups_that_taint_replacement_has_marked_are_adopted(lab, scene, nodes, add_nodes):
-    async with guarded(scene, Layout(replace_tainted_after=1)) as site:
+async def test_groups_that_taint_replacement_has_marked_are_adopted(lab, env, nodes, add_nodes):
+    async with guarded(env, Layout(replace_tainted_after=1)) as site:
         fdb = site.fdb
         await add_nodes("b")
         fdb.hold_copying()
@@ -138,9 +136,9 @@ async def test_groups_that_taint_replacement_has_marked_are_adopted(lab, scene, 
 
 
 async def test_with_a_zone_for_each_node_a_spare_node_is_needed_and_used(
-    lab, scene, nodes, add_nodes
+    lab, env, nodes, add_nodes
 ):
-    async with guarded(scene, Layout(fault_domain=FaultDomain.NODE)) as site:
+    async with guarded(env, Layout(fault_domain=FaultDomain.NODE)) as site:
         node = next(each for each in nodes if "stateless-1" not in site.fdb.groups_on(each))
         drain = await lab.drain(node)
         await site.wait_reason(node, Reason.NO_CAPACITY)

@@ -26,10 +26,10 @@ async def evict_for_good(site, node, group):
 
 @pytest.mark.parametrize("operator_resets", [False, True])
 async def test_every_node_is_replaced_with_no_copying_and_few_recoveries_for_each_zone(
-    lab, scene, nodes, add_nodes, operator_resets
+    lab, env, nodes, add_nodes, operator_resets
 ):
     layout = Layout(storage_class=volumes.ZONAL, reset_maintenance_mode=operator_resets)
-    async with guarded(scene, layout) as site:
+    async with guarded(env, layout) as site:
         fdb = site.fdb
         await add_nodes("a", "b", "c")
         await lab.kubectl("cordon", *nodes)
@@ -42,17 +42,17 @@ async def test_every_node_is_replaced_with_no_copying_and_few_recoveries_for_eac
         await site.assert_whole()
 
 
-async def test_a_daemon_killed_during_maintenance_resumes(lab, scene, nodes, add_nodes):
-    async with guarded(scene, NETWORK) as site:
+async def test_a_daemon_killed_during_maintenance_resumes(lab, env, nodes, add_nodes):
+    async with guarded(env, NETWORK) as site:
         fdb = site.fdb
         await add_nodes("b")
         await site.finish(await evict_for_good(site, nodes[1], "storage-2"))
-        await scene.daemon.kill()
+        await env.daemon.kill()
         assert (fdb.maintenance_zone, list(fdb.maintenance_list)) == ("b", ["storage-2"])
 
         fdb.set_maintenance("b", 200)
         fdb.commands.clear()
-        await scene.daemon.start()
+        await env.daemon.start()
         await lab.until(
             lambda: site.commands("maintenance on b"),
             "the new daemon renews it",
@@ -62,13 +62,13 @@ async def test_a_daemon_killed_during_maintenance_resumes(lab, scene, nodes, add
         assert fdb.bytes_copied == 0
 
 
-async def test_a_storage_failure_elsewhere_holds_the_next_zone(lab, scene, nodes, add_nodes):
-    async with guarded(scene, NETWORK) as site:
+async def test_a_storage_failure_elsewhere_holds_the_next_zone(lab, env, nodes, add_nodes):
+    async with guarded(env, NETWORK) as site:
         fdb = site.fdb
         await add_nodes("a", "b")
         await site.finish(await lab.drain(nodes[0]))
         await site.wait_at_rest()
-        async with scene.unobserved():
+        async with env.unobserved():
             fdb.stop("storage-3")
         drain = await lab.drain(nodes[1])
         report = await site.wait_reason(nodes[1], Reason.MEMBER_DOWN)
@@ -79,8 +79,8 @@ async def test_a_storage_failure_elsewhere_holds_the_next_zone(lab, scene, nodes
         assert drain.returncode is None
 
 
-async def test_someone_elses_maintenance_is_waited_for(lab, scene, nodes, add_nodes):
-    async with guarded(scene, NETWORK) as site:
+async def test_someone_elses_maintenance_is_waited_for(lab, env, nodes, add_nodes):
+    async with guarded(env, NETWORK) as site:
         fdb = site.fdb
         await add_nodes("b")
         fdb.set_maintenance("c")
@@ -93,9 +93,9 @@ async def test_someone_elses_maintenance_is_waited_for(lab, scene, nodes, add_no
 
 
 async def test_a_disk_that_comes_back_empty_ends_maintenance_and_holds_the_next_zone(
-    lab, scene, nodes, add_nodes
+    lab, env, nodes, add_nodes
 ):
-    async with guarded(scene, NETWORK) as site:
+    async with guarded(env, NETWORK) as site:
         fdb = site.fdb
         await add_nodes("b", "c")
         await site.finish(await evict_for_good(site, nodes[1], "storage-2"))
@@ -113,10 +113,10 @@ async def test_a_disk_that_comes_back_empty_ends_maintenance_and_holds_the_next_
 
 
 async def test_with_a_zone_for_each_node_groups_are_followed_to_their_new_zones(
-    lab, scene, nodes, add_nodes
+    lab, env, nodes, add_nodes
 ):
     layout = Layout(storage_class=volumes.ZONAL, fault_domain=FaultDomain.NODE)
-    async with guarded(scene, layout) as site:
+    async with guarded(env, layout) as site:
         await add_nodes("a", "b")
         for drain in [await lab.drain(node) for node in nodes[:2]]:
             await site.finish(drain)

@@ -9,50 +9,48 @@ from nodeevictor.model.holds import Reason
 from tests.drivers.foundationdb.e2e.scenario import guarded
 
 
-async def budgets(scene):
-    return await scene.kube.list_all(BUDGETS.path(scene.namespace), Json)
+async def budgets(env):
+    return await env.kube.list_all(BUDGETS.path(env.namespace), Json)
 
 
 async def test_trap_01_a_budget_of_all_but_one_stays_shut_when_the_replacement_is_ready(
-    lab, scene, nodes, add_nodes
+    lab, env, nodes, add_nodes
 ):
-    async with guarded(scene) as site:
+    async with guarded(env) as site:
         fdb = site.fdb
         await add_nodes("b")
         spec = {"minAvailable": 6, "selector": {"matchLabels": fdb.labels}}
         await lab.apply(
-            manifest("policy/v1", "PodDisruptionBudget", "fdb", scene.namespace, spec=spec)
+            manifest("policy/v1", "PodDisruptionBudget", "fdb", env.namespace, spec=spec)
         )
         fdb.hold_copying()
         drain = await lab.drain(nodes[1])
         await site.wait_excluded("storage-2")
 
         async def counts_the_surge():
-            (budget,) = await budgets(scene)
+            (budget,) = await budgets(env)
             return budget["status"]["currentHealthy"] > 7 and budget
 
         budget = await lab.until(counts_the_surge, "the replacement counts as healthy")
         assert budget["status"]["disruptionsAllowed"] == 0
-        assert (await scene.evict("orders-storage-2"))[0] == 429
+        assert (await env.evict("orders-storage-2"))[0] == 429
         fdb.resume_copying()
         await site.finish(drain)
         await site.assert_whole()
 
         async def is_restored():
-            return [each["spec"] for each in await budgets(scene)] == [spec]
+            return [each["spec"] for each in await budgets(env)] == [spec]
 
         await lab.until(is_restored, "the budget is restored")
 
 
-async def test_trap_02_our_budget_is_an_integer_minimum_on_the_clusters_own_labels(
-    lab, scene, nodes
-):
+async def test_trap_02_our_budget_is_an_integer_minimum_on_the_clusters_own_labels(lab, env, nodes):
     layout = Layout(extra_spec={"labels": {"matchLabels": {"app": "fdb"}}})
-    async with guarded(scene, layout):
+    async with guarded(env, layout):
         await lab.kubectl("cordon", nodes[1])
 
         async def counts_every_pod():
-            found = await budgets(scene)
+            found = await budgets(env)
             return found and found[0]["status"]["currentHealthy"] == 7 and found[0]
 
         budget = await lab.until(counts_every_pod, "a budget counts the pods")
@@ -61,27 +59,27 @@ async def test_trap_02_our_budget_is_an_integer_minimum_on_the_clusters_own_labe
         assert budget["status"]["disruptionsAllowed"] == 0
 
 
-async def test_trap_23_a_delete_is_allowed_and_holds_the_other_zones(lab, scene, nodes, add_nodes):
-    async with guarded(scene, Layout(storage_class=volumes.ZONAL)) as site:
+async def test_trap_23_a_delete_is_allowed_and_holds_the_other_zones(lab, env, nodes, add_nodes):
+    async with guarded(env, Layout(storage_class=volumes.ZONAL)) as site:
         await add_nodes("b")
         async with site.fdb.operator.turn:
-            await lab.kubectl("delete", "pod", "-n", scene.namespace, "orders-log-3")
+            await lab.kubectl("delete", "pod", "-n", env.namespace, "orders-log-3")
             await lab.drain(nodes[1])
             report = await site.wait_reason(nodes[1], Reason.MEMBER_DOWN)
         assert "log-3" in report["message"]
 
 
-async def test_trap_24_two_clusters_of_one_database_share_one_open_zone(lab, scene):
+async def test_trap_24_two_clusters_of_one_database_share_one_open_zone(lab, env):
     nodes = {}
     for name in ("east", "west"):
         for zone in "abc":
-            nodes[name, zone] = f"{scene.namespace}-{name}-{zone}"
+            nodes[name, zone] = f"{env.namespace}-{name}-{zone}"
             await lab.add_node(nodes[name, zone], zone, labels={"pool": name})
     layouts = [Layout(name, prefix=name, node_selector={"pool": name}) for name in ("east", "west")]
-    async with guarded(scene, *layouts) as site:
+    async with guarded(env, *layouts) as site:
         fdb = site.fdb
-        await lab.add_node(f"{scene.namespace}-east-new", "b", labels={"pool": "east"})
-        await lab.add_node(f"{scene.namespace}-west-new", "c", labels={"pool": "west"})
+        await lab.add_node(f"{env.namespace}-east-new", "b", labels={"pool": "east"})
+        await lab.add_node(f"{env.namespace}-west-new", "c", labels={"pool": "west"})
         fdb.hold_copying()
         first = await lab.drain(nodes["east", "b"])
         await site.wait_excluded("east-storage-2")
@@ -94,12 +92,12 @@ async def test_trap_24_two_clusters_of_one_database_share_one_open_zone(lab, sce
         await site.assert_whole()
 
 
-async def test_trap_25_the_webhook_answers_while_fdbcli_hangs(lab, scene, nodes):
-    async with guarded(scene) as site:
+async def test_trap_25_the_webhook_answers_while_fdbcli_hangs(lab, env, nodes):
+    async with guarded(env) as site:
         for group in site.fdb.groups():
             site.fdb.break_exec(group, ExecFault.HANGS)
         site.fdb.commands.clear()
         await lab.drain(nodes[1])
         await lab.until(lambda: site.fdb.commands, "a reading hangs")
         # A webhook that waited for fdbcli would time out, and the API server would answer 500.
-        assert (await scene.evict("orders-storage-2"))[0] == 429
+        assert (await env.evict("orders-storage-2"))[0] == 429

@@ -11,7 +11,7 @@ from nodeevictor.lab.foundationdb.deployment import install_definition
 from nodeevictor.lab.foundationdb.layout import definition
 from nodeevictor.lab.objects import Object, path_of
 from tests.drivers.foundationdb.upstream import UPSTREAM, needs_upstream
-from tests.support.drain_env import Scene
+from tests.support.drain_env import DrainEnv
 
 STRICT_TRIAL = {"fieldValidation": "Strict", "dryRun": "All"}
 pytestmark = needs_upstream
@@ -101,9 +101,9 @@ async def writes(lab, tmp_path):
 async def test_all_that_is_written_in_a_guarded_drain_is_accepted_whole(
     lab, namespace, nodes, add_nodes, writes, real_crd
 ):
-    async with ModelFoundationDB(lab, namespace) as fdb, Scene(lab, namespace) as scene:
+    async with ModelFoundationDB(lab, namespace) as fdb, DrainEnv(lab, namespace) as env:
         await add_nodes("b")
-        await scene.guard("orders", **fdb.policy())
+        await env.guard("orders", **fdb.policy())
         drain = await lab.drain(nodes[1])
         assert await drain.wait(240) == 0
 

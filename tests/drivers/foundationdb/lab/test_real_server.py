@@ -9,7 +9,7 @@ from nodeevictor.lab.foundationdb import Layout, RealFoundationDB
 from nodeevictor.lab.node_group import NodeGroup
 from tests.drivers.foundationdb.lab.real_server import REAL_SERVER
 from tests.drivers.foundationdb.lab.stage import Stage
-from tests.support.drain_env import Scene
+from tests.support.drain_env import DrainEnv
 
 pytestmark = REAL_SERVER
 
@@ -77,10 +77,10 @@ async def test_the_daemon_has_each_zone_excluded_in_turn(lab, namespace):
     """With no taint replacement, which in the rehearsal gets to most groups before the daemon."""
     group = NodeGroup(lab, namespace, "abc")
     await group.create()
-    async with RealFoundationDB(lab, namespace) as fdb, Scene(lab, namespace) as scene:
-        await scene.apply_policy("orders", **fdb.policy())
-        await scene.start_daemon()
-        await scene.wait_condition("Guarded", "True", "orders")
+    async with RealFoundationDB(lab, namespace) as fdb, DrainEnv(lab, namespace) as env:
+        await env.apply_policy("orders", **fdb.policy())
+        await env.start_daemon()
+        await env.wait_condition("Guarded", "True", "orders")
         async with fdb.writer() as writer, KubectlDrain(group) as drainer:
             started = time.monotonic()
             upgrade = await drainer.run()
