@@ -52,7 +52,7 @@ def pytest_collection_finish():
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "lab" in item.fixturenames:
+        if "lab" in item.fixturenames and "simulated_lab" not in item.fixturenames:
             item.add_marker(pytest.mark.lab)
 
 

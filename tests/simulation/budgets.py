@@ -44,6 +44,7 @@ def update_statuses(store: Store, namespace: str) -> None:
     for budget in store.all(KIND, namespace):
         expected, healthy, wanted = _count(store, budget)
         status = {
+            "observedGeneration": budget["metadata"]["generation"],
             "expectedPods": expected,
             "currentHealthy": healthy,
             "disruptionsAllowed": max(0, healthy - wanted),
@@ -60,13 +61,13 @@ def _count(store: Store, budget: Json) -> tuple[int, int, int]:
     namespace, spec = budget["metadata"]["namespace"], budget["spec"]
     pods = [entry.body for entry in store.select("pods", Query(namespace, _selector(budget)))]
     healthy = sum(map(is_healthy, pods))
-    if "minAvailable" in spec:
+    if isinstance(spec.get("minAvailable"), int):
         return len(pods), healthy, spec["minAvailable"]
     owners = [*store.all("statefulsets", namespace), *store.all("deployments", namespace)]
     selector = _selector(budget)
     theirs = [o for o in owners if selector.matches(o["spec"]["template"]["metadata"]["labels"])]
     expected = sum(owner["spec"]["replicas"] for owner in theirs or owners) or len(pods)
-    allowed = spec["maxUnavailable"]
-    if isinstance(allowed, str):
-        allowed = math.ceil(int(allowed.removesuffix("%")) * expected / 100)
-    return expected, healthy, max(0, expected - allowed)
+    limit = spec.get("minAvailable", spec.get("maxUnavailable"))
+    if isinstance(limit, str):
+        limit = math.ceil(int(limit.removesuffix("%")) * expected / 100)
+    return expected, healthy, limit if "minAvailable" in spec else max(0, expected - limit)

@@ -11,7 +11,7 @@ import yaml
 from nodeevictor.api.policy import DRIVER_FIELDS
 from nodeevictor.cluster.permissions import Permission
 from nodeevictor.kube import resources
-from nodeevictor.kube.client import Json
+from nodeevictor.kube.client import Json, connect
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.resources import Resource
 from nodeevictor.kube.watch import Watch
@@ -53,16 +53,19 @@ class DrainEnv:
         )
 
     async def __aenter__(self):
-        await self.lab.install_crds()
-        await self._install_rights()
-        await self.grant(*ROLES)
-        granted = Permission("list", "nodes"), Permission("create", "pods/eviction")
-        await wait_allowed(self.lab, ACCOUNT, *granted, namespace=self.namespace)
+        await self._prepare()
         self._watching = self.lab.background.spawn(self._watch.run(), "the test's pod history")
         return self
 
     async def __aexit__(self, *_):
         await cancel(self._watching)
+
+    async def _prepare(self):
+        await self.lab.install_crds()
+        await self._install_rights()
+        await self.grant(*ROLES)
+        granted = Permission("list", "nodes"), Permission("create", "pods/eviction")
+        await wait_allowed(self.lab, ACCOUNT, *granted, namespace=self.namespace)
 
     async def _install_rights(self):
         """Admission policies stay from one test to the next, since compiling them is slow."""
@@ -88,6 +91,9 @@ class DrainEnv:
     async def start_daemon_behind(self, proxy, **settings):
         account = await self.lab.kubeconfig_of(SYSTEM, "nodeevictor")
         return await self.start_daemon(proxy.kubeconfig(account), **settings)
+
+    def connect_as(self, user):
+        return connect(self.lab.kubeconfig_of_user(user))
 
     @contextlib.asynccontextmanager
     async def unobserved(self):

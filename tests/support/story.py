@@ -1,14 +1,26 @@
-"""The real daemon, with default settings, on the simulated cluster, told by a script."""
+"""The real daemon on simulated time. No other file of the scenarios touches its insides.
+
+`Story` runs it on the simulation's cluster and database models. `SimulatedDaemon` runs it in the
+simulated lab, where a test applies its own manifests.
+"""
 
 import asyncio
+import contextlib
 import dataclasses
+import logging
+from types import SimpleNamespace
 
 import msgspec
+import structlog
 
+from nodeevictor.daemon.reporting.metric_values import export_figures
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.model.units import format_instant
 from tests.simulation import run
 from tests.simulation.api import Caller, Target
+from tests.simulation.databases.base import Setting
+from tests.simulation.loop import current_process
+from tests.simulation.replica import Fleet
 from tests.simulation.scenario import DatabasePlan, Volume, draw
 from tests.simulation.world import World
 
@@ -149,3 +161,68 @@ class Story(World):
     def condition(self, kind, policy="p"):
         conditions = self.store.get("drainpolicies", "db", policy)["status"]["conditions"]
         return next((each["status"], each["reason"]) for each in conditions if each["type"] == kind)
+
+
+class SimulatedDaemon:
+    """The verbs of the lab's `Daemon`, for one replica with no listener or certificate."""
+
+    def __init__(self, lab, settings, proxy):
+        self.log, self.log_file = "", lab.logs / "daemon.log"
+        self._lab, self._proxy, self._namespaces = lab, proxy, {}
+        setting = Setting(lab.api, SimpleNamespace(want=lambda *_: None), lab.journal, lab.rng)
+        self._fleet = Fleet(setting, self._namespaces, Settings.model_validate(settings), (0, 0))
+        self._fleet.probes, self._fleet.run_in_pod = True, lab.kubelet.exec
+
+    @staticmethod
+    @contextlib.contextmanager
+    def wired(lab):
+        """Seeds the random numbers, and sends what a daemon logs to its `log`."""
+
+        def logged(logger, level, entry):
+            if current_process():
+                lab.daemons[-1].log += f"{lab.loop.now:8.3f} {level} {entry}\n"
+            raise structlog.DropEvent
+
+        with run._seeded(0), contextlib.ExitStack() as stack:
+            stack.callback(structlog.configure, **structlog.get_config())
+            structlog.configure(
+                processors=[structlog.processors.format_exc_info, logged],
+                wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+            )
+            yield
+
+    async def start(self, *, wait=True):
+        """As a container that restarts, which takes its own Lease back at once."""
+        assert not self._fleet.replicas, "the daemon is running already"
+        replica = self._fleet.start(seat=0)
+        replica.link.usual_lag = 0.003
+        export_figures(replica.services, replica.engine.loop)
+        if self._proxy:
+            self._proxy.stand_before(replica.link)
+        if wait:
+            await self._lab.until(lambda: self._fleet.leader, "the daemon leads")
+
+    async def kill(self):
+        for replica in list(self._fleet.replicas):
+            self._fleet.kill(replica)
+
+    stop = kill
+
+    async def wait(self):
+        await self._lab.until(lambda: not self._fleet.replicas, "the daemon has ended", 600)
+
+    async def admit(self, caller, target, eviction):
+        """The API server's call to the webhook."""
+        self._namespaces[target.namespace] = SimpleNamespace(
+            name=target.namespace, uses_webhook=True, policy={}, is_read_from_pods=False
+        )
+        return await self._fleet.admit(caller, target, eviction)
+
+    async def metrics(self):
+        """Every sample, keyed as `name` or `name{a="1",b="2"}` with the labels in order."""
+        (replica,), samples = self._fleet.replicas, {}
+        for family in replica.services.metrics.registry.collect():
+            for sample in family.samples:
+                labels = ",".join(f'{k}="{v}"' for k, v in sorted(sample.labels.items()))
+                samples[f"{sample.name}{{{labels}}}" if labels else sample.name] = sample.value
+        return samples
