@@ -25,7 +25,7 @@ class Hold:
     spared_uids: frozenset[str]
     on_release: Callable[["Hold"], None]
 
-    def pdbs(self, pod: Object) -> bool:
+    def covers(self, pod: Object) -> bool:
         if pod.uid in self.spared_uids:
             return False
         return pod.name == self.match if isinstance(self.match, str) else self.match(pod)

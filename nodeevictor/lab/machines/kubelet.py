@@ -162,7 +162,7 @@ class Kubelet:
             self._wake_all()
 
     def _is_held(self, pod: Object, state: Held) -> bool:
-        return any(hold.state is state and hold.pdbs(pod) for hold in self.holds)
+        return any(hold.state is state and hold.covers(pod) for hold in self.holds)
 
     def _wake_all(self) -> None:
         for running in self._pods.values():

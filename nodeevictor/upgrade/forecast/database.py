@@ -187,7 +187,7 @@ class SimulatedDatabase:
 
     def is_timed(self, move: Move) -> bool:
         rate = self.subject.rates.get(duration_key(move.strategy))
-        return rate is not None and rate.pdbs(move.strategy, self.bytes_of(move))
+        return rate is not None and rate.covers(move.strategy, self.bytes_of(move))
 
     def obey(self, decision: Decision) -> None:
         self.drain_state = decision.drain_state

@@ -21,7 +21,7 @@ class Rate(Struct, frozen=True, kw_only=True, rename="camel"):
     recovery_seconds: float = 0  # from then until the database has recovered, likewise
     empty_seconds: float = 0  # for an exclusion in which no member has anything to copy
 
-    def pdbs(self, strategy: Strategy | None, data_bytes: int | None) -> bool:
+    def covers(self, strategy: Strategy | None, data_bytes: int | None) -> bool:
         """A speed needs a size, and a time measured with no data says nothing about copying."""
         if strategy not in COPYING:
             return True
