@@ -1,4 +1,4 @@
-# tests/deploy/test_image.py carries out these steps with no container engine.
+# tests/e2e/deploy/test_image.py carries out these steps with no container engine.
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build

@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The lab's tests mostly wait, so more workers than cores pays.
 WORKERS ?= 4
 
-.PHONY: demo test test-all quick simulate mutations lint crds clean
+.PHONY: demo test test-slow test-all quick simulate mutations lint crds clean
 
 demo: $(VENV)/.lab
 	@$(BIN)/nodeevictor rehearse $(ARGS)
@@ -12,11 +12,14 @@ demo: $(VENV)/.lab
 test: $(VENV)/.dev
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m "not slow" $(ARGS)
 
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m slow $(ARGS)
+
 test-all: $(VENV)/.dev
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 quick: $(VENV)/.dev
-	$(BIN)/pytest -q tests/planner tests/unit $(ARGS)
+	$(BIN)/pytest -q tests/unit/planner tests/scenarios $(ARGS)
 
 # SEEDS is one seed or a range, such as 0-999. MINUTES runs for that long instead.
 simulate: $(VENV)/.lab
@@ -34,7 +37,7 @@ soak: $(VENV)/.lab
 
 # FUZZ is how many times the inputs of `make test` to try.
 fuzz: $(VENV)/.dev
-	FUZZ=$(or $(FUZZ),100) $(BIN)/pytest -q tests/fuzz --timeout 0 $(ARGS)
+	FUZZ=$(or $(FUZZ),100) $(BIN)/pytest -q tests/unit/fuzz --timeout 0 $(ARGS)
 
 # ARGS picks parts, such as "webhook refusal". With --publish it rewrites docs/performance.md.
 .PHONY: bench
@@ -50,7 +53,7 @@ lint: $(VENV)/.dev
 crds: $(VENV)/.dev
 	$(BIN)/nodeevictor crds --directory config/crd
 	$(BIN)/python -m deploy.render
-	$(BIN)/python -m tests.commands.reference
+	$(BIN)/python -m tests.support.reference
 
 clean:
 	rm -rf $(VENV) .mypy_cache .pytest_cache .ruff_cache .import_linter_cache .hypothesis dist

@@ -6,6 +6,7 @@ import logging
 import signal
 import sys
 import threading
+from pathlib import Path
 from unittest import mock
 
 import hypothesis
@@ -13,6 +14,7 @@ import pytest
 import structlog
 from hypothesis.internal.conjecture import providers
 
+_TESTS = Path(__file__).parent
 _serial = itertools.count(1)
 _LOG_LINES = 150
 
@@ -51,9 +53,17 @@ def pytest_collection_finish():
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
+    """Marks the slow tier: all of tests/e2e, and a driver's tests on the real control plane."""
     for item in items:
         if "lab" in item.fixturenames and "simulated_lab" not in item.fixturenames:
             item.add_marker(pytest.mark.lab)
+        is_real = item.get_closest_marker("lab") is not None
+        if item.path.is_relative_to(_TESTS / "e2e") or (
+            is_real and item.path.is_relative_to(_TESTS / "drivers")
+        ):
+            item.add_marker(pytest.mark.slow)
+        elif is_real and item.path.is_relative_to(_TESTS / "unit"):
+            raise pytest.UsageError(f"{item.nodeid} needs the lab: move it to tests/integration")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -137,3 +147,33 @@ async def proxy(lab):
 
     async with Proxy(lab) as proxy:
         yield proxy
+
+
+@pytest.fixture
+async def group(lab, namespace):
+    """Three nodes, in the zones a, b and c."""
+    from nodeevictor.lab.node_group import NodeGroup
+
+    group = NodeGroup(lab, "pool", "abc")
+    await group.create()
+    return group
+
+
+@pytest.fixture
+def storage():
+    return "zonal"
+
+
+@pytest.fixture
+async def pods(env, nodes, add_nodes, storage):
+    """Three members, one in each zone, with a spare node in each."""
+    members = await env.stateful_set(storage=storage)
+    await add_nodes("a", "b", "c")
+    return members
+
+
+@pytest.fixture(scope="session")
+async def helm():
+    from nodeevictor.lab.host import programs
+
+    return await programs.install(programs.HELM)

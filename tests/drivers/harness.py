@@ -52,14 +52,13 @@ class DriverHarness(World):
         super().__init__(dataclasses.replace(draw(1), nodes=12, zones=3, databases=(plan,)))
         self.name, self.model = name, self.databases["db"]
         self.driver_state, self.moves, self.nodes = {}, [], []
-        self.fleet._answered = lambda database: None  # only a whole daemon keeps that count
         link = Link(self.api, self.journal, self.rng, "driver", run_in_pod=self.fleet.run_in_pod)
         self.kube = link.client()
         self.restart()
 
     def play(self, story):
         self._told, self._has_ended, self._error = story, False, None
-        with run._wired(self):
+        with run.wired(self):
             self.run()
         if self._error:
             raise self._error

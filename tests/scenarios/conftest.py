@@ -81,11 +81,6 @@ def group(lab, namespace):
 
 
 @pytest.fixture
-def storage():
-    return "zonal"
-
-
-@pytest.fixture
 def pods(lab, env, nodes, add_nodes, storage):
     """Three members, one in each zone, with a spare node in each."""
     members = lab.run(env.stateful_set(storage=storage))

@@ -256,5 +256,5 @@ class Fleet:
 
     def _answered(self, database: Database) -> None:
         replica = current_process()
-        assert isinstance(replica, Replica)
-        replica.read_at[database.name] = replica.reading_since.get(database.name, -math.inf)
+        if isinstance(replica, Replica):  # and not a driver under test by itself
+            replica.read_at[database.name] = replica.reading_since.get(database.name, -math.inf)

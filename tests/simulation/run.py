@@ -42,9 +42,9 @@ def run_seed(seed: int, ask_plan: AskPlan, only_faults: tuple[str, ...] = ()) ->
     """It replays across processes only under one PYTHONHASHSEED, which `campaign` sets."""
     began, scenario = time.process_time(), draw(seed)
     scenario = replace(scenario, only_faults=only_faults or scenario.only_faults)
-    with _seeded(seed):
+    with seeded(seed):
         world = World(scenario, ask_plan)
-        with _wired(world):
+        with wired(world):
             world.run()
     journal = world.journal
     trace = tuple(f"{at:8.3f}  {text}" for at, text in journal.lines)
@@ -63,7 +63,7 @@ def run_seed(seed: int, ask_plan: AskPlan, only_faults: tuple[str, ...] = ()) ->
 
 
 @contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int) -> Iterator[None]:
     """The collector is off too, since it would close abandoned generators at odd moments."""
     rng, before = random.Random(f"secrets {seed}"), random.getstate()
     gc.collect()
@@ -78,7 +78,7 @@ def _seeded(seed: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _wired(world: World) -> Iterator[None]:
+def wired(world: World) -> Iterator[None]:
     def logged(logger: object, level: str, entry: Any) -> Any:
         world.journal.crash(f"the daemon logged: {entry['event']}", sys.exception())
         raise structlog.DropEvent

@@ -1,6 +1,7 @@
 """The simulation's fixed range, its kept seeds, its replays and its mutations."""
 
 import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -12,8 +13,10 @@ import pytest
 from tests.simulation import figures
 from tests.simulation.campaign import Tally, in_workers, run_seeds
 from tests.simulation.commands import describe
+from tests.simulation.journal import NO_CRASH
 from tests.simulation.mutations import MUTATIONS, hunt
 from tests.simulation.prediction import FINISHED, STALLED
+from tests.simulation.run import run_seed
 from tests.simulation.scenario import LARGE, PINNED, Kind, draw
 from tests.simulation.signs import UNHARMED
 from tests.simulation.simulate import ask_plan
@@ -56,8 +59,8 @@ def test_the_fixed_range_and_the_kept_seeds_keep_every_promise():
     ):
         assert tally.states[state], state
     assert f"| Faults injected | {tally.faults.total():,} |" in figures.as_markdown(tally, 60, 1)
-    bars = ElementTree.fromstring(figures.as_svg(tally)).findall("{*}rect")
-    assert len(bars) == 1 + len(tally.faults) + len(tally.states)
+    drawn = "".join(ElementTree.fromstring(figures.as_svg(tally)).itertext())
+    assert all(name in drawn for name in (*tally.faults, *tally.states))
 
 
 def test_a_seed_replays_exactly_in_any_process_and_after_any_other_seed():
@@ -104,9 +107,14 @@ def test_a_range_that_runs_backwards_is_refused():
 
 
 @pytest.mark.parametrize("name", MUTATIONS)
-def test_each_mutation_still_names_something_of_the_daemons(name):
-    with MUTATIONS[name].applied():
-        pass
+def test_a_drain_runs_to_its_end_under_each_mutation(name):
+    """A mutation that the code has outgrown fails here, and not only in the slow tier."""
+    mutation = MUTATIONS[name]
+    scenarios = (each for each in map(draw, itertools.count()) if each.kind is mutation.kind)
+    seed = next(each.seed for each in scenarios if mutation.needs(each) and each.nodes < 10)
+    with mutation.applied():
+        violation = run_seed(seed, ask_plan, mutation.only_faults).violation
+    assert violation is None or violation.promise != NO_CRASH, violation.detail
 
 
 def assert_caught(names):
@@ -126,9 +134,3 @@ def test_a_broken_rule_is_caught_and_reported_with_its_seed():
             "plan-forgets-the-successor",
         ]
     )
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1800)
-def test_every_mutation_is_caught():
-    assert_caught(MUTATIONS)

@@ -35,7 +35,7 @@ ADMISSION_BINDINGS = Resource(
 
 @functools.cache
 def rendered_rights():
-    """The chart's, as tests/deploy proves."""
+    """The chart's, as tests/integration/deploy proves."""
     return list(yaml.safe_load_all(RBAC.read_text()))
 
 

@@ -62,7 +62,7 @@ class Story(World):
     def play(self, script):
         """Runs a coroutine function, once the daemon has guarded the database for two minutes."""
         self._script, self._has_ended, self._error = script, False, None
-        with run._seeded(0), run._wired(self):
+        with run.seeded(0), run.wired(self):
             self.run()
         if self._error:
             raise self._error
@@ -183,7 +183,7 @@ class SimulatedDaemon:
                 lab.daemons[-1].log += f"{lab.loop.now:8.3f} {level} {entry}\n"
             raise structlog.DropEvent
 
-        with run._seeded(0), contextlib.ExitStack() as stack:
+        with run.seeded(0), contextlib.ExitStack() as stack:
             stack.callback(structlog.configure, **structlog.get_config())
             structlog.configure(
                 processors=[structlog.processors.format_exc_info, logged],

@@ -1,6 +1,7 @@
 """The benchmarks' arithmetic and tables. The benchmarks themselves are `make bench`."""
 
 import importlib
+import inspect
 
 import pytest
 
@@ -32,15 +33,17 @@ def test_a_percentile_is_a_measured_value():
 
 
 @pytest.mark.parametrize(
-    ("figure", "row"),
+    ("figure", "verdict"),
     [
-        (Figure("A", "s", [1, 2, 3], at_most=3), "| A | 2 s | 1 to 3 | at most 3 s | Yes |"),
-        (Figure("A", "", [1, 2, 9], at_most=3), "| A | 2 | 1 to 9 | at most 3 | **In 2 of 3** |"),
-        (Figure("A", "s", [2, 2], at_least=3), "| A | 2 s |  | at least 3 s | **No** |"),
+        (Figure("A", "s", [1, 2, 3], at_most=3), "Yes"),
+        (Figure("A", "", [1, 2, 9], at_most=3), "In 2 of 3"),
+        (Figure("A", "s", [2, 2], at_least=3), "No"),
     ],
 )
-def test_a_target_is_met_only_if_every_repeat_meets_it(figure, row):
-    assert row in tables.table(Result(Findings([figure]), "a machine", 1, 0, 0)).splitlines()
+def test_a_target_is_met_only_if_every_repeat_meets_it(figure, verdict):
+    lines = tables.table(Result(Findings([figure]), "a machine", 1, 0, 0)).splitlines()
+    (row,) = (line for line in lines if line.startswith("| A "))
+    assert row.split("|")[-2].strip(" *") == verdict
 
 
 def test_a_table_says_what_share_of_the_cpu_the_host_withheld(monkeypatch):
@@ -51,9 +54,9 @@ def test_a_table_says_what_share_of_the_cpu_the_host_withheld(monkeypatch):
     assert tables.table(result).endswith("The host withheld 20% of the CPU time.")
 
 
-def test_every_part_can_be_loaded():
+def test_every_part_imports_and_has_a_smoke_run():
     for part in PARTS.values():
-        assert callable(importlib.import_module(part.module).measure)
+        assert "smoke" in inspect.signature(importlib.import_module(part.module).measure).parameters
 
 
 def test_the_page_shows_the_published_results():

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from nodeevictor.daemon.policy.pace import interval
-from nodeevictor.drivers.foundationdb.driver import FoundationDBDriver
-from nodeevictor.drivers.patroni.driver import PatroniDriver
 from nodeevictor.model.drain_state import Stage, Strategy
 from nodeevictor.model.observation import Observation, unreadable
 
+HURRIED = SimpleNamespace(rest_interval=60, drain_interval=2, return_interval=0.2)
+STEADY = SimpleNamespace(rest_interval=60, drain_interval=2, return_interval=None)
 GOOD, FAILED = Observation(taken_at=0), unreadable(0, "no answer")
 RESTARTING = SimpleNamespace(stage=Stage.RELEASED, strategy=Strategy.MAINTENANCE)
 LEAVING = SimpleNamespace(stage=Stage.PREPARING, strategy=Strategy.MAINTENANCE)
@@ -32,8 +32,8 @@ EXCLUDED = SimpleNamespace(stage=Stage.RELEASED, strategy=Strategy.EXCLUSION)
 def test_only_quick_readings_of_a_restarting_zone_come_sooner(
     observation, moves, took, urgent, expected
 ):
-    assert interval(FoundationDBDriver.traits, observation, moves, took, urgent=urgent) == expected
+    assert interval(HURRIED, observation, moves, took, urgent=urgent) == expected
 
 
 def test_a_driver_that_does_not_ask_for_it_keeps_its_pace():
-    assert interval(PatroniDriver.traits, GOOD, [RESTARTING], 0.01, urgent=True) == 0.5
+    assert interval(STEADY, GOOD, [RESTARTING], 0.01, urgent=True) == 2

@@ -8,10 +8,10 @@ from nodeevictor.lab.machines import volumes
 from nodeevictor.lab.machines.images import IdleContainer
 from nodeevictor.lab.objects import HOSTNAME_LABEL
 from nodeevictor.lab.tasks import cancel
-from tests.commands.user import User
 from tests.drivers.ceph.lab_model import commands
 from tests.drivers.ceph.lab_model.cluster import WEIGHT, Model, Server
 from tests.drivers.ceph.stand_in import command_of
+from tests.support.user import User
 
 IMAGE = "lab/ceph-model"
 

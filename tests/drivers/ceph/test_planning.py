@@ -9,7 +9,7 @@ from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.drain_state import Stage, Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.snapshot import Storage, UnmanagedPdb
-from tests.planner.world import EXCLUDES, StoreObservation, World
+from tests.unit.planner.world import EXCLUDES, StoreObservation, World
 
 KEPT = replace(EXCLUDES, budget_keeper="Operator")
 

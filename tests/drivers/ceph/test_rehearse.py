@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from tests.commands.user import invoke
 from tests.drivers.ceph.installed import needs_ceph
+from tests.support.user import invoke
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,8 @@ from nodeevictor.lab import workloads
 from nodeevictor.lab.machines.images import IdleContainer
 from nodeevictor.lab.objects import manifest
 from nodeevictor.model import names
-from tests.commands.user import User, invoke
 from tests.drivers.opensearch.recording import LABELS, NAMES, OWN, Replay, merge
+from tests.support.user import User, invoke
 
 IMAGE = "lab/recorded-opensearch"
 

@@ -6,7 +6,7 @@ import pytest
 
 from nodeevictor.kube import resources
 from nodeevictor.lab import workloads
-from tests.commands.user import User
+from tests.support.user import User
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from nodeevictor.model.snapshot import (
 )
 from nodeevictor.model.units import format_instant
 from nodeevictor.planner.decide import decide
-from tests.planner.world import BLIND
+from tests.unit.planner.world import BLIND
 
 BROKEN_AFTER = 120
 LONG = 3600

@@ -6,7 +6,8 @@ from nodeevictor.kube import resources
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.resources import Resource
 from nodeevictor.lab import workloads
-from nodeevictor.lab.objects import HOSTNAME_LABEL, manifest
+from nodeevictor.lab.objects import manifest
+from tests.scenarios.test_workloads import apart
 from tests.support import leader_worker_sets
 from tests.support.definitions import define
 
@@ -15,22 +16,9 @@ ROLES = Resource("rbac.authorization.k8s.io/v1", "clusterroles")
 NEW_TEMPLATE = {"spec": {"template": {"metadata": {"annotations": {"release": "2"}}}}}
 
 
-def apart(labels):
-    term = {"topologyKey": HOSTNAME_LABEL, "labelSelector": {"matchLabels": labels}}
-    required = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
-    return {"affinity": {"podAntiAffinity": required}, "topologySpreadConstraints": []}
-
-
 async def scale(env, name, replicas):
     path = resources.DEPLOYMENTS.path(env.namespace, name)
     await env.kube.patch(path, {"spec": {"replicas": replicas}})
-
-
-async def wait_no_moves(env, name):
-    async def has_none():
-        return not (await env.state(name)).get("progress", {}).get("moves")
-
-    await env.until(has_none, f"{name} has no move under way")
 
 
 async def withdraw_right(env, resource):
@@ -40,45 +28,6 @@ async def withdraw_right(env, resource):
     kept = [rule for rule in rules if resource not in rule["resources"]]
     assert len(kept) == len(rules) - 1
     await env.kube.patch(path, {"rules": kept})
-
-
-async def test_crash_loops_in_two_zones_leave_and_the_ready_replica_stays(
-    env, lab, nodes, add_nodes
-):
-    *looping, healthy = await env.stateful_set()
-    await add_nodes("a", "b", "c")
-    before = {"db": (await env.add_budget(minAvailable=2))["spec"]}
-    await env.guard(workload={"kind": "StatefulSet", "name": "db", "brokenAfter": "2s"})
-    with lab.kubelet.hold_unready(lambda pod: pod.name != healthy.name):
-        await lab.kubelet.kill(env.namespace, looping[0].name)
-        await env.wait_ready(1)
-        for pod in (healthy, *looping):
-            await env.request(pod)
-        for pod in looping:
-            assert (await env.wait_successor(pod)).node_name not in nodes
-        await wait_no_moves(env, "db")
-        await env.wait_answer(healthy.name, 429, "MemberDown")
-        assert await env.is_untouched(healthy)
-    await env.wait_gone(healthy)
-    await env.wait_clean(before)
-
-
-async def test_pods_that_turn_unready_when_a_peer_leaves_wait_for_its_replacement(
-    env, lab, add_nodes
-):
-    await add_nodes("a", "a", "a")
-    first, *others = await env.stateful_set(pod_spec=apart({"app": "db"}))
-    await add_nodes("a", "a")
-    await env.guard(workload={"kind": "StatefulSet", "name": "db", "brokenAfter": "0"})
-    with lab.kubelet.hold_unready(first.name, only_new=True):
-        await env.request(first)
-        await env.wait_successor(first)
-        with lab.kubelet.hold_unready(lambda pod: pod.name != first.name):
-            await env.wait_ready(0)
-            await env.request(others[0])
-            await env.wait_answer(others[0].name, 429, "one at a time, and db-0 is not Ready")
-            assert await env.is_untouched(*others)
-    await env.wait_gone(others[0])
 
 
 async def test_a_leader_worker_set_is_drained_group_by_group(env, lab, add_nodes):

@@ -1,7 +1,7 @@
 """cluster-autoscaler, which sends old Evictions and waits two minutes."""
 
 from nodeevictor.lab.drainers import ClusterAutoscaler, Timing
-from tests.drainers import support
+from tests.scenarios.drainers import support
 
 SPEED = 600
 

@@ -9,8 +9,8 @@ from nodeevictor.lab.drainers.node_claims import TERMINATION_TIMESTAMP
 from nodeevictor.lab.objects import Object
 from nodeevictor.model import names
 from nodeevictor.model.units import format_instant, parse_instant
-from tests.drainers import support
-from tests.drivers.foundationdb.e2e.scenario import SPEED
+from tests.scenarios.drainers import support
+from tests.scenarios.foundationdb.site import SPEED
 
 SHARD = 256 * 2**20
 POD_GRACE = 3600

@@ -5,7 +5,7 @@ import pytest
 from nodeevictor.kube.resources import NODES
 from nodeevictor.lab.drainers import Eks, EksMinimal, EksWithTaint, Timing
 from nodeevictor.lab.objects import Object
-from tests.drainers import support
+from tests.scenarios.drainers import support
 
 TIMING = Timing(speed=100, deadline=120)
 

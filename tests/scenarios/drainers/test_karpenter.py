@@ -4,7 +4,7 @@ import asyncio
 
 from nodeevictor.lab.drainers import Karpenter, Timing
 from nodeevictor.lab.drainers.karpenter import TAINT
-from tests.drainers import support
+from tests.scenarios.drainers import support
 
 
 async def test_it_starts_on_a_guarded_node_and_giving_up_leaves_nothing(lab, env, group):

@@ -3,8 +3,8 @@
 from nodeevictor.kube.resources import CLAIMS
 from nodeevictor.lab.drainers import Descheduler, Kured, Timing
 from nodeevictor.lab.objects import Object
-from tests.drainers import support
-from tests.drivers.foundationdb.e2e.scenario import SPEED
+from tests.scenarios.drainers import support
+from tests.scenarios.foundationdb.site import SPEED
 
 
 async def disks(env):

@@ -5,7 +5,7 @@ from nodeevictor.kube.resources import NODES
 from nodeevictor.lab.foundationdb import FaultDomain, Layout
 from nodeevictor.model import names
 from nodeevictor.model.holds import Reason
-from tests.drivers.foundationdb.e2e.scenario import GIB, guarded
+from tests.scenarios.foundationdb.site import GIB, guarded
 
 
 async def test_every_node_is_replaced_with_few_recoveries_for_each_zone(lab, env, nodes, add_nodes):

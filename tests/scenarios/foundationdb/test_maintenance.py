@@ -5,7 +5,7 @@ import pytest
 from nodeevictor.lab.foundationdb import FaultDomain, Layout
 from nodeevictor.lab.machines import volumes
 from nodeevictor.model.holds import Reason
-from tests.drivers.foundationdb.e2e.scenario import guarded
+from tests.scenarios.foundationdb.site import guarded
 
 NETWORK = Layout(storage_class=volumes.ZONAL)
 

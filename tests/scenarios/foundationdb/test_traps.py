@@ -6,7 +6,7 @@ from nodeevictor.lab.foundationdb import ExecFault, Layout
 from nodeevictor.lab.machines import volumes
 from nodeevictor.lab.objects import manifest
 from nodeevictor.model.holds import Reason
-from tests.drivers.foundationdb.e2e.scenario import guarded
+from tests.scenarios.foundationdb.site import guarded
 
 
 async def budgets(env):

@@ -12,8 +12,8 @@ from nodeevictor.lab.rehearsal.foundationdb import foundationdb
 from nodeevictor.lab.rehearsal.progress import Progress
 from nodeevictor.lab.rehearsal.runs import run_upgrade
 from nodeevictor.lab.rehearsal.scenario import Scenario
-from tests.commands.user import invoke
 from tests.drivers.foundationdb.lab.real_server import REAL_SERVER
+from tests.support.user import invoke
 
 COMMAND = [sys.executable, "-m", "nodeevictor", "rehearse"]
 BACKENDS = [

@@ -1,0 +1,67 @@
+"""A daemon that lacks a permission."""
+
+import shlex
+
+from nodeevictor.cluster.permissions import needed_permissions
+from nodeevictor.lab.objects import manifest
+from tests.support.drain_env import ACCOUNT, ROLES
+from tests.support.rights import RBAC
+from tests.unit.deploy.test_grants import WORKLOAD
+
+
+async def test_the_policy_holds_and_gives_the_command_that_heals_it(env, lab, nodes, add_nodes):
+    await env.revoke(*ROLES)
+    pods = await env.stateful_set(storage=None)
+    await env.start_daemon()
+    await env.apply_policy()
+    message = (await env.wait_condition("Valid", "False", reason="MissingRights"))["message"]
+    assert "create pods/eviction" in message
+    assert "secrets" not in message
+    command = message.partition("run: ")[2]
+
+    # No probe can pass without the right to evict, but the webhook is registered all the same.
+    await env.wait_condition("Guarded", "False")
+    await env.cordon(pods[0].node_name)
+    await add_nodes("a")
+    await env.wait_answer("db-0", 429, command)
+    assert await env.is_untouched(*pods)
+
+    await lab.kubectl(*shlex.split(command)[1:])
+    await env.wait_condition("Valid", "True")
+    await env.wait_gone(pods[0])
+
+
+async def test_a_missing_right_for_anchors_is_a_warning_and_asks_little(env, lab, nodes, proxy):
+    await env.revoke(*ROLES)
+    rules = [
+        {"apiGroups": [right.group], "resources": [right.resource], "verbs": [right.verb]}
+        | ({"resourceNames": [right.name]} if right.name else {})
+        for right in needed_permissions(WORKLOAD)
+        if not right.only_for
+    ]
+    await lab.apply(
+        manifest(f"{RBAC}/v1", "Role", "least", env.namespace, rules=rules),
+        manifest(
+            f"{RBAC}/v1",
+            "RoleBinding",
+            "least",
+            env.namespace,
+            roleRef={"apiGroup": RBAC, "kind": "Role", "name": "least"},
+            subjects=[{"apiGroup": RBAC, "kind": "User", "name": ACCOUNT}],
+        ),
+    )
+    pods = await env.stateful_set(storage=None)
+    await env.start_daemon_behind(proxy)
+    await env.guard()
+    event = await env.wait_event("MissingRights", "DrainPolicy", "db")
+    assert event["type"] == "Warning"
+    assert "may not create/delete pods" in event["message"]
+    assert "anchors" in event["message"]
+    asked = [call.body["spec"] for call in proxy.calls if call.path.endswith("accessreviews")]
+    here = [each for each in asked if each["resourceAttributes"].get("namespace") == env.namespace]
+    assert len(here) <= len(needed_permissions(WORKLOAD)) + 2  # and one every 30 s since
+
+    await env.wait_condition("Valid", "True")
+    await env.evict("db-0")
+    await env.wait_gone(pods[0])
+    await env.wait_clean({})

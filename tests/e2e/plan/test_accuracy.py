@@ -1,0 +1,91 @@
+"""A plan against what then happens, with the model of FoundationDB."""
+
+import asyncio
+import time
+
+import pytest
+
+from nodeevictor.lab.foundationdb import Data, Layout, ModelFoundationDB
+from tests.scenarios.foundationdb.site import SPEED, Site
+
+MIB = 2**20
+
+
+class Diary:
+    """The zones in the order that the daemon stored their opening, and when the last closed."""
+
+    def __init__(self, env, name):
+        self.zones, self.closed_at = [], None
+        self._scene, self._name = env, name
+
+    async def follow(self, until):
+        async def is_over():
+            status = (await self._scene.policy(self._name))["status"]
+            if zone := status.get("openZone"):
+                self.zones += [zone] if self.zones[-1:] != [zone] else []
+                self.closed_at = time.monotonic()
+            return until() and not zone
+
+        await self._scene.until(is_over, "the upgrade ends", 600)
+
+
+async def rehearse(env, add_nodes, person, zones, *, copy_rate, first, rest, drains=False):
+    """Evacuates one node to learn a rate, then empties the rest. Returns plan and facts."""
+    nodes = await add_nodes(*zones)
+    layout, data = Layout(storage=len(zones)), Data(shards=64, copy_rate=copy_rate)
+    async with ModelFoundationDB(env.lab, env.namespace, layout, speed=SPEED, data=data) as fdb:
+        await env.guard(layout.name, **fdb.policy(), markDelay="Never")
+        operator = await person("operator")
+        stalled = await operator.plan(1, *nodes, "--evacuate")
+        assert {spare["supply"] for spare in stalled["spareCapacity"]} == {"Missing"}
+        await add_nodes(*zones)
+
+        async def has_no_objection():
+            return "refusals" not in (await env.policy(layout.name))["status"]["outline"]
+
+        await env.until(has_no_objection, "the new nodes count, before a reading is due", 45)
+        not_synced = await operator.plan(0, nodes[first], "--evacuate")
+        assert (not_synced["seconds"], not_synced["rates"][0]["source"]) == (None, None)
+        await operator.run(0, "evacuate", nodes[first], "--yes", "--wait")
+
+        others = [nodes[index] for index in rest]
+        plan = await operator.plan(0, *others, *(() if drains else ("--evacuate",)))
+        diary, began = Diary(env, layout.name), time.monotonic()
+        if drains:
+            drain = await env.lab.drain(*others)
+            ending = asyncio.create_task(drain.wait(600))
+        else:
+            command = await operator.start("evacuate", *others, "--yes", "--wait")
+            ending = asyncio.create_task(command.process.wait())
+        await diary.follow(ending.done)
+        assert await ending == 0
+        for node in nodes:
+            await env.lab.destroy_node(node)
+        await Site(env, fdb).assert_whole()
+    return plan, diary.zones, diary.closed_at - began
+
+
+async def test_the_order_of_a_plan_is_the_order_that_happens(env, add_nodes, person):
+    plan, zones, seconds = await rehearse(
+        env, add_nodes, person, "abc", copy_rate=200 * MIB, first=1, rest=(2, 0)
+    )
+    print(f"planned {plan['seconds']} s, took {seconds:.1f} s")
+    assert [step["zone"] for step in plan["steps"]] == zones
+    assert sorted(zones) == ["a", "c"]
+    assert "the last one moved" in plan["rates"][0]["source"]
+
+
+@pytest.mark.parametrize(
+    ("zones", "rest", "drains"),
+    [("abcabc", (0, 2, 3, 4, 5), False), ("abc", (2, 0), True)],
+    ids=["evacuate", "kubectl"],
+)
+async def test_once_a_rate_is_known_the_time_is_within_a_quarter(
+    env, add_nodes, person, zones, rest, drains
+):
+    plan, order, seconds = await rehearse(
+        env, add_nodes, person, zones, copy_rate=5 * MIB, first=1, rest=rest, drains=drains
+    )
+    print(f"planned {plan['seconds']} s, took {seconds:.1f} s, in the order {order}")
+    assert [step["zone"] for step in plan["steps"]] == order
+    assert abs(plan["seconds"] - seconds) <= seconds / 4

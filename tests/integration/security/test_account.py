@@ -1,0 +1,194 @@
+"""What the daemon's token is worth to someone who has it."""
+
+import pytest
+
+from nodeevictor.cluster.permissions import Permission, missing_permissions
+from nodeevictor.drivers.foundationdb.resource import CLUSTERS
+from nodeevictor.kube.client import connect
+from nodeevictor.kube.errors import KubeError
+from nodeevictor.kube.exec import run_in_pod
+from nodeevictor.kube.resources import NODES, PODS, SECRETS, WEBHOOKS
+from nodeevictor.lab.foundationdb import Data, ModelFoundationDB
+from nodeevictor.lab.objects import manifest
+from tests.integration.security.attempts import assert_refused, refusal
+from tests.support.drain_env import SYSTEM
+from tests.support.rights import bind
+
+ADMISSION = "admissionregistration.k8s.io"
+ANCHOR = {"nodeevictor.io/anchor": "db"}
+UNPRIVILEGED = {"runAsNonRoot": True, "allowPrivilegeEscalation": False}
+
+
+def anchor(labels=ANCHOR, container=(), **spec):
+    main = {"name": "anchor", "image": "busybox:1.37", "securityContext": UNPRIVILEGED}
+    main["command"] = ["sleep", "2147483647"]
+    spec = {"automountServiceAccountToken": False, "containers": [main | dict(container)], **spec}
+    return {"metadata": {"name": "anchor", "labels": labels}, "spec": spec}
+
+
+async def test_it_has_no_strong_right_where_none_was_granted(env, account):
+    strong = (
+        *(Permission(verb, "secrets") for verb in ("get", "list", "watch")),
+        *(Permission(verb, "pods/exec") for verb in ("get", "create")),
+        *(Permission(verb, "pods") for verb in ("create", "patch", "delete")),
+        Permission("create", "pods/eviction"),
+        Permission("update", "poddisruptionbudgets", "policy"),
+        Permission("delete", "persistentvolumeclaims"),
+        Permission("patch", "validatingwebhookconfigurations", ADMISSION, "another"),
+        Permission("create", "validatingwebhookconfigurations", ADMISSION),
+    )
+    for namespace in ("", "kube-system", SYSTEM):
+        assert await missing_permissions(account, namespace, strong) == strong
+    granted = set(strong) - set(await missing_permissions(account, env.namespace, strong))
+    assert Permission("create", "pods/eviction") in granted
+    assert not granted & {
+        Permission("list", "secrets"),
+        Permission("delete", "persistentvolumeclaims"),
+    }
+
+
+async def test_it_can_create_only_anchors(env, lab, account):
+    path = PODS.path(env.namespace)
+    await lab.apply(manifest("v1", "ServiceAccount", "strong", env.namespace))
+    secret_ref = [{"secretRef": {"name": "any"}}]
+    for pod in (
+        anchor(labels={}),
+        anchor(container={"image": "another"}),
+        anchor(container={"command": ["true"]}),
+        anchor(container={"args": ["1"]}),
+        anchor(container={"envFrom": secret_ref}),
+        anchor(container={"securityContext": {"runAsNonRoot": True}}),
+        anchor(container={"securityContext": UNPRIVILEGED | {"runAsNonRoot": False}}),
+        anchor(container={"securityContext": UNPRIVILEGED | {"capabilities": {"add": ["KILL"]}}}),
+        anchor(initContainers=[{"name": "first", "image": "another"}]),
+        anchor(volumes=[{"name": "data", "secret": {"secretName": "any"}}]),
+        anchor(automountServiceAccountToken=True),
+        anchor(serviceAccountName="strong"),
+        anchor(hostNetwork=True),
+        anchor(hostPID=True),
+    ):
+        await assert_refused(lab, "anchors", account, "POST", path, pod)
+    assert await refusal(account, "POST", path, anchor()) == ""
+
+
+async def test_it_can_change_only_its_own_keys_on_pods_and_nodes(env, lab, nodes, account):
+    (member,) = await env.stateful_set(replicas=1, storage=None)
+    pod, node = PODS.path(env.namespace, member.name), NODES.path(name=nodes[0])
+    theirs = {"key": "example.com/theirs", "effect": "NoSchedule"}
+    ours = {"key": "nodeevictor.io/emptying", "effect": "NoSchedule"}
+    await env.kube.patch(node, {"spec": {"taints": [theirs]}})
+    owner = {"apiVersion": "v1", "kind": "Node", "name": "gone", "uid": "1"}
+
+    for metadata in (
+        {"labels": {"added": "x"}},
+        {"labels": {"app": None, "kubernetes.io/hostname": None}},
+        {"annotations": {"added": "x"}},
+        {"ownerReferences": [owner]},
+        {"finalizers": ["example.com/stuck"]},
+    ):
+        await assert_refused(lab, "pods", account, "PATCH", pod, {"metadata": metadata})
+        await assert_refused(lab, "nodes", account, "PATCH", node, {"metadata": metadata})
+    swapped = [member.spec["containers"][0] | {"image": "another"}]
+    for change in ({"spec": {"containers": swapped}}, {"metadata": {"labels": ANCHOR}}):
+        await assert_refused(lab, "pods", account, "PATCH", pod, change)
+    await assert_refused(lab, "deletions", account, "DELETE", pod)
+    for spec in (
+        {"unschedulable": True},
+        {"taints": [ours]},
+        {"taints": [theirs, ours | {"effect": "NoExecute"}]},
+        {"taints": [theirs, ours | {"key": "example.com/new"}]},
+    ):
+        await assert_refused(lab, "nodes", account, "PATCH", node, {"spec": spec})
+
+    marks = {"labels": {"nodeevictor.io/released": "1"}, "annotations": {"nodeevictor.io/x": "1"}}
+    assert await refusal(account, "PATCH", pod, {"metadata": marks}) == ""
+    assert await refusal(account, "PATCH", node, {"spec": {"taints": [theirs, ours]}}) == ""
+
+
+async def test_its_webhook_and_its_secret_cannot_be_turned_to_read_secrets(env, lab, account):
+    def configuration(resource):
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+        webhook = {
+            "name": "evictions.nodeevictor.io",
+            "clientConfig": {"service": {"namespace": SYSTEM, "name": "nodeevictor"}},
+            "rules": [rule | {"resources": [resource]}],
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        return {"webhooks": [webhook]}
+
+    await lab.apply(manifest(f"{ADMISSION}/v1", "ValidatingWebhookConfiguration", "nodeevictor"))
+    path = WEBHOOKS.path(name="nodeevictor")
+    await assert_refused(lab, "webhook", account, "PATCH", path, configuration("secrets"))
+    assert await refusal(account, "PATCH", path, configuration("pods/eviction")) == ""
+
+    named = {"name": "nodeevictor", "annotations": {"kubernetes.io/service-account.name": "other"}}
+    for secret in (
+        {"metadata": named, "type": "kubernetes.io/service-account-token"},
+        {"metadata": {"name": "another"}},
+    ):
+        await assert_refused(lab, "secrets", account, "POST", SECRETS.path(SYSTEM), secret)
+    assert await refusal(account, "POST", SECRETS.path(SYSTEM), {"metadata": named}) == ""
+
+
+async def test_it_can_run_only_fdbcli_and_only_ask_for_removals(env, lab, nodes, account):
+    async with ModelFoundationDB(lab, env.namespace, data=Data(shards=1)) as fdb:
+        pod = (await lab.pods(env.namespace))[0].name
+
+        async def run(*argv):
+            where = (env.namespace, pod, "foundationdb")
+            return await run_in_pod(account, *where, argv, timeout=30, max_bytes=4096)
+
+        path = CLUSTERS.path(env.namespace, fdb.layouts[0].name)
+        for spec in ({"version": "7.4.0"}, {"processGroupsToRemoveWithoutExclusion": ["log-1"]}):
+            await assert_refused(lab, "foundationdb", account, "PATCH", path, {"spec": spec})
+        removal = {"spec": {"processGroupsToRemove": ["log-1"]}}
+        assert await refusal(account, "PATCH", path, removal) == ""
+        done = await run("fdbcli", "--timeout", "5", "--exec", "maintenance")
+        assert b"No ongoing maintenance" in done.stdout
+        for argv in (["true"], ["env", "--timeout", "5", "--exec", "maintenance"]):
+            with pytest.raises(KubeError, match="403"):
+                await run(*argv)
+
+
+async def test_it_can_run_only_the_ceph_drivers_commands(env, lab, nodes, account):
+    toolbox = "rook-ceph-tools"
+    (pod,) = await env.deployment(toolbox, 1, container={"name": toolbox})
+
+    async def is_refused(line):
+        where = (env.namespace, pod.name, toolbox)
+        try:
+            await run_in_pod(account, *where, line.split(), timeout=30, max_bytes=4096)
+        except KubeError as error:
+            return "403" in str(error) or pytest.fail(str(error))
+        return False
+
+    await lab.until(lambda: is_refused("true"), "the admission policy is in force")
+    operators = "--conf=/var/lib/rook/db/db.config --keyring=/var/lib/rook/db/client.admin.keyring"
+    for command, options, is_ours in (
+        ("osd ok-to-stop 1 22", "", True),
+        ("osd set-group noout osd.1 osd.22", "", True),
+        ("osd unset-group noout osd.1", operators, True),
+        ("status", "", False),
+        ("osd set-group noout default", "", False),
+        ("osd dump", "--verbose", False),
+    ):
+        line = f"timeout 15 ceph {command} --format=json {options}"
+        assert await is_refused(line) != is_ours, line
+
+
+@pytest.mark.parametrize("role", ["viewer", "operator"])
+async def test_people_who_run_the_commands_get_no_exec_and_no_secrets(env, lab, role):
+    await bind(lab, role, f"nodeevictor-{role}")
+    never = (
+        Permission("create", "pods/exec"),
+        Permission("get", "pods/exec"),
+        Permission("get", "secrets"),
+    )
+    operating = (
+        Permission("patch", "nodes"),
+        Permission("get", "validatingwebhookconfigurations", ADMISSION, "nodeevictor"),
+    )
+    async with connect(lab.kubeconfig_of_user(role, groups=())) as kube:
+        missing = await missing_permissions(kube, "", never + operating)
+    assert missing == (never + operating if role == "viewer" else never)
