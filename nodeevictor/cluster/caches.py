@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from nodeevictor.cluster.node_claims import NODE_POOL_LABEL, NodeClaims
 from nodeevictor.cluster.policy_cache import condensed
 from nodeevictor.cluster.signals import DrainSignals, annotations_read, read_signals
 from nodeevictor.cluster.single_use import SingleUseAnnotations
+from nodeevictor.cluster.topics import Topic
 from nodeevictor.kube import objects, resources, transforms
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.sharing import share
@@ -32,23 +33,29 @@ class NodeChange:
     concerns_all: bool  # it is or was evacuated, and every policy answers its token
 
 
-@dataclass(slots=True)
-class Listeners:
-    synced: Callable[[], None] = lambda: None
-    node: Callable[[objects.Node | None, objects.Node | None], None] = lambda old, new: None
-    node_changed: Callable[[NodeChange], None] = lambda change: None
-    volume: Callable[[str], None] = lambda name: None
-    claim: Callable[[str], None] = lambda namespace: None
-    policy: Callable[[objects.Policy | None, objects.Policy | None], None] = lambda old, new: None
-    budget: Callable[[str], None] = lambda namespace: None
-    anchor: Callable[[objects.Pod | None], None] = lambda pod: None
+class Changes:
+    """The changes in the caches that can be subscribed to. Each is published after the update."""
+
+    def __init__(self) -> None:
+        # Anything may differ: a cache was listed, or the daemon's namespace, a
+        # StorageClass or a CSIDriver changed.
+        self.synced: Topic[[]] = Topic()
+        # A node's old and new object, for every change but a heartbeat, even during a list.
+        self.node: Topic[[objects.Node | None, objects.Node | None]] = Topic()
+        # A node or its drain signals changed. During a list, `synced` follows instead.
+        self.node_changed: Topic[[NodeChange]] = Topic()
+        self.volume: Topic[[str]] = Topic()  # the PersistentVolume's name
+        self.claim: Topic[[str]] = Topic()  # the claim's namespace
+        self.policy: Topic[[objects.Policy | None, objects.Policy | None]] = Topic()  # old, new
+        self.budget: Topic[[str]] = Topic()  # the PDB's namespace
+        self.anchor: Topic[[objects.Pod | None]] = Topic()  # None for one that was deleted
 
 
 class Cluster:
     def __init__(
         self, kube: Kube, clock: Clock, *, namespace: str, watch_period: float, drainers: Table
     ):
-        self.listeners = Listeners()
+        self.changes = Changes()
         self.marked_since: dict[str, float] = {}  # since we saw it: a restart only delays
         self.noticed_since: dict[str, float] = {}
         self.drained: set[str] = set()  # marked by a drainer, and not just evacuated
@@ -120,7 +127,7 @@ class Cluster:
             kube,
             resources.POLICIES.path(),
             objects.Policy,
-            on_change=lambda old, new: self.listeners.policy(old, new),
+            on_change=self.changes.policy.publish,
             condense=condensed,
             **shared,
         )
@@ -129,7 +136,7 @@ class Cluster:
             resources.NAMESPACES.path(),
             objects.Named,
             selector=f"kubernetes.io/metadata.name={namespace}",
-            on_change=lambda old, new: self.listeners.synced(),
+            on_change=lambda old, new: self.changes.synced.publish(),
             **shared,
         )
         self.anchors = Watch(
@@ -137,7 +144,7 @@ class Cluster:
             resources.PODS.path(),
             objects.Pod,
             selector=names.ANCHOR,
-            on_change=lambda old, new: self.listeners.anchor(new),
+            on_change=lambda old, new: self.changes.anchor.publish(new),
             **shared,
         )
         self.watches: tuple[Watch[Any], ...] = (
@@ -215,12 +222,12 @@ class Cluster:
 
     def _catalog_changed(self) -> None:
         if not self.unsynced:  # otherwise the list that is to come ends by telling everyone
-            self.listeners.synced()
+            self.changes.synced.publish()
 
     def _listed(self) -> None:
         if not self.unsynced:
             self._all_listed.set()
-        self.listeners.synced()
+        self.changes.synced.publish()
 
     def _node_changed(self, old: objects.Node | None, new: objects.Node | None) -> None:
         if old and new and _what_matters(old) == _what_matters(new):
@@ -238,7 +245,7 @@ class Cluster:
                 self.node_claims.expected.set()
         after = self._signals.get(name)
         self.open_nodes_changes += _if_open(old, before) != _if_open(new, after)
-        self.listeners.node(old, new)
+        self.changes.node.publish(old, new)
         is_same = old and new and (old.metadata.uid, old.spec) == (new.metadata.uid, new.spec)
         self._announce(name, before, labels, is_material=not is_same or before != after)
         was_shared = {
@@ -259,7 +266,7 @@ class Cluster:
     ) -> None:
         if self.nodes.synced:  # otherwise the list that is to come ends by telling everyone
             evacuated = name in self.evacuated or bool(before and before.annotations.evacuate)
-            self.listeners.node_changed(NodeChange(name, labels, is_material, evacuated))
+            self.changes.node_changed.publish(NodeChange(name, labels, is_material, evacuated))
 
     def _index(self, name: str, node: objects.Node | None) -> None:
         self._signals.pop(name, None)
@@ -290,11 +297,11 @@ class Cluster:
 
     def _volume_changed(self, old: objects.Volume | None, new: objects.Volume | None) -> None:
         if (volume := new or old) and self.volumes.synced:
-            self.listeners.volume(volume.metadata.name)
+            self.changes.volume.publish(volume.metadata.name)
 
     def _claim_changed(self, old: objects.Claim | None, new: objects.Claim | None) -> None:
         if (claim := new or old) and self.claims.synced:
-            self.listeners.claim(claim.metadata.namespace)
+            self.changes.claim.publish(claim.metadata.namespace)
 
     def _budget_changed(self, old: objects.Budget | None, new: objects.Budget | None) -> None:
         if budget := new or old:
@@ -306,7 +313,7 @@ class Cluster:
                 del known[name]
             if not known:
                 del self._budgets_by_namespace[namespace]
-            self.listeners.budget(namespace)
+            self.changes.budget.publish(namespace)
 
 
 def annotations_of(subject: objects.Named | None) -> Annotations:

@@ -12,16 +12,17 @@ from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.disks.anchors import Anchors
 from nodeevictor.daemon.loop import Loop
 from nodeevictor.daemon.nodes.taints import Tainter
+from nodeevictor.daemon.policy.requests import EvictionRequests
 from nodeevictor.daemon.removal.abandoned import AbandonedPolicies
 from nodeevictor.daemon.removal.cleanup import CleanupController
 from nodeevictor.daemon.reporting.reports import Reporter
+from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.runtime.installation import Installation
 from nodeevictor.daemon.runtime.leadership import Leadership
-from nodeevictor.daemon.services import Bell, Credential, Services
+from nodeevictor.daemon.services import Bell, Services
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.daemon.webhook.certificates import CertificateController
 from nodeevictor.daemon.webhook.registration import stamped_epoch
-from nodeevictor.daemon.webhook.requests import EvictionRequests
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.fence import write_only_while
 from nodeevictor.kube.resources import SELF_REVIEWS
@@ -48,7 +49,13 @@ class Engine:
         self.services = services
         self.installation = Installation(services.kube, services.settings)
         self.certificates = CertificateController(services, self.installation)
-        self.requests = EvictionRequests(services)
+        self.requests = EvictionRequests(
+            services.kube,
+            services.cluster,
+            services.clock,
+            services.credential,
+            lifetime=services.settings.request_lifetime,
+        )
         self.loop = Loop(services, self.requests)
         self._parts: Sequence[Part] = ()
         self._leading: Sequence[Part] = ()

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import structlog
 from msgspec.structs import replace
 
-from nodeevictor.cluster.caches import Listeners, NodeChange, annotations_of
+from nodeevictor.cluster.caches import NodeChange, annotations_of
 from nodeevictor.daemon.nodes.other_pods import OtherPodsLister
 from nodeevictor.daemon.nodes.room import RoomFinder
 from nodeevictor.daemon.policy.executor import Executor, Work
 from nodeevictor.daemon.policy.guard import Guard
+from nodeevictor.daemon.policy.requests import EvictionRequests
 from nodeevictor.daemon.reporting.events import HoldNarrator
 from nodeevictor.daemon.services import Services
-from nodeevictor.daemon.webhook.requests import EvictionRequests
 from nodeevictor.kube import objects
 from nodeevictor.model.holds import Hold, Phase, Reason
 from nodeevictor.model.plan import Decision, MemberDecision, Plan
@@ -45,6 +45,7 @@ class Loop:
         self.after_pass: list[Callable[[], None]] = []
         self._services = services
         self._requests = requests
+        requests.changed.subscribe(services.replan.ring)
         self._posts: dict[str, _Post] = {}
         self._by_namespace: dict[str, list[Guard]] = {}
         self._zone_labels: set[str] = set()
@@ -99,16 +100,15 @@ class Loop:
     async def run(self) -> None:
         services = self._services
         async with asyncio.TaskGroup() as self._tasks:
-            services.cluster.listeners = Listeners(
-                synced=self._cluster_changed,
-                node=self._node_changed,
-                node_changed=self._replace_members,
-                volume=self._volume_changed,
-                claim=self._invalidate,
-                policy=self._policy_changed,
-                budget=self._invalidate,
-                anchor=self._anchor_changed,
-            )
+            changes = services.cluster.changes
+            changes.synced.subscribe(self._cluster_changed)
+            changes.node.subscribe(self._node_changed)
+            changes.node_changed.subscribe(self._replace_members)
+            changes.volume.subscribe(self._volume_changed)
+            changes.claim.subscribe(self._invalidate)
+            changes.policy.subscribe(self._policy_changed)
+            changes.budget.subscribe(self._invalidate)
+            changes.anchor.subscribe(self._anchor_changed)
             for watch in services.cluster.watches:
                 self._tasks.create_task(watch.run())
             for part in (self._other_pods, self._room, services.cluster.node_claims):

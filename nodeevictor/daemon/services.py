@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.policy.throttle import Throttle
+from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.runtime.leadership import Leadership
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.drivers.common.contract import DriverContext
@@ -32,19 +33,6 @@ class Bell:
         rang = self._event.is_set()
         self._event.clear()
         return rang
-
-
-@dataclass(slots=True)
-class Credential:
-    """How the webhook knows the daemon's own evictions.
-
-    The user name is not enough: outside a cluster, the daemon and a drainer can share a kubeconfig.
-    """
-
-    username: str
-    token: str = field(repr=False)  # the one to use now
-    # During a renewal, another replica may be using another of these.
-    valid_tokens: tuple[str, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, slots=True)

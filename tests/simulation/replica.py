@@ -16,9 +16,10 @@ from nodeevictor.cluster.caches import Cluster as Caches
 from nodeevictor.daemon.admission import endpoint as webhook
 from nodeevictor.daemon.admission.gate import Answer, Eviction, Gate, Outcome
 from nodeevictor.daemon.engine import Engine, keep_running
+from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.runtime.election import Election
 from nodeevictor.daemon.runtime.leadership import Leadership
-from nodeevictor.daemon.services import Bell, Credential, Services
+from nodeevictor.daemon.services import Bell, Services
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.daemon.webhook.probe import Prober
 from nodeevictor.drivers.common.endpoint import ClosedError, Endpoint, SilenceError

@@ -8,7 +8,7 @@ import pytest
 
 from nodeevictor.cluster import pdb_forms
 from nodeevictor.cluster.single_use import Sighting
-from nodeevictor.daemon.webhook.requests import Attempt
+from nodeevictor.daemon.policy.requests import Attempt
 from nodeevictor.drivers.ceph.identity import Identity as CephIdentity
 from nodeevictor.drivers.foundationdb.identity import Identity
 from nodeevictor.kube.objects import Budget, BudgetSpec

@@ -12,8 +12,8 @@ from nodeevictor.daemon.disks import anchors
 from nodeevictor.daemon.loop import Loop
 from nodeevictor.daemon.policy.config import parse_policy
 from nodeevictor.daemon.policy.guard import Guard
+from nodeevictor.daemon.policy.requests import EvictionRequests, may_restart
 from nodeevictor.daemon.services import Services
-from nodeevictor.daemon.webhook.requests import EvictionRequests, may_restart
 from nodeevictor.kube.objects import Node, Pod, Policy
 from nodeevictor.kube.resources import NODES, PODS, POLICIES, can_be_a_name
 from nodeevictor.model import snapshot

@@ -12,11 +12,11 @@ from nodeevictor.daemon.disks.claims import discard
 from nodeevictor.daemon.policy.eviction import evict, patch_pod
 from nodeevictor.daemon.policy.guard import Guard
 from nodeevictor.daemon.policy.poller import DatabasePoller
+from nodeevictor.daemon.policy.requests import EvictionRequests
 from nodeevictor.daemon.reporting.conditions import summarise
 from nodeevictor.daemon.reporting.events import record_eviction_event, record_move_events
 from nodeevictor.daemon.reporting.publication import PolicyStatusController
 from nodeevictor.daemon.services import Bell, Services
-from nodeevictor.daemon.webhook.requests import EvictionRequests
 from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.kube import objects
 from nodeevictor.kube.errors import ApiError, ConflictError, KubeError, NotFoundError

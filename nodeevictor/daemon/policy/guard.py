@@ -16,9 +16,9 @@ from nodeevictor.daemon.policy.config import PolicyConfig, Problem, parse_policy
 from nodeevictor.daemon.policy.disruptions import DisruptionTracker, toleration_warning
 from nodeevictor.daemon.policy.members import MemberTracker
 from nodeevictor.daemon.policy.poller import DatabasePoller
+from nodeevictor.daemon.policy.requests import EvictionRequests
 from nodeevictor.daemon.policy.status_store import StatusStore
 from nodeevictor.daemon.services import Bell, Services
-from nodeevictor.daemon.webhook.requests import EvictionRequests
 from nodeevictor.kube.objects import Pod, Policy
 from nodeevictor.model.drain_state import DrainState, Strategy
 from nodeevictor.model.holds import Hold, Reason

@@ -19,12 +19,13 @@ from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.admission.endpoint import Webhook
 from nodeevictor.daemon.admission.gate import Gate
 from nodeevictor.daemon.loop import Loop
+from nodeevictor.daemon.policy.requests import EvictionRequests
 from nodeevictor.daemon.reporting.metric_values import export_figures
 from nodeevictor.daemon.reporting.reports import Reporter
+from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.runtime.leadership import Leadership
-from nodeevictor.daemon.services import Bell, Credential, Services
+from nodeevictor.daemon.services import Bell, Services
 from nodeevictor.daemon.settings import Settings
-from nodeevictor.daemon.webhook.requests import EvictionRequests
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import NotFoundError
@@ -98,7 +99,9 @@ class StaticCluster(Kube):
         services = Services(
             self, cluster, SETTINGS, clock, events, Metrics(), credential, Bell(), role
         )
-        self.requests = EvictionRequests(services)
+        self.requests = EvictionRequests(
+            self, cluster, clock, credential, lifetime=SETTINGS.request_lifetime
+        )
         loop = Loop(services, self.requests)
         reporter = Reporter(services, loop)
         loop.after_pass.append(reporter.check)

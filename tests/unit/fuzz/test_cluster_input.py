@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodeevictor.cluster.pdb_forms import allowed_at_full_health
-from nodeevictor.daemon.webhook.requests import Attempt, _signature
+from nodeevictor.daemon.policy.requests import Attempt, _signature
 from nodeevictor.kube.objects import BudgetSpec
 from nodeevictor.model import names
 from tests.unit.fuzz.damage import TEXTS, fuzz, loosely

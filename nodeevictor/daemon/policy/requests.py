@@ -1,4 +1,4 @@
-"""Remembers eviction attempts: in memory at once, and on the pod for the other replicas."""
+"""The evictions that the webhook has held, kept in memory and in an annotation on each pod."""
 
 import asyncio
 import hmac
@@ -10,11 +10,15 @@ import structlog
 from msgspec.structs import replace
 
 from nodeevictor.cluster import signals
-from nodeevictor.daemon.services import Services
+from nodeevictor.cluster.caches import Cluster
+from nodeevictor.cluster.topics import Topic
+from nodeevictor.daemon.runtime.credential import Credential
+from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import Node, Pod
 from nodeevictor.kube.resources import NODES, PODS
 from nodeevictor.model import names, snapshot
+from nodeevictor.model.clock import Clock
 from nodeevictor.model.drain_state import Stored
 from nodeevictor.model.drainers import UNKNOWN, Drainer
 from nodeevictor.model.snapshot import Request
@@ -31,23 +35,38 @@ PodKey = tuple[str, str]
 
 
 class Attempt(Stored, frozen=True, kw_only=True):
+    """One pod's eviction, from the first try to the latest retry."""
+
     node: str
     pod_uid: str
     first_at: float
     last_at: float
-    marked: bool  # whether a drainer is at work, as opposed to a descheduler
+    marked: bool  # the node is being drained; otherwise this asks for one pod's restart
     withdrawn: bool = False
     began_at: float | None = None  # of the present run of retries, if later than `first_at`
-    # Only in a note: the node's.
+    # Only in the annotation: the drainers that have asked for the node.
     requesters: tuple[str, ...] = msgspec.field(name="askers", default=())
-    signature: str = ""  # likewise
+    signature: str = ""  # only in the annotation; it covers these fields, in this order
     keeps_node: bool = False  # every sender of this restart is known to evict single pods
 
 
 class EvictionRequests:
-    def __init__(self, services: Services):
+    """The eviction attempts of drainers and other callers, which the planner reads as requests.
+
+    Any replica can receive an eviction, and only the leader acts on it. So each attempt is also
+    written to a signed annotation on the pod, from which the other replicas adopt it.
+    """
+
+    def __init__(
+        self, kube: Kube, cluster: Cluster, clock: Clock, credential: Credential, *, lifetime: float
+    ):
+        self.changed: Topic[[]] = Topic()  # a request is new or differs, so a new plan is due
         self.last_drainer_request: float | None = None
-        self._services = services
+        self._kube = kube
+        self._cluster = cluster
+        self._clock = clock
+        self._credential = credential
+        self._lifetime = lifetime  # how long an attempt counts after its last retry
         self._attempts: dict[PodKey, Attempt] = {}
         self._requesters: dict[str, set[str]] = {}  # by node UID; they last as long as its mark
         self._unplaced_requesters: dict[str, set[str]] = {}  # by name, until the nodes are listed
@@ -55,11 +74,14 @@ class EvictionRequests:
         self._noting: dict[PodKey, asyncio.Task[None]] = {}
 
     def attempted(self, key: PodKey, pod: Pod | None, node: str, drainer: Drainer) -> None:
-        """Returns at once; the node is looked up and the pod annotated in the background."""
-        now, last = self._services.clock(), self._attempts.get(key)
-        uid, is_drained = pod.metadata.uid if pod else "", node in self._services.cluster.drained
+        """Record an eviction of the pod `key` on `node`.
+
+        The webhook is waiting, so the node is looked up and the pod annotated in the background.
+        """
+        now, last = self._clock(), self._attempts.get(key)
+        uid, is_drained = pod.metadata.uid if pod else "", node in self._cluster.drained
         if is_drained and drainer.node == "Stays":
-            return  # it will not see a drain through
+            return  # a caller that evicts single pods will not finish the node's drain
         if is_drained:
             self._renew(key, uid, node, drainer)
         elif last and last.marked and now - last.last_at < _SAME_DRAIN_WITHIN:
@@ -69,8 +91,9 @@ class EvictionRequests:
         elif last and not last.marked and last.pod_uid == uid and may_restart(drainer):
             self._renew(key, uid, node, drainer, marked=False)
         elif last and now - last.last_at < _SAME_DRAIN_WITHIN and drainer.node != "Stays":
-            # Nor may retries by name restart one successor after another. A descheduler picks
-            # its pods afresh, so it does mean the successor, and meets the back-off.
+            # A caller that retries by name would restart each new pod of that name in turn, so
+            # its request ends here. A descheduler picks its pods afresh and does mean the new
+            # pod. The restart back-off limits it.
             self._attempts[key] = replace(last, last_at=now, withdrawn=True)
             return
         else:
@@ -82,8 +105,11 @@ class EvictionRequests:
     def describe(
         self, node: Node, request: Request | None = None, asking: Drainer | None = None
     ) -> snapshot.Node:
-        """The planner's view of a node, which may be newer than our cache."""
-        cluster, name = self._services.cluster, node.metadata.name
+        """Return the planner's view of a Node object, which may be newer than the cache.
+
+        `asking` is the sender of an eviction that has not been recorded yet.
+        """
+        cluster, name = self._cluster, node.metadata.name
         requesters = set(self._requesters.get(node.metadata.uid, ()))
         if asking and asking.node != "Stays":
             requesters.add(asking.name)
@@ -91,41 +117,47 @@ class EvictionRequests:
             node,
             cluster.signals(node),
             cluster.drainers,
-            marked_since=cluster.marked_since.get(name, self._services.clock()),
+            marked_since=cluster.marked_since.get(name, self._clock()),
             noticed_since=cluster.noticed_since.get(name),
             request=request,
             requesters=requesters,
         )
 
     def node_named(self, name: str) -> snapshot.Node | None:
-        node = self._services.cluster.nodes.get(name)
+        """Return the planner's view of a cached node with its request, if the node exists."""
+        node = self._cluster.nodes.get(name)
         return self.describe(node, self.by_node().get(name)) if node else None
 
     def requesters(self, nodes: Iterable[str]) -> dict[str, tuple[str, ...]]:
-        """To be stored, since a node that reboots must not look replaced after our restart."""
-        known = filter(
-            None, map(self._services.cluster.nodes.get, nodes if self._requesters else ())
-        )
+        """Return the names of the drainers that have asked for these nodes, by node UID.
+
+        They are stored in the policy's status, because they tell whether a node will reboot or be
+        replaced, and that must survive a restart of the daemon.
+        """
+        known = filter(None, map(self._cluster.nodes.get, nodes if self._requesters else ()))
         uids = {node.metadata.uid for node in known} & self._requesters.keys()
         return {uid: tuple(sorted(self._requesters[uid])) for uid in sorted(uids)}
 
     def remember_requesters(self, stored: Mapping[str, Iterable[str]]) -> None:
+        """Add drainers' names, by node UID, to those that are known."""
         for uid, requesters in stored.items():
             self._requesters.setdefault(uid, set()).update(requesters)
 
     def is_withdrawn(self, key: PodKey) -> bool:
+        """Whether the pod's request has ended while its sender is still retrying."""
         attempt = self._attempts.get(key)
         if attempt is None or not attempt.withdrawn:
             return False
-        return self._services.clock() - attempt.last_at < _SAME_DRAIN_WITHIN
+        return self._clock() - attempt.last_at < _SAME_DRAIN_WITHIN
 
     def is_live(self, key: PodKey, pod_uid: str) -> bool:
+        """Whether a request is in force for the pod with this UID."""
         attempt = self._attempts.get(key)
         return attempt is not None and not attempt.withdrawn and attempt.pod_uid == pod_uid
 
     def adopt(self, pod: Pod) -> None:
-        """Takes over what another replica, or an earlier process, noted on the pod."""
-        meta, now = pod.metadata, self._services.clock()
+        """Take over the attempt that another replica, or an earlier process, noted on the pod."""
+        meta, now = pod.metadata, self._clock()
         try:
             noted = msgspec.json.decode(meta.annotations[names.REQUESTED], type=Attempt)
         except (KeyError, msgspec.DecodeError, RecursionError):
@@ -133,7 +165,7 @@ class EvictionRequests:
         # The pod's owner can write the annotation too.
         is_genuine = any(
             hmac.compare_digest(noted.signature.encode(), _signature(noted, token).encode())
-            for token in self._services.credential.valid_tokens
+            for token in self._credential.valid_tokens
         )
         if not is_genuine or noted.pod_uid != meta.uid or noted.last_at > now + _CLOCKS_DIFFER:
             return
@@ -147,26 +179,30 @@ class EvictionRequests:
                 noted, first_at=first_at, last_at=last_at, requesters=(), signature=""
             )
             self._keep(key, attempt)
-        if noted.marked and (node := self._services.cluster.nodes.get(noted.node)):
+        if noted.marked and (node := self._cluster.nodes.get(noted.node)):
             self.remember_requesters({node.metadata.uid: noted.requesters})
         elif noted.marked:
             self._unplaced_requesters.setdefault(noted.node, set()).update(noted.requesters)
 
     def withdraw(self, node: Node) -> None:
+        """End a node's drain request, and forget which drainers made it."""
         self._requesters.pop(node.metadata.uid, None)
         self.end_attempts(node.metadata.name)
 
     def end_attempts(self, node: str) -> None:
+        """End the attempts that belong to a drain of this node."""
         for key, attempt in self._attempts.items():
             if attempt.marked and attempt.node == node:
                 self._attempts[key] = replace(attempt, withdrawn=True)
 
     def sweep(self) -> set[str]:
-        """Returns the namespaces in which a request has ended."""
-        now, services = self._services.clock(), self._services
-        cluster, ended = services.cluster, set()
+        """End the attempts that are too old or whose node is no longer being drained.
+
+        Returns the namespaces in which one has ended.
+        """
+        now, cluster, ended = self._clock(), self._cluster, set()
         for key, attempt in list(self._attempts.items()):
-            if now - attempt.last_at > services.settings.request_lifetime:
+            if now - attempt.last_at > self._lifetime:
                 del self._attempts[key]
                 self._noted_at.pop(key, None)
                 ended.add(key[0])
@@ -192,8 +228,8 @@ class EvictionRequests:
         return ended
 
     def by_node(self) -> dict[str, Request]:
-        """A drainer's request for one pod is a request for its whole node."""
-        now, attempts = self._services.clock(), defaultdict(list)
+        """Return the drain requests by node name. Evicting one pod asks for its whole node."""
+        now, attempts = self._clock(), defaultdict(list)
         for attempt in self._attempts.values():
             if attempt.marked and not attempt.withdrawn:
                 attempts[attempt.node].append(attempt)
@@ -215,7 +251,7 @@ class EvictionRequests:
         return request is not None and request.began_at is not None
 
     def restarts(self) -> dict[str, Request]:
-        """Evictions on unmarked nodes, by the UID of the one pod that each is for."""
+        """Return the requests to restart single pods on unmarked nodes, by pod UID."""
         return {
             attempt.pod_uid: Request(
                 attempt.first_at, attempt.last_at, keeps_node=attempt.keeps_node
@@ -225,14 +261,15 @@ class EvictionRequests:
         }
 
     def remember_drainer(self, at: float | None) -> None:
-        if at is not None and at <= self._services.clock():
+        """Record the time of a drainer's request, unless a later one is known."""
+        if at is not None and at <= self._clock():
             self.last_drainer_request = max(at, self.last_drainer_request or at)
 
     def _renew(
         self, key: PodKey, uid: str, node: str, drainer: Drainer, *, marked: bool = True
     ) -> Attempt:
-        """Unless the node is `marked`, it is a request for a restart."""
-        now, last = self._services.clock(), self._attempts.get(key)
+        """Begin or prolong an attempt. Unless `marked`, it asks for a restart of the pod."""
+        now, last = self._clock(), self._attempts.get(key)
         keeps_node = drainer.node == "Stays"
         if last and (last.node, last.marked, last.withdrawn) == (node, marked, False):
             began_at = now if self._is_quiet(last, now) else last.began_at
@@ -250,7 +287,7 @@ class EvictionRequests:
                 keeps_node=keeps_node,
             )
             self._announce(key)
-        known = self._services.cluster.nodes.get(node)
+        known = self._cluster.nodes.get(node)
         if marked and known and drainer.name not in self._requesters.get(known.metadata.uid, ()):
             self.remember_requesters({known.metadata.uid: [drainer.name]})
             self._announce(key)
@@ -258,8 +295,11 @@ class EvictionRequests:
         return attempt
 
     def _is_quiet(self, attempt: Attempt, now: float) -> bool:
-        """A drainer that allows long may also pause long between its retries."""
-        silence, cluster = now - attempt.last_at, self._services.cluster
+        """Whether the attempt's sender has stopped retrying.
+
+        A drainer with a long deadline may also pause long between its retries.
+        """
+        silence, cluster = now - attempt.last_at, self._cluster
         if silence <= _GONE_QUIET:
             return False
         node = cluster.nodes.get(attempt.node)
@@ -269,26 +309,25 @@ class EvictionRequests:
 
     def _announce(self, key: PodKey) -> None:
         self._noted_at.pop(key, None)
-        self._services.replan.ring()
+        self.changed.publish()
 
     def _keep(self, key: PodKey, attempt: Attempt) -> None:
         self._attempts[key] = attempt
         if attempt.marked:
             self.remember_drainer(attempt.last_at)
-            cluster = self._services.cluster
-            if (node := cluster.nodes.get(attempt.node)) and cluster.signals(
-                node
-            ).annotations.rebooted:
+            cluster = self._cluster
+            node = cluster.nodes.get(attempt.node)
+            if node and cluster.signals(node).annotations.rebooted:
                 cause = "the node has rebooted, and is being drained again"
                 cluster.end_annotation(attempt.node, names.INTENT, cause)
 
     async def _note(self, key: PodKey, uid: str, node_name: str, drainer: Drainer) -> None:
-        services, cluster = self._services, self._services.cluster
+        cluster = self._cluster
         try:
             attempt, is_drained = self._attempts.get(key), node_name in cluster.drained
             if not is_drained and not self.is_withdrawn(key):
                 # The first eviction can arrive before its cordon has reached our cache.
-                node = await services.kube.get(NODES.path(name=node_name), Node, attempts=1)
+                node = await self._kube.get(NODES.path(name=node_name), Node, attempts=1)
                 is_drained = cluster.signals(node).is_drained
                 if drainer.node == "Stays" if is_drained else not may_restart(drainer):
                     return
@@ -299,14 +338,14 @@ class EvictionRequests:
                 attempt = self._renew(key, uid, node_name, drainer)
             if attempt.withdrawn:
                 return
-            self._noted_at[key] = services.clock()
+            self._noted_at[key] = self._clock()
             requesters = (
                 next(iter(self.requesters([node_name]).values()), ()) if attempt.marked else ()
             )
             note = replace(attempt, requesters=requesters)
-            note = replace(note, signature=_signature(note, services.credential.token))
+            note = replace(note, signature=_signature(note, self._credential.token))
             annotations = {names.REQUESTED: msgspec.json.encode(note).decode()}
-            await services.kube.patch(
+            await self._kube.patch(
                 PODS.path(*key), {"metadata": {"uid": uid, "annotations": annotations}}
             )
         except KubeError as error:
@@ -321,5 +360,8 @@ def _signature(attempt: Attempt, token: str) -> str:
 
 
 def may_restart(drainer: Drainer) -> bool:
-    """One that drains nodes never means a restart, even if we do not know its mark."""
+    """Whether this sender's eviction on an unmarked node can mean a restart of the pod.
+
+    A known drainer of nodes never means a restart, even if its mark has not been seen.
+    """
     return drainer.node == "Stays" or drainer.name == UNKNOWN
