@@ -21,6 +21,8 @@ _PLACEHOLDER = re.compile(r"\$\{?\w+\}?|\$\(.*\)|\$?\{\{.*\}\}|<.*>")  # of a sh
 
 
 class Annotations(Struct, frozen=True):
+    """What a user's annotations on a node, a policy or the daemon's namespace ask for."""
+
     paused: bool = False
     reboots: bool = False
     force_release: str | None = None
@@ -35,6 +37,7 @@ class Annotations(Struct, frozen=True):
 
 
 def read_annotations(annotations: Mapping[str, str]) -> Annotations:
+    """Return the meaning of an object's annotations, with a warning for each unreadable value."""
     warnings: list[str] = []
 
     def word(key: str, default: str) -> str:

@@ -11,12 +11,16 @@ from nodeevictor.model.units import Count, ObjectName, Seconds
 
 
 class Strategy(enum.StrEnum):
+    """How a member leaves its node: with its data, after a copy, or to be rebuilt later."""
+
     MAINTENANCE = "Maintenance"
     EXCLUSION = "Exclusion"
     REBUILD = "Rebuild"
 
 
 class Stage(enum.StrEnum):
+    """How far a move has come."""
+
     PREPARING = "Preparing"
     RELEASING = "Releasing"  # an eviction may have been sent
     RELEASED = "Released"  # the member has left, and the database has yet to recover
@@ -34,11 +38,11 @@ class PrepareState(enum.StrEnum):
 
 
 class Stored(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
-    """Times are Unix seconds."""
+    """The base of every form that is stored in Kubernetes. Its times are Unix seconds."""
 
 
 class Move(Stored, frozen=True, kw_only=True):
-    """One member's way off its node."""
+    """One member's way off its node, from its preparation until the database has recovered."""
 
     member: str
     pod: ObjectName
@@ -59,14 +63,17 @@ class Move(Stored, frozen=True, kw_only=True):
 
     @property
     def key(self) -> tuple[str, float]:
+        """The member and the start time, which tell this move from the member's other moves."""
         return self.member, self.started_at
 
     @property
     def is_active(self) -> bool:
+        """Whether the member has yet to leave its node."""
         return self.stage in (Stage.PREPARING, Stage.RELEASING)
 
     @property
     def is_set_up(self) -> bool:
+        """Whether a maintenance or an exclusion may be set in the database for this move."""
         return self.prepare_state in (PrepareState.STARTED, PrepareState.DONE)
 
 
@@ -90,7 +97,7 @@ class ReleasedDisk(Stored, frozen=True, kw_only=True):
 
 
 class TaintedNode(Stored, frozen=True, kw_only=True):
-    """A drainer ran out of time here. The node takes no new pods, so that its retry passes."""
+    """A node that keeps our taint, so that a drainer's next try finds it empty."""
 
     node: ObjectName
     node_uid: str
@@ -99,6 +106,8 @@ class TaintedNode(Stored, frozen=True, kw_only=True):
 
 
 class Restart(Stored, frozen=True, kw_only=True):
+    """The time at which a member was restarted on request, kept for the back-off."""
+
     member: str
     at: Seconds
 
@@ -113,7 +122,7 @@ class MoveDuration(Stored, frozen=True, kw_only=True):
     measured_at: Seconds
 
     def scaled(self, data_bytes: int | None) -> tuple[float, float]:
-        """The two times, for a member of this size."""
+        """Return the hold time and the total time, scaled to a member of this size."""
         ratio = data_bytes / self.data_bytes if self.data_bytes and data_bytes is not None else 1
         return self.hold_seconds * ratio, self.total_seconds * ratio
 
@@ -122,10 +131,13 @@ PLAIN_EVICTION = "Eviction"
 
 
 def duration_key(strategy: Strategy | None) -> str:
+    """Return the key under which the durations of a strategy's moves are stored."""
     return strategy.value if strategy else PLAIN_EVICTION
 
 
 class DrainState(Stored, frozen=True, kw_only=True):
+    """What drains have done to one database, and must still finish or undo."""
+
     moves: tuple[Move, ...] = ()
     freed: tuple[FreedDisk, ...] = ()
     released: tuple[ReleasedDisk, ...] = ()
@@ -141,12 +153,16 @@ class DrainState(Stored, frozen=True, kw_only=True):
 
     @property
     def open_zones(self) -> list[str]:
-        """At most one, unless a release was forced."""
+        """The zones whose members may be down.
+
+        There is at most one, unless a release was forced.
+        """
         return sorted({move.zone for move in self.moves if move.zone is not None})
 
     def with_prepare_state(
         self, moves: Iterable[Move], prepare_state: PrepareState
     ) -> "DrainState":
+        """Return a copy in which these moves have this prepare state."""
         keys = {move.key for move in moves}
         changed = (
             replace(m, prepare_state=prepare_state) if m.key in keys else m for m in self.moves

@@ -35,7 +35,7 @@ class Sign(Schema):
 
 
 class Drainer(Schema):
-    """One row. docs/drainers.md explains the fields."""
+    """One row of the table of drainers: how a drainer shows itself, and what it does."""
 
     name: ObjectName
     notices: list[Sign] = []
@@ -63,12 +63,16 @@ Table = Mapping[str, Drainer]
 
 @functools.cache
 def built_in() -> Table:
+    """Return the table of drainers that ships with the package, by name."""
     text = resources.files(__package__).joinpath("drainers.yaml").read_text()
     return {row.name: row for row in map(Drainer.model_validate, yaml.safe_load(text))}
 
 
 def extended(rows: Iterable[Drainer] = (), drain_taints: Iterable[str] = ()) -> Table:
-    """A row with a known name changes only the fields that it sets. New rows are tried first."""
+    """Return the built-in table with the user's rows and taints added.
+
+    A row with a known name changes only the fields that it sets. New rows are tried first.
+    """
     known = dict(built_in())
     added: dict[str, Drainer] = {}
     for row in rows:

@@ -9,7 +9,7 @@ from nodeevictor.model.units import format_bytes, format_duration
 
 
 class Phase(enum.StrEnum):
-    """In order of precedence: a node shows the first phase that any of its members is in."""
+    """A group of reasons. A node shows the first phase that any of its members is in."""
 
     PAUSED = "Paused"
     BLOCKED = "Blocked"
@@ -27,7 +27,7 @@ _FORCE = f"accept the risk with the node annotation {names.FORCE_RELEASE}"
 
 
 class Reason(enum.Enum):
-    """Each has its phase and a default sentence on what ends it."""
+    """The cause of a hold in one word, with its phase and a default sentence on what ends it."""
 
     PAUSED = "Paused", _P.PAUSED, f"Remove the annotation {names.PAUSED} to resume"
 
@@ -85,19 +85,19 @@ class Reason(enum.Enum):
     UNHEALTHY = "Unhealthy", _P.WAITING, "The drain goes on once the database is healthy"
     MEMBER_DOWN = "MemberDown", _P.WAITING, "The drain goes on once it is back or replaced"
     SETTLING = "Settling", _P.WAITING, "The drain goes on if it stays healthy"
-    OTHER_ZONE_OPEN = "OtherZoneOpen", _P.WAITING, "This zone's turn comes once that one recovers"
+    OTHER_ZONE_OPEN = "OtherZoneOpen", _P.WAITING, "The drain goes on once that zone has recovered"
     RECOVERING = "Recovering", _P.WAITING, "The drain goes on once that member has caught up"
     MAINTENANCE_EXPIRED = (
         "MaintenanceExpired",
         _P.WAITING,
-        "The zone stays open until its members are back or the database has healed",
+        "The drain goes on once those members are back, or the database has healed",
     )
     MAX_UNAVAILABLE = "MaxUnavailable", _P.WAITING, "The pod goes once one of those is back"
     ROLLING_OUT = "RollingOut", _P.WAITING, "The pod goes once the rollout leaves room for it"
-    BELOW_MINIMUM = "BelowMinimum", _P.WAITING, "The pod goes once the minimum is ready"
-    TOO_FEW_COPIES = "TooFewCopies", _P.WAITING, "The pod goes once another copy is proven"
-    BUDGET_EXHAUSTED = "BudgetExhausted", _P.WAITING, "The pod goes once the budget allows it"
-    SHARED_NODE = "SharedNode", _P.WAITING, "The pod goes once everything on the node can"
+    BELOW_MINIMUM = "BelowMinimum", _P.WAITING, "The pod goes once enough pods are Ready"
+    TOO_FEW_COPIES = "TooFewCopies", _P.WAITING, "The pod goes once another copy is up to date"
+    BUDGET_EXHAUSTED = "BudgetExhausted", _P.WAITING, "The pod goes once the PDB allows it"
+    SHARED_NODE = "SharedNode", _P.WAITING, "The pod goes once that member can go too"
     UNGUARDED_PODS = "UnguardedPods", _P.WAITING, "The pod goes once they have left"
 
     EVICTING = "Evicting", _P.RELEASING, _SOON
@@ -122,10 +122,12 @@ class Transfer(Struct, frozen=True):
 
     @property
     def has_begun(self) -> bool:
+        """Whether any data has been copied yet."""
         return self.bytes_left < self.bytes_total
 
     @property
     def seconds_left(self) -> float | None:
+        """The time that the rest of the copy will take, or None while no rate is known."""
         return self.bytes_left / self.bytes_per_second if self.bytes_per_second else None
 
     def __str__(self) -> str:
@@ -139,7 +141,11 @@ class Transfer(Struct, frozen=True):
 
 
 class Hold(Struct, frozen=True):
-    """`cause` is a clause; `remedy`, a sentence without its stop, replaces the reason's own."""
+    """Why a member may not leave its node yet, and what would end that.
+
+    `cause` is a clause. `remedy` is a sentence without its full stop, and replaces the reason's
+    own.
+    """
 
     reason: Reason
     cause: str
@@ -151,6 +157,7 @@ class Hold(Struct, frozen=True):
 
     @property
     def message(self) -> str:
+        """The hold in whole sentences, as the drainer and the user see it."""
         drain_state = f": {self.transfer}" if self.transfer else ""
         text = f"{self.cause}{drain_state}. {self.remedy or self.reason.remedy}."
         return f"{text} {self.warning}" if self.warning else text

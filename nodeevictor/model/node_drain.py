@@ -11,18 +11,24 @@ TIMELINE_LENGTH = 50
 
 
 class Outlook(Schema):
+    """The phase, reason and message of a hold."""
+
     phase: PhaseName = Field(description="How far the drain has come.")
     reason: str = Field(description="Why, in one word.")
     message: str = Field(description="Why, and what would end the hold.")
 
 
 class CheckResult(Schema):
+    """The result of one safety rule for one member."""
+
     name: str = Field(description="The rule.")
     passed: bool = Field(description="Whether the member passes it.")
     detail: str | None = Field(None, description="Why it does not.")
 
 
 class Incident(Schema):
+    """A member that went with no evidence that this was safe."""
+
     time: Timestamp = Field(description="When it was seen.")
     kind: str = Field(description="ForcedRelease, Deleted, NoExecute, NodeLost or ForcedUpgrade.")
     policy: str = Field(description="The DrainPolicy, as namespace/name.")
@@ -32,6 +38,8 @@ class Incident(Schema):
 
 
 class MemberOutlook(Outlook):
+    """The hold of one guarded member on the node."""
+
     policy: str = Field(description="The DrainPolicy, as namespace/name.")
     pod: str = Field(description="The member's pod.")
     zone: str | None = Field(None, description="Its fault domain.")
@@ -41,11 +49,15 @@ class MemberOutlook(Outlook):
 
 
 class TimelineEntry(Outlook):
+    """One change in the drain's phase or reason."""
+
     time: Timestamp = Field(description="When the drain entered this state.")
     bytes_moved: int | None = Field(None, description="Data copied in that drain until then.")
 
 
 class DrainProgress(Schema):
+    """How many members and how much data the drain still waits for."""
+
     members_held: int = Field(description="Members that still hold the node.")
     bytes_left: int | None = Field(None, description="Data still to copy, where it is known.")
     bytes_total: int | None = Field(None, description="Data to copy in all, where it is known.")

@@ -9,28 +9,28 @@ from nodeevictor.model.holds import Hold, Phase, Transfer
 
 
 class Prepare(Struct, frozen=True):
-    """Make these moves possible, and keep them so. Repeatable."""
+    """A request that a driver make these moves possible, and keep them so. It may be repeated."""
 
     moves: tuple[Move, ...]
     successors: tuple[str, ...]  # sound members that stay, the best place for leadership first
 
 
 class Finish(Struct, frozen=True):
-    """Clear whatever `Prepare` may have set for these moves, and only that. Repeatable."""
+    """A request that a driver clear what `Prepare` set for these moves. It may be repeated."""
 
     moves: tuple[Move, ...]
     remaining: tuple[Move, ...]  # moves whose setup must stay
 
 
 class Check(Struct, frozen=True):
-    """One rule that a release must pass."""
+    """The result of one safety rule: its name, and the hold if the rule does not pass."""
 
     name: str
     failure: Hold | None = None
 
 
 class MemberDecision(Struct, frozen=True):
-    """Where one member stands on a node that someone wants it off."""
+    """The planner's decision on one member of a node that someone wants it to leave."""
 
     database: str
     member: str
@@ -47,19 +47,25 @@ class MemberDecision(Struct, frozen=True):
 
     @property
     def late(self) -> bool:
+        """Whether the member is likely to miss its drainer's deadline."""
         return bool(self.hold.warning)
 
     @property
     def holds_node(self) -> bool:
+        """Whether the member's pod or disk still keeps the node from being drained."""
         return self.hold.reason.phase is not Phase.RELEASED
 
     @property
     def precedence(self) -> int:
+        """The rank of the hold's phase. A node shows its member with the lowest."""
         return list(Phase).index(self.hold.reason.phase)
 
 
 class Decision(Struct, frozen=True):
-    """For one database. `drain_state` must be stored before any of the actions is carried out."""
+    """The planner's decision for one database: the state to store, and the actions to take.
+
+    `drain_state` must be stored before any of the actions is carried out.
+    """
 
     drain_state: DrainState
     member_decisions: tuple[MemberDecision, ...] = ()

@@ -24,12 +24,16 @@ _LABEL_KEY = f"^({_DNS_LABEL}([.]{_DNS_LABEL})*/)?{_LABEL_NAME}$"
 
 
 def checked_duration(text: str) -> str:
+    """Return the text if it is a duration, and raise `ValueError` otherwise."""
     parse_duration(text)
     return text
 
 
 def duration_schema(*words: str) -> WithJsonSchema:
-    """A duration or one of these words, in any case. YAML reads a bare 0 as a number."""
+    """Return the JSON schema of a field that takes a duration or one of these words.
+
+    It also takes a number, since YAML reads a bare 0 as one.
+    """
     spellings = "|".join([*(any_case(word.lower()) for word in words), DURATION_PATTERN])
     rule = {"rule": "type(self) == string || self == 0", "message": "needs a unit, as in 30s or 5m"}
     return WithJsonSchema(
@@ -50,30 +54,34 @@ LabelValue = Annotated[str, StringConstraints(pattern=f"^({_LABEL_NAME})?$", max
 
 
 class Schema(BaseModel):
+    """The base of what users write: camel-case keys, strict types and no unknown fields."""
+
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, strict=True)
 
     @staticmethod
     def with_rules(*rules: tuple[str, str]) -> ConfigDict:
-        """A configuration that has the API server check these (CEL rule, message) pairs."""
+        """Return a configuration that has the API server check these (CEL rule, message) pairs."""
         checks: list[Any] = [{"rule": rule, "message": message} for rule, message in rules]
         return ConfigDict(json_schema_extra={"x-kubernetes-validations": checks})
 
     @classmethod
     def of(cls, **fields: Any) -> typing.Self:
-        """Builds one from Python names. Input from users must use the camel-case ones."""
+        """Build an instance from Python field names. Input from users has the camel-case ones."""
         return cls.model_validate(fields, by_name=True)
 
     def as_json(self) -> dict[str, Any]:
+        """Return the JSON form, without the fields that are None."""
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 def nearest(name: str, choices: list[str]) -> str:
+    """Return the choice that is most like a misspelt name."""
     folded = {choice.lower(): choice for choice in choices}
     return folded[difflib.get_close_matches(name.lower(), folded, n=1, cutoff=0)[0]]
 
 
 def problems(error: ValidationError, model: type[BaseModel]) -> list[tuple[str, str]]:
-    """Each mistake as (dotted key, what is wrong with it). Values are never quoted whole."""
+    """Return each mistake as its dotted key and what is wrong. Values are never quoted whole."""
     found = []
     for mistake in error.errors():
         path = [str(part) for part in mistake["loc"]]

@@ -7,11 +7,14 @@ from msgspec import Struct
 
 
 class Requirement(Struct, frozen=True, omit_defaults=True):
+    """One of a label selector's `matchExpressions`."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:
+        """Whether these labels meet the requirement. An unknown operator matches nothing."""
         match self.operator:
             case "In":
                 return labels.get(self.key) in self.values
@@ -24,21 +27,26 @@ class Requirement(Struct, frozen=True, omit_defaults=True):
         return False
 
     def as_query(self) -> str:
+        """Return the requirement as a term of the API's `labelSelector` parameter."""
         if self.operator in ("In", "NotIn"):
             return f"{self.key} {self.operator.lower()} ({','.join(self.values)})"
         return self.key if self.operator == "Exists" else f"!{self.key}"
 
 
 class Selector(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """A Kubernetes label selector."""
+
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Requirement, ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:
+        """Whether these labels meet every term of the selector."""
         return all(labels.get(key) == value for key, value in self.match_labels.items()) and all(
             requirement.matches(labels) for requirement in self.match_expressions
         )
 
     def as_query(self) -> str:
+        """Return the selector as the API's `labelSelector` parameter."""
         equalities = [f"{key}={value}" for key, value in sorted(self.match_labels.items())]
         return ",".join(equalities + [each.as_query() for each in self.match_expressions])
 
@@ -67,7 +75,7 @@ class _Pod(Protocol):
 
 
 def workload_of(meta: _Meta) -> str:
-    """What makes this pod, as `Kind/name`. A pod with no controller stands for itself."""
+    """Return the workload that makes a pod, as `Kind/name`, or the pod itself if none does."""
     owner = meta.controller
     if owner is None:
         return f"Pod/{meta.name}"
@@ -93,9 +101,11 @@ class PodSelector(Struct, frozen=True, kw_only=True, rename="camel", omit_defaul
     non_members: tuple[str, ...] = ()  # workloads that only share the labels, as `Kind/name`
 
     def rules_out(self, pod: _Pod) -> bool:
+        """Whether the pod belongs to a workload that only shares the database's labels."""
         return bool(self.non_members) and workload_of(pod.metadata) in self.non_members
 
     def includes(self, pod: _Pod) -> bool:
+        """Whether the policy guards this pod."""
         meta = pod.metadata
         if not meta.name.startswith(self.name_prefix) or is_a_jobs(meta) or self.rules_out(pod):
             return False

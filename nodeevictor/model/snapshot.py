@@ -25,7 +25,7 @@ class Storage(enum.IntEnum):
 
 
 class Request(Struct, frozen=True):
-    """An eviction attempt and its retries."""
+    """A drainer's request for a pod or a node: an eviction attempt and its retries."""
 
     first_at: float
     last_at: float
@@ -34,7 +34,7 @@ class Request(Struct, frozen=True):
 
 
 class Deadline(Struct, frozen=True, kw_only=True):
-    """When a drainer stops waiting. It informs, and never releases."""
+    """The time at which a drainer stops waiting. It informs, and never releases a member."""
 
     at: float
     source: str  # a noun, such as "the limit of eks"
@@ -44,6 +44,7 @@ class Deadline(Struct, frozen=True, kw_only=True):
     keep_closed: float = 0  # how long the node then waits for a retry
 
     def for_member(self, member: "Member | None") -> float:
+        """Return the time by which this member must have left."""
         return self.at - (member.grace_period if member and self.less_grace else 0)
 
 
@@ -55,6 +56,8 @@ class OtherPods(Struct, frozen=True):
 
 
 class Node(Struct, frozen=True, kw_only=True):
+    """A node as the planner sees it: who wants it drained, and what will become of it."""
+
     name: str
     uid: str
     marked_since: float | None = None
@@ -76,13 +79,17 @@ class Node(Struct, frozen=True, kw_only=True):
 
     @property
     def is_marked(self) -> bool:
+        """Whether the node is cordoned, bears a drainer's mark, or is being evacuated."""
         return self.marked_since is not None
 
     def marked_by_us(self, since: float) -> "Node":
+        """Return a copy that counts as marked, though no drainer has asked for it."""
         return replace(self, marked_since=since, voluntary=True, request=None)
 
 
 class Member(Struct, frozen=True, kw_only=True, gc=False):
+    """One part of a database, with the place of its pod and its data. It outlasts its pod."""
+
     id: str
     pod: str
     pod_uid: str = ""  # empty while the pod is missing
@@ -111,6 +118,7 @@ class Member(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def stranding(self) -> str:
+        """A clause that names the claims which keep the member from starting."""
         claims = format_names(self.claims or self.disposable_claims)
         return f"{self.pod} cannot start: its claim {claims} is bound to a node that is gone"
 
@@ -128,10 +136,7 @@ class UnmanagedPdb(Struct, frozen=True, kw_only=True):
     role: str = ""  # LEADER or REPLICAS, if it selects by a label that a switchover moves
 
     def foreseen(self, everyone: Collection[str], down: Collection[str]) -> "UnmanagedPdb":
-        """The PDB as it will apply to evictions while exactly these members are `down`.
-
-        A leader hands over before it leaves, so every member leaves as a replica.
-        """
+        """Return the PDB as it will apply while exactly these members are `down`."""
         members = {LEADER: frozenset[str](), REPLICAS: frozenset(everyone)}.get(
             self.role, self.members
         )
@@ -141,6 +146,8 @@ class UnmanagedPdb(Struct, frozen=True, kw_only=True):
 
 
 class Rules(Struct, frozen=True, kw_only=True):
+    """A policy's settings, in the form that the planner uses."""
+
     strategy: Strategy | None = None  # None is Auto
     mark_delay: Seconds | None = None  # None is Never
     mark_is_request: bool = False
@@ -158,7 +165,7 @@ class Rules(Struct, frozen=True, kw_only=True):
 
 
 class HealthySince(Struct, frozen=True):
-    """Since when the readings have been good, without a break."""
+    """Since when the database and each member have been healthy without a break."""
 
     read_at: float = 0
     stable_since: float | None = None
@@ -166,6 +173,8 @@ class HealthySince(Struct, frozen=True):
 
 
 class Database(Struct, frozen=True, kw_only=True):
+    """All that the planner may know of one policy's database."""
+
     key: str  # the policy's namespace/name
     traits: Traits
     rules: Rules
@@ -185,20 +194,24 @@ class Database(Struct, frozen=True, kw_only=True):
 
     @property
     def is_winding_down(self) -> bool:
+        """Whether the policy or the daemon is being removed, so that no new move starts."""
         return self.deleted or bool(self.standing_down)
 
     @property
     def is_abandoned(self) -> bool:
+        """Whether the guard ends its moves without waiting for the database to recover."""
         return self.given_up or self.is_gone
 
     @property
     def is_gone(self) -> bool:
-        """Both the policy and every pod have been deleted, as with their namespace."""
+        """Whether the policy and every pod have been deleted, as happens with their namespace."""
         has_pods = any(member.pod_uid for member in self.members.values())
         return self.deleted and not has_pods and not self.disks_at_risk
 
 
 class Timing(Struct, frozen=True, kw_only=True):
+    """The daemon's settings that the planner needs, in seconds."""
+
     request_lifetime: float = 600
     drainer_quiet_period: float = 1200
     unguarded_pod_wait: float = 120
@@ -206,6 +219,8 @@ class Timing(Struct, frozen=True, kw_only=True):
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
+    """The planner's whole input: the databases concerned, and their nodes."""
+
     nodes: Mapping[str, Node]  # at least those that the databases' members and moves name
     databases: tuple[Database, ...]
     timing: Timing = Timing()

@@ -12,7 +12,7 @@ FORMAT_VERSION = 1
 
 
 class StateError(Exception):
-    """The state must be kept as it is, and its pods held."""
+    """A stored state that cannot be read. It must be kept as it is, and its pods held."""
 
 
 class Disk(Stored, frozen=True, kw_only=True):
@@ -34,6 +34,8 @@ class DepartedPod(Stored, frozen=True, kw_only=True):
 
 
 class State(Stored, frozen=True, kw_only=True):
+    """The content of `status.state`: all that the daemon needs to resume after a restart."""
+
     version: int
     counter: Count = 0  # makes every write a change, so that a stale writer conflicts
     drain_state: DrainState = msgspec.field(name="progress", default=DrainState())
@@ -55,6 +57,7 @@ class State(Stored, frozen=True, kw_only=True):
 
 
 def decode_state(raw: object) -> State:
+    """Return the stored state, or an empty one if there is none. Raises `StateError`."""
     if raw is None:
         return State(version=FORMAT_VERSION)
     version = raw.get("version") if isinstance(raw, dict) else None
@@ -69,4 +72,5 @@ def decode_state(raw: object) -> State:
 
 
 def encode_state(state: State) -> dict[str, Any]:
+    """Return the JSON form of a state, for the policy's status."""
     return msgspec.json.decode(msgspec.json.encode(state), type=dict[str, Any])

@@ -43,6 +43,7 @@ class StoredHold(Stored, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, hold: Hold | None) -> Self | None:
+        """Return the stored form of a hold, with its texts cut to a fixed length."""
         if hold is None:
             return None
         return cls(
@@ -55,6 +56,7 @@ class StoredHold(Stored, frozen=True, kw_only=True):
 
     @property
     def hold(self) -> Hold:
+        """The hold that was stored."""
         reason = _REASONS.get(self.reason, Reason.UNHEALTHY)
         return Hold(reason, self.cause, self.remedy, wants_node=self.wants_node, until=self.until)
 
@@ -67,7 +69,7 @@ class StoredHold(Stored, frozen=True, kw_only=True):
 
 
 class Refusal(Stored, frozen=True, kw_only=True):
-    """What the driver would say to the members of one node, or of a whole zone, leaving."""
+    """The hold that the driver would give if one node's members, or a whole zone, were to leave."""
 
     zone: str
     node: str = ""
@@ -76,6 +78,8 @@ class Refusal(Stored, frozen=True, kw_only=True):
 
 
 class MemberSummary(Stored, frozen=True, kw_only=True):
+    """What the daemon publishes of one member."""
+
     id: str
     pod: str
     node: str | None = None  # its pod's, or else its local disk's
@@ -99,6 +103,7 @@ class MemberSummary(Stored, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, member: Member, member_status: MemberStatus | None, zone: str | None) -> Self:
+        """Return the summary of a member, from its place in Kubernetes and its last status."""
         member_status = member_status or MemberStatus(
             health=Health.DOWN, detail="has not been read"
         )
@@ -128,6 +133,8 @@ class MemberSummary(Stored, frozen=True, kw_only=True):
 
 
 class PolicySummary(Stored, frozen=True, kw_only=True):
+    """The content of `status.outline`: the daemon's view of a database, for the commands."""
+
     version: int
     written_at: Seconds
     read_at: Seconds | None = None
@@ -168,6 +175,7 @@ class _Lists(Stored, frozen=True, kw_only=True):
 
 
 def encode_summary(summary: PolicySummary) -> dict[str, Any]:
+    """Return the JSON form of a summary. A large one has its lists compressed."""
     lists = _Lists(members=summary.members, budgets=summary.budgets, refusals=summary.refusals)
     # Sorted, so that a set does not look changed when it is not.
     if len(text := msgspec.json.encode(lists, order="deterministic")) > _LARGEST_PLAIN:
@@ -180,7 +188,7 @@ def encode_summary(summary: PolicySummary) -> dict[str, Any]:
 
 
 def decode_summary(raw: object) -> PolicySummary | None:
-    """None if there is none that this release can read."""
+    """Return the published summary, or None if there is none that this release can read."""
     try:
         summary = msgspec.convert(raw, PolicySummary)
         if summary.packed:

@@ -10,14 +10,14 @@ _UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})  # escapes, and changes
 
 
 def one_line(text: str) -> str:
-    """Line breaks become spaces, and whatever a terminal would obey is spelt out."""
+    """Return the text with line breaks as spaces, and with control characters spelt out."""
     if text.isprintable():
         return text
     return "".join(map(_shown, text))
 
 
 def as_plain_text(document: dict[str, Any]) -> dict[str, Any]:
-    """A JSON object with each of its strings as `one_line` gives it."""
+    """Return a JSON object with `one_line` applied to each of its strings."""
     with contextlib.suppress(UnicodeEncodeError):  # half a surrogate pair
         encoded = msgspec.json.encode(document).decode()
         if encoded.isprintable() and "\\" not in encoded:  # many times quicker than the walk

@@ -24,7 +24,7 @@ _UNITS = {
 
 
 def any_case(pattern: str) -> str:
-    """A pattern that ignores case with no flag, since JSON Schema's patterns have none."""
+    """Return a pattern that matches in any case with no flag, since JSON Schema has no flags."""
     return re.sub("[a-z]", lambda found: f"[{found[0]}{found[0].upper()}]", pattern)
 
 
@@ -37,7 +37,7 @@ _FIRST_INSTANT, _LAST_INSTANT = -62_135_596_800, 253_402_300_799  # the years 1 
 
 @functools.lru_cache(256)
 def parse_duration(text: str) -> float:
-    """Seconds, from such as `90s`, `1h30m`, `30d` or `2 Weeks`."""
+    """Return the seconds in a duration such as `90s`, `1h30m`, `30d` or `2 Weeks`."""
     if not re.fullmatch(DURATION_PATTERN, text.strip()):
         if re.fullmatch(_NUMBER, number := text.strip()):
             raise ValueError(f"{number!r} is not a duration: add its unit, as in {number}m")
@@ -51,12 +51,14 @@ def parse_duration(text: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
+    """Return a number of seconds as people read it, such as `90 s` or `5 min`."""
     if seconds < 120:
         return f"{seconds:.0f} s" if seconds >= 1 else f"{seconds:.1g} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def format_bytes(count: float) -> str:
+    """Return a size as people read it, such as `7.2 GiB`."""
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024:
             return f"{count:.0f} {unit}" if count >= 10 or unit == "B" else f"{count:.1f} {unit}"
@@ -65,14 +67,18 @@ def format_bytes(count: float) -> str:
 
 
 def format_instant(epoch_seconds: float) -> str:
-    """An estimate from an absurd rate may lie beyond the calendar."""
+    """Return Unix seconds as an RFC 3339 time.
+
+    The time is kept within the years 1 to 9999, since an estimate from an absurd rate may lie
+    beyond them.
+    """
     nearest = min(max(epoch_seconds, _FIRST_INSTANT), _LAST_INSTANT)
     moment = datetime.datetime.fromtimestamp(nearest, datetime.UTC)
     return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def parse_instant(text: str) -> float:
-    """Unix seconds, from RFC 3339 or from the `2030-01-01 03:00:00 UTC` that the commands print."""
+    """Return the Unix seconds of an RFC 3339 time, or of `2030-01-01 03:00:00 UTC`."""
     spelt = re.sub(" *(UTC|GMT)$", "Z", text.strip().strip("\"'").upper())
     moment = datetime.datetime.fromisoformat(re.sub(" +(?=[-+Z])", "", spelt))
     if moment.tzinfo is None:
@@ -84,6 +90,7 @@ def parse_instant(text: str) -> float:
 
 
 def format_names(names: Iterable[str]) -> str:
+    """Return the first few names in order, and a count of the rest."""
     ordered = sorted(names)
     more = len(ordered) - _NAMES_SHOWN
     return ", ".join(ordered[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -20,16 +20,19 @@ from nodeevictor.planner.safety import checks
 _PATIENCE = 30.0
 _PASSING = (Reason.STALE_READING, Reason.SETTLING)
 _EXPLAINED_IN_FULL = 16  # members of one database, since each costs a pass over all
-_BUDGETS = "The PDBs that are obeyed allow it"
-_PREPARED = "The database has prepared for it"
+_BUDGETS = "The member's PDBs allow the eviction"
+_PREPARED = "The database is ready for the member to leave"
 
 
 @dataclass(eq=False)
 class MoveBatch:
+    """Moves that go together or not at all: one member, or all that wait for one node to go."""
+
     candidates: list[Candidate]
     obstacle: Hold | None = None  # something else on the node
 
     def by_database(self) -> dict[DecisionBuilder, list[Move]]:
+        """Return the batch's moves, grouped by their database."""
         moves = defaultdict(list)
         for candidate in self.candidates:
             moves[candidate.builder].append(candidate.move)
@@ -37,7 +40,7 @@ class MoveBatch:
 
 
 def form_batches(builders: list[DecisionBuilder], candidates: list[Candidate]) -> list[MoveBatch]:
-    """In the order in which they get their turn."""
+    """Group the candidates into batches, in the order in which they get their turn."""
     batches = []
     whole_nodes: dict[str, list[Candidate]] = defaultdict(list)
     for candidate in candidates:
@@ -57,6 +60,11 @@ def form_batches(builders: list[DecisionBuilder], candidates: list[Candidate]) -
 
 
 def advance(batch: MoveBatch) -> None:
+    """Take a batch one step further, or record why it is held.
+
+    A batch that passes the safety rules is first recorded, then prepared in the database, and
+    evicted only in a later pass.
+    """
     first = batch.candidates[0]
     if first.move.forced:
         _force(first)
@@ -138,7 +146,7 @@ def _evaluate(builder: DecisionBuilder, moves: list[Move], obstacle: Hold | None
             break
     else:
         made.append(Check(_BUDGETS, _early_budget_refusal(builder, moves)))
-    _note(builder, moves, [*made, Check("Nothing else on the node goes first", obstacle)])
+    _note(builder, moves, [*made, Check("No other pod on the node has to leave first", obstacle)])
     return next((check.failure for check in made if check.failure), None)
 
 
@@ -178,7 +186,7 @@ def _same_database(group: list[Candidate]) -> Hold | None:
     if keys := [
         builder.database.key for builder in builders if builders.intersection(builder.same_database)
     ]:
-        cause = f"{group[0].node.name} holds local disks of {format_names(keys)}, one database"
+        cause = f"{format_names(keys)} guard one database, with disks on {group[0].node.name}"
         remedy = "Replace them with the one policy that nodeevictor init prints, or move a member"
         return Hold(Reason.CROWDED_NODE, cause, remedy)
     return None
@@ -214,20 +222,24 @@ def _other_pods(group: list[Candidate]) -> Hold | None:
         return Hold(Reason.CHECKING, f"the other pods on {node.name} are being listed")
     if node.other_pods.unaccounted:
         pods = format_names(node.other_pods.unaccounted)
-        return Hold(Reason.SHARED_NODE, f"{node.name} also holds {pods}, not judged yet")
+        return Hold(
+            Reason.SHARED_NODE, f"{node.name} also holds {pods}, whose policy has not been read yet"
+        )
     limit = builder.snapshot.timing.unguarded_pod_wait
     asked_at = first.request.first_at if first.request else builder.now
     if node.other_pods.unguarded and builder.now < asked_at + limit:
         return Hold(
             Reason.UNGUARDED_PODS,
-            f"{format_names(node.other_pods.unguarded)} could still hold up {node.name}",
+            f"{format_names(node.other_pods.unguarded)} must leave {node.name} first",
             f"The pod goes once they have left, or {format_duration(limit)} into the drain",
         )
     return None
 
 
 def _shared_node(node: Node, other: DecisionBuilder, cause: str) -> Hold:
-    return Hold(Reason.SHARED_NODE, f"{node.name} also holds {other.database.key}, where {cause}")
+    return Hold(
+        Reason.SHARED_NODE, f"{node.name} also has a member of {other.database.key}, where {cause}"
+    )
 
 
 def _early_budget_refusal(builder: DecisionBuilder, moves: list[Move]) -> Hold | None:
@@ -241,7 +253,7 @@ def _early_budget_refusal(builder: DecisionBuilder, moves: list[Move]) -> Hold |
 
 
 def _without_proof(batch: MoveBatch) -> dict[DecisionBuilder, Hold]:
-    hold = Hold(Reason.STALE_READING, "the last reading began before the last disruption")
+    hold = Hold(Reason.STALE_READING, "the database has not been read since the last change to it")
     return {
         builder: hold for builder in batch.by_database() if builder.current_observation() is None
     }

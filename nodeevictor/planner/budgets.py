@@ -1,4 +1,4 @@
-"""Foresees the refusal of a PDB that is obeyed, which would leave a node half released."""
+"""Foresees the refusal of a PDB that we leave alone, which would leave a node half released."""
 
 from collections.abc import Sequence
 
@@ -16,6 +16,7 @@ _OPERATOR_MAKES_WAY = (
 
 
 def budget_refusal(builder: DecisionBuilder, moves: Sequence[Move]) -> Hold | None:
+    """Return the hold if a PDB that we leave alone would refuse one of these evictions."""
     members = builder.database.members
     running = {m.member for m in moves if m.member in members and members[m.member].ready}
     for member in running:

@@ -17,6 +17,8 @@ MoveKey = tuple[str, float]
 
 @dataclass(eq=False)
 class DecisionBuilder:
+    """One database's decision while the planner works it out. It starts from the stored moves."""
+
     snapshot: Snapshot
     database: Database
     now: float
@@ -49,22 +51,29 @@ class DecisionBuilder:
         self.durations = dict(drain_state.durations)
 
     def update(self, move: Move, **changes: Any) -> Move:
+        """Change fields of a recorded move, and return the changed move."""
         if changes.get("stage") is Stage.RELEASED and self.moves[move.key].is_active:
             changes["released_at"] = self.now
         self.moves[move.key] = replace(self.moves[move.key], **changes)
         return self.moves[move.key]
 
     def select(self, keys: set[MoveKey]) -> tuple[Move, ...]:
+        """Return the recorded moves that have these keys."""
         return tuple(move for key, move in self.moves.items() if key in keys)
 
     def report(self, who: Member | Move, node: str, hold: Hold) -> None:
+        """Record the hold of a member on a node."""
         member = who.id if isinstance(who, Member) else who.member
         self.member_decisions[member, node] = MemberDecision(
             self.database.key, member, who.pod, node, hold
         )
 
     def recent_observation(self) -> Observation | Hold:
-        """The reading, if it is good enough to explain a hold with."""
+        """Return the last observation if it is usable and recent, or else the hold that says why
+        not.
+
+        It is good enough to explain a hold with, and not to act on.
+        """
         observation = self.database.observation
         if observation is None:
             return Hold(Reason.STALE_READING, "the database has not been read yet")
@@ -77,7 +86,7 @@ class DecisionBuilder:
         return observation
 
     def current_observation(self) -> Observation | None:
-        """The reading, if it is good enough to act on: it also began after the last disruption."""
+        """Return the observation to act on: a recent one that began after the last disruption."""
         observation = self.recent_observation()
         if (
             isinstance(observation, Observation)
@@ -87,7 +96,7 @@ class DecisionBuilder:
         return None
 
     def is_under_way(self) -> bool:
-        """Whether some move is getting on by itself, by the verdicts so far."""
+        """Whether some move is making progress by itself, according to the holds so far."""
         phases = {
             member_decision.hold.reason.phase for member_decision in self.member_decisions.values()
         }
@@ -105,6 +114,7 @@ class DecisionBuilder:
         )
 
     def zone_of(self, member_id: str) -> str | None:
+        """Return a member's fault domain: the database's own where it has one, else its node's."""
         if self.database.traits.own_zones:
             observation = self.database.observation
             member_status = observation.members.get(member_id) if observation else None
@@ -113,7 +123,7 @@ class DecisionBuilder:
         return member.zone if member else None
 
     def is_up(self, observation: Observation, member_id: str) -> bool:
-        """Up by the database's word, on the very pod that we see running."""
+        """Whether the database calls the member up, on the very pod that we see running."""
         member_status, member = (
             observation.members.get(member_id),
             self.database.members.get(member_id),
@@ -126,11 +136,13 @@ class DecisionBuilder:
         return member_status.pod_uid == member.pod_uid and not member.terminating
 
     def is_settled(self, observation: Observation, member_id: str) -> bool:
+        """Whether the member has been up for the policy's `settle`."""
         since = self.database.healthy_since.up_since.get(member_id)
         settle = self.database.rules.settle
         return settle == 0 or (since is not None and observation.taken_at - since[1] >= settle)
 
     def order(self, observation: Observation, moves: tuple[Move, ...]) -> Prepare:
+        """Return the request to prepare these moves, with the best successors to a leader first."""
         leaving = {move.member for move in self.moves.values()}
         open_zones = {move.zone for move in self.moves.values()}
 

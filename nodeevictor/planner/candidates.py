@@ -11,7 +11,7 @@ from nodeevictor.planner.builder import DecisionBuilder
 from nodeevictor.planner.claims import claim_will_go, claims_refusal
 from nodeevictor.planner.groups import zone_for
 from nodeevictor.planner.history import back_off
-from nodeevictor.planner.obstacles import costs_nothing
+from nodeevictor.planner.obstacles import costs_nothing, obstacle_of
 from nodeevictor.planner.recovery import end, keep_up, must_end_maintenance
 from nodeevictor.planner.safety import is_drained
 from nodeevictor.planner.strategies import choose_strategy, waits_on_node
@@ -21,6 +21,8 @@ _CLOSED_WITHIN = 15.0  # an evacuated node that is still open then is kept so on
 
 @dataclass(eq=False)
 class Candidate:
+    """A member that someone wants off its node, with the move that would take it off."""
+
     builder: DecisionBuilder
     member: Member
     node: Node
@@ -29,10 +31,12 @@ class Candidate:
 
     @property
     def is_recorded(self) -> bool:
+        """Whether the move is among those that the decision stores."""
         return self.move.key in self.builder.moves
 
     @property
     def takes_whole_node(self) -> bool:
+        """Whether the member stays down until its node goes, and so must leave last."""
         will_go = claim_will_go(self.builder, self.member, self.node, self.move.strategy)
         if self.request is None and will_go:
             return False
@@ -42,6 +46,7 @@ class Candidate:
 
 
 def find_candidates(builder: DecisionBuilder) -> list[Candidate]:
+    """Return the moves that are under way or wanted now, and record why the others are held."""
     found = []
     for move in [move for move in builder.moves.values() if move.is_active]:
         if candidate := _continue(builder, move):
@@ -168,8 +173,10 @@ def _no_restart(
 ) -> Hold | None:
     """Why a pod on an unmarked node may not be restarted: it must be able to start again."""
     if member.storage is Storage.LOCAL and not (node.takes_pods or begun):
-        cause = f"{member.id} could not start again on {node.name}, which is closed to new pods"
-        return Hold(Reason.NO_ROOM, cause, "Drain the node, or wait until our taint has gone")
+        cause = f"{member.id} could not start again on {node.name}, which takes no new pods"
+        return Hold(
+            Reason.NO_ROOM, cause, "Drain the node, or wait until nodeevictor has removed its taint"
+        )
     if member.kept_out_by and strategy is not Strategy.EXCLUSION:
         if member.storage is Storage.LOCAL:
             cause = f"{member.kept_out_by} would keep {member.id} from its disk on {node.name}"
@@ -189,10 +196,13 @@ def _no_place(builder: DecisionBuilder, member: Member) -> Hold | None:
         cause = f"{member.id} has no pod, so no place can be found for it"
         return Hold(Reason.MEMBER_DOWN, cause, "The move starts once its pod exists again")
     if member.scheduled and (other := _between_nodes(builder, member)):
+        observation = builder.database.observation
+        if observation and (obstacle := obstacle_of(builder, observation, [other.id])):
+            return obstacle
         cause = f"{other.id} has yet to be scheduled"
         zones = {move.zone for move in builder.moves.values() if move.member == other.id}
         if zones := zones - {None, builder.zone_of(member.id)}:
-            return Hold(Reason.OTHER_ZONE_OPEN, f"zone {zones.pop()} is open: {cause}")
+            return Hold(Reason.OTHER_ZONE_OPEN, f"zone {zones.pop()} goes first, and {cause}")
         return Hold(Reason.MEMBER_DOWN, f"{cause}, and may take the place of {member.id}")
     builder.seeking_room.add(member.id)
     if member.no_room is None:
@@ -269,17 +279,17 @@ def _not_due(
         builder.nodes_to_taint.add(node.name)
     if node.voluntary and node.takes_pods and member.scheduled:
         if node.annotations.evacuate and builder.now - (node.marked_since or 0) > _CLOSED_WITHIN:
-            cause = f"{node.name} is kept open while a Pending member's local disk is there"
-            remedy = "Let that pod start or delete its claim. If there is none, read our log"
+            cause = f"{node.name} still takes pods, since a Pending member has its disk there"
+            remedy = "Let that pod start, or delete its claim. Otherwise see the daemon's log"
             return Hold(Reason.NO_ROOM, cause, remedy)
-        return Hold(Reason.CHECKING, f"{node.name} is being closed to new pods")
+        return Hold(Reason.CHECKING, f"{node.name} is being tainted to keep new pods off")
     # Otherwise the first taint to land would pick the zone, and send its members to the others.
     for other in (
         builder.snapshot.nodes.values() if node.annotations.evacuate and member.scheduled else ()
     ):
         is_new = builder.now - (other.marked_since or 0) < _CLOSED_WITHIN
         if other.annotations.evacuate and other.takes_pods and is_new:
-            return Hold(Reason.CHECKING, f"{other.name} is being closed to new pods")
+            return Hold(Reason.CHECKING, f"{other.name} is being tainted to keep new pods off")
     return None
 
 

@@ -20,9 +20,9 @@ WAITS_FOR_A_MEMBER = (
 
 
 def released_disks(builder: DecisionBuilder) -> tuple[ReleasedDisk, ...]:
-    """The local disks that we have given up, until their members run again.
+    """Return the local disks that we have given up, and whose members do not run again yet.
 
-    Each is stored before its pod is evicted, so it outlasts a crash and the node itself.
+    Each is stored before its pod is evicted, so the record outlasts a crash and the node itself.
     """
     kept = (
         disk for disk in builder.database.drain_state.released if _is_still_released(builder, disk)
@@ -47,7 +47,7 @@ def released_disks(builder: DecisionBuilder) -> tuple[ReleasedDisk, ...]:
 def claims_refusal(
     builder: DecisionBuilder, member: Member, strategy: Strategy | None
 ) -> Hold | None:
-    """A member keeps its disk if its claims could not all be deleted afterwards."""
+    """Return a hold if the member's claims could not all be deleted once it has left."""
     rules = builder.database.rules
     deletes = rules.delete_claims or rules.delete_released_claims
     if deletes and member.claims_obstacle and strategy in _GIVE_UP_DISKS:
@@ -66,7 +66,10 @@ def claim_will_go(
 
 
 def to_discard(builder: DecisionBuilder) -> tuple[str, ...]:
-    """Nothing that was decided earlier is trusted: the copies are proven again, now."""
+    """Return the members whose claims are to be deleted now.
+
+    No earlier decision is trusted: the other copies are proven again, from the current observation.
+    """
     database, observation = builder.database, builder.current_observation()
     stopped = database.paused or builder.snapshot.paused or database.invalid
     if observation is None or stopped or database.is_abandoned:
@@ -84,7 +87,7 @@ def to_discard(builder: DecisionBuilder) -> tuple[str, ...]:
 
 
 def name_stranded_claims(builder: DecisionBuilder, discarded: tuple[str, ...]) -> None:
-    """A wait for a member that can never start must say so."""
+    """Reword each hold that waits for a member which its claim keeps from ever starting."""
     _name_replaced_disks(builder)
     members = builder.database.members.values()
     stranded = [member for member in members if member.stranded and member.id not in discarded]

@@ -28,6 +28,7 @@ _FAR_FUTURE = 365 * 24 * 3600.0
 
 
 def with_outlook(builder: DecisionBuilder) -> tuple[MemberDecision, ...]:
+    """Return the members' decisions with their estimates, deadlines and warnings added."""
     forecast = _Forecast(builder)
     return tuple(
         forecast.complete(member_decision) for member_decision in builder.member_decisions.values()

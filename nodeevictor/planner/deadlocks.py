@@ -1,4 +1,4 @@
-"""Finds drains that wait on a member which its own marked node keeps from starting."""
+"""Finds drains that wait for a member which cannot start because its own node is marked."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,10 @@ class _Wait:
 
 
 def name_deadlocks(builders: Sequence[DecisionBuilder]) -> None:
-    """Such a wait would otherwise read as one that ends by itself. This releases nothing."""
+    """Reword the holds that wait on each other, with the way out. This releases nothing.
+
+    Such a hold would otherwise read as a wait that ends by itself.
+    """
     for builder in builders:
         _advise_on_outage(builder)
         _advise_on_tainted_nodes(builder)
@@ -48,7 +51,7 @@ def name_deadlocks(builders: Sequence[DecisionBuilder]) -> None:
                 member_decision, hold=_circular(builder, wait.pinned)
             )
         elif idle := next((each for each in others if not _is_being_drained(builder, each)), None):
-            remedy = f"{idle.pod} cannot start on {idle.node}: drain that node, or reopen it"
+            remedy = f"{idle.pod} cannot start on {idle.node}: drain that node, or uncordon it"
             builder.member_decisions[wait.key] = replace(
                 member_decision, hold=replace(member_decision.hold, remedy=remedy)
             )

@@ -23,6 +23,10 @@ from nodeevictor.planner.signals import as_seen_by
 
 
 def decide(snapshot: Snapshot, *, now: float) -> Plan:
+    """Return a decision for each database: what to store, what to do, and why members are held.
+
+    It does no I/O and reads no clock, so the daemon, dry runs and `plan` all use it.
+    """
     builders = [
         DecisionBuilder(as_seen_by(snapshot, each), each, now) for each in snapshot.databases
     ]

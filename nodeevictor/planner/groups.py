@@ -12,18 +12,20 @@ from nodeevictor.planner.strategies import choose_strategy
 
 
 def group_of(observation: Observation, member_id: str) -> str:
+    """Return the name of a member's group, which is its own name if it is in none."""
     member_status = observation.members.get(member_id)
     return (member_status.group if member_status else "") or member_id
 
 
 def groups_of(observation: Observation, moves: Iterable[Move]) -> set[str]:
+    """Return the groups of these moves' members."""
     return {group_of(observation, move.member) for move in moves}
 
 
 def mates(
     builder: DecisionBuilder, observation: Observation, member_id: str
 ) -> list[tuple[Member, Node]]:
-    """The rest of the member's group, as far as it is on nodes."""
+    """Return the other members of a member's group that are on nodes, each with its node."""
     member_status = observation.members.get(member_id)
     if member_status is None or not member_status.group:
         return []
@@ -37,9 +39,10 @@ def mates(
 
 
 def zone_for(builder: DecisionBuilder, member_id: str) -> str | None:
-    """A group that spans zones goes in the turn of the zone that it was first asked out of.
+    """Return the zone in whose turn a member leaves.
 
-    It may never come back while another of its disks waits for a turn of its own.
+    A group that spans zones leaves in the turn of the first zone that was drained. It might never
+    come back while another of its disks waited for a turn of its own.
     """
     observation = builder.database.observation
     for move in builder.moves.values():
@@ -54,7 +57,10 @@ def zone_for(builder: DecisionBuilder, member_id: str) -> str | None:
 def collateral(
     builder: DecisionBuilder, observation: Observation, leaving: Iterable[Move]
 ) -> Hold | None:
-    """The group's controller deletes its other pods past every gate, so they are judged too."""
+    """Return a hold if another pod of a leaving member's group may not go.
+
+    The group's controller deletes those pods without an eviction, so they are judged beforehand.
+    """
     for move in leaving:
         for member, node in mates(builder, observation, move.member):
             outcome = standstill(builder.snapshot, builder.database, node) or choose_strategy(
@@ -67,6 +73,7 @@ def collateral(
 
 
 def loses_a_copy(builder: DecisionBuilder, observation: Observation, move: Move) -> bool:
+    """Whether the move gives up a copy of the data, its member's or that of one of its group."""
     return move.strategy is Strategy.REBUILD or any(
         choose_strategy(builder.database, member, node) is Strategy.REBUILD
         for member, node in mates(builder, observation, move.member)

@@ -7,6 +7,7 @@ _MISSED_READINGS = 3
 
 
 def observe(before: HealthySince, observation: Observation, traits: Traits) -> HealthySince:
+    """Return since when the database and each member have been healthy, after one more reading."""
     if observation.blocker:
         return HealthySince(observation.taken_at)
     if observation.taken_at - before.read_at > _MISSED_READINGS * traits.rest_interval:
@@ -36,6 +37,6 @@ def has_worsened(before: Observation, after: Observation) -> bool:
 
 
 def interrupt(before: HealthySince, pod_uid: str) -> HealthySince:
-    """Restarts the count of a pod that was seen to fail between two readings."""
+    """Return the times without the member whose pod was seen to fail between two readings."""
     up_since = {member: since for member, since in before.up_since.items() if since[0] != pod_uid}
     return HealthySince(before.read_at, before.stable_since, up_since)

@@ -48,6 +48,7 @@ def measure(builder: DecisionBuilder, move: Move) -> None:
 
 
 def restarts(builder: DecisionBuilder) -> tuple[Restart, ...]:
+    """Return the restarts on request of the last day, oldest first."""
     known = builder.database.drain_state.restarts
     new = [
         Restart(member=move.member, at=move.released_at)
@@ -59,7 +60,10 @@ def restarts(builder: DecisionBuilder) -> tuple[Restart, ...]:
 
 
 def back_off(builder: DecisionBuilder, member: Member) -> Hold | None:
-    """Keeps a descheduler that is never satisfied from restarting members round and round."""
+    """Return a hold if the member was restarted on request too recently.
+
+    A descheduler that is never satisfied would otherwise restart members again and again.
+    """
     recent = restarts(builder)
     own = [each for each in recent if each.member == member.id]
     # A Deployment's pods come back under new names, so whole rounds count too.
@@ -74,12 +78,18 @@ def back_off(builder: DecisionBuilder, member: Member) -> Hold | None:
         return None
     who = member.id if own else "every member"
     times = "once" if count == 1 else f"{count} times"
-    cause = f"{who} was restarted on request {times} today, and rests until {format_instant(until)}"
+    cause = (
+        f"{who} was restarted on request {times} today, and is not restarted again before "
+        f"{format_instant(until)}"
+    )
     return Hold(Reason.BACK_OFF, cause)
 
 
 def close_nodes(builder: DecisionBuilder) -> None:
-    """Keeps what was gained for a drainer that is about to run out of time, or has yet to come."""
+    """Decide which nodes keep our taint after their members have left.
+
+    The taint keeps a node empty for a drainer that is about to run out of time, or has yet to come.
+    """
     nodes, now = builder.snapshot.nodes, builder.now
     by_mark = builder.database.rules.mark_is_request  # no request will ever start the clock
     deadlines = {

@@ -12,7 +12,7 @@ from nodeevictor.planner.strategies import data_returns
 
 
 def costs_nothing(builder: DecisionBuilder, member_id: str) -> bool:
-    """Whether the member is broken and its data survives, so that its move opens no zone."""
+    """Whether the member is down for good and its data survives, so that a move harms nothing."""
     observation, member = builder.recent_observation(), builder.database.members.get(member_id)
     node = builder.snapshot.nodes.get(member.node or "") if member else None
     if isinstance(observation, Hold) or member is None or node is None:
@@ -31,7 +31,10 @@ def costs_nothing(builder: DecisionBuilder, member_id: str) -> bool:
 def obstacle_of(
     builder: DecisionBuilder, observation: Observation, member_ids: Iterable[str]
 ) -> Hold | None:
-    """Why one of these cannot come up. A pod that waits for its disk's node lacks no room."""
+    """Return why one of these members cannot start, if its driver knows.
+
+    A pod that only waits for the node of its local disk does not lack room, and is left out.
+    """
     for member_id in sorted(member_ids):
         member_status, member = (
             observation.members.get(member_id),
@@ -46,7 +49,7 @@ def obstacle_of(
 def explained(
     builder: DecisionBuilder, observation: Observation, hold: Hold, down: Iterable[str]
 ) -> Hold:
-    """A hold that is due to members being down, put down to its cause where that is known."""
+    """Return a hold on members that are down, reworded with the cause where that is known."""
     if obstacle := obstacle_of(builder, observation, down):
         return Hold(obstacle.reason, obstacle.cause, obstacle.remedy)
     if observation.rollout:
@@ -59,7 +62,10 @@ def explained(
 
 
 def only_lacks_room(builder: DecisionBuilder, observation: Observation, member_id: str) -> bool:
-    """A replica with no data and no node is in no zone. It uses up allowance, and nothing more."""
+    """Whether the member is a replica with no data that finds no node.
+
+    It is in no zone, so it only counts against `maxUnavailable`.
+    """
     member_status, member = (
         observation.members.get(member_id),
         builder.database.members.get(member_id),
@@ -77,7 +83,7 @@ def only_lacks_room(builder: DecisionBuilder, observation: Observation, member_i
 def no_room(
     builder: DecisionBuilder, observation: Observation, leaving: Sequence[Move]
 ) -> Hold | None:
-    """While one pod finds no node, another goes only if its own will return or be replaced."""
+    """Return a hold if one pod finds no node already, and nothing will replace this node."""
     node = builder.snapshot.nodes.get(leaving[0].node)
     if node is None or not node.is_marked:
         return None

@@ -10,7 +10,7 @@ _MISSED_READINGS = 2
 
 
 def preview(snapshot: Snapshot, key: str, member_id: str, *, now: float) -> Hold | None:
-    """The hold that a drain of the member's node would meet, leaving out those that just pass."""
+    """Return the hold that a drain of the member's node would meet, unless it passes by itself."""
     database = next(each for each in snapshot.databases if each.key == key)
     member = database.members.get(member_id)
     node = snapshot.nodes.get(member.node or "") if member else None

@@ -14,6 +14,7 @@ from nodeevictor.planner.strategies import data_returns
 
 
 def review(builder: DecisionBuilder) -> None:
+    """Follow up the stored moves: end those that have recovered, and renew or undo the rest."""
     builder.freed = [disk for disk in builder.freed if _is_still_free(builder, disk)]
     close_nodes(builder)
     _take_back(builder)
@@ -27,7 +28,10 @@ def review(builder: DecisionBuilder) -> None:
 
 
 def confirm_freed_disks(builder: DecisionBuilder) -> None:
-    """A drainer may ask long after a disk was freed, so the evidence must still stand."""
+    """Check again each disk that no longer holds its node, and hold it if the evidence has lapsed.
+
+    A drainer may ask for the node long after the disk was freed.
+    """
     for disk in builder.freed:
         member = builder.database.members[disk.member]
         node = builder.snapshot.nodes[member.node or ""]
@@ -56,6 +60,7 @@ def _needed_again(builder: DecisionBuilder, member: Member) -> Hold | None:
 
 
 def departure(member: str, *, forced: bool) -> Hold:
+    """Return the `Released` hold of a member that has left its node."""
     return Hold(Reason.RELEASED, f"{member} {'was forced off' if forced else 'has left'}")
 
 
@@ -68,7 +73,7 @@ def end(builder: DecisionBuilder, move: Move, stage: Stage) -> None:
 
 
 def keep_up(builder: DecisionBuilder, move: Move) -> None:
-    """For a member that is away: renews its maintenance, or ends it. It never starts one."""
+    """Renew or end the maintenance of a member that is away. This never starts one."""
     builder.absent.add(move.key)
     if move.strategy is not Strategy.MAINTENANCE or move.prepare_state is PrepareState.CLEARED:
         return
@@ -82,7 +87,10 @@ def keep_up(builder: DecisionBuilder, move: Move) -> None:
 
 
 def must_end_maintenance(builder: DecisionBuilder, move: Move) -> bool:
-    """Maintenance is the zone's: its clock does not restart, and one lost disk ends it for all."""
+    """Whether the maintenance of this move's zone must end though members are still away.
+
+    The limit counts from the zone's first move, and one lost disk ends the maintenance for all.
+    """
     if move.strategy is not Strategy.MAINTENANCE:
         return False
     zone = [each for each in builder.moves.values() if each.strategy is Strategy.MAINTENANCE]

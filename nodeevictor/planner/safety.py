@@ -19,53 +19,72 @@ from nodeevictor.planner.obstacles import (
 
 
 def refusal(builder: DecisionBuilder, moves: Sequence[Move]) -> Hold | None:
-    """Why these members, which leave as one, may not go on top of those already away."""
+    """Return why these members may not leave together, on top of those that are away already."""
     return next((check.failure for check in checks(builder, moves) if check.failure), None)
 
 
 def checks(builder: DecisionBuilder, moves: Sequence[Move]) -> Iterator[Check]:
-    """The rules in order. They go on past a failure, unless the rest depend on that rule."""
+    """Yield the result of each safety rule, in order.
+
+    A failure does not end the list, unless the later rules depend on the one that failed.
+    """
     observation = builder.recent_observation()
-    yield Check("The reading is fresh", observation if isinstance(observation, Hold) else None)
+    yield Check(
+        "The database was read moments ago", observation if isinstance(observation, Hold) else None
+    )
     if isinstance(observation, Hold):
         return
     leaving = [move for move in moves if not is_drained(builder, observation, move.member)]
     formers = [move for move in leaving if _is_former(builder, observation, move.member)]
     if formers:
-        yield Check("The disk is no longer needed", _still_needed(builder, observation, formers[0]))
+        yield Check(
+            "The database no longer needs this disk",
+            _still_needed(builder, observation, formers[0]),
+        )
     leaving = [move for move in leaving if move not in formers]
     if not leaving:
         return
     keys = {move.key for move in leaving}
     absent = builder.select(builder.absent - keys)
     if observation.group_size > 1:
-        yield Check("The rest of its group can go", collateral(builder, observation, leaving))
+        yield Check(
+            "The other pods of its group can be spared too",
+            collateral(builder, observation, leaving),
+        )
     if all(
         m.strategy is not Strategy.REBUILD and costs_nothing(builder, m.member) for m in leaving
     ):
         yield Check(
-            "It is down already, and nothing gets worse", observation.refusal(leaving, absent)
+            "The member is down already, so moving it does no harm",
+            observation.refusal(leaving, absent),
         )
         return
     impossible = _never_possible(builder, observation, leaving)
-    yield Check("It could go at full health", impossible)
+    yield Check("A healthy database could spare this member", impossible)
     if impossible:
         return
-    yield Check("No other zone is open", _zone_taken(builder, observation, leaving))
-    yield Check("The other zones are sound", _unhealthy(builder, observation, leaving, absent))
-    yield Check("No other node is failing", _failing(builder, observation, leaving, absent))
-    yield Check("Enough members remain", _too_many(builder, observation, leaving, absent))
+    yield Check("No other zone is being drained", _zone_taken(builder, observation, leaving))
+    yield Check(
+        "The members in other zones are healthy", _unhealthy(builder, observation, leaving, absent)
+    )
+    yield Check(
+        "No other member's node is failing", _failing(builder, observation, leaving, absent)
+    )
+    yield Check("Enough members stay up", _too_many(builder, observation, leaving, absent))
     if observation.rollout:
         yield Check(
-            "The rollout leaves room for it", _rolling_out(builder, observation, leaving, absent)
+            "The rollout cannot take too many others down",
+            _rolling_out(builder, observation, leaving, absent),
         )
     if any(member_status.startup_blocker for member_status in observation.members.values()):
-        yield Check("Its pod will find a node", no_room(builder, observation, leaving))
-    yield Check("The database can spare it", observation.refusal(leaving, absent))
+        yield Check(
+            "The member's next pod will find a node", no_room(builder, observation, leaving)
+        )
+    yield Check("The database's own rules allow it", observation.refusal(leaving, absent))
 
 
 def proven_copies(builder: DecisionBuilder, observation: Observation) -> tuple[int, int]:
-    """How many members are up and settled, and how many must be for another's data to go."""
+    """Return how many members are up and settled, and how many must be to give up a copy."""
     healthy, _ = _groups(builder, observation)
     failing = {
         group_of(observation, m.id) for m in builder.database.members.values() if m.node_failure
@@ -77,12 +96,13 @@ def proven_copies(builder: DecisionBuilder, observation: Observation) -> tuple[i
 
 
 def is_drained(builder: DecisionBuilder, observation: Observation, member_id: str) -> bool:
+    """Whether the observation shows that the database needs nothing of this member."""
     member_status = observation.members.get(member_id)
     return member_status is not None and member_status.health is Health.DRAINED
 
 
 def is_done_without(builder: DecisionBuilder, observation: Observation, member_id: str) -> bool:
-    """Whether no other member can be waiting for this one."""
+    """Whether the member holds no needed data, and no other member waits for its replacement."""
     return (
         is_drained(builder, observation, member_id)
         and not observation.members[member_id].needs_replacement
@@ -101,11 +121,14 @@ def _still_needed(builder: DecisionBuilder, observation: Observation, move: Move
     counted = _counted_members(builder, observation)
     down = [member for member in counted if not builder.is_up(observation, member)]
     if len(down) == len(counted):
-        cause = f"{move.member} left its disk on {move.node}, and no member is up"
+        cause = f"{move.member} has no pod, its disk is still on {move.node}, and no member is up"
         return Hold(Reason.LAST_COPY, cause, "Start the database again, or delete the claim")
     if down or observation.unnamed_missing:
         who = format_names(down) or "a member"
-        return Hold(Reason.MEMBER_DOWN, f"{move.member} left its disk, and {who} is not up")
+        return Hold(
+            Reason.MEMBER_DOWN,
+            f"the disk of {move.member} may still be needed, since {who} is not up",
+        )
     unsettled = next(
         (member for member in counted if not builder.is_settled(observation, member)), None
     )
@@ -180,7 +203,10 @@ def _zone_taken(
     for sibling in builder.same_database:
         for move in sibling.moves.values():
             if move.zone is not None:
-                cause = f"zone {move.zone} is open under {sibling.database.key}, the same database"
+                cause = (
+                    f"zone {move.zone} is being drained under DrainPolicy {sibling.database.key}, "
+                    "which guards the same database"
+                )
                 return Hold(Reason.OTHER_ZONE_OPEN, cause)
     for move in builder.moves.values():
         if move.zone not in (None, zone):
@@ -192,8 +218,10 @@ def _zone_taken(
                 and state.reason is Reason.NO_ROOM
                 and _lacks_room(builder, observation, state)
             ):
-                return Hold(state.reason, f"zone {move.zone} stays open, as {cause}", state.remedy)
-            return Hold(Reason.OTHER_ZONE_OPEN, f"zone {move.zone} is open: {cause}")
+                return Hold(
+                    state.reason, f"zone {move.zone} cannot recover, since {cause}", state.remedy
+                )
+            return Hold(Reason.OTHER_ZONE_OPEN, f"zone {move.zone} goes first, and {cause}")
     if any(move.strategy is Strategy.MAINTENANCE for move in leaving):
         for move in builder.moves.values():
             if move.stage is Stage.RELEASED and move.prepare_state is PrepareState.CLEARED:
@@ -335,7 +363,7 @@ def _too_many(
         and unavailable > limit
         and _makes_it_worse(builder, observation, departing)
     ):
-        cause = f"maxUnavailable is {limit}, and used up by {format_names(others_down)}"
+        cause = f"maxUnavailable is {limit}, and that is used up by {format_names(others_down)}"
         down = {name for name in observation.members if group_of(observation, name) in others_down}
         if not down.issuperset(others_down):  # their successors have other names
             down |= {

@@ -10,7 +10,7 @@ from nodeevictor.model.units import format_duration, format_instant
 
 
 def as_seen_by(snapshot: Snapshot, database: Database) -> Snapshot:
-    """To a policy that opts in, and to no other, a notice is a mark."""
+    """Return the snapshot with each notice as a mark, if the policy has `startOnNotice`."""
     if not database.rules.start_on_notice:
         return snapshot
     noticed = {
@@ -30,7 +30,10 @@ def as_seen_by(snapshot: Snapshot, database: Database) -> Snapshot:
 def live_request(
     snapshot: Snapshot, database: Database, member: Member, node: Node, now: float
 ) -> Request | None:
-    """A drainer's, which an evacuation is not: nobody will reboot or delete the node after it."""
+    """Return the drainer's request for this member, if one stands.
+
+    An evacuation is no request, since nobody will reboot or delete the node after it.
+    """
     if node.voluntary:
         return None
     if node.marked_since is not None and database.rules.mark_is_request:
@@ -44,7 +47,7 @@ def live_request(
 def mark_not_due(
     snapshot: Snapshot, database: Database, node: Node, now: float, *, step: str
 ) -> Hold | None:
-    """Why a mark that no request has followed starts nothing yet. `step` is what it will start."""
+    """Return why a mark with no request starts nothing yet. `step` says what it will start."""
     delay = database.rules.mark_delay
     if delay is None or node.marked_since is None:
         return Hold(Reason.NEEDS_REQUEST, f"{node.name} is marked, and markDelay is Never")
@@ -70,7 +73,10 @@ def mark_not_due(
 
 
 def standstill(snapshot: Snapshot, database: Database, node: Node) -> Hold | None:
-    """A pause, which stops even a forced release."""
+    """Return the hold of a pause on the node, the policy or the daemon.
+
+    It outranks a forced release.
+    """
     why = f" ({node.annotations.pause_reason})" if node.annotations.pause_reason else ""
     for paused, where in (
         (node.annotations.paused, f"node {node.name}{why}"),

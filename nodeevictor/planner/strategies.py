@@ -7,6 +7,7 @@ from nodeevictor.model.snapshot import Database, Member, Node, Storage
 
 
 def data_returns(member: Member, node: Node) -> bool:
+    """Whether the member's data will still be there after this drain or restart."""
     if member.loses_data_with_pod:
         return False
     if member.storage is Storage.LOCAL:
@@ -25,7 +26,7 @@ def waits_on_node(member: Member, node: Node, strategy: Strategy | None) -> bool
 
 
 def choose_strategy(database: Database, member: Member, node: Node) -> Strategy | Hold | None:
-    """None means a plain eviction."""
+    """Return how the member leaves, a hold if no way is safe, or None for a plain eviction."""
     if member.storage is Storage.NONE:
         return None
     wanted, traits = database.rules.strategy, database.traits

@@ -45,7 +45,7 @@ async def test_disks_that_are_scaled_away_hold_until_the_database_is_whole(env, 
     await env.wait_gone(pods[2])
     await env.wait_ready(0)
     await env.annotate(policy, "paused", None)
-    await env.wait_answer("db-2", 429, "left its disk")
+    await env.wait_answer("db-2", 429, "its disk is still on")
     assert list(await env.budgets()) == ["nodeevictor-db"]
     await scale(2)
     await env.wait_answer("db-2", 404)
@@ -61,7 +61,7 @@ async def test_a_deployments_host_path_holds_though_its_successor_has_another_na
     await env.request(pod)
     await env.wait_reason(nodes[0], "LastCopy")
     await env.delete_pod(pod)
-    await env.wait_answer(pod.name, 429, "left its disk")
+    await env.wait_answer(pod.name, 429, "its disk is still on")
 
 
 async def test_a_pod_that_tolerates_the_cordon_is_evicted_once_and_explained(env, nodes):

@@ -117,7 +117,7 @@ def test_a_wait_on_a_node_that_can_be_released_is_only_a_wait():
 def test_a_wait_on_a_node_that_nobody_drains_says_to_drain_it():
     hold = hold_of_a_on_n2(b_pending_on=None, requested=("n2",))
     assert hold.reason is Reason.MEMBER_DOWN
-    assert hold.remedy == "a-n1 cannot start on n1: drain that node, or reopen it"
+    assert hold.remedy == "a-n1 cannot start on n1: drain that node, or uncordon it"
 
 
 def test_a_database_that_is_down_names_the_members_that_a_cordon_keeps_out():

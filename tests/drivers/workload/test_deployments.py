@@ -82,7 +82,7 @@ def test_a_drain_goes_on_without_a_surge_pod_that_has_no_room():
     harness.drain("b1")
     assert (harness.run(), harness.reason("two")) == ([], "NoRoom")
     assert harness.hold("two").message == (
-        "zone a stays open, as replacement cannot be scheduled: 0/2 nodes are available: "
+        "zone a cannot recover, since replacement cannot be scheduled: 0/2 nodes are available: "
         "2 node(s) didn't match pod anti-affinity rules. Add or uncordon a node, or make the "
         "pod's anti-affinity preferred."
     )

@@ -178,7 +178,7 @@ async def test_two_replicas_on_two_nodes_drain_though_the_surge_pod_has_no_room(
     before = {"web": (await env.add_budget("web", minAvailable=1))["spec"]}
     await env.wait_gone(first)
     await env.request(second)
-    await env.wait_answer(second.name, 429, "stays open")
+    await env.wait_answer(second.name, 429, "cannot recover")
     report = await env.wait_reason(second.node_name, "NoRoom")
     assert (report["phase"], "nodes are available" in report["message"]) == ("Blocked", True)
     assert await env.is_untouched(second)

@@ -78,7 +78,7 @@ def test_under_gate_budget_a_wait_names_the_node_that_must_be_drained_first(worl
     world.stop_pod("db-0")
     world.run()
     remedy = world.member_decision("db-1").hold.remedy
-    assert remedy == "db-0 cannot start on a1: drain that node, or reopen it"
+    assert remedy == "db-0 cannot start on a1: drain that node, or uncordon it"
 
 
 def test_a_copy_names_the_member_that_a_cordon_keeps_from_receiving_it(world):
