@@ -7,13 +7,12 @@ from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
 from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import ATTEMPTS, Session
 from nodeevictor.cluster.installation import NAME
-from nodeevictor.daemon.webhook.entry import own_entry
+from nodeevictor.cluster.webhook_entry import ENTRY_NAME, own_entry
 from nodeevictor.kube import resources
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.object_watch import Document
-from nodeevictor.model import names
 
-_ANSWERED = f'admission webhook "evictions.{names.GROUP}" denied the request'
+_ANSWERED = f'admission webhook "{ENTRY_NAME}" denied the request'
 _found = Topic.GATE.found
 
 

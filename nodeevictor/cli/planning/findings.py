@@ -13,7 +13,7 @@ from nodeevictor.cli.planning.scenario import KARPENTER, Scenario, drainer_of, n
 from nodeevictor.cli.planning.trust import blind_spot, is_tied_to
 from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.text import counted
-from nodeevictor.daemon.policy.disruptions import tolerated_mark
+from nodeevictor.cluster.tolerations import tolerated_mark
 from nodeevictor.kube.objects import Budget
 from nodeevictor.model import names
 from nodeevictor.model.annotations import read_annotations

@@ -4,11 +4,12 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from nodeevictor.cluster.caches import annotations_of
+from nodeevictor.cluster.tolerations import tolerated_mark
 from nodeevictor.daemon.services import Services
 from nodeevictor.kube import objects
-from nodeevictor.kube.objects import CORDON, Pod, PodSpec, Taint
+from nodeevictor.kube.objects import CORDON, Pod, PodSpec
 from nodeevictor.model.drain_state import Move, Stage, Strategy
-from nodeevictor.model.drainers import Drainer, Table
+from nodeevictor.model.drainers import Table
 from nodeevictor.model.node_drain import Incident
 from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Member
@@ -37,16 +38,6 @@ def node_failure(pod: Pod, node: objects.Node | None) -> tuple[str, str] | None:
         if not tolerations or any(each.toleration_seconds is not None for each in tolerations):
             return "NoExecute", f"is on {name}, which has the taint {taint.key}:NoExecute"
     return None
-
-
-def tolerated_mark(pod: PodSpec, row: Drainer) -> str:
-    """A taint by which this drainer marks nodes, and that the pod tolerates. Empty if none."""
-    taints = (
-        Taint(key=sign.taint, effect="NoSchedule", value=sign.value.strip("*"))
-        for sign in row.marks
-        if sign.taint
-    )
-    return next((taint.key for taint in taints if pod.tolerates(taint)), "")
 
 
 def toleration_warning(pod: PodSpec, table: Table) -> str:

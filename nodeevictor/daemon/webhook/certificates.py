@@ -9,10 +9,11 @@ import structlog
 from msgspec.structs import replace
 from yarl import URL
 
+from nodeevictor.cluster.webhook_entry import own_entry
 from nodeevictor.daemon.runtime.installation import Installation
 from nodeevictor.daemon.services import Bell, Services
 from nodeevictor.daemon.webhook import keys
-from nodeevictor.daemon.webhook.entry import own_entry, registered_path
+from nodeevictor.daemon.webhook.entry import registered_path
 from nodeevictor.daemon.webhook.keys import KeysError, NewerKeysError, WebhookKeys
 from nodeevictor.kube import certificates
 from nodeevictor.kube.errors import ConflictError, KubeError

@@ -5,13 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from nodeevictor.cluster.webhook_entry import ENTRY_NAME
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.kube.client import Json
-from nodeevictor.kube.object_watch import Document
-from nodeevictor.model import names
 
 TIMEOUT_SECONDS = 10  # the API server's; past it a drain gets a 500 and dies
-_NAME = f"evictions.{names.GROUP}"
 _BY_NAME = "[request.namespace].exists(p, request.name.startsWith(p))"
 _BY_NAMESPACE = {"key": "kubernetes.io/metadata.name", "operator": "In"}
 
@@ -38,7 +36,7 @@ def build_entry(
     # An objectSelector would test the Eviction's labels, not the pod's.
     by_name = json.dumps(prefixes) + _BY_NAME
     return {
-        "name": _NAME,
+        "name": ENTRY_NAME,
         "clientConfig": client,
         "rules": [
             {
@@ -78,12 +76,6 @@ def with_added_selectors(ours: Json, live: Json) -> Json:
 
 def differences(wanted: Json, live: Json) -> list[str]:
     return sorted(key for key in wanted.keys() | live.keys() if wanted.get(key) != live.get(key))
-
-
-def own_entry(configuration: Document | None) -> Json:
-    """Empty if there is none."""
-    entries = configuration.webhooks if configuration else ()
-    return next((entry for entry in entries if entry["name"] == _NAME), {})
 
 
 def registered_path(entry: Json) -> str:

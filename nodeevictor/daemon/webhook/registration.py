@@ -7,6 +7,7 @@ import structlog
 
 from nodeevictor.cluster.installation import NAME
 from nodeevictor.cluster.lease import HIGHEST_EPOCH
+from nodeevictor.cluster.webhook_entry import own_entry
 from nodeevictor.daemon.loop import Loop
 from nodeevictor.daemon.runtime.installation import Installation
 from nodeevictor.daemon.services import Services
@@ -15,7 +16,6 @@ from nodeevictor.daemon.webhook.certificates import CertificateController
 from nodeevictor.daemon.webhook.entry import (
     build_entry,
     differences,
-    own_entry,
     registered_prefixes,
     with_added_selectors,
     with_prefixes,
