@@ -63,7 +63,7 @@ class Engine:
         self._keys_known = Bell()
         self.loop.after_pass.append(self._check_parts)
         self.installation.secret.listeners.append(self._keys_known.ring)
-        services.leadership.listeners.append(self._role_changed)
+        services.leadership.changed.subscribe(self._role_changed)
 
     def epochs(self) -> Iterator[int]:
         """Those that leaders have left on other objects than the Lease."""

@@ -5,9 +5,9 @@ import contextlib
 from dataclasses import dataclass, field
 
 from nodeevictor.cluster.caches import Cluster
-from nodeevictor.daemon.policy.throttle import Throttle
 from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.runtime.leadership import Leadership
+from nodeevictor.daemon.runtime.throttle import Throttle
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.drivers.common.contract import DriverContext
 from nodeevictor.kube.client import Kube

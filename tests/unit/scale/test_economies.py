@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from benchmarks.scale import objects
 from nodeevictor.cluster.policy_cache import condensed, digested
 from nodeevictor.cluster.signals import annotations_read, read_signals
-from nodeevictor.daemon.policy import throttle
-from nodeevictor.daemon.policy.throttle import WIDTH, Throttle
+from nodeevictor.daemon.runtime import throttle
+from nodeevictor.daemon.runtime.throttle import WIDTH, Throttle
 from nodeevictor.kube import transforms
 from nodeevictor.kube.objects import Node, Pod, Policy, Volume
 from nodeevictor.kube.sharing import share

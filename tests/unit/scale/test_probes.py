@@ -5,7 +5,7 @@ from collections import Counter
 from types import SimpleNamespace
 
 from nodeevictor.daemon.admission.gate import probe_echo
-from nodeevictor.daemon.policy.throttle import Throttle
+from nodeevictor.daemon.runtime.throttle import Throttle
 from nodeevictor.daemon.webhook.probe import MOST_IN_A_PERIOD, Prober
 from nodeevictor.kube.errors import ApiError, UnreachableError
 from tests.simulation.loop import VirtualLoop

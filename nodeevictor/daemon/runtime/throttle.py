@@ -1,7 +1,4 @@
-"""Lets only a few policies do their routine calls at once. Work on a drain never waits here.
-
-Otherwise every policy opens a connection and buffers a list at the same moment.
-"""
+"""A limit on how many policies make their routine calls at once."""
 
 import asyncio
 import contextlib
@@ -12,12 +9,18 @@ LONGEST_TURN = 0.5  # after this the next one starts, so a call that hangs holds
 
 
 class Throttle:
+    """A semaphore for routine calls, which the work on a drain skips.
+
+    Without it, every policy would open a connection and buffer a list at the same moment.
+    """
+
     def __init__(self) -> None:
         self._waiting: dict[asyncio.Event, object] = {}  # in order, each with its owner
         self._running: dict[asyncio.Event, asyncio.TimerHandle] = {}
 
     @contextlib.asynccontextmanager
     async def take(self, owner: object, *, urgent: bool = False) -> AsyncIterator[None]:
+        """Wait for a turn, unless the call is urgent, and hold the turn during the block."""
         ticket = asyncio.Event()
         try:
             if not urgent:
@@ -29,7 +32,7 @@ class Throttle:
             self._end(ticket)
 
     def hurry(self, owner: object) -> None:
-        """Whatever this owner waits for has become urgent."""
+        """Start this owner's waiting calls at once, because they have become urgent."""
         for ticket in [each for each, its in self._waiting.items() if its is owner]:
             del self._waiting[ticket]
             ticket.set()

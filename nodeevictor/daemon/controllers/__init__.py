@@ -1,0 +1,1 @@
+"""The controllers. Each has one job, and none imports another."""
