@@ -1,4 +1,4 @@
-"""The daemon's settings. A flag wins over the environment, and that over the file."""
+"""The daemon's settings. A flag overrides the environment, which overrides the file."""
 
 import contextlib
 import re
@@ -24,7 +24,7 @@ _NOT_SETTINGS = re.compile(r"_SERVICE_(HOST|PORT)(_|$)|_PORT_\d+_|^NODEEVICTOR_L
 
 
 class SettingsError(Exception):
-    """Names where the mistake is, and what it is."""
+    """A mistake in the settings. The message names the file, variable or flag, and the cause."""
 
 
 def _seconds(value: object) -> float:
@@ -88,7 +88,7 @@ _LEVEL_NAMES = BeforeValidator(lambda value: "warning" if value == "warn" else v
 
 
 class Settings(Schema):
-    """Each is explained in config/nodeevictor.yaml."""
+    """The daemon's settings, each of which config/nodeevictor.yaml explains."""
 
     kubeconfig: str | None = None
     namespace: ObjectName = "nodeevictor-system"
@@ -123,7 +123,7 @@ class Settings(Schema):
     watch_period: Annotated[Seconds, Field(ge=1, le=3600)] = 60
 
     def with_defaults(self, spec: Mapping[str, Any]) -> dict[str, Any]:
-        """A policy's spec, with `policyDefaults` in the fields that it leaves unset."""
+        """Return a policy's spec, with `policyDefaults` in the fields that it leaves unset."""
         given = self.policy_defaults.model_dump(by_alias=True, exclude_unset=True)
         return given | dict(spec)
 
@@ -135,7 +135,10 @@ _VARIABLES = {ENV_PREFIX + name.upper(): name for name in _KEYS}
 def load_settings(
     file: Path | None, environment: Mapping[str, str], flags: Mapping[str, object]
 ) -> Settings:
-    """`flags` are keyed by field name, with None for those not given."""
+    """Return the settings that the file, the environment and the flags give together.
+
+    `flags` are keyed by field name, with None for a flag that was not given.
+    """
     values: dict[str, Any] = {}
     if file:
         values = _read_file(file)
@@ -158,12 +161,18 @@ def load_settings(
 
 
 def published_marks(settings: Settings) -> str:
-    """The settings that say which nodes are being drained, for commands that run elsewhere."""
+    """Return, as JSON, the settings that say which nodes are being drained.
+
+    The daemon publishes them for the commands, which run elsewhere.
+    """
     return settings.model_dump_json(include=_MARKS, by_alias=True, exclude_unset=True)
 
 
 def with_published_marks(settings: Settings, text: str) -> Settings:
-    """Adds the daemon's marks to one's own. Those of a newer release may not be readable."""
+    """Return the settings with the daemon's published marks added.
+
+    Marks that cannot be read, as from a newer release, are left out.
+    """
     try:
         theirs = Settings.model_validate_json(text)
     except ValidationError:
@@ -198,6 +207,8 @@ def _from_text(name: str, text: str) -> object:
 
 
 class _Loader(yaml.SafeLoader):
+    """A YAML loader that refuses a key that is set twice."""
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
@@ -219,27 +230,20 @@ def _read_file(file: Path) -> dict[str, Any]:
     if len(content) > _LARGEST_FILE:
         raise SettingsError(f"{file}: larger than {_LARGEST_FILE // 1024} KiB")
     try:
-        documents = [each for each in yaml.load_all(_decode(content), _Loader) if each is not None]
+        documents = [each for each in yaml.load_all(content, _Loader) if each is not None]
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise SettingsError(f"{file}: {line}{error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise SettingsError(f"{file}: not a YAML text file") from None
+    except yaml.reader.ReaderError as error:
+        cause = f"{error.reason} at position {error.position}"
+        raise SettingsError(f"{file}: not a YAML text file in UTF-8 or UTF-16: {cause}") from None
+    except RecursionError:
+        raise SettingsError(f"{file}: not a YAML text file: it is nested too deeply") from None
+    except (yaml.YAMLError, ValueError) as error:  # such as a date that does not exist
+        raise SettingsError(f"{file}: not a YAML text file: {error}") from None
     if len(documents) > 1 or (documents and not isinstance(documents[0], dict)):
         raise SettingsError(f"{file}: must be one YAML document of `key: value` lines")
     settings = documents[0] if documents else {}
     # A list whose items are all commented out reads as null.
     lists = {_KEYS[name] for name in _KEYS if _is_list(name)}
     return {k: [] if v is None and k in lists else v for k, v in settings.items()}
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        text = content.decode("utf-16")
-    else:
-        try:
-            text = content.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = content.decode("cp1252")
-    # Pasting from a web page leaves no-break spaces, and YAML refuses a tab at the end of a line.
-    return "\n".join(line.rstrip() for line in text.replace("\xa0", " ").splitlines())

@@ -32,6 +32,7 @@ from nodeevictor.kube.errors import NotFoundError
 from nodeevictor.lab import workloads
 from nodeevictor.lab.tasks import cancel
 from nodeevictor.model import names
+from nodeevictor.model.drainers import built_in
 from nodeevictor.telemetry.events import Events
 from nodeevictor.telemetry.metrics import Metrics
 
@@ -95,7 +96,14 @@ class StaticCluster(Kube):
 
         role, credential = Leadership(clock), Credential(USER, TOKEN, (TOKEN,))
         role.lead(3, until=NOW + 60)
-        cluster, events = Cluster(self, SETTINGS, clock), Events(self, clock, speaks=lambda: True)
+        cluster = Cluster(
+            self,
+            clock,
+            namespace=SETTINGS.namespace,
+            watch_period=SETTINGS.watch_period,
+            drainers=built_in(),
+        )
+        events = Events(self, clock, speaks=lambda: True)
         services = Services(
             self, cluster, SETTINGS, clock, events, Metrics(), credential, Bell(), role
         )
