@@ -12,10 +12,10 @@ from nodeevictor.cluster.node_claims import NODE_POOL_LABEL, NodeClaims
 from nodeevictor.cluster.policy_cache import condensed
 from nodeevictor.cluster.signals import DrainSignals, annotations_read, read_signals
 from nodeevictor.cluster.single_use import SingleUseAnnotations
-from nodeevictor.cluster.topics import Topic
 from nodeevictor.kube import objects, resources, transforms
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.sharing import share
+from nodeevictor.kube.topics import Topic
 from nodeevictor.kube.watch import Watch
 from nodeevictor.model import names
 from nodeevictor.model.annotations import Annotations, read_annotations

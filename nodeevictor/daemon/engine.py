@@ -62,7 +62,7 @@ class Engine:
         self._new_role = Bell()
         self._keys_known = Bell()
         self.loop.after_pass.append(self._check_parts)
-        self.installation.secret.listeners.append(self._keys_known.ring)
+        self.installation.secret.changed.subscribe(self._keys_known.ring)
         services.leadership.changed.subscribe(self._role_changed)
 
     def epochs(self) -> Iterator[int]:

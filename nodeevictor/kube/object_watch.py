@@ -1,7 +1,7 @@
 """Keeps one named object in memory, and writes it with a conflict check."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import Any
 
 import msgspec
@@ -9,6 +9,7 @@ import msgspec
 from nodeevictor.kube.client import FIELD_MANAGER, Json, Kube
 from nodeevictor.kube.errors import ConflictError, KubeError, NotFoundError
 from nodeevictor.kube.resources import Resource
+from nodeevictor.kube.topics import Topic
 from nodeevictor.kube.watch import Watch
 
 
@@ -43,7 +44,7 @@ class ObjectWatch:
     def __init__(self, kube: Kube, resource: Resource, namespace: str, name: str, period: float):
         self.value: Document | None = None
         self.known = False  # until then, that `value` is None says nothing
-        self.listeners: list[Callable[[], None]] = []
+        self.changed: Topic[[]] = Topic()
         self.resource, self.namespace, self.name = resource, namespace, name
         self.path = resource.path(namespace, name)
         self._kube = kube
@@ -123,8 +124,7 @@ class ObjectWatch:
 
     def _take(self, document: Document | None) -> None:
         self.value, self.known = document, True
-        for listener in self.listeners:
-            listener()
+        self.changed.publish()
 
 
 def _version(document: Document) -> int:

@@ -89,7 +89,7 @@ class Replica(Process):
         )
         self.engine = engine = Engine(services)
         for single in engine.installation.objects:
-            single.listeners.append(self._share_token)
+            single.changed.subscribe(self._share_token)
         self.gate = Gate(services, engine.requests, engine.loop)
         identity = lease.identity(name, f"seat{seat}", name)
         self.election = Election(

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from nodeevictor.cluster import signals
 from nodeevictor.cluster.caches import Cluster
-from nodeevictor.cluster.topics import Topic
 from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import Node, Pod
 from nodeevictor.kube.resources import NODES, PODS
+from nodeevictor.kube.topics import Topic
 from nodeevictor.model import names, snapshot
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.drain_state import Stored

@@ -57,7 +57,7 @@ class Election:
         self.is_standing = True
         self._writing = asyncio.Lock()
         self._bell = Bell()
-        lease.listeners.append(self._lease_changed)
+        lease.changed.subscribe(self._lease_changed)
 
     @property
     def request(self) -> UninstallRequest | None:

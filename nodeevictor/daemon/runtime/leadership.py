@@ -3,7 +3,7 @@
 import math
 
 from nodeevictor.cluster.lease import UninstallRequest
-from nodeevictor.cluster.topics import Topic
+from nodeevictor.kube.topics import Topic
 from nodeevictor.model.clock import Clock
 
 OBSERVE_ONLY = "the daemon is observe-only"

@@ -7,10 +7,10 @@ from typing import Any
 
 import structlog
 
-from nodeevictor.cluster.topics import Topic
 from nodeevictor.daemon.runtime.controller import AFTER_A_CRASH, Controller, process_queue, started
 from nodeevictor.daemon.runtime.leadership import Leadership
 from nodeevictor.kube.fence import write_only_while
+from nodeevictor.kube.topics import Topic
 from nodeevictor.telemetry.metrics import Metrics
 
 log = structlog.get_logger()

@@ -47,10 +47,10 @@ class CertificateController:
         self._in_use: tuple[WebhookKeys, float] | None = None
         self._failure = ""
         self._bell = Bell()
-        installation.secret.listeners.append(self._secret_changed)
-        installation.registration.listeners.append(self._settle)
+        installation.secret.changed.subscribe(self._secret_changed)
+        installation.registration.changed.subscribe(self._settle)
         if installation.supplied:
-            installation.supplied.listeners.append(self._bell.ring)
+            installation.supplied.changed.subscribe(self._bell.ring)
 
     @property
     def expires_at(self) -> float | None:

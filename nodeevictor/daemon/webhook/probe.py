@@ -55,7 +55,7 @@ class Prober:
         self._bell = Bell()
         behind_service = not services.settings.webhook_url
         self._patient_until = services.clock() + behind_service * _UNTIL_THE_SERVICE_HAS_US
-        installation.registration.listeners.append(self._registration_changed)
+        installation.registration.changed.subscribe(self._registration_changed)
 
     def check(self) -> None:
         if any(self._is_new(guard) for guard in self._loop.guards() if guard.uses_webhook):

@@ -58,7 +58,7 @@ class WebhookConfigController:
         self._settled: tuple[Json, list[Json]] | None = None  # our entry, and what it became
         self._repaired_at: list[float] = []
         self._bell = ring.changed  # which rings for a change of the registration too
-        self._live.listeners.append(self._note_failure_policy)
+        self._live.changed.subscribe(self._note_failure_policy)
 
     def _note_failure_policy(self) -> None:
         ignores = own_entry(self._live.value).get("failurePolicy") == "Ignore"

@@ -8,6 +8,7 @@ from nodeevictor.daemon.admission.gate import probe_echo
 from nodeevictor.daemon.runtime.throttle import Throttle
 from nodeevictor.daemon.webhook.probe import MOST_IN_A_PERIOD, Prober
 from nodeevictor.kube.errors import ApiError, UnreachableError
+from nodeevictor.kube.topics import Topic
 from tests.simulation.loop import VirtualLoop
 
 PERIOD = 60
@@ -41,7 +42,9 @@ class Site:
             events=SimpleNamespace(emit=lambda *_, **__: None),
         )
         entry = {"namespaceSelector": {"matchExpressions": terms}}
-        self.registration = SimpleNamespace(value=SimpleNamespace(webhooks=[entry]), listeners=[])
+        self.registration = SimpleNamespace(
+            value=SimpleNamespace(webhooks=[entry]), changed=Topic()
+        )
         healthy = SimpleNamespace(problem="", blocker="")
         guards = SimpleNamespace(guards=lambda: self.guards)
         self.prober = Prober(services, guards, self, healthy, healthy)
@@ -111,7 +114,7 @@ def test_a_change_of_the_registration_has_all_probed():
     site = Site(MANY)
 
     async def story():
-        site.registration.listeners[0]()
+        site.registration.changed.publish()
         assert len(await site.probes_in(1)) == MANY
 
     site.run(story)
