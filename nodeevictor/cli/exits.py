@@ -5,8 +5,6 @@ from typing import NoReturn
 
 import typer
 
-from nodeevictor.cli.text import one_line
-
 
 class Exit(enum.IntEnum):
     OK = 0
@@ -18,5 +16,7 @@ class Exit(enum.IntEnum):
 
 def fail(message: str, code: int) -> NoReturn:
     """Ends the command with one line on stderr."""
+    from nodeevictor.model.text import one_line  # late, so that --help does not load msgspec
+
     typer.echo(f"nodeevictor: {one_line(message)}", err=True)
     raise typer.Exit(code)

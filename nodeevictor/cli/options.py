@@ -10,6 +10,9 @@ from nodeevictor.cli.completion import node_names
 from nodeevictor.cli.exits import Exit, fail
 
 Format = Literal["json", "yaml"]
+_SPEED = re.compile(
+    r"([0-9]{1,12}(?:\.[0-9]{1,6})?) *(?:([KMGT])(i?))?B? *(?:/ *s(?:ec)?)?", re.IGNORECASE
+)
 
 
 def checked_namespace(ctx: typer.Context, name: str | None) -> str | None:
@@ -25,6 +28,15 @@ def parsed(flag: str, text: str | None, parse: Callable[[str], float]) -> float 
         return None if text is None else parse(text)
     except ValueError as error:
         fail(f"{flag}: {error}", Exit.USAGE)
+
+
+def parse_speed(text: str) -> float:
+    found = _SPEED.fullmatch(text.strip())
+    # A small b after a capital, as in Mb/s, means bits.
+    if not found or float(found[1]) <= 0 or re.search("[KMGT]i?b", text):
+        raise ValueError(f"{text[:40]!r} is not a speed such as 50MiB/s")
+    power = "KMGT".index(found[2].upper()) + 1 if found[2] else 0
+    return float(found[1]) * float((1024 if found[3] else 1000) ** power)
 
 
 Nodes = Annotated[

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from nodeevictor.cli.exits import Exit, fail
 from nodeevictor.cli.options import Format
-from nodeevictor.cli.text import one_line
+from nodeevictor.model.text import one_line
 
 Span = str | tuple[str, str]  # text, or text and its style
 GOOD, WARN, BAD, FAINT, STRONG = "green", "yellow", "bold red", "dim", "bold"

@@ -14,12 +14,12 @@ import msgspec
 from nodeevictor.cli.exits import Exit, fail
 from nodeevictor.kube.client import Kube, connect
 from nodeevictor.kube.credentials import DEFAULT_KUBECONFIG, resolve_context
-from nodeevictor.kube.errors import ApiError, KubeError, NotFoundError, UnreachableError
+from nodeevictor.kube.errors import ApiError, KubeError, UnreachableError
 from nodeevictor.kube.resources import Resource
-from nodeevictor.model import names
+from nodeevictor.upgrade.errors import MissingCrdError, UnknownNameError
+from nodeevictor.upgrade.live.listing import list_objects
 
 T = TypeVar("T")
-ATTEMPTS = 2  # a person is waiting
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,17 +50,10 @@ class Session:
         selector: str = "",
         fields: str = "",
     ) -> list[T]:
-        """Ends the command if one of our CRDs is missing."""
-        try:
-            return await self.kube.list_all(
-                resource.path(namespace), shape, selector=selector, fields=fields, attempts=ATTEMPTS
-            )
-        except NotFoundError:
-            if resource.api_version == names.API_VERSION:
-                install = self.target.command("kubectl", "apply", "-f", "-")
-                missing = f"the CRD {resource.plural}.{names.GROUP} is not installed"
-                fail(f"{missing}: run nodeevictor crds | {install}", Exit.CLUSTER)
-            raise
+        """Return the objects of a resource, in one namespace or in all."""
+        return await list_objects(
+            self.kube, resource, shape, namespace, selector=selector, fields=fields
+        )
 
 
 def run(kubeconfig: str | None, context: str | None, work: Callable[[Session], Awaitable[T]]) -> T:
@@ -76,6 +69,11 @@ def run(kubeconfig: str | None, context: str | None, work: Callable[[Session], A
 
     try:
         return asyncio.run(connected())
+    except UnknownNameError as error:
+        fail(str(error), Exit.USAGE)
+    except MissingCrdError as error:
+        install = Target(kubeconfig, context).command("kubectl", "apply", "-f", "-")
+        fail(f"{error}: run nodeevictor crds | {install}", Exit.CLUSTER)
     except KubeError as error:
         fail(describe(error), Exit.CLUSTER)
     except msgspec.DecodeError as error:

@@ -8,7 +8,6 @@ import typer
 
 from nodeevictor.cli import options
 from nodeevictor.cli.exits import Exit, fail
-from nodeevictor.cli.text import one_line
 
 
 def uninstall(
@@ -44,6 +43,7 @@ def uninstall(
     from nodeevictor.cli import session
     from nodeevictor.daemon.removal import uninstall as removal
     from nodeevictor.daemon.settings import SettingsError, load_settings
+    from nodeevictor.model.text import one_line
     from nodeevictor.model.units import parse_duration
     from nodeevictor.telemetry.logs import configure_logs
 

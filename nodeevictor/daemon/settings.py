@@ -12,6 +12,7 @@ from yarl import URL
 
 from nodeevictor.api.policy import PolicyDefaults
 from nodeevictor.model.drainers import Drainer
+from nodeevictor.model.names import DEFAULT_NAMESPACE
 from nodeevictor.model.schema import LabelKey, ObjectName, Schema, nearest, problems
 from nodeevictor.model.units import parse_duration
 
@@ -91,7 +92,7 @@ class Settings(Schema):
     """The daemon's settings, each of which config/nodeevictor.yaml explains."""
 
     kubeconfig: str | None = None
-    namespace: ObjectName = "nodeevictor-system"
+    namespace: ObjectName = DEFAULT_NAMESPACE
 
     webhook_url: Annotated[str, AfterValidator(_checked_url)] | None = None
     webhook_service: ObjectName = "nodeevictor"

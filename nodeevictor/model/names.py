@@ -3,6 +3,7 @@
 GROUP = "nodeevictor.io"
 VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
+DEFAULT_NAMESPACE = "nodeevictor-system"  # the daemon's
 
 # Set by users.
 PAUSED = f"{GROUP}/paused"

@@ -94,3 +94,13 @@ def format_names(names: Iterable[str]) -> str:
     ordered = sorted(names)
     more = len(ordered) - _NAMES_SHOWN
     return ", ".join(ordered[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def ago(then: float, now: float) -> str:
+    """Return how long ago an instant was, as in "40 s ago". The least is one second."""
+    return f"{format_duration(max(1, now - then))} ago"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """Return a count with its noun, as in "1 node" or "3 nodes"."""
+    return f"{count} {noun if count == 1 else plural or noun + 's'}"

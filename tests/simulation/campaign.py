@@ -1,7 +1,6 @@
 """Runs many seeds in worker processes, and adds up what they did."""
 
 import contextlib
-import functools
 import gc
 import itertools
 import multiprocessing
@@ -15,7 +14,6 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 from unittest import mock
 
-from tests.simulation.prediction import AskPlan
 from tests.simulation.run import Outcome, run_seed
 from tests.simulation.scenario import LARGE
 
@@ -70,13 +68,13 @@ class Tally:
 
 
 def run_seeds(
-    seeds: Iterable[int], ask_plan: AskPlan, *, jobs: int, seconds: float | None = None
+    seeds: Iterable[int], *, jobs: int, seconds: float | None = None
 ) -> Iterator[Outcome]:
     """In the order in which they end. After `seconds`, no more are begun."""
     if seconds is not None:
         ends_at = time.monotonic() + seconds
         seeds = itertools.takewhile(lambda _: time.monotonic() < ends_at, seeds)
-    return in_workers(functools.partial(run_seed, ask_plan=ask_plan), seeds, jobs=jobs)
+    return in_workers(run_seed, seeds, jobs=jobs)
 
 
 def in_workers(work: Callable[[T], R], items: Iterable[T], *, jobs: int) -> Iterator[R]:

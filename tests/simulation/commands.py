@@ -1,6 +1,5 @@
-"""The commands behind `make simulate` and `make mutations`. `obj` is the `AskPlan` to check."""
+"""The commands behind `make simulate` and `make mutations`."""
 
-import functools
 import itertools
 import os
 import re
@@ -27,7 +26,6 @@ Jobs = Annotated[int, typer.Option(min=1, max=256, help="How many processes to r
 
 @app.command()
 def run(
-    context: typer.Context,
     seeds: Annotated[str, typer.Argument(help="One seed, 17, or a range, 0-999.")] = "",
     minutes: Annotated[
         float | None, typer.Option(min=0.01, help="Stop after this long. One seed is the first.")
@@ -42,7 +40,7 @@ def run(
     chosen, tally, began = _parse(seeds, is_timed=minutes is not None), Tally(), time.monotonic()
     is_replay = isinstance(chosen, range) and len(chosen) == 1
     try:
-        for outcome in run_seeds(chosen, context.obj, jobs=jobs, seconds=minutes and minutes * 60):
+        for outcome in run_seeds(chosen, jobs=jobs, seconds=minutes and minutes * 60):
             tally.add(outcome)
             if is_replay or outcome.violation:
                 typer.echo(describe(outcome, is_whole=is_replay))
@@ -63,7 +61,6 @@ def run(
 
 @app.command()
 def mutations(
-    context: typer.Context,
     names: Annotated[list[str] | None, typer.Argument(help="By default, all.")] = None,
     jobs: Jobs = _CORES,
 ) -> None:
@@ -72,8 +69,7 @@ def mutations(
         raise typer.BadParameter(f"{unknown[0]} is not one of {', '.join(MUTATIONS)}")
     missed = 0
     typer.echo("| Mutation | The broken daemon | Seed | Promise broken |\n|---|---|--:|---|")
-    search = functools.partial(hunt, ask_plan=context.obj)
-    for name, outcome in in_workers(search, names or MUTATIONS, jobs=jobs):
+    for name, outcome in in_workers(hunt, names or MUTATIONS, jobs=jobs):
         found = "| NOT CAUGHT"
         if outcome and outcome.violation:
             found = f"{outcome.scenario.seed} | {outcome.violation.promise}"

@@ -18,7 +18,6 @@ from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
 from tests.simulation import run
 from tests.simulation.journal import NO_CRASH
-from tests.simulation.prediction import AskPlan
 from tests.simulation.scenario import Kind, Scenario, Surge, Volume, draw
 
 Change = Callable[..., Any]  # is given the original function, and then its arguments
@@ -42,16 +41,16 @@ class Mutation:
             yield
 
 
-def hunt(name: str, ask_plan: AskPlan) -> tuple[str, run.Outcome | None]:
+def hunt(name: str) -> tuple[str, run.Outcome | None]:
     """The first seed that breaks a promise with this mutation, and none without it."""
     mutation = MUTATIONS[name]
     scenarios = map(draw, itertools.count())
     suitable = (s.seed for s in scenarios if s.kind is mutation.kind and mutation.needs(s))
     for seed in itertools.islice(suitable, _MOST_SEEDS):
         with mutation.applied():
-            outcome = run.run_seed(seed, ask_plan, mutation.only_faults)
+            outcome = run.run_seed(seed, mutation.only_faults)
         is_caught = outcome.violation and outcome.violation.promise != NO_CRASH
-        if is_caught and run.run_seed(seed, ask_plan, mutation.only_faults).violation is None:
+        if is_caught and run.run_seed(seed, mutation.only_faults).violation is None:
             return name, outcome
     return name, None
 
@@ -294,13 +293,13 @@ MUTATIONS = {
     ),
     "plan-assumes-a-successor": Mutation(
         "`plan` counts on a new node for each old one, so it says that a stalling upgrade finishes",
-        {"cli.planning.scenario.is_replaced_first": _gives(True)},
+        {"upgrade.plan.scenario.is_replaced_first": _gives(True)},
         lambda s: s.drains[0].surge is Surge.NEVER and s.nodes < 6,
         kind=Kind.PLAN,
     ),
     "plan-forgets-the-successor": Mutation(
         "`plan` counts on no new node, so it says that a finishing upgrade stalls",
-        {"cli.planning.scenario.is_replaced_first": _gives(False)},
+        {"upgrade.plan.scenario.is_replaced_first": _gives(False)},
         lambda s: s.drains[0].surge is Surge.BEFORE and s.nodes < 6,
         kind=Kind.PLAN,
     ),

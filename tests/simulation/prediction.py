@@ -1,11 +1,12 @@
 """Asks `nodeevictor plan` about an upgrade, and then runs the upgrade to see if that was true."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from nodeevictor.kube.client import Kube
+from nodeevictor.upgrade.live.plan import make_plan
+from nodeevictor.upgrade.live.published import read_published
+from nodeevictor.upgrade.plan.result import Outcome, Result
+from nodeevictor.upgrade.plan.scenario import Scenario
 from tests.simulation.drainers import Drainer
 from tests.simulation.journal import TRUE_ANSWER
 from tests.simulation.network import Link
@@ -22,45 +23,33 @@ _ASKS, _ASKS_EVERY = 6, 5  # its user asks again while the daemon has yet to pub
 # An upgrade has stalled once no pod has changed for this long. Each outlasts the driver's waits.
 _STILL_FOR = 150
 _STILL_FOR_BY_KIND = {"foundationdb": 500, "ceph": 300}
+# With no rate, `plan` cannot tell whether a node fits its deadline. These are the model's slowest.
+_BYTES_PER_SECOND = 2**26
+_RECOVERY_SECONDS = 10
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PlanQuestion:
-    """The arguments of the command."""
-
-    nodes: tuple[str, ...]
-    evacuation: bool
-    together: bool
-    drainer: str | None
-    reboots: bool
-    surge: bool | None
-
-    def __str__(self) -> str:
-        flags = {
-            "--evacuate": self.evacuation,
-            "--together": self.together,
-            f"--drainer {self.drainer}": self.drainer,
-            "--reboot": self.reboots,
-            "--surge": self.surge,
-            "--no-surge": self.surge is False,
-        }
-        return " ".join(["plan", *self.nodes, *(flag for flag, is_on in flags.items() if is_on)])
+def _as_command(question: Scenario) -> str:
+    flags = {
+        "--evacuate": question.evacuation,
+        "--together": question.together,
+        f"--drainer {question.drainer}": question.drainer,
+        "--reboot": question.reboots,
+        "--surge": question.surge,
+        "--no-surge": question.surge is False,
+    }
+    return " ".join(["plan", *question.nodes, *(flag for flag, is_on in flags.items() if is_on)])
 
 
-@dataclass(frozen=True, slots=True)
-class PlanAnswer:
-    outcome: str  # as `-o json` prints it
-    text: str
-
-
-AskPlan = Callable[[Kube, PlanQuestion], Awaitable[PlanAnswer]]
+def _as_text(answer: Result) -> str:
+    details = [*(blocker.message for blocker in answer.blockers), *answer.unknowns]
+    return " ".join([f"{answer.summary}.", *details])
 
 
 class Prediction:
     """Promise 7. Nobody helps the upgrade along: no remedy is followed, and no node is added."""
 
-    def __init__(self, world: "World", drainer: Drainer, ask_plan: AskPlan):
-        self._world, self._drainer, self._ask_plan = world, drainer, ask_plan
+    def __init__(self, world: "World", drainer: Drainer):
+        self._world, self._drainer = world, drainer
         self._journal, self._loop = world.journal, world.loop
         self._changed_at = 0.0
         world.store.followers["pods"].append(self._pod_changed)
@@ -68,41 +57,43 @@ class Prediction:
     async def check(self) -> bool:
         """Returns whether the upgrade has finished."""
         journal, answer = self._journal, await self._ask()
-        if answer.outcome not in ("Finishes", "Stalls"):
+        if answer.outcome not in (Outcome.FINISHES, Outcome.STALLS):
             journal.reach(UNTOLD)
             return False
         has_finished = await self._upgrade()
-        if has_finished == (answer.outcome == "Finishes"):
+        if has_finished == (answer.outcome is Outcome.FINISHES):
             journal.reach(FINISHED if has_finished else STALLED)
         else:
             end = "finished" if has_finished else "stalled"
-            lines = [f"the upgrade {end}, and plan said: {answer.text}", *self._world.holds()]
+            lines = [f"the upgrade {end}, and plan said: {_as_text(answer)}", *self._world.holds()]
             journal.fail(TRUE_ANSWER, "\n".join(lines))
         return has_finished
 
-    async def _ask(self) -> PlanAnswer:
+    async def _ask(self) -> Result:
         world, question = self._world, self._question()
         kube = Link(world.api, self._journal, world.rng, "someone who plans").client()
         for _ in range(_ASKS):
             await asyncio.sleep(_ASKS_EVERY)
-            answer = await self._ask_plan(kube, question)
-            if answer.outcome != "Unknown":
+            answer = await make_plan(kube, await read_published(kube, None), question)
+            if answer.outcome is not Outcome.UNKNOWN:
                 break
-        self._journal.note(f"{question}: {answer.text}")
+        self._journal.note(f"{_as_command(question)}: {_as_text(answer)}")
         return answer
 
-    def _question(self) -> PlanQuestion:
+    def _question(self) -> Scenario:
         drainer, plan = self._drainer, self._drainer.plan
         evacuation, reboots = drainer.profile.fate.evacuates, drainer.profile.intent == "reboot"
         is_by_hand = plan.drainer == "kubectl"
         surges = {Surge.BEFORE: True, Surge.AFTER: False, Surge.NEVER: None}
-        return PlanQuestion(
+        return Scenario(
             nodes=tuple(machine.name for machine in drainer.waiting),
             evacuation=evacuation,
             together=plan.at_once > 1 and not evacuation,
             drainer=None if evacuation or reboots or is_by_hand else plan.drainer,
             reboots=reboots,
             surge=surges[plan.surge] if is_by_hand else None,
+            speed=_BYTES_PER_SECOND,
+            recovery=_RECOVERY_SECONDS,
         )
 
     async def _upgrade(self) -> bool:

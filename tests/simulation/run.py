@@ -19,7 +19,6 @@ from nodeevictor.daemon.reporting.publication import PolicyStatusController
 from nodeevictor.daemon.reporting.reports import Reporter
 from nodeevictor.drivers.common.endpoint import Endpoint
 from tests.simulation.journal import Violation
-from tests.simulation.prediction import AskPlan
 from tests.simulation.scenario import Scenario, draw
 from tests.simulation.world import World
 
@@ -38,12 +37,12 @@ class Outcome:
     excuses: Counter[str]
 
 
-def run_seed(seed: int, ask_plan: AskPlan, only_faults: tuple[str, ...] = ()) -> Outcome:
+def run_seed(seed: int, only_faults: tuple[str, ...] = ()) -> Outcome:
     """It replays across processes only under one PYTHONHASHSEED, which `campaign` sets."""
     began, scenario = time.process_time(), draw(seed)
     scenario = replace(scenario, only_faults=only_faults or scenario.only_faults)
     with seeded(seed):
-        world = World(scenario, ask_plan)
+        world = World(scenario)
         with wired(world):
             world.run()
     journal = world.journal

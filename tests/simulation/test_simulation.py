@@ -1,6 +1,5 @@
 """The simulation's fixed range, its kept seeds, its replays and its mutations."""
 
-import functools
 import itertools
 import os
 import subprocess
@@ -19,7 +18,6 @@ from tests.simulation.prediction import FINISHED, STALLED
 from tests.simulation.run import run_seed
 from tests.simulation.scenario import LARGE, PINNED, Kind, draw
 from tests.simulation.signs import UNHARMED
-from tests.simulation.simulate import ask_plan
 
 FIXED_RANGE = range(60)
 WITH_FOUNDATIONDB_IN_MAINTENANCE = (219, 246)  # which the range lacks
@@ -39,7 +37,7 @@ def simulate(*arguments, **environment):
 def test_the_fixed_range_and_the_kept_seeds_keep_every_promise():
     tally = Tally()
     seeds = {*FIXED_RANGE, *WITH_FOUNDATIONDB_IN_MAINTENANCE, *KEPT}
-    for outcome in run_seeds(sorted(seeds), ask_plan, jobs=1):
+    for outcome in run_seeds(sorted(seeds), jobs=1):
         assert outcome.violation is None, describe(outcome, is_whole=False)
         tally.add(outcome)
 
@@ -65,9 +63,7 @@ def test_the_fixed_range_and_the_kept_seeds_keep_every_promise():
 
 def test_a_seed_replays_exactly_in_any_process_and_after_any_other_seed():
     seed = next(n for n in range(100) if draw(n).faults >= 6 and draw(n).replicas == 2)
-    *_, after_others = (
-        o for o in run_seeds([2, 6, seed], ask_plan, jobs=1) if o.scenario.seed == seed
-    )
+    *_, after_others = (o for o in run_seeds([2, 6, seed], jobs=1) if o.scenario.seed == seed)
     alone = simulate("run", str(seed), PYTHONHASHSEED="12345")
     assert alone.returncode == 0, alone.stderr
     assert alone.stdout.strip() == describe(after_others, is_whole=True)
@@ -113,12 +109,12 @@ def test_a_drain_runs_to_its_end_under_each_mutation(name):
     scenarios = (each for each in map(draw, itertools.count()) if each.kind is mutation.kind)
     seed = next(each.seed for each in scenarios if mutation.needs(each) and each.nodes < 10)
     with mutation.applied():
-        violation = run_seed(seed, ask_plan, mutation.only_faults).violation
+        violation = run_seed(seed, mutation.only_faults).violation
     assert violation is None or violation.promise != NO_CRASH, violation.detail
 
 
 def assert_caught(names):
-    for name, outcome in in_workers(functools.partial(hunt, ask_plan=ask_plan), names, jobs=1):
+    for name, outcome in in_workers(hunt, names, jobs=1):
         assert outcome, f"no seed catches {name}"
         report = describe(outcome, is_whole=False)
         assert "VIOLATION" in report

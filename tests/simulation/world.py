@@ -22,7 +22,7 @@ from tests.simulation.faults import Faults
 from tests.simulation.invariants import Invariants
 from tests.simulation.journal import FINISHES, NO_CRASH, NOTHING_LEFT, Journal
 from tests.simulation.leftovers import leftovers
-from tests.simulation.prediction import AskPlan, Prediction
+from tests.simulation.prediction import Prediction
 from tests.simulation.replica import NAMESPACE, Fleet, settings_for
 from tests.simulation.scenario import DatabasePlan, Kind, Scenario, Volume
 from tests.simulation.signs import HarmCheck, SignSetter
@@ -45,7 +45,7 @@ _NOTABLE_EVENTS = ("NodeClosed", "ClaimDeleted", "DeadlineAtRisk", "BudgetLeftAl
 
 
 class World:
-    def __init__(self, scenario: Scenario, ask_plan: AskPlan | None = None):
+    def __init__(self, scenario: Scenario):
         self.scenario = scenario
         self.journal = Journal()
         self.loop = self.journal.loop
@@ -66,7 +66,6 @@ class World:
         self.is_helped = True  # people follow the remedies of holds
         self.api.admit = self.fleet.admit
         self.api.on_event = self._event
-        self._ask_plan = ask_plan
         self._steps: deque[int] = deque(maxlen=_BUSY_SECONDS)
         self._progress_at = 0.0
         self._has_drained = False
@@ -163,11 +162,10 @@ class World:
 
     async def _upgrade_as_planned(self) -> bool:
         """Returns whether it finished."""
-        assert self._ask_plan
         self._set_help(is_on=False)
         (drainer,) = self.drainers
         machines = list(drainer.waiting)
-        if not await Prediction(self, drainer, self._ask_plan).check():
+        if not await Prediction(self, drainer).check():
             return False
         for machine in machines:
             drainer.unmark(machine)

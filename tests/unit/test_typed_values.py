@@ -5,7 +5,7 @@ import re
 import pytest
 
 from nodeevictor.api.policy import PolicySpec
-from nodeevictor.cli.planning.scenario import parse_speed
+from nodeevictor.cli.options import parse_speed
 from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.units import DURATION_PATTERN, parse_duration
 

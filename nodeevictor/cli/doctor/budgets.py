@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from nodeevictor.cli.doctor.findings import FAIL, WARN, Finding, Topic
-from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import Target
 from nodeevictor.cluster import pdb_forms
 from nodeevictor.kube.objects import Budget, BudgetStatus, Pod, PodCondition
@@ -12,6 +11,7 @@ from nodeevictor.model import names
 from nodeevictor.model.snapshot import LEADER, Storage, UnmanagedPdb
 from nodeevictor.model.summary import PolicySummary
 from nodeevictor.model.units import format_names
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 _found = Topic.BUDGETS.found
 _ALLOWS_NOTHING = "allows no eviction even at full health"
@@ -71,7 +71,7 @@ def _fault(
     published: PublishedState,
     budget: JudgedBudget,
     pods: Sequence[Pod],
-    guards: Sequence[PolicyView],
+    guards: Sequence[PublishedPolicy],
 ) -> tuple[bool, str] | None:
     """Whether it stops a guarded database's drain, and a clause to follow the PDB's name."""
     meta, saved = budget.metadata, pdb_forms.read_saved(budget)
@@ -129,6 +129,6 @@ def _obstruction(budget: UnmanagedPdb, summary: PolicySummary) -> str:
     return ""
 
 
-def _covers(policy: PolicyView, pods: Sequence[Pod]) -> bool:
+def _covers(policy: PublishedPolicy, pods: Sequence[Pod]) -> bool:
     selected = {pod.metadata.name for pod in pods}
     return all(member.pod in selected for member in policy.members if member.scheduled)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from nodeevictor import __version__
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
-from nodeevictor.cli.published import PublishedState, ago
 from nodeevictor.cli.session import Target
-from nodeevictor.model.units import format_duration, format_instant, parse_instant
+from nodeevictor.model.units import ago, format_duration, format_instant, parse_instant
+from nodeevictor.upgrade.published import PublishedState
 
 _WEEK = 7 * 24 * 3600  # as in the alert
 

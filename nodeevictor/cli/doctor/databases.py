@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
+from nodeevictor.cli.advice import GUARD_THE_DATA
 from nodeevictor.cli.doctor.findings import FAIL, OK, WARN, Finding, Topic
 from nodeevictor.cli.onboarding.discovery import Found, discover
 from nodeevictor.cli.onboarding.evidence import Evidence
 from nodeevictor.cli.onboarding.inventory import Inventory
-from nodeevictor.cli.onboarding.unguarded import REMEDY, find_unguarded
-from nodeevictor.cli.published import PolicyView, PublishedState, ago
 from nodeevictor.cli.session import Target
 from nodeevictor.model import names
 from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.snapshot import Storage
-from nodeevictor.model.units import format_names
+from nodeevictor.model.units import ago, format_names
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
+from nodeevictor.upgrade.unguarded import find_unguarded
 
 
 def check_readings(published: PublishedState, target: Target) -> Iterator[Finding]:
@@ -58,7 +59,7 @@ def check_coverage(
                 each, who, None if each.namespace == published.daemon.namespace else init
             )
     for claim in bare:
-        yield found(FAIL, f"{claim.description}. {REMEDY}")
+        yield found(FAIL, f"{claim.description}. {GUARD_THE_DATA}")
     for policy in filter(_has_no_safe_strategy, published.policies):
         yield found(
             WARN,
@@ -82,7 +83,7 @@ def _unguarded(database: Found, who: str, init: str | None) -> Finding:
     return Topic.DATABASES.found(FAIL if is_grave else WARN, message, init)
 
 
-def _splitting(database: Found, guards: Sequence[PolicyView]) -> str:
+def _splitting(database: Found, guards: Sequence[PublishedPolicy]) -> str:
     ties = f", sharing {' and '.join(database.ties)}" if database.ties else ""
     policies = format_names(policy.name for policy in guards)
     fault = f"the DrainPolicy {policies} guards only a part"
@@ -91,7 +92,7 @@ def _splitting(database: Found, guards: Sequence[PolicyView]) -> str:
     return f"{'seem' if database.ties else 'seems'} to be one database{ties}, but {fault}"
 
 
-def _has_no_safe_strategy(policy: PolicyView) -> bool:
+def _has_no_safe_strategy(policy: PublishedPolicy) -> bool:
     summary = policy.summary
     if not (summary and summary.traits and summary.rules) or summary.traits.sees_data:
         return False

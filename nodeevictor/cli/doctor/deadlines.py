@@ -7,17 +7,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from nodeevictor.cli.doctor.findings import FAIL, SKIP, WARN, Finding, Topic
-from nodeevictor.cli.planning.assessment import assess
-from nodeevictor.cli.planning.contents import Contents
-from nodeevictor.cli.planning.findings import Evidence
-from nodeevictor.cli.planning.karpenter import REMEDY, GracePeriods, Limit
-from nodeevictor.cli.planning.scenario import KARPENTER, Scenario
-from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import Target
 from nodeevictor.cluster.node_claims import NODE_POOL_LABEL
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.model.units import format_duration, format_names
+from nodeevictor.upgrade.contents import Contents
+from nodeevictor.upgrade.karpenter import REMEDY, GracePeriods, Limit
+from nodeevictor.upgrade.plan.assessment import assess
+from nodeevictor.upgrade.plan.findings import Evidence
+from nodeevictor.upgrade.plan.scenario import KARPENTER, Scenario
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 _found = Topic.DEADLINES.found
 
@@ -48,7 +48,7 @@ def check(
 
 
 def _check_policy(
-    published: PublishedState, policy: PolicyView, limits: Mapping[str, Limit], target: Target
+    published: PublishedState, policy: PublishedPolicy, limits: Mapping[str, Limit], target: Target
 ) -> Iterator[Finding]:
     def size(node: str) -> int:
         return sum(member.data_bytes or 0 for member in policy.members_on(node))

@@ -20,11 +20,11 @@ from nodeevictor.cli.exits import Exit
 from nodeevictor.cli.onboarding.evidence import gather_evidence
 from nodeevictor.cli.onboarding.inventory import take_inventory
 from nodeevictor.cli.options import Format
-from nodeevictor.cli.planning.karpenter import read_grace_periods
-from nodeevictor.cli.published import read_published
 from nodeevictor.cli.session import Session
-from nodeevictor.cli.text import counted
 from nodeevictor.kube import resources
+from nodeevictor.model.units import counted
+from nodeevictor.upgrade.live.karpenter import read_grace_periods
+from nodeevictor.upgrade.live.published import read_published
 
 _STYLES = {FAIL: screen.BAD, WARN: screen.WARN, SKIP: screen.FAINT, OK: screen.GOOD}
 _MOST_OF_A_KIND = 10
@@ -32,7 +32,7 @@ _RESULT_WIDTH, _TOPIC_WIDTH = 6, 13
 
 
 async def examine(session: Session, own: str | None, namespace: str | None) -> list[Finding]:
-    published, target = await read_published(session, own, namespace), session.target
+    published, target = await read_published(session.kube, own, namespace), session.target
     inventory, evidence, pdbs, of_gate, of_rights = await asyncio.gather(
         take_inventory(session, namespace),
         gather_evidence(session, namespace, published.policies),
@@ -58,7 +58,7 @@ async def examine(session: Session, own: str | None, namespace: str | None) -> l
             volumes.check(published, inventory, target),
             Topic.VOLUMES.found(OK, "no guarded pod has a claim or a host path"),
         ),
-        *deadlines.check(published, await read_grace_periods(session), inventory.pods, target),
+        *deadlines.check(published, await read_grace_periods(session.kube), inventory.pods, target),
         *_or_else(
             marks.check(published, target),
             Topic.MARKS.found(OK, "no mark, pause or annotation has been left standing"),

@@ -2,7 +2,7 @@
 
 import enum
 
-from nodeevictor.cli.data import Data
+from nodeevictor.model.printed import Data
 
 
 class Result(enum.StrEnum):

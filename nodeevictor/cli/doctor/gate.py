@@ -4,13 +4,14 @@ import asyncio
 import secrets
 
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
-from nodeevictor.cli.published import PolicyView, PublishedState
-from nodeevictor.cli.session import ATTEMPTS, Session
+from nodeevictor.cli.session import Session
 from nodeevictor.cluster.installation import NAME
 from nodeevictor.cluster.webhook_entry import ENTRY_NAME, own_entry
 from nodeevictor.kube import resources
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.object_watch import Document
+from nodeevictor.upgrade.live.listing import ATTEMPTS
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 _ANSWERED = f'admission webhook "{ENTRY_NAME}" denied the request'
 _found = Topic.GATE.found
@@ -26,7 +27,7 @@ async def check(session: Session, published: PublishedState) -> list[Finding]:
     return findings
 
 
-def _uses_webhook(policy: PolicyView) -> bool:
+def _uses_webhook(policy: PublishedPolicy) -> bool:
     return policy.source.spec.get("gate") != "Budget"
 
 
@@ -45,7 +46,7 @@ async def _check_registration(session: Session) -> list[Finding]:
     return []
 
 
-async def _check_policy(session: Session, policy: PolicyView) -> Finding:
+async def _check_policy(session: Session, policy: PublishedPolicy) -> Finding:
     guarded = policy.conditions.get("Guarded")
     described = "kubectl", "-n", policy.namespace, "describe", "drainpolicy", policy.name
     failure = ""
@@ -65,7 +66,7 @@ async def _check_policy(session: Session, policy: PolicyView) -> Finding:
     return _found(OK, f"{policy.key}: a dry-run eviction reached the gate")
 
 
-async def _evict_nothing(session: Session, policy: PolicyView) -> str:
+async def _evict_nothing(session: Session, policy: PublishedPolicy) -> str:
     """A dry run for a pod that does not exist, which only the gate refuses in its own name.
 
     No real pod is named, so that it is harmless where the gate is broken. Raises on a 403.

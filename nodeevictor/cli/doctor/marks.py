@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from nodeevictor.cli.doctor.findings import FAIL, WARN, Finding, Topic
 from nodeevictor.cli.on_call import overview
-from nodeevictor.cli.published import PublishedState, ago
 from nodeevictor.cli.session import Target
 from nodeevictor.model import names
 from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.holds import Phase, Reason
-from nodeevictor.model.units import parse_instant
+from nodeevictor.model.units import ago, parse_instant
+from nodeevictor.upgrade.published import PublishedState
 
 _FORGOTTEN_AFTER = 3600.0
 _found = Topic.MARKS.found

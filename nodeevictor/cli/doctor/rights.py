@@ -1,7 +1,6 @@
 """Checks the daemon's rights, by asking the API server about its account."""
 
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
-from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import Session
 from nodeevictor.cluster.installation import NAME
 from nodeevictor.cluster.permissions import (
@@ -12,6 +11,7 @@ from nodeevictor.cluster.permissions import (
 )
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.model import names
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 _WATCHED = ("namespaces", "nodes", "persistentvolumeclaims", "persistentvolumes", "pods")
 _EVERYWHERE = (
@@ -67,7 +67,7 @@ async def _review(session: Session, published: PublishedState, user: str) -> lis
     return findings or [_found(OK, "the daemon has every right that its policies need")]
 
 
-def _reported(policy: PolicyView) -> Finding | None:
+def _reported(policy: PublishedPolicy) -> Finding | None:
     valid = policy.conditions.get("Valid")
     if valid and valid.reason == "MissingRights":
         return _found(FAIL, f"{policy.key}: {valid.message}")

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from nodeevictor.cli.doctor.findings import OK, WARN, Finding, Topic
 from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.onboarding.volumes import conclude
-from nodeevictor.cli.published import PublishedState
 from nodeevictor.cli.session import Target
 from nodeevictor.model.schema import nearest
+from nodeevictor.upgrade.published import PublishedState
 
 _found = Topic.VOLUMES.found
 

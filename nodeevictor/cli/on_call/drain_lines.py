@@ -1,12 +1,11 @@
 """The lines that `status` and `explain` both print."""
 
 from nodeevictor.cli.on_call.overview import Daemon, Drain
-from nodeevictor.cli.published import ago
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page, Span
 from nodeevictor.cli.session import Target
-from nodeevictor.cli.text import counted, sentence
+from nodeevictor.cli.text import sentence
 from nodeevictor.model.holds import Phase
-from nodeevictor.model.units import format_bytes, format_duration, parse_instant
+from nodeevictor.model.units import ago, counted, format_bytes, format_duration, parse_instant
 
 _LABEL_WIDTH = 10
 _STYLES: dict[str, str] = {Phase.BLOCKED: BAD, Phase.RELEASING: GOOD, Phase.RELEASED: GOOD}

@@ -3,21 +3,22 @@
 from collections.abc import Iterator, Sequence
 
 from nodeevictor.cli import screen
-from nodeevictor.cli.data import Data
 from nodeevictor.cli.exits import Exit
+from nodeevictor.cli.nodes import named_node
 from nodeevictor.cli.on_call import drain_lines, overview
 from nodeevictor.cli.on_call.drain_lines import field
 from nodeevictor.cli.on_call.next_steps import next_steps, with_first_step
 from nodeevictor.cli.on_call.overview import Daemon, Database, Drain, Pause, Step
 from nodeevictor.cli.options import Format
-from nodeevictor.cli.published import PolicyView, PublishedState, ago, read_published
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page
 from nodeevictor.cli.session import Session, Target
-from nodeevictor.cli.text import counted
 from nodeevictor.model.holds import Phase
 from nodeevictor.model.node_drain import MemberOutlook
 from nodeevictor.model.observation import Health
-from nodeevictor.model.units import format_instant, format_names, parse_instant
+from nodeevictor.model.printed import Data
+from nodeevictor.model.units import ago, counted, format_instant, format_names, parse_instant
+from nodeevictor.upgrade.live.published import read_published
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 _MOST_FINDINGS = 5
 _MOST_CHANGES = 4
@@ -66,7 +67,7 @@ class Explanation(Data, frozen=True, kw_only=True):
 
 
 async def show(session: Session, own: str | None, node: str, output: Format | None) -> Exit:
-    explanation = explain(await read_published(session, own), node, session.target)
+    explanation = explain(await read_published(session.kube, own), node, session.target)
     if output:
         screen.emit(explanation, output)
     else:
@@ -76,7 +77,7 @@ async def show(session: Session, own: str | None, node: str, output: Format | No
 
 def explain(published: PublishedState, node: str, target: Target) -> Explanation:
     if node not in published.drains:  # a report outlives its node
-        node = published.node(node).metadata.name
+        node = named_node(published, node).metadata.name
     drain, report = overview.drain_of(published, node), published.open_drain(node)
     if drain and not drain.held and node in published.nodes and not published.is_marked(node):
         drain = None  # the node is back in use, and "Released" would say that it may go
@@ -128,7 +129,7 @@ def _member(member: MemberOutlook) -> Member:
     )
 
 
-def _findings(policy: PolicyView) -> Iterator[str]:
+def _findings(policy: PublishedPolicy) -> Iterator[str]:
     if summary := policy.summary:
         objections = summary.invalid, summary.not_synced, summary.blocker, summary.degraded
         yield from (each.cause for each in objections if each)

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from nodeevictor.cli import screen
 from nodeevictor.cli.exits import Exit, fail
+from nodeevictor.cli.nodes import named_node
 from nodeevictor.cli.on_call import overview
 from nodeevictor.cli.on_call.drain_lines import field
-from nodeevictor.cli.published import PolicyView, PublishedState, read_published
 from nodeevictor.cli.screen import BAD, STRONG, WARN, Page
 from nodeevictor.cli.session import Session
-from nodeevictor.cli.text import counted
 from nodeevictor.cluster.signals import read_signals
 from nodeevictor.kube import resources
 from nodeevictor.model import names
@@ -18,7 +17,9 @@ from nodeevictor.model.holds import Phase
 from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.model.summary import MemberSummary
-from nodeevictor.model.units import format_bytes, format_names
+from nodeevictor.model.units import counted, format_bytes, format_names
+from nodeevictor.upgrade.live.published import read_published
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,14 +36,14 @@ class DatabaseImpact:
 async def release(session: Session, own: str | None, node: str, reason: str, *, yes: bool) -> None:
     if read_annotations({names.FORCE_RELEASE: reason}).force_release is None:
         fail(f"--reason must say why, and the daemon would ignore {reason!r}", Exit.USAGE)
-    published = await read_published(session, own)
-    identity = published.node(node).metadata
+    published = await read_published(session.kube, own)
+    identity = named_node(published, node).metadata
     node = identity.name
     impacts = _impacts_or_fail(session, published, node)
     page_of(node, impacts).show()
     screen.confirm(f"Release {node} with no evidence that its data is safe?", yes=yes)
     if not yes:  # the question may have stood for hours
-        published = await read_published(session, own)
+        published = await read_published(session.kube, own)
         agreed = {impact.policy: impact.down for impact in impacts}
         for impact in _impacts_or_fail(session, published, node):
             if impact.policy not in agreed or impact.down - agreed[impact.policy]:
@@ -65,7 +66,7 @@ async def release(session: Session, own: str | None, node: str, reason: str, *, 
 def _impacts_or_fail(
     session: Session, published: PublishedState, node: str
 ) -> list[DatabaseImpact]:
-    published.node(node)
+    named_node(published, node)
     # The annotation would lie in wait, and release some later drain that nobody has judged.
     if published.daemon.is_down:
         lift = session.target.command("nodeevictor", "uninstall", "--force")
@@ -133,7 +134,7 @@ def _loss(member: MemberSummary, *, reboots: bool) -> str:
 
 
 def _risks(
-    published: PublishedState, policy: PolicyView, node: str, down: frozenset[str]
+    published: PublishedState, policy: PublishedPolicy, node: str, down: frozenset[str]
 ) -> tuple[str, ...]:
     summary, risks = policy.summary, []
     assert summary is not None  # it has members

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from nodeevictor.cli.on_call.overview import Drain, Step, pauses_over
-from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import Target
 from nodeevictor.model import names
 from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.observation import Health
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 _R = Reason
 _REASONS = {reason.label: reason for reason in Reason}
@@ -88,13 +88,13 @@ def _at_rest(published: PublishedState, node: str, drain: Drain | None) -> Itera
         yield "See how the upgrade went", "nodeevictor", "report"
 
 
-def _culprit(published: PublishedState, node: str, drain: Drain) -> PolicyView | None:
+def _culprit(published: PublishedState, node: str, drain: Drain) -> PublishedPolicy | None:
     members = published.drains[node].members
     return next((published.policy(m.policy) for m in members if m.reason == drain.reason), None)
 
 
 def _remedies(
-    published: PublishedState, node: str, reason: Reason, policy: PolicyView | None
+    published: PublishedState, node: str, reason: Reason, policy: PublishedPolicy | None
 ) -> Iterator[_Words]:
     there = ("kubectl", "-n", policy.namespace) if policy else ("kubectl",)
     down = [m for m in policy.members if m.health is Health.DOWN and m.pod] if policy else []
@@ -153,6 +153,6 @@ def _as_drained(published: PublishedState, node: str) -> _Words:
     return *sorted(name for name in evacuated if name in published.policies_by_node), "--evacuate"
 
 
-def _node_ahead(published: PublishedState, node: str, policy: PolicyView | None) -> str | None:
+def _node_ahead(published: PublishedState, node: str, policy: PublishedPolicy | None) -> str | None:
     moves = policy.state.drain_state.moves if policy else ()
     return next((m.node for m in moves if m.node != node and published.open_drain(m.node)), None)

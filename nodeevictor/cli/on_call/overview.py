@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 
-from nodeevictor.cli.data import Data
-from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.cli.session import Target
 from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.node_drain import NodeDrainStatus
 from nodeevictor.model.observation import Health
+from nodeevictor.model.printed import Data
 from nodeevictor.model.units import format_instant, parse_instant
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 UNREPORTED = "Unreported"  # in place of a phase and a reason
 # Nobody has asked for these nodes, and an upgrade marks every old node at once.
@@ -176,7 +176,7 @@ def pauses_over(
     ]
 
 
-def database_of(published: PublishedState, policy: PolicyView) -> Database:
+def database_of(published: PublishedState, policy: PublishedPolicy) -> Database:
     summary, healthy = policy.summary, policy.conditions.get("Healthy")
     was_read = summary is not None and summary.read_at is not None and not summary.blocker
     health = Counter(member.health for member in policy.members if not member.scaled_down)
@@ -204,7 +204,7 @@ def database_of(published: PublishedState, policy: PolicyView) -> Database:
     )
 
 
-def _last_reading(published: PublishedState, policy: PolicyView) -> str | None:
+def _last_reading(published: PublishedState, policy: PublishedPolicy) -> str | None:
     """An outline is rewritten when a reading differs, so it stands for the later ones too."""
     summary = policy.summary
     times = [format_instant(summary.read_at)] if summary and summary.read_at else []

@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nodeevictor.cli.exits import Exit, fail
+from nodeevictor.cli.nodes import choose_nodes
 from nodeevictor.cli.on_call import overview
 from nodeevictor.cli.on_call.overview import Pause
-from nodeevictor.cli.published import PolicyView, PublishedState, ago, choose_nodes, read_published
 from nodeevictor.cli.screen import WARN, Page
 from nodeevictor.cli.session import Session
 from nodeevictor.cli.text import sentence
 from nodeevictor.kube import resources
 from nodeevictor.model import names
 from nodeevictor.model.schema import nearest
-from nodeevictor.model.units import format_duration, format_names, parse_instant
+from nodeevictor.model.units import ago, format_duration, format_names, parse_instant
+from nodeevictor.upgrade.live.published import read_published
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +37,7 @@ class _Place:
 
 async def pause(session: Session, choice: Choice, reason: str | None) -> None:
     published, page = (
-        await read_published(session, choice.daemon_namespace, choice.namespace),
+        await read_published(session.kube, choice.daemon_namespace, choice.namespace),
         Page(),
     )
     places = await _places(session, published, choice)
@@ -58,7 +60,7 @@ async def pause(session: Session, choice: Choice, reason: str | None) -> None:
 
 async def resume(session: Session, choice: Choice) -> None:
     published, page = (
-        await read_published(session, choice.daemon_namespace, choice.namespace),
+        await read_published(session.kube, choice.daemon_namespace, choice.namespace),
         Page(),
     )
     places = await _places(session, published, choice)
@@ -110,7 +112,7 @@ async def _places(session: Session, published: PublishedState, choice: Choice) -
     ]
 
 
-def _policy(published: PublishedState, name: str, namespace: str | None) -> PolicyView:
+def _policy(published: PublishedState, name: str, namespace: str | None) -> PublishedPolicy:
     found = [policy for policy in published.policies if name in (policy.key, policy.name)]
     if len(found) > 1:
         places = format_names(policy.namespace for policy in found)

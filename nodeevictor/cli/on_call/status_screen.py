@@ -18,13 +18,14 @@ from nodeevictor.cli.on_call.drain_lines import command_field, field
 from nodeevictor.cli.on_call.next_steps import with_first_step
 from nodeevictor.cli.on_call.overview import MERELY_MARKED, Database, Drain, Overview, overview_of
 from nodeevictor.cli.options import Format
-from nodeevictor.cli.published import ago, read_published
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page, Span
 from nodeevictor.cli.session import Session, Target, describe
-from nodeevictor.cli.text import counted, one_line, sentence
+from nodeevictor.cli.text import sentence
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.model.holds import Phase
-from nodeevictor.model.units import parse_instant
+from nodeevictor.model.text import one_line
+from nodeevictor.model.units import ago, counted, parse_instant
+from nodeevictor.upgrade.live.published import read_published
 
 _MOST_INCIDENTS = 3
 _MOST_MOVING = 3
@@ -63,7 +64,7 @@ async def watch(
 
 
 async def _read(session: Session, own: str | None, namespace: str | None) -> Overview:
-    published = await read_published(session, own, namespace)
+    published = await read_published(session.kube, own, namespace)
     overview = overview_of(published, namespace)
     nodes = [with_first_step(published, drain, session.target) for drain in overview.nodes]
     return replace(overview, nodes=nodes)

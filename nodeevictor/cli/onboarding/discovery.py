@@ -6,11 +6,10 @@ from typing import Any
 
 from nodeevictor.cli.onboarding.candidates import Candidate, Namespace, StoppedPod, by_namespace
 from nodeevictor.cli.onboarding.evidence import Evidence
-from nodeevictor.cli.onboarding.inventory import Inventory, is_disposable
+from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.onboarding.patroni import patroni_clusters
 from nodeevictor.cli.onboarding.volumes import Conclusion, conclude
 from nodeevictor.cli.onboarding.workloads import workloads
-from nodeevictor.cli.published import PolicyView
 from nodeevictor.drivers.ceph import rook
 from nodeevictor.drivers.foundationdb import membership as foundationdb
 from nodeevictor.drivers.opensearch import membership as opensearch
@@ -18,6 +17,8 @@ from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.selectors import workload_of
 from nodeevictor.model.snapshot import Storage
+from nodeevictor.upgrade.published import PublishedPolicy
+from nodeevictor.upgrade.volumes import is_disposable
 
 _CHART, _RELEASE = "app.kubernetes.io/name", "app.kubernetes.io/instance"
 
@@ -44,12 +45,12 @@ class Found:
     def running(self) -> list[Pod]:
         return [pod for pod in self.pods if not isinstance(pod, StoppedPod)]
 
-    def guards(self, policies: Sequence[PolicyView]) -> list[PolicyView]:
+    def guards(self, policies: Sequence[PublishedPolicy]) -> list[PublishedPolicy]:
         """The policies that guard any of it."""
         here = (policy for policy in policies if policy.namespace == self.namespace)
         return [p for p in here if self._is_named_by(p) or any(map(p.guards, self.pods))]
 
-    def is_split_by(self, guards: Sequence[PolicyView]) -> bool:
+    def is_split_by(self, guards: Sequence[PublishedPolicy]) -> bool:
         """Whether each of these guards only a part, though the parts seem to be one database."""
         pods = [pod for pod in self.pods if not (pod.is_finished or pod.is_terminating)]
         if not guards or any(self._is_named_by(p) or all(map(p.guards, pods)) for p in guards):
@@ -60,7 +61,7 @@ class Found:
         is_covered = all(any(policy.guards(pod) for policy in guards) for pod in pods)
         return not (is_covered and len(names - {""}) == len(guards))
 
-    def _is_named_by(self, policy: PolicyView) -> bool:
+    def _is_named_by(self, policy: PublishedPolicy) -> bool:
         """Whether it is the policy that `init` prints, which the daemon may not have seen yet."""
         theirs = policy.source.spec
         return any(
@@ -89,7 +90,7 @@ def discover(inventory: Inventory, evidence: Evidence | None = None) -> list[Fou
     return sorted(found, key=lambda each: (each.namespace, each.name))
 
 
-def too_wide(databases: Sequence[Found], policies: Sequence[PolicyView]) -> set[str]:
+def too_wide(databases: Sequence[Found], policies: Sequence[PublishedPolicy]) -> set[str]:
     """The keys of the Patroni policies that cover several clusters, and so can release nothing."""
     clusters = [each for each in databases if "patroni" in each.spec]
     keys = [p.key for each in clusters for p in each.guards(policies) if "patroni" in p.source.spec]

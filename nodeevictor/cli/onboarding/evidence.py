@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from nodeevictor.cli.published import PolicyView
 from nodeevictor.cli.session import Session
 from nodeevictor.drivers.patroni.strangers import PodSigns
 from nodeevictor.drivers.workload.kinship import SERVICES, Service, WorkloadImage
 from nodeevictor.kube import resources
+from nodeevictor.upgrade.published import PublishedPolicy
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +21,7 @@ class Evidence:
 
 
 async def gather_evidence(
-    session: Session, namespace: str | None, policies: Sequence[PolicyView]
+    session: Session, namespace: str | None, policies: Sequence[PublishedPolicy]
 ) -> Evidence:
     services, sets, deployments, pods = await asyncio.gather(
         session.list(SERVICES, Service, namespace),

@@ -14,11 +14,12 @@ from nodeevictor.cli.onboarding.discovery import Found, discover, too_wide
 from nodeevictor.cli.onboarding.evidence import gather_evidence
 from nodeevictor.cli.onboarding.inventory import take_inventory
 from nodeevictor.cli.options import Format
-from nodeevictor.cli.published import PolicyView, daemon_namespace, read_policies
 from nodeevictor.cli.session import Session
-from nodeevictor.cli.text import counted, one_line
 from nodeevictor.model import names
-from nodeevictor.model.units import format_names
+from nodeevictor.model.text import one_line
+from nodeevictor.model.units import counted, format_names
+from nodeevictor.upgrade.live.published import daemon_namespace, read_policies
+from nodeevictor.upgrade.published import PublishedPolicy
 
 _WIDTH = 78
 _REBUILD = (
@@ -67,10 +68,12 @@ class Proposal:
 
 async def show(session: Session, namespace: str | None, own: str | None, output: Format) -> None:
     """Only the policies go to stdout."""
-    policies = await read_policies(session, namespace)
+    policies = await read_policies(session.kube, namespace)
     inventory = await take_inventory(session, namespace)
     found = discover(inventory, await gather_evidence(session, namespace, policies))
-    proposals, skipped = propose(found, policies, await daemon_namespace(session, own, policies))
+    proposals, skipped = propose(
+        found, policies, await daemon_namespace(session.kube, own, policies)
+    )
     if output == "json":
         items = [proposal.manifest for proposal in proposals]
         screen.emit({"apiVersion": "v1", "kind": "List", "items": items}, output)
@@ -85,7 +88,7 @@ async def show(session: Session, namespace: str | None, own: str | None, output:
 
 
 def propose(
-    databases: Sequence[Found], policies: Sequence[PolicyView], own_namespace: str
+    databases: Sequence[Found], policies: Sequence[PublishedPolicy], own_namespace: str
 ) -> tuple[list[Proposal], list[str]]:
     """Also why each of the others gets none. No name is reused: applying would replace a policy."""
     taken = {(policy.namespace, policy.name) for policy in policies}

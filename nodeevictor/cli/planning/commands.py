@@ -66,20 +66,23 @@ def plan(
     if evacuation and (drainer or together or reboot or surge is not None):
         fail("--evacuate has no drainer: drop --drainer, --together, --reboot, --surge", Exit.USAGE)
 
-    from nodeevictor.cli import published, screen, session
-    from nodeevictor.cli.planning.assessment import make_plan
-    from nodeevictor.cli.planning.scenario import Scenario, parse_speed
-    from nodeevictor.cli.planning.view import draw_plan
+    from nodeevictor.cli import screen, session
+    from nodeevictor.cli.advice import with_advice
+    from nodeevictor.cli.nodes import choose_nodes
+    from nodeevictor.cli.planning.view import draw_plan, exit_code
     from nodeevictor.model.units import parse_duration
+    from nodeevictor.upgrade.live.plan import make_plan
+    from nodeevictor.upgrade.live.published import read_published
+    from nodeevictor.upgrade.plan.scenario import Scenario
 
     limit = options.parsed("--deadline", deadline, parse_duration)
-    speed = options.parsed("--rate", rate, parse_speed)
+    speed = options.parsed("--rate", rate, options.parse_speed)
     back_in = options.parsed("--recovery", recovery, parse_duration)
 
     async def work(connected: session.Session) -> Exit:
-        found = await published.read_published(connected, daemon_namespace)
+        found = await read_published(connected.kube, daemon_namespace)
         scenario = Scenario(
-            nodes=await published.choose_nodes(connected, found, nodes, selector),
+            nodes=await choose_nodes(connected, found, nodes, selector),
             evacuation=evacuation,
             together=together,
             drainer=drainer,
@@ -89,14 +92,14 @@ def plan(
             speed=speed,
             recovery=back_in,
         )
-        result = await make_plan(connected, found, scenario)
+        result = with_advice(await make_plan(connected.kube, found, scenario))
         if output:
             screen.emit(result, output)
         else:
             page = screen.Page()
             draw_plan(page, result, found.now)
             page.show()
-        return result.outcome.exit_code
+        return exit_code(result.outcome)
 
     raise typer.Exit(session.run(kubeconfig, context, work))
 
@@ -135,16 +138,18 @@ def evacuate(
     if timeout is not None and not wait:
         fail("--timeout needs --wait", Exit.USAGE)
 
-    from nodeevictor.cli import published, session
+    from nodeevictor.cli import session
+    from nodeevictor.cli.nodes import choose_nodes
     from nodeevictor.cli.planning import procedure
     from nodeevictor.model.units import parse_duration
+    from nodeevictor.upgrade.live.published import read_published
 
     # 0 is never, as for kubectl.
     seconds = options.parsed("--timeout", timeout, parse_duration) or None
 
     async def work(connected: session.Session) -> None:
-        found = await published.read_published(connected, daemon_namespace)
-        chosen = await published.choose_nodes(connected, found, nodes, selector)
+        found = await read_published(connected.kube, daemon_namespace)
+        chosen = await choose_nodes(connected, found, nodes, selector)
         order = procedure.Order(
             nodes=chosen, selector=selector, yes=yes, wait=wait, timeout=seconds, output=output
         )

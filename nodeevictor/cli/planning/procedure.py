@@ -4,28 +4,28 @@ import asyncio
 import time
 from dataclasses import dataclass
 
+from nodeevictor.cli.advice import GUARD_THE_DATA, with_advice
 from nodeevictor.cli.exits import Exit, fail
-from nodeevictor.cli.onboarding.unguarded import REMEDY
 from nodeevictor.cli.options import Format
-from nodeevictor.cli.planning.assessment import make_plan, why_no_plan
-from nodeevictor.cli.planning.evacuation import (
-    AbandonedError,
-    EvacuationWaiter,
-    annotate,
-    is_evacuated,
-)
 from nodeevictor.cli.planning.progress import ProgressPrinter, reported
-from nodeevictor.cli.planning.result import Outcome, Result
-from nodeevictor.cli.planning.scenario import Scenario
 from nodeevictor.cli.planning.view import draw_plan
-from nodeevictor.cli.published import PublishedState
 from nodeevictor.cli.screen import GOOD, WARN, Page, confirm, emit
 from nodeevictor.cli.session import Session, describe
-from nodeevictor.cli.text import counted
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.model import names
 from nodeevictor.model.drain_state import Strategy
-from nodeevictor.model.units import format_duration, format_names
+from nodeevictor.model.units import counted, format_duration, format_names
+from nodeevictor.upgrade.live.evacuation import (
+    AbandonedError,
+    EvacuationWaiter,
+    annotate,
+    in_waves,
+    is_evacuated,
+)
+from nodeevictor.upgrade.live.plan import make_plan, read_why_no_plan
+from nodeevictor.upgrade.plan.result import Outcome, Result
+from nodeevictor.upgrade.plan.scenario import Scenario
+from nodeevictor.upgrade.published import PublishedState
 
 _TAKEN_UP_WITHIN = 10.0
 
@@ -41,10 +41,11 @@ class Order:
 
 
 async def evacuate(session: Session, published: PublishedState, order: Order) -> None:
-    if problem := await why_no_plan(session, published, order.nodes):
+    if problem := await read_why_no_plan(session.kube, published, order.nodes):
         fail(f"nothing was changed: {problem}", Exit.CLUSTER)
     page = Page(stderr=order.output is not None)
-    plan = await make_plan(session, published, Scenario(nodes=order.nodes, evacuation=True))
+    scenario = Scenario(nodes=order.nodes, evacuation=True)
+    plan = with_advice(await make_plan(session.kube, published, scenario))
     draw_plan(page, plan, published.now)
     page.gap()
     page.show()
@@ -52,11 +53,11 @@ async def evacuate(session: Session, published: PublishedState, order: Order) ->
         anyway = "" if plan.outcome is Outcome.FINISHES else " all the same"
         question = f"Close {counted(len(new), 'node')} to new pods, and move the members{anyway}?"
         confirm(question, yes=order.yes)
-        await _set(session, published, _in_waves(new, plan), {names.EVACUATE: "true"})
+        await _set(session, published, in_waves(new, plan), {names.EVACUATE: "true"})
     page.line(f"Evacuating {format_names(order.nodes)}. It goes on if this command ends.")
     page.show()
 
-    waiter = EvacuationWaiter(session, published, order.nodes, order.selector)
+    waiter = EvacuationWaiter(session.kube, published, order.nodes, order.selector, describe)
     failure = await _follow(page, waiter, order)
     is_empty = not (failure or waiter.blockers)
     if order.output:
@@ -102,13 +103,6 @@ async def cancel(session: Session, published: PublishedState, order: Order) -> N
     page.show()
 
 
-def _in_waves(nodes: list[str], plan: Result) -> list[list[str]]:
-    """The daemon starts with what it sees first, so the zones that wait are annotated second."""
-    firsts = {step.policy: step.nodes for step in reversed(plan.steps)}
-    later = {name for step in plan.steps for name in step.nodes}.difference(*firsts.values())
-    return [[n for n in nodes if n not in later], [n for n in nodes if n in later]]
-
-
 async def _set(
     session: Session,
     published: PublishedState,
@@ -118,7 +112,7 @@ async def _set(
     """Each wave in one burst, so that no member is sent to a node that is about to be closed."""
     outcomes: dict[str, BaseException | None] = {}
     for nodes in waves:
-        patches = (annotate(session, published.nodes[name], annotations) for name in nodes)
+        patches = (annotate(session.kube, published.nodes[name], annotations) for name in nodes)
         answers = await asyncio.gather(*patches, return_exceptions=True)
         outcomes |= zip(nodes, answers, strict=True)
         done = [name for name, outcome in outcomes.items() if outcome is None]
@@ -151,7 +145,7 @@ async def _follow(page: Page, waiter: EvacuationWaiter, order: Order) -> str:
         why = f": {first.node + ': ' if first.node else ''}{first.cause}" if first else ""
         return f"not shown to be empty within {format_duration(order.timeout or 0)}{why}"
     lasting = dict.fromkeys(each.cause for each in waiter.blockers if each.is_lasting)
-    return f"{'; '.join(lasting)}. {REMEDY}" if stays and lasting else ""
+    return f"{'; '.join(lasting)}. {GUARD_THE_DATA}" if stays and lasting else ""
 
 
 def _outcome(

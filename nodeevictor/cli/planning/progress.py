@@ -3,12 +3,12 @@
 import re
 import time
 
-from nodeevictor.cli.planning.evacuation import EvacuationWaiter
-from nodeevictor.cli.published import PublishedState
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page, Span
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.node_drain import NodeDrainStatus
 from nodeevictor.model.units import format_instant
+from nodeevictor.upgrade.live.evacuation import EvacuationWaiter
+from nodeevictor.upgrade.published import PublishedState
 
 _FIGURES_EVERY = 30.0
 _BLIP = 2.0

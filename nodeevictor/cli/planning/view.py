@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 
-from nodeevictor.cli.planning.result import NodeFit, Outcome, RateUsed, Result, Spare
-from nodeevictor.cli.published import ago
+from nodeevictor.cli.exits import Exit
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page, Span
-from nodeevictor.cli.text import counted
 from nodeevictor.model.drain_state import Strategy
-from nodeevictor.model.units import format_bytes, format_duration, format_names, parse_instant
+from nodeevictor.model.units import (
+    ago,
+    counted,
+    format_bytes,
+    format_duration,
+    format_names,
+    parse_instant,
+)
+from nodeevictor.upgrade.plan.result import NodeFit, Outcome, RateUsed, Result, Spare
 
 _STYLES = {Outcome.FINISHES: GOOD, Outcome.UNKNOWN: WARN}
 _ROOM: dict[str, Span] = {
@@ -17,6 +23,11 @@ _ROOM: dict[str, Span] = {
     "Returns": "none needed: the nodes come back",
 }
 _INDENT = 2
+
+
+def exit_code(outcome: Outcome) -> Exit:
+    """Return the code with which `plan` exits for this outcome."""
+    return {Outcome.FINISHES: Exit.OK, Outcome.UNKNOWN: Exit.CLUSTER}.get(outcome, Exit.NO)
 
 
 def draw_plan(page: Page, result: Result, now: float) -> None:

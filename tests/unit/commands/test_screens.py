@@ -8,7 +8,6 @@ import pytest
 from nodeevictor.cli.doctor import daemon, marks
 from nodeevictor.cli.on_call import explanation, forcing, status_screen
 from nodeevictor.cli.on_call.overview import overview_of
-from nodeevictor.cli.published import PolicyView, PublishedState, evaluate_lease
 from nodeevictor.cli.session import Target
 from nodeevictor.kube.object_watch import Document
 from nodeevictor.kube.objects import Node, Policy
@@ -19,6 +18,7 @@ from nodeevictor.model.observation import Health, Traits
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.model.summary import MemberSummary, PolicySummary, StoredHold, encode_summary
 from nodeevictor.model.units import format_instant, parse_instant
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState, evaluate_lease
 from tests.support.reference import commands
 
 NOW = parse_instant("2030-01-01T03:00:00Z")
@@ -100,7 +100,7 @@ def fleet(
     return PublishedState(
         NOW,
         evaluate_lease(msgspec.convert(lease, Document), "system", NOW),
-        [PolicyView(msgspec.convert(policy, Policy))],
+        [PublishedPolicy(msgspec.convert(policy, Policy))],
         nodes,
         {name: each for name, each in drains.items() if each},
         Annotations(),

@@ -4,18 +4,18 @@ from msgspec.structs import replace
 
 from nodeevictor.cli.on_call import explanation, status_screen
 from nodeevictor.cli.on_call.overview import overview_of
-from nodeevictor.cli.planning import blockers
-from nodeevictor.cli.planning.assessment import assess
-from nodeevictor.cli.planning.contents import Contents
-from nodeevictor.cli.planning.findings import Evidence
-from nodeevictor.cli.planning.scenario import Scenario
 from nodeevictor.cli.planning.view import draw_plan
-from nodeevictor.cli.published import PolicyView
 from nodeevictor.cli.screen import Page
 from nodeevictor.cli.session import Target
 from nodeevictor.model.drain_state import DrainState, MoveDuration, Strategy
 from nodeevictor.model.snapshot import Rules, UnmanagedPdb
 from nodeevictor.model.summary import Refusal, StoredHold
+from nodeevictor.upgrade import blockers
+from nodeevictor.upgrade.contents import Contents
+from nodeevictor.upgrade.plan.assessment import assess
+from nodeevictor.upgrade.plan.findings import Evidence
+from nodeevictor.upgrade.plan.scenario import Scenario
+from nodeevictor.upgrade.published import PublishedPolicy
 from tests.unit.fuzz.damage import fuzz
 from tests.unit.plan.fleets import GIB, NOW, fleet, members, move, node, pod, policy
 
@@ -47,7 +47,7 @@ SOURCE = policy(
 def test_the_commands_survive_any_outline_and_never_clear_an_occupied_node(rng):
     part = rng.choice(("outline", "outline", "outline", "state"))
     damaged = rng.damage_value(SOURCE.status[part], ("Down", "Retired", "Rebuild", "Network"))
-    found = fleet([PolicyView(replace(SOURCE, status=SOURCE.status | {part: damaged}))], NODES)
+    found = fleet([PublishedPolicy(replace(SOURCE, status=SOURCE.status | {part: damaged}))], NODES)
     contents = Contents(pods=[pod("db-0", "a1")])
 
     status_screen.page_of(overview_of(found, None), Target())

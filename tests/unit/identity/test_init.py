@@ -4,14 +4,15 @@ import msgspec
 
 from nodeevictor.cli.onboarding.discovery import discover
 from nodeevictor.cli.onboarding.evidence import Evidence
-from nodeevictor.cli.onboarding.inventory import Inventory, ListedClaim, ListedPod
+from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.onboarding.proposals import propose
-from nodeevictor.cli.onboarding.unguarded import find_unguarded
 from nodeevictor.cluster.durability import Catalog
 from nodeevictor.drivers.patroni.strangers import PodSigns
 from nodeevictor.drivers.workload.kinship import Service, WorkloadImage
 from nodeevictor.kube.objects import Node, StorageClass, Volume, Workload
 from nodeevictor.lab import workloads
+from nodeevictor.upgrade.unguarded import find_unguarded
+from nodeevictor.upgrade.volumes import ListedClaim, ListedPod
 
 PATRONI = {"application": "patroni", "cluster-name": "pg"}
 DISPOSABLE = {"nodeevictor.io/disposable": "true"}

@@ -2,7 +2,6 @@
 
 import msgspec
 
-from nodeevictor.cli.published import DaemonView, PolicyView, PublishedState
 from nodeevictor.kube.objects import Node, Pod, Policy
 from nodeevictor.model import names
 from nodeevictor.model.annotations import Annotations
@@ -11,11 +10,12 @@ from nodeevictor.model.selectors import PodSelector, Selector
 from nodeevictor.model.snapshot import Rules, Storage
 from nodeevictor.model.state import State, encode_state
 from nodeevictor.model.summary import MemberSummary, PolicySummary, encode_summary
+from nodeevictor.upgrade.published import PublishedDaemon, PublishedPolicy, PublishedState
 from tests.unit.planner.world import EXCLUDES
 
 NOW = 1_800_000_000.0
 GIB = 2**30
-DAEMON = DaemonView("nodeevictor-system", "")
+DAEMON = PublishedDaemon("nodeevictor-system", "")
 
 
 def node(name, *, labels=None, closed=False, **annotations):
@@ -85,7 +85,7 @@ def policy(listed, key="ns/db", *, drain_state=None, status=None, annotations=No
         "metadata": meta | {"annotations": annotations or {}},
         "status": shown | (status or {}),
     }
-    return PolicyView(msgspec.convert(source, Policy))
+    return PublishedPolicy(msgspec.convert(source, Policy))
 
 
 def fleet(policies, nodes, *, daemon=DAEMON, paused=False):

@@ -4,12 +4,8 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from nodeevictor.cli.planning.assessment import assess
-from nodeevictor.cli.planning.contents import Contents, LocalClaim
-from nodeevictor.cli.planning.findings import Evidence
-from nodeevictor.cli.planning.result import Outcome
-from nodeevictor.cli.planning.scenario import Scenario, parse_speed
-from nodeevictor.cli.planning.view import draw_plan
+from nodeevictor.cli.options import parse_speed
+from nodeevictor.cli.planning.view import draw_plan, exit_code
 from nodeevictor.cli.screen import Page
 from nodeevictor.daemon.reporting.summarizing import speeds_of
 from nodeevictor.kube.objects import Budget, PodSpec, Toleration
@@ -20,6 +16,11 @@ from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.snapshot import Rules, Storage, UnmanagedPdb
 from nodeevictor.model.summary import Refusal, StoredHold
 from nodeevictor.model.units import format_instant
+from nodeevictor.upgrade.contents import Contents, LocalClaim
+from nodeevictor.upgrade.plan.assessment import assess
+from nodeevictor.upgrade.plan.findings import Evidence
+from nodeevictor.upgrade.plan.result import Outcome
+from nodeevictor.upgrade.plan.scenario import Scenario
 from tests.unit.plan.fleets import GIB, NOW, fleet, member, members, move, node, pod, policy
 from tests.unit.planner.world import BLIND, REBUILDS
 
@@ -182,7 +183,7 @@ TOLERANT = Contents(pods=[replace(pod("db-0", "a1"), spec=_EVERYTHING)])
 def test_a_stall_is_named(reason, database, options):
     result = plan(database, **options)
     assert [blocker.reason for blocker in result.blockers] == [reason]
-    assert (result.outcome.exit_code, result.seconds) == (1, None)
+    assert (exit_code(result.outcome), result.seconds) == (1, None)
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,11 @@ import msgspec
 import pytest
 
 from nodeevictor.cli.doctor import budgets
-from nodeevictor.cli.planning.result import Outcome
 from nodeevictor.cli.session import Target
 from nodeevictor.lab import workloads
 from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.snapshot import UnmanagedPdb
+from nodeevictor.upgrade.plan.result import Outcome
 from tests.unit.plan.fleets import fleet, members, pod, policy
 from tests.unit.plan.test_assessment import NEW, OLD, plan
 from tests.unit.planner.world import traits

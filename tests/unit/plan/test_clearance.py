@@ -2,14 +2,14 @@
 
 import pytest
 
-from nodeevictor.cli.planning import blockers
-from nodeevictor.cli.planning.contents import Contents, LocalClaim
-from nodeevictor.cli.published import DaemonView
 from nodeevictor.model import names
 from nodeevictor.model.drain_state import DrainState, FreedDisk
 from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.model.summary import StoredHold
+from nodeevictor.upgrade import blockers
+from nodeevictor.upgrade.contents import Contents, LocalClaim
+from nodeevictor.upgrade.published import PublishedDaemon
 from tests.unit.plan.fleets import NOW, fleet, member, members, move, node, pod, policy
 
 MOVED = members("a2", "b1", "c1")
@@ -40,13 +40,13 @@ def with_disk(**fields):
 
 
 def observer():
-    return DaemonView("own", "", notes={f"{names.GROUP}/standing-down": "it is observe-only"})
+    return PublishedDaemon("own", "", notes={f"{names.GROUP}/standing-down": "it is observe-only"})
 
 
 @pytest.mark.parametrize(
     ("cause", "policies", "options"),
     [
-        ("it is down", [policy(MOVED)], {"daemon": DaemonView("own", "it is down")}),
+        ("it is down", [policy(MOVED)], {"daemon": PublishedDaemon("own", "it is down")}),
         ("newer nodeevictor", [policy(MOVED, status={"state": {"version": 2}})], {}),
         ("observe-only", [policy(MOVED)], {"daemon": observer()}),
         ("no DrainPolicy", [], {}),

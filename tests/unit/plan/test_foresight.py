@@ -8,13 +8,6 @@ import uuid
 import pytest
 from msgspec.structs import replace
 
-from nodeevictor.cli.planning import blockers
-from nodeevictor.cli.planning.assessment import assess
-from nodeevictor.cli.planning.contents import Contents
-from nodeevictor.cli.planning.findings import Evidence
-from nodeevictor.cli.planning.result import Outcome
-from nodeevictor.cli.planning.scenario import Scenario
-from nodeevictor.cli.published import PolicyView
 from nodeevictor.daemon.reporting.summarizing import summary_of, with_refusals
 from nodeevictor.drivers.common.contract import MOST_MEMBERS
 from nodeevictor.kube.objects import PodSpec
@@ -34,6 +27,13 @@ from nodeevictor.model.snapshot import (
 from nodeevictor.model.state import DepartedPod, Disk, State, encode_state
 from nodeevictor.model.summary import encode_summary
 from nodeevictor.model.units import format_instant
+from nodeevictor.upgrade import blockers
+from nodeevictor.upgrade.contents import Contents
+from nodeevictor.upgrade.plan.assessment import assess
+from nodeevictor.upgrade.plan.findings import Evidence
+from nodeevictor.upgrade.plan.result import Outcome
+from nodeevictor.upgrade.plan.scenario import Scenario
+from nodeevictor.upgrade.published import PublishedPolicy
 from tests.unit.plan.fleets import GIB, NOW, fleet, members, move, node, outline, pod, policy
 from tests.unit.plan.test_assessment import NEW, NO_ZONE, OLD, REFUSAL, THREE, paced, plan
 from tests.unit.planner.world import EXCLUDES, REBUILDS
@@ -127,7 +127,7 @@ def test_thousands_of_members_are_published_planned_and_followed():
 
     shown = database.source.status
     damaged = shown | {"outline": shown["outline"] | {"packed": shown["outline"]["packed"][:800]}}
-    assert PolicyView(replace(database.source, status=damaged)).summary is None
+    assert PublishedPolicy(replace(database.source, status=damaged)).summary is None
 
 
 def test_the_largest_status_fits_etcd():

@@ -2,8 +2,9 @@
 
 import enum
 
-from nodeevictor.cli.data import Data
-from nodeevictor.cli.exits import Exit
+from msgspec import UNSET, UnsetType
+
+from nodeevictor.model.printed import Data
 
 
 class Outcome(enum.StrEnum):
@@ -12,9 +13,12 @@ class Outcome(enum.StrEnum):
     LATE = "Late"
     UNKNOWN = "Unknown"
 
-    @property
-    def exit_code(self) -> Exit:
-        return {Outcome.FINISHES: Exit.OK, Outcome.UNKNOWN: Exit.CLUSTER}.get(self, Exit.NO)
+
+class Advice(enum.StrEnum):
+    """A remedy that takes a command. The caller puts it into words, since it knows the commands."""
+
+    CHECK_THE_GUARD = "CheckTheGuard"
+    GUARD_THE_DATA = "GuardTheData"  # write a policy for it, or mark it as disposable
 
 
 class ZoneStep(Data, frozen=True, kw_only=True):
@@ -62,6 +66,7 @@ class Blocker(Data, frozen=True, kw_only=True):
     message: str
     policy: str | None = None
     nodes: list[str] = []
+    advice: Advice | UnsetType = UNSET  # left out of the encoded form when unset
 
 
 class Result(Data, frozen=True, kw_only=True):

@@ -6,13 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from nodeevictor.cli.onboarding.unguarded import read_unguarded
-from nodeevictor.cli.planning import blockers
-from nodeevictor.cli.planning.blockers import Obstacle
-from nodeevictor.cli.planning.contents import read_contents
-from nodeevictor.cli.planning.trust import blind_spot, daemon_problem
-from nodeevictor.cli.published import PublishedState, read_published
-from nodeevictor.cli.session import ATTEMPTS, Session, describe
+from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import ApiError, KubeError, UnreachableError
 from nodeevictor.kube.objects import Named, Node
 from nodeevictor.kube.resources import NODES
@@ -20,6 +14,15 @@ from nodeevictor.model import names
 from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.summary import LONGEST_TOKEN
 from nodeevictor.model.units import format_names
+from nodeevictor.upgrade import blockers
+from nodeevictor.upgrade.blockers import Obstacle
+from nodeevictor.upgrade.live.contents import read_contents
+from nodeevictor.upgrade.live.listing import ATTEMPTS
+from nodeevictor.upgrade.live.published import read_published
+from nodeevictor.upgrade.live.volumes import read_unguarded
+from nodeevictor.upgrade.plan.result import Result
+from nodeevictor.upgrade.published import PublishedState
+from nodeevictor.upgrade.trust import blind_spot, daemon_problem
 
 _SHORTEST_PAUSE = 0.5
 _LONGEST_PAUSE = 5.0
@@ -42,10 +45,17 @@ def _are_all_members_known(published: PublishedState) -> bool:
     )
 
 
-async def annotate(session: Session, node: Node, annotations: Mapping[str, str | None]) -> None:
+def in_waves(nodes: list[str], plan: Result) -> list[list[str]]:
+    """The daemon starts with what it sees first, so the zones that wait are annotated second."""
+    firsts = {step.policy: step.nodes for step in reversed(plan.steps)}
+    later = {name for step in plan.steps for name in step.nodes}.difference(*firsts.values())
+    return [[n for n in nodes if n not in later], [n for n in nodes if n in later]]
+
+
+async def annotate(kube: Kube, node: Node, annotations: Mapping[str, str | None]) -> None:
     """The UID keeps the change off a new node of the same name."""
     changes = {"uid": node.metadata.uid, "annotations": annotations}
-    await session.kube.patch(NODES.path(name=node.metadata.name), {"metadata": changes})
+    await kube.patch(NODES.path(name=node.metadata.name), {"metadata": changes})
 
 
 class EvacuationWaiter:
@@ -53,15 +63,17 @@ class EvacuationWaiter:
 
     def __init__(
         self,
-        session: Session,
+        kube: Kube,
         published: PublishedState,
         nodes: Sequence[str],
         selector: str | None,
+        describe: Callable[[KubeError], str] = str,
     ):
         self.published = published
         self.nodes = nodes
         self.blockers = [Obstacle("nothing has been read yet")]
-        self._session = session
+        self._kube = kube
+        self._describe = describe
         self._selector = selector
         self._watched = blockers.involved(published, nodes)
         self._asked: tuple[Node, float] | None = None  # where the token is, and since when
@@ -84,7 +96,7 @@ class EvacuationWaiter:
         finally:
             with contextlib.suppress(KubeError):  # a token that is left behind does no harm
                 if self._is_token_set and (carrier := self._carrier()):
-                    await annotate(self._session, carrier, {names.CONFIRM: None})
+                    await annotate(self._kube, carrier, {names.CONFIRM: None})
 
     async def _look_despite_outages(self) -> list[Obstacle]:
         """A control plane is often upgraded along with the nodes."""
@@ -96,23 +108,23 @@ class EvacuationWaiter:
                 if time.monotonic() - self._refused_since > _REFUSALS_PASS_WITHIN:
                     raise
             self._asked = None
-            return [Obstacle(describe(error))]
+            return [Obstacle(self._describe(error))]
         self._refused_since = None
         return found
 
     async def _look(self) -> list[Obstacle]:
         published = self.published = await read_published(
-            self._session, self.published.daemon.namespace
+            self._kube, self.published.daemon.namespace
         )
         self._check_still_wanted()
         self._watched |= blockers.involved(published, self.nodes)
         found = list(blockers.published_obstacles(published, self.nodes, self._watched))
         if not found:
-            contents = await read_contents(self._session, published, self.nodes)
+            contents = await read_contents(self._kube, published, self.nodes)
             found = list(blockers.live_obstacles(published, contents))
         # It takes a list of every pod, so it is looked for at the start and at the end.
         if not found or (self._unguarded is None and _are_all_members_known(published)):
-            claims = await read_unguarded(self._session, published)
+            claims = await read_unguarded(self._kube, published)
             self._unguarded = blockers.unguarded_obstacles(claims, self.nodes)
         if found := [*(self._unguarded or ()), *found]:
             self._asked = None
@@ -133,7 +145,7 @@ class EvacuationWaiter:
             waiting = blockers.unconfirmed(self.published, token)
         else:
             self._asked, self._is_token_set = None, True
-            await annotate(self._session, carrier, {names.CONFIRM: secrets.token_hex(8)})
+            await annotate(self._kube, carrier, {names.CONFIRM: secrets.token_hex(8)})
             self._asked = carrier, time.monotonic()
         return [Obstacle(f"a fresh reading of {format_names(waiting)} is due")] if waiting else []
 
@@ -152,7 +164,7 @@ class EvacuationWaiter:
     async def _check_selector(self) -> None:
         """A node that has joined the group may have taken the data in, and would be next."""
         if self._selector:
-            found = await self._session.kube.list_all(
+            found = await self._kube.list_all(
                 NODES.path(), Named, selector=self._selector, attempts=ATTEMPTS
             )
             if new := {node.metadata.name for node in found} - set(self.nodes):

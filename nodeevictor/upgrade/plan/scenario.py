@@ -1,17 +1,12 @@
 """Turns the cluster, and what the user says of an upgrade, into the input of a forecast."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from nodeevictor.cli.exits import Exit, fail
-from nodeevictor.cli.planning.contents import Contents
-from nodeevictor.cli.published import PolicyView, PublishedState
-from nodeevictor.cli.session import Session
 from nodeevictor.cluster.node_claims import NODE_POOL_LABEL
-from nodeevictor.cluster.scheduling import PodToSchedule, find_room
+from nodeevictor.cluster.scheduling import PodToSchedule
 from nodeevictor.cluster.signals import describe, read_signals
 from nodeevictor.cluster.storage import is_pinned
 from nodeevictor.kube.objects import Pod
@@ -19,15 +14,15 @@ from nodeevictor.model.drainers import UNKNOWN, Drainer
 from nodeevictor.model.holds import Phase
 from nodeevictor.model.schema import nearest
 from nodeevictor.model.snapshot import Node
+from nodeevictor.upgrade.contents import Contents
+from nodeevictor.upgrade.errors import UnknownNameError
 from nodeevictor.upgrade.forecast.database import Subject
 from nodeevictor.upgrade.forecast.rates import rates_of
 from nodeevictor.upgrade.forecast.run import Upgrade
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 KARPENTER = "karpenter"  # its row in the table of drainers
 _HOSTNAME = "kubernetes.io/hostname"
-_SPEED = re.compile(
-    r"([0-9]{1,12}(?:\.[0-9]{1,6})?) *(?:([KMGT])(i?))?B? *(?:/ *s(?:ec)?)?", re.IGNORECASE
-)
 # These take a node away whether or not another has come.
 _NO_SUCCESSOR = ("node-termination-handler",)
 _MARKS_ALL_FIRST = ("eks",)
@@ -50,22 +45,13 @@ class Scenario:
         return not (self.evacuation or self.together)
 
 
-def parse_speed(text: str) -> float:
-    found = _SPEED.fullmatch(text.strip())
-    # A small b after a capital, as in Mb/s, means bits.
-    if not found or float(found[1]) <= 0 or re.search("[KMGT]i?b", text):
-        raise ValueError(f"{text[:40]!r} is not a speed such as 50MiB/s")
-    power = "KMGT".index(found[2].upper()) + 1 if found[2] else 0
-    return float(found[1]) * float((1024 if found[3] else 1000) ** power)
-
-
 def drainer_of(published: PublishedState, scenario: Scenario, name: str) -> Drainer:
     """The one named, else one that has shown itself on the node, else the node's platform."""
     table = published.drainers
     if scenario.drainer:
         if scenario.drainer not in table:
             hint = nearest(scenario.drainer, list(table))
-            fail(f"there is no drainer {scenario.drainer}; the nearest is {hint}", Exit.USAGE)
+            raise UnknownNameError(f"there is no drainer {scenario.drainer}; the nearest is {hint}")
         return table[scenario.drainer]
     if scenario.reboots or scenario.evacuation:
         return table[UNKNOWN]
@@ -114,10 +100,10 @@ def reuses_room(published: PublishedState, scenario: Scenario) -> bool:
     )
 
 
-async def search_for_room(
-    session: Session, published: PublishedState, scenario: Scenario, contents: Contents
-) -> dict[tuple[str, str], str]:
-    """By namespace and pod, why no node outside the upgrade can take it."""
+def searches_for_room(
+    published: PublishedState, scenario: Scenario, contents: Contents
+) -> Iterator[tuple[list[PodToSchedule], set[str]]]:
+    """Yield each batch of pods that must find room together, with the nodes closed to them."""
     by_node: dict[str, list[PodToSchedule]] = {}
     for pod in sorted(contents.pods, key=lambda p: (p.metadata.namespace, p.metadata.name)):
         guards = (policy for policy in published.policies if policy.guards(pod))
@@ -130,19 +116,14 @@ async def search_for_room(
         set(filter(published.is_marked, published.nodes)),
     )
     batches = needy if is_reused else [[each for some in needy for each in some]]
-    lacking = {}
     for batch in filter(None, batches):
         closed, name = marked.union(scenario.nodes), batch[0].pod.spec.node_name
         if is_reused and drainer_of(published, scenario, name).name not in _MARKS_ALL_FIRST:
             closed = marked | {name}  # a pod may pass through a node whose turn is yet to come
-        found = await find_room(session.kube, batch, published.nodes, closed, contents.unclaimed)
-        for meta in (each.pod.metadata for each in batch):
-            if why := found[meta.uid]:
-                lacking[meta.namespace, meta.name] = _in_plain_words(why)
-    return lacking
+        yield batch, closed
 
 
-def _is_replaced(policy: PolicyView, pod: Pod) -> bool:
+def _is_replaced(policy: PublishedPolicy, pod: Pod) -> bool:
     """An operator pins such a pod to its disk's node, and starts another member in its place."""
     traits = policy.summary.traits if policy.summary else None
     return traits is not None and bool(traits.stranded_remedy) and is_pinned(pod)
@@ -179,7 +160,7 @@ def _can_await_a_successor(published: PublishedState, scenario: Scenario, pod: P
 def upgrade_of(
     published: PublishedState,
     scenario: Scenario,
-    policies: Sequence[PolicyView],
+    policies: Sequence[PublishedPolicy],
     no_room: Mapping[tuple[str, str], str],
     pods: Sequence[Pod],
 ) -> Upgrade:
@@ -226,9 +207,3 @@ def upgrade_of(
 
 def _returns(published: PublishedState, scenario: Scenario, name: str) -> bool:
     return node_of(published, scenario, name).annotations.reboots
-
-
-def _in_plain_words(why: str) -> str:
-    """The search speaks of marks, which the nodes of a plan do not have yet."""
-    why = why.replace("every other node is marked", "no other node is open to it")
-    return why.replace("the unmarked nodes", "the other nodes")

@@ -6,17 +6,10 @@ grace period is left. A NodeClaim gets the value from its NodePool or the provid
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
-from nodeevictor.cli.session import Session
 from nodeevictor.cluster.node_claims import NODE_POOL_LABEL, ClaimObject
-from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.objects import Compact, Identity, Node, Pod
-from nodeevictor.kube.resources import NODE_CLAIMS, Resource
 from nodeevictor.model.units import format_duration, parse_duration
-
-T = TypeVar("T")
-NODE_POOLS = Resource(NODE_CLAIMS.api_version, "nodepools")
 
 
 class _ClaimSpec(Compact, frozen=True):
@@ -104,28 +97,6 @@ class GracePeriods:
         if pool is None or (period := pool.spec.template.spec.seconds) is None:
             return None
         return Limit(f"NodePool {pool.metadata.name}", period, _longest_grace(pods))
-
-
-async def read_grace_periods(session: Session) -> GracePeriods:
-    claims, unread_claims = await _list(session, NODE_CLAIMS, Claim)
-    pools, unread_pools = await _list(session, NODE_POOLS, Pool)
-    return GracePeriods(
-        {claim.status.node_name: claim for claim in claims},
-        {pool.metadata.name: pool for pool in pools},
-        unread_claims,
-        unread_pools,
-    )
-
-
-async def _list(session: Session, resource: Resource, shape: type[T]) -> tuple[list[T], str]:
-    try:
-        return await session.list(resource, shape), ""
-    except ApiError as error:
-        if error.code == 404:  # Karpenter is not installed
-            return [], ""
-        if error.code == 403:
-            return [], f"you may not list {resource.plural}, which show how long Karpenter waits"
-        raise
 
 
 def _longest_grace(pods: Sequence[Pod]) -> float:

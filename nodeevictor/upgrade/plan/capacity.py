@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from nodeevictor.cli.planning.findings import Evidence
-from nodeevictor.cli.planning.result import Blocker, Spare
-from nodeevictor.cli.planning.scenario import reuses_room
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.model.summary import MemberSummary
 from nodeevictor.upgrade.forecast.run import Upgrade
+from nodeevictor.upgrade.plan.findings import Evidence
+from nodeevictor.upgrade.plan.result import Blocker, Spare
+from nodeevictor.upgrade.plan.scenario import reuses_room
 
 _FOR_WANT_OF_ROOM = (Reason.NO_ROOM.label, Reason.NO_CAPACITY.label)
 

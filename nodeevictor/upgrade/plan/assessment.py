@@ -5,54 +5,49 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from nodeevictor.cli.onboarding.unguarded import read_unguarded
-from nodeevictor.cli.planning import findings
-from nodeevictor.cli.planning.capacity import spare_capacity
-from nodeevictor.cli.planning.contents import read_contents
-from nodeevictor.cli.planning.findings import Evidence
-from nodeevictor.cli.planning.karpenter import read_grace_periods
-from nodeevictor.cli.planning.result import Blocker, NodeFit, Outcome, RateUsed, Result, ZoneStep
-from nodeevictor.cli.planning.sampling import Sample, take_sample
-from nodeevictor.cli.planning.scenario import (
-    KARPENTER,
-    Scenario,
-    drainer_of,
-    search_for_room,
-    upgrade_of,
-)
-from nodeevictor.cli.planning.trust import daemon_problem
-from nodeevictor.cli.published import PublishedState
-from nodeevictor.cli.session import Session
-from nodeevictor.cli.text import counted
-from nodeevictor.kube import resources
-from nodeevictor.kube.objects import Budget
 from nodeevictor.model import names
 from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.drainers import UNKNOWN
 from nodeevictor.model.holds import Phase
-from nodeevictor.model.units import format_duration, format_instant, format_names, parse_duration
+from nodeevictor.model.units import (
+    counted,
+    format_duration,
+    format_instant,
+    format_names,
+    parse_duration,
+)
 from nodeevictor.upgrade.forecast.run import Forecast, Release, Step, Upgrade, forecast
+from nodeevictor.upgrade.plan import findings
+from nodeevictor.upgrade.plan.capacity import spare_capacity
+from nodeevictor.upgrade.plan.findings import Evidence
+from nodeevictor.upgrade.plan.result import Blocker, NodeFit, Outcome, RateUsed, Result, ZoneStep
+from nodeevictor.upgrade.plan.sampling import Sample, take_sample
+from nodeevictor.upgrade.plan.scenario import (
+    KARPENTER,
+    Scenario,
+    drainer_of,
+    upgrade_of,
+)
+from nodeevictor.upgrade.published import PublishedState
+from nodeevictor.upgrade.trust import daemon_problem
+from nodeevictor.upgrade.unguarded import UnguardedClaim
 
 
-async def make_plan(session: Session, published: PublishedState, scenario: Scenario) -> Result:
-    """It only reads."""
-    method = _method(published, scenario)
-    if problem := await why_no_plan(session, published, scenario.nodes):
-        summary = f"Cannot tell: {problem}"
-        return Result(outcome=Outcome.UNKNOWN, summary=summary, method=method, unknowns=[problem])
-    contents = await read_contents(session, published, scenario.nodes)
-    budgets = await session.list(resources.BUDGETS, Budget)
-    no_room = await search_for_room(session, published, scenario, contents)
-    unguarded, periods = await read_unguarded(session, published), await read_grace_periods(session)
-    return assess(Evidence(published, scenario, contents, budgets, no_room, unguarded, periods))
+def why_no_plan(
+    published: PublishedState, nodes: Sequence[str], unguarded: Sequence[UnguardedClaim]
+) -> str:
+    """Return why the daemon would guard nothing, as a clause, or "" if it would guard.
+
+    The clause goes on to name each of the `unguarded` claims that may be on these nodes.
+    """
+    at_stake = (claim.description for claim in unguarded if any(map(claim.may_be_on, nodes)))
+    return "; ".join([daemon_problem(published), *at_stake])
 
 
-async def why_no_plan(session: Session, published: PublishedState, nodes: Sequence[str]) -> str:
-    """Why the daemon would guard nothing, as a clause. With no policy it names what is at stake."""
-    problem = daemon_problem(published)
-    claims = () if published.policies else await read_unguarded(session, published)
-    at_stake = (claim.description for claim in claims if any(map(claim.may_be_on, nodes)))
-    return "; ".join([problem, *at_stake])
+def cannot_tell(published: PublishedState, scenario: Scenario, problem: str) -> Result:
+    """Return the result for an upgrade that cannot be judged because of `problem`."""
+    summary, method = f"Cannot tell: {problem}", _method(published, scenario)
+    return Result(outcome=Outcome.UNKNOWN, summary=summary, method=method, unknowns=[problem])
 
 
 def assess(evidence: Evidence) -> Result:

@@ -5,24 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from nodeevictor.cli.onboarding.inventory import (
-    SELECTED_NODE,
-    Inventory,
-    ListedClaim,
-    is_disposable,
-    take_inventory,
-)
-from nodeevictor.cli.published import PolicyView, PublishedState
-from nodeevictor.cli.session import Session
 from nodeevictor.cluster.storage import nodes_of
 from nodeevictor.kube.objects import Node, Pod, Volume
-from nodeevictor.model import names
 from nodeevictor.model.units import format_names
-
-REMEDY = (
-    "Apply the policy that `nodeevictor init` prints, or annotate the pod or its claim with "
-    f"{names.DISPOSABLE}=true if its data may be lost"
-)
+from nodeevictor.upgrade.published import PublishedPolicy
+from nodeevictor.upgrade.volumes import SELECTED_NODE, ListedClaim, VolumeInventory, is_disposable
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,16 +34,8 @@ class UnguardedClaim:
         return f"no policy guards {format_names(self.pods)} in {self.namespace}, with {claim}"
 
 
-async def read_unguarded(
-    session: Session, published: PublishedState, namespace: str | None = None
-) -> list[UnguardedClaim]:
-    """`fleet` must have been read for the same namespace, or for all."""
-    inventory = await take_inventory(session, namespace)
-    return find_unguarded(inventory, published.policies, published.nodes.values())
-
-
 def find_unguarded(
-    inventory: Inventory, policies: Sequence[PolicyView], nodes: Iterable[Node]
+    inventory: VolumeInventory, policies: Sequence[PublishedPolicy], nodes: Iterable[Node]
 ) -> list[UnguardedClaim]:
     nodes = list(nodes)
     by_namespace = defaultdict(list)
@@ -94,7 +73,7 @@ def _is_given_up(claim: ListedClaim, pods: Sequence[Pod]) -> bool:
 
 
 def _is_accounted_for(
-    claim: ListedClaim, policies: Sequence[PolicyView], inventory: Inventory
+    claim: ListedClaim, policies: Sequence[PublishedPolicy], inventory: VolumeInventory
 ) -> bool:
     """Whether a claim with no pod is a guarded member's, or one that its StatefulSet can spare."""
     namespace, name = claim.metadata.namespace, claim.metadata.name

@@ -3,10 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from nodeevictor.cli.onboarding.unguarded import UnguardedClaim
-from nodeevictor.cli.planning.contents import Contents
-from nodeevictor.cli.planning.trust import blind_spot, daemon_problem, is_tied_to
-from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.model import names
 from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.drain_state import Move, Strategy
@@ -14,6 +10,10 @@ from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.model.summary import MemberSummary
 from nodeevictor.model.units import format_names
+from nodeevictor.upgrade.contents import Contents
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
+from nodeevictor.upgrade.trust import blind_spot, daemon_problem, is_tied_to
+from nodeevictor.upgrade.unguarded import UnguardedClaim
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +90,7 @@ def unconfirmed(published: PublishedState, token: str) -> list[str]:
 
 
 def _remains(
-    published: PublishedState, policy: PolicyView, nodes: Collection[str]
+    published: PublishedState, policy: PublishedPolicy, nodes: Collection[str]
 ) -> Iterator[Obstacle]:
     for member in policy.members:
         if member.health is Health.DRAINED or _is_spare_disk(policy, member):
@@ -113,18 +113,18 @@ def _state_of(move: Move) -> str:
     return "has left, and the database has yet to recover"
 
 
-def _is_spare_disk(policy: PolicyView, member: MemberSummary) -> bool:
+def _is_spare_disk(policy: PublishedPolicy, member: MemberSummary) -> bool:
     """Scaled away, and released. A release can be forced, so the rest must be up as well."""
     freed = policy.state.drain_state.freed
     is_freed = any(disk.member == member.id and not disk.for_reboot_only for disk in freed)
     return member.scaled_down and is_freed and _has_a_member_up(policy) and not _unsoundness(policy)
 
 
-def _has_a_member_up(policy: PolicyView) -> bool:
+def _has_a_member_up(policy: PublishedPolicy) -> bool:
     return any(member.health is Health.UP and not member.scaled_down for member in policy.members)
 
 
-def _unsoundness(policy: PolicyView) -> str:
+def _unsoundness(policy: PublishedPolicy) -> str:
     """Why the database may yet want a disk that one of its members has left."""
     summary = policy.summary
     if summary is None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from nodeevictor.cli.published import PolicyView, PublishedState
 from nodeevictor.model.observation import Health
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 
 def daemon_problem(published: PublishedState) -> str:
@@ -15,7 +15,7 @@ def daemon_problem(published: PublishedState) -> str:
     return "" if published.policies else "there is no DrainPolicy, so nothing is guarded"
 
 
-def blind_spot(policy: PolicyView, now: float) -> str:
+def blind_spot(policy: PublishedPolicy, now: float) -> str:
     """Why the outline may not show where all of its members are. Empty if it does."""
     summary = policy.summary
     if stale := policy.staleness(now):
@@ -28,7 +28,7 @@ def blind_spot(policy: PolicyView, now: float) -> str:
     return "" if summary.read_at else "its database has not been read yet"
 
 
-def is_tied_to(policy: PolicyView, nodes: Collection[str]) -> bool:
+def is_tied_to(policy: PublishedPolicy, nodes: Collection[str]) -> bool:
     """Whether the daemon knows of anything of the policy's on these nodes, or just off them."""
     state = policy.state
     places = [m.node for m in policy.members if m.health is not Health.DRAINED]

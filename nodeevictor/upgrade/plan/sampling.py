@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from nodeevictor.cli.planning.findings import Evidence
 from nodeevictor.model.summary import MemberSummary
 from nodeevictor.upgrade.forecast.database import Subject
 from nodeevictor.upgrade.forecast.run import Forecast, Upgrade
+from nodeevictor.upgrade.plan.findings import Evidence
 
 _MOST_WORK = 150_000  # looks at a member in one round of passes: a few CPU-seconds
 _OF_A_KIND = 2  # so that one of them waits for the other, or leaves along with it

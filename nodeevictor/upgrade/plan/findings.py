@@ -5,14 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from nodeevictor.cli.onboarding.unguarded import REMEDY, UnguardedClaim
-from nodeevictor.cli.planning.contents import Contents, claims_of
-from nodeevictor.cli.planning.karpenter import GracePeriods, Limit
-from nodeevictor.cli.planning.result import Blocker
-from nodeevictor.cli.planning.scenario import KARPENTER, Scenario, drainer_of, node_of
-from nodeevictor.cli.planning.trust import blind_spot, is_tied_to
-from nodeevictor.cli.published import PolicyView, PublishedState
-from nodeevictor.cli.text import counted
+from msgspec import UNSET, UnsetType
+
 from nodeevictor.cluster.tolerations import tolerated_mark
 from nodeevictor.kube.objects import Budget
 from nodeevictor.model import names
@@ -22,8 +16,15 @@ from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.model.summary import MemberSummary
-from nodeevictor.model.units import format_duration, format_names
+from nodeevictor.model.units import counted, format_duration, format_names
+from nodeevictor.upgrade.contents import Contents, claims_of
 from nodeevictor.upgrade.forecast.run import Forecast, Upgrade
+from nodeevictor.upgrade.karpenter import GracePeriods, Limit
+from nodeevictor.upgrade.plan.result import Advice, Blocker
+from nodeevictor.upgrade.plan.scenario import KARPENTER, Scenario, drainer_of, node_of
+from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
+from nodeevictor.upgrade.trust import blind_spot, is_tied_to
+from nodeevictor.upgrade.unguarded import UnguardedClaim
 
 _NEVER_EVICTED = ("DaemonSet", "Node")
 
@@ -39,7 +40,7 @@ class Evidence:
     grace_periods: GracePeriods = field(default_factory=GracePeriods)
 
     @cached_property
-    def policies(self) -> list[PolicyView]:
+    def policies(self) -> list[PublishedPolicy]:
         """Those that have something on the nodes, or could have for all that is known."""
         near, now = self.contents.namespaces(), self.published.now
         return [
@@ -51,7 +52,7 @@ class Evidence:
             or self._may_have_missed_its_pods(policy)
         ]
 
-    def _may_have_missed_its_pods(self, policy: PolicyView) -> bool:
+    def _may_have_missed_its_pods(self, policy: PublishedPolicy) -> bool:
         """It has no member, and beside it is a pod with a claim that no policy guards."""
         return not policy.members and any(
             pod.metadata.namespace == policy.namespace
@@ -77,7 +78,7 @@ class Evidence:
         }
 
     @cached_property
-    def movers(self) -> list[PolicyView]:
+    def movers(self) -> list[PublishedPolicy]:
         """Those, and others whose open zone can keep one of them waiting."""
         shared = {p.summary.database for p in self.policies if p.summary} - {""}
         siblings = (p for p in self.published.policies if p.state.drain_state.database in shared)
@@ -95,7 +96,7 @@ class Evidence:
             for name in published.nodes
         )
 
-    def members(self) -> Iterator[tuple[PolicyView, MemberSummary]]:
+    def members(self) -> Iterator[tuple[PublishedPolicy, MemberSummary]]:
         for policy in self.policies:
             for node in self.scenario.nodes:
                 yield from ((policy, member) for member in policy.members_on(node))
@@ -104,8 +105,14 @@ class Evidence:
 def blockers(evidence: Evidence, stalls: Sequence[MemberDecision]) -> list[Blocker]:
     found: dict[tuple[str | None, str], Blocker] = {}
 
-    def add(policy: str | None, reason: str, message: str, *nodes: str) -> None:
-        blocker = Blocker(reason=reason, message=message, policy=policy)
+    def add(
+        policy: str | None,
+        reason: str,
+        message: str,
+        *nodes: str,
+        advice: Advice | UnsetType = UNSET,
+    ) -> None:
+        blocker = Blocker(reason=reason, message=message, policy=policy, advice=advice)
         known = found.setdefault((policy, reason if policy else message), blocker).nodes
         known += [node for node in dict.fromkeys(nodes) if node not in known]
 
@@ -114,15 +121,15 @@ def blockers(evidence: Evidence, stalls: Sequence[MemberDecision]) -> list[Block
         if policy.summary and (invalid := policy.summary.invalid):
             add(policy.key, invalid.reason, invalid.hold.message)
         elif guarded and guarded.status == "False" and not evidence.scenario.evacuation:
-            message = f"a drain would not be held: {guarded.message}. Run nodeevictor doctor."
-            add(policy.key, "NotGuarded", message)
+            message = f"a drain would not be held: {guarded.message}."
+            add(policy.key, "NotGuarded", message, advice=Advice.CHECK_THE_GUARD)
     for policy, reason, message, node in _ways_past_the_guard(evidence):
         add(policy.key, reason, message, node)
     for node, limit in evidence.limits.items():
         if limit.seconds <= 0:
             add(None, "GracePeriodTooShort", f"{limit.shortfall}.", node)
     for claim, nodes in _doomed_claims(evidence):
-        add(None, "UnguardedData", f"{claim.description}. {REMEDY}.", *nodes)
+        add(None, "UnguardedData", f"{claim.description}.", *nodes, advice=Advice.GUARD_THE_DATA)
     for member_decision in stalls:
         add(
             member_decision.database,
@@ -249,7 +256,7 @@ def notes(evidence: Evidence, upgrade: Upgrade) -> list[str]:
     return found
 
 
-def _ways_past_the_guard(evidence: Evidence) -> Iterator[tuple[PolicyView, str, str, str]]:
+def _ways_past_the_guard(evidence: Evidence) -> Iterator[tuple[PublishedPolicy, str, str, str]]:
     """Such an upgrade would finish, and lose data. Each with its reason, message and node."""
     published, scenario = evidence.published, evidence.scenario
     for policy, member in evidence.members():
@@ -297,7 +304,7 @@ def _blocked_now(evidence: Evidence) -> Iterator[tuple[str, str, str, str]]:
                     yield each.policy, each.reason, each.message, name
 
 
-def _moves(run: Forecast, policy: PolicyView) -> list[Move]:
+def _moves(run: Forecast, policy: PublishedPolicy) -> list[Move]:
     return [m for step in run.steps if step.database == policy.key for m in step.moves.values()]
 
 

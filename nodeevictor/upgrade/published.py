@@ -1,41 +1,31 @@
 """Reads what the daemon has published: policies, drains and its Lease."""
 
-import asyncio
 import contextlib
-import email.utils
 import functools
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pydantic import ValidationError
 
 from nodeevictor.api.policy import Condition
-from nodeevictor.cli.exits import Exit, fail
-from nodeevictor.cli.session import ATTEMPTS, Session
 from nodeevictor.cluster import lease
-from nodeevictor.cluster.installation import LEASES, NAME
 from nodeevictor.cluster.signals import read_signals
-from nodeevictor.daemon.settings import Settings
-from nodeevictor.kube import resources
-from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.object_watch import Document
-from nodeevictor.kube.objects import Named, Node, NodeDrain, Pod, Policy
+from nodeevictor.kube.objects import Node, Pod, Policy
 from nodeevictor.model import drainers, names
 from nodeevictor.model.annotations import Annotations, read_annotations
 from nodeevictor.model.node_drain import NodeDrainStatus
 from nodeevictor.model.observation import Health
-from nodeevictor.model.schema import nearest
 from nodeevictor.model.state import FORMAT_VERSION, State, StateError, decode_state
 from nodeevictor.model.summary import REFRESH_AT_REST, MemberSummary, PolicySummary, decode_summary
-from nodeevictor.model.units import format_duration, parse_instant
+from nodeevictor.model.units import ago, format_duration, parse_instant
 
 _MISSED_READINGS = 3
 _DEFAULT_INTERVAL = 60.0
 _STALE_IN_A_DRAIN = 120.0
 
 
-class PolicyView:
+class PublishedPolicy:
     def __init__(self, source: Policy):
         meta = source.metadata
         self.source, self.namespace, self.name = source, meta.namespace, meta.name
@@ -97,7 +87,7 @@ class PolicyView:
 
 
 @dataclass(frozen=True, slots=True)
-class DaemonView:
+class PublishedDaemon:
     namespace: str
     problem: str  # a clause; empty while a replica leads
     is_known: bool = True  # False if we may not read the Lease
@@ -121,8 +111,8 @@ class DaemonView:
 @dataclass(frozen=True)
 class PublishedState:
     now: float  # the API server's, so that a wrong clock here makes nothing look stale or fresh
-    daemon: DaemonView
-    policies: Sequence[PolicyView]
+    daemon: PublishedDaemon
+    policies: Sequence[PublishedPolicy]
     nodes: Mapping[str, Node]
     drains: Mapping[str, NodeDrainStatus]  # none from an earlier node of the same name
     annotations: Annotations  # on the daemon's namespace
@@ -136,16 +126,8 @@ class PublishedState:
             return drainers.extended(drainers.Drainer.model_validate(row) for row in rows)
         return drainers.built_in()
 
-    def policy(self, key: str) -> PolicyView | None:
+    def policy(self, key: str) -> PublishedPolicy | None:
         return next((policy for policy in self.policies if policy.key == key), None)
-
-    def node(self, name: str) -> Node:
-        """Ends the command if there is none."""
-        name = name.removeprefix("node/")  # as `kubectl get -o name` prints it
-        if name not in self.nodes:
-            hint = f"; the nearest is {nearest(name, list(self.nodes))}" if self.nodes else ""
-            fail(f"there is no node {name}{hint}", Exit.USAGE)
-        return self.nodes[name]
 
     def is_marked(self, name: str) -> bool:
         return name in self.nodes and read_signals(self.nodes[name], self.drainers).is_marked
@@ -155,9 +137,9 @@ class PublishedState:
         return drain if drain and drain.ended_at is None else None
 
     @functools.cached_property
-    def policies_by_node(self) -> Mapping[str, Sequence[PolicyView]]:
+    def policies_by_node(self) -> Mapping[str, Sequence[PublishedPolicy]]:
         """By node, the policies that have a member on it."""
-        found: dict[str, list[PolicyView]] = {}
+        found: dict[str, list[PublishedPolicy]] = {}
         for policy in self.policies:
             for node in {m.node for m in policy.members if m.health is not Health.DRAINED}:
                 if node:
@@ -165,68 +147,9 @@ class PublishedState:
         return found
 
 
-async def read_policies(session: Session, namespace: str | None) -> list[PolicyView]:
-    """Ends the command if there is no such namespace."""
-    policies = await session.list(resources.POLICIES, Policy, namespace)
-    if namespace and not policies:
-        path = resources.NAMESPACES.path(name=namespace)
-        if await session.kube.find(path, Named, attempts=ATTEMPTS) is None:
-            fail(f"there is no namespace {namespace}", Exit.USAGE)
-    return [PolicyView(policy) for policy in policies]
-
-
-async def daemon_namespace(
-    session: Session, given: str | None, policies: Sequence[PolicyView]
-) -> str:
-    outlines = [policy.summary for policy in policies if policy.summary]
-    if given or outlines:
-        return given or max(outlines, key=lambda each: each.written_at).daemon_namespace
-    with contextlib.suppress(ApiError):  # a viewer may not read the registration
-        path = resources.WEBHOOKS.path(name=NAME)
-        registration = await session.kube.get(path, Document, attempts=ATTEMPTS)
-        if home := registration.metadata.annotations.get(f"{names.GROUP}/namespace"):
-            return home
-    return Settings.of().namespace
-
-
-async def read_published(
-    session: Session, own: str | None, namespace: str | None = None
-) -> PublishedState:
-    """`own` is the daemon's namespace, if the user named it."""
-    policies = await read_policies(session, namespace)
-    own = await daemon_namespace(session, own, policies)
-    now = await _server_time(session)
-    nodes, reports, daemon, annotations = await asyncio.gather(
-        session.list(resources.NODES, Node),
-        session.list(resources.NODE_DRAINS, NodeDrain),
-        read_daemon(session, own, now),
-        _controls_of_namespace(session, own),
-    )
-    by_name = {node.metadata.name: node for node in nodes}
-    drains = {}
-    for report in reports:
-        with contextlib.suppress(ValidationError):
-            status = NodeDrainStatus.model_validate(report.status, extra="ignore")
-            node = by_name.get(report.metadata.name)
-            if node is None or node.metadata.uid == status.node_uid:
-                drains[report.metadata.name] = status
-    return PublishedState(now, daemon, policies, by_name, drains, annotations)
-
-
-async def read_daemon(session: Session, namespace: str, now: float) -> DaemonView:
-    try:
-        found = await session.kube.find(LEASES.path(namespace, NAME), Document, attempts=ATTEMPTS)
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        problem = f"you may not get the Lease {namespace}/{NAME}, which shows if the daemon runs"
-        return DaemonView(namespace, problem, is_known=False)
-    return evaluate_lease(found, namespace, now)
-
-
-def evaluate_lease(found: Document | None, namespace: str, now: float) -> DaemonView:
+def evaluate_lease(found: Document | None, namespace: str, now: float) -> PublishedDaemon:
     if found is None:
-        return DaemonView(namespace, f"the daemon is not running: {namespace} has no Lease")
+        return PublishedDaemon(namespace, f"the daemon is not running: {namespace} has no Lease")
     try:
         renewed_at = parse_instant(str(found.spec.get("renewTime")))
     except ValueError:
@@ -241,38 +164,4 @@ def evaluate_lease(found: Document | None, namespace: str, now: float) -> Daemon
             f"the daemon's clock is {format_duration(renewed_at - now)} ahead of the cluster's"
         )
     leader = holder.partition("_")[0]
-    return DaemonView(namespace, problem, True, leader, renewed_at, found.metadata.annotations)
-
-
-async def choose_nodes(
-    session: Session, published: PublishedState, named: Sequence[str] | None, selector: str | None
-) -> list[str]:
-    """In the order given. Ends the command if one is unknown, or none is chosen."""
-    if named:
-        return list(dict.fromkeys(published.node(name).metadata.name for name in named))
-    try:
-        found = await session.list(resources.NODES, Named, selector=selector or "")
-    except ApiError as error:
-        if error.code != 400:
-            raise
-        fail(f"--selector: {error.message}", Exit.USAGE)
-    chosen = sorted(published.nodes.keys() & {node.metadata.name for node in found})
-    if not chosen:
-        fail(f"no node matches {selector}", Exit.USAGE)
-    return chosen
-
-
-def ago(then: float, now: float) -> str:
-    return f"{format_duration(max(1, now - then))} ago"
-
-
-async def _server_time(session: Session) -> float:
-    async with session.kube.stream("GET", "/version") as response:
-        with contextlib.suppress(ValueError):
-            return email.utils.parsedate_to_datetime(response.headers.get("Date", "")).timestamp()
-    return time.time()
-
-
-async def _controls_of_namespace(session: Session, name: str) -> Annotations:
-    found = await session.kube.find(resources.NAMESPACES.path(name=name), Named, attempts=ATTEMPTS)
-    return read_annotations(found.metadata.annotations if found else {})
+    return PublishedDaemon(namespace, problem, True, leader, renewed_at, found.metadata.annotations)

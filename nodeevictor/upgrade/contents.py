@@ -1,0 +1,48 @@
+"""What is on some nodes at this moment, by the API server's word and not the daemon's."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from nodeevictor.cluster.durability import Catalog
+from nodeevictor.kube.objects import Pod, Volume
+from nodeevictor.model import names
+from nodeevictor.upgrade.published import PublishedPolicy
+
+
+@dataclass(frozen=True, slots=True)
+class LocalClaim:
+    """One that is, or last was, bound to a volume on the node."""
+
+    namespace: str
+    name: str
+    node: str
+    is_bound: bool = True
+
+
+@dataclass(frozen=True)
+class Contents:
+    pods: Sequence[Pod] = ()
+    volumes: Mapping[tuple[str, str], Volume] = field(default_factory=dict)  # bound, by claim
+    claims: Sequence[LocalClaim] = ()
+    unclaimed: Sequence[Volume] = ()
+    catalog: Catalog = field(default_factory=Catalog)
+
+    def volumes_of(self, pod: Pod) -> list[Volume]:
+        keys = ((pod.metadata.namespace, name) for name in claims_of(pod))
+        return [self.volumes[key] for key in keys if key in self.volumes]
+
+    def namespaces(self) -> set[str]:
+        return {p.metadata.namespace for p in self.pods} | {c.namespace for c in self.claims}
+
+    def guarded_by(self, policy: PublishedPolicy) -> Iterator[Pod]:
+        """Its members' pods, and its anchors."""
+        for pod in self.pods:
+            owners = {owner.uid for owner in pod.metadata.owner_references}
+            is_anchor = names.ANCHOR in pod.metadata.labels and policy.source.metadata.uid in owners
+            if is_anchor or policy.guards(pod):
+                yield pod
+
+
+def claims_of(pod: Pod) -> list[str]:
+    sources = (volume.persistent_volume_claim for volume in pod.spec.volumes)
+    return [source.claim_name for source in sources if source]

@@ -1,0 +1,1 @@
+"""Talks to the API server on behalf of the pure modules of `upgrade`."""

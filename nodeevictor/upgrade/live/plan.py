@@ -1,0 +1,54 @@
+"""Gathers the evidence for a plan from the cluster, and has it judged. It writes nothing."""
+
+from collections.abc import Sequence
+
+from nodeevictor.cluster.scheduling import find_room
+from nodeevictor.kube import resources
+from nodeevictor.kube.client import Kube
+from nodeevictor.kube.objects import Budget
+from nodeevictor.upgrade.contents import Contents
+from nodeevictor.upgrade.live.contents import read_contents
+from nodeevictor.upgrade.live.karpenter import read_grace_periods
+from nodeevictor.upgrade.live.listing import list_objects
+from nodeevictor.upgrade.live.volumes import read_unguarded
+from nodeevictor.upgrade.plan.assessment import assess, cannot_tell, why_no_plan
+from nodeevictor.upgrade.plan.findings import Evidence
+from nodeevictor.upgrade.plan.result import Result
+from nodeevictor.upgrade.plan.scenario import Scenario, searches_for_room
+from nodeevictor.upgrade.published import PublishedState
+
+
+async def make_plan(kube: Kube, published: PublishedState, scenario: Scenario) -> Result:
+    """Return how the upgrade would go. Raises `UnknownNameError` for an unknown drainer."""
+    if problem := await read_why_no_plan(kube, published, scenario.nodes):
+        return cannot_tell(published, scenario, problem)
+    contents = await read_contents(kube, published, scenario.nodes)
+    budgets = await list_objects(kube, resources.BUDGETS, Budget)
+    no_room = await _search_for_room(kube, published, scenario, contents)
+    unguarded, periods = await read_unguarded(kube, published), await read_grace_periods(kube)
+    return assess(Evidence(published, scenario, contents, budgets, no_room, unguarded, periods))
+
+
+async def read_why_no_plan(kube: Kube, published: PublishedState, nodes: Sequence[str]) -> str:
+    """Return why the daemon would guard nothing, or "". With no policy, name the data at risk."""
+    unguarded = () if published.policies else await read_unguarded(kube, published)
+    return why_no_plan(published, nodes, unguarded)
+
+
+async def _search_for_room(
+    kube: Kube, published: PublishedState, scenario: Scenario, contents: Contents
+) -> dict[tuple[str, str], str]:
+    """Return, by namespace and pod, why no node outside the upgrade can take the pod."""
+    lacking = {}
+    for batch, closed in searches_for_room(published, scenario, contents):
+        found = await find_room(kube, batch, published.nodes, closed, contents.unclaimed)
+        for meta in (each.pod.metadata for each in batch):
+            if why := found[meta.uid]:
+                lacking[meta.namespace, meta.name] = _in_plain_words(why)
+    return lacking
+
+
+def _in_plain_words(why: str) -> str:
+    """The search speaks of marks, which the nodes of a plan do not have yet."""
+    why = why.replace("every other node is marked", "no other node is open to it")
+    return why.replace("the unmarked nodes", "the other nodes")
