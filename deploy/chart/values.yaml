@@ -101,7 +101,8 @@ crds:
   install: true
 
 uninstall:
-  # Run `nodeevictor uninstall` before Helm deletes anything.
+  # Run `nodeevictor uninstall` before Helm deletes anything. `helm template` leaves that Job out,
+  # since kubectl would run it at once. Under Argo CD 3.3 or later, set this to `always`.
   hook: true
   # How long it waits for a drain to end. Keep it under Helm's own --timeout, 5m by default.
   timeout: 4m

@@ -1,4 +1,6 @@
-{{- if .Values.uninstall.hook }}
+{{- /* `lookup` finds nothing under `helm template`, whose output kubectl would run at once. */}}
+{{- $hook := toString .Values.uninstall.hook }}
+{{- if or (eq $hook "always") (and (eq $hook "true") (lookup "v1" "Namespace" "" "kube-system")) }}
 apiVersion: batch/v1
 kind: Job
 metadata:

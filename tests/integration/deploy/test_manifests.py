@@ -31,6 +31,7 @@ async def test_its_pods_meet_the_restricted_level(env, lab, chart):
         env.namespace,
         priorityClass={"create": False, "name": "system-cluster-critical"},
         networkPolicy={"enabled": True},
+        uninstall={"hook": "always"},
     )
 
     async def objection(owner, **changes):

@@ -42,6 +42,10 @@ def test_the_plain_manifests_and_the_charts_crds_are_up_to_date(helm):
     assert set((render.CHART / "files" / "crds").iterdir()) <= derived.keys()
 
 
+def test_what_helm_template_prints_does_not_uninstall_it(chart):
+    assert not [name for name in chart() if name.startswith("Job/")]
+
+
 def test_it_lints_and_has_the_packages_version(helm):
     assert "0 chart(s) failed" in render.helm(helm, "lint", "--strict", render.CHART)
     described = yaml.safe_load((render.CHART / "Chart.yaml").read_text())
@@ -152,6 +156,7 @@ def test_the_options_for_pods_reach_the_daemon_and_the_hook(chart):
         image={"repository": "mirror/nodeevictor", "tag": "7"},
         priorityClass={"create": False, "name": "theirs"},
         podLabels={"team": "sre", "app.kubernetes.io/component": "other"},
+        uninstall={"hook": "always"},
         **shared,
     )
     daemon, hook = pod_of(objects), pod_of(objects, "Job/nodeevictor-uninstall")

@@ -349,12 +349,14 @@ spec:
               volumes:
                 type: object
                 description: Overrides what the daemon concludes of a volume, by its name in the pod.
-                  Local holds data that dies with the node, Network holds data that outlives it, and Disposable
-                  holds none.
+                  Local holds data that dies with the node, Network holds data that outlives it, DeleteWithLocal
+                  outlives it too but is deleted with the member's local claims, and Disposable holds
+                  none.
                 additionalProperties:
                   enum:
                   - Local
                   - Network
+                  - DeleteWithLocal
                   - Disposable
                   type: string
                 x-kubernetes-validations:

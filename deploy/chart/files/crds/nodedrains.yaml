@@ -54,6 +54,7 @@ spec:
                 type: string
                 description: When the node was found deleted. The report goes seven days later.
               progress:
+                description: What is left to do.
                 properties:
                   membersHeld:
                     description: Members that still hold the node.
@@ -70,7 +71,6 @@ spec:
                 required:
                 - membersHeld
                 type: object
-                description: What is left to do.
               estimate:
                 format: date-time
                 type: string
@@ -104,6 +104,7 @@ spec:
                 description: When this report was written.
               incidents:
                 items:
+                  description: A member that went with no evidence that this was safe.
                   properties:
                     time:
                       description: When it was seen.
@@ -136,6 +137,7 @@ spec:
               members:
                 description: Each guarded member on the node.
                 items:
+                  description: The hold of one guarded member on the node.
                   properties:
                     phase:
                       description: How far the drain has come.
@@ -167,6 +169,7 @@ spec:
                       description: How it leaves, once that is chosen.
                     checks:
                       items:
+                        description: The result of one safety rule for one member.
                         properties:
                           name:
                             description: The rule.
@@ -198,6 +201,7 @@ spec:
               timeline:
                 description: The latest changes, oldest first.
                 items:
+                  description: One change in the drain's phase or reason.
                   properties:
                     phase:
                       description: How far the drain has come.
