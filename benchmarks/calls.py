@@ -11,7 +11,7 @@ from benchmarks import stage
 from benchmarks.figures import Figure, Findings
 from benchmarks.held import HOLD, be_refused, held_pods
 from benchmarks.stage import BenchmarkError
-from nodeevictor.daemon.admission.gate import PROBE_MARK
+from nodeevictor.daemon.webhook.probe_name import PROBE_MARK
 from nodeevictor.kube.client import Json
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.drainers.client import Client

@@ -14,6 +14,7 @@ from nodeevictor.daemon.policy.config import parse_policy
 from nodeevictor.daemon.policy.guard import Guard
 from nodeevictor.daemon.policy.requests import EvictionRequests, may_restart
 from nodeevictor.daemon.services import Services
+from nodeevictor.daemon.webhook.probe_name import PROBE_MARK, probe_echo
 from nodeevictor.kube.objects import Node, Pod, Policy
 from nodeevictor.kube.resources import NODES, PODS, POLICIES, can_be_a_name
 from nodeevictor.model import snapshot
@@ -22,7 +23,6 @@ from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.snapshot import Member, Storage
 from nodeevictor.planner.preview import preview
 
-PROBE_MARK = "nodeevictor-probe-"
 _SENDERS_KEPT = 16
 _ENDED_BY_A_REQUEST = (Reason.MARK_DELAY, Reason.DRAINER_AT_WORK, Reason.NEEDS_REQUEST)
 
@@ -315,7 +315,3 @@ class Gate:
         """As it is with this eviction's sender at work on it."""
         node = await self._services.kube.find(NODES.path(name=name), Node, attempts=1)
         return self._requests.describe(node, asking=self._sender(eviction)) if node else None
-
-
-def probe_echo(pod: str) -> str:
-    return f"probe {pod} reached the gate"

@@ -12,13 +12,13 @@ import heapq
 import secrets
 from dataclasses import dataclass
 
-from nodeevictor.daemon.admission.gate import PROBE_MARK, probe_echo
 from nodeevictor.daemon.loop import Loop
 from nodeevictor.daemon.policy.guard import Guard
 from nodeevictor.daemon.runtime.installation import Installation
 from nodeevictor.daemon.services import Bell, Services
 from nodeevictor.daemon.webhook.certificates import CertificateController
 from nodeevictor.daemon.webhook.entry import selects_by_name_alone
+from nodeevictor.daemon.webhook.probe_name import PROBE_MARK, probe_echo
 from nodeevictor.daemon.webhook.registration import WebhookConfigController
 from nodeevictor.kube.errors import ApiError, KubeError, NotFoundError
 from nodeevictor.kube.resources import PODS

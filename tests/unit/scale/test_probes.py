@@ -4,9 +4,9 @@ import asyncio
 from collections import Counter
 from types import SimpleNamespace
 
-from nodeevictor.daemon.admission.gate import probe_echo
 from nodeevictor.daemon.runtime.throttle import Throttle
 from nodeevictor.daemon.webhook.probe import MOST_IN_A_PERIOD, Prober
+from nodeevictor.daemon.webhook.probe_name import probe_echo
 from nodeevictor.kube.errors import ApiError, UnreachableError
 from nodeevictor.kube.topics import Topic
 from tests.simulation.loop import VirtualLoop
@@ -19,7 +19,7 @@ BY_LABEL = {"key": "control-plane", "operator": "DoesNotExist"}
 
 class Guard:
     uses_webhook, probe_failure = True, None
-    terms, record = SimpleNamespace(name_prefixes={"db-"}), SimpleNamespace(subject=None)
+    config, status_store = SimpleNamespace(name_prefixes={"db-"}), SimpleNamespace(subject=None)
 
     def __init__(self, number):
         self.namespace = f"team-{number}"
@@ -45,7 +45,7 @@ class Site:
         self.registration = SimpleNamespace(
             value=SimpleNamespace(webhooks=[entry]), changed=Topic()
         )
-        healthy = SimpleNamespace(problem="", blocker="")
+        healthy = SimpleNamespace(problem="", failure="")
         guards = SimpleNamespace(guards=lambda: self.guards)
         self.prober = Prober(services, guards, self, healthy, healthy)
 
