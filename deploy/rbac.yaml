@@ -89,17 +89,17 @@ rules:
     resources: [revisions]
     verbs: [get, list]
 ---
-# Grant this too where a Patroni cluster needs TLS or a password.
+# Grant this too where there is a Ceph cluster.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: nodeevictor-patroni
+  name: nodeevictor-ceph
   labels:
     app.kubernetes.io/name: nodeevictor
 rules:
   - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get]
+    resources: [pods/exec]
+    verbs: [get, create]
 ---
 # Grant this too where there is a FoundationDB cluster.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -116,17 +116,17 @@ rules:
     resources: [foundationdbclusters]
     verbs: [get, list, patch]
 ---
-# Grant this too where there is a Ceph cluster.
+# Grant this too where a hook needs TLS or a token.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: nodeevictor-ceph
+  name: nodeevictor-hook
   labels:
     app.kubernetes.io/name: nodeevictor
 rules:
   - apiGroups: [""]
-    resources: [pods/exec]
-    verbs: [get, create]
+    resources: [secrets]
+    verbs: [get]
 ---
 # Grant this too where an OpenSearch cluster needs TLS or a password.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -140,11 +140,11 @@ rules:
     resources: [secrets]
     verbs: [get]
 ---
-# Grant this too where a hook needs TLS or a token.
+# Grant this too where a Patroni cluster needs TLS or a password.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: nodeevictor-hook
+  name: nodeevictor-patroni
   labels:
     app.kubernetes.io/name: nodeevictor
 rules:

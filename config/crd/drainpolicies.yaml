@@ -23,6 +23,7 @@ spec:
             description: Which database to guard, and how.
             properties:
               foundationdb:
+                description: A FoundationDB cluster under its Kubernetes operator.
                 properties:
                   cluster:
                     description: The name of the FoundationDBCluster, in the policy's namespace.
@@ -32,8 +33,9 @@ spec:
                 required:
                 - cluster
                 type: object
-                description: A FoundationDB cluster under its Kubernetes operator.
               workload:
+                description: A StatefulSet, a Deployment, a LeaderWorkerSet or a Knative Service, judged
+                  from its pods.
                 properties:
                   kind:
                     enum:
@@ -49,6 +51,8 @@ spec:
                     type: string
                     description: Its name, in the policy's namespace.
                   selector:
+                    description: 'In place of kind and name: selects the pods of one database, whatever
+                      owns them. Never name a role label.'
                     properties:
                       matchLabels:
                         maxProperties: 16
@@ -66,6 +70,7 @@ spec:
                             and ''.'', after an optional DNS name and ''/'''
                       matchExpressions:
                         items:
+                          description: One test of a label, as in a Kubernetes label selector.
                           properties:
                             key:
                               description: The label's key.
@@ -105,8 +110,6 @@ spec:
                     - message: must require a label, with matchLabels, In or Exists
                       rule: has(self.matchLabels) || (has(self.matchExpressions) && self.matchExpressions.exists(each,
                         each.operator in ['In', 'Exists']))
-                    description: 'In place of kind and name: selects the pods of one database, whatever
-                      owns them. Never name a role label.'
                   members:
                     maximum: 2000
                     minimum: 1
@@ -137,9 +140,8 @@ spec:
                   rule: has(self.kind) == has(self.name) && has(self.name) != has(self.selector)
                 - message: members goes only with selector
                   rule: has(self.selector) || !has(self.members)
-                description: A StatefulSet, a Deployment, a LeaderWorkerSet or a Knative Service, judged
-                  from its pods.
               patroni:
+                description: A PostgreSQL cluster under Patroni.
                 properties:
                   cluster:
                     description: The value of the pods' label cluster-name (plain Patroni, Zalando) or
@@ -193,84 +195,8 @@ spec:
                 required:
                 - cluster
                 type: object
-                description: A PostgreSQL cluster under Patroni.
-              ceph:
-                properties:
-                  cluster:
-                    description: The name of Rook's CephCluster, in the policy's namespace.
-                    maxLength: 253
-                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                    type: string
-                required:
-                - cluster
-                type: object
-                description: The OSDs and monitors of Ceph under Rook.
-              opensearch:
-                properties:
-                  cluster:
-                    maxLength: 63
-                    minLength: 1
-                    pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
-                    type: string
-                    description: The name of the OpenSearchCluster, or of ECK's Elasticsearch.
-                  matchLabels:
-                    maxProperties: 16
-                    minProperties: 1
-                    type: object
-                    description: 'With no operator: selects every node''s pod, of all roles, and no other.'
-                    additionalProperties:
-                      maxLength: 63
-                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
-                      type: string
-                    x-kubernetes-validations:
-                    - rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
-                        && key.indexOf('/') <= 253)
-                      message: 'every key must be a label''s: up to 63 letters, digits, ''-'', ''_'' and
-                        ''.'', after an optional DNS name and ''/'''
-                  port:
-                    default: 9200
-                    description: The HTTP port.
-                    maximum: 65535
-                    minimum: 1
-                    type: integer
-                  secret:
-                    maxLength: 253
-                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                    type: string
-                    description: 'A Secret labelled nodeevictor.io/credentials: "true". It may hold username
-                      and password, tls.crt and tls.key, and ca.crt. Without ca.crt, the operator''s own
-                      is used.'
-                  allowPlaintextPassword:
-                    default: false
-                    description: Sends the Secret's password over plain HTTP if there is no ca.crt.
-                    type: boolean
-                  members:
-                    maximum: 1000
-                    minimum: 1
-                    type: integer
-                    description: How many nodes there are at full health. By default, the replicas of
-                      their StatefulSets, plus the most other member pods seen at once.
-                  pauseAllocation:
-                    default: false
-                    description: Stops the allocation of replicas while a node restarts. The cluster cannot
-                      end that by itself, so it lasts for as long as the daemon is down.
-                    type: boolean
-                  mayBeUnavailable:
-                    items:
-                      maxLength: 255
-                      pattern: ^[^ ,?\[]+$
-                      type: string
-                    maxItems: 64
-                    minItems: 1
-                    type: array
-                    description: Indices with no replica that may be unavailable while their node restarts.
-                      * matches anything. Their data is never given up.
-                type: object
-                x-kubernetes-validations:
-                - message: set exactly one of cluster and matchLabels
-                  rule: has(self.cluster) != has(self.matchLabels)
-                description: An OpenSearch or Elasticsearch cluster.
               hook:
+                description: Any other database, through a sidecar in each member's pod.
                 properties:
                   matchLabels:
                     description: Selects every member's pod, and no other. Never name a role label.
@@ -336,7 +262,82 @@ spec:
                 required:
                 - matchLabels
                 type: object
-                description: Any other database, through a sidecar in each member's pod.
+              opensearch:
+                description: An OpenSearch or Elasticsearch cluster.
+                properties:
+                  cluster:
+                    maxLength: 63
+                    minLength: 1
+                    pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                    type: string
+                    description: The name of the OpenSearchCluster, or of ECK's Elasticsearch.
+                  matchLabels:
+                    maxProperties: 16
+                    minProperties: 1
+                    type: object
+                    description: 'With no operator: selects every node''s pod, of all roles, and no other.'
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                        && key.indexOf('/') <= 253)
+                      message: 'every key must be a label''s: up to 63 letters, digits, ''-'', ''_'' and
+                        ''.'', after an optional DNS name and ''/'''
+                  port:
+                    default: 9200
+                    description: The HTTP port.
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                  secret:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: 'A Secret labelled nodeevictor.io/credentials: "true". It may hold username
+                      and password, tls.crt and tls.key, and ca.crt. Without ca.crt, the operator''s own
+                      is used.'
+                  allowPlaintextPassword:
+                    default: false
+                    description: Sends the Secret's password over plain HTTP if there is no ca.crt.
+                    type: boolean
+                  members:
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                    description: How many nodes there are at full health. By default, the replicas of
+                      their StatefulSets, plus the most other member pods seen at once.
+                  pauseAllocation:
+                    default: false
+                    description: Stops the allocation of replicas while a node restarts. The cluster cannot
+                      end that by itself, so it lasts for as long as the daemon is down.
+                    type: boolean
+                  mayBeUnavailable:
+                    items:
+                      maxLength: 255
+                      pattern: ^[^ ,?\[]+$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                    description: Indices with no replica that may be unavailable while their node restarts.
+                      * matches anything. Their data is never given up.
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of cluster and matchLabels
+                  rule: has(self.cluster) != has(self.matchLabels)
+              ceph:
+                description: The OSDs and monitors of Ceph under Rook.
+                properties:
+                  cluster:
+                    description: The name of Rook's CephCluster, in the policy's namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                required:
+                - cluster
+                type: object
               strategy:
                 default: Auto
                 description: How a member leaves. Auto picks by whether its data comes back.

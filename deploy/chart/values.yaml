@@ -1,5 +1,5 @@
-# The namespaces that have DrainPolicies, each with what its policies use: workload, patroni,
-# foundationdb, ceph, hook and opensearch. They must exist.
+# The namespaces that have DrainPolicies, each with the drivers that its policies use. A driver has
+# the name of its field in a policy, such as workload or patroni. The namespaces must exist.
 #   namespaces: {db: [foundationdb], web: [workload]}
 namespaces: {}
 
@@ -73,7 +73,7 @@ networkPolicy:
   # name the API server: give its addresses as an ipBlock.
   webhookFrom: []
   metricsFrom: []
-  # The daemon calls the API server and the members of Patroni, OpenSearch and hook databases.
+  # The daemon calls the API server and the members of each database that it reads over HTTP.
   egress:
     - {}
 

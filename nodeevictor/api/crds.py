@@ -15,14 +15,17 @@ _HEADER = "# Generated from the models in nodeevictor/model by `make crds`. Do n
 
 
 def definitions() -> list[Json]:
+    """Return the CustomResourceDefinitions of DrainPolicy and NodeDrain."""
     return [_drain_policy(), _node_drain()]
 
 
 def render(definition: Json) -> str:
+    """Return a CustomResourceDefinition as YAML, under a header that says it is generated."""
     return _HEADER + yaml.safe_dump(definition, sort_keys=False, width=100)
 
 
 def file_name(definition: Json) -> str:
+    """Return the name of the file that a CustomResourceDefinition is kept in."""
     return f"{definition['spec']['names']['plural']}.yaml"
 
 
@@ -51,7 +54,10 @@ def _drain_policy() -> Json:
 
 
 def _policy_spec() -> Json:
-    """The schema of `spec`. A default that the API server filled in would hide the settings'."""
+    """Return the schema of `spec`, without defaults for the fields that policyDefaults can set.
+
+    The API server would fill such a default in, and the setting would then never apply.
+    """
     schema = _structural(PolicySpec)
     for name in PolicyDefaults.model_json_schema()["properties"]:
         field = schema["properties"].pop(name)
@@ -115,7 +121,7 @@ def _label_keys_rule(pattern: str) -> Json:
 
 
 def _structural(model: type[BaseModel]) -> Json:
-    """Kubernetes allows no references, titles or null alternatives."""
+    """Return the model's schema without references, titles or nulls, as Kubernetes requires."""
     whole = model.model_json_schema()
     definitions = whole.pop("$defs", {})
 

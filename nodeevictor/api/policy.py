@@ -1,16 +1,11 @@
 """The DrainPolicy resource. Its CRD is generated from these models."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, WithJsonSchema, field_validator, model_validator
+from pydantic import Field, WithJsonSchema, create_model, field_validator, model_validator
 
-from nodeevictor.drivers.ceph.spec import CephSpec
-from nodeevictor.drivers.foundationdb.spec import FoundationDBSpec
-from nodeevictor.drivers.hook.spec import HookSpec
-from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
-from nodeevictor.drivers.patroni.spec import PatroniSpec
-from nodeevictor.drivers.workload.spec import WorkloadSpec
+from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.model import names
 from nodeevictor.model.schema import (
     Duration,
@@ -24,8 +19,7 @@ from nodeevictor.model.schema import (
 )
 from nodeevictor.model.units import parse_duration
 
-DRIVER_FIELDS = ("foundationdb", "workload", "patroni", "hook", "opensearch", "ceph")
-_ONE_DRIVER = f"set exactly one of {', '.join(DRIVER_FIELDS)}"
+_ONE_DRIVER = f"set exactly one of {', '.join(DRIVERS)}"
 _BUDGET_GATE = "gate: Budget needs to write PDBs, so it cannot go with budgets: Leave"
 _MAX_UNAVAILABLE = "must be Zone, or a whole number of 1 or more"
 
@@ -104,32 +98,29 @@ class PolicyDefaults(Schema):
         return value
 
 
-class PolicySpec(PolicyDefaults):
+if TYPE_CHECKING:
+    _DriverSections = PolicyDefaults
+else:
+    # One optional field for each registered driver, such as `patroni: PatroniSpec | None`.
+    _DriverSections = create_model(
+        "_DriverSections",
+        __base__=PolicyDefaults,
+        **{
+            name: (info.spec | None, Field(None, description=info.description))
+            for name, info in DRIVERS.items()
+        },
+    )
+
+
+class PolicySpec(_DriverSections):
     """Which database to guard, and how."""
 
     model_config = Schema.with_rules(
         (
-            f"[{', '.join(f'has(self.{name})' for name in DRIVER_FIELDS)}].exists_one(x, x)",
+            f"[{', '.join(f'has(self.{name})' for name in DRIVERS)}].exists_one(x, x)",
             _ONE_DRIVER,
         ),
         ("!(self.gate == 'Budget' && self.budgets == 'Leave')", _BUDGET_GATE),
-    )
-
-    foundationdb: FoundationDBSpec | None = Field(
-        None, description="A FoundationDB cluster under its Kubernetes operator."
-    )
-    workload: WorkloadSpec | None = Field(
-        None,
-        description="A StatefulSet, a Deployment, a LeaderWorkerSet or a Knative Service, "
-        "judged from its pods.",
-    )
-    patroni: PatroniSpec | None = Field(None, description="A PostgreSQL cluster under Patroni.")
-    ceph: CephSpec | None = Field(None, description="The OSDs and monitors of Ceph under Rook.")
-    opensearch: OpenSearchSpec | None = Field(
-        None, description="An OpenSearch or Elasticsearch cluster."
-    )
-    hook: HookSpec | None = Field(
-        None, description="Any other database, through a sidecar in each member's pod."
     )
 
     strategy: Literal["Auto", "Maintenance", "Exclusion", "Rebuild"] = Field(
@@ -155,7 +146,7 @@ class PolicySpec(PolicyDefaults):
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
-        if sum(getattr(self, name) is not None for name in DRIVER_FIELDS) != 1:
+        if sum(getattr(self, name) is not None for name in DRIVERS) != 1:
             raise ValueError(_ONE_DRIVER)
         if self.gate == "Budget" and self.budgets == "Leave":
             raise ValueError(_BUDGET_GATE)

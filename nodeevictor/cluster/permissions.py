@@ -1,11 +1,14 @@
-"""The rights that a policy needs in its namespace, and how to ask for them."""
+"""The RBAC permissions that a policy needs in its namespace, and how to check them."""
 
 import asyncio
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from nodeevictor.drivers.common.info import DriverInfo
+from nodeevictor.drivers.common.rbac import Rule
+from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.resources import Resource
 
@@ -13,17 +16,12 @@ GUARD_ROLE = "nodeevictor-guard"
 _OWN_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews")
 _REVIEWS = Resource("authorization.k8s.io/v1", "subjectaccessreviews")
 _ACCOUNT = "system:serviceaccount:"
-_FOUNDATIONDB = "apps.foundationdb.org"
-_WORKLOADS = {
-    "StatefulSet": ("get", "statefulsets", "apps"),
-    "Deployment": ("get", "deployments", "apps"),
-    "LeaderWorkerSet": ("get", "leaderworkersets", "leaderworkerset.x-k8s.io"),
-    "KnativeService": ("list", "deployments", "apps"),
-}
 
 
 @dataclass(frozen=True, slots=True)
 class Permission:
+    """One verb on one resource, which an access review can check."""
+
     verb: str
     resource: str  # with its subresource, if any
     group: str = ""
@@ -38,54 +36,47 @@ class Permission:
 def needed_permissions(
     spec: Mapping[str, Any], *, observing: bool = False
 ) -> tuple[Permission, ...]:
-    """`spec` is a policy's, as the API server has it."""
-    writes = list(_to_act(spec))
+    """Return the permissions that a policy needs. `spec` is as the API server has it."""
+    drivers = [info for name, info in DRIVERS.items() if name in spec]
+    reads = [
+        permission
+        for info in drivers
+        for permission in _from_rules(info.permissions.to_read(spec[info.name] or {}), info)
+    ]
+    writes = list(_to_act(spec, drivers))
     if observing:
         writes = [
             replace(permission, only_for="guarding, once observe-only ends")
             for permission in writes
         ]
-    return (*_to_read(spec), *writes)
+    return (*reads, *writes)
 
 
-def _to_read(spec: Mapping[str, Any]) -> Iterator[Permission]:
-    if (workload := spec.get("workload")) and workload.get("kind") in _WORKLOADS:
-        verb, resource, group = _WORKLOADS[workload["kind"]]
-        yield Permission(verb, resource, group, workload.get("name", "") if verb == "get" else "")
-    if workload and workload.get("selector"):
-        yield from (Permission("list", each, "apps") for each in ("statefulsets", "deployments"))
-    for driver in ("patroni", "hook", "opensearch"):
-        if section := spec.get(driver):
-            yield Permission("list", "statefulsets", "apps")
-            if secret := section.get("secret"):
-                yield Permission("get", "secrets", name=secret, role=f"nodeevictor-{driver}")
-    if "ceph" in spec:
-        yield Permission("list", "deployments", "apps")
-        yield from (Permission(v, "pods/exec", role="nodeevictor-ceph") for v in ("get", "create"))
-    if "foundationdb" in spec:
-        role = "nodeevictor-foundationdb"
-        yield from (Permission(v, "pods/exec", role=role) for v in ("get", "create"))
-        yield from (
-            Permission(v, "foundationdbclusters", _FOUNDATIONDB, role=role) for v in ("get", "list")
-        )
+def _from_rules(rules: Iterable[Rule], info: DriverInfo) -> Iterator[Permission]:
+    """Yield one permission for each verb, with the name of the ClusterRole that grants it."""
+    for rule in rules:
+        for verb in rule.verbs:
+            is_own = any(r.allows(verb, rule.resource, rule.group) for r in info.permissions.role)
+            role = info.role_name if is_own else GUARD_ROLE
+            yield Permission(verb, rule.resource, rule.group, rule.name, role)
 
 
-def _to_act(spec: Mapping[str, Any]) -> Iterator[Permission]:
+def _to_act(spec: Mapping[str, Any], drivers: Sequence[DriverInfo]) -> Iterator[Permission]:
     yield Permission("patch", "pods")
     yield Permission("create", "pods/eviction")
     if spec.get("budgets") != "Leave":
         for verb in ("create", "update", "delete"):
             yield Permission(verb, "poddisruptionbudgets", "policy")
-    if "foundationdb" in spec and spec.get("strategy") != "Maintenance":
-        cluster, role = spec["foundationdb"].get("cluster", ""), "nodeevictor-foundationdb"
-        yield Permission("patch", "foundationdbclusters", _FOUNDATIONDB, cluster, role)
+    for info in drivers:
+        yield from _from_rules(info.permissions.to_act(spec), info)
     for verb in ("create", "delete"):
         yield Permission(
             verb, "pods", only_for="anchors, which hold a local disk whose pod is gone"
         )
+    has_operator = any(info.permissions.operator_deletes_claims for info in drivers)
     if spec.get("deleteClaims"):
         yield Permission("delete", "persistentvolumeclaims")
-    elif spec.get("deleteClaims") is None and not spec.keys() & {"ceph", "foundationdb"}:
+    elif spec.get("deleteClaims") is None and not has_operator:
         purpose = "a member that has left a local disk, to start it afresh"
         yield Permission("delete", "persistentvolumeclaims", only_for=purpose)
 
@@ -93,7 +84,10 @@ def _to_act(spec: Mapping[str, Any]) -> Iterator[Permission]:
 async def missing_permissions(
     kube: Kube, namespace: str, permissions: Sequence[Permission], user: str | None = None
 ) -> tuple[Permission, ...]:
-    """Those that the caller lacks; or that `user` does, which takes the right to ask."""
+    """Return the permissions that `user` lacks, or by default the ones that the caller lacks.
+
+    Asking about another user needs the permission to create subjectaccessreviews.
+    """
     allowed = await asyncio.gather(
         *(_is_allowed(kube, namespace, each, user) for each in permissions)
     )
@@ -128,7 +122,10 @@ def _groups_of(user: str) -> list[str]:
 
 
 def describe_missing(missing: Sequence[Permission], namespace: str, user: str) -> str:
-    """Ends in the command that grants them. Empty if none is missing."""
+    """Return a sentence that names the missing permissions and the command that grants them.
+
+    It is empty if none is missing.
+    """
     if not missing:
         return ""
     whom = ["--user", user]

@@ -1,28 +1,23 @@
-"""Maps each of a policy's driver fields to its driver."""
+"""The databases that nodeevictor supports.
 
-from collections.abc import Callable, Mapping
+To add one, write the package `drivers/<name>` with a `DRIVER`, add its name below, and run
+`make crds`. The policy's field, the CRD, the roles, the chart and `init` all follow from that.
+"""
+
+from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
-from nodeevictor.drivers.ceph.driver import CephDriver
-from nodeevictor.drivers.ceph.spec import CephSpec
-from nodeevictor.drivers.common.contract import Driver, DriverContext
-from nodeevictor.drivers.foundationdb.driver import FoundationDBDriver
-from nodeevictor.drivers.foundationdb.spec import FoundationDBSpec
-from nodeevictor.drivers.hook.driver import HookDriver
-from nodeevictor.drivers.hook.spec import HookSpec
-from nodeevictor.drivers.opensearch.driver import OpenSearchDriver
-from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
-from nodeevictor.drivers.patroni.driver import PatroniDriver
-from nodeevictor.drivers.patroni.spec import PatroniSpec
-from nodeevictor.drivers.workload.driver import WorkloadDriver
-from nodeevictor.drivers.workload.spec import WorkloadSpec
-from nodeevictor.model.schema import Schema
+from nodeevictor.drivers.common.info import DriverInfo
 
-DRIVERS: Mapping[str, tuple[type[Schema], Callable[[Any, DriverContext], Driver]]] = {
-    "foundationdb": (FoundationDBSpec, FoundationDBDriver),
-    "workload": (WorkloadSpec, WorkloadDriver),
-    "patroni": (PatroniSpec, PatroniDriver),
-    "hook": (HookSpec, HookDriver),
-    "opensearch": (OpenSearchSpec, OpenSearchDriver),
-    "ceph": (CephSpec, CephDriver),
+# Where two drivers recognise the same pod, `init` gives the pod to the one that is listed first.
+_NAMES = ("foundationdb", "workload", "patroni", "hook", "opensearch", "ceph")
+
+DRIVERS: Mapping[str, DriverInfo] = {
+    name: import_module(f"nodeevictor.drivers.{name}").DRIVER for name in _NAMES
 }
+
+
+def driver_of(spec: Mapping[str, Any]) -> DriverInfo | None:
+    """Return the registration of the driver that a policy's spec names, if it names one."""
+    return next((info for name, info in DRIVERS.items() if name in spec), None)

@@ -17,17 +17,10 @@ from tests.simulation import run
 from tests.simulation.api import Caller, Target
 from tests.simulation.network import Link
 from tests.simulation.scenario import DatabasePlan, Volume, draw
-from tests.simulation.world import World
+from tests.simulation.world import MODEL_MODULES, World
 
-# A new driver adds its row: how its model's plan differs from `PLAN`.
-MODELS = {
-    "workload": {"kind": "statefulset", "copies": 4, "excludes": False},
-    "patroni": {"kind": "patroni", "copies": 4, "excludes": False},
-    "hook": {"kind": "hook"},
-    "foundationdb": {"kind": "foundationdb"},
-    "ceph": {"kind": "ceph"},
-    "opensearch": {"kind": "opensearch"},
-}
+# By driver: how the plan of its model differs from `PLAN`.
+MODELS = {name: module.CONTRACT_PLAN for name, module in MODEL_MODULES.items()}
 PLAN = DatabasePlan(
     name="db",
     kind="",
@@ -66,10 +59,10 @@ class DriverHarness(World):
 
     def restart(self):
         """As when the daemon dies: only the memo and the moves outlast it."""
-        shape, build = DRIVERS[self.name]
+        info = DRIVERS[self.name]
         nodes = lambda: [(node, False) for node in self.nodes]  # noqa: E731
-        spec = shape.model_validate(self.model.driver_section()[self.name])
-        self.driver = build(spec, DriverContext(self.kube, "db", self.loop.wall, nodes))
+        spec = info.spec.model_validate(self.model.driver_section()[self.name])
+        self.driver = info.build(spec, DriverContext(self.kube, "db", self.loop.wall, nodes))
 
     async def pods(self):
         """The members', and not a toolbox."""

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
-from nodeevictor.api.policy import DRIVER_FIELDS, PolicySpec
+from nodeevictor.api.policy import PolicySpec
 from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.kube.errors import KubeError
@@ -47,7 +47,7 @@ def is_prepared(harness):
 
 
 def test_every_driver_is_registered_and_under_this_contract():
-    assert set(DRIVERS) == set(DRIVER_FIELDS) == set(MODELS)
+    assert set(DRIVERS) == set(MODELS) <= PolicySpec.model_fields.keys()
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -4,15 +4,11 @@ import asyncio
 import random
 from collections import deque
 from collections.abc import Callable
+from importlib import import_module
 
+from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.kube.client import Json
 from nodeevictor.model import names
-from tests.drivers.ceph.model import Ceph
-from tests.drivers.foundationdb.model import FoundationDB
-from tests.drivers.hook.model import HookStore
-from tests.drivers.opensearch.model import OpenSearch
-from tests.drivers.patroni.model import Patroni
-from tests.drivers.workload.model import Deployment, StatefulWorkload
 from tests.simulation import budgets
 from tests.simulation.api import Api
 from tests.simulation.cluster import Cluster, Machine
@@ -28,14 +24,10 @@ from tests.simulation.scenario import DatabasePlan, Kind, Scenario, Volume
 from tests.simulation.signs import HarmCheck, SignSetter
 from tests.simulation.store import Store
 
+# Each driver has a module whose `KINDS` gives the class of model for a `DatabasePlan.kind`.
+MODEL_MODULES = {name: import_module(f"tests.drivers.{name}.model") for name in DRIVERS}
 _KINDS: dict[str, Callable[[DatabasePlan, Setting], Database]] = {
-    "hook": HookStore,
-    "patroni": Patroni,
-    "opensearch": OpenSearch,
-    "statefulset": StatefulWorkload,
-    "deployment": Deployment,
-    "foundationdb": FoundationDB,
-    "ceph": Ceph,
+    kind: model for module in MODEL_MODULES.values() for kind, model in module.KINDS.items()
 }
 _PATIENCE = 300  # seconds with no fault and no node done
 _PATIENCE_WITH_FOUNDATIONDB = 1500

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import yaml
 
-from nodeevictor.api.policy import DRIVER_FIELDS
 from nodeevictor.cluster.permissions import Permission
+from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Json, connect
 from nodeevictor.kube.errors import ApiError
@@ -24,9 +24,7 @@ from tests.support.rights import wait_allowed
 SYSTEM = "nodeevictor-system"
 ACCOUNT = f"system:serviceaccount:{SYSTEM}:nodeevictor"
 RBAC = Path(__file__).parents[2] / "deploy" / "rbac.yaml"
-ROLES = tuple(
-    f"nodeevictor-{each}" for each in ("guard", "patroni", "foundationdb", "ceph", "hook")
-)
+ROLES = ("nodeevictor-guard", *(i.role_name for i in DRIVERS.values() if i.permissions.role))
 ROLE_BINDINGS = Resource("rbac.authorization.k8s.io/v1", "rolebindings")
 ADMISSION_BINDINGS = Resource(
     "admissionregistration.k8s.io/v1", "validatingadmissionpolicybindings"
@@ -131,7 +129,7 @@ class DrainEnv:
         return {each["metadata"]["name"]: each["spec"] for each in found}
 
     async def apply_policy(self, name="db", **spec):
-        if not spec.keys() & set(DRIVER_FIELDS):
+        if not spec.keys() & DRIVERS.keys():
             spec["workload"] = {"kind": "StatefulSet", "name": name}
         await self.lab.apply(
             {

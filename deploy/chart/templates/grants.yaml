@@ -1,8 +1,10 @@
+{{- $withoutRole := (.Files.Get "files/drivers.yaml" | fromYaml).withoutRole }}
 {{- range $namespace, $needs := .Values.namespaces }}
 {{- if eq $namespace $.Release.Namespace }}
 {{- fail (printf "namespaces.%s: the daemon's own namespace is never guarded, so install it in another" $namespace) }}
 {{- end }}
-{{- range $role := without (prepend $needs "guard") "workload" }}
+{{- range $role := prepend $needs "guard" }}
+{{- if not (has $role $withoutRole) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -16,5 +18,6 @@ roleRef:
   kind: ClusterRole
   name: nodeevictor-{{ $role }}
 subjects: {{- include "nodeevictor.subject" $ | nindent 2 }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -4,27 +4,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nodeevictor.cli.onboarding.candidates import Candidate, Namespace, StoppedPod, by_namespace
 from nodeevictor.cli.onboarding.evidence import Evidence
 from nodeevictor.cli.onboarding.inventory import Inventory
-from nodeevictor.cli.onboarding.patroni import patroni_clusters
+from nodeevictor.cli.onboarding.namespaces import StoppedPod, by_namespace
 from nodeevictor.cli.onboarding.volumes import Conclusion, conclude
-from nodeevictor.cli.onboarding.workloads import workloads
-from nodeevictor.drivers.ceph import rook
-from nodeevictor.drivers.foundationdb import membership as foundationdb
-from nodeevictor.drivers.opensearch import membership as opensearch
-from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
+from nodeevictor.drivers.common.discovery import Candidate, Namespace
+from nodeevictor.drivers.registry import DRIVERS, driver_of
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.selectors import workload_of
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.upgrade.published import PublishedPolicy
 from nodeevictor.upgrade.volumes import is_disposable
 
-_CHART, _RELEASE = "app.kubernetes.io/name", "app.kubernetes.io/instance"
-
 
 @dataclass(frozen=True, slots=True)
 class Found:
+    """A database in the cluster, with the spec of the policy that would guard it."""
+
     namespace: str
     name: str
     title: str
@@ -35,34 +31,38 @@ class Found:
 
     @property
     def dies_with_node(self) -> bool:
+        """Whether any of the database's data is lost with its node."""
         return any(each.dies_with_node for each in self.volumes)
 
     @property
     def sees_data(self) -> bool:
-        return bool(self.spec) and "workload" not in self.spec
+        """Whether the policy's driver asks the database itself, and not only its pods."""
+        info = driver_of(self.spec)
+        return info is not None and info.discovery.find_among_rest is None
 
     @property
     def running(self) -> list[Pod]:
+        """The database's pods, without the stand-ins for stopped members."""
         return [pod for pod in self.pods if not isinstance(pod, StoppedPod)]
 
     def guards(self, policies: Sequence[PublishedPolicy]) -> list[PublishedPolicy]:
-        """The policies that guard any of it."""
+        """Return the policies that guard any pod of the database."""
         here = (policy for policy in policies if policy.namespace == self.namespace)
         return [p for p in here if self._is_named_by(p) or any(map(p.guards, self.pods))]
 
     def is_split_by(self, guards: Sequence[PublishedPolicy]) -> bool:
-        """Whether each of these guards only a part, though the parts seem to be one database."""
+        """Whether each of these policies guards only a part of what seems to be one database."""
         pods = [pod for pod in self.pods if not (pod.is_finished or pod.is_terminating)]
         if not guards or any(self._is_named_by(p) or all(map(p.guards, pods)) for p in guards):
             return False
-        # A database's own identifier outranks a Service.
+        # If each policy reads a different database ID, they are different databases after all.
         outlines = [p.summary for p in guards if p.summary and p.summary.traits]
         names = {each.database for each in outlines if each.traits and each.traits.sees_data}
         is_covered = all(any(policy.guards(pod) for policy in guards) for pod in pods)
         return not (is_covered and len(names - {""}) == len(guards))
 
     def _is_named_by(self, policy: PublishedPolicy) -> bool:
-        """Whether it is the policy that `init` prints, which the daemon may not have seen yet."""
+        """Whether the policy is the one that `init` prints. The daemon may not have seen it yet."""
         theirs = policy.source.spec
         return any(
             isinstance(theirs.get(driver), dict)
@@ -73,10 +73,10 @@ class Found:
 
 
 def discover(inventory: Inventory, evidence: Evidence | None = None) -> list[Found]:
-    """Each pod goes to the driver that knows most about it."""
+    """Return every database. Each pod goes to the first driver that recognises it."""
     found = [
         Found(
-            namespace,
+            here.name,
             each.name,
             each.title,
             each.spec,
@@ -84,67 +84,44 @@ def discover(inventory: Inventory, evidence: Evidence | None = None) -> list[Fou
             each.ties,
             tuple(conclude(each.pods, each.spec, inventory)),
         )
-        for namespace, here in by_namespace(inventory, evidence or Evidence()).items()
-        for each in _databases(namespace, here, inventory)
+        for here in by_namespace(inventory, evidence or Evidence())
+        for each in _databases(here, inventory)
     ]
     return sorted(found, key=lambda each: (each.namespace, each.name))
 
 
 def too_wide(databases: Sequence[Found], policies: Sequence[PublishedPolicy]) -> set[str]:
-    """The keys of the Patroni policies that cover several clusters, and so can release nothing."""
-    clusters = [each for each in databases if "patroni" in each.spec]
-    keys = [p.key for each in clusters for p in each.guards(policies) if "patroni" in p.source.spec]
+    """Return the keys of the policies that cover several databases, and so can release nothing."""
+    keys = [
+        policy.key
+        for each in databases
+        if (info := driver_of(each.spec)) and info.discovery.replaces_wide_policies
+        for policy in each.guards(policies)
+        if info.name in policy.source.spec
+    ]
     return {key for key in keys if keys.count(key) > 1}
 
 
-def _databases(namespace: str, here: Namespace, inventory: Inventory) -> Iterator[Candidate]:
+def _databases(here: Namespace, inventory: Inventory) -> Iterator[Candidate]:
     taken: set[str] = set()
-    known = (*_foundationdb(here), *patroni_clusters(here), *_search(here), *_ceph(namespace, here))
-    for each in known:
+    for each in (found for info in DRIVERS.values() for found in info.discovery.find(here)):
         pods = [pod for pod in each.pods if pod.metadata.name not in taken]
         taken.update(pod.metadata.name for pod in pods)
-        if pods or "foundationdb" in each.spec:
+        if pods or each.is_declared:
             yield replace(each, pods=pods)
     rest = [pod for pod in here.pods if pod.metadata.name not in taken]
     keepers = {workload_of(pod.metadata) for pod in rest if _keeps_data(pod, inventory)}
-    yield from workloads([pod for pod in rest if workload_of(pod.metadata) in keepers], here)
-
-
-def _foundationdb(here: Namespace) -> Iterator[Candidate]:
-    for cluster in here.clusters:
-        name = cluster.metadata.name
-        pods = here.picked(foundationdb.pod_selector_of(name, cluster))
-        yield Candidate(name, cluster.title, {"foundationdb": {"cluster": name}}, pods)
-
-
-def _search(here: Namespace) -> Iterator[Candidate]:
-    """The clusters of the two operators, and the releases of OpenSearch's own chart."""
-    sections: dict[str, dict[str, Any]] = {}
-    for pod in here.pods:
-        labels = pod.metadata.labels
-        if name := next(filter(None, map(labels.get, opensearch.OPERATORS)), None):
-            sections[name] = {"cluster": name}
-        elif labels.get(_CHART) == "opensearch" and (name := labels.get(_RELEASE)):
-            sections.setdefault(name, {"matchLabels": {_CHART: "opensearch", _RELEASE: name}})
-    for name, section in sorted(sections.items()):
-        pods = here.picked(*opensearch.possible_selectors(OpenSearchSpec.model_validate(section)))
-        yield Candidate(name, f"Search cluster {name}", {"opensearch": section}, pods)
-
-
-def _ceph(namespace: str, here: Namespace) -> Iterator[Candidate]:
-    deployments = [
-        each
-        for key, each in here.workloads.items()
-        if key.startswith("Deployment/") and rook.SELECTOR.matches(each.metadata.labels)
-    ]
-    if deployments:
-        name = rook.cluster_name(deployments) or namespace
-        spec = {"ceph": {"cluster": name}}
-        yield Candidate(name, f"{rook.KIND} {name}", spec, here.picked(rook.SCOPE))
+    with_data = [pod for pod in rest if workload_of(pod.metadata) in keepers]
+    for info in DRIVERS.values():
+        if find := info.discovery.find_among_rest:
+            yield from find(with_data, here)
 
 
 def _keeps_data(pod: Pod, inventory: Inventory) -> bool:
-    """A StatefulSet's host path may be data. Any other pod's is nearly always a socket or a log."""
+    """Whether the pod keeps data that a drain could destroy.
+
+    A StatefulSet's host path may be data. Any other pod's is nearly always a socket or a log.
+    """
     if is_disposable(pod):
         return False
     kind = workload_of(pod.metadata).partition("/")[0]

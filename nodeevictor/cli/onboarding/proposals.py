@@ -15,6 +15,7 @@ from nodeevictor.cli.onboarding.evidence import gather_evidence
 from nodeevictor.cli.onboarding.inventory import take_inventory
 from nodeevictor.cli.options import Format
 from nodeevictor.cli.session import Session
+from nodeevictor.drivers.registry import driver_of
 from nodeevictor.model import names
 from nodeevictor.model.text import one_line
 from nodeevictor.model.units import counted, format_names
@@ -27,25 +28,24 @@ _REBUILD = (
     "assert, with the line below, that its pods are copies of one another and that Ready means "
     "caught up, or use a hook instead."
 )
-_SECRET = (
-    "If the cluster has passwords, as both operators' do by default, put username and password in "
-    f"a Secret labelled {names.CREDENTIALS}=true, and name it here. With TLS and no operator, add "
-    "ca.crt."
-)
 
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
+    """A policy that `init` prints, and the database that the policy is for."""
+
     found: Found
     manifest: dict[str, Any]
     replaces: tuple[str, ...] = ()  # policies that guard a part of the database, or more than it
 
     @property
     def advice(self) -> str:
+        """A sentence that says how to replace the old policies with this one."""
         old, new = format_names(self.replaces), self.manifest["metadata"]["name"]
         return f"{new} replaces the DrainPolicy {old}: apply it, and then delete {old}"
 
     def as_yaml(self) -> str:
+        """Return the policy as YAML, with comments that say what was found."""
         found = self.found
         disks = "disks that die with the node" if found.dies_with_node else "network volumes"
         heading = f"{found.title}: {counted(len(found.running), 'pod')}"
@@ -56,9 +56,9 @@ class Proposal:
         if self.replaces:
             text += _comment(f"{self.advice}.")
         text += yaml.safe_dump(self.manifest, sort_keys=False)
-        if "opensearch" in found.spec:
+        if (info := driver_of(found.spec)) and info.discovery.secret_advice:
             text += (
-                _comment(_SECRET, "    ")
+                _comment(info.discovery.secret_advice, "    ")
                 + f"    # secret: {self.manifest['metadata']['name']}-nodeevictor\n"
             )
         if found.dies_with_node and not found.sees_data:
@@ -67,7 +67,7 @@ class Proposal:
 
 
 async def show(session: Session, namespace: str | None, own: str | None, output: Format) -> None:
-    """Only the policies go to stdout."""
+    """Print a policy for each unguarded database on stdout, and all remarks on stderr."""
     policies = await read_policies(session.kube, namespace)
     inventory = await take_inventory(session, namespace)
     found = discover(inventory, await gather_evidence(session, namespace, policies))
@@ -90,7 +90,10 @@ async def show(session: Session, namespace: str | None, own: str | None, output:
 def propose(
     databases: Sequence[Found], policies: Sequence[PublishedPolicy], own_namespace: str
 ) -> tuple[list[Proposal], list[str]]:
-    """Also why each of the others gets none. No name is reused: applying would replace a policy."""
+    """Return the policies to print, and the reason for each database that gets none.
+
+    No existing policy's name is used, since applying the new one would overwrite that policy.
+    """
     taken = {(policy.namespace, policy.name) for policy in policies}
     proposals, skipped, wide = [], [], too_wide(databases, policies)
     for found in databases:
@@ -106,7 +109,7 @@ def propose(
         if found.namespace == own_namespace:
             skipped.append(f"{who} cannot be guarded: that is the daemon's own namespace")
             continue
-        # A Patroni cluster is named by a label, which allows more than an object's name does.
+        # A database may be named by a label, which allows more than an object's name does.
         name = stem = re.sub(r"[^a-z0-9]+", "-", found.name.lower())[:240].strip("-")
         serial = 1
         while (found.namespace, name) in taken:

@@ -7,10 +7,11 @@ from typing import Any
 from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cluster.durability import DISPOSABLE, classify, classify_inline, override_advice
 from nodeevictor.cluster.storage import as_stated, is_pinned
-from nodeevictor.drivers.ceph import rook
 from nodeevictor.drivers.common import volumes
-from nodeevictor.drivers.common.volumes import Layout, Use
-from nodeevictor.drivers.foundationdb import membership as foundationdb
+from nodeevictor.drivers.common.discovery import Owners, uses_by_layout
+from nodeevictor.drivers.common.info import DriverInfo
+from nodeevictor.drivers.common.volumes import Use
+from nodeevictor.drivers.registry import driver_of
 from nodeevictor.kube.objects import Pod, PodVolume
 from nodeevictor.model.snapshot import Storage
 
@@ -19,15 +20,12 @@ _FATES = {
     Storage.EPHEMERAL: "dies with its pod",
     Storage.LOCAL: "dies with its node",
 }
-_LAYOUTS = {
-    "foundationdb": volumes.FOUNDATIONDB,
-    "opensearch": volumes.OPENSEARCH,
-    "patroni": volumes.PATRONI,
-}
 
 
 @dataclass(frozen=True, slots=True)
 class Conclusion:
+    """Whether one volume holds data, and whether that data outlives its node."""
+
     volume: str  # its name in the pod
     storage: Storage  # NONE if it holds no data
     text: str  # a sentence that says what and why, with no full stop
@@ -35,34 +33,41 @@ class Conclusion:
 
     @property
     def dies_with_node(self) -> bool:
+        """Whether the volume holds data that is lost with its node."""
         return self.storage > Storage.NETWORK
 
     @property
     def line(self) -> str:
+        """The conclusion and its advice, as text to print."""
         return f"{self.text}. {self.advice}".rstrip()
 
 
 def conclude(
     pods: Iterable[Pod], spec: Mapping[str, Any], inventory: Inventory
 ) -> list[Conclusion]:
-    """`spec` is a policy's. What is the same for several pods is said once."""
+    """Return a conclusion for each volume of the pods, under the policy with this `spec`.
+
+    A conclusion that several pods share is returned once.
+    """
     return list(dict.fromkeys(each for pod in pods for each in _of_pod(pod, spec, inventory)))
 
 
 def _of_pod(pod: Pod, spec: Mapping[str, Any], inventory: Inventory) -> Iterator[Conclusion]:
     stated = spec.get("volumes") or {}
-    uses = {use.volume.name: use for use in _uses(pod, spec, inventory)}
+    info = driver_of(spec)
+    operator_pins = info is not None and info.discovery.pins_host_paths
+    uses = {use.volume.name: use for use in _uses(pod, info, spec, inventory)}
     data = as_stated(tuple(use.volume for use in uses.values() if use.holds_data), pod, stated)
     for source in data:
         why = "the policy says so" if source.name in stated else uses[source.name].reason
-        yield _of_data(source, why, pod, stated.get(source.name, ""), inventory, "ceph" in spec)
+        yield _of_data(source, why, pod, stated.get(source.name, ""), inventory, operator_pins)
     for name in sorted(uses.keys() - {each.name for each in data} - {volumes.SCRATCH.name}):
         why = "the policy says so" if stated.get(name) == DISPOSABLE else uses[name].reason
         yield Conclusion(name, Storage.NONE, f"{_title(name)} holds no data, since {why}")
 
 
 def _of_data(
-    source: PodVolume, why: str, pod: Pod, stated: str, inventory: Inventory, is_rooks: bool
+    source: PodVolume, why: str, pod: Pod, stated: str, inventory: Inventory, operator_pins: bool
 ) -> Conclusion:
     holds, advice = f"{_title(source.name)} holds data, since {why}.", ""
     if claim := source.persistent_volume_claim:
@@ -73,32 +78,24 @@ def _of_data(
         found = classify(volume.spec, inventory.catalog, stated)
         advice = override_advice(source.name, volume.spec) if found.is_doubt else ""
     else:
-        found = classify_inline(source, stated, is_pinned=is_rooks or is_pinned(pod))
+        found = classify_inline(source, stated, is_pinned=operator_pins or is_pinned(pod))
     fate = "counts as a local disk" if found.is_doubt else _FATES[found.storage]
     return Conclusion(source.name, found.storage, f"{holds} It {fate}: {found.reason}", advice)
 
 
 def _title(name: str) -> str:
-    """What stands for a volume, such as the container's file system, has a phrase for a name."""
+    """Return a sentence's subject. A stand-in for a volume already has a phrase as its name."""
     return name[0].upper() + name[1:] if " " in name else f"The volume {name}"
 
 
-def _uses(pod: Pod, spec: Mapping[str, Any], inventory: Inventory) -> list[Use]:
+def _uses(
+    pod: Pod, info: DriverInfo | None, spec: Mapping[str, Any], inventory: Inventory
+) -> list[Use]:
     namespace = pod.metadata.namespace
-    if "ceph" in spec:
-        templates = (
-            each.spec.template.spec
-            for each in inventory.deployments
-            if each.metadata.namespace == namespace
-            if each.spec.selector.matches(pod.metadata.labels)
-        )
-        data = rook.data_volumes(rook.as_deployed(pod.spec, next(templates, None)))
-        return [Use(each, True, "Rook keeps an OSD or a monitor there") for each in data]
-    if "foundationdb" in spec and not foundationdb.keeps_data(foundationdb.class_of(pod, {})):
-        return []
-    layout = next((_LAYOUTS[name] for name in _LAYOUTS if name in spec), volumes.WORKLOAD)
-    if "hook" in spec:
-        layout = Layout(named=tuple(spec["hook"].get("volumes") or ()))
-    sets = (each for each in inventory.stateful_sets if each.metadata.namespace == namespace)
-    template = next(filter(None, (each.template_of(pod) for each in sets)), None)
-    return volumes.uses(pod.spec, layout, template)
+    owners = Owners(
+        [each for each in inventory.stateful_sets if each.metadata.namespace == namespace],
+        [each for each in inventory.deployments if each.metadata.namespace == namespace],
+    )
+    if info is None:
+        return uses_by_layout(volumes.WORKLOAD)(pod, {}, owners)
+    return info.discovery.volume_uses(pod, spec[info.name], owners)

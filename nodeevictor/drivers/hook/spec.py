@@ -9,6 +9,8 @@ from nodeevictor.model.schema import LabelKey, LabelValue, ObjectName, Schema
 
 
 class HookSpec(Schema):
+    """The `hook` section of a DrainPolicy."""
+
     match_labels: dict[LabelKey, LabelValue] = Field(
         min_length=1,
         max_length=16,

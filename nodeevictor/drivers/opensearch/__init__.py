@@ -1,1 +1,14 @@
-"""OpenSearch, and Elasticsearch as far as its API is the same."""
+from nodeevictor.drivers.common.info import DriverInfo
+from nodeevictor.drivers.common.rbac import stateful_sets_and_secret
+from nodeevictor.drivers.opensearch.discovery import DISCOVERY
+from nodeevictor.drivers.opensearch.driver import OpenSearchDriver
+from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
+
+DRIVER = DriverInfo(
+    name="opensearch",
+    description="An OpenSearch or Elasticsearch cluster.",
+    spec=OpenSearchSpec,
+    permissions=stateful_sets_and_secret("an OpenSearch cluster needs TLS or a password"),
+    discovery=DISCOVERY,
+    create=OpenSearchDriver,
+)

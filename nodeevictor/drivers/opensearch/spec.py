@@ -12,6 +12,8 @@ IndexPattern = Annotated[str, StringConstraints(pattern=r"^[^ ,?\[]+$", max_leng
 
 
 class OpenSearchSpec(Schema):
+    """The `opensearch` section of a DrainPolicy."""
+
     model_config = Schema.with_rules(("has(self.cluster) != has(self.matchLabels)", _ONE_WAY))
 
     cluster: LabelValue | None = Field(

@@ -7,6 +7,8 @@ from nodeevictor.model.schema import LabelKey, LabelValue, ObjectName, Schema
 
 
 class PatroniSpec(Schema):
+    """The `patroni` section of a DrainPolicy."""
+
     cluster: LabelValue = Field(
         min_length=1,
         description="The value of the pods' label cluster-name (plain Patroni, Zalando) or "

@@ -14,6 +14,8 @@ _TOO_WIDE = "must require a label, with matchLabels, In or Exists"
 
 
 class Expression(Schema):
+    """One test of a label, as in a Kubernetes label selector."""
+
     model_config = Schema.with_rules(
         ("(self.operator in ['In', 'NotIn']) == has(self.values)", _VALUES)
     )
@@ -34,6 +36,8 @@ class Expression(Schema):
 
 
 class LabelSelector(Schema):
+    """A Kubernetes label selector that requires at least one label."""
+
     model_config = Schema.with_rules(
         (
             "has(self.matchLabels) || (has(self.matchExpressions) && "
@@ -57,6 +61,7 @@ class LabelSelector(Schema):
         return self
 
     def as_selector(self) -> Selector:
+        """Return this selector in the form that can match a pod's labels."""
         expressions = self.match_expressions or ()
         return Selector(
             dict(self.match_labels or {}),
@@ -65,6 +70,8 @@ class LabelSelector(Schema):
 
 
 class WorkloadSpec(Schema):
+    """The `workload` section of a DrainPolicy."""
+
     model_config = Schema.with_rules(
         ("has(self.kind) == has(self.name) && has(self.name) != has(self.selector)", _ONE_WAY),
         ("has(self.selector) || !has(self.members)", _MEMBERS),

@@ -3,21 +3,20 @@
 import contextlib
 import time
 from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 from rich.console import Console
 
+from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.drainers import Timing
 from nodeevictor.lab.host import programs
 from nodeevictor.lab.node_group import NodeGroup
 from nodeevictor.lab.rehearsal import guarding, procedure
-from nodeevictor.lab.rehearsal.ceph import ceph
 from nodeevictor.lab.rehearsal.chaos.upgrade import Chaos
-from nodeevictor.lab.rehearsal.foundationdb import foundationdb
 from nodeevictor.lab.rehearsal.observer import Observer
-from nodeevictor.lab.rehearsal.opensearch import opensearch
-from nodeevictor.lab.rehearsal.patroni import patroni
 from nodeevictor.lab.rehearsal.progress import Progress
 from nodeevictor.lab.rehearsal.results import Results, Run
 from nodeevictor.lab.rehearsal.scenario import Scenario
@@ -25,11 +24,11 @@ from nodeevictor.lab.rehearsal.stage import NAMESPACE, RehearsalRun, RunObserver
 from nodeevictor.lab.rehearsal.subject import Database
 from nodeevictor.lab.tasks import cancel
 
+# A driver can be rehearsed if this package has a module of its name, with a function of its name.
 DATABASES = {
-    "patroni": patroni,
-    "foundationdb": foundationdb,
-    "ceph": ceph,
-    "opensearch": opensearch,
+    name: getattr(import_module(f"{__package__}.{name}"), name)
+    for name in sorted(DRIVERS)
+    if find_spec(f"{__package__}.{name}")
 }
 """Each takes the volumes, the back end and the scenario, and raises `LabError` if it cannot run."""
 _USUAL = Scenario()

@@ -393,3 +393,7 @@ def _reached_by(command: str) -> str:
     if "noout" in command:
         return "a Ceph maintenance"
     return "a Ceph exclusion" if command.endswith(" 0") else "a Ceph weight put back"
+
+
+KINDS = {"ceph": Ceph}
+CONTRACT_PLAN = {"kind": "ceph"}

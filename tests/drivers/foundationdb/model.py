@@ -218,3 +218,7 @@ class FoundationDB(Database):
             files = parts.Disk(exists=lambda: disk.exists and self._disks.get(disk) is files)
             self._disks[disk] = files
         return self._disks[disk]
+
+
+KINDS = {"foundationdb": FoundationDB}
+CONTRACT_PLAN = {"kind": "foundationdb"}

@@ -184,3 +184,7 @@ class HookStore(Stateful):
         share = max(0, 1 - move.copied / self.plan.copy_seconds)
         left = int(len(move.member.owns) * _SHARD_BYTES * share)
         return listing | {"ready": move.is_done, "final": self._is_final(move), "bytesLeft": left}
+
+
+KINDS = {"hook": HookStore}
+CONTRACT_PLAN = {"kind": "hook"}

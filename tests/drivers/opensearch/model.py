@@ -338,3 +338,7 @@ def _merge(settings: dict[str, Json], changes: Json) -> None:
     for scope, values in changes.items():
         merged = settings[scope] | values
         settings[scope] = {key: value for key, value in merged.items() if value is not None}
+
+
+KINDS = {"opensearch": OpenSearch}
+CONTRACT_PLAN = {"kind": "opensearch"}

@@ -78,3 +78,7 @@ class Patroni(Stateful):
             "replication_state": "streaming",
             "sync_standby": member is standby,
         }
+
+
+KINDS = {"patroni": Patroni}
+CONTRACT_PLAN = {"kind": "patroni", "copies": 4, "excludes": False}

@@ -105,3 +105,7 @@ class Deployment(Database):
 
     def copies_without(self, disk: Disk) -> int | None:
         return None
+
+
+KINDS = {"statefulset": StatefulWorkload, "deployment": Deployment}
+CONTRACT_PLAN = {"kind": "statefulset", "copies": 4, "excludes": False}

@@ -65,11 +65,11 @@ class Namespace:
             await runner.cleanup()
 
     def driver(self, name="opensearch", **section):
-        model, build = DRIVERS[name]
+        info = DRIVERS[name]
         section |= {"cluster": "logs"} if name == "opensearch" else {"matchLabels": self.labels}
         section |= {"cluster": "logs"} if name == "patroni" else {}
-        spec = model.model_validate(section | {"secret": "login", "port": self.port})
-        return build(spec, DriverContext(self.lab.kube, self.name, time.time, list))
+        spec = info.spec.model_validate(section | {"secret": "login", "port": self.port})
+        return info.build(spec, DriverContext(self.lab.kube, self.name, time.time, list))
 
     async def read(self, driver):
         await driver.resolve_selector()

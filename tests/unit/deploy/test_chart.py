@@ -9,13 +9,13 @@ import yaml
 from deploy import render
 from nodeevictor import __version__
 from nodeevictor.api import crds
-from nodeevictor.api.policy import DRIVER_FIELDS
 from nodeevictor.cluster.permissions import needed_permissions
 from nodeevictor.daemon.settings import load_settings
+from nodeevictor.drivers.registry import DRIVERS
 
 VALUES = yaml.safe_load((render.CHART / "values.yaml").read_text())
 EVERY_OPTION = {
-    "namespaces": {"db": [*DRIVER_FIELDS, "claims"]},
+    "namespaces": {"db": [*DRIVERS, "claims"]},
     **{
         option: {"enabled": True}
         for option in ("certManager", "networkPolicy", "serviceMonitor", "prometheusRule")
@@ -92,7 +92,7 @@ def test_each_namespace_gets_the_roles_of_its_drivers_and_no_more(chart):
 def test_the_role_that_a_missing_right_names_has_that_right(chart):
     objects = chart(**EVERY_OPTION)
     kinds = ("StatefulSet", "Deployment", "LeaderWorkerSet", "KnativeService")
-    for driver in DRIVER_FIELDS:
+    for driver in DRIVERS:
         for kind in kinds:
             spec = {driver: {"kind": kind, "name": "x", "secret": "x"}, "deleteClaims": True}
             for right in needed_permissions(spec):

@@ -7,8 +7,8 @@ from nodeevictor.cli.onboarding.evidence import Evidence
 from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.onboarding.proposals import propose
 from nodeevictor.cluster.durability import Catalog
+from nodeevictor.drivers.common.kinship import PodImage, Service, WorkloadImage
 from nodeevictor.drivers.patroni.strangers import PodSigns
-from nodeevictor.drivers.workload.kinship import Service, WorkloadImage
 from nodeevictor.kube.objects import Node, StorageClass, Volume, Workload
 from nodeevictor.lab import workloads
 from nodeevictor.upgrade.unguarded import find_unguarded
@@ -67,7 +67,8 @@ class Objects:
         evidence = Evidence(
             services=msgspec.convert(self.services, list[Service]),
             stateful_sets=msgspec.convert(self.sets, list[WorkloadImage]),
-            pods=msgspec.convert(self.pods, list[PodSigns]),
+            pods=msgspec.convert(self.pods, list[PodImage]),
+            extras=msgspec.convert(self.pods, list[PodSigns]),
             leaders={("db", name) for name in leaders},
         )
         proposals, _ = propose(discover(self.inventory(), evidence), [], "system")

@@ -74,18 +74,12 @@ validations:
 {{ include "nodeevictor.matching" (list "" "v1" "Namespaced" "pods/exec" "CONNECT") }}
 {{ include "nodeevictor.byTheDaemon" . }}
 validations:
-  - message: nodeevictor may run only fdbcli in the container foundationdb, and its own ceph commands in Rook's
+  {{- with (.Files.Get "files/drivers.yaml" | fromYaml).exec }}
+  - message: nodeevictor may run only {{ join ", and " .descriptions }}
     reason: Forbidden
     expression: |-
-      (dyn(object).container == 'foundationdb' && size(dyn(object).command) == 5 &&
-        [dyn(object).command].all(argv, [argv[0], argv[1], argv[3]] == ['fdbcli', '--timeout', '--exec'])) ||
-      (dyn(object).container in ['rook-ceph-tools', 'rook-ceph-operator'] &&
-        dyn(object).command.all(word, !word.contains(' ')) &&
-        dyn(object).command.map(word, string(word)).join(' ').matches('^timeout [0-9]+ ceph (' +
-          'osd dump|osd crush dump|quorum_status|pg dump osds pgs_brief|' +
-          'osd (ok-to-stop|safe-to-destroy)( [0-9]+)+|osd (un)?set-group noout( osd[.][0-9]+)+|' +
-          'osd crush reweight osd[.][0-9]+ [0-9.]+' +
-          ') --format=json( --(conf|keyring)=/var/lib/rook/[-a-z0-9]+/[-a-z0-9.]+)*$'))
+      {{- join " ||\n" .expressions | nindent 6 }}
+  {{- end }}
 {{- end }}
 
 {{- define "nodeevictor.admission.foundationdb" -}}

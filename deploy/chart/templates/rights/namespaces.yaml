@@ -34,64 +34,21 @@ rules:
   - apiGroups: [serving.knative.dev]
     resources: [revisions]
     verbs: [get, list]
+{{- range $driver, $role := (.Files.Get "files/drivers.yaml" | fromYaml).roles }}
 ---
-# Grant this too where a Patroni cluster needs TLS or a password.
+# Grant this too where {{ $role.neededWhere }}.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: nodeevictor-patroni
-  labels: {{- include "nodeevictor.labels" . | nindent 4 }}
+  name: nodeevictor-{{ $driver }}
+  labels: {{- include "nodeevictor.labels" $ | nindent 4 }}
 rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get]
----
-# Grant this too where there is a FoundationDB cluster.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: nodeevictor-foundationdb
-  labels: {{- include "nodeevictor.labels" . | nindent 4 }}
-rules:
-  - apiGroups: [""]
-    resources: [pods/exec]
-    verbs: [get, create]
-  - apiGroups: [apps.foundationdb.org]
-    resources: [foundationdbclusters]
-    verbs: [get, list, patch]
----
-# Grant this too where there is a Ceph cluster.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: nodeevictor-ceph
-  labels: {{- include "nodeevictor.labels" . | nindent 4 }}
-rules:
-  - apiGroups: [""]
-    resources: [pods/exec]
-    verbs: [get, create]
----
-# Grant this too where an OpenSearch cluster needs TLS or a password.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: nodeevictor-opensearch
-  labels: {{- include "nodeevictor.labels" . | nindent 4 }}
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get]
----
-# Grant this too where a hook needs TLS or a token.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: nodeevictor-hook
-  labels: {{- include "nodeevictor.labels" . | nindent 4 }}
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get]
+  {{- range $role.rules }}
+  - apiGroups: [{{ .group | default "\"\"" }}]
+    resources: [{{ .resource }}]
+    verbs: [{{ join ", " .verbs }}]
+  {{- end }}
+{{- end }}
 ---
 # Deleting claims alone, for a Role of your own that stands in for nodeevictor-guard.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -6,14 +6,21 @@ One label may cover several: the groups of Citus, or clusters that each have a l
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from nodeevictor.cli.onboarding.candidates import Candidate, Namespace
-from nodeevictor.cli.onboarding.labels import choose_selector
-from nodeevictor.cli.onboarding.workloads import group_by_family
+from nodeevictor.drivers.common.discovery import (
+    Candidate,
+    Discovery,
+    Namespace,
+    group_by_family,
+    uses_by_layout,
+)
+from nodeevictor.drivers.common.labels import choose_selector
+from nodeevictor.drivers.common.volumes import PATRONI
 from nodeevictor.drivers.patroni import membership
 from nodeevictor.drivers.patroni.membership import CITUS_GROUP, CLUSTER_NAME
 from nodeevictor.drivers.patroni.spec import PatroniSpec
-from nodeevictor.drivers.patroni.strangers import find_strangers
+from nodeevictor.drivers.patroni.strangers import PodSigns, find_strangers
 from nodeevictor.kube.objects import Pod
+from nodeevictor.kube.resources import PODS
 from nodeevictor.model.selectors import workload_of
 
 _APPLICATIONS = ("spilo", "patroni")
@@ -21,11 +28,12 @@ _LEADING = ("primary", "master", "standby_leader", "standby-leader")
 _PORT = PatroniSpec.model_fields["port"].default
 
 
-def patroni_clusters(here: Namespace) -> Iterator[Candidate]:
-    for name in sorted({_cluster_of(pod, here) for pod in here.pods} - {""}):
+def _find(here: Namespace) -> Iterator[Candidate]:
+    signs = {each.metadata.name: each for each in here.listed(PodSigns)}
+    for name in sorted({_cluster_of(p, signs.get(p.metadata.name)) for p in here.pods} - {""}):
         pods = here.picked(*membership.possible_selectors(PatroniSpec.of(cluster=name)))
-        signals = [here.signals[p.metadata.name] for p in pods if p.metadata.name in here.signals]
-        strangers = find_strangers(signals, _PORT, here.leaders)
+        theirs = [signs[pod.metadata.name] for pod in pods if pod.metadata.name in signs]
+        strangers = find_strangers(theirs, _PORT, here.leaders)
         groups = defaultdict(list)
         for pod in pods:
             if workload_of(pod.metadata) not in strangers:
@@ -49,20 +57,22 @@ def _of_group(
         for members in clusters:
             own = workload_of(members[0].metadata).partition("/")[2]
             names = {pod.metadata.name for pod in members}
-            others = [pod for pod in here.pods if pod.metadata.name not in names and _keeps(pod)]
+            others = [
+                pod for pod in here.pods if pod.metadata.name not in names and _has_claim(pod)
+            ]
             selector = choose_selector(members, others) or {}
             is_usable = selector.keys() == {"matchLabels"}
             spec = {"patroni": {"cluster": name, **selector}} if is_usable else {}
             yield Candidate(own, f"{title} of {own}", spec, members)
 
 
-def _keeps(pod: Pod) -> bool:
-    """Whether it has a claim. The daemon itself leaves out a pooler that the labels pick."""
+def _has_claim(pod: Pod) -> bool:
+    """Whether the pod has a claim. The daemon itself leaves out a pooler that the labels pick."""
     return any(volume.persistent_volume_claim for volume in pod.spec.volumes)
 
 
 def _by_leader(pods: Sequence[Pod], here: Namespace) -> list[Sequence[Pod]]:
-    """Parts them by workload, or else by Service, if that gives each part exactly one leader."""
+    """Split the pods by workload, or else by Service, if each part then has exactly one leader."""
     leaders = {pod.metadata.name for pod in pods if _leads(pod, here)}
     if len(leaders) < 2:
         return [pods]
@@ -83,14 +93,22 @@ def _leads(pod: Pod, here: Namespace) -> bool:
     return _role(pod) in _LEADING or pod.metadata.name in here.leaders
 
 
-def _cluster_of(pod: Pod, here: Namespace) -> str:
-    labels, signals = pod.metadata.labels, here.signals.get(pod.metadata.name)
+def _cluster_of(pod: Pod, signs: PodSigns | None) -> str:
+    labels = pod.metadata.labels
     if membership.CRUNCHY_INSTANCE in labels:
         return labels.get(membership.CRUNCHY_CLUSTER, "")
     # `cluster-name` is too common a label to count alone.
     is_member = (
         labels.get("application") in _APPLICATIONS
         or _role(pod) in (*_LEADING, "replica")
-        or (signals is not None and signals.shows_patroni(port=None))
+        or (signs is not None and signs.shows_patroni(port=None))
     )
     return labels.get(CLUSTER_NAME, "") if is_member else ""
+
+
+DISCOVERY = Discovery(
+    find=_find,
+    lists=((PODS, PodSigns),),
+    volume_uses=uses_by_layout(PATRONI),
+    replaces_wide_policies=True,
+)

@@ -19,44 +19,63 @@ _INSTALLATION_LABELS = ("app.kubernetes.io/instance", "instance", "release")
 
 
 class ServiceSpec(Compact, frozen=True):
+    """A Service's spec, with only its selector."""
+
     selector: dict[str, str] | None = None
 
 
 class Service(Named, frozen=True):
+    """A Service, with only its selector."""
+
     spec: ServiceSpec = ServiceSpec()
 
 
 class Container(Compact, frozen=True):
+    """A container, with only its image."""
+
     image: str = ""
 
 
 class Containers(Compact, frozen=True):
+    """A pod's spec, with only the images of its containers."""
+
     containers: tuple[Container, ...] = ()
 
     @property
     def program(self) -> str:
+        """The name of the first container's image, without its registry and tag."""
         return program_of(self.containers[0].image) if self.containers else ""
 
 
+class PodImage(Named, frozen=True):
+    """A pod, with only the images of its containers."""
+
+    spec: Containers = Containers()
+
+
 class ImageTemplate(Template, frozen=True):
+    """A pod template, with only its labels and images."""
+
     spec: Containers = Containers()
 
 
 class ImageSpec(Compact, frozen=True):
+    """A workload's spec, with only the fields that tie it to other workloads."""
+
     template: ImageTemplate = msgspec.field(default_factory=ImageTemplate)
     service_name: str = ""
     replicas: int = 1
 
 
 class WorkloadImage(Named, frozen=True):
-    """A StatefulSet or a Deployment, with only what shows its kin."""
+    """A StatefulSet or a Deployment, with only the fields that tie it to other workloads."""
 
     spec: ImageSpec
 
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """One workload, or one pod of an owner that we cannot read."""
+    """A possible part of a database: one workload, or one pod of an owner that we cannot read."""
 
     workload: str  # as `Kind/name`
     created: str
@@ -68,6 +87,7 @@ class Part:
 
     @staticmethod
     def of_workload(kind: str, workload: WorkloadImage) -> "Part":
+        """Return the part for a StatefulSet or a Deployment."""
         meta, template = workload.metadata, workload.spec.template
         return Part(
             f"{kind}/{meta.name}",
@@ -81,17 +101,23 @@ class Part:
 
     @staticmethod
     def of_pod(meta: Meta, program: str) -> "Part":
+        """Return the part for a pod whose owner we cannot read."""
         return Part(workload_of(meta), meta.creation_timestamp, meta.labels, program)
 
 
 @dataclass(frozen=True, slots=True)
 class Family:
+    """The workloads that together are one database."""
+
     workloads: tuple[str, ...]  # the oldest first, so that a new one does not rename the family
     ties: tuple[str, ...]  # what they share, such as "the Service ring"
 
 
 def families(parts: Iterable[Part], services: Sequence[Service]) -> list[Family]:
-    """Only parts that run the same program are kin, since a broker is no copy of its ZooKeeper."""
+    """Group the parts into databases, by the owners and Services that they share.
+
+    Only parts that run the same program are grouped, since a broker is no copy of its ZooKeeper.
+    """
     parts = sorted(parts, key=lambda part: (part.created, part.workload))
     sharing: dict[tuple[str, str], set[str]] = defaultdict(set)
     for part in parts:

@@ -1,21 +1,28 @@
-"""Finds the databases that no driver knows: pods that keep data, grouped by their kin. Pure."""
+"""Finds the databases that no other driver recognises, among the pods that keep data. Pure."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nodeevictor.cli.onboarding.candidates import Candidate, Namespace
-from nodeevictor.cli.onboarding.labels import choose_selector
-from nodeevictor.drivers.workload.kinship import Family, Part, families
+from nodeevictor.drivers.common.discovery import (
+    Candidate,
+    Discovery,
+    Namespace,
+    group_by_family,
+    uses_by_layout,
+)
+from nodeevictor.drivers.common.kinship import Family
+from nodeevictor.drivers.common.labels import choose_selector
+from nodeevictor.drivers.common.volumes import WORKLOAD
 from nodeevictor.drivers.workload.leader_worker_set import NAME_LABEL
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.selectors import workload_of
 from nodeevictor.model.units import format_names
 
 
-def workloads(pods: Sequence[Pod], here: Namespace) -> Iterator[Candidate]:
-    """`pods` are all those of the workloads that keep data."""
+def _find(pods: Sequence[Pod], here: Namespace) -> Iterator[Candidate]:
+    """Group the pods into databases. `pods` has every pod of each workload that keeps data."""
     in_groups = defaultdict(list)
     for pod in pods:
         in_groups[pod.metadata.labels.get(NAME_LABEL, "")].append(pod)
@@ -24,22 +31,6 @@ def workloads(pods: Sequence[Pod], here: Namespace) -> Iterator[Candidate]:
     for name, members in in_groups.items():
         spec = {"workload": {"kind": "LeaderWorkerSet", "name": name}}
         yield Candidate(name, f"LeaderWorkerSet {name}", spec, members)
-
-
-def group_by_family(pods: Sequence[Pod], here: Namespace) -> list[tuple[Family, list[Pod]]]:
-    by_workload = defaultdict(list)
-    parts = []
-    for pod in pods:
-        workload, signals = workload_of(pod.metadata), here.signals.get(pod.metadata.name)
-        if workload not in here.parts:
-            parts.append(Part.of_pod(pod.metadata, signals.program if signals else ""))
-        elif workload not in by_workload:
-            parts.append(here.parts[workload])
-        by_workload[workload].append(pod)
-    return [
-        (family, [pod for workload in family.workloads for pod in by_workload[workload]])
-        for family in families(parts, here.services)
-    ]
 
 
 def _candidate(family: Family, pods: Sequence[Pod], here: Namespace) -> Candidate:
@@ -57,10 +48,16 @@ def _candidate(family: Family, pods: Sequence[Pod], here: Namespace) -> Candidat
 
 
 def _selector(family: Family, pods: Sequence[Pod], here: Namespace) -> dict[str, Any] | None:
-    """If it must, it also picks pods that have no claim: those are never counted as copies."""
+    """Return a selector for the pods, or None if their labels do not tell them from others.
+
+    As a last resort it also picks other pods that have no claim, which never count as copies.
+    """
     others = [pod for pod in here.pods if workload_of(pod.metadata) not in family.workloads]
     with_claims = [p for p in others if any(v.persistent_volume_claim for v in p.spec.volumes)]
     fixed = []
     if here.workloads.keys() >= set(family.workloads):
         fixed = [here.workloads[each].spec.selector.match_labels for each in family.workloads]
     return choose_selector(pods, others, fixed) or choose_selector(pods, with_claims, fixed)
+
+
+DISCOVERY = Discovery(find_among_rest=_find, volume_uses=uses_by_layout(WORKLOAD))

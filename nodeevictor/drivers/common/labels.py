@@ -4,8 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nodeevictor.drivers.workload.spec import LabelSelector
+import msgspec
+
 from nodeevictor.kube.objects import Pod
+from nodeevictor.model.selectors import Selector
 
 _MOST_LABELS, _MOST_VALUES = 16, 64
 # An upgrade, a restart or a failover changes these.
@@ -37,7 +39,7 @@ def choose_selector(
                 test = {"key": key, "operator": "In", "values": values}
                 selectors.append(labelled | {"matchExpressions": [test]})
         for selector in selectors:
-            chosen = LabelSelector.model_validate(selector).as_selector()
+            chosen = msgspec.convert(selector, Selector)
             if not any(chosen.matches(pod.metadata.labels) for pod in others):
                 return selector
     return None
@@ -49,7 +51,7 @@ def _common(choices: Sequence[Labels]) -> dict[str, str]:
 
 
 def _lasting_labels(pod: Pod) -> dict[str, str]:
-    """Leaves out a role, and what names this one pod of an owner that may make others."""
+    """Return the pod's labels, without its role and any label that names this one pod."""
     meta = pod.metadata
     return {
         key: value

@@ -1,0 +1,59 @@
+# Generated from nodeevictor/drivers/registry.py by `make crds`. Do not edit.
+roles:
+  foundationdb:
+    neededWhere: there is a FoundationDB cluster
+    rules:
+    - group: ''
+      resource: pods/exec
+      verbs:
+      - get
+      - create
+    - group: apps.foundationdb.org
+      resource: foundationdbclusters
+      verbs:
+      - get
+      - list
+      - patch
+  patroni:
+    neededWhere: a Patroni cluster needs TLS or a password
+    rules:
+    - group: ''
+      resource: secrets
+      verbs:
+      - get
+  hook:
+    neededWhere: a hook needs TLS or a token
+    rules:
+    - group: ''
+      resource: secrets
+      verbs:
+      - get
+  opensearch:
+    neededWhere: an OpenSearch cluster needs TLS or a password
+    rules:
+    - group: ''
+      resource: secrets
+      verbs:
+      - get
+  ceph:
+    neededWhere: there is a Ceph cluster
+    rules:
+    - group: ''
+      resource: pods/exec
+      verbs:
+      - get
+      - create
+withoutRole:
+- workload
+exec:
+  descriptions:
+  - fdbcli in the container foundationdb
+  - its own ceph commands in Rook's
+  expressions:
+  - "(dyn(object).container == 'foundationdb' && size(dyn(object).command) == 5 &&\n  [dyn(object).command].all(argv,\
+    \ [argv[0], argv[1], argv[3]] == ['fdbcli', '--timeout', '--exec']))"
+  - "(dyn(object).container in ['rook-ceph-tools', 'rook-ceph-operator'] &&\n  dyn(object).command.all(word,\
+    \ !word.contains(' ')) &&\n  dyn(object).command.map(word, string(word)).join(' ').matches('^timeout\
+    \ [0-9]+ ceph (' +\n    'osd dump|osd crush dump|quorum_status|pg dump osds pgs_brief|' +\n    'osd\
+    \ (ok-to-stop|safe-to-destroy)( [0-9]+)+|osd (un)?set-group noout( osd[.][0-9]+)+|' +\n    'osd crush\
+    \ reweight osd[.][0-9]+ [0-9.]+' +\n    ') --format=json( --(conf|keyring)=/var/lib/rook/[-a-z0-9]+/[-a-z0-9.]+)*$'))"

@@ -1,0 +1,30 @@
+"""The permissions that the workload driver needs. All are in the role nodeevictor-guard."""
+
+from collections.abc import Iterator
+
+from nodeevictor.drivers.common.rbac import (
+    LIST_DEPLOYMENTS,
+    LIST_STATEFUL_SETS,
+    Permissions,
+    RawSpec,
+    Rule,
+)
+
+_RESOURCES = {
+    "StatefulSet": ("statefulsets", "apps"),
+    "Deployment": ("deployments", "apps"),
+    "LeaderWorkerSet": ("leaderworkersets", "leaderworkerset.x-k8s.io"),
+}
+
+
+def _to_read(section: RawSpec) -> Iterator[Rule]:
+    kind = section.get("kind")
+    if kind in _RESOURCES:
+        yield Rule(("get",), *_RESOURCES[kind], name=section.get("name", ""))
+    elif kind == "KnativeService":
+        yield LIST_DEPLOYMENTS
+    if section.get("selector"):
+        yield from (LIST_STATEFUL_SETS, LIST_DEPLOYMENTS)
+
+
+PERMISSIONS = Permissions(to_read=_to_read)
