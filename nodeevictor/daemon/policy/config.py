@@ -121,9 +121,9 @@ def _build_driver(target: Mapping[str, Any], context: DriverContext) -> Driver |
     if len(target) != 1 or not target.keys() <= DRIVERS.keys():
         return None
     ((name, section),) = target.items()
-    model, build = DRIVERS[name]
+    info = DRIVERS[name]
     try:
-        return build(model.model_validate(section), context)
+        return info.build(info.spec.model_validate(section), context)
     except ValidationError as error:
         mistaken = {each["loc"][:1] for each in error.errors()}
     # A mistake in a port or a limit leaves no doubt about which pods to hold.

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import TypeVar
 
 from nodeevictor.drivers.common.contract import DriverContext, Members
-from nodeevictor.drivers.workload.kinship import (
+from nodeevictor.drivers.common.kinship import (
     SERVICES,
     Family,
     Part,
