@@ -5,7 +5,6 @@ import os
 import re
 import time
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -32,11 +31,8 @@ def run(
     ] = None,
     jobs: Jobs = _CORES,
     keep_going: Annotated[bool, typer.Option(help="Go on after a violation.")] = False,
-    plot: Annotated[Path | None, typer.Option(dir_okay=False, help="Draw an SVG here.")] = None,
 ) -> None:
     """Runs seeds, and prints their figures. One seed prints its whole trace."""
-    if plot and not plot.parent.is_dir():
-        raise typer.BadParameter(f"the folder {plot.parent} does not exist", param_hint="--plot")
     chosen, tally, began = _parse(seeds, is_timed=minutes is not None), Tally(), time.monotonic()
     is_replay = isinstance(chosen, range) and len(chosen) == 1
     try:
@@ -52,8 +48,6 @@ def run(
         typer.echo("Interrupted.", err=True)
     if tally.seeds and not is_replay:
         typer.echo(figures.as_markdown(tally, time.monotonic() - began, jobs))
-    if tally.seeds and plot:
-        plot.write_text(figures.as_svg(tally))
     if tally.failed:
         typer.echo(f"Seeds that failed: {' '.join(map(str, sorted(tally.failed)))}", err=True)
     raise typer.Exit(1 if tally.failed or not tally.seeds else 0)

@@ -1,18 +1,12 @@
-"""A campaign's figures, as Markdown tables and as a plot."""
+"""A campaign's figures, as Markdown tables."""
 
-import math
 import os
 import platform
 from collections import Counter
-from collections.abc import Iterator
-from xml.sax.saxutils import escape
 
 from tests.simulation.campaign import SIZES, Tally
 from tests.simulation.prediction import FINISHED, STALLED, UNTOLD
 from tests.simulation.signs import UNHARMED
-
-_ROW, _LABELS, _BARS, _MARGIN = 17, 270, 170, 55
-_PANEL = _LABELS + _BARS + _MARGIN
 
 
 def as_markdown(tally: Tally, wall_seconds: float, jobs: int) -> str:
@@ -46,28 +40,6 @@ def as_markdown(tally: Tally, wall_seconds: float, jobs: int) -> str:
     return "\n\n".join("\n".join(table) for table in tables if len(table) > 2)
 
 
-def as_svg(tally: Tally) -> str:
-    height = (max(len(tally.faults), len(tally.states)) + 3) * _ROW
-    shapes = [
-        *_panel(0, "Faults injected (log scale)", tally.faults, "#c2571a"),
-        *_panel(
-            _PANEL,
-            f"Seeds of {tally.seeds:,} that reached a state (log scale)",
-            tally.states,
-            "#2166ac",
-        ),
-    ]
-    return "\n".join(
-        [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {2 * _PANEL} {height}" '
-            'font-family="sans-serif" font-size="11" fill="#222">',
-            '<rect width="100%" height="100%" fill="#fff"/>',
-            *shapes,
-            "</svg>\n",
-        ]
-    )
-
-
 def _inline(counts: Counter[str]) -> str:
     return "; ".join(f"{name}: {count:,}" for name, count in counts.most_common())
 
@@ -75,16 +47,3 @@ def _inline(counts: Counter[str]) -> str:
 def _table(what: str, unit: str, counts: Counter[str]) -> list[str]:
     rows = (f"| {name} | {count:,} |" for name, count in counts.most_common())
     return [f"| {what} | {unit} |", "|---|--:|", *rows]
-
-
-def _panel(left: int, title: str, counts: Counter[str], colour: str) -> Iterator[str]:
-    yield (
-        f'<text x="{left + _PANEL // 2}" y="{_ROW}" font-size="13" font-weight="bold" '
-        f'text-anchor="middle">{escape(title)}</text>'
-    )
-    longest = math.log1p(max(counts.values(), default=1))
-    for row, (name, count) in enumerate(counts.most_common(), 2):
-        x, y, width = left + _LABELS, row * _ROW, round(_BARS * math.log1p(count) / longest)
-        yield f'<text x="{x - 6}" y="{y + 10}" text-anchor="end">{escape(name)}</text>'
-        yield f'<rect x="{x}" y="{y}" width="{width}" height="12" fill="{colour}"/>'
-        yield f'<text x="{x + width + 4}" y="{y + 10}">{count:,}</text>'

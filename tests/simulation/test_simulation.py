@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 
@@ -56,9 +55,9 @@ def test_the_fixed_range_and_the_kept_seeds_keep_every_promise():
         STALLED,
     ):
         assert tally.states[state], state
-    assert f"| Faults injected | {tally.faults.total():,} |" in figures.as_markdown(tally, 60, 1)
-    drawn = "".join(ElementTree.fromstring(figures.as_svg(tally)).itertext())
-    assert all(name in drawn for name in (*tally.faults, *tally.states))
+    tables = figures.as_markdown(tally, 60, 1)
+    assert f"| Faults injected | {tally.faults.total():,} |" in tables
+    assert all(name in tables for name in (*tally.faults, *tally.states))
 
 
 def test_a_seed_replays_exactly_in_any_process_and_after_any_other_seed():

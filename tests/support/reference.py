@@ -76,12 +76,13 @@ def _resource(definition):
 def pages():
     """Each page as it should be. What stands above its marker is kept."""
     generated = {
-        "commands.md": [part for each in commands().items() for part in _command(*each)],
-        "resources.md": [part for each in crds.definitions() for part in _resource(each)],
+        "cli.md": [part for each in commands().items() for part in _command(*each)],
+        "api.md": [part for each in crds.definitions() for part in _resource(each)],
     }
     for name, parts in generated.items():
-        head = (DOCS / name).read_text().partition(MARKER)[0]
-        yield DOCS / name, head + MARKER + "\n" + "\n\n".join(parts) + "\n"
+        page = DOCS / "reference" / name
+        head = page.read_text().partition(MARKER)[0]
+        yield page, head + MARKER + "\n" + "\n\n".join(parts) + "\n"
 
 
 if __name__ == "__main__":

@@ -58,7 +58,11 @@ def test_the_docs_give_every_reason_under_its_phase():
 
 @pytest.mark.parametrize(
     ("model", "page"),
-    [(PolicySpec, "policies.md"), (PatroniSpec, "patroni.md"), (OpenSearchSpec, "opensearch.md")],
+    [
+        (PolicySpec, "policies.md"),
+        (PatroniSpec, "databases/patroni.md"),
+        (OpenSearchSpec, "databases/opensearch.md"),
+    ],
 )
 def test_the_docs_give_every_field_of_a_policy(model, page):
     assert [f.alias for f in model.model_fields.values() if f"| `{f.alias}`" not in doc(page)] == []

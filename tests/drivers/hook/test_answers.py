@@ -30,7 +30,7 @@ def test_the_shipped_schema_is_up_to_date():
 
 
 def test_the_docs_give_every_field_and_a_valid_answer(validate):
-    page = (ROOT / "docs" / "hook.md").read_text()
+    page = (ROOT / "docs" / "databases" / "hook.md").read_text()
     kinds = (messages.State, messages.Member, messages.Move, messages.Prepare)
     fields = [name for kind in kinds for name in kind.__struct_encode_fields__]
     fields += [field.alias for field in HookSpec.model_fields.values()]

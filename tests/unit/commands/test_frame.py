@@ -52,7 +52,7 @@ def test_the_references_are_up_to_date(file, text):
 
 
 def test_every_exit_code_is_documented():
-    page = (reference.DOCS / "commands.md").read_text()
+    page = (reference.DOCS / "reference" / "cli.md").read_text()
     assert set(map(int, re.findall(r"^\| (\d+) \|", page, re.M))) == set(Exit)
     assert [name for name in ON_A_CLUSTER if "Exits" not in COMMANDS[name].help] == []
 
