@@ -1,4 +1,4 @@
-"""The cluster-wide caches, and what they say about a node."""
+"""The cluster-wide caches, and indexes of the drain signals on their nodes."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,6 @@ from nodeevictor.cluster.signals import DrainSignals, annotations_read, read_sig
 from nodeevictor.cluster.single_use import SingleUseAnnotations
 from nodeevictor.kube import objects, resources, transforms
 from nodeevictor.kube.client import Kube
-from nodeevictor.kube.sharing import share
 from nodeevictor.kube.topics import Topic
 from nodeevictor.kube.watch import Watch
 from nodeevictor.model import names
@@ -25,12 +24,12 @@ from nodeevictor.model.drainers import Table
 
 @dataclass(frozen=True, slots=True)
 class NodeChange:
-    """How far a change of one node can reach."""
+    """A summary of one node's change, from which a subscriber can tell whether it is affected."""
 
     name: str
     labels: frozenset[str]  # the keys that differ
-    is_material: bool  # it came or went, or its spec or its signs differ
-    concerns_all: bool  # it is or was evacuated, and every policy answers its token
+    is_material: bool  # the node came or went, or its spec or its drain signals differ
+    concerns_all: bool  # the node is or was evacuated, so every policy must confirm it
 
 
 class Changes:
@@ -52,11 +51,16 @@ class Changes:
 
 
 class Cluster:
+    """The watches on nodes, storage, PDBs, policies and anchor pods, with indexes of the nodes.
+
+    Members' pods are not here. Each policy watches its own, so unguarded pods cost nothing.
+    """
+
     def __init__(
         self, kube: Kube, clock: Clock, *, namespace: str, watch_period: float, drainers: Table
     ):
         self.changes = Changes()
-        self.marked_since: dict[str, float] = {}  # since we saw it: a restart only delays
+        self.marked_since: dict[str, float] = {}  # when this process first saw the mark
         self.noticed_since: dict[str, float] = {}
         self.drained: set[str] = set()  # marked by a drainer, and not just evacuated
         self.evacuated: set[str] = set()
@@ -70,9 +74,8 @@ class Cluster:
         self._clock = clock
         self._all_listed = asyncio.Event()
         self._signals: dict[str, DrainSignals] = {}
-        self._latest_signals: DrainSignals | None = None
         self._by_label: dict[str, dict[str, list[str]]] = {}  # built on demand, for each key
-        self._shared_labels: dict[str, bool] = {}  # likewise
+        self._shared_labels: dict[str, bool] = {}  # built on demand, for each key
         self._own_namespace = namespace
         self._budgets_by_namespace: dict[str, dict[str, objects.Budget]] = {}
 
@@ -85,7 +88,7 @@ class Cluster:
             resources.NODES.path(),
             objects.Node,
             on_change=self._node_changed,
-            condense=partial(transforms.node, signs=annotations_read(self.drainers)),
+            condense=partial(transforms.node, keep=annotations_read(self.drainers)),
             period=watch_period,
             on_sync=self._nodes_listed,
         )
@@ -161,40 +164,47 @@ class Cluster:
 
     @property
     def unsynced(self) -> str:
-        """Empty once every cache is current. Otherwise, which is not, and why."""
+        """Which cache is behind and why, or an empty string once every cache is current."""
         return next((describe_lag(watch) for watch in self.watches if not watch.synced), "")
 
     @property
     def own_namespace(self) -> objects.Named | None:
+        """The Namespace in which the daemon runs. Its annotations can pause every policy."""
         return self.namespace.get(self._own_namespace)
 
     async def wait_until_listed(self, timeout: float) -> None:
+        """Wait until every cache has been filled once, or until the timeout passes."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self._all_listed.wait()
 
     def signals(self, node: objects.Node) -> DrainSignals:
+        """Return the drain signals of a Node, which may be newer than the cache."""
         name = node.metadata.name
         if node is self.nodes.get(name) and name in self._signals:
             return self._signals[name]
-        return self.single_use.in_force(node, self._signs_as_written(node))
+        return self.single_use.in_force(node, self._signals_as_written(node))
 
     def end_annotation(self, name: str, key: str, why: str) -> None:
-        """Makes a node's `intent` or `force-release` stop counting."""
+        """Make a node's `intent` or `force-release` annotation stop counting."""
         self.single_use.end(name, key, why)
         self._read_again(name)
 
     def expire_annotations(self) -> None:
+        """End the `intent` and `force-release` annotations whose time has run out."""
         for name in self.single_use.nodes:
             self._read_again(name)
 
     def is_marked(self, node: objects.Node) -> bool:
+        """Whether the node is being drained or evacuated."""
         return self.signals(node).is_marked
 
     def each_node(self) -> Iterator[tuple[objects.Node, bool]]:
+        """Return every cached node, each with whether it is marked."""
         return ((n, n.metadata.name in self.marked_since) for n in self.nodes.items.values())
 
     def nodes_labelled(self, key: str, value: str) -> list[objects.Node]:
+        """Return the cached nodes that have this value of a label."""
         if key not in self._by_label:
             index = self._by_label[key] = {}
             for node in self.nodes.items.values():
@@ -203,15 +213,19 @@ class Cluster:
         return [self.nodes.items["", name] for name in self._by_label[key].get(value, ())]
 
     def budgets_in(self, namespace: str) -> Iterable[objects.Budget]:
+        """Return the cached PDBs of a namespace."""
         return self._budgets_by_namespace.get(namespace, {}).values()
 
-    def _signs_as_written(self, node: objects.Node) -> DrainSignals:
+    def _signals_as_written(self, node: objects.Node) -> DrainSignals:
         return read_signals(node, self.drainers, self.node_claims.by_node.get(node.metadata.name))
 
     def _nodes_listed(self) -> None:
-        """A list follows a gap in the watch, which may hide an uncordon and the next cordon."""
+        """Handle a new list of nodes.
+
+        It follows a gap in the watch, which may hide an uncordon and the next cordon.
+        """
         for node in filter(None, map(self.nodes.get, self.single_use.nodes)):
-            self.single_use.observe(node, self._signs_as_written(node), is_watching=False)
+            self.single_use.observe(node, self._signals_as_written(node), is_watching=False)
         self.expire_annotations()
         self._listed()
 
@@ -221,7 +235,7 @@ class Cluster:
         return self._shared_labels[label]
 
     def _catalog_changed(self) -> None:
-        if not self.unsynced:  # otherwise the list that is to come ends by telling everyone
+        if not self.unsynced:  # otherwise `synced` is published after the next list
             self.changes.synced.publish()
 
     def _listed(self) -> None:
@@ -264,7 +278,7 @@ class Cluster:
     def _announce(
         self, name: str, before: DrainSignals | None, labels: frozenset[str], *, is_material: bool
     ) -> None:
-        if self.nodes.synced:  # otherwise the list that is to come ends by telling everyone
+        if self.nodes.synced:  # otherwise `synced` is published after the next list
             evacuated = name in self.evacuated or bool(before and before.annotations.evacuate)
             self.changes.node_changed.publish(NodeChange(name, labels, is_material, evacuated))
 
@@ -274,10 +288,10 @@ class Cluster:
         if node is None:
             self.single_use.forget(name)
         else:
-            signals = self._signs_as_written(node)
+            signals = self._signals_as_written(node)
             self.single_use.observe(node, signals, is_watching=self.nodes.synced)
             signals = self.single_use.in_force(node, signals)
-            self._signals[name] = self._latest_signals = share(signals, self._latest_signals)
+            self._signals[name] = signals
         for nodes, belongs in (
             (self.drained, signals and signals.is_drained),
             (self.evacuated, signals and signals.annotations.evacuate),
@@ -317,11 +331,13 @@ class Cluster:
 
 
 def annotations_of(subject: objects.Named | None) -> Annotations:
+    """Return what an object's nodeevictor.io annotations say. A missing object says nothing."""
     annotations = subject.metadata.annotations if subject else None
     return read_annotations(annotations) if annotations else Annotations()
 
 
 def describe_lag(watch: Watch[Any]) -> str:
+    """Return a clause that says which cache is behind and why, with a remedy if one is known."""
     collection = watch.path.rpartition("/")[2]
     hint = ""
     if collection == resources.POLICIES.plural and watch.problem.startswith("404"):

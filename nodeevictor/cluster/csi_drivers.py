@@ -1,6 +1,6 @@
 """The CSI drivers whose kind of storage is known."""
 
-# Their disks are in the node. Some of them attach volumes, or write no node affinity, all the same.
+# These drivers use a node's own disks, even though some attach volumes or write no node affinity.
 LOCAL = frozenset(
     {
         "carina.storage.io",
@@ -25,7 +25,7 @@ LOCAL = frozenset(
     }
 )
 
-# They keep their data on the disks of the cluster's own nodes, perhaps in one copy. The value is
+# These drivers keep data on the disks of the cluster's nodes, perhaps in one copy. The value is
 # the parameter that counts the copies, where the volume or its class has one.
 ON_THE_NODES = {
     "containerstorage.csi.azure.com": "",
@@ -37,7 +37,7 @@ ON_THE_NODES = {
     "pxd.portworx.com": "repl",
 }
 
-# They keep their data in a cloud's storage service, on an array or on a file server.
+# These drivers keep data in a cloud's storage service, on an array or on a file server.
 _NETWORK = frozenset(
     {
         "blob.csi.azure.com",
@@ -88,4 +88,5 @@ _PREFIXED = (
 
 
 def is_network(driver: str) -> bool:
+    """Whether this CSI driver is known to keep its data off the cluster's nodes."""
     return driver in _NETWORK or f".{driver}".endswith(_PREFIXED)

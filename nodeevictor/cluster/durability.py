@@ -41,7 +41,11 @@ _NETWORK_SOURCES = {
 
 @dataclass(frozen=True, slots=True)
 class Catalog:
-    """What the cluster says of its storage. The first two look an object up by its name."""
+    """What the cluster says of its storage.
+
+    It looks up a StorageClass or a CSIDriver by name, and tells whether nodes share a label's
+    value.
+    """
 
     storage_class: Callable[[str], StorageClass | None] = lambda name: None
     csi_driver: Callable[[str], CsiDriver | None] = lambda name: None
@@ -51,6 +55,7 @@ class Catalog:
     def of(
         cls, classes: Iterable[StorageClass], drivers: Iterable[CsiDriver], nodes: Iterable[Node]
     ) -> Self:
+        """Return the catalog of these listed objects."""
         return cls(
             {each.metadata.name: each for each in classes}.get,
             {each.metadata.name: each for each in drivers}.get,
@@ -60,19 +65,24 @@ class Catalog:
 
 @dataclass(frozen=True, slots=True)
 class Durability:
+    """Whether a volume outlives its pod and its node, and the evidence for that."""
+
     storage: Storage
     reason: str  # a clause about the volume
     is_doubt: bool = False  # it counts as local only for want of evidence
 
 
 def is_shared(label: str, nodes: Iterable[Node]) -> bool:
-    """Whether two nodes have the same value of the label, so that it does not name a node."""
+    """Whether two nodes have the same value of the label, which then cannot identify a node."""
     values = [node.metadata.labels[label] for node in nodes if label in node.metadata.labels]
     return len(set(values)) < len(values)
 
 
 def classify(spec: VolumeSpec, catalog: Catalog, stated: str = "") -> Durability:
-    """`stated` is the policy's word on the volume, which outranks its StorageClass's."""
+    """Return the durability of a PersistentVolume.
+
+    `stated` is what the policy's `volumes` says of it, which overrides its StorageClass.
+    """
     source, stated = "the policy", NETWORK if stated == DELETE_WITH_LOCAL else stated
     storage_class = catalog.storage_class(spec.storage_class_name)
     annotations = storage_class.metadata.annotations if storage_class else {}
@@ -101,7 +111,10 @@ def classify(spec: VolumeSpec, catalog: Catalog, stated: str = "") -> Durability
 
 
 def classify_inline(source: PodVolume, stated: str, *, is_pinned: bool) -> Durability:
-    """For a volume of a pod's that is no claim. `is_pinned` says that the pod has only one node."""
+    """Return the durability of a pod's volume that is not a claim.
+
+    `is_pinned` says that the pod can run on only one node.
+    """
     if source.host_path is None:
         return Durability(Storage.EPHEMERAL, "it is made afresh for each pod")
     if stated == NETWORK:
@@ -112,12 +125,15 @@ def classify_inline(source: PodVolume, stated: str, *, is_pinned: bool) -> Durab
 
 
 def is_tied_to_node(spec: VolumeSpec, catalog: Catalog) -> bool:
-    """Whether its node affinity names single nodes, and so brings its pod back to a local disk."""
+    """Whether the volume's node affinity may name single nodes.
+
+    Such an affinity brings a pod back to its local disk.
+    """
     return _names_nodes(spec) or not _spans_nodes(spec, catalog)
 
 
 def override_advice(pod_volume: str, spec: VolumeSpec) -> str:
-    """A sentence, for a volume that counts as local only for want of evidence."""
+    """Return a sentence on how to declare that a volume of unknown kind outlives its node."""
     ways = f"set volumes: {{{pod_volume}: {NETWORK}}} in the DrainPolicy"
     if name := spec.storage_class_name:
         ways = f"annotate the StorageClass {name} with {names.STORAGE}={NETWORK}, or {ways}"
@@ -168,7 +184,7 @@ def _names_nodes(spec: VolumeSpec) -> bool:
 
 
 def _spans_nodes(spec: VolumeSpec, catalog: Catalog) -> bool:
-    """Whether each label of its affinity stands for a group of nodes, and not for one."""
+    """Whether each label in the volume's node affinity stands for a group of nodes."""
     return all(
         each.key in _FAILURE_DOMAINS or catalog.is_shared(each.key)
         for term in spec.node_terms

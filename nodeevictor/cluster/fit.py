@@ -55,13 +55,16 @@ class _Spec(PodSpec, frozen=True):
 
 
 class FullPod(Pod, frozen=True):
-    """With what the scheduler reads and the daemon's caches leave out."""
+    """A pod with the fields that the scheduler reads and the daemon's caches leave out."""
 
     spec: _Spec = _Spec()
 
 
 def unsuitable(pod: Pod, node: Node, volumes: Iterable[Sequence[NodeTerm]]) -> str:
-    """Empty if the node itself will do. `volumes` has the affinity of each that the pod keeps."""
+    """Return the taint, selector or volume that keeps the pod off the node, or an empty string.
+
+    `volumes` has the node affinity of each volume that the pod keeps when it moves.
+    """
     for taint in node.spec.taints:
         if taint.effect != "PreferNoSchedule" and not pod.spec.tolerates(taint):
             return f"the taint {taint.key}"
@@ -75,7 +78,10 @@ def unsuitable(pod: Pod, node: Node, volumes: Iterable[Sequence[NodeTerm]]) -> s
 def crowded(
     pod: FullPod, node: Node, peers: Sequence[tuple[FullPod, Node]], nodes: Iterable[Node]
 ) -> str:
-    """`peers` are the other pods of its namespace, each with its node."""
+    """Return the affinity or spread rule that keeps the pod off the node, or an empty string.
+
+    `peers` are the other pods of its namespace, each with its node.
+    """
 
     def count(term: _Term) -> Counter[str | None]:
         matching = (at for peer, at in peers if _selects(term, peer))
@@ -110,6 +116,7 @@ def crowded(
 
 
 def lacking(pod: FullPod, allocatable: Mapping[str, str], residents: Sequence[FullPod]) -> str:
+    """Return the resource or host port that a node lacks for the pod, or an empty string."""
     ports = _host_ports(pod)
     if ports and any(ports & _host_ports(each) for each in residents if not each.is_finished):
         return "a host port that is in use"

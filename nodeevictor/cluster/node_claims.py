@@ -1,4 +1,4 @@
-"""Follows Karpenter's NodeClaims, where there are any. They inform, so they may be missing."""
+"""Watches Karpenter's NodeClaims. They give only notices and deadlines, so they may be missing."""
 
 import asyncio
 import contextlib
@@ -35,10 +35,13 @@ class _Status(Compact, frozen=True):
 
 
 class ClaimObject(Compact, frozen=True):
+    """The fields of a Karpenter NodeClaim that the daemon reads."""
+
     metadata: _Meta
     status: _Status = _Status()
 
     def read(self) -> NodeClaim:
+        """Return the NodeClaim's conditions, and the time at which Karpenter ends its node."""
         at = None
         if stamp := self.metadata.annotations.get("karpenter.sh/nodeclaim-termination-timestamp"):
             with contextlib.suppress(ValueError):
@@ -47,6 +50,8 @@ class ClaimObject(Compact, frozen=True):
 
 
 class NodeClaims:
+    """A cache of NodeClaims by node name. `on_change` is called with the name of the node."""
+
     def __init__(self, kube: Kube, period: float, on_change: Callable[[str], None]):
         self.by_node: dict[str, NodeClaim] = {}
         self.expected = asyncio.Event()  # set once a node of Karpenter's has been seen
@@ -57,6 +62,7 @@ class NodeClaims:
         )
 
     async def run(self) -> None:
+        """Watch the NodeClaims until cancelled, once a node of Karpenter's has been seen."""
         await self.expected.wait()
         pause = 1.0
         while True:

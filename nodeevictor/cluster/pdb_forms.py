@@ -1,4 +1,4 @@
-"""A PDB's spec as its user means it and as we tighten it, and the note that links them. Pure."""
+"""A PDB's own spec, its tightened spec, and the annotation from which it is restored. Pure."""
 
 import math
 
@@ -28,7 +28,7 @@ class Manager(Stored, frozen=True, kw_only=True):
 
 
 class Saved(Stored, frozen=True, kw_only=True):
-    """The annotation on a tightened PDB."""
+    """The annotation on a tightened PDB, which keeps the spec and field managers to restore."""
 
     version: int
     policy: str
@@ -38,7 +38,7 @@ class Saved(Stored, frozen=True, kw_only=True):
 
     @property
     def ours(self) -> BudgetSpec:
-        """The spec that we wrote."""
+        """The tightened spec that the daemon wrote."""
         if self.written:
             return self.written
         spec = tightened(self.original)
@@ -46,7 +46,7 @@ class Saved(Stored, frozen=True, kw_only=True):
 
 
 def read_saved(budget: Budget) -> Saved | str | None:
-    """A string says why the annotation cannot be used."""
+    """Return the PDB's saved spec, None if it has none, or a clause on why it is unusable."""
     text = budget.metadata.annotations.get(names.SAVED_BUDGET)
     if text is None:
         return None
@@ -62,7 +62,11 @@ def read_saved(budget: Budget) -> Saved | str | None:
 
 
 def tightened(spec: BudgetSpec) -> BudgetSpec:
-    """Keeps the form, since a manifest that sets the other field could not be applied again."""
+    """Return the spec that allows no eviction except of a pod that the daemon has released.
+
+    It uses the same one of `minAvailable` and `maxUnavailable` as the original. Otherwise the
+    owner's manifest could not be applied again.
+    """
     selector = spec.selector or Selector()
     by_maximum = spec.max_unavailable is not None
     return BudgetSpec(
@@ -74,10 +78,10 @@ def tightened(spec: BudgetSpec) -> BudgetSpec:
 
 
 def users_spec(budget: Budget) -> BudgetSpec:
-    """Undoes our changes, field by field. One that was edited since stays.
+    """Return the PDB's spec without the daemon's changes. A field that was edited since stays.
 
-    Only a field's value tells whether it was edited. Its owners do not, since Argo CD and Flux
-    apply the live value of a field that they ignore, and so come to own ours.
+    Only a field's value tells whether it was edited. Its managers do not, since Argo CD and Flux
+    apply the live value of a field that they ignore, and so come to own the daemon's value.
     """
     saved, spec = read_saved(budget), budget.spec
     if isinstance(saved, Saved):
@@ -90,18 +94,21 @@ def users_spec(budget: Budget) -> BudgetSpec:
 
 
 def is_tight(budget: Budget) -> bool:
+    """Whether the PDB still has exactly the spec that the daemon wrote."""
     saved = read_saved(budget)
     return isinstance(saved, Saved) and budget.spec == saved.ours
 
 
 def has_our_values(spec: BudgetSpec) -> bool:
-    """Whether the spec has a value that only we write."""
+    """Whether the spec has a value that only the daemon writes."""
     selects_as_we_do = spec.selector and _NOT_RELEASED in spec.selector.match_expressions
     has_our_limit = spec.min_available == _OUT_OF_REACH or spec.max_unavailable == _NONE_FOR_NOW
     return bool(selects_as_we_do) or has_our_limit
 
 
 def allowed_at_full_health(spec: BudgetSpec, pods: int) -> int:
+    """Return how many evictions the spec allows when all of its `pods` are healthy."""
+
     def scaled(value: int | str) -> int:
         return value if isinstance(value, int) else math.ceil(int(value.rstrip("%")) * pods / 100)
 
@@ -113,6 +120,6 @@ def allowed_at_full_health(spec: BudgetSpec, pods: int) -> int:
 
 
 def follows_health(budget: Budget) -> bool:
-    """Whether it is ECK's, which allows one pod down while the cluster is green, else none."""
+    """Whether the PDB is ECK's, which allows one pod down only while the cluster is green."""
     owner = budget.metadata.controller
     return owner is not None and owner.kind == "Elasticsearch"

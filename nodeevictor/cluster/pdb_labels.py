@@ -19,7 +19,7 @@ def role_selected(
     leaders: Collection[str],
     everyone: Collection[str],
 ) -> str:
-    """LEADER or REPLICAS if the PDB selects by a label that a switchover moves, else nothing.
+    """Return LEADER or REPLICAS if the PDB selects by a label that a switchover moves, else "".
 
     The selector must name the role, and select just the members that the database gives it. Neither
     is enough alone: a label may be fixed, and a PDB for one pod may happen to select the leader.
@@ -39,7 +39,10 @@ def role_selected(
 def members_only(
     selector: Selector, members: Collection[Pod], others: Iterable[Pod] = ()
 ) -> Selector | None:
-    """The selector, narrowed to leave out Jobs' pods and these others. None if no label can."""
+    """Return the selector, narrowed to leave out Jobs' pods and `others`.
+
+    Returns None if no label tells those pods from the members.
+    """
     ours = [pod.metadata.labels for pod in members]
     if all(map(_NO_JOB.matches, ours)):
         selector = _with(selector, _NO_JOB)
@@ -55,7 +58,7 @@ def members_only(
 def _excluding(
     labels: Mapping[str, str], members: Collection[Mapping[str, str]]
 ) -> Iterator[Requirement]:
-    """Requirements that these labels fail. A new member is likeliest to meet the first."""
+    """Yield requirements that these labels fail. A new member is likeliest to meet the first."""
     yield from (Requirement(key, "NotIn", (value,)) for key, value in sorted(labels.items()))
     keys = {key for each in members for key in each}
     yield from (Requirement(key, "Exists") for key in sorted(keys - labels.keys()))

@@ -34,6 +34,8 @@ class _SizedNode(Compact, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class PodToSchedule:
+    """A pod that needs another node, with its PersistentVolumes."""
+
     pod: Pod
     volumes: Sequence[Volume]
     catalog: Catalog
@@ -46,7 +48,10 @@ async def find_room(
     marked: Collection[str],
     volumes: Iterable[Volume],
 ) -> dict[str, str]:
-    """By pod UID, why no node can take it, or "". Each place found is taken for the next pod."""
+    """Return, by pod UID, why no unmarked node can take the pod, or "" if one can.
+
+    The place found for one pod counts as taken for the next.
+    """
     search = _Search(kube, nodes, marked, volumes)
     return {each.pod.metadata.uid: await search.place(each) for each in pods_to_schedule}
 
@@ -70,6 +75,7 @@ class _Search:
         self._moved: dict[str, str] = {}
 
     async def place(self, to_schedule: PodToSchedule) -> str:
+        """Reserve a node for the pod and return "", or return why no node can take it."""
         meta = to_schedule.pod.metadata
         if meta.namespace not in self._namespaces:
             listed = await self._kube.list_all(PODS.path(meta.namespace), FullPod)
@@ -108,7 +114,10 @@ class _Search:
         return f"of the unmarked nodes, {', and '.join(ruled_out)}" if refusals else _ALL_MARKED
 
     async def _is_static(self, volume: Volume) -> bool:
-        """Whether its successor must exist already, as nothing makes such volumes on demand."""
+        """Whether the volume is a local one that no provisioner makes on demand.
+
+        A free one must then exist on the new node.
+        """
         if volume.spec.local is None:
             return False
         live = await self._kube.find(VOLUMES.path(name=volume.metadata.name), _AnnotatedVolume)
@@ -116,7 +125,7 @@ class _Search:
         return not maker or maker.startswith(_STATIC_PROVISIONER)
 
     def _disks_on(self, node: Node, classes: Sequence[str]) -> list[Volume]:
-        """A free one for each of these storage classes, as far as there are any."""
+        """Return a free local volume on the node for each storage class that has one."""
         wanted, found = Counter(classes), []
         for volume in self._free_disks if classes else ():
             if wanted[volume.spec.storage_class_name] and nodes_of(volume, [node]):

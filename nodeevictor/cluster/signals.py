@@ -1,4 +1,4 @@
-"""Reads a node by the table of drainers: who wants it, whether it returns, and by when. Pure."""
+"""Reads a node's drain signals: which drainer wants it, whether it returns, and by when. Pure."""
 
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
@@ -24,7 +24,10 @@ class NodeClaim(Struct, frozen=True):
 
 
 class DrainSignals(Struct, frozen=True, kw_only=True):
-    """The tuples name rows of the table."""
+    """The cordon, annotations and drainers' signals that a node shows.
+
+    Each tuple has the names of the drainers whose signal of that kind is on the node.
+    """
 
     annotations: Annotations
     cordoned: bool
@@ -37,15 +40,17 @@ class DrainSignals(Struct, frozen=True, kw_only=True):
 
     @property
     def is_drained(self) -> bool:
-        """Marked by someone who may go on to reboot or delete it."""
+        """Whether a cordon or a drainer's mark says that the node may be rebooted or deleted."""
         return self.cordoned or bool(self.marks)
 
     @property
     def is_marked(self) -> bool:
+        """Whether the node is being drained or evacuated."""
         return self.is_drained or self.annotations.evacuate
 
 
 def read_signals(node: objects.Node, table: Table, claim: NodeClaim | None = None) -> DrainSignals:
+    """Return the signals that a node and its NodeClaim show, by the table of drainers."""
     conditions = claim.conditions if claim else {}
 
     def rows(field: str) -> tuple[str, ...]:
@@ -69,12 +74,16 @@ def read_signals(node: objects.Node, table: Table, claim: NodeClaim | None = Non
 
 
 def annotations_read(table: Table) -> frozenset[str]:
-    """Those that `read_signals` looks at, besides ours. The cache of nodes drops the rest."""
+    """Return the keys of the drainers' annotations that `read_signals` looks at.
+
+    The cache of nodes keeps only these and nodeevictor's own.
+    """
     signals = (s for r in table.values() for s in (*r.platform, *r.notices, *r.marks, *r.hints))
     return frozenset(key for sign in signals for key in (sign.annotation, sign.differs_from) if key)
 
 
 def sender(table: Table, username: str, requested_by: str = "") -> Drainer:
+    """Return the drainer that sends evictions under this user name, or the unknown drainer."""
     return next((row for row in table.values() if row.sent(username, requested_by)), table[UNKNOWN])
 
 
@@ -88,7 +97,10 @@ def describe(
     request: Request | None = None,
     requesters: Collection[str] = (),
 ) -> Node:
-    """`requesters` are the rows of all who have asked for its pods since it was marked."""
+    """Return the planner's view of a node.
+
+    `requesters` names the drainers that have asked for its pods since it was marked.
+    """
     requesters = sorted(requesters) if signals.is_drained else ()
     request = request if signals.is_drained else None
     known = _identified(signals, table, requesters)
@@ -140,7 +152,7 @@ def _shows(node: objects.Node, conditions: Mapping[str, str], sign: Sign) -> boo
 
 
 def _identified(signals: DrainSignals, table: Table, requesters: Collection[str]) -> list[Drainer]:
-    """The drainers that are known to be at work on the node, any that destroys it first."""
+    """Return the drainers known to be at work on the node, first those that destroy nodes."""
     if not signals.is_drained:
         return []
     hints = signals.hints if UNKNOWN in requesters or not requesters else ()
@@ -151,19 +163,28 @@ def _identified(signals: DrainSignals, table: Table, requesters: Collection[str]
 
 
 def _is_stray(row: Drainer, signals: DrainSignals) -> bool:
-    """It has given up on this node, or was retrying the name of a pod that came from another."""
+    """Whether a drainer that scales down has asked for a node that does not have its mark.
+
+    It has then given up on this node, or is retrying the name of a pod that came from another.
+    """
     return row.scales_down and bool(row.marks) and row.name not in signals.marks
 
 
 def _replacing_platform(signals: DrainSignals, table: Table) -> str:
-    """Such a platform may drain a node at any time, under a user name that no row knows."""
+    """Return the name of the node's platform, if that replaces nodes.
+
+    Such a platform may drain a node at any time, under a user name that is in no drainer's row.
+    """
     return next((name for name in signals.platforms if table[name].node == "Destroyed"), "")
 
 
 def _returns(
     signals: DrainSignals, table: Table, requesters: Collection[str], known: list[Drainer]
 ) -> bool:
-    """One drainer that may destroy the node outweighs any number that would reboot it."""
+    """Whether the node will only reboot, and so come back with its disks.
+
+    One drainer that may destroy the node outweighs any number that would reboot it.
+    """
     annotations = signals.annotations
     if (
         annotations.evacuate

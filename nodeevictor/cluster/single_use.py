@@ -27,7 +27,9 @@ _CLOCKS_DIFFER = 60.0
 
 
 class Sighting(Stored, frozen=True, kw_only=True):
-    """The state of a node when an annotation was set on it, and the drain that it then joined."""
+    """The state of a node when an annotation was set on it, and the drain that the annotation
+    serves.
+    """
 
     value: str
     at: Seconds
@@ -37,7 +39,7 @@ class Sighting(Stored, frozen=True, kw_only=True):
 
 
 class SingleUseAnnotations:
-    """Tracks, for each node, which of the two annotations still count."""
+    """Tracks, for each node, whether its `intent` and `force-release` still count."""
 
     def __init__(self, clock: Clock):
         self._clock = clock
@@ -46,15 +48,16 @@ class SingleUseAnnotations:
 
     @property
     def nodes(self) -> list[str]:
-        """The nodes that bear either annotation, or our record of one."""
+        """The names of the nodes that have either annotation, or the daemon's record of one."""
         return sorted(self._sightings)
 
     def forget(self, name: str) -> None:
+        """Drop all that is known of a node's annotations."""
         for key in self._sightings.pop(name, ()):
             self._ended.pop((name, key), None)
 
     def observe(self, node: Node, signals: DrainSignals, *, is_watching: bool) -> None:
-        """Takes in a new version of a node. Unless `is_watching`, earlier ones were missed."""
+        """Take in a new version of a node. Unless `is_watching`, earlier ones were missed."""
         name, values = node.metadata.name, _values(signals.annotations)
         known = self._sightings.get(name, {})
         ended = {key: self._ended[name, key] for key in known if (name, key) in self._ended}
@@ -81,11 +84,15 @@ class SingleUseAnnotations:
             self._sightings[name][key] = sighting
 
     def end(self, name: str, key: str, why: str) -> None:
+        """Make a node's annotation stop counting, for the given cause."""
         if key in self._sightings.get(name, ()):
             self._ended.setdefault((name, key), why)
 
     def in_force(self, node: Node, signals: DrainSignals) -> DrainSignals:
-        """The signs without the annotations that do not count. `node` may be newer than ours."""
+        """Return the signals without the annotations that no longer count.
+
+        `node` may be newer than the cache.
+        """
         name, annotations = node.metadata.name, signals.annotations
         for key, value in _values(annotations).items():
             seen = self._sightings.get(name, {}).get(key)
@@ -108,12 +115,12 @@ class SingleUseAnnotations:
         )
 
     def ended_on(self, name: str) -> dict[str, str]:
-        """The annotations to take off a node, each with the cause."""
+        """Return the annotations to take off a node, each with the cause."""
         keys = self._sightings.get(name, ())
         return {key: self._ended[name, key] for key in keys if (name, key) in self._ended}
 
     def record_of(self, name: str) -> str | None:
-        """The value that the node's annotation `seen` should have."""
+        """Return the value that the node's annotation `seen` should have, or None."""
         sightings = self._sightings.get(name, {})
         lasting = {key: each for key, each in sightings.items() if (name, key) not in self._ended}
         return msgspec.json.encode(lasting).decode() if lasting else None

@@ -26,7 +26,7 @@ from nodeevictor.model.snapshot import Storage
 
 @dataclass(slots=True)
 class DataLocation:
-    """The fields that `Member` also has mean what they do there."""
+    """Where one member's data lives. A field that `Member` also has means the same here."""
 
     storage: Storage = Storage.NONE
     loses_data_with_pod: bool = False
@@ -45,6 +45,7 @@ class DataLocation:
     volumes: list[str] = field(default_factory=list)  # those that its claims name, even if gone
 
     def add(self, storage: Storage) -> None:
+        """Count one more volume of this kind. The kind that is tied most to the node prevails."""
         self.storage = max(self.storage, storage)
         self.loses_data_with_pod |= storage is Storage.EPHEMERAL
 
@@ -56,7 +57,10 @@ def locate(
     stated: Mapping[str, str] | None = None,
     shared: Collection[str] = (),
 ) -> DataLocation:
-    """`stated` is the policy's `volumes`, and `shared` has the claims that several members use."""
+    """Return where a member's data lives, from its volumes and the caches.
+
+    `stated` is the policy's `volumes`, and `shared` has the claims that several members use.
+    """
     stated = stated or {}
     data = as_stated(expected.volumes, expected.pod, stated)
     found = DataLocation(traceable=bool(data))
@@ -102,7 +106,7 @@ def locate(
 def as_stated(
     data: tuple[PodVolume, ...], pod: Pod | None, stated: Mapping[str, str]
 ) -> tuple[PodVolume, ...]:
-    """The volumes that hold data, once the policy's word is added to the driver's."""
+    """Return the volumes that hold data: the driver's choice, corrected by the policy's."""
     if not stated:
         return data
     known = {each.name: each for each in (*(pod.spec.volumes if pod else ()), *data)}
@@ -112,7 +116,10 @@ def as_stated(
 
 
 def unknown_volume(stated: Mapping[str, str], pods: Collection[Pod]) -> str:
-    """Says if the policy calls a volume local that no pod has. The one it meant may be at risk."""
+    """Return a complaint if the policy calls a volume local that no pod has, else "".
+
+    The name may be mistyped, and the volume that was meant would then be at risk.
+    """
     local = sorted(name for name, kind in stated.items() if kind == LOCAL)
     names = sorted({each.name for pod in pods for each in pod.spec.volumes}) if local else []
     for name in local if names else ():
@@ -131,7 +138,7 @@ def _add_claim(
     stated: str,
     scheduled: bool,
 ) -> Volume | None:
-    """Returns the claim's volume if that outlives the node."""
+    """Add a claim to `found`, and return its volume if that outlives the node."""
     claim = cluster.claims.get(name, namespace)
     volume = cluster.volumes.get(claim.spec.volume_name) if claim else None
     found.data_claims.append(name)
@@ -202,7 +209,10 @@ def _add_companion(
     is_shared: bool,
     is_consented: bool,
 ) -> None:
-    """A member cannot start on half of its files. But a claim may also hold its only backups."""
+    """Decide whether a network claim is deleted together with the member's local claims.
+
+    A member cannot start on half of its files. But a claim may also hold its only backups.
+    """
     is_share = "ReadWriteMany" in volume.spec.access_modes and not is_consented
     has_its_files = isinstance(source, DataDirectory)
     if has_its_files and is_shared:
@@ -227,7 +237,7 @@ def _add_companion(
 def _add_disposable(
     found: DataLocation, name: str, namespace: str, cluster: Cluster, scheduled: bool
 ) -> None:
-    """A local claim keeps its pod from starting elsewhere, even if it holds no data."""
+    """Note a local claim that holds no data, since it still ties its pod to the node."""
     claim = cluster.claims.get(name, namespace)
     volume = cluster.volumes.get(claim.spec.volume_name) if claim else None
     found.volumes += [claim.spec.volume_name] if claim else []
@@ -241,12 +251,13 @@ def _only(nodes: list[Node]) -> str | None:
 
 
 def is_node_local(volume: Volume, catalog: Catalog, stated: str = "") -> bool:
-    """Whether it is a local disk whose node affinity says which node has it."""
+    """Whether the volume is a local disk whose node affinity says which node has it."""
     is_local = classify(volume.spec, catalog, stated).storage is Storage.LOCAL
     return is_local and is_tied_to_node(volume.spec, catalog)
 
 
 def volumes_of(pod: Pod, cluster: Cluster) -> list[Volume]:
+    """Return the cached PersistentVolumes that are bound to the pod's claims."""
     sources = (volume.persistent_volume_claim for volume in pod.spec.volumes)
     claims = (cluster.claims.get(s.claim_name, pod.metadata.namespace) for s in sources if s)
     volumes = (cluster.volumes.get(claim.spec.volume_name) for claim in claims if claim)
@@ -254,7 +265,7 @@ def volumes_of(pod: Pod, cluster: Cluster) -> list[Volume]:
 
 
 def lasting_affinities(volumes: Iterable[Volume], catalog: Catalog) -> list[tuple[NodeTerm, ...]]:
-    """Where those can be attached whose claims the pod keeps when it moves."""
+    """Return the node affinity of each volume that a pod keeps when it moves."""
     return [each.spec.node_terms for each in volumes if not is_node_local(each, catalog)]
 
 
@@ -273,15 +284,15 @@ def is_pinned(pod: Pod) -> bool:
 
 
 def fits_no_node(pod: Pod, nodes: Iterable[Node]) -> bool:
-    """Whether its node affinity leaves it no node.
+    """Whether the pod's node affinity matches none of the nodes.
 
-    AKS's local driver writes a disk's node there, and not in the volume.
+    AKS's local driver writes a disk's node into the pod's affinity, and not into the volume's.
     """
     return bool(pod.spec.node_terms) and not any(map(pod.spec.selects, nodes))
 
 
 def _candidates(volume: Volume, cluster: Cluster) -> Iterable[Node]:
-    """Every node that can reach the volume, and few others."""
+    """Return every node that can reach the volume, and few others."""
     found: dict[str, Node] = {}
     for term in volume.spec.node_terms:
         wanted = next((each for each in term.match_expressions if each.operator == "In"), None)
@@ -293,6 +304,6 @@ def _candidates(volume: Volume, cluster: Cluster) -> Iterable[Node]:
 
 
 def nodes_of(volume: Volume, nodes: Iterable[Node]) -> list[Node] | None:
-    """Those that can reach the volume. None if it does not say."""
+    """Return the nodes that can reach the volume, or None if it has no node affinity."""
     terms = volume.spec.node_terms
     return [n for n in nodes if any(term.matches(n) for term in terms)] if terms else None

@@ -23,13 +23,14 @@ _CLOSE_ON_EXEC = 1
 
 @dataclass(frozen=True, slots=True)
 class KeyPair:
-    """Both in PEM."""
+    """A certificate and its private key, both in PEM."""
 
     certificate: bytes
     key: bytes = field(repr=False)
 
 
 def new_authority(name: str, expires: datetime.datetime | None = None) -> KeyPair:
+    """Return a new self-signed certificate authority."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = _name(name)
     expires = expires or datetime.datetime.now(datetime.UTC) + _LIFETIME
@@ -40,9 +41,9 @@ def new_authority(name: str, expires: datetime.datetime | None = None) -> KeyPai
 def issue(
     authority: KeyPair, name: str, *, hosts: Sequence[str] = (), groups: Sequence[str] = ()
 ) -> KeyPair:
-    """A certificate for a server at `hosts`, or for a client called `name` in `groups`.
+    """Return a certificate for a server at `hosts`, or for a client called `name` in `groups`.
 
-    It expires with its authority.
+    The certificate expires with its authority.
     """
     issuer = x509.load_pem_x509_certificate(authority.certificate)
     signer = serialization.load_pem_private_key(authority.key, password=None)
@@ -65,6 +66,7 @@ def issue(
 
 
 def load_into(context: ssl.SSLContext, pair: KeyPair) -> None:
+    """Make a TLS context present this certificate, leaving no key on disk."""
     # The ssl module reads keys only from a file. This one is private, and gone on return.
     with contextlib.ExitStack() as stack:
         file: IO[bytes]
@@ -82,16 +84,20 @@ def load_into(context: ssl.SSLContext, pair: KeyPair) -> None:
 
 
 def expiry(chain: bytes) -> float:
-    """When the first certificate expires, in Unix seconds."""
+    """Return when the chain's first certificate expires, in Unix seconds."""
     return x509.load_pem_x509_certificate(chain).not_valid_after_utc.timestamp()
 
 
 def last_of(chain: bytes) -> bytes:
+    """Return the last certificate of a PEM chain, which is the one nearest to the root."""
     return x509.load_pem_x509_certificates(chain)[-1].public_bytes(serialization.Encoding.PEM)
 
 
 def check_server(pair: KeyPair, authorities: bytes, host: str) -> None:
-    """Shakes hands in memory. Raises `ssl.SSLError` if a client at `host` would refuse."""
+    """Raise `ssl.SSLError` if a client that trusts `authorities` would refuse the pair for `host`.
+
+    The handshake takes place in memory.
+    """
     serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     load_into(serving, pair)
     calling = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

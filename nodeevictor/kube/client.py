@@ -1,4 +1,4 @@
-"""JSON calls to the API server. The generated API classes cost too much memory to import."""
+"""A client for the API server that decodes JSON into small structs, to keep the caches small."""
 
 import contextlib
 import re
@@ -46,7 +46,10 @@ class _Page(msgspec.Struct, Generic[T]):
 
 
 class Kube:
-    """Every method raises a `KubeError` on failure, after retrying what is worth retrying."""
+    """A client for the Kubernetes API.
+
+    Every method retries passing failures, and then raises a `KubeError`.
+    """
 
     def __init__(
         self,
@@ -66,12 +69,13 @@ class Kube:
         self._adopt(credentials)
 
     async def get(self, path: str, shape: type[T], *, attempts: int = retries.ATTEMPTS) -> T:
+        """Return the object at `path`, decoded into `shape`."""
         return msgspec.json.decode(await self.call("GET", path, attempts=attempts), type=shape)
 
     async def find(
         self, path: str, shape: type[T], *, attempts: int = retries.ATTEMPTS
     ) -> T | None:
-        """The object, or None if it does not exist."""
+        """Return the object at `path`, or None if it does not exist."""
         try:
             return await self.get(path, shape, attempts=attempts)
         except NotFoundError:
@@ -86,6 +90,7 @@ class Kube:
         fields: str = "",
         attempts: int = retries.ATTEMPTS,
     ) -> list[T]:
+        """Return the objects of a collection that match the label and field selectors."""
         items, _ = await self.list_with_version(
             path, shape, selector=selector, fields=fields, attempts=attempts
         )
@@ -101,7 +106,10 @@ class Kube:
         attempts: int,
         keep: Callable[[T], T] | None = None,
     ) -> tuple[list[T], str]:
-        """A consistent list, and the version to watch from. `keep` shrinks each page's items."""
+        """Return a consistent list, and the resource version to watch from.
+
+        `keep` is applied to each page as it arrives, so the whole list is never held untrimmed.
+        """
         items: list[T] = []
         params = {"limit": str(_PAGE_SIZE), "labelSelector": selector, "fieldSelector": fields}
         while True:
@@ -115,23 +123,28 @@ class Kube:
             params["continue"] = page.metadata.next_page
 
     async def create(self, path: str, body: object) -> Json:
+        """Create an object, and return it as stored."""
         return await self._write("POST", path, body, "application/json")
 
     async def replace(self, path: str, body: object) -> Json:
+        """Replace an object, and return it as stored."""
         return await self._write("PUT", path, body, "application/json")
 
     async def patch(self, path: str, body: object) -> Json:
-        """A JSON merge patch. Put `metadata.resourceVersion` in it for a conflict check."""
+        """Send a JSON merge patch, and return the object as stored.
+
+        Put `metadata.resourceVersion` in the patch for a conflict check.
+        """
         return await self._write("PATCH", path, body, "application/merge-patch+json")
 
     async def apply(self, path: str, body: object, *, manager: str = FIELD_MANAGER) -> Json:
-        """A forced server-side apply."""
+        """Make a forced server-side apply, and return the object as stored."""
         return await self._write(
             "PATCH", path, body, "application/apply-patch+yaml", fieldManager=manager, force="true"
         )
 
     async def delete(self, path: str, options: Json | None = None) -> None:
-        """Deletes the object. One that is already gone is no error."""
+        """Delete an object. One that is already gone is no error."""
         with contextlib.suppress(NotFoundError):
             await self.call("DELETE", path, body=options)
 
@@ -145,6 +158,8 @@ class Kube:
         content_type: str = "application/json",
         attempts: int = retries.ATTEMPTS,
     ) -> bytes:
+        """Make any request, in up to `attempts` tries, and return the response's body."""
+
         async def once() -> bytes:
             async with self.stream(
                 method, path, body=body, params=params, content_type=content_type
@@ -165,7 +180,10 @@ class Kube:
         timeout: float = _CALL_TIMEOUT,
         is_watch: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """One successful response, whose body must be read within `timeout` too."""
+        """Make one request, and yield its successful response.
+
+        The body must be read within `timeout` too.
+        """
         session = self._watch_session if is_watch else self._session
         try:
             for last_try in (False, True):
@@ -196,6 +214,7 @@ class Kube:
     async def websocket(
         self, path: str, *, params: Params, protocol: str
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """Open a WebSocket to the API server, as `pods/exec` needs."""
         try:
             options = await self._options()
             check_fence()  # a command in a pod may write
@@ -248,7 +267,7 @@ class Kube:
 
 
 def _unreachable(method: str, path: str, error: Exception) -> UnreachableError:
-    """The cause reaches a drainer's screen, where aiohttp's own words would show its objects."""
+    """Return the error for a failed connection, in words fit for a drainer's screen."""
     cause = re.sub(r" ssl:<.*?>", "", str(error) or repr(error))
     if isinstance(error, TimeoutError):
         cause = "no answer in time"
@@ -259,6 +278,7 @@ def _unreachable(method: str, path: str, error: Exception) -> UnreachableError:
 
 @contextlib.asynccontextmanager
 async def connect(kubeconfig: Path | None, context: str | None = None) -> AsyncIterator[Kube]:
+    """Yield a client for the cluster of this kubeconfig and context, or for the pod's own."""
     credentials = await load_credentials(kubeconfig, context)
     async with _new_session() as session, _new_session() as watch_session:
         yield Kube(session, kubeconfig, credentials, context, watch_session)

@@ -15,11 +15,15 @@ DEFAULT_KUBECONFIG = "~/.kube/config"
 
 
 def in_pod() -> bool:
+    """Whether this process runs in a Kubernetes pod."""
     return "KUBERNETES_SERVICE_HOST" in os.environ
 
 
 async def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Configuration:
-    """Reads them afresh: the given file, else $KUBECONFIG, the pod's account, or ~/.kube/config."""
+    """Read the API server's address and credentials afresh.
+
+    The first of these is used: the given file, $KUBECONFIG, the pod's account, ~/.kube/config.
+    """
     configuration = Configuration()
     files = _files(kubeconfig, context)
     if not files:
@@ -37,7 +41,7 @@ async def load_credentials(kubeconfig: Path | None, context: str | None = None) 
 
 
 def resolve_context(kubeconfig: Path | None, context: str | None) -> str | None:
-    """The context that kubectl would use, or None for the pod's account.
+    """Return the context that kubectl would use, or None for the pod's account.
 
     Of several files, kubectl obeys the first current-context, and the Python client the last.
     """
@@ -60,7 +64,7 @@ def resolve_context(kubeconfig: Path | None, context: str | None) -> str | None:
 
 
 def _files(kubeconfig: Path | None, context: str | None) -> str:
-    """Empty for the pod's account."""
+    """Return the paths of the kubeconfig files, or an empty string for the pod's account."""
     files = str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG", "")
     return files or ("" if in_pod() and not context else DEFAULT_KUBECONFIG)
 

@@ -14,7 +14,7 @@ class CredentialsError(KubeError):
 
 
 class UnreachableError(KubeError):
-    """No answer. A write may have been carried out all the same."""
+    """The API server gave no answer. A write may have been carried out all the same."""
 
 
 class _Status(msgspec.Struct):
@@ -23,7 +23,7 @@ class _Status(msgspec.Struct):
 
 
 class ApiError(KubeError):
-    """The API server refused."""
+    """The API server answered with an error status."""
 
     def __init__(self, code: int, reason: str, message: str, retry_after: float | None = None):
         super().__init__(f"{code} {reason}: {message}" if reason else f"{code}: {message}")
@@ -34,7 +34,7 @@ class ApiError(KubeError):
 
 
 class NotFoundError(ApiError):
-    """404."""
+    """404: the object does not exist."""
 
 
 class ConflictError(ApiError):
@@ -49,6 +49,7 @@ _BY_CODE = {404: NotFoundError, 409: ConflictError, 410: ExpiredError}
 
 
 def refusal(code: int, body: bytes, retry_after: str | None = None) -> ApiError:
+    """Return the exception for an error response of the API server."""
     try:
         status = msgspec.json.decode(body, type=_Status)
     except (msgspec.DecodeError, UnicodeDecodeError):

@@ -16,11 +16,13 @@ _STDOUT, _STDERR, _STATUS = 1, 2, 3
 
 
 class ExecError(KubeError):
-    """The command's outcome is unknown: it may have had its effect."""
+    """A command in a pod gave no exit code. It may have had its effect all the same."""
 
 
 @dataclass(frozen=True, slots=True)
 class Completed:
+    """The exit code and output of a command that ran in a pod."""
+
     exit_code: int
     stdout: bytes
     stderr: bytes
@@ -51,7 +53,10 @@ async def run_in_pod(
     timeout: float,
     max_bytes: int,
 ) -> Completed:
-    """Output stays bytes until the end, since a character can be split between frames."""
+    """Run a command in a container, and return its exit code and output.
+
+    The output stays bytes, since a character can be split between frames.
+    """
     params = [("container", container), ("stdout", "true"), ("stderr", "true")]
     params += [("command", word) for word in argv]
     streams = {_STDOUT: io.BytesIO(), _STDERR: io.BytesIO(), _STATUS: io.BytesIO()}

@@ -1,4 +1,4 @@
-"""Stops the writes of a task whose right to act has lapsed, at the last moment before each."""
+"""The write fence, which keeps a replica that has lost the Lease from writing."""
 
 import contextvars
 from collections.abc import Callable
@@ -9,11 +9,15 @@ _MAY_WRITE: contextvars.ContextVar[Callable[[], bool]] = contextvars.ContextVar(
 
 
 def write_only_while(condition: Callable[[], bool]) -> None:
-    """Holds for the present task, and for those that it starts from now on."""
+    """Allow writes only while `condition` holds, in this task and those that it starts."""
     _MAY_WRITE.set(condition)
 
 
 def check_fence() -> None:
+    """Raise `ConflictError` if this task may no longer write.
+
+    The client calls this just before each write.
+    """
     condition = _MAY_WRITE.get(None)
     if condition and not condition():
         raise ConflictError(409, "NotLeader", "this replica does not lead any more")

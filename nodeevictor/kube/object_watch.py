@@ -14,6 +14,8 @@ from nodeevictor.kube.watch import Watch
 
 
 class Metadata(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """The metadata of a `Document`."""
+
     name: str
     namespace: str = ""
     uid: str = ""
@@ -25,7 +27,7 @@ class Metadata(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Document(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A Lease, a Secret or a webhook configuration, whole enough to be written back."""
+    """A Lease, a Secret or a webhook configuration, with enough fields to be written back."""
 
     metadata: Metadata
     spec: dict[str, Any] = {}
@@ -35,10 +37,10 @@ class Document(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class ObjectWatch:
-    """`value` shows our own writes at once, and a watch that trails them never takes it back.
+    """A cache of one named object, which needs permissions on that name alone.
 
-    It needs rights on this one name alone. A write that conflicts reads the object afresh, and then
-    raises `ConflictError`.
+    `value` shows this process's writes at once, and a watch that is behind never takes them back. A
+    write that conflicts reads the object afresh, and then raises `ConflictError`.
     """
 
     def __init__(self, kube: Kube, resource: Resource, namespace: str, name: str, period: float):
@@ -61,21 +63,25 @@ class ObjectWatch:
 
     @property
     def problem(self) -> str:
-        """Why the object is not known yet."""
+        """Why the object is not known yet, or an empty string."""
         return "" if self.known else f"{self.resource.plural}/{self.name}: {self._watch.problem}"
 
     @property
     def annotations(self) -> dict[str, str]:
+        """The object's annotations, which are empty if it does not exist."""
         return self.value.metadata.annotations if self.value else {}
 
     def blank(self) -> Document:
+        """Return an empty object of this name, from which to create it."""
         labels = {"app.kubernetes.io/managed-by": FIELD_MANAGER}
         return Document(Metadata(self.name, self.namespace, labels=labels))
 
     async def run(self) -> None:
+        """Watch the object until cancelled."""
         await self._watch.run()
 
     async def refresh(self) -> None:
+        """Read the object live, and keep the result unless `value` has changed meanwhile."""
         before = self.value
         live = await self._kube.find(self.path, Document, attempts=1)
         if self.value is before:
@@ -84,7 +90,7 @@ class ObjectWatch:
             self._take(live)
 
     async def store(self, document: Document) -> None:
-        """Creates it, or replaces the version that it names. One attempt."""
+        """Create the object, or replace the version that `document` names, in one attempt."""
         exists = document.metadata.resource_version
         method, path = ("PUT", self.path) if exists else ("POST", self._watch.path)
         params = {"fieldManager": FIELD_MANAGER}
@@ -96,7 +102,7 @@ class ObjectWatch:
         await self.adopt(write(), exists=bool(exists))
 
     async def adopt(self, write: Awaitable[Json], *, exists: bool) -> Document:
-        """Awaits any write to the object, and takes in its result."""
+        """Await a write to the object, and cache and return its result."""
         try:
             written = msgspec.convert(await write, Document)
         except (ConflictError, NotFoundError) as error:

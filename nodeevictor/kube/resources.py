@@ -6,13 +6,18 @@ from urllib.parse import quote
 
 @dataclass(frozen=True, slots=True)
 class Resource:
+    """A kind of Kubernetes object, as the API's paths name it."""
+
     api_version: str
     plural: str
 
     def path(
         self, namespace: str | None = None, name: str | None = None, subresource: str | None = None
     ) -> str:
-        """The collection's or an object's path. Cluster-scoped objects pass `name=` alone."""
+        """Return the path of the collection or of one object.
+
+        For a cluster-scoped object, pass `name=` alone.
+        """
         parts = ["/apis" if "/" in self.api_version else "/api", self.api_version]
         if namespace:
             parts += ["namespaces", _segment(namespace)]
@@ -25,6 +30,7 @@ class Resource:
 
 
 def can_be_a_name(text: str) -> bool:
+    """Whether the text can be an object's name in a path, without selecting another path."""
     return text not in ("", ".", "..")
 
 

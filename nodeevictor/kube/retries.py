@@ -13,6 +13,7 @@ _backoff = tenacity.wait_random_exponential(multiplier=0.2, max=5)
 
 
 def is_retryable(error: BaseException) -> bool:
+    """Whether a failed call to the API server is worth another try."""
     if isinstance(error, ApiError):
         # Coming back sooner than asked would not honour the header, so a long one ends the call.
         return error.code in _RETRYABLE_CODES and (error.retry_after or 0) <= LONGEST_WAIT
@@ -26,6 +27,7 @@ def _wait(state: tenacity.RetryCallState) -> float:
 
 
 def retrying(attempts: int = ATTEMPTS) -> tenacity.AsyncRetrying:
+    """Return the policy for retries: a random backoff, after any `Retry-After`."""
     return tenacity.AsyncRetrying(
         retry=tenacity.retry_if_exception(is_retryable),
         wait=_wait,
@@ -35,7 +37,9 @@ def retrying(attempts: int = ATTEMPTS) -> tenacity.AsyncRetrying:
 
 
 async def retried(call: Callable[[], Awaitable[bytes]], attempts: int) -> bytes:
-    """tenacity costs more than a call does, so it comes in only once one has failed."""
+    """Return the call's result, in up to `attempts` tries. tenacity costs more than a call does, so
+    it is used only after a failure.
+    """
     try:
         return await call()
     except KubeError as error:

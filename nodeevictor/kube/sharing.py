@@ -1,4 +1,7 @@
-"""Stores what neighbouring objects have in common once. Nothing that is shared may be mutated."""
+"""The last step of the cache transform: parts that two cached objects have in common are kept once.
+
+The pods and claims of a StatefulSet are nearly alike, so this halves the memory of the caches.
+"""
 
 from typing import Any, TypeVar
 
@@ -10,7 +13,10 @@ _COMPOSITE = (Struct, dict, tuple)
 
 
 def share(new: T, like: object) -> T:
-    """Equal to `new`, and made of the parts of `like` wherever the two are equal."""
+    """Return a value equal to `new`, made of the parts of `like` wherever the two are equal.
+
+    Neither value may be mutated afterwards.
+    """
     try:
         return _shared(new, like)  # type: ignore[no-any-return]
     except RecursionError:

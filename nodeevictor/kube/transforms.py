@@ -1,6 +1,6 @@
-"""The forms in which the largest caches keep their objects.
+"""Cache transforms, which trim an object before a watch keeps it.
 
-A name that several collections mention is interned, and what nothing reads from a cache is dropped.
+What nothing reads from a cache is dropped, and a name that several collections mention is interned.
 """
 
 from collections.abc import Collection
@@ -31,17 +31,20 @@ _READY = (PodCondition(type="Ready", status="True"),)
 _TOKEN_VOLUME = "kube-api-access-"  # each pod gets one, under a name of its own
 
 
-def node(whole: Node, signs: Collection[str]) -> Node:
-    """Of its annotations only ours are left, and the `signs`."""
+def node(whole: Node, keep: Collection[str]) -> Node:
+    """Return the node with only nodeevictor's annotations and those in `keep`."""
     meta = whole.metadata
     labels = {key: intern(value) for key, value in meta.labels.items()}
-    kept = {k: v for k, v in meta.annotations.items() if k in signs or k.startswith(names.GROUP)}
+    kept = {k: v for k, v in meta.annotations.items() if k in keep or k.startswith(names.GROUP)}
     meta = replace(meta, name=intern(meta.name), labels=labels, our_annotations=kept)
     return replace(whole, metadata=meta)
 
 
 def pod(whole: Pod) -> Pod:
-    """Of its conditions only readiness is left. A reading, which needs more, lists pods live."""
+    """Return the pod without its token volumes, most variables, and all conditions but Ready.
+
+    A driver that needs more lists its pods live.
+    """
     meta, spec = whole.metadata, whole.spec
     labels = {key: intern(value) for key, value in meta.labels.items()}
     tokens = {
@@ -63,7 +66,10 @@ def pod(whole: Pod) -> Pod:
 
 
 def claim(whole: Claim) -> Claim:
-    """With no UID: whoever deletes a claim must read it live."""
+    """Return the claim with only its name, its volume and its deletion time.
+
+    It has no UID, so whoever deletes a claim must read it live.
+    """
     meta = whole.metadata
     return Claim(
         metadata=ClaimMeta(
@@ -76,6 +82,7 @@ def claim(whole: Claim) -> Claim:
 
 
 def volume(whole: Volume) -> Volume:
+    """Return the PersistentVolume with only its name and its spec."""
     spec = whole.spec
     if spec.node_affinity and spec.node_affinity.required:
         terms = tuple(map(_node_term, spec.node_affinity.required.node_selector_terms))
@@ -85,7 +92,10 @@ def volume(whole: Volume) -> Volume:
 
 
 def _container(whole: Container, tokens: Collection[str]) -> Container:
-    """Other variables may hold passwords."""
+    """Return the container with only the variables that name a data directory.
+
+    Other variables may hold passwords.
+    """
     return replace(
         whole,
         env=tuple(each for each in whole.env if each.name in DATA_VARIABLES),

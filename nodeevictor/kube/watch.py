@@ -59,7 +59,8 @@ class Watch(Generic[T]):
     `on_change(old, new)` is called for every difference, with None for the side that does not
     exist, and `on_sync()` whenever `synced` turns true. The server is asked to end each stream
     after `period` seconds; one that outlives that by a quarter has stalled, and is replaced.
-    `condense` gives the form in which an object is kept, and each list is made within `turn()`.
+    `condense` is the cache transform. Each list is made within `turn()`, which can limit how many
+    run at once.
     """
 
     def __init__(
@@ -94,10 +95,11 @@ class Watch(Generic[T]):
         self._version = ""
 
     def get(self, name: str, namespace: str = "") -> T | None:
+        """Return the cached object of this name."""
         return self.items.get((namespace, name))
 
     async def run(self) -> None:
-        """Runs until cancelled."""
+        """List and watch until cancelled. After any failure, `synced` is false until a new list."""
         failures = 0
         while True:
             try:

@@ -27,6 +27,8 @@ _API_VERSIONS = {
 
 @dataclass(frozen=True, slots=True)
 class ObjectReference:
+    """The Kubernetes object that an Event is about."""
+
     kind: str
     name: str
     uid: str
@@ -34,6 +36,11 @@ class ObjectReference:
 
 
 class Events:
+    """Logs what happened, and creates Kubernetes Events in the background.
+
+    `speaks` tells whether this replica is the one that creates them.
+    """
+
     def __init__(self, kube: Kube, clock: Clock, speaks: Callable[[], bool] = lambda: True):
         self._speaks = speaks
         self._kube = kube
@@ -49,10 +56,11 @@ class Events:
         warning: bool = False,
         any_replica: bool = False,
     ) -> None:
-        """The same words about the same subjects are said once in five minutes.
+        """Log a message, and queue an Event for each subject. A repeat within five minutes is
+        dropped.
 
-        Every replica sees the same things, so only the leader speaks. `any_replica` is for what
-        this one alone has seen.
+        Every replica sees the same things, so only the leader emits. `any_replica` is for what this
+        replica alone has seen.
         """
         if not (any_replica or self._speaks()):
             return
@@ -74,6 +82,7 @@ class Events:
                 self._queue.put_nowait(_event(subject, reason, message, warning, now))
 
     async def run(self) -> None:
+        """Create the queued Events until cancelled. One that fails is logged and dropped."""
         while True:
             event = await self._queue.get()
             try:

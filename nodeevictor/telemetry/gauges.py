@@ -1,5 +1,6 @@
-"""The gauges that describe the cluster. They are computed at each scrape, so a series goes with
-its subject.
+"""The gauges that describe the cluster.
+
+They are computed at each scrape, so the series of a node or a policy disappears with it.
 """
 
 import math
@@ -18,6 +19,8 @@ Sample = tuple[Sequence[str], float | None]  # label values, and a number if it 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PolicyFigures:
+    """The values of one policy's gauges."""
+
     policy: str
     driver: str = ""
     gate: str = ""
@@ -32,7 +35,7 @@ class PolicyFigures:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HoldFigures:
-    """One held member."""
+    """The values of the gauges for one member that holds its node."""
 
     node: str
     policy: str
@@ -43,6 +46,8 @@ class HoldFigures:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MetricValues:
+    """All the values from which the cluster's gauges are computed, at one scrape."""
+
     policies: Sequence[PolicyFigures] = ()
     decisions_by_node: Mapping[str, Sequence[MemberDecision]] = field(default_factory=dict)
     holds: Sequence[HoldFigures] = ()
@@ -50,7 +55,7 @@ class MetricValues:
 
 
 def cluster_gauges(figures: MetricValues | None) -> Iterator[GaugeMetricFamily]:
-    """With None, as on a follower, every family is empty."""
+    """Yield the gauges of nodes, holds and policies. With None, as on a follower, all are empty."""
     known = figures or MetricValues()
     by_node = known.decisions_by_node.values()
     phases = Tally(min(each, key=lambda v: v.precedence).hold.reason.phase for each in by_node)
@@ -80,7 +85,7 @@ def cluster_gauges(figures: MetricValues | None) -> Iterator[GaugeMetricFamily]:
 def gauge(
     name: str, text: str, labels: Sequence[str], samples: Iterable[Sample]
 ) -> GaugeMetricFamily:
-    """Of several numbers with the same labels, the greatest is given."""
+    """Return a gauge with these samples. Of several with the same labels, the greatest is kept."""
     greatest: dict[tuple[str, ...], float] = {}
     for values, number in samples:
         if number is not None:

@@ -11,6 +11,7 @@ from nodeevictor.model.text import one_line
 
 
 def configure_logs(level: str, style: Literal["auto", "json", "console"]) -> None:
+    """Send the daemon's and the libraries' logs to stderr. `auto` is JSON unless on a terminal."""
     shared: list[Processor] = [
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
@@ -44,8 +45,10 @@ def configure_logs(level: str, style: Literal["auto", "json", "console"]) -> Non
 
 
 def _as_text(_: object, __: str, event: EventDict) -> EventDict:
-    """The console prints strings as they are. A traceback is indented, so no line of it passes
-    for an entry."""
+    """Make each value one line, since the console prints strings as they are.
+
+    A traceback is indented instead, so that none of its lines passes for a log entry.
+    """
     for key, value in event.items():
         if key in ("exception", "stack") and isinstance(value, str):
             event[key] = "\n".join(f"  {one_line(line)}" for line in value.split("\n"))

@@ -33,7 +33,7 @@ _TAKEOVER_SEEN_WITHIN = 120.0  # the Lease's expiry, and then a scrape
 
 @dataclass(slots=True)
 class Replica:
-    """How the metrics learn this process's role, and what it sees."""
+    """The functions through which the metrics learn this replica's role and what it sees."""
 
     is_leader: Callable[[], bool] = lambda: False
     stands_down: Callable[[], bool] = lambda: False
@@ -66,7 +66,10 @@ class _Errors:
 
 
 class _Bypasses:
-    """Keeps the time of each policy's last, which an alert can see in a single scrape."""
+    """The counter of bypasses, and the time of each policy's last.
+
+    An alert can see the time in a single scrape, while a counter needs two.
+    """
 
     def __init__(self, counter: Counter, leads: Callable[[], bool], clock: Clock):
         self._counter = counter
@@ -84,7 +87,11 @@ class _Bypasses:
             self._as_follower[policy] = self._clock()
 
     def recent(self) -> dict[str, float]:
-        """A new leader owns up to what it has just seen: the old one may have gone with it."""
+        """Return the time of each policy's last bypass within a day.
+
+        A new leader includes those that it has just seen as a follower, because the old leader may
+        have been lost with the same node.
+        """
         self._as_follower = self._within(self._as_follower, _TAKEOVER_SEEN_WITHIN)
         if self._leads():
             self._last |= self._as_follower
@@ -96,6 +103,8 @@ class _Bypasses:
 
 
 class Metrics:
+    """The daemon's Prometheus registry, with its counters and gauges."""
+
     def __init__(self) -> None:
         self.replica = Replica()
         self.registry = CollectorRegistry()
@@ -135,14 +144,17 @@ class Metrics:
         self.registry.register(self)
 
     def note_certificate(self, expires_at: float) -> None:
+        """Record when the certificate that this replica serves expires."""
         self._certificate_expiry = expires_at
 
     def note_webhook(self, *, fails_open: bool) -> None:
+        """Record whether the registered webhook has `failurePolicy: Ignore`."""
         if fails_open or self._fails_open:
             self._last_failed_open = self.replica.clock()
         self._fails_open = fails_open
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        """Yield the gauges. The registry calls this at each scrape."""
         replica = self.replica
         leads = replica.is_leader()
         yield gauge("build_info", "1 for this replica.", ["version"], [([__version__], 1)])

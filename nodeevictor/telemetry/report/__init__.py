@@ -1,1 +1,1 @@
-"""The account of an upgrade, from its NodeDrains."""
+"""The report of an upgrade, built from its NodeDrains."""

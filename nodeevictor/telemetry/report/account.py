@@ -1,4 +1,4 @@
-"""What a report says. `report -o json` prints these as they are."""
+"""The parts of a report. `report -o json` prints these as they are."""
 
 from collections import Counter
 from datetime import datetime
@@ -14,7 +14,7 @@ class _Part(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class Step(_Part, frozen=True, kw_only=True):
-    """A stretch of one node's drain. An ending, such as Released, takes no time."""
+    """A period of one node's drain with one reason. An ending, such as Released, takes no time."""
 
     time: datetime
     seconds: float
@@ -25,6 +25,8 @@ class Step(_Part, frozen=True, kw_only=True):
 
 
 class NodeAccount(_Part, frozen=True, kw_only=True):
+    """One node's drain: how it ended, and the steps that it took."""
+
     name: str
     drainer: str | None
     outcome: str  # its last reason, but never Released if a member went with no evidence
@@ -38,15 +40,20 @@ class NodeAccount(_Part, frozen=True, kw_only=True):
 
     @property
     def is_released(self) -> bool:
+        """Whether the node was released, with evidence of safety for every member."""
         return self.outcome == RELEASED
 
 
 class ZoneAccount(_Part, frozen=True, kw_only=True):
+    """The drains of one zone's nodes."""
+
     name: str | None  # None for the nodes whose zone is not known
     nodes: list[NodeAccount]
 
 
 class HoldTotal(_Part, frozen=True, kw_only=True):
+    """The time for which nodes were held for one reason."""
+
     reason: str
     phase: str
     seconds: float  # summed over the nodes
@@ -55,6 +62,8 @@ class HoldTotal(_Part, frozen=True, kw_only=True):
 
 
 class IncidentAccount(_Part, frozen=True, kw_only=True):
+    """A member that went with no evidence of safety, by a forced release or a bypass."""
+
     time: datetime
     kind: str
     node: str
@@ -64,6 +73,8 @@ class IncidentAccount(_Part, frozen=True, kw_only=True):
 
 
 class Report(_Part, frozen=True, kw_only=True):
+    """The report of one upgrade."""
+
     generated_at: datetime
     started_at: datetime | None  # None if there was no drain
     ended_at: datetime | None  # None too while a node is held
@@ -77,17 +88,21 @@ class Report(_Part, frozen=True, kw_only=True):
 
     @property
     def nodes(self) -> list[NodeAccount]:
+        """The drains of all zones."""
         return [node for zone in self.zones for node in zone.nodes]
 
     @property
     def incidents(self) -> list[IncidentAccount]:
+        """The bypasses and the forced releases."""
         return self.bypasses + self.forced_releases
 
     def incidents_on(self, node: NodeAccount) -> list[IncidentAccount]:
+        """Return the incidents on one node."""
         return [each for each in self.incidents if each.node == node.name]
 
     @property
     def period(self) -> str:
+        """The upgrade's start and end as text, or an empty string if there was no drain."""
         start, end = self.started_at, self.ended_at
         if start is None:
             return ""
@@ -98,12 +113,13 @@ class Report(_Part, frozen=True, kw_only=True):
 
     @property
     def is_clean(self) -> bool:
-        """Every node was released, and on evidence."""
+        """Whether every node was released, with no incident and no unreadable NodeDrain."""
         no_incident = not (self.incidents or self.unreadable)
         return no_incident and all(node.is_released for node in self.nodes)
 
     @property
     def headline(self) -> str:
+        """One or two sentences that count the nodes by outcome, and the members in incidents."""
         nodes = self.nodes
         if not nodes:
             return "No drain is on record."

@@ -1,4 +1,4 @@
-"""Works a report out from NodeDrains. Pure."""
+"""Builds a report from NodeDrains. Pure."""
 
 import itertools
 import math
@@ -31,7 +31,10 @@ _AT_WORK = (Phase.PREPARING, Phase.RELEASING, Phase.RELEASED)
 def build_report(
     statuses: Mapping[str, Mapping[str, Any]], *, now: float, since: float | None = None
 ) -> Report:
-    """`statuses` are by node. Without `since`, it covers the latest upgrade."""
+    """Return the report for these NodeDrain statuses, which are keyed by node.
+
+    Without `since`, it covers the latest upgrade.
+    """
     drains: list[tuple[str | None, NodeAccount]] = []
     incidents: list[IncidentAccount] = []
     unreadable = []
@@ -94,7 +97,10 @@ def _node(name: str, status: NodeDrainStatus, now: float) -> NodeAccount:
 
 
 def _outcome(status: NodeDrainStatus) -> tuple[str, str]:
-    """A NodeDrain says Released once nothing holds the node, however that came about."""
+    """Return how the node's drain ended, and the message.
+
+    A NodeDrain says Released once nothing holds the node, even after a bypass or a forced release.
+    """
     after = _end_of_earlier_drains(status)
     unproven = [each for each in status.incidents or () if parse_instant(each.time) > after]
     if not unproven or status.reason not in (Reason.RELEASED.label, Reason.WITHDRAWN.label):
@@ -104,7 +110,11 @@ def _outcome(status: NodeDrainStatus) -> tuple[str, str]:
 
 
 def _end_of_earlier_drains(status: NodeDrainStatus) -> float:
-    """Not this one's start: a member can go a moment before its NodeDrain is written."""
+    """Return when the node's previous drain ended.
+
+    Later incidents belong to this drain, since a member can go just before its NodeDrain is
+    written.
+    """
     began = parse_instant(status.started_at)
     endings = (parse_instant(each.time) for each in status.timeline[:-1] if each.reason in _ENDINGS)
     is_cut = len(status.timeline) >= TIMELINE_LENGTH
@@ -122,7 +132,7 @@ def _sums(steps: list[Step]) -> dict[str, Any]:
 
 
 def _steps(status: NodeDrainStatus, end: float) -> list[Step]:
-    """A node that was drained several times has them all in one timeline."""
+    """Return the steps of the node's timeline, which has every drain of that node."""
     entries = _entries(status)
     afterwards = [(parse_instant(each.time), each.bytes_moved) for each in entries[1:]]
     afterwards.append((end, status.progress.bytes_moved))
@@ -144,7 +154,7 @@ def _steps(status: NodeDrainStatus, end: float) -> list[Step]:
 
 
 def _entries(status: NodeDrainStatus) -> list[TimelineEntry]:
-    """The timeline, and an entry for any time before it."""
+    """Return the timeline, with an entry for any time before its first."""
     kept = status.timeline
     first = {"phase": status.phase, "reason": status.reason, "message": status.message}
     if kept and parse_instant(status.started_at) >= parse_instant(kept[0].time):
@@ -172,7 +182,10 @@ def _incidents(node: str, status: NodeDrainStatus) -> list[IncidentAccount]:
 
 
 def _start_of_latest_upgrade(steps: Iterable[Step]) -> float:
-    """The first change after the last quiet day. A forgotten cordon is quiet; a copy is not."""
+    """Return the time of the first step after the last day with no activity.
+
+    A node that is only waiting, as after a forgotten cordon, is no activity. A running copy is.
+    """
     start = busy_until = -math.inf
     for step in sorted(steps, key=lambda step: step.time):
         time = step.time.timestamp()
@@ -198,7 +211,10 @@ def _part_since(node: NodeAccount, since: float) -> NodeAccount | None:
 
 
 def _turn(node: NodeAccount) -> tuple[float, str]:
-    """Not its start: a drainer may mark every node at once."""
+    """Return a node's place in the order of the upgrade: when work on it began.
+
+    The drain's start would not do, since a drainer may mark every node at once.
+    """
     worked = (step.time.timestamp() for step in node.steps if step.phase in _AT_WORK)
     return next(worked, math.inf), node.name
 

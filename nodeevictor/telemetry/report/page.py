@@ -26,7 +26,7 @@ _PHASES = {
 def render_page(
     report: Report, *, title: str = "Upgrade report", facts: Mapping[str, str] | None = None
 ) -> str:
-    """`facts` are further figures for the top of the page."""
+    """Return the report as an HTML page. `facts` are further figures for the top of the page."""
     start = (report.started_at or report.generated_at).timestamp()
     length = max(report.seconds, 1)
     clock = "%b %d %H:%M:%S" if length > _DAY else "%H:%M:%S"
@@ -58,12 +58,12 @@ def render_page(
 
 
 def _share(part: float, whole: float) -> float:
-    """In percent."""
+    """Return `part` as a percentage of `whole`, between 0 and 100."""
     return round(100 * min(max(part / whole, 0), 1), 2)
 
 
 def _ticks(start: float, length: float) -> list[tuple[datetime, str]]:
-    """Round times within the report, each with its label."""
+    """Return round times within the report, each with its label."""
     least = length / _MOST_TICKS
     gap = next((each for each in _TICK_SECONDS if each >= least), math.ceil(least / _DAY) * _DAY)
     form = "%H:%M:%S" if gap < 60 else "%H:%M" if length <= _DAY else "%b %d %H:%M"
