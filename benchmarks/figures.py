@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 
-class Figure(Struct, frozen=True, omit_defaults=True):
+class Figure(Struct, frozen=True):
     """With no limit, it is there to explain another."""
 
     what: str
@@ -41,9 +41,8 @@ class Absence(Struct, frozen=True):
     back: float
 
 
-class Findings(Struct, frozen=True, omit_defaults=True):
+class Findings(Struct, frozen=True):
     figures: Sequence[Figure]
-    timelines: dict[str, Sequence[Absence]] = {}  # by arm, for the plot
 
 
 def percentile(values: Sequence[float], share: float) -> float:

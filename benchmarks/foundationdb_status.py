@@ -101,7 +101,7 @@ def main() -> None:
 
     print(f"{count} processes, {len(stdout) / 2**20:.1f} MiB of JSON, {RUNS} runs")
     report("decode", lambda: parse_status(stdout))
-    report("census and judgement", lambda: evaluate(history, sample))
+    report("history and observation", lambda: evaluate(history, sample))
     report("capacity check, one group", lambda: observation.refusal([move], []))
     report("json.loads, for comparison", lambda: json.loads(stdout))
 

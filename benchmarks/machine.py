@@ -1,4 +1,4 @@
-"""The machine that a figure was taken on, and how busy it was."""
+"""The machine that a figure was taken on, and how busy it is."""
 
 import os
 import platform
@@ -17,23 +17,15 @@ def hardware() -> str:
 
 
 def busy_cores() -> float:
-    """Over the next second. Between two parts, that is all other people's work."""
-    before, _ = cpu_seconds()
+    """Return how many cores are busy over the next second."""
+    before = _cpu_seconds()
     time.sleep(_SAMPLE)
-    return round((cpu_seconds()[0] - before) / _SAMPLE, 1)
+    return round((_cpu_seconds() - before) / _SAMPLE, 1)
 
 
-def cpu_seconds() -> tuple[float, float]:
-    """Since the boot: all that were wanted, and those that a virtual machine's host withheld."""
-    user, nice, system, _, _, irq, soft_irq, steal = map(int, _lines("stat")[0].split()[1:9])
-    tick = 1 / os.sysconf("SC_CLK_TCK")
-    return (user + nice + system + irq + soft_irq + steal) * tick, steal * tick
-
-
-def withheld_since(before: tuple[float, float]) -> float:
-    """As a share of the CPU time that was wanted."""
-    wanted, withheld = (now - then for now, then in zip(cpu_seconds(), before, strict=True))
-    return withheld / wanted if wanted else 0
+def _cpu_seconds() -> float:
+    user, nice, system, _, _, irq, soft_irq = map(int, _lines("stat")[0].split()[1:8])
+    return (user + nice + system + irq + soft_irq) / os.sysconf("SC_CLK_TCK")
 
 
 def _lines(name: str) -> list[str]:

@@ -1,9 +1,6 @@
-"""The parts of `make bench`, and what is kept of a run of each."""
+"""The parts of `make bench`, and the result of running one."""
 
-from pathlib import Path
 from typing import NamedTuple
-
-import msgspec
 
 from benchmarks.figures import Findings
 
@@ -25,23 +22,7 @@ PARTS = {
 }
 
 
-class Result(msgspec.Struct):
+class Result(NamedTuple):
     findings: Findings
     hardware: str
     seconds: float
-    busy_before: float  # cores, with nothing of ours running
-    busy_after: float
-    withheld: float | None = None  # the share of the CPU time wanted, while it ran
-
-    def save(self, folder: Path, name: str) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{name}.json").write_bytes(msgspec.json.encode(self) + b"\n")
-
-
-def load_results(folder: Path) -> dict[str, Result]:
-    files = {name: folder / f"{name}.json" for name in PARTS}
-    return {
-        name: msgspec.json.decode(file.read_bytes(), type=Result)
-        for name, file in files.items()
-        if file.exists()
-    }

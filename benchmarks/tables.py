@@ -1,7 +1,4 @@
-"""Results as Markdown, for the terminal and for docs/performance.md."""
-
-import re
-from collections.abc import Mapping
+"""Results as Markdown tables."""
 
 from benchmarks.figures import Figure
 from benchmarks.parts import Result
@@ -13,22 +10,8 @@ def table(result: Result) -> str:
     lines = ["| What | Median | Range | Target | Met |", "|---|---|---|---|---|"]
     lines += [f"| {' | '.join(_cells(figure))} |" for figure in result.findings.figures]
     repeats = max(len(figure.samples) for figure in result.findings.figures)
-    return "\n".join(lines) + (
-        f"\n\nRepeats: {repeats}, in {result.seconds:.0f} s on {result.hardware}. Other work kept "
-        f"{result.busy_before:g} cores busy just before, and {result.busy_after:g} just after."
-        + (f" The host withheld {result.withheld:.0%} of the CPU time." if result.withheld else "")
-    )
-
-
-def fill_in(page: str, results: Mapping[str, Result]) -> str:
-    """Replaces what stands between `<!-- NAME -->` and `<!-- /NAME -->`."""
-    for name, result in results.items():
-        start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
-        found = re.search(f"{start}.*?{end}", page, re.DOTALL)
-        if not found:
-            raise ValueError(f"the page has no {start} and {end}")
-        page = page.replace(found[0], f"{start}\n{table(result)}\n{end}")
-    return page
+    lines += ["", f"Repeats: {repeats}, in {result.seconds:.0f} s on {result.hardware}."]
+    return "\n".join(lines)
 
 
 def _cells(figure: Figure) -> list[str]:

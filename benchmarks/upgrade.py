@@ -66,7 +66,7 @@ async def measure(smoke: bool = False) -> Findings:
     if logs:
         what = f"Guarded, where {with_logs.logs} of the members are logs (one run)"
         figures.append(Figure(what, "s", [absences.duration(run) for run in logs]))
-    return Findings(figures, {"nodeevictor": ours[0], "PDB of one": theirs[0]})
+    return Findings(figures)
 
 
 async def upgrade(lab: Lab, arm: Arm) -> list[Absence]:

@@ -37,12 +37,12 @@ async def measure(smoke: bool = False) -> Findings:
     processes, seconds, repeats = (104, 3, 1) if smoke else (1000, 12, 3)
     async with stage.new_lab() as lab:
         replay, load = await _set_up(lab, processes, _ONSET + seconds)
-        onsets, observation, silent, reads = [], [], [], []
+        onsets, reading, silent, reads = [], [], [], []
         for _ in range(repeats):
             before = replay.statuses
             latencies = await _send(load)
             onsets.append(max(latencies[: _ONSET * RATE]))
-            observation.append(latencies[_ONSET * RATE :])
+            reading.append(latencies[_ONSET * RATE :])
             reads.append(replay.statuses - before)
             replay.answers.clear()
             latencies = await _send(msgspec.structs.replace(load, seconds=_ONSET + seconds / 4))
@@ -53,9 +53,9 @@ async def measure(smoke: bool = False) -> Findings:
     what = f"a status of {processes:,} processes ({len(replay.status) / 2**20:.1f} MiB)"
     return Findings(
         [
-            Figure(f"p99, while {what} is read", "ms", _each(observation, 0.99), at_most=10),
-            Figure("Median", "ms", [statistics.median(run) for run in observation]),
-            Figure("Slowest", "ms", _each(observation, 1)),
+            Figure(f"p99, while {what} is read", "ms", _each(reading, 0.99), at_most=10),
+            Figure("Median", "ms", [statistics.median(run) for run in reading]),
+            Figure("Slowest", "ms", _each(reading, 1)),
             Figure(f"Statuses read in {_ONSET + seconds} s", "", reads),
             Figure(f"Slowest in the first {_ONSET} s of the flood", "ms", onsets),
             Figure("p99, while the database is silent", "ms", _each(silent, 0.99)),

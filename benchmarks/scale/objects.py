@@ -255,6 +255,15 @@ def stateful_set(namespace: str, app: str, replicas: int) -> Json:
     return _object("StatefulSet", app, namespace, meta={}, spec=spec, status=status)
 
 
+def service(namespace: str, app: str) -> Json:
+    spec = {"clusterIP": "None", "selector": selector(app), "ports": [{"port": 8008}]}
+    return _object("Service", app, namespace, meta={}, spec=spec)
+
+
+def storage_class() -> Json:
+    return _object("StorageClass", "nvme", meta={}) | {"provisioner": "local.example/nvme"}
+
+
 def budget(namespace: str, app: str) -> Json:
     spec = {"maxUnavailable": 1, "selector": {"matchLabels": selector(app)}}
     status = {"disruptionsAllowed": 1}

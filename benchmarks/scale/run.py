@@ -19,6 +19,7 @@ from benchmarks.scale.trial import Rest, Trial, peak_mib_of_the_imports
 from nodeevictor.model.summary import REFRESH_AT_REST
 
 POLICIES = 200  # with 25 nodes and 50 guarded pods for each
+MOST_MIB = 200  # the chart asks for 256Mi
 REPEATS = 3
 SECONDS_AT_REST = 60.0  # the period of the readings, the probes and the watches
 _NODE_EVENTS = {"status": "reports its status", "label": "gets a label", "taint": "gets a taint"}
@@ -58,7 +59,7 @@ async def measure(smoke: bool = False, seconds_at_rest: float = SECONDS_AT_REST)
             yield Figure(f"{what}, full size against a tenth", "x", ratios, at_most=growth)
 
     figures = [
-        *pair("Peak memory", "MiB", peaks, 128, 10),
+        *pair("Peak memory", "MiB", peaks, MOST_MIB, 10),
         Figure("Peak memory of the imports alone", "MiB", imports),
         *pair("Start to ready", "s", [each.ready_after for each in trials], 10, 10),
         *pair("Start to every policy guarded", "s", [t.settled_after for t in trials], None, 10),

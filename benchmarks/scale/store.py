@@ -112,12 +112,14 @@ def _namespace(policy: int) -> str:
 
 def _cluster(policies: int, nodes: int) -> Iterator[tuple[str, Json]]:
     yield "namespaces", objects.namespace("nodeevictor-system")
+    yield "storageclasses", objects.storage_class()
     for number in range(nodes):
         yield "nodes", objects.node(number)
     for policy in range(policies):
         namespace, app = _namespace(policy), f"store-{policy}"
         yield "drainpolicies", objects.policy(namespace, app)
         yield "statefulsets", objects.stateful_set(namespace, app, MEMBERS_OF_A_POLICY)
+        yield "services", objects.service(namespace, app)
         yield "poddisruptionbudgets", objects.budget(namespace, app)
         for ordinal in range(MEMBERS_OF_A_POLICY):
             place = namespace, app, ordinal, (policy * MEMBERS_OF_A_POLICY + ordinal) % nodes

@@ -23,10 +23,7 @@ from benchmarks.figures import percentile
 
 DAEMON = (sys.executable, "-m", "nodeevictor")
 _IMPORTS = """
-import nodeevictor.cli.main
-from nodeevictor.daemon.process import footprint
-footprint.shrink()
-import uvloop, nodeevictor.daemon.app
+import nodeevictor.cli.main, nodeevictor.daemon.app, uvloop
 print(open("/proc/self/status").read())
 """
 _START_WITHIN = 400.0

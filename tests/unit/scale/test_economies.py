@@ -1,7 +1,6 @@
 """The pieces that keep the daemon small."""
 
 import asyncio
-import platform
 import subprocess
 import sys
 
@@ -40,14 +39,8 @@ def test_sharing_never_changes_a_value(new, like):
     assert share(new, like) == new
 
 
-def test_two_pods_of_a_set_keep_one_copy_of_what_they_have_in_common():
-    first = pod(0)
-    second = share(pod(1), first)
-    assert second == pod(1)
-    assert second.spec.tolerations is first.spec.tolerations
-    assert second.metadata.owner_references is first.metadata.owner_references
-    revisions = (each.metadata.labels["controller-revision-hash"] for each in (first, second))
-    assert len(set(map(id, revisions))) == 1
+def test_a_pod_that_shares_its_parts_with_another_is_still_itself():
+    assert share(pod(1), pod(0)) == pod(1)
 
 
 @pytest.mark.parametrize("ready", ["True", "False", "Unknown"])
@@ -143,23 +136,3 @@ def test_the_daemon_loads_neither_the_blocking_client_nor_rich():
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "kubernetes.aio.config" in loaded
     assert not loaded & {"kubernetes.client", "requests", "oauthlib", "rich", "pygments"}
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is a setting of glibc")
-def test_a_large_block_is_mapped_apart_even_after_a_larger_has_come_and_gone():
-    program = """
-import ctypes, pathlib, sys
-from nodeevictor.daemon.process import footprint
-if sys.argv[1:]:
-    footprint.shrink()
-bytearray(8 << 20)
-blocks = [(ctypes.c_char * (256 << 10))() for _ in range(20)]
-maps = pathlib.Path("/proc/self/maps").read_text().splitlines()
-heaps = [[int(n, 16) for n in each.split()[0].split("-")] for each in maps if "[heap]" in each]
-print(any(start <= ctypes.addressof(blocks[-1]) < end for start, end in heaps))
-"""
-    in_the_heap = [
-        subprocess.check_output([sys.executable, "-c", program, *flag], text=True).strip()
-        for flag in ([], ["shrink"])
-    ]
-    assert in_the_heap == ["True", "False"]
