@@ -39,9 +39,9 @@ soak: $(VENV)/.lab
 fuzz: $(VENV)/.dev
 	FUZZ=$(or $(FUZZ),100) $(BIN)/pytest -q tests/unit/fuzz --timeout 0 $(ARGS)
 
-# ARGS picks parts, such as "webhook refusal". With --publish it rewrites docs/performance.md.
+# ARGS picks parts, such as "webhook refusal".
 .PHONY: bench
-bench: $(VENV)/.bench
+bench: $(VENV)/.lab
 	@$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/.dev
@@ -68,8 +68,4 @@ $(VENV)/.lab: pyproject.toml constraints.txt | $(BIN)/pip
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[lab,dev]"
-	@touch $@ $(VENV)/.lab
-
-$(VENV)/.bench: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[lab,bench]"
 	@touch $@ $(VENV)/.lab
