@@ -7,6 +7,7 @@ from nodeevictor.upgrade.live.plan import make_plan
 from nodeevictor.upgrade.live.published import read_published
 from nodeevictor.upgrade.plan.result import Outcome, Result
 from nodeevictor.upgrade.plan.scenario import Scenario
+from tests.simulation.cluster import Machine
 from tests.simulation.drainers import Drainer
 from tests.simulation.journal import TRUE_ANSWER
 from tests.simulation.network import Link
@@ -99,6 +100,8 @@ class Prediction:
     async def _upgrade(self) -> bool:
         world, kinds = self._world, [each.kind for each in self._world.scenario.databases]
         patience = max(_STILL_FOR_BY_KIND.get(kind, _STILL_FOR) for kind in kinds)
+        for database in world.databases.values():
+            database.is_yet_to_drain = self._is_yet_to_drain
         drain = self._journal.watch(self._loop.spawn(self._drainer.run()))
         self._changed_at = self._loop.now
         while self._loop.now - self._changed_at < patience:
@@ -108,6 +111,9 @@ class Prediction:
             if self._loop.now - self._changed_at < 2:
                 world.progressed()
         return False
+
+    def _is_yet_to_drain(self, machine: Machine) -> bool:
+        return machine in self._drainer.waiting or machine in self._drainer.at_work
 
     def _pod_changed(self, change: Change) -> None:
         before, after = (

@@ -288,7 +288,7 @@ class OpenSearch(Stateful):
                 continue
             elif copy.node:
                 is_uneven = self._is_green() and self._load(copy.node) > self._load(free[0]) + 1
-                if copy.node in excluded or is_uneven:
+                if copy.node in excluded or (is_uneven and not self._holds_up_a_plan(copies)):
                     copy.target, copy.due_at = free[0], now + self.plan.copy_seconds
             elif returned := stores.intersection(free):
                 copy.node, copy.due_at = min(returned), now + 1
@@ -299,6 +299,17 @@ class OpenSearch(Stateful):
             for disk, node in self._ids.items():
                 if node not in holders:
                     disk.shards.discard(shard)
+
+    def _holds_up_a_plan(self, copies: list[_Copy]) -> bool:
+        """Whether this is a shard with no replica, on a node that a planned upgrade must drain.
+
+        The real balancer might happen to move such a shard, and so end the hold. That is help,
+        which a planned upgrade does not get. The shard can still be moved onto such a node.
+        """
+        if len(copies) > 1 or self._may_be_unavailable or not copies[0].node:
+            return False
+        pod = self._owners[copies[0].node].pod
+        return bool(pod and pod.machine and self.is_yet_to_drain(pod.machine))
 
     def _revive(self, copies: list[_Copy], stores: list[str]) -> None:
         """A primary starts where its data is, excluded or not. A lost one comes from a backup."""

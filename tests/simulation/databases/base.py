@@ -3,7 +3,7 @@
 import abc
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nodeevictor.kube.client import Json
@@ -47,6 +47,8 @@ class Database(abc.ABC):
         self.shares_nodes = plan.shares_nodes
         self.uses_webhook = plan.policy.get("gate") != "Budget"
         self.has_cleaner = True  # someone deletes the stranded claims that the daemon may not
+        # Whether a node is still to be drained, in an upgrade that `plan` was asked about.
+        self.is_yet_to_drain: Callable[[Machine], bool] = lambda _: False
         self.labels = {"app": plan.name}
         self.budget: Json | None = None  # the spec as its user last wrote it
         self.hurt_at: dict[str, float] = {}  # by member: when a fault last struck, or will show
