@@ -23,12 +23,14 @@ def completion(
 
 
 def node_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    """Return the names of the nodes that start with what has been typed."""
     from nodeevictor.kube.resources import NODES
 
     return _names(ctx, NODES.path(), incomplete)
 
 
 def policy_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    """Return the names of the policies that start with what has been typed."""
     from nodeevictor.kube.resources import POLICIES
 
     return _names(ctx, POLICIES.path(ctx.params.get("namespace")), incomplete)

@@ -22,11 +22,13 @@ _LAB_MODULES = ("asyncpg", "rattler")
 
 
 def require_lab(command: str) -> None:
+    """End the command unless the lab extra is installed."""
     if not all(importlib.util.find_spec(module) for module in _LAB_MODULES):
         fail(f"{command} needs the lab extra: run pip install '.[lab]' in a clone", Exit.USAGE)
 
 
 def make_log_folder(logs: Path | None) -> None:
+    """Create the folder that --logs names, or end the command."""
     if logs:
         try:
             logs.mkdir(parents=True, exist_ok=True)
@@ -35,7 +37,10 @@ def make_log_folder(logs: Path | None) -> None:
 
 
 def run_lab(work: Coroutine[Any, Any, T], *, log_level: str = "warning") -> T:
-    """The first signal cancels `work`. Later ones are ignored, so that its clean-up finishes."""
+    """Run `work` and return its result, or end the command if it fails.
+
+    The first signal cancels `work`. Later ones are ignored, so that its clean-up finishes.
+    """
     import asyncio
     import signal
 

@@ -23,7 +23,10 @@ def named_node(published: PublishedState, name: str) -> Node:
 async def choose_nodes(
     session: Session, published: PublishedState, named: Sequence[str] | None, selector: str | None
 ) -> list[str]:
-    """In the order given. Ends the command if one is unknown, or none is chosen."""
+    """Return the named nodes in the order given, or else those that the selector matches.
+
+    The command ends if a name is unknown, or if no node matches.
+    """
     if named:
         return list(dict.fromkeys(named_node(published, name).metadata.name for name in named))
     try:

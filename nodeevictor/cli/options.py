@@ -16,6 +16,7 @@ _SPEED = re.compile(
 
 
 def checked_namespace(ctx: typer.Context, name: str | None) -> str | None:
+    """Return the value of a namespace flag, or end the command if it cannot be a namespace."""
     is_name = not name or re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name)
     if not is_name and not ctx.resilient_parsing:
         fail(f"{(name or '')[:70]!r} cannot be the name of a namespace", Exit.USAGE)
@@ -23,7 +24,7 @@ def checked_namespace(ctx: typer.Context, name: str | None) -> str | None:
 
 
 def parsed(flag: str, text: str | None, parse: Callable[[str], float]) -> float | None:
-    """Ends the command if `parse` refuses the flag's value."""
+    """Return a flag's parsed value, or end the command if `parse` refuses it."""
     try:
         return None if text is None else parse(text)
     except ValueError as error:
@@ -31,6 +32,7 @@ def parsed(flag: str, text: str | None, parse: Callable[[str], float]) -> float 
 
 
 def parse_speed(text: str) -> float:
+    """Return a speed such as 50MiB/s in bytes a second. Raises `ValueError`."""
     found = _SPEED.fullmatch(text.strip())
     # A small b after a capital, as in Mb/s, means bits.
     if not found or float(found[1]) <= 0 or re.search("[KMGT]i?b", text):

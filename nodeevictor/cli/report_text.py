@@ -24,6 +24,7 @@ _DATE = "%Y-%m-%d %H:%M:%S"
 
 
 def lay_out(report: Report) -> Page:
+    """Return the report as a page of text."""
     page = Page()
     style = BAD if report.incidents else GOOD if report.is_clean else WARN
     page.line((report.headline, style if report.nodes else ""))

@@ -38,7 +38,7 @@ class Page:
         self.width = min(self.console.width, _WIDEST) if self.console.is_terminal else None
 
     def line(self, *spans: Span, indent: int = 0, hang: int = 0) -> None:
-        """`hang` indents further what is wrapped."""
+        """Add a line. If it is wrapped, `hang` indents the rest of it further."""
         text = _text(spans)
         if self.width is None or indent + text.cell_len <= self.width:
             self.lines.append(Text(" " * indent) + text)
@@ -50,15 +50,16 @@ class Page:
             lead = Text(" " * hang)
 
     def gap(self) -> None:
+        """Add an empty line, unless the page is empty or already ends with one."""
         if self.lines and self.lines[-1].plain:
             self.lines.append(Text())
 
     def command(self, line: str, *, indent: int = 0, label: str = "") -> None:
-        """Never wrapped, so that it can be pasted."""
+        """Add a command, which is never wrapped so that it can be pasted."""
         self.lines.append(Text(" " * indent) + _text([(label, FAINT), (line, "cyan")]))
 
     def table(self, heads: Sequence[str], rows: Iterable[Sequence[Span]], indent: int = 0) -> None:
-        """Columns as kubectl prints them. Nothing is cut short: the last column wraps."""
+        """Add a table, as kubectl prints one. Nothing is cut short: the last column wraps."""
         body: list[Sequence[Span]] = [[(head, FAINT) for head in heads]] if heads else []
         body += rows
         lengths = [[_text([cell]).cell_len for cell in row] for row in body]
@@ -78,12 +79,13 @@ class Page:
             self.line(*spans, row[-1], indent=indent, hang=sum(widths))
 
     def bar(self, fraction: float, width: int = 20) -> str:
+        """Return a progress bar, in characters that the terminal can show."""
         full, empty = "#-" if self.console.options.ascii_only else "█░"
         done = int(max(0.0, min(fraction, 1.0)) * width)
         return full * done + empty * (width - done)
 
     def take(self) -> list[Text]:
-        """The lines so far, as the terminal can show them."""
+        """Remove and return the lines so far, in characters that the terminal can show."""
         lines, self.lines, encoding = self.lines, [], self.console.encoding
         for line in lines:
             line.rstrip()
@@ -91,12 +93,13 @@ class Page:
         return lines
 
     def show(self) -> None:
+        """Print the lines so far, and empty the page."""
         for line in self.take():
             self.console.print(line, soft_wrap=True)
 
 
 def emit(data: object, output: Format) -> None:
-    """Prints dicts, lists and msgspec structs."""
+    """Print dicts, lists and msgspec structs as JSON or YAML."""
     plain = msgspec.json.decode(msgspec.json.encode(data))
     if output == "json":
         typer.echo(json.dumps(plain, indent=2))
@@ -105,7 +108,7 @@ def emit(data: object, output: Format) -> None:
 
 
 def confirm(question: str, *, yes: bool) -> None:
-    """Ends the command unless the user agrees. With nobody to ask, only --yes agrees."""
+    """Ask a question, and end the command unless the user agrees or has passed --yes."""
     if yes:
         return
     if not sys.stdin.isatty():

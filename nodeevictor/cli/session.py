@@ -30,7 +30,7 @@ class Target:
     context: str | None = None
 
     def command(self, program: str, *arguments: str) -> str:
-        """A line to paste, for `kubectl` or `nodeevictor`, that goes to this same cluster."""
+        """Return a `kubectl` or `nodeevictor` command to paste, which goes to this same cluster."""
         flags = [f"--kubeconfig={self.kubeconfig}"] if self.kubeconfig else []
         flags += [f"--context={self.context}"] if self.context else []
         return shlex.join([program, *arguments, *flags])
@@ -38,6 +38,8 @@ class Target:
 
 @dataclass(frozen=True, slots=True)
 class Session:
+    """A command's connection to the cluster, with the flags that chose that cluster."""
+
     kube: Kube
     target: Target
 
@@ -57,7 +59,7 @@ class Session:
 
 
 def run(kubeconfig: str | None, context: str | None, work: Callable[[Session], Awaitable[T]]) -> T:
-    """Runs `work` against the cluster. If that fails, the command ends."""
+    """Run `work` against the cluster and return its result. A failure ends the command."""
     # The client logs a credential plugin's failure with its traceback.
     logging.getLogger("kubernetes").setLevel(logging.CRITICAL)
 
@@ -83,6 +85,7 @@ def run(kubeconfig: str | None, context: str | None, work: Callable[[Session], A
 
 
 def describe(error: KubeError) -> str:
+    """Return a failure of the Kubernetes client as one line for the user."""
     if isinstance(error, UnreachableError):
         return f"cannot reach the API server: {error}"
     if isinstance(error, ApiError) and error.code == 401:
@@ -93,7 +96,7 @@ def describe(error: KubeError) -> str:
 
 
 def _file(kubeconfig: str | None) -> Path | None:
-    """Like kubectl and unlike the daemon, a command prefers ~/.kube/config to a pod's account."""
+    """Return the kubeconfig to use. Like kubectl, it prefers ~/.kube/config to a pod's account."""
     if kubeconfig or os.environ.get("KUBECONFIG"):
         return Path(kubeconfig) if kubeconfig else None
     default = Path(DEFAULT_KUBECONFIG).expanduser()

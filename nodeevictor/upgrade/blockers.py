@@ -1,4 +1,8 @@
-"""What stands between some nodes and their destruction. Pure, and in doubt it objects."""
+"""Decides whether some nodes are clear of guarded data, so that they may be destroyed.
+
+The nodes are clear when `published_obstacles`, `live_obstacles` and `unguarded_obstacles` all find
+nothing. Whatever is in doubt counts as an obstacle.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -18,13 +22,15 @@ from nodeevictor.upgrade.unguarded import UnguardedClaim
 
 @dataclass(frozen=True, slots=True)
 class Obstacle:
+    """One reason why the nodes are not known to be clear."""
+
     cause: str
     node: str | None = None  # None if it bears on them all
     is_lasting: bool = False  # no evacuation removes it
 
 
 def involved(published: PublishedState, nodes: Collection[str]) -> set[str]:
-    """The policies that have, or lately had, a member on the nodes."""
+    """Return the keys of the policies that have, or lately had, a member on the nodes."""
     keys = {policy.key for policy in published.policies if is_tied_to(policy, nodes)}
     for drain in filter(None, map(published.drains.get, nodes)):
         keys |= {incident.policy for incident in drain.incidents or ()}
@@ -34,7 +40,11 @@ def involved(published: PublishedState, nodes: Collection[str]) -> set[str]:
 def published_obstacles(
     published: PublishedState, nodes: Collection[str], watched: Collection[str]
 ) -> Iterator[Obstacle]:
-    """By the daemon's word. `watched` are the policies that were ever seen to be involved."""
+    """Yield the obstacles that the daemon's published status shows.
+
+    `watched` has the keys of every policy that was ever seen to be involved. Such a database must
+    be healthy as well, since it may still need a disk that a member left behind.
+    """
     if problem := daemon_problem(published):
         yield Obstacle(problem)
         return
@@ -58,7 +68,7 @@ def published_obstacles(
 
 
 def live_obstacles(published: PublishedState, contents: Contents) -> Iterator[Obstacle]:
-    """By the API server's word, which no lagging cache can spoil."""
+    """Yield the obstacles that the API server's own lists show, which no cache delays."""
     for policy in published.policies:
         drained = {m.pod for m in policy.members if m.health is Health.DRAINED}
         for pod in contents.guarded_by(policy):
@@ -77,6 +87,7 @@ def live_obstacles(published: PublishedState, contents: Contents) -> Iterator[Ob
 
 
 def unguarded_obstacles(claims: Iterable[UnguardedClaim], nodes: Collection[str]) -> list[Obstacle]:
+    """Return an obstacle for each of the nodes that may have an unguarded claim's disk."""
     return [
         Obstacle(claim.description, node, is_lasting=True)
         for claim in claims
@@ -85,13 +96,14 @@ def unguarded_obstacles(claims: Iterable[UnguardedClaim], nodes: Collection[str]
 
 
 def unconfirmed(published: PublishedState, token: str) -> list[str]:
-    """The policies that have published no reading since the token was set."""
+    """Return the keys of the policies that have published no reading since the token was set."""
     return [p.key for p in published.policies if not (p.summary and token in p.summary.confirms)]
 
 
 def _remains(
     published: PublishedState, policy: PublishedPolicy, nodes: Collection[str]
 ) -> Iterator[Obstacle]:
+    """Yield an obstacle for each member, disk or unfinished move that may be on the nodes."""
     for member in policy.members:
         if member.health is Health.DRAINED or _is_spare_disk(policy, member):
             continue
@@ -114,7 +126,11 @@ def _state_of(move: Move) -> str:
 
 
 def _is_spare_disk(policy: PublishedPolicy, member: MemberSummary) -> bool:
-    """Scaled away, and released. A release can be forced, so the rest must be up as well."""
+    """Return whether the member was scaled away, and its disk is no longer needed.
+
+    The daemon must have released the disk. A release can be forced, so the database must be healthy
+    as well.
+    """
     freed = policy.state.drain_state.freed
     is_freed = any(disk.member == member.id and not disk.for_reboot_only for disk in freed)
     return member.scaled_down and is_freed and _has_a_member_up(policy) and not _unsoundness(policy)
@@ -125,7 +141,7 @@ def _has_a_member_up(policy: PublishedPolicy) -> bool:
 
 
 def _unsoundness(policy: PublishedPolicy) -> str:
-    """Why the database may yet want a disk that one of its members has left."""
+    """Return why the database may still need a disk that a member has left, or ""."""
     summary = policy.summary
     if summary is None:
         return "it has no outline"

@@ -1,4 +1,4 @@
-"""What is on some nodes at this moment, by the API server's word and not the daemon's."""
+"""The pods and local volumes on some nodes, as the API server itself lists them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from nodeevictor.upgrade.published import PublishedPolicy
 
 @dataclass(frozen=True, slots=True)
 class LocalClaim:
-    """One that is, or last was, bound to a volume on the node."""
+    """A claim that is bound, or was last bound, to a local volume on the node."""
 
     namespace: str
     name: str
@@ -21,6 +21,8 @@ class LocalClaim:
 
 @dataclass(frozen=True)
 class Contents:
+    """The pods and local claims on some nodes, with the cluster's volumes."""
+
     pods: Sequence[Pod] = ()
     volumes: Mapping[tuple[str, str], Volume] = field(default_factory=dict)  # bound, by claim
     claims: Sequence[LocalClaim] = ()
@@ -28,14 +30,16 @@ class Contents:
     catalog: Catalog = field(default_factory=Catalog)
 
     def volumes_of(self, pod: Pod) -> list[Volume]:
+        """Return the volumes that are bound to the pod's claims."""
         keys = ((pod.metadata.namespace, name) for name in claims_of(pod))
         return [self.volumes[key] for key in keys if key in self.volumes]
 
     def namespaces(self) -> set[str]:
+        """Return the namespaces that have a pod or a local claim on the nodes."""
         return {p.metadata.namespace for p in self.pods} | {c.namespace for c in self.claims}
 
     def guarded_by(self, policy: PublishedPolicy) -> Iterator[Pod]:
-        """Its members' pods, and its anchors."""
+        """Yield the pods on the nodes that are the policy's members or its anchor pods."""
         for pod in self.pods:
             owners = {owner.uid for owner in pod.metadata.owner_references}
             is_anchor = names.ANCHOR in pod.metadata.labels and policy.source.metadata.uid in owners
@@ -44,5 +48,6 @@ class Contents:
 
 
 def claims_of(pod: Pod) -> list[str]:
+    """Return the names of the claims that the pod mounts."""
     sources = (volume.persistent_volume_claim for volume in pod.spec.volumes)
     return [source.claim_name for source in sources if source]

@@ -17,7 +17,7 @@ class _ClaimSpec(Compact, frozen=True):
 
     @property
     def seconds(self) -> float | None:
-        """None if Karpenter waits for ever."""
+        """The terminationGracePeriod in seconds, or None if Karpenter waits for ever."""
         text = self.termination_grace_period
         try:
             return parse_duration(text) if text else None
@@ -26,6 +26,8 @@ class _ClaimSpec(Compact, frozen=True):
 
 
 class Claim(ClaimObject, frozen=True):
+    """A Karpenter NodeClaim, with its terminationGracePeriod."""
+
     spec: _ClaimSpec = _ClaimSpec()
 
 
@@ -38,12 +40,16 @@ class _PoolSpec(Compact, frozen=True):
 
 
 class Pool(Compact, frozen=True):
+    """A Karpenter NodePool, with the terminationGracePeriod that its new NodeClaims get."""
+
     metadata: Identity
     spec: _PoolSpec = _PoolSpec()
 
 
 @dataclass(frozen=True, slots=True)
 class Limit:
+    """The time that Karpenter allows a node's guarded pods before it deletes them."""
+
     source: str  # "NodePool db"
     period: float
     pod_grace: float  # the longest among the guarded pods
@@ -51,12 +57,12 @@ class Limit:
 
     @property
     def seconds(self) -> float:
-        """How long a pod can be held."""
+        """The longest time for which a pod can be held."""
         return self.period - self.pod_grace
 
     @property
     def terms(self) -> str:
-        """A clause with both figures."""
+        """A clause that gives Karpenter's grace period and the pods' own."""
         has = "ends its node in" if self.is_running else "has a terminationGracePeriod of"
         return (
             f"{self.source} {has} {format_duration(self.period)}, and the guarded pods have "
@@ -65,6 +71,7 @@ class Limit:
 
     @property
     def shortfall(self) -> str:
+        """The message for a limit that leaves no time at all, with its remedy."""
         return f"{self.terms}, so Karpenter deletes them at once, past the guard. {REMEDY}"
 
 
@@ -76,13 +83,15 @@ REMEDY = (
 
 @dataclass(frozen=True)
 class GracePeriods:
+    """Karpenter's NodeClaims and NodePools, as far as they could be listed."""
+
     claims: Mapping[str, Claim] = field(default_factory=dict)  # by node
     pools: Mapping[str, Pool] = field(default_factory=dict)
     unread_claims: str = ""  # this and the next say why, as a clause
     unread_pools: str = ""
 
     def limit(self, node: Node, pods: Sequence[Pod], now: float) -> Limit | None:
-        """For this node, with these guarded pods on it."""
+        """Return the limit for a node with these guarded pods on it, or None if it has none."""
         claim = self.claims.get(node.metadata.name)
         if claim is None:
             return self.limit_of_pool(node, pods)
@@ -92,7 +101,7 @@ class GracePeriods:
         return None if claim.spec.seconds is None else Limit(source, claim.spec.seconds, grace)
 
     def limit_of_pool(self, node: Node, pods: Sequence[Pod]) -> Limit | None:
-        """For the node that will replace this one."""
+        """Return the limit that the node's NodePool would give its replacement, if any."""
         pool = self.pools.get(node.metadata.labels.get(NODE_POOL_LABEL, ""))
         if pool is None or (period := pool.spec.template.spec.seconds) is None:
             return None

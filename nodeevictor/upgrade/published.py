@@ -1,4 +1,4 @@
-"""Reads what the daemon has published: policies, drains and its Lease."""
+"""What the daemon has published, decoded: DrainPolicies, NodeDrains and its Lease."""
 
 import contextlib
 import functools
@@ -26,6 +26,11 @@ _STALE_IN_A_DRAIN = 120.0
 
 
 class PublishedPolicy:
+    """A DrainPolicy with its status decoded: the conditions, the state and the summary.
+
+    The summary is stored as `status.outline`. It is None if it is missing or cannot be read.
+    """
+
     def __init__(self, source: Policy):
         meta = source.metadata
         self.source, self.namespace, self.name = source, meta.namespace, meta.name
@@ -45,9 +50,11 @@ class PublishedPolicy:
 
     @property
     def members(self) -> Sequence[MemberSummary]:
+        """The members that the summary lists, or none if there is no summary."""
         return self.summary.members if self.summary else ()
 
     def members_on(self, node: str) -> list[MemberSummary]:
+        """Return the members with a pod or a local disk on the node, but for drained ones."""
         return self._by_node.get(node, [])
 
     @functools.cached_property
@@ -59,16 +66,18 @@ class PublishedPolicy:
         return found
 
     def guards(self, pod: Pod) -> bool:
+        """Return whether the policy's stored selector selects the pod."""
         pod_selector = self.state.pod_selector
         return pod.metadata.namespace == self.namespace and bool(
             pod_selector and pod_selector.includes(pod)
         )
 
     def holds(self, condition: str) -> bool:
+        """Return whether the condition of this type has the status True."""
         return condition in self.conditions and self.conditions[condition].status == "True"
 
     def staleness(self, now: float) -> str:
-        """Why its figures cannot be relied on, as a clause. Empty if they can."""
+        """Return why the status cannot be relied on, as a clause, or "" if it can."""
         status, summary = self.source.status, self.summary
         if not status:
             return "the daemon has not seen it yet"
@@ -88,6 +97,8 @@ class PublishedPolicy:
 
 @dataclass(frozen=True, slots=True)
 class PublishedDaemon:
+    """What the daemon's Lease shows: whether a replica leads, and what it has noted there."""
+
     namespace: str
     problem: str  # a clause; empty while a replica leads
     is_known: bool = True  # False if we may not read the Lease
@@ -97,19 +108,23 @@ class PublishedDaemon:
 
     @property
     def is_down(self) -> bool:
+        """Whether the Lease could be read, and shows no working leader."""
         return self.is_known and bool(self.problem)
 
     @property
     def standing_down(self) -> str:
-        """Why it takes on no new drain, as a clause. Empty if it does."""
+        """Why the daemon takes on no new drain, as a clause, or "" if it takes them on."""
         return (self.notes or {}).get(lease.STANDING_DOWN, "")
 
     def note(self, name: str) -> str:
+        """Return one of the daemon's annotations on the Lease, or "" if it is not set."""
         return (self.notes or {}).get(f"{names.GROUP}/{name}", "")
 
 
 @dataclass(frozen=True)
 class PublishedState:
+    """Everything that the daemon has published, and the cluster's nodes, at one moment."""
+
     now: float  # the API server's, so that a wrong clock here makes nothing look stale or fresh
     daemon: PublishedDaemon
     policies: Sequence[PublishedPolicy]
@@ -119,7 +134,7 @@ class PublishedState:
 
     @functools.cached_property
     def drainers(self) -> drainers.Table:
-        """The table as the daemon has it."""
+        """The table of drainers that the daemon uses, from the newest summary."""
         outlines = [policy.summary for policy in self.policies if policy.summary]
         rows = max(outlines, key=lambda each: each.written_at).drainers if outlines else ()
         with contextlib.suppress(ValidationError):
@@ -127,18 +142,21 @@ class PublishedState:
         return drainers.built_in()
 
     def policy(self, key: str) -> PublishedPolicy | None:
+        """Return the policy with this namespace/name, or None."""
         return next((policy for policy in self.policies if policy.key == key), None)
 
     def is_marked(self, name: str) -> bool:
+        """Return whether the node has a cordon, taint or annotation that announces a drain."""
         return name in self.nodes and read_signals(self.nodes[name], self.drainers).is_marked
 
     def open_drain(self, name: str) -> NodeDrainStatus | None:
+        """Return the status of the node's NodeDrain, unless there is none or it has ended."""
         drain = self.drains.get(name)
         return drain if drain and drain.ended_at is None else None
 
     @functools.cached_property
     def policies_by_node(self) -> Mapping[str, Sequence[PublishedPolicy]]:
-        """By node, the policies that have a member on it."""
+        """The policies that have a member on each node."""
         found: dict[str, list[PublishedPolicy]] = {}
         for policy in self.policies:
             for node in {m.node for m in policy.members if m.health is not Health.DRAINED}:
@@ -148,6 +166,7 @@ class PublishedState:
 
 
 def evaluate_lease(found: Document | None, namespace: str, now: float) -> PublishedDaemon:
+    """Return what a Lease, or the lack of one, shows of the daemon."""
     if found is None:
         return PublishedDaemon(namespace, f"the daemon is not running: {namespace} has no Lease")
     try:

@@ -1,4 +1,4 @@
-"""Whether the daemon's word can be taken. Pure."""
+"""Decides whether what the daemon has published can be relied on."""
 
 from collections.abc import Collection
 
@@ -7,7 +7,7 @@ from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 
 def daemon_problem(published: PublishedState) -> str:
-    """Why nothing that is published can be relied on, or would be acted on. Empty if it can."""
+    """Return why the daemon cannot be relied on to guard anything, or "" if it can."""
     if published.daemon.problem:
         return published.daemon.problem
     if standing_down := published.daemon.standing_down:
@@ -16,7 +16,7 @@ def daemon_problem(published: PublishedState) -> str:
 
 
 def blind_spot(policy: PublishedPolicy, now: float) -> str:
-    """Why the outline may not show where all of its members are. Empty if it does."""
+    """Return why the summary may not show where every member is, or "" if it shows them all."""
     summary = policy.summary
     if stale := policy.staleness(now):
         return stale
@@ -29,7 +29,7 @@ def blind_spot(policy: PublishedPolicy, now: float) -> str:
 
 
 def is_tied_to(policy: PublishedPolicy, nodes: Collection[str]) -> bool:
-    """Whether the daemon knows of anything of the policy's on these nodes, or just off them."""
+    """Return whether the policy has a member, disk, departed pod or move on these nodes."""
     state = policy.state
     places = [m.node for m in policy.members if m.health is not Health.DRAINED]
     places += [disk.node for disk in state.disks.values()]

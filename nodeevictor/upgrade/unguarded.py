@@ -22,11 +22,12 @@ class UnguardedClaim:
     nodes: frozenset[str] | None  # those that have its disk. None if nothing shows which
 
     def may_be_on(self, node: str) -> bool:
+        """Return whether the claim's disk is on the node, or could be for all that is known."""
         return self.nodes is None or node in self.nodes
 
     @property
     def description(self) -> str:
-        """A clause that names its pods."""
+        """A clause that names the claim, its nodes and its pods."""
         where = f" on {format_names(self.nodes)}" if self.nodes else ""
         claim = f"the local claim {self.name}{where}"
         if not self.pods:
@@ -37,6 +38,7 @@ class UnguardedClaim:
 def find_unguarded(
     inventory: VolumeInventory, policies: Sequence[PublishedPolicy], nodes: Iterable[Node]
 ) -> list[UnguardedClaim]:
+    """Return the local claims whose data no policy guards and nobody has marked as disposable."""
     nodes = list(nodes)
     by_namespace = defaultdict(list)
     for policy in policies:
@@ -98,6 +100,7 @@ def _is_accounted_for(
 def _homes(
     claim: ListedClaim, volume: Volume, pods: Sequence[Pod], nodes: Sequence[Node]
 ) -> frozenset[str] | None:
+    """Return the nodes that have the claim's disk, or None if nothing shows which."""
     if running := {pod.spec.node_name for pod in pods if not pod.is_finished} - {""}:
         return frozenset(running)
     if (reachable := nodes_of(volume, nodes)) is not None:

@@ -23,12 +23,15 @@ class _Status(BudgetStatus, frozen=True):
 
 
 class JudgedBudget(Budget, frozen=True):
+    """A PodDisruptionBudget with its conditions, which say whether it can be computed."""
+
     status: _Status = _Status()
 
 
 def check(
     published: PublishedState, budgets: Sequence[JudgedBudget], pods: Sequence[Pod], target: Target
 ) -> Iterator[Finding]:
+    """Yield a finding for each PDB that is broken, overlaps another, or would stop a drain."""
     running = defaultdict(list)
     for pod in pods:
         if not pod.is_finished and names.ANCHOR not in pod.metadata.labels:
@@ -73,7 +76,7 @@ def _fault(
     pods: Sequence[Pod],
     guards: Sequence[PublishedPolicy],
 ) -> tuple[bool, str] | None:
-    """Whether it stops a guarded database's drain, and a clause to follow the PDB's name."""
+    """Return whether the PDB stops a guarded drain and a clause on what is wrong, or None."""
     meta, saved = budget.metadata, pdb_forms.read_saved(budget)
     if isinstance(saved, str):
         return True, saved
@@ -108,7 +111,7 @@ def _fault(
 
 
 def _obstruction(budget: UnmanagedPdb, summary: PolicySummary) -> str:
-    """Why a PDB that the daemon obeys would stop a drain, by the daemon's own judgement of it."""
+    """Return why a PDB that the daemon leaves unchanged would stop a drain, or ""."""
     if budget.role == LEADER:  # the leader hands over, and then the PDB does not select it
         return ""
     if budget.allows_nothing:

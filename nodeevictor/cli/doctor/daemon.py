@@ -12,6 +12,7 @@ _WEEK = 7 * 24 * 3600  # as in the alert
 
 
 def check_daemon(published: PublishedState, target: Target) -> Iterator[Finding]:
+    """Yield findings on whether the daemon runs, and is of this command's version."""
     daemon, found = published.daemon, Topic.DAEMON.found
     if not daemon.is_known:
         # Every condition outlives the daemon, so without the Lease nothing shows that it is there.
@@ -28,6 +29,7 @@ def check_daemon(published: PublishedState, target: Target) -> Iterator[Finding]
 
 
 def check_certificate(published: PublishedState, target: Target) -> Iterator[Finding]:
+    """Yield a finding on when the webhook's certificate expires."""
     found = Topic.CERTIFICATE.found
     try:
         expires_at = parse_instant(published.daemon.note("certificate-expiry"))

@@ -17,6 +17,7 @@ from nodeevictor.upgrade.unguarded import find_unguarded
 
 
 def check_readings(published: PublishedState, target: Target) -> Iterator[Finding]:
+    """Yield findings on whether each policy's database can be read, and is healthy."""
     found = Topic.READING.found
     for policy in published.policies:
         key, summary, there = policy.key, policy.summary, ("kubectl", "-n", policy.namespace)
@@ -31,7 +32,7 @@ def check_readings(published: PublishedState, target: Target) -> Iterator[Findin
         elif not (summary and summary.read_at and healthy):
             yield found(FAIL, f"{key} has not been read yet", describe)
         elif healthy.status != "True" and (zone := policy.source.status.get("openZone")):
-            message = f"{key} has zone {zone} open, and the others wait: {healthy.message}"
+            message = f"{key} is draining zone {zone}, and the other zones wait: {healthy.message}"
             yield found(WARN, message, target.command("nodeevictor", "status"))
         elif healthy.status != "True":
             message = f"{key} is not healthy, so a drain would wait: {healthy.message}"
@@ -45,6 +46,7 @@ def check_readings(published: PublishedState, target: Target) -> Iterator[Findin
 def check_coverage(
     published: PublishedState, inventory: Inventory, evidence: Evidence, target: Target
 ) -> Iterator[Finding]:
+    """Yield a finding for each database or local claim that no single policy guards whole."""
     found = Topic.DATABASES.found
     bare = find_unguarded(inventory, published.policies, published.nodes.values())
     for each in discover(inventory, evidence):

@@ -1,6 +1,6 @@
 """Checks that Karpenter would wait for each database's moves. Pure.
 
-It replaces nodes when they drift or expire, so nobody gets to run `plan` first.
+Karpenter replaces nodes when they drift or expire, so nobody gets to run `plan` first.
 """
 
 from collections import defaultdict
@@ -25,6 +25,7 @@ _found = Topic.DEADLINES.found
 def check(
     published: PublishedState, periods: GracePeriods, pods: Sequence[Pod], target: Target
 ) -> Iterator[Finding]:
+    """Yield a finding for each database whose moves Karpenter might not wait for."""
     used = (
         published.nodes[name] for name in published.policies_by_node.keys() & published.nodes.keys()
     )

@@ -32,6 +32,7 @@ _RESULT_WIDTH, _TOPIC_WIDTH = 6, 13
 
 
 async def examine(session: Session, own: str | None, namespace: str | None) -> list[Finding]:
+    """Run every check, and return the findings in the order in which they are printed."""
     published, target = await read_published(session.kube, own, namespace), session.target
     inventory, evidence, pdbs, of_gate, of_rights = await asyncio.gather(
         take_inventory(session, namespace),
@@ -71,6 +72,7 @@ def _or_else(findings: Iterable[Finding], fine: Finding) -> list[Finding]:
 
 
 def show(findings: Sequence[Finding], output: Format | None, *, strict: bool) -> Exit:
+    """Print the findings, and return the exit code."""
     counts = Counter(finding.result for finding in findings)
     has_passed = not counts[FAIL] and not (strict and counts[WARN])
     if output:

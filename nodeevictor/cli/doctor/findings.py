@@ -6,6 +6,8 @@ from nodeevictor.model.printed import Data
 
 
 class Result(enum.StrEnum):
+    """How a check came out."""
+
     FAIL = "fail"  # a drain could lose data, or never finish
     WARN = "warn"
     SKIP = "skip"  # it could not be checked
@@ -13,7 +15,7 @@ class Result(enum.StrEnum):
 
 
 class Topic(enum.StrEnum):
-    """In the order of the screen."""
+    """What a check is about. The topics are printed in this order."""
 
     DAEMON = "daemon"
     CERTIFICATE = "certificate"
@@ -27,10 +29,13 @@ class Topic(enum.StrEnum):
     MARKS = "marks"
 
     def found(self, result: Result, message: str, command: str | None = None) -> "Finding":
+        """Return a finding on this topic."""
         return Finding(check=self, result=result, message=message, command=command)
 
 
 class Finding(Data, frozen=True, kw_only=True):
+    """One line of `doctor`: a result, and perhaps a command that helps."""
+
     check: Topic
     result: Result
     message: str

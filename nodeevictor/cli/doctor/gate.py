@@ -1,4 +1,4 @@
-"""Checks, through the API server, that an eviction would reach the gate."""
+"""Checks, through the API server, that an eviction of a guarded pod would be held."""
 
 import asyncio
 import secrets
@@ -18,6 +18,7 @@ _found = Topic.GATE.found
 
 
 async def check(session: Session, published: PublishedState) -> list[Finding]:
+    """Return findings on whether each policy's evictions are held, and on the registration."""
     if not published.policies:
         init = session.target.command("nodeevictor", "init")
         return [_found(WARN, "there is no DrainPolicy, so nothing is guarded", init)]
@@ -67,9 +68,10 @@ async def _check_policy(session: Session, policy: PublishedPolicy) -> Finding:
 
 
 async def _evict_nothing(session: Session, policy: PublishedPolicy) -> str:
-    """A dry run for a pod that does not exist, which only the gate refuses in its own name.
+    """Try a dry-run eviction, and return why it did not reach the webhook, or "".
 
-    No real pod is named, so that it is harmless where the gate is broken. Raises on a 403.
+    The pod does not exist, so the try is harmless where the webhook is broken, and only the webhook
+    would refuse it by name. Raises `ApiError` on a 403.
     """
     pod_selector = policy.state.pod_selector
     stem = next(

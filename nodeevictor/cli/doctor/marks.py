@@ -16,6 +16,7 @@ _found = Topic.MARKS.found
 
 
 def check(published: PublishedState, target: Target) -> Iterator[Finding]:
+    """Yield a finding for each pause, blocked or forgotten drain, and leftover annotation."""
     for pause in overview.pauses_of(published):
         why = f": {pause.reason}" if pause.reason else ""
         yield _found(WARN, f"{pause.subject} is paused{why}", pause.resume_command(target))

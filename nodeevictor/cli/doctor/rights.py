@@ -36,6 +36,7 @@ _found = Topic.RIGHTS.found
 
 
 async def check(session: Session, published: PublishedState) -> list[Finding]:
+    """Return findings on whether the daemon has the permissions that its policies need."""
     user = published.daemon.note("user")
     # A review needs the user's groups, which are known only for a service account.
     why_not = "the daemon does not run as a service account" if user else "no daemon is known"

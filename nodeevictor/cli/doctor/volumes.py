@@ -14,6 +14,7 @@ _found = Topic.VOLUMES.found
 
 
 def check(published: PublishedState, inventory: Inventory, target: Target) -> Iterator[Finding]:
+    """Yield a finding for each guarded volume, on whether its data outlives its node."""
     by_namespace = defaultdict(list)
     for pod in inventory.pods:
         by_namespace[pod.metadata.namespace].append(pod)

@@ -12,14 +12,17 @@ _STYLES: dict[str, str] = {Phase.BLOCKED: BAD, Phase.RELEASING: GOOD, Phase.RELE
 
 
 def field(page: Page, label: str, *spans: Span) -> None:
+    """Add a line with a label on its left."""
     page.line((label.ljust(_LABEL_WIDTH), FAINT), *spans, indent=2, hang=_LABEL_WIDTH)
 
 
 def command_field(page: Page, label: str, command: str) -> None:
+    """Add a command to paste, with a label on its left."""
     page.command(command, label=label.ljust(_LABEL_WIDTH), indent=2)
 
 
 def daemon_warning(page: Page, daemon: Daemon, target: Target) -> None:
+    """Add a warning if the daemon is down, cannot be seen, or takes on no new drain."""
     if daemon.running is False:
         page.line((sentence(daemon.problem or ""), BAD))
         page.line("What follows is stale. No drain of a guarded pod can finish until it is back:")
@@ -32,11 +35,13 @@ def daemon_warning(page: Page, daemon: Daemon, target: Target) -> None:
 
 
 def state_of(drain: Drain) -> Span:
+    """Return the drain's phase and reason, in the colour of the phase."""
     words = drain.phase if drain.phase == drain.reason else f"{drain.phase}: {drain.reason}"
     return words, _STYLES.get(drain.phase, WARN)
 
 
 def duration_of(drain: Drain, now: float) -> str:
+    """Return how long the drain has lasted, or "" if it has not started."""
     if drain.started_at is None:
         return ""
     end = parse_instant(drain.ended_at) if drain.ended_at else now
@@ -44,6 +49,7 @@ def duration_of(drain: Drain, now: float) -> str:
 
 
 def describe_drain(page: Page, drain: Drain, now: float) -> None:
+    """Add the lines that say why a node is held, for how long, and until when."""
     took = duration_of(drain, now)
     if drain.ended_at:
         age = f"{ago(parse_instant(drain.ended_at), now)}, after {took}"
@@ -98,6 +104,6 @@ def _deadline(drain: Drain, now: float) -> list[Span]:
 
 
 def clock(instant: str, now: float) -> str:
-    """The date is left out of a time that is near."""
+    """Return an instant as a time of day in UTC, with its date if it is 12 hours away or more."""
     is_near = abs(parse_instant(instant) - now) < 12 * 3600
     return f"{instant[11:19] if is_near else instant[:16].replace('T', ' ')} UTC"

@@ -13,7 +13,7 @@ from nodeevictor.cli.options import Format
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page
 from nodeevictor.cli.session import Session, Target
 from nodeevictor.model.holds import Phase
-from nodeevictor.model.node_drain import MemberOutlook
+from nodeevictor.model.node_drain import CheckResult, MemberOutlook
 from nodeevictor.model.observation import Health
 from nodeevictor.model.printed import Data
 from nodeevictor.model.units import ago, counted, format_instant, format_names, parse_instant
@@ -25,12 +25,20 @@ _MOST_CHANGES = 4
 
 
 class Check(Data, frozen=True, kw_only=True):
+    """The result of one of the planner's safety checks."""
+
     name: str
     passed: bool
     detail: str | None
 
 
+class WaitingCheck(Check, frozen=True, kw_only=True):
+    """A check that does not pass yet, and that needs nobody to act. It is encoded as a `Check`."""
+
+
 class Member(Data, frozen=True, kw_only=True):
+    """One member on the node: its hold, and the checks behind that hold."""
+
     pod: str
     phase: str
     reason: str
@@ -41,7 +49,7 @@ class Member(Data, frozen=True, kw_only=True):
 
 
 class DatabaseHolds(Data, frozen=True, kw_only=True):
-    """One database's part in the hold."""
+    """One database's state, and its members on the node."""
 
     policy: str
     reading: Database | None  # None once the policy is gone
@@ -51,11 +59,15 @@ class DatabaseHolds(Data, frozen=True, kw_only=True):
 
 
 class Change(Data, frozen=True, kw_only=True):
+    """One entry of a drain's history."""
+
     time: str
     reason: str
 
 
 class Explanation(Data, frozen=True, kw_only=True):
+    """The whole answer of `explain`."""
+
     time: str
     node: str
     daemon: Daemon
@@ -67,6 +79,7 @@ class Explanation(Data, frozen=True, kw_only=True):
 
 
 async def show(session: Session, own: str | None, node: str, output: Format | None) -> Exit:
+    """Print the explanation for one node, and return the exit code."""
     explanation = explain(await read_published(session.kube, own), node, session.target)
     if output:
         screen.emit(explanation, output)
@@ -76,6 +89,7 @@ async def show(session: Session, own: str | None, node: str, output: Format | No
 
 
 def explain(published: PublishedState, node: str, target: Target) -> Explanation:
+    """Return why the node is held and what to do about it. An unknown node ends the command."""
     if node not in published.drains:  # a report outlives its node
         node = named_node(published, node).metadata.name
     drain, report = overview.drain_of(published, node), published.open_drain(node)
@@ -122,11 +136,14 @@ def _member(member: MemberOutlook) -> Member:
         message=overview.without_warning(member.message)[0],
         strategy=member.strategy,
         read_at=member.read_at,
-        checks=tuple(
-            Check(name=each.name, passed=each.passed, detail=each.detail)
-            for each in member.checks or ()
-        ),
+        checks=tuple(_check(each, member) for each in member.checks or ()),
     )
+
+
+def _check(result: CheckResult, member: MemberOutlook) -> Check:
+    waits = not result.passed and member.phase != Phase.BLOCKED.value
+    kind = WaitingCheck if waits else Check
+    return kind(name=result.name, passed=result.passed, detail=result.detail)
 
 
 def _findings(policy: PublishedPolicy) -> Iterator[str]:
@@ -139,6 +156,7 @@ def _findings(policy: PublishedPolicy) -> Iterator[str]:
 
 
 def page_of(explanation: Explanation, target: Target) -> Page:
+    """Return the explanation as a page of text."""
     page, now, drain = Page(), parse_instant(explanation.time), explanation.drain
     drain_lines.daemon_warning(page, explanation.daemon, target)
     if drain:
@@ -170,7 +188,7 @@ def _describe_holds(page: Page, holds: DatabaseHolds, drain: Drain | None, now: 
         f" ({observation.driver})" if observation and observation.driver else "",
     )
     if observation:
-        field(page, "Reading", _summary(observation, now))
+        field(page, "Last read", _summary(observation, now))
         if observation.stale:
             field(page, "Stale", (observation.stale, WARN))
     for finding in holds.findings[:_MOST_FINDINGS]:
@@ -182,7 +200,7 @@ def _describe_holds(page: Page, holds: DatabaseHolds, drain: Drain | None, now: 
 
     alike: dict[object, list[Member]] = {}
     for member in holds.members:
-        outcomes = tuple((check.name, check.passed) for check in member.checks)
+        outcomes = tuple((check.name, check.passed, type(check)) for check in member.checks)
         alike.setdefault((member.reason, outcomes), []).append(member)
     for members in alike.values():
         _describe_members(page, members, drain, now)
@@ -195,10 +213,9 @@ def _summary(observation: Database, now: float) -> str:
     if observation.members_up is not None:
         facts.append(f"{observation.members_up} of {observation.members} members up")
     if observation.spare_faults is not None:
-        facts.append(f"{counted(observation.spare_faults, 'more zone')} may fail")
-    facts.append(
-        f"zone {observation.open_zone} is open" if observation.open_zone else "no zone is open"
-    )
+        facts.append(f"it can afford to lose {counted(observation.spare_faults, 'more zone')}")
+    zone = f"zone {observation.open_zone}" if observation.open_zone else "no zone"
+    facts.append(f"{zone} is being drained")
     return f"{ago(parse_instant(observation.read_at), now)}: {', '.join(facts)}"
 
 
@@ -215,13 +232,25 @@ def _describe_members(
     if first.phase == Phase.RELEASED:
         return
     if not first.checks:
-        field(page, "Checks", ("none were made, since this hold comes before them", FAINT))
+        field(page, "Checks", ("not run yet: they start once this hold has ended", FAINT))
         return
     passed = sum(check.passed for check in first.checks)
     age = f", on a reading from {ago(parse_instant(first.read_at), now)}" if first.read_at else ""
     field(page, "Checks", f"{passed} of {len(first.checks)} pass{age}")
     for results in zip(*(member.checks for member in members), strict=True):
-        mark = ("ok    ", GOOD) if results[0].passed else ("FAIL  ", BAD)
-        page.line(mark, results[0].name, indent=6, hang=6)
-        for detail in dict.fromkeys(each.detail for each in results if each.detail):
-            page.line((detail, WARN), indent=14)
+        _describe_check(page, results)
+
+
+def _describe_check(page: Page, results: Sequence[Check]) -> None:
+    """Add one check's result for some members. Unless it passes, its cause leads the line.
+
+    A check is named by what is true when it passes, which would mislead beside WAIT or FAIL.
+    """
+    first = results[0]
+    if first.passed:
+        page.line(("ok    ", GOOD), first.name, indent=6, hang=6)
+        return
+    mark = ("WAIT  ", WARN) if isinstance(first, WaitingCheck) else ("FAIL  ", BAD)
+    for cause in dict.fromkeys(each.detail or "no cause was given" for each in results):
+        page.line(mark, cause, indent=6, hang=6)
+    page.line((f"Needed: {first.name}", FAINT), indent=12)

@@ -1,4 +1,4 @@
-"""`release`: says what a node's going would cost, and sets `force-release`."""
+"""`release`: says what could be lost with a node, and sets `force-release` on it."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 @dataclass(frozen=True, slots=True)
 class DatabaseImpact:
-    """What one database has on the node."""
+    """What one database would lose, and risk, if the node were released by force."""
 
     policy: str
     hold: str
@@ -34,6 +34,7 @@ class DatabaseImpact:
 
 
 async def release(session: Session, own: str | None, node: str, reason: str, *, yes: bool) -> None:
+    """Show what is at risk, ask, and annotate the node with `force-release`."""
     if read_annotations({names.FORCE_RELEASE: reason}).force_release is None:
         fail(f"--reason must say why, and the daemon would ignore {reason!r}", Exit.USAGE)
     published = await read_published(session.kube, own)
@@ -84,6 +85,7 @@ def _impacts_or_fail(
 
 
 def impacts_of(published: PublishedState, node: str) -> list[DatabaseImpact]:
+    """Return what a forced release of the node would do to each database on it."""
     report = published.open_drain(node)
     members = (
         [each for each in report.members if each.phase != Phase.RELEASED.value] if report else []
@@ -152,7 +154,9 @@ def _risks(
         risks.append(f"not up either: {format_names(down)}")
     zones = {each.zone for each in policy.members_on(node)}
     if elsewhere := set(policy.state.drain_state.open_zones) - zones:
-        risks.append(f"zone {format_names(elsewhere)} is open, so two zones would be down at once")
+        risks.append(
+            f"zone {format_names(elsewhere)} is being drained, so two zones would be down at once"
+        )
     if summary.spare_faults == 0:
         risks.append("the database says that it cannot survive another failure")
     if summary.degraded:
@@ -161,6 +165,7 @@ def _risks(
 
 
 def page_of(node: str, impacts: list[DatabaseImpact]) -> Page:
+    """Return the warning that `release` shows before it asks."""
     page = Page()
     page.line((f"This evicts every guarded member of {node}, with no check at all.", BAD))
     for impact in impacts:

@@ -35,9 +35,9 @@ _NOT_FORCEABLE = (_R.BUDGET_FORBIDS, _R.POD_RETURNS, _R.NODE_LOST)
 def next_steps(
     published: PublishedState, node: str, drain: Drain | None, target: Target
 ) -> list[Step]:
-    """The first is the one to take."""
-    tenants = [policy.key for policy in published.policies_by_node.get(node, ())]
-    pauses = pauses_over(published, [node], [*tenants, *(drain.policies if drain else ())])
+    """Return the commands that would help with the node, the most useful one first."""
+    policies = [policy.key for policy in published.policies_by_node.get(node, ())]
+    pauses = pauses_over(published, [node], [*policies, *(drain.policies if drain else ())])
     steps = [
         Step(purpose=purpose, command=target.command(*words))
         for purpose, *words in _steps(published, node, drain)
@@ -49,6 +49,7 @@ def next_steps(
 
 
 def with_first_step(published: PublishedState, drain: Drain, target: Target) -> Drain:
+    """Return the drain with its most useful command, if it needs a person to act."""
     steps = next_steps(published, drain.node, drain, target) if drain.held else []
     return replace(drain, next=next((s for s in steps if s.purpose != _BY_ITSELF), None))
 
@@ -66,14 +67,14 @@ def _steps(published: PublishedState, node: str, drain: Drain | None) -> Iterato
         return
     reason = _REASONS.get(drain.reason)
     if reason is None:  # not reported on, or by a newer daemon
-        yield "Check the guard", "nodeevictor", "doctor"
+        yield "Check the daemon and its webhook", "nodeevictor", "doctor"
         return
     yield from _remedies(published, node, reason, _culprit(published, node, drain))
     if reason.phase is Phase.BLOCKED and node in published.nodes and published.is_marked(node):
         if published.nodes[node].spec.unschedulable:
             yield "Or stop the drainer, and keep the node", "kubectl", "uncordon", node
         if reason not in _NOT_FORCEABLE:
-            purpose = "As a last resort, see what letting it go would lose; it asks first"
+            purpose = "As a last resort, see what a forced release would lose; it asks first"
             yield purpose, "nodeevictor", "release", node, "--reason", f"held by {reason.label}"
 
 
@@ -109,7 +110,7 @@ def _remedies(
         logs = "logs", "-l", "app.kubernetes.io/name=nodeevictor", "--prefix", "--tail=100"
         yield "Read the daemon's log", "kubectl", "-n", published.daemon.namespace, *logs
     elif reason in _IN_A_BUDGET:
-        yield "See what the budgets allow", *there, "get", "poddisruptionbudgets"
+        yield "See what the PodDisruptionBudgets allow", *there, "get", "poddisruptionbudgets"
     elif reason in _FOR_WANT_OF_ROOM:
         yield (
             "See how many nodes to add, and where",
@@ -133,9 +134,15 @@ def _remedies(
     elif reason in _IN_THE_DATABASE:
         yield "Look at the database's pods", *there, "get", "pods", "-o", "wide"
     elif reason is _R.POLICY_DELETED and policy:
-        yield "See what keeps the policy", *there, "describe", "drainpolicy", policy.name
+        yield (
+            "See why the deleted policy is still there",
+            *there,
+            "describe",
+            "drainpolicy",
+            policy.name,
+        )
     elif reason.phase is Phase.BLOCKED:
-        yield "Check the guard, and its view of the database", "nodeevictor", "doctor"
+        yield "Check the daemon, and whether it can read the database", "nodeevictor", "doctor"
     else:
         yield _BY_ITSELF, "nodeevictor", "status", "--watch"
     if reason is _R.NO_SAFE_STRATEGY:
@@ -144,7 +151,7 @@ def _remedies(
 
 
 def _as_drained(published: PublishedState, node: str) -> _Words:
-    """The arguments with which `plan` looks at the drain that is under way."""
+    """Return the arguments with which `plan` looks at the drain that is under way."""
     evacuated = [
         n for n, v in published.nodes.items() if read_annotations(v.metadata.annotations).evacuate
     ]

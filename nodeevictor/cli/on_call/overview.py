@@ -27,6 +27,8 @@ _LATE = re.compile(r" (The deadline,|This should end at) \d{4}-.*?\. (?P<advice>
 
 
 class Daemon(Data, frozen=True, kw_only=True):
+    """Whether the daemon is running, and where."""
+
     namespace: str
     running: bool | None
     problem: str | None
@@ -35,27 +37,34 @@ class Daemon(Data, frozen=True, kw_only=True):
 
 
 class Pause(Data, frozen=True, kw_only=True):
+    """A pause of one node, of one policy, or of every drain."""
+
     kind: str  # Namespace, DrainPolicy or Node
     name: str
     reason: str | None
 
     @property
     def subject(self) -> str:
+        """What is paused, as the subject of a sentence."""
         if self.kind == "Namespace":
             return "every drain"
         return f"node {self.name}" if self.kind == "Node" else f"DrainPolicy {self.name}"
 
     @property
     def noun(self) -> str:
+        """The pause itself, as a phrase such as "the pause of node a"."""
         is_total = self.kind == "Namespace"
         return "the cluster-wide pause" if is_total else f"the pause of {self.subject}"
 
     def resume_command(self, target: Target) -> str:
+        """Return the command that ends this pause."""
         flags = {"Namespace": ["--all"], "DrainPolicy": ["--policy", self.name]}
         return target.command("nodeevictor", "resume", *flags.get(self.kind, [self.name]))
 
 
 class Database(Data, frozen=True, kw_only=True):
+    """The state of one guarded database."""
+
     policy: str
     driver: str | None
     guarded: bool
@@ -71,11 +80,15 @@ class Database(Data, frozen=True, kw_only=True):
 
 
 class Step(Data, frozen=True, kw_only=True):
+    """A command to paste, and what it is for."""
+
     purpose: str
     command: str
 
 
 class Drain(Data, frozen=True, kw_only=True):
+    """One node's drain: why it is held, how far it has come, and its deadline."""
+
     node: str
     held: bool
     observed: bool = False  # the daemon is observe-only, and the hold is one that it would make
@@ -100,6 +113,8 @@ class Drain(Data, frozen=True, kw_only=True):
 
 
 class Incident(Data, frozen=True, kw_only=True):
+    """A member that left without the daemon's checks, by force or by a way that it cannot hold."""
+
     time: str
     node: str
     kind: str
@@ -108,6 +123,8 @@ class Incident(Data, frozen=True, kw_only=True):
 
 
 class Overview(Data, frozen=True, kw_only=True):
+    """The whole answer of `status`."""
+
     time: str
     daemon: Daemon
     nodes: list[Drain]  # the most urgent first
@@ -117,6 +134,8 @@ class Overview(Data, frozen=True, kw_only=True):
 
 
 def overview_of(published: PublishedState, namespace: str | None) -> Overview:
+    """Return the drains, databases, pauses and incidents of one namespace, or of all."""
+
     def is_wanted(policies: Sequence[str]) -> bool:
         return not namespace or any(key.startswith(f"{namespace}/") for key in policies)
 
@@ -142,6 +161,7 @@ def overview_of(published: PublishedState, namespace: str | None) -> Overview:
 
 
 def daemon_of(published: PublishedState) -> Daemon:
+    """Return the daemon's state as it is printed."""
     daemon = published.daemon
     return Daemon(
         namespace=daemon.namespace,
@@ -153,13 +173,14 @@ def daemon_of(published: PublishedState) -> Daemon:
 
 
 def pauses_of(published: PublishedState) -> list[Pause]:
+    """Return every pause that is in effect."""
     return pauses_over(published, published.nodes, [policy.key for policy in published.policies])
 
 
 def pauses_over(
     published: PublishedState, nodes: Iterable[str], policies: Collection[str]
 ) -> list[Pause]:
-    """Those that stop these nodes or these policies."""
+    """Return the pauses that stop these nodes or these policies."""
     places = [("Namespace", published.daemon.namespace, published.annotations)]
     places += [
         ("DrainPolicy", p.key, p.annotations) for p in published.policies if p.key in policies
@@ -177,6 +198,7 @@ def pauses_over(
 
 
 def database_of(published: PublishedState, policy: PublishedPolicy) -> Database:
+    """Return the state of a policy's database as it is printed."""
     summary, healthy = policy.summary, policy.conditions.get("Healthy")
     was_read = summary is not None and summary.read_at is not None and not summary.blocker
     health = Counter(member.health for member in policy.members if not member.scaled_down)
@@ -205,7 +227,7 @@ def database_of(published: PublishedState, policy: PublishedPolicy) -> Database:
 
 
 def _last_reading(published: PublishedState, policy: PublishedPolicy) -> str | None:
-    """An outline is rewritten when a reading differs, so it stands for the later ones too."""
+    """Return the latest time at which the summary or a NodeDrain says the database was read."""
     summary = policy.summary
     times = [format_instant(summary.read_at)] if summary and summary.read_at else []
     times += [
@@ -218,7 +240,7 @@ def _last_reading(published: PublishedState, policy: PublishedPolicy) -> str | N
 
 
 def drain_of(published: PublishedState, node: str) -> Drain | None:
-    """Its present drain, or else its last one."""
+    """Return the node's present drain, or else its last one, or None."""
     report, tenants = (
         published.drains.get(node),
         [each.key for each in published.policies_by_node.get(node, ())],
@@ -227,7 +249,9 @@ def drain_of(published: PublishedState, node: str) -> Drain | None:
     # A released member's disk may stay on the node, so a release stands while the daemon runs.
     was_released = report and report.phase == Phase.RELEASED.value and not published.daemon.problem
     if is_over and tenants and not was_released and published.is_marked(node):
-        message = "it is marked and has guarded members, and the daemon has not reported on it."
+        message = (
+            "it is marked for a drain, and the daemon has not reported on its guarded members."
+        )
         return Drain(
             node=node,
             held=True,
@@ -249,7 +273,7 @@ def drain_of(published: PublishedState, node: str) -> Drain | None:
 
 
 def without_warning(message: str) -> tuple[str, str | None]:
-    """A hold's message without its sentences on the deadline, and the advice that they give."""
+    """Split a hold's message into the part before its deadline warning, and that advice."""
     found = _LATE.search(message)
     return (message[: found.start()], found["advice"]) if found else (message, None)
 

@@ -20,7 +20,7 @@ from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    """With neither nodes nor a policy, it is the daemon's namespace."""
+    """What to pause or resume: some nodes, a policy, or with neither of them every drain."""
 
     nodes: Sequence[str]
     policy: str | None
@@ -36,6 +36,7 @@ class _Place:
 
 
 async def pause(session: Session, choice: Choice, reason: str | None) -> None:
+    """Set the pause annotation on what was chosen, and say what the pause does not stop."""
     published, page = (
         await read_published(session.kube, choice.daemon_namespace, choice.namespace),
         Page(),
@@ -59,6 +60,7 @@ async def pause(session: Session, choice: Choice, reason: str | None) -> None:
 
 
 async def resume(session: Session, choice: Choice) -> None:
+    """Remove the pause annotation from what was chosen, and list the pauses that remain."""
     published, page = (
         await read_published(session.kube, choice.daemon_namespace, choice.namespace),
         Page(),
@@ -85,7 +87,7 @@ async def _annotate(session: Session, place: _Place, value: str | None, why: str
 
 
 async def _places(session: Session, published: PublishedState, choice: Choice) -> list[_Place]:
-    """Every name is checked before anything is written."""
+    """Return the objects to annotate. Every name is checked before anything is written."""
     if choice.nodes:
         nodes = await choose_nodes(session, published, choice.nodes, None)
         chosen = [("Node", node, resources.NODES.path(name=node)) for node in nodes]
@@ -101,12 +103,12 @@ async def _places(session: Session, published: PublishedState, choice: Choice) -
         if not (published.daemon.renewed_at or homes or choice.daemon_namespace):
             fail(f"no daemon is known to run in {own}: pass --daemon-namespace", Exit.CLUSTER)
         chosen = [("Namespace", own, resources.NAMESPACES.path(name=own))]
-    member_status = {(each.kind, each.name): each for each in overview.pauses_of(published)}
+    in_effect = {(each.kind, each.name): each for each in overview.pauses_of(published)}
     return [
         _Place(
-            member_status.get((kind, name), Pause(kind=kind, name=name, reason=None)),
+            in_effect.get((kind, name), Pause(kind=kind, name=name, reason=None)),
             path,
-            (kind, name) in member_status,
+            (kind, name) in in_effect,
         )
         for kind, name, path in chosen
     ]

@@ -37,6 +37,7 @@ _REST_FACTOR = 10  # a large cluster takes long to list, and is then asked less 
 async def show(
     session: Session, own: str | None, namespace: str | None, output: Format | None
 ) -> Exit:
+    """Print the status once, and return the exit code."""
     overview = await _read(session, own, namespace)
     if output:
         screen.emit(overview, output)
@@ -48,7 +49,11 @@ async def show(
 async def watch(
     session: Session, own: str | None, namespace: str | None, output: Format | None
 ) -> NoReturn:
-    """Only the first read may end it: an API server restarts in the very upgrade being watched."""
+    """Print the status whenever it changes, until the command is interrupted.
+
+    Only a failure of the first read ends it, since the API server may restart in the very upgrade
+    that is being watched.
+    """
     began = time.monotonic()
     overview, trouble = await _read(session, own, namespace), ""
     redraws = Page().console.is_interactive and not output
@@ -105,7 +110,7 @@ def _appended(target: Target, output: Format | None) -> Iterator[_Draw]:
 
 
 def _gist(overview: Overview) -> Overview:
-    """Without what changes only because time passes."""
+    """Return the overview without what changes only because time passes."""
     databases = [
         replace(each, read_at=None, stale=each.stale and "stale") for each in overview.databases
     ]
@@ -114,6 +119,7 @@ def _gist(overview: Overview) -> Overview:
 
 
 def page_of(overview: Overview, target: Target, trouble: str = "") -> Page:
+    """Return the overview as a page of text. `trouble` says why it could not be read again."""
     page, now = Page(), parse_instant(overview.time)
     if trouble:
         page.line((sentence(f"what follows is stale: {trouble}"), BAD))
@@ -153,7 +159,7 @@ def _headline(overview: Overview, held: Sequence[Drain]) -> list[Span]:
     count = counted(len(held) - observed, "node is", "nodes are")
     spans: list[Span] = [(f"{count if len(held) > observed else 'No node is'} held.", STRONG)]
     if observed:
-        spans.append((f" {observed} would be.", WARN))
+        spans.append((f" {observed} would be, if the daemon were not observe-only.", WARN))
     if blocked := sum(drain.phase == Phase.BLOCKED for drain in held):
         spans.append((f" {counted(blocked, 'needs', 'need')} you.", BAD))
     if overview.daemon.running:
@@ -190,7 +196,7 @@ def _brief(drain: Drain, now: float) -> list[Span]:
 
 
 def _databases(page: Page, databases: Sequence[Database], now: float) -> None:
-    heads = ("DATABASE", "KIND", "GUARDED", "HEALTHY", "UP", "READ", "OPEN ZONE")
+    heads = ("DATABASE", "KIND", "GUARDED", "HEALTHY", "UP", "READ", "DRAINING")
     page.table(heads, (_database(each, now) for each in databases))
     for each in databases:
         remarks = [("Stale", each.stale, WARN)] if each.stale else []
@@ -216,5 +222,5 @@ def _database(database: Database, now: float) -> list[Span]:
         healthy,
         f"{up}/{members}",
         (read, WARN if database.stale else ""),
-        database.open_zone or "none",
+        f"zone {database.open_zone}" if database.open_zone else "none",
     ]

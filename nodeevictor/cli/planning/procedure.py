@@ -32,6 +32,8 @@ _TAKEN_UP_WITHIN = 10.0
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
+    """The arguments of `evacuate`."""
+
     nodes: list[str]
     selector: str | None
     yes: bool
@@ -41,6 +43,7 @@ class Order:
 
 
 async def evacuate(session: Session, published: PublishedState, order: Order) -> None:
+    """Show the plan, ask, annotate the nodes, and follow the evacuation."""
     if problem := await read_why_no_plan(session.kube, published, order.nodes):
         fail(f"nothing was changed: {problem}", Exit.CLUSTER)
     page = Page(stderr=order.output is not None)
@@ -75,7 +78,7 @@ async def evacuate(session: Session, published: PublishedState, order: Order) ->
 
 
 async def cancel(session: Session, published: PublishedState, order: Order) -> None:
-    """It needs no daemon, and asks nothing: it starts nothing."""
+    """Remove the `evacuate` annotation. This starts nothing, so it needs no daemon or consent."""
     nodes = [name for name in order.nodes if is_evacuated(published.nodes[name])]
     await _set(session, published, [nodes], {names.EVACUATE: None, names.CONFIRM: None})
     excluding = [
@@ -109,7 +112,7 @@ async def _set(
     waves: list[list[str]],
     annotations: dict[str, str | None],
 ) -> None:
-    """Each wave in one burst, so that no member is sent to a node that is about to be closed."""
+    """Annotate each wave of nodes at once, so that no member is sent to one that is next."""
     outcomes: dict[str, BaseException | None] = {}
     for nodes in waves:
         patches = (annotate(session.kube, published.nodes[name], annotations) for name in nodes)
@@ -125,7 +128,10 @@ async def _set(
 
 
 async def _follow(page: Page, waiter: EvacuationWaiter, order: Order) -> str:
-    """Why it gave up, if it did. With no --wait and nobody watching, it only sees the start."""
+    """Print the evacuation's progress, and return why the wait was given up, or "".
+
+    With no --wait and no terminal, it waits only until the daemon has started.
+    """
     stays, began = order.wait or page.console.is_terminal, time.monotonic()
 
     def has_seen_enough() -> bool:

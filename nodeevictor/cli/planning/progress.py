@@ -20,12 +20,14 @@ _BAR_WIDTH = 10
 
 
 def reported(published: PublishedState, node: str) -> NodeDrainStatus | None:
-    """The node's drain, unless what it says will have passed within seconds."""
+    """Return the node's drain, unless its reason is one that passes within seconds."""
     drain = published.open_drain(node)
     return drain if drain and drain.reason not in _FLEETING else None
 
 
 class ProgressPrinter:
+    """Prints a line for a node whenever its state changes, and its figures now and then."""
+
     def __init__(self, page: Page, waiter: EvacuationWaiter):
         self._page = page
         self._waiter = waiter
@@ -33,6 +35,7 @@ class ProgressPrinter:
         self._unexplained: dict[str, float] = {}  # since when a node has had no lasting report
 
     def show(self) -> None:
+        """Print what has changed since the last call."""
         published, obstacles = self._waiter.published, self._waiter.blockers
         general = [each.cause for each in obstacles if each.node is None]
         for name in self._waiter.nodes:

@@ -1,4 +1,4 @@
-"""A plan, for people."""
+"""Lays out a plan as text."""
 
 from collections.abc import Sequence
 
@@ -31,7 +31,7 @@ def exit_code(outcome: Outcome) -> Exit:
 
 
 def draw_plan(page: Page, result: Result, now: float) -> None:
-    """The conclusion comes last, where a long plan leaves it on the screen."""
+    """Add the plan to the page. The conclusion comes last, where a long plan leaves it in sight."""
     page.line((result.method, STRONG))
     if result.read_at:
         page.line((f"The oldest reading is from {ago(parse_instant(result.read_at), now)}", FAINT))
@@ -59,7 +59,7 @@ def draw_plan(page: Page, result: Result, now: float) -> None:
 
 
 def _draw_steps(page: Page, result: Result) -> None:
-    """A table for each database, since they move side by side."""
+    """Add a table of steps for each database, since the databases move side by side."""
     for policy in dict.fromkeys(step.policy for step in result.steps):
         page.gap()
         page.line((policy, STRONG))
@@ -141,6 +141,6 @@ def _size(count: int | None) -> str:
 
 
 def _without_domain(node: str) -> str:
-    """The table of nodes has the whole name. One that is an address stays as it is."""
+    """Return a node's name without its DNS domain. An IP address is returned whole."""
     host = node.partition(".")[0]
     return node if host.isdigit() else host

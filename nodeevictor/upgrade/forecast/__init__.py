@@ -1,1 +1,1 @@
-"""How an upgrade would go, for `plan`. The daemon never imports it."""
+"""Runs the planner against simulated databases, to see how an upgrade would go."""

@@ -30,7 +30,7 @@ _COPIES_TOLD_APART = 8
 
 
 class Subject(Struct, frozen=True, kw_only=True):
-    """What is known of a database."""
+    """What a forecast knows of one database when it starts."""
 
     key: str
     summary: PolicySummary
@@ -82,6 +82,8 @@ class _Observation(Observation):
 
 @dataclass(eq=False)
 class SimulatedDatabase:
+    """A database that carries out the planner's decisions on a virtual clock."""
+
     subject: Subject
     surging: frozenset[str]  # nodes that get a successor before they are drained
     now: float
@@ -108,6 +110,7 @@ class SimulatedDatabase:
             self._resume(move)
 
     def view(self) -> Database:
+        """Return the database as the planner would see it now."""
         subject, summary, replicas = self.subject, self.subject.summary, self._replicas
         observation = _Observation(
             taken_at=self.now,
@@ -144,7 +147,11 @@ class SimulatedDatabase:
         )
 
     def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
-        """What the driver said at rest, and what the search for room found."""
+        """Return why these members may not leave, or None.
+
+        The answer comes from the refusals that the driver published before the drain, and from the
+        search for nodes with room.
+        """
         for move in leaving:
             if move.member in self.started:
                 continue
@@ -168,6 +175,7 @@ class SimulatedDatabase:
         return Hold(Reason.NO_ROOM, cause, wants_node=True)
 
     def is_emptied(self, move: Move) -> bool:
+        """Return whether the member's data has all been moved off the node."""
         replica = self._replicas[move.member]
         return replica.is_emptied or replica.member.node != move.node
 
@@ -181,15 +189,18 @@ class SimulatedDatabase:
         ]
 
     def bytes_of(self, move: Move) -> int | None:
+        """Return how many bytes the move must copy, or None if that is not known."""
         return (
             self._replicas[move.member].member_status.data_bytes if move.strategy in COPYING else 0
         )
 
     def is_timed(self, move: Move) -> bool:
+        """Return whether there is a rate from which the move's time can be told."""
         rate = self.subject.rates.get(duration_key(move.strategy))
         return rate is not None and rate.covers(move.strategy, self.bytes_of(move))
 
     def obey(self, decision: Decision) -> None:
+        """Carry out one decision of the planner, as the daemon and the database would."""
         self.drain_state = decision.drain_state
         for move in decision.evict:
             replica = self._replicas[move.member]
@@ -213,7 +224,10 @@ class SimulatedDatabase:
         self._even_out()
 
     def node_done(self, node: str, *, returns: bool) -> None:
-        """It is rebooted or deleted. Whatever waited for that starts again, or is stranded."""
+        """Record that a node was rebooted or deleted.
+
+        Each member that waited for that starts again, or is stranded by its claim.
+        """
         for replica in self._replicas.values():
             member = replica.member
             if replica.awaits == node:
@@ -233,15 +247,18 @@ class SimulatedDatabase:
                 replica.member = replace(member, node=None, stranded=True)
 
     def is_stranded(self, move: Move) -> bool:
+        """Return whether the member's claim is still bound to a node that has gone."""
         return self._replicas[move.member].member.stranded
 
     def next_event(self) -> float | None:
+        """Return the next time at which something changes by itself, or None."""
         times = [self.now + each.to_copy / speed for each, speed in self._copying()]
         times += [each.timer for each in self._replicas.values() if each.timer is not None]
         ends = (*self._ends, self._stable_since + self.subject.rules.settle)
         return min([*times, *(at for at in ends if at > self.now)], default=None)
 
     def run_until(self, now: float) -> None:
+        """Advance the clock to `now`, and end the copies and timers that are due."""
         copying, elapsed, self.now = self._copying(), now - self.now, now
         for replica, speed in copying:
             replica.to_copy -= speed * elapsed
@@ -264,7 +281,7 @@ class SimulatedDatabase:
             self._leave(replica)
 
     def _standing(self, stored_hold: StoredHold | None) -> Hold | None:
-        """Its hold, unless that has ended by now."""
+        """Return the stored hold as a `Hold`, or None if it has ended by now."""
         if stored_hold is None or (stored_hold.until is not None and stored_hold.until <= self.now):
             return None
         return stored_hold.hold
@@ -404,7 +421,10 @@ class SimulatedDatabase:
             replica.timer = self.now + self._rate(replica).empty_seconds
 
     def _zone_copies(self, replica: _Replica) -> bool:
-        """Then the measured speed includes what the zone's empty members wait for."""
+        """Return whether any member of the replica's zone is copying data.
+
+        If one is, the measured speed already includes what the zone's empty members wait for.
+        """
         zone = replica.move.zone if replica.move else None
         return any(
             m.zone == zone and m.is_active and self.bytes_of(m) for m in self.drain_state.moves
@@ -421,7 +441,7 @@ class SimulatedDatabase:
         return self.subject.rates.get(duration_key(strategy), _NO_RATE)
 
     def _even_out(self) -> None:
-        """Many copies are taken to end together, when the last would. Each end costs passes."""
+        """Make many copies end together, since each separate end costs passes of the planner."""
         busy = [each for each in self._replicas.values() if each.to_copy]
         if len(busy) > _COPIES_TOLD_APART:
             mean = sum(each.to_copy for each in busy) / len(busy)

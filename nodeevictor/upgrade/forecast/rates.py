@@ -13,7 +13,7 @@ _LONGEST_EMPTY_EXCLUSION = 600.0  # an operator's own waits, which no copy is pa
 
 
 class Rate(Struct, frozen=True, kw_only=True, rename="camel"):
-    """For one strategy of one database. Members that copy at once share the rate."""
+    """How long one strategy of one database takes. Members that copy at once share the speed."""
 
     source: str
     bytes_per_second: float | None = None
@@ -22,14 +22,20 @@ class Rate(Struct, frozen=True, kw_only=True, rename="camel"):
     empty_seconds: float = 0  # for an exclusion in which no member has anything to copy
 
     def covers(self, strategy: Strategy | None, data_bytes: int | None) -> bool:
-        """A speed needs a size, and a time measured with no data says nothing about copying."""
+        """Return whether this rate can give the time of a move of this strategy and size.
+
+        A speed needs a size, and a time that was measured with no data says nothing about copying.
+        """
         if strategy not in COPYING:
             return True
         return not data_bytes if self.bytes_per_second is None else data_bytes is not None
 
 
 def measured(duration: MoveDuration, strategy: Strategy | None) -> Rate:
-    """An exclusion copies before its member leaves, and a rebuild afterwards."""
+    """Return the rate that a past move shows.
+
+    An exclusion copies before its member leaves, and a rebuild afterwards.
+    """
     hold, recovery = duration.hold_seconds, max(0.0, duration.total_seconds - duration.hold_seconds)
     when = format_instant(duration.measured_at)
     copied = (duration.batch_bytes or duration.data_bytes) if strategy in COPYING else None
@@ -53,7 +59,7 @@ def rates_of(
     speed: float | None,
     recovery: float | None,
 ) -> dict[str, Rate]:
-    """By `duration_key`. What the user gives outranks what was measured."""
+    """Return a database's rates, by `duration_key`. The user's figures outrank measured ones."""
     has_sizes = any(member.data_bytes for member in summary.members)
     rates = {}
     for strategy in (None, *Strategy):

@@ -20,6 +20,8 @@ _FOLLOWS_FROM_ANOTHER = (Reason.SHARED_NODE, Reason.OTHER_ZONE_OPEN, Reason.CHEC
 
 
 class Upgrade(Struct, frozen=True, kw_only=True):
+    """The input of a forecast: the databases, their nodes, and the nodes to drain."""
+
     databases: Sequence[Subject]
     nodes: Mapping[str, Node]  # at least those of the members. Whether they are marked is ignored
     wanted: Sequence[str]
@@ -30,7 +32,10 @@ class Upgrade(Struct, frozen=True, kw_only=True):
 
 @dataclass(slots=True)
 class Step:
-    """One zone of one database, from its opening to its recovery. Times count from now."""
+    """The moves of one database in one zone, from the first until the database has recovered.
+
+    Times are seconds from now.
+    """
 
     database: str
     zone: str | None
@@ -38,26 +43,33 @@ class Step:
     end: float | None = None
     moves: dict[str, Move] = field(default_factory=dict)
     data_bytes: int | None = 0
-    is_under_way: bool = False  # it had opened before the forecast began
+    is_under_way: bool = False  # it had started before the forecast began
     untimed: set[str] = field(default_factory=set)  # strategies with no rate, by `duration_key`
 
     @property
     def is_timed(self) -> bool:
-        """A plain eviction is over before the moves of data that it goes along with."""
+        """Whether every strategy that decides the step's length has a rate.
+
+        A plain eviction does not count beside moves of data, since it is over before them.
+        """
         return self.untimed.isdisjoint(self.strategies)
 
     @property
     def nodes(self) -> list[str]:
+        """The nodes that the step's members leave."""
         return list(dict.fromkeys(move.node for move in self.moves.values()))
 
     @property
     def strategies(self) -> list[str]:
+        """The strategies of the step's moves. A plain eviction is listed only if it is alone."""
         used = {duration_key(move.strategy) for move in self.moves.values()}
         return sorted(used - {PLAIN_EVICTION}) or [PLAIN_EVICTION]
 
 
 @dataclass(frozen=True, slots=True)
 class Release:
+    """When one node's drain would start, and when the daemon would release the node."""
+
     asked_at: float
     released_at: float
     is_timed: bool
@@ -65,7 +77,10 @@ class Release:
 
 @dataclass(frozen=True, slots=True)
 class Forecast:
-    """A time that is not `is_timed` is the least that it could be."""
+    """How an upgrade would go: its steps, each node's release, and what would stall it.
+
+    Where `is_timed` is false, a time is only a lower bound.
+    """
 
     steps: list[Step]
     releases: dict[str, Release]  # in the order in which the nodes go
@@ -74,21 +89,23 @@ class Forecast:
 
     @property
     def causes(self) -> list[MemberDecision]:
-        """The stalls, less those that only follow from another."""
+        """The stalls, without those that only follow from another stall."""
         own = [each for each in self.stalls if each.hold.reason not in _FOLLOWS_FROM_ANOTHER]
         return own or self.stalls
 
     @property
     def seconds(self) -> float:
+        """The time until the last step ends."""
         return max((step.end or step.start for step in self.steps), default=0)
 
     @property
     def is_timed(self) -> bool:
+        """Whether every step has a rate."""
         return all(step.is_timed for step in self.steps)
 
 
 def forecast(upgrade: Upgrade, *, now: float, one_by_one: bool = False) -> Forecast:
-    """Asks for all the nodes at once, or for each in turn as the one before is released."""
+    """Return how the upgrade would go, with its nodes drained all at once or one by one."""
     return _Run(upgrade, now, one_by_one).to_the_end()
 
 

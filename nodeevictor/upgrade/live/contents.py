@@ -30,6 +30,7 @@ class _ClaimedVolume(Compact, frozen=True):
 
 
 async def read_contents(kube: Kube, published: PublishedState, nodes: Collection[str]) -> Contents:
+    """Return the pods and local claims that are on the nodes now."""
     queries = [f"spec.nodeName={name}" for name in nodes]
     if len(queries) > _LISTED_ONE_BY_ONE:
         queries = ["spec.nodeName!="]

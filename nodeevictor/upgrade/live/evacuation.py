@@ -32,10 +32,11 @@ _TOKEN_GOOD_FOR = 180.0  # twice the longest that a reading may take
 
 
 class AbandonedError(Exception):
-    """Waiting longer cannot show that the nodes are empty."""
+    """The wait is over without an answer: waiting longer cannot show that the nodes are empty."""
 
 
 def is_evacuated(node: Node) -> bool:
+    """Return whether the node has the `evacuate` annotation."""
     return read_annotations(node.metadata.annotations).evacuate
 
 
@@ -46,20 +47,27 @@ def _are_all_members_known(published: PublishedState) -> bool:
 
 
 def in_waves(nodes: list[str], plan: Result) -> list[list[str]]:
-    """The daemon starts with what it sees first, so the zones that wait are annotated second."""
+    """Return the nodes in two groups to annotate in turn: the plan's first zones, then the rest.
+
+    The daemon starts with what it sees first, so this makes it follow the plan that was shown.
+    """
     firsts = {step.policy: step.nodes for step in reversed(plan.steps)}
     later = {name for step in plan.steps for name in step.nodes}.difference(*firsts.values())
     return [[n for n in nodes if n not in later], [n for n in nodes if n in later]]
 
 
 async def annotate(kube: Kube, node: Node, annotations: Mapping[str, str | None]) -> None:
-    """The UID keeps the change off a new node of the same name."""
+    """Set or remove annotations on a node. The UID keeps them off a new node of the same name."""
     changes = {"uid": node.metadata.uid, "annotations": annotations}
     await kube.patch(NODES.path(name=node.metadata.name), {"metadata": changes})
 
 
 class EvacuationWaiter:
-    """Looks at an evacuation again and again. It remembers what one look could not show."""
+    """Polls an evacuation until its nodes are shown to hold no guarded data.
+
+    It remembers every policy that was ever involved, which one poll could not show. `describe` puts
+    a failure of the API server into words.
+    """
 
     def __init__(
         self,
@@ -82,6 +90,7 @@ class EvacuationWaiter:
         self._refused_since: float | None = None
 
     async def follow(self, show: Callable[[], None], until: Callable[[], bool]) -> None:
+        """Poll until no obstacle is left or `until()` is true. Calls `show` after each poll."""
         began = time.monotonic()
         try:
             while True:
@@ -99,7 +108,10 @@ class EvacuationWaiter:
                     await annotate(self._kube, carrier, {names.CONFIRM: None})
 
     async def _look_despite_outages(self) -> list[Obstacle]:
-        """A control plane is often upgraded along with the nodes."""
+        """Poll once, and count an outage of the API server as an obstacle.
+
+        A control plane is often upgraded along with the nodes.
+        """
         try:
             found = await self._look()
         except (UnreachableError, ApiError) as error:
@@ -122,7 +134,7 @@ class EvacuationWaiter:
         if not found:
             contents = await read_contents(self._kube, published, self.nodes)
             found = list(blockers.live_obstacles(published, contents))
-        # It takes a list of every pod, so it is looked for at the start and at the end.
+        # The search for unguarded claims lists every pod, so it runs only at the start and the end.
         if not found or (self._unguarded is None and _are_all_members_known(published)):
             claims = await read_unguarded(self._kube, published)
             self._unguarded = blockers.unguarded_obstacles(claims, self.nodes)
@@ -133,7 +145,11 @@ class EvacuationWaiter:
         return await self._confirm()
 
     async def _confirm(self) -> list[Obstacle]:
-        """All seems clear, by outlines that can be minutes old. Every policy must say so anew."""
+        """Return an obstacle until every policy has read its database again.
+
+        The summaries that show the nodes as clear can be minutes old. So this puts a random token
+        on a node, and each policy publishes the token once it has taken a newer reading.
+        """
         carrier, waiting = self._carrier(), [policy.key for policy in self.published.policies]
         if carrier is None:
             raise AbandonedError("the nodes were deleted before they were shown to be empty")
@@ -162,7 +178,7 @@ class EvacuationWaiter:
             )
 
     async def _check_selector(self) -> None:
-        """A node that has joined the group may have taken the data in, and would be next."""
+        """Give up if a new node matches the selector, since the data may have moved onto it."""
         if self._selector:
             found = await self._kube.list_all(
                 NODES.path(), Named, selector=self._selector, attempts=ATTEMPTS

@@ -13,6 +13,7 @@ NODE_POOLS = Resource(NODE_CLAIMS.api_version, "nodepools")
 
 
 async def read_grace_periods(kube: Kube) -> GracePeriods:
+    """Return Karpenter's NodeClaims and NodePools, which are none if it is not installed."""
     claims, unread_claims = await _list(kube, NODE_CLAIMS, Claim)
     pools, unread_pools = await _list(kube, NODE_POOLS, Pool)
     return GracePeriods(

@@ -49,6 +49,6 @@ async def _search_for_room(
 
 
 def _in_plain_words(why: str) -> str:
-    """The search speaks of marks, which the nodes of a plan do not have yet."""
+    """Reword a reason that speaks of marked nodes, since a plan's nodes are not marked yet."""
     why = why.replace("every other node is marked", "no other node is open to it")
     return why.replace("the unmarked nodes", "the other nodes")

@@ -28,7 +28,10 @@ from nodeevictor.upgrade.published import (
 
 
 async def read_policies(kube: Kube, namespace: str | None) -> list[PublishedPolicy]:
-    """Ends the command if there is no such namespace."""
+    """Return the policies of one namespace, or of all.
+
+    Raises `UnknownNameError` if there is no such namespace.
+    """
     policies = await list_objects(kube, resources.POLICIES, Policy, namespace)
     if namespace and not policies:
         path = resources.NAMESPACES.path(name=namespace)
@@ -40,6 +43,7 @@ async def read_policies(kube: Kube, namespace: str | None) -> list[PublishedPoli
 async def daemon_namespace(
     kube: Kube, given: str | None, policies: Sequence[PublishedPolicy]
 ) -> str:
+    """Return the daemon's namespace: the one given, the one that it published, or the default."""
     outlines = [policy.summary for policy in policies if policy.summary]
     if given or outlines:
         return given or max(outlines, key=lambda each: each.written_at).daemon_namespace
@@ -54,7 +58,10 @@ async def daemon_namespace(
 async def read_published(
     kube: Kube, own: str | None, namespace: str | None = None
 ) -> PublishedState:
-    """`own` is the daemon's namespace, if the user named it."""
+    """Return all that the daemon has published, with the policies of one namespace or of all.
+
+    `own` is the daemon's namespace, if the caller knows it.
+    """
     policies = await read_policies(kube, namespace)
     own = await daemon_namespace(kube, own, policies)
     now = await _server_time(kube)
@@ -76,6 +83,7 @@ async def read_published(
 
 
 async def read_daemon(kube: Kube, namespace: str, now: float) -> PublishedDaemon:
+    """Return what the daemon's Lease shows, or that the caller may not read the Lease."""
     try:
         found = await kube.find(LEASES.path(namespace, NAME), Document, attempts=ATTEMPTS)
     except ApiError as error:

@@ -14,7 +14,10 @@ from nodeevictor.upgrade.volumes import ListedClaim, ListedPod, VolumeInventory
 
 
 async def read_catalog(kube: Kube, nodes: Iterable[Node] | None = None) -> Catalog:
-    """`nodes` are all of the cluster's, if they have been listed already."""
+    """Return the cluster's StorageClasses and CSI drivers, by which volumes are classified.
+
+    `nodes` are all of the cluster's nodes, if they have been listed already.
+    """
     classes, drivers = await asyncio.gather(
         list_objects(kube, resources.STORAGE_CLASSES, StorageClass),
         list_objects(kube, resources.CSI_DRIVERS, CsiDriver),

@@ -51,7 +51,7 @@ def cannot_tell(published: PublishedState, scenario: Scenario, problem: str) -> 
 
 
 def assess(evidence: Evidence) -> Result:
-    """Pure."""
+    """Return how the upgrade would go, from a forecast and from what a forecast cannot show."""
     published, scenario = evidence.published, evidence.scenario
     upgrade = upgrade_of(
         published, scenario, evidence.movers, evidence.no_room, evidence.contents.pods
@@ -103,14 +103,14 @@ def assess(evidence: Evidence) -> Result:
 
 
 def _clocks_start_anew(evidence: Evidence) -> bool:
-    """Whether every node's deadline counts from its own turn, and not from now."""
+    """Return whether every node's deadline counts from its own turn, and not from now."""
     nodes = (evidence.published.nodes[name] for name in evidence.scenario.nodes)
     is_dated = any(read_annotations(node.metadata.annotations).deadline for node in nodes)
     return not (is_dated or any(limit.is_running for limit in evidence.limits.values()))
 
 
 def _scale(evidence: Evidence, sample: Sample) -> float:
-    """How many members move for each that was forecast."""
+    """Return how many members move for each one that was in the forecast's sample."""
     places = [member.node for _, member in evidence.members()]
     return len(places) / max(1, sum(node not in sample.stand_ins for node in places)) or 1
 
@@ -177,7 +177,7 @@ def _rates(upgrade: Upgrade, run: Forecast) -> list[RateUsed]:
 
 
 def _deadline(evidence: Evidence, name: str, release: Release | None) -> tuple[float, str] | None:
-    """The seconds that the node has, from when it is asked for, and who says so."""
+    """Return the seconds that the node has once its drain starts, and the limit's source."""
     asked_at = release.asked_at if release else 0
     found = [_stated_deadline(evidence, name, asked_at)]
     if limit := evidence.limits.get(name):
@@ -200,6 +200,7 @@ def _stated_deadline(evidence: Evidence, name: str, asked_at: float) -> tuple[fl
 def _fit(
     evidence: Evidence, runs: Sequence[Forecast], blockers: Sequence[Blocker], *, is_sure: bool
 ) -> list[NodeFit]:
+    """Return, for each node, how long it would be held and whether that fits its deadline."""
     run, wanted = runs[0], evidence.scenario.nodes
     counts = Counter(member.node for _, member in evidence.members())
     stalled = {member_decision.node for member_decision in run.stalls}.union(

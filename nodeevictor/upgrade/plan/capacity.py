@@ -1,4 +1,4 @@
-"""Works out, for each zone, what must find a new place and how many nodes are missing. Pure."""
+"""Works out, for each zone, what must find a new place and how many nodes are missing."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ def spare_capacity(
     stalls: Sequence[MemberDecision],
     blockers: Sequence[Blocker],
 ) -> list[Spare]:
+    """Return, for each zone, the pods and data that must move and whether there is room."""
     by_zone: dict[str, list[MemberSummary]] = defaultdict(list)
     for _, member in evidence.members():
         by_zone[evidence.zone_of(member.node or "")].append(member)
@@ -55,10 +56,10 @@ def spare_capacity(
 
 
 def _wanting_a_node(evidence: Evidence, stalls: Sequence[MemberDecision]) -> dict[str, str]:
-    """The nodes that need another like them, each with what that other would stand in for.
+    """Return the nodes that need a new node like them, each with the zone or node to cover.
 
-    A database that lacks a fault domain needs one node in it, however many leave it. Pods that
-    lack room need one for each node that they leave, which is sure to hold them.
+    A database that lacks a fault domain needs one node in it, however many leave it. Pods that lack
+    room need one for each node that they leave, which is sure to hold them.
     """
     found = {each.node: each.zone or each.node for each in stalls if each.hold.wants_node}
     for policy, member in evidence.members():

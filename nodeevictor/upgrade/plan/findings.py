@@ -1,4 +1,4 @@
-"""What a forecast cannot show: gaps in the evidence, other obstacles, and assumptions. Pure."""
+"""Finds what a forecast cannot show: gaps in the evidence, other obstacles, and assumptions."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,6 +31,8 @@ _NEVER_EVICTED = ("DaemonSet", "Node")
 
 @dataclass(frozen=True)
 class Evidence:
+    """Everything that is known of the cluster and of the upgrade when a plan is judged."""
+
     published: PublishedState
     scenario: Scenario
     contents: Contents
@@ -41,7 +43,7 @@ class Evidence:
 
     @cached_property
     def policies(self) -> list[PublishedPolicy]:
-        """Those that have something on the nodes, or could have for all that is known."""
+        """The policies that have something on the nodes, or could have for all that is known."""
         near, now = self.contents.namespaces(), self.published.now
         return [
             policy
@@ -53,7 +55,7 @@ class Evidence:
         ]
 
     def _may_have_missed_its_pods(self, policy: PublishedPolicy) -> bool:
-        """It has no member, and beside it is a pod with a claim that no policy guards."""
+        """Return whether the policy has no member, beside an unguarded pod with a claim."""
         return not policy.members and any(
             pod.metadata.namespace == policy.namespace
             and claims_of(pod)
@@ -63,7 +65,7 @@ class Evidence:
 
     @cached_property
     def limits(self) -> dict[str, Limit]:
-        """By node, when Karpenter would delete the first guarded pod."""
+        """For each node, the time after which Karpenter would delete the first guarded pod."""
         published, scenario = self.published, self.scenario
         may_drain = not (scenario.evacuation or scenario.reboots)
         may_drain = may_drain and scenario.drainer in (None, KARPENTER)
@@ -79,15 +81,20 @@ class Evidence:
 
     @cached_property
     def movers(self) -> list[PublishedPolicy]:
-        """Those, and others whose open zone can keep one of them waiting."""
+        """The policies to forecast: `policies`, and any others that guard the same databases.
+
+        A drain under one of those others can keep the upgrade waiting.
+        """
         shared = {p.summary.database for p in self.policies if p.summary} - {""}
         siblings = (p for p in self.published.policies if p.state.drain_state.database in shared)
         return list(dict.fromkeys([*self.policies, *siblings]))
 
     def zone_of(self, node: str) -> str:
+        """Return the node's zone label, or "" if it has none."""
         return self.published.nodes[node].metadata.labels.get(names.ZONE_LABEL, "")
 
     def other_nodes(self, zone: str) -> int:
+        """Return how many nodes of the zone are neither in the upgrade nor being drained."""
         published = self.published
         return sum(
             name not in self.scenario.nodes
@@ -97,12 +104,14 @@ class Evidence:
         )
 
     def members(self) -> Iterator[tuple[PublishedPolicy, MemberSummary]]:
+        """Yield each member on the upgrade's nodes, with its policy."""
         for policy in self.policies:
             for node in self.scenario.nodes:
                 yield from ((policy, member) for member in policy.members_on(node))
 
 
 def blockers(evidence: Evidence, stalls: Sequence[MemberDecision]) -> list[Blocker]:
+    """Return what would stop the upgrade, or let it lose data. `stalls` are the forecast's."""
     found: dict[tuple[str | None, str], Blocker] = {}
 
     def add(
@@ -149,6 +158,7 @@ def blockers(evidence: Evidence, stalls: Sequence[MemberDecision]) -> list[Block
 
 
 def unknowns(evidence: Evidence, upgrade: Upgrade, run: Forecast) -> list[str]:
+    """Return a clause for each gap in the evidence that keeps the forecast from being trusted."""
     found = []
     published, scenario = evidence.published, evidence.scenario
     drainers = {
@@ -196,7 +206,10 @@ def unknowns(evidence: Evidence, upgrade: Upgrade, run: Forecast) -> list[str]:
 
 
 def irreversible(evidence: Evidence, upgrade: Upgrade) -> list[str]:
-    """Read from the members and not the forecast, which stops at the first blocker."""
+    """Return a clause for each thing that the upgrade would do and that cannot be undone.
+
+    The clauses come from the members and not from the forecast, which stops at the first blocker.
+    """
     fates: dict[tuple[str, str], list[str]] = defaultdict(list)
     for policy, member in evidence.members():
         summary, node = policy.summary, upgrade.nodes[member.node or ""]
@@ -221,6 +234,7 @@ def irreversible(evidence: Evidence, upgrade: Upgrade) -> list[str]:
 
 
 def notes(evidence: Evidence, upgrade: Upgrade) -> list[str]:
+    """Return a clause for each warning or assumption that does not change the outcome."""
     found: list[str] = []
     for policy in evidence.policies:
         if not (summary := policy.summary) or not summary.rules:
@@ -257,7 +271,10 @@ def notes(evidence: Evidence, upgrade: Upgrade) -> list[str]:
 
 
 def _ways_past_the_guard(evidence: Evidence) -> Iterator[tuple[PublishedPolicy, str, str, str]]:
-    """Such an upgrade would finish, and lose data. Each with its reason, message and node."""
+    """Yield the policy, reason, message and node for each member that would leave unchecked.
+
+    Such an upgrade would finish, and lose data.
+    """
     published, scenario = evidence.published, evidence.scenario
     for policy, member in evidence.members():
         node = member.node or ""
@@ -276,7 +293,7 @@ def _ways_past_the_guard(evidence: Evidence) -> Iterator[tuple[PublishedPolicy, 
 
 
 def _doomed_claims(evidence: Evidence) -> Iterator[tuple[UnguardedClaim, list[str]]]:
-    """The unguarded ones, each with the nodes that may take its disk with them."""
+    """Yield each unguarded claim, with the nodes whose replacement may destroy its disk."""
     published, scenario = evidence.published, evidence.scenario
     doomed = [
         name
@@ -289,16 +306,16 @@ def _doomed_claims(evidence: Evidence) -> Iterator[tuple[UnguardedClaim, list[st
 
 
 def _blocked_now(evidence: Evidence) -> Iterator[tuple[str, str, str, str]]:
-    """The daemon's own blocks of this very drain, some of which no outline shows.
+    """Yield the policy, reason, message and node for each block of a drain now under way.
 
-    Each comes as its policy, reason, message and node.
+    They are read from the NodeDrains, since a policy's summary does not show them all.
     """
     published, scenario = evidence.published, evidence.scenario
     for name in () if scenario.reboots or scenario.surge else scenario.nodes:
         drain, node = published.open_drain(name), published.nodes[name]
         if drain and read_annotations(node.metadata.annotations).evacuate == scenario.evacuation:
             for each in drain.members:
-                # A mere mark is refused for want of room where a drainer's request is not.
+                # NoRoom holds a node that is only marked, and ends once a drainer asks.
                 is_lifted = each.reason == Reason.NO_ROOM.label and not scenario.evacuation
                 if each.phase == Phase.BLOCKED.value and not is_lifted:
                     yield each.policy, each.reason, each.message, name
@@ -309,7 +326,10 @@ def _moves(run: Forecast, policy: PublishedPolicy) -> list[Move]:
 
 
 def _zones_to_vanish(evidence: Evidence, upgrade: Upgrade, moves: Sequence[Move]) -> set[str]:
-    """A driver judges capacity by the nodes that are open now, which include these."""
+    """Return the zones in which the upgrade would leave no node for an excluded member's data.
+
+    A driver judges capacity by the nodes that take pods now, which still include the upgrade's.
+    """
     nodes = evidence.scenario.nodes
     now_open = {name for name in nodes if not evidence.published.is_marked(name)}
     return {
@@ -323,7 +343,7 @@ def _zones_to_vanish(evidence: Evidence, upgrade: Upgrade, moves: Sequence[Move]
 
 
 def _spent_budgets(evidence: Evidence) -> Iterator[tuple[str, str]]:
-    """Each with a node whose drain it would stop."""
+    """Yield each PDB of unguarded pods that allows no disruption, with a node that it holds."""
     spent = [budget for budget in evidence.budgets if budget.status.disruptions_allowed < 1]
     for pod in evidence.contents.pods if spent else ():
         meta, owner = pod.metadata, pod.metadata.controller

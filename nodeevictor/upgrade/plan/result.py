@@ -8,6 +8,8 @@ from nodeevictor.model.printed import Data
 
 
 class Outcome(enum.StrEnum):
+    """Whether the upgrade would finish, stall or miss a deadline, if that can be told."""
+
     FINISHES = "Finishes"
     STALLS = "Stalls"
     LATE = "Late"
@@ -22,6 +24,8 @@ class Advice(enum.StrEnum):
 
 
 class ZoneStep(Data, frozen=True, kw_only=True):
+    """The members of one database that leave one zone together."""
+
     policy: str
     zone: str | None
     strategies: list[str]
@@ -33,6 +37,8 @@ class ZoneStep(Data, frozen=True, kw_only=True):
 
 
 class NodeFit(Data, frozen=True, kw_only=True):
+    """How long one node would be held, and whether that fits its deadline."""
+
     name: str
     members: int
     seconds: float | None  # from when it is asked for until it is released
@@ -43,6 +49,8 @@ class NodeFit(Data, frozen=True, kw_only=True):
 
 
 class RateUsed(Data, frozen=True, kw_only=True):
+    """The speed that the forecast assumed for one strategy of one database."""
+
     policy: str
     strategy: str
     bytes_per_second: float | None
@@ -50,18 +58,20 @@ class RateUsed(Data, frozen=True, kw_only=True):
 
 
 class Spare(Data, frozen=True, kw_only=True):
-    """What must find a place outside these nodes, or on their successors."""
+    """The pods and data of one zone that need a new place, and whether there is one."""
 
     zone: str
     pods: int
     local_bytes: int | None
-    other_nodes: int  # that are open to new pods now
+    other_nodes: int  # that take new pods now
     supply: str  # Found, Missing, Replaced or Returns
     nodes_to_add: int = 0  # enough for what is missing
     like: str | None = None  # the node that they must resemble, in its size, labels and disks
 
 
 class Blocker(Data, frozen=True, kw_only=True):
+    """One thing that would stop the upgrade, or let it lose data."""
+
     reason: str
     message: str
     policy: str | None = None
@@ -70,6 +80,8 @@ class Blocker(Data, frozen=True, kw_only=True):
 
 
 class Result(Data, frozen=True, kw_only=True):
+    """The whole answer of `plan`."""
+
     outcome: Outcome
     summary: str
     method: str

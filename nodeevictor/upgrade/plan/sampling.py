@@ -1,4 +1,4 @@
-"""Keeps the plan of a very large database quick, by forecasting a few of each kind of node. Pure.
+"""Keeps the plan of a very large database quick, by forecasting a few of each kind of node.
 
 Every pass of the planner looks at every member for each one that is leaving. Thousands of moves
 would take hours to forecast, and nearly all would go alike.
@@ -22,16 +22,20 @@ _OF_A_KIND = 2  # so that one of them waits for the other, or leaves along with 
 
 @dataclass(frozen=True)
 class Sample:
-    """`stand_ins` has, for each node that is left out, the fullest nodes of its kind."""
+    """The choice of which nodes to leave out of a forecast.
+
+    `stand_ins` has, for each node that is left out, the fullest nodes of its kind.
+    """
 
     stand_ins: Mapping[str, Sequence[str]]
     zones: Mapping[str, str | None]  # of the members of each node that is left out
 
     def of(self, upgrade: Upgrade) -> Upgrade:
+        """Return the upgrade without the nodes that are left out."""
         return replace(upgrade, wanted=[n for n in upgrade.wanted if n not in self.stand_ins])
 
     def extended(self, run: Forecast) -> Forecast:
-        """Gives each node that was left out the worst that befell its stand-ins."""
+        """Return the forecast, with each left-out node given its stand-ins' worst result."""
         releases, stalls = dict(run.releases), list(run.stalls)
         for name, others in self.stand_ins.items():
             if all(other in run.releases for other in others):
@@ -43,7 +47,7 @@ class Sample:
 
 
 def take_sample(evidence: Evidence, upgrade: Upgrade) -> Sample:
-    """It leaves nothing out unless a database is too large to forecast whole."""
+    """Return the nodes to leave out, which are none unless a database is too large."""
     wanted, one_by_one = set(upgrade.wanted), evidence.scenario.is_one_by_one
     if all(_work(each, wanted, one_by_one=one_by_one) <= _MOST_WORK for each in upgrade.databases):
         return Sample({}, {})
@@ -71,7 +75,7 @@ def _work(subject: Subject, wanted: set[str], *, one_by_one: bool) -> float:
 
 
 def _traits(subject: Subject, member: MemberSummary) -> Hashable:
-    """All that the planner can tell a member by, other than its name, place and size."""
+    """Return all that the planner can tell a member by, other than its name, place and size."""
     summary = subject.summary
     return (
         subject.key,

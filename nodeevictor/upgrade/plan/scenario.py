@@ -30,6 +30,8 @@ _MARKS_ALL_FIRST = ("eks",)
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
+    """An upgrade as the user describes it: which nodes go, who drains them, and how."""
+
     nodes: Sequence[str]
     evacuation: bool = False
     together: bool = False
@@ -42,11 +44,15 @@ class Scenario:
 
     @property
     def is_one_by_one(self) -> bool:
+        """Whether each node is drained only after the one before it has been released."""
         return not (self.evacuation or self.together)
 
 
 def drainer_of(published: PublishedState, scenario: Scenario, name: str) -> Drainer:
-    """The one named, else one that has shown itself on the node, else the node's platform."""
+    """Return the drainer that would drain the node. Raises `UnknownNameError` for a wrong name.
+
+    The scenario's drainer comes first, then one that has marked the node, then the node's platform.
+    """
     table = published.drainers
     if scenario.drainer:
         if scenario.drainer not in table:
@@ -62,7 +68,7 @@ def drainer_of(published: PublishedState, scenario: Scenario, name: str) -> Drai
 
 
 def node_of(published: PublishedState, scenario: Scenario, name: str) -> Node:
-    """As the daemon would see it once its drainer has asked."""
+    """Return the node as the planner would see it once its drainer has asked for an eviction."""
     node, table = published.nodes[name], published.drainers
     signals = read_signals(node, table)
     if name not in scenario.nodes or scenario.evacuation:
@@ -71,13 +77,14 @@ def node_of(published: PublishedState, scenario: Scenario, name: str) -> Node:
     if scenario.reboots:
         annotations = replace(annotations, reboots=True, replaced=False)
     row = drainer_of(published, scenario, name)
-    # Or its ask is a stray.
+    # Without the mark of an autoscaler, the planner would not take its request for a drain.
     marks = (*signals.marks, row.name) if row.scales_down else signals.marks
     asked = replace(signals, cordoned=True, annotations=annotations, marks=marks)
     return describe(node, asked, table, marked_since=None, requesters=[row.name])
 
 
 def is_replaced_first(published: PublishedState, scenario: Scenario, name: str) -> bool:
+    """Return whether a new node would be added in this node's place before its drain."""
     if scenario.evacuation or scenario.surge is not None:
         return bool(scenario.surge) and not scenario.evacuation
     # A platform brings its new nodes before it asks for an old one, so no more are on their way.
@@ -86,7 +93,7 @@ def is_replaced_first(published: PublishedState, scenario: Scenario, name: str) 
 
 
 def _gets_a_successor(published: PublishedState, scenario: Scenario, name: str) -> bool:
-    """Before or after its drain."""
+    """Return whether a new node takes this node's place, before or after its drain."""
     if scenario.surge is not None:
         return True
     row = drainer_of(published, scenario, name)
@@ -94,7 +101,7 @@ def _gets_a_successor(published: PublishedState, scenario: Scenario, name: str) 
 
 
 def reuses_room(published: PublishedState, scenario: Scenario) -> bool:
-    """Whether each node is replaced before the next goes, so that one spare serves them all."""
+    """Return whether each node is replaced before the next goes, so that one spare serves all."""
     return scenario.is_one_by_one and all(
         _gets_a_successor(published, scenario, name) for name in scenario.nodes
     )
@@ -124,7 +131,7 @@ def searches_for_room(
 
 
 def _is_replaced(policy: PublishedPolicy, pod: Pod) -> bool:
-    """An operator pins such a pod to its disk's node, and starts another member in its place."""
+    """Return whether an operator starts a new member in place of this pinned pod."""
     traits = policy.summary.traits if policy.summary else None
     return traits is not None and bool(traits.stranded_remedy) and is_pinned(pod)
 
@@ -132,7 +139,7 @@ def _is_replaced(policy: PublishedPolicy, pod: Pod) -> bool:
 def _needing_room(
     published: PublishedState, scenario: Scenario, name: str, pods_to_schedule: list[PodToSchedule]
 ) -> list[PodToSchedule]:
-    """Those that can count neither on the node's return nor on its successor."""
+    """Return the pods that can count neither on the node's return nor on its replacement."""
     if not scenario.evacuation and _returns(published, scenario, name):
         return []
     if not is_replaced_first(published, scenario, name):
@@ -141,7 +148,7 @@ def _needing_room(
 
 
 def _suits_the_successor(published: PublishedState, pod: Pod) -> bool:
-    """Whether the pod selects a node that differs from its own only in name."""
+    """Return whether the pod selects a node that differs from its own only in name."""
     node, other = published.nodes[pod.spec.node_name], f"successor-of-{pod.spec.node_name}"
     labels = node.metadata.labels | {_HOSTNAME: other}
     successor = replace(node, metadata=replace(node.metadata, name=other, labels=labels))
@@ -149,7 +156,10 @@ def _suits_the_successor(published: PublishedState, pod: Pod) -> bool:
 
 
 def _can_await_a_successor(published: PublishedState, scenario: Scenario, pod: Pod) -> bool:
-    """A drainer's request evicts a pod that has no place, which then waits for the next node."""
+    """Return whether a pod with nowhere to go can stay Pending until its node is replaced.
+
+    The daemon evicts such a pod when a drainer asks for it, but not in an evacuation.
+    """
     name = pod.spec.node_name
     drain = published.open_drain(name)
     if scenario.evacuation or (drain and drain.phase == Phase.BLOCKED.value):
@@ -164,6 +174,7 @@ def upgrade_of(
     no_room: Mapping[tuple[str, str], str],
     pods: Sequence[Pod],
 ) -> Upgrade:
+    """Return the input of a forecast. `no_room` says why each pod in it has nowhere to go."""
     awaiting = {
         key
         for pod in pods

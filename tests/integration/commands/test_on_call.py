@@ -42,7 +42,8 @@ async def test_a_hold_is_shown_explained_paused_and_resumed(lab, env, nodes):
     text = await viewer.out("explain", f"node/{node}")
     assert re.search(r"Checks +\d of \d pass, on a reading from \d+ s ago", text)
     assert "ok    The database was read moments ago" in text
-    assert re.search(rf"FAIL  The members in other zones are healthy\n +{broken.name} in zone", text)
+    needed = "Needed: The members in other zones are healthy"
+    assert re.search(rf"WAIT  {broken.name} in zone .*\n +{needed}", text)
     step = (await viewer.data("explain", node))["next"][0]["command"]
     assert broken.name in (await lab.kubectl(*shlex.split(step)[1:])).stdout
     assert "is not being drained" in await viewer.out("explain", broken.node_name)

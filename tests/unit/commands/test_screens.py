@@ -159,7 +159,7 @@ def test_a_dead_daemon_an_old_reading_and_an_unreported_mark_are_all_said():
 
 def test_what_an_observing_daemon_would_hold_is_not_called_held():
     text = status(fleet({"a": drain(Reason.UNHEALTHY)}, observing=True))
-    assert text.startswith("No node is held. 1 would be.")
+    assert text.startswith("No node is held. 1 would be, if the daemon were not observe-only.")
     assert "would be held for 6 min" in text
 
 
@@ -237,3 +237,20 @@ def test_doctor_finds_a_node_that_was_released_and_forgotten():
     }
     (finding,) = marks.check(fleet(drains), Target())
     assert finding.message == "old was released 2.0 h ago, and is still marked"
+
+
+def explained(reason, *checks):
+    held = {"phase": reason.phase.value, "reason": reason.label, "message": "it is held."}
+    members = [{"policy": "db/orders", "pod": "orders-0", "checks": list(checks), **held}]
+    found = explanation.explain(fleet({"a": drain(reason, members=members)}), "a", Target())
+    return found, [line.plain.strip() for line in explanation.page_of(found, Target()).take()]
+
+
+@pytest.mark.parametrize(
+    ("reason", "mark"), [(Reason.SETTLING, "WAIT"), (Reason.LAST_COPY, "FAIL")]
+)
+def test_a_check_that_does_not_pass_leads_with_its_cause(reason, mark):
+    check = {"name": "The rule", "passed": False, "detail": "the cause"}
+    found, lines = explained(reason, check)
+    assert lines[lines.index(f"{mark}  the cause") + 1] == "Needed: The rule"
+    assert msgspec.to_builtins(found.databases[0].members[0].checks[0]) == check

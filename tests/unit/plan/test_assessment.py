@@ -4,6 +4,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from nodeevictor.cli.advice import with_advice
 from nodeevictor.cli.options import parse_speed
 from nodeevictor.cli.planning.view import draw_plan, exit_code
 from nodeevictor.cli.screen import Page
@@ -254,3 +255,11 @@ def test_a_plan_fits_a_terminal_and_obeys_no_escape(monkeypatch):
 )
 def test_speeds_are_read_as_people_write_them(text, speed):
     assert parse_speed(text) == speed
+
+
+def test_advice_is_printed_as_a_command_in_the_message_and_under_no_key_of_its_own():
+    result = plan(policy(THREE, status={"conditions": [UNGUARDED]}))
+    assert "nodeevictor doctor" not in result.blockers[0].message
+    (printed,) = msgspec.to_builtins(with_advice(result))["blockers"]
+    assert set(printed) == {"reason", "message", "policy", "nodes"}
+    assert printed["message"].endswith(f"{UNGUARDED['message']}. Run nodeevictor doctor.")
