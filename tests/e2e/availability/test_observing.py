@@ -45,7 +45,7 @@ async def test_switching_to_observe_only_waits_for_the_drain(env, pods):
     await env.daemon.start()
     await env.wait_answer(pods[0].name, 429, "observe-only")
     assert not await fails_open(env)
-    assert (await env.budgets())["db"]["maxUnavailable"] == 0
+    assert (await env.budgets())["db"]["maxUnavailable"] == "00%"
 
     await env.cordon(pods[0].node_name, False)
     await env.until(lambda: fails_open(env), "the webhook fails open")

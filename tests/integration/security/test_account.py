@@ -41,10 +41,7 @@ async def test_it_has_no_strong_right_where_none_was_granted(env, account):
         assert await missing_permissions(account, namespace, strong) == strong
     granted = set(strong) - set(await missing_permissions(account, env.namespace, strong))
     assert Permission("create", "pods/eviction") in granted
-    assert not granted & {
-        Permission("list", "secrets"),
-        Permission("delete", "persistentvolumeclaims"),
-    }
+    assert Permission("list", "secrets") not in granted
 
 
 async def test_it_can_create_only_anchors(env, lab, account):

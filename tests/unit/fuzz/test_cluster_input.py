@@ -67,7 +67,7 @@ def test_sound_input_does_release_here():
     world.policy["status"]["state"] = mid_drain()
     own = review(userInfo={"username": USER})
     own["request"]["object"]["metadata"]["annotations"][names.EVICTOR] = TOKEN
-    world.run(json.dumps(own).encode())
+    world.run(json.dumps(own).encode(), ASK)
     assert set(world.evicted) == {"db-1"}
     assert json.loads(world.answers[0][1])["response"]["allowed"]
     assert set(awaiting_a_request(json.dumps(signed_note())).evicted) == {"db-1"}
