@@ -196,3 +196,20 @@ async def test_state_from_a_newer_version_holds_and_is_kept(env, pods):
     await env.request(pods[0])
     await env.wait_answer("db-0", 429, "newer nodeevictor")
     assert await env.state() == state
+
+
+async def test_a_retry_that_meets_a_starting_daemon_does_not_evict_the_successor(env, pods, proxy):
+    async def answer_late(call):
+        if call.path.endswith(("/statefulsets/db", "/test/pods")):
+            await asyncio.sleep(2)
+
+    await env.start_daemon_behind(proxy)
+    await env.guard()
+    await env.request(pods[0])
+    successor = await env.wait_successor(pods[0])
+    await env.daemon.kill()
+    proxy.after_read = answer_late
+    await env.daemon.start(wait=False)
+    await env.wait_answer("db-0", 404)
+    proxy.after_read = None
+    assert await env.is_untouched(successor)

@@ -105,6 +105,9 @@ class Gate:
             return await self._unless_newly_guarded(pod)
         if owner.is_observing:
             return self._let_pass(eviction, owner)
+        if self._may_be_successor(owner, pod) and owner.not_synced:
+            # This may be a retry for the pod that has left. Noted, it would restart the successor.
+            return held(owner.not_synced)
         if self._may_be_successor(owner, pod) and await self._is_out_of_the_way(
             eviction, owner, pod
         ):
