@@ -238,6 +238,6 @@ def test_the_docs_give_every_value():
 
 def test_the_threat_model_names_each_security_test_and_no_other():
     root = render.DEPLOY.parent
-    code = "".join(file.read_text() for file in (root / "tests" / "security").glob("test_*.py"))
+    code = "".join(file.read_text() for file in root.glob("tests/*/security/test_*.py"))
     named = re.findall(r"`(test_\w+)`", (root / "docs" / "security.md").read_text())
     assert set(named) == set(re.findall(r"def (test_\w+)", code))
