@@ -84,7 +84,7 @@ def main() -> None:
     status = large_status(count)
     stdout = json.dumps(status, indent=4).encode()
     sample = sample_of(status, stdout)
-    history, observation = evaluate(ProcessGroupHistory(), sample)
+    history, observation, _ = evaluate(ProcessGroupHistory(), sample)
     move = Move(
         member="storage-2",
         pod="orders-storage-2",
@@ -96,13 +96,13 @@ def main() -> None:
         started_at=0,
         stage=Stage.PREPARING,
     )
-    if hold := observation.blocker or observation.degraded or observation.refusal([move], []):
+    if hold := observation.blocker or observation.degraded or observation.check([move], []):
         raise SystemExit(f"a hold would cut the work short: {hold.message}")
 
     print(f"{count} processes, {len(stdout) / 2**20:.1f} MiB of JSON, {RUNS} runs")
     report("decode", lambda: parse_status(stdout))
     report("history and observation", lambda: evaluate(history, sample))
-    report("capacity check, one group", lambda: observation.refusal([move], []))
+    report("capacity check, one group", lambda: observation.check([move], []))
     report("json.loads, for comparison", lambda: json.loads(stdout))
 
 

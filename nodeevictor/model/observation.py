@@ -1,8 +1,9 @@
-"""What a driver has learnt about its database, and the questions that the planner asks of it."""
+"""What a driver has learnt about its database, and the rules by which members may leave it."""
 
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol, final
 
 from msgspec import Struct
 
@@ -12,14 +13,14 @@ from nodeevictor.model.plan import Prepare
 
 
 class Traits(Struct, frozen=True, kw_only=True):
-    """What is true of every database of one kind. Times are seconds."""
+    """The facts that hold for every database of one kind. Times are in seconds."""
 
     strategies: frozenset[Strategy]
-    sees_data: bool
+    sees_data: bool  # the driver asks the database, and does not rely on readiness alone
     own_zones: bool = False  # the fault domain is the database's, never a node label
     grouped: bool = False  # members fall in groups, which a PDB's count of pods cannot measure
-    # The kind of owner whose PDBs make way for a zone once its first member is down, and go
-    # back by themselves.
+    # The kind of an owner, such as an operator's resource, that relaxes its own PDBs for a zone
+    # once the zone's first member is down, and restores them afterwards.
     budget_keeper: str = ""
     kept_budgets: tuple[str, ...] = ()  # by name, those of its PDBs that name no owner
     stranded_remedy: str = ""  # where deleting a stranded claim is not what brings a member back
@@ -27,14 +28,17 @@ class Traits(Struct, frozen=True, kw_only=True):
     drain_interval: float  # between readings while something waits on one
     rest_interval: float
     return_interval: float | None = None  # while a member is restarting, if readings are quick
-    max_reading_age: float  # from the start of a reading to an eviction on its word
+    max_reading_age: float  # from the start of a reading to an eviction that relies on it
     read_timeout: float
 
     def keeps(self, budget: str, owner_kind: str) -> bool:
+        """Whether the database's operator relaxes and restores this PDB by itself."""
         return budget in self.kept_budgets or bool(owner_kind and owner_kind == self.budget_keeper)
 
 
 class Health(enum.Enum):
+    """The state of one member, according to its database."""
+
     UP = enum.auto()
     DOWN = enum.auto()
     REPLACING = enum.auto()  # a new member that stands in for a released one, and is not up yet
@@ -42,6 +46,8 @@ class Health(enum.Enum):
 
 
 class MemberStatus(Struct, frozen=True, kw_only=True, gc=False):
+    """What the database says about one member."""
+
     health: Health
     pod_uid: str = ""  # the pod that this was observed on
     detail: str = ""  # why it is not up, to follow its name: "is not Ready"
@@ -52,7 +58,7 @@ class MemberStatus(Struct, frozen=True, kw_only=True, gc=False):
     group: str = ""  # members of one group are available only together
     startup_blocker: Hold | None = None  # why it cannot come up, if the driver knows
     failed: bool = False  # so lastingly down that moving it costs nothing, if its data survives
-    # Retired, yet others may have to wait until it or its successor is up.
+    # It is drained, but other members may have to wait until it or its successor is up.
     needs_replacement: bool = False
 
 
@@ -64,60 +70,131 @@ class Rollout(Struct, frozen=True, kw_only=True):
     outdated: frozenset[str]  # the members that it may pick
 
 
+class MoveStatus(Struct, frozen=True, gc=False):
+    """How far the database has come with one move. `Procedure` explains each field."""
+
+    hold: Hold | None  # what the move waits for at its present stage
+    lapsed: bool = False
+    irreversible: bool = False
+    undo_on_return: bool = False
+
+
+class Constraint(Protocol):
+    """A rule about which members the database can do without."""
+
+    def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        """Return why the members in `leaving` may not leave together, or None if they may.
+
+        `leaving` is never empty. The members in `absent` have left or been allowed to, and count
+        as gone even if they still look up.
+        """
+
+
+class Procedure(Protocol):
+    """The database's side of a move: what happens before a member leaves, and after.
+
+    The planner stores each move's stage, and `status(move).hold` says whether it may go on::
+
+                        hold is None, and every
+                        constraint passes                   hold is None
+        Preparing ----------------------------> Released ----------------> Recovered
+        (`is_active`; includes Releasing)       (the member has left)         |
+            |                                                                 |
+            | the drain ends, a constraint refuses, or `lapsed`               |
+            v                                                                 |
+        Withdrawn <------- `undo_on_return`, and the member is back ----------+
+
+    While the move is active, the hold is what must happen before the pod or the disk may go,
+    such as a switchover. Afterwards it is why the database has not recovered yet. The daemon
+    calls `Driver.prepare` whenever `needs_prepare` is true, and `Driver.finish` once a move that
+    it prepared is Recovered or Withdrawn. Three flags change this course:
+
+    - `lapsed`: a maintenance has vanished or become harmful. It is finished at once. An active
+      move is withdrawn, and a released one goes on waiting for recovery.
+    - `irreversible`: an exclusion has gone too far to be undone, so it is never withdrawn.
+    - `undo_on_return`: a completed exclusion stays set in the database. If the member comes back
+      to a node that is not being drained, the move is finished again, as Withdrawn.
+    """
+
+    def status(self, move: Move, successors: Sequence[str]) -> MoveStatus:
+        """Return the move's status. `successors` could take over as leader, the best first."""
+
+    def needs_prepare(self, request: Prepare) -> bool:
+        """Whether `Driver.prepare` has something to start, repair or renew for this request.
+
+        The answer is for all of its moves, because the daemon records them as prepared together.
+        """
+
+
+@final
 @dataclass(frozen=True, kw_only=True)
 class Observation:
-    """Evidence from one moment. The methods are pure; a driver overrides those it knows better."""
+    """What a database said at one moment, and the rules that follow from it.
+
+    A driver that says nothing holds: a member leaves only if there is a constraint, every
+    constraint passes, and its strategy has a procedure.
+
+    Constraints and procedures are values that do no I/O. They compare equal if the database said
+    the same, which lets the daemon skip planning while nothing changes.
+    """
 
     taken_at: float  # when the reading began
+    constraints: tuple[Constraint, ...]
+    procedures: Mapping[Strategy | None, Procedure]  # None is for a member with no storage
     members: Mapping[str, MemberStatus] = field(default_factory=dict)
     size: int = 0  # members at full health, without surge
     unnamed_missing: int = 0  # members that should exist, have no name yet, and replace no move
-    blocker: Hold | None = None  # nothing may go
-    degraded: Hold | None = None  # no zone may open, but an open one may go on
-    database: str = ""  # policies that report the same value share one open zone
+    blocker: Hold | None = None  # no member may leave
+    degraded: Hold | None = None  # no new zone may be drained, but one that has begun may go on
+    database: str = ""  # policies that report the same value drain one zone at a time between them
     spare_faults: int | None = None  # zones that could still fail, if the database says
-    group_size: int = 1  # members in each group. `size` counts members all the same
+    group_size: int = 1  # members in each group. `size` still counts members, not groups
     rollout: Rollout | None = None
     warnings: tuple[str, ...] = ()  # clauses for `doctor` and `plan`. They hold nothing
 
-    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
-        """Why the database cannot spare `leaving`, which leave as one, on top of `absent`."""
-        return None
+    def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        """Return the first reason why the members in `leaving` may not leave together."""
+        if not self.constraints:
+            cause = "the driver has no rule for which members the database can spare"
+            return self.blocker or Hold(Reason.INTERNAL_ERROR, cause, "Report this as a bug")
+        for move in leaving:
+            if move.strategy not in self.procedures:
+                return self._no_procedure(move)
+        holds = (constraint.check(leaving, absent) for constraint in self.constraints)
+        return next(filter(None, holds), None)
 
-    def needs_preparing(self, request: Prepare) -> bool:
-        """Whether the driver's `prepare` has something to start, repair or renew."""
-        return False
+    def status(self, move: Move, successors: Sequence[str] = ()) -> MoveStatus:
+        """Return the move's status, from the procedure of its strategy."""
+        procedure = self.procedures.get(move.strategy)
+        if procedure is None:
+            return MoveStatus(self._no_procedure(move))
+        return procedure.status(move, successors)
 
-    def unprepared(self, move: Move, request: Prepare) -> Hold | None:
-        """What must still happen before this member's pod or disk may go."""
-        return None
+    def needs_prepare(self, request: Prepare) -> bool:
+        """Whether the procedure of any of the request's moves has work for `Driver.prepare`."""
+        used = {move.strategy for move in request.moves}
+        return any(
+            procedure.needs_prepare(request)
+            for strategy, procedure in self.procedures.items()
+            if strategy in used
+        )
 
-    def is_final(self, move: Move) -> bool:
-        """Whether this exclusion has gone too far to be undone."""
-        return False
+    def _no_procedure(self, move: Move) -> Hold:
+        how = move.strategy or "a plain eviction"
+        cause = f"{move.member} would leave by {how}, which the driver does not support"
+        return self.blocker or Hold(Reason.NO_SAFE_STRATEGY, cause)
 
-    def is_void(self, move: Move) -> bool:
-        """Whether this maintenance has vanished or become harmful, and must be ended."""
-        return False
 
-    def awaits_return(self, move: Move) -> bool:
-        """Whether this completed exclusion outlasts its move.
+def for_every_strategy(procedure: Procedure) -> dict[Strategy | None, Procedure]:
+    """Return the `procedures` of a driver whose one procedure handles every kind of move."""
+    return dict.fromkeys((None, *Strategy), procedure)
 
-        If the member comes back to a node that stays, the move is finished again, as withdrawn.
-        """
-        return False
 
-    def unrecovered(self, move: Move) -> Hold | None:
-        """Why the database has not yet got over this released move."""
-        member_status = self.members.get(move.member)
-        if member_status is None or member_status.health is Health.DRAINED:
-            return None
-        if member_status.health is not Health.UP:
-            return Hold(Reason.RECOVERING, f"{move.member} {member_status.detail}")
-        if member_status.pod_uid == move.pod_uid:
-            return Hold(Reason.RECOVERING, f"{move.member} has not restarted yet")
-        return None
+def blocked(taken_at: float, blocker: Hold, *, size: int = 0) -> Observation:
+    """Return an observation that holds every member, for the given reason."""
+    return Observation(taken_at=taken_at, constraints=(), procedures={}, size=size, blocker=blocker)
 
 
 def unreadable(taken_at: float, cause: str) -> Observation:
-    return Observation(taken_at=taken_at, blocker=Hold(Reason.UNREADABLE, cause))
+    """Return the observation of a database that could not be read."""
+    return blocked(taken_at, Hold(Reason.UNREADABLE, cause))

@@ -263,8 +263,8 @@ def _unprepared(builder: DecisionBuilder, moves: list[Move]) -> Hold | None:
     observation = builder.recent_observation()
     if not isinstance(observation, Observation):
         return observation
-    order = builder.order(observation, tuple(moves))
-    return next(filter(None, (observation.unprepared(move, order) for move in moves)), None)
+    successors = builder.successors(observation)
+    return next(filter(None, (observation.status(move, successors).hold for move in moves)), None)
 
 
 def _copying(
@@ -277,7 +277,7 @@ def _copying(
         candidate.builder.recent_observation(),
     )
     excludes = move.strategy is Strategy.EXCLUSION and builder in holds
-    if excludes and isinstance(observation, Observation) and observation.is_final(move):
+    if excludes and isinstance(observation, Observation) and observation.status(move).irreversible:
         return {builder: _unprepared(builder, [move]) or holds[builder]}
     return {}
 

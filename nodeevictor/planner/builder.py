@@ -142,7 +142,11 @@ class DecisionBuilder:
         return settle == 0 or (since is not None and observation.taken_at - since[1] >= settle)
 
     def order(self, observation: Observation, moves: tuple[Move, ...]) -> Prepare:
-        """Return the request to prepare these moves, with the best successors to a leader first."""
+        """Return the request to prepare these moves."""
+        return Prepare(moves, self.successors(observation))
+
+    def successors(self, observation: Observation) -> tuple[str, ...]:
+        """Return the members that are up and stay, the best place for leadership first."""
         leaving = {move.member for move in self.moves.values()}
         open_zones = {move.zone for move in self.moves.values()}
 
@@ -157,4 +161,4 @@ class DecisionBuilder:
             for member in self.database.members.values()
             if member.id not in leaving and self.is_up(observation, member.id)
         ]
-        return Prepare(moves, tuple(member.id for member in sorted(staying, key=exposure)))
+        return tuple(member.id for member in sorted(staying, key=exposure))

@@ -387,7 +387,7 @@ def _exclusion_runs_on(
 ) -> bool:
     """Settles an exclusion that no candidate stands for, if it cannot simply be withdrawn."""
     observed = builder.recent_observation()
-    final = isinstance(observed, Observation) and observed.is_final(move)
+    final = isinstance(observed, Observation) and observed.status(move).irreversible
     if final:
         builder.absent.add(move.key)
         builder.preparing.add(move.key)
@@ -399,7 +399,7 @@ def _exclusion_runs_on(
     if isinstance(observed, Hold):
         pending: Hold | None = observed
     else:
-        pending = observed.unprepared(move, builder.order(observed, (move,)))
+        pending = observed.status(move, builder.successors(observed)).hold
     if observation and not pending and not pod_is_there:
         builder.absent.add(builder.update(move, stage=Stage.RELEASED).key)
         return True

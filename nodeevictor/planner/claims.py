@@ -237,4 +237,4 @@ def _can_be_rebuilt(builder: DecisionBuilder, observation: Observation, member: 
     )
     absent = [move for move in builder.select(builder.absent) if move.member != member.id]
     is_down = not builder.is_up(observation, member.id)
-    return is_down and copies >= needed and observation.refusal([loss], absent) is None
+    return is_down and copies >= needed and observation.check([loss], absent) is None

@@ -166,9 +166,9 @@ def _transfer(builder: DecisionBuilder, move: Move) -> Transfer | None:
     if observation is None or observation.blocker or builder.database.not_synced:
         return None
     if move.is_active and move.strategy is Strategy.EXCLUSION:
-        hold = observation.unprepared(move, builder.order(observation, (move,)))
+        hold = observation.status(move, builder.successors(observation)).hold
     else:
-        hold = None if move.is_active else observation.unrecovered(move)
+        hold = None if move.is_active else observation.status(move).hold
     return hold.transfer if hold else None
 
 

@@ -74,7 +74,7 @@ def _conclude(builder: DecisionBuilder) -> Decision:
     prepare = None
     if observation and builder.preparing and not builder.finishing:
         order = builder.order(observation, builder.select(builder.preparing))
-        if observation.needs_preparing(order):
+        if observation.needs_prepare(order):
             for move in order.moves:
                 if move.prepare_state is PrepareState.NONE:
                     builder.update(move, prepare_state=PrepareState.STARTED)

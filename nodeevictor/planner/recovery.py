@@ -102,19 +102,19 @@ def must_end_maintenance(builder: DecisionBuilder, move: Move) -> bool:
     if any(_disk_is_doomed(builder, each) for each in zone):
         return True
     observation = builder.current_observation()
-    return observation is not None and observation.is_void(move)
+    return observation is not None and observation.status(move).lapsed
 
 
 def _await_recovery(builder: DecisionBuilder, move: Move) -> None:
     observation = builder.current_observation()
     if builder.database.is_abandoned:
         end(builder, move, Stage.RECOVERED)
-    elif observation and not observation.unrecovered(move):
+    elif observation and not (status := observation.status(move)).hold:
         measure(builder, move)
         if _awaits_a_retry(builder, observation, move):
             builder.update(move, zone=None)
         else:
-            if move.is_set_up and observation.awaits_return(move):
+            if move.is_set_up and status.undo_on_return:
                 builder.completed_exclusions[move.member] = move
             end(builder, move, Stage.RECOVERED)
     else:
@@ -129,7 +129,7 @@ def _take_back(builder: DecisionBuilder) -> None:
     ]:
         member = builder.database.members.get(move.member)
         node = builder.snapshot.nodes.get(member.node or "") if member else None
-        if observation and not observation.awaits_return(move):
+        if observation and not observation.status(move).undo_on_return:
             del builder.completed_exclusions[move.member]
         elif member and member.ready and not member.terminating and node and not node.is_marked:
             del builder.completed_exclusions[move.member]

@@ -56,7 +56,7 @@ def checks(builder: DecisionBuilder, moves: Sequence[Move]) -> Iterator[Check]:
     ):
         yield Check(
             "The member is down already, so moving it does no harm",
-            observation.refusal(leaving, absent),
+            observation.check(leaving, absent),
         )
         return
     impossible = _never_possible(builder, observation, leaving)
@@ -80,7 +80,7 @@ def checks(builder: DecisionBuilder, moves: Sequence[Move]) -> Iterator[Check]:
         yield Check(
             "The member's next pod will find a node", no_room(builder, observation, leaving)
         )
-    yield Check("The database's own rules allow it", observation.refusal(leaving, absent))
+    yield Check("The database's own rules allow it", observation.check(leaving, absent))
 
 
 def proven_copies(builder: DecisionBuilder, observation: Observation) -> tuple[int, int]:
@@ -210,7 +210,7 @@ def _zone_taken(
                 return Hold(Reason.OTHER_ZONE_OPEN, cause)
     for move in builder.moves.values():
         if move.zone not in (None, zone):
-            state = observation.unrecovered(move) if move.stage is Stage.RELEASED else None
+            state = observation.status(move).hold if move.stage is Stage.RELEASED else None
             doing = f"is leaving {move.node}" if move.is_active else "is completing its move"
             cause = state.cause if state else f"{move.member} {doing}"
             if (

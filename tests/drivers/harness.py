@@ -140,7 +140,7 @@ class DriverHarness(World):
         """Does as the planner would, and dies once between an order and its record."""
         for _ in range(PATIENCE // 2):
             if not (await self.read()).blocker:
-                if self.observation.needs_preparing(self.request):
+                if self.observation.needs_prepare(self.request):
                     is_first = self.move.prepare_state is PrepareState.NONE
                     if is_first:
                         self.advance(prepare_state=PrepareState.STARTED)

@@ -17,6 +17,7 @@ from nodeevictor.kube.fence import write_only_while
 from nodeevictor.model.drain_state import PrepareState, Stage, Strategy
 from nodeevictor.model.observation import Health
 from tests.drivers.harness import MODELS, DriverHarness
+from tests.support.observations import released
 
 ROOT = Path(__file__).parents[2]
 TRAITS = {name: DriverHarness(name).driver.traits for name in MODELS}
@@ -38,12 +39,14 @@ async def begin(harness, strategy):
     """One member's move, once the database can spare it."""
     await harness.read_until(is_healthy)
     move = harness.move_of(harness.holders()[0], strategy)
-    await harness.read_until(lambda observation: observation.refusal([move], []) is None)
+    await harness.read_until(lambda observation: observation.check([move], []) is None)
     harness.moves = [move]
 
 
 def is_prepared(harness):
-    return lambda observation: observation.unprepared(harness.move, harness.request) is None
+    return lambda observation: (
+        observation.status(harness.move, harness.request.successors).hold is None
+    )
 
 
 def test_every_driver_is_registered_and_under_this_contract():
@@ -133,7 +136,7 @@ def test_it_never_spares_every_member_that_holds_data(name, strategy):
 
     async def story(harness):
         await begin(harness, strategy)
-        hold = harness.observation.refusal(
+        hold = harness.observation.check(
             [harness.move_of(m, strategy) for m in harness.holders()], []
         )
         assert hold.cause
@@ -146,14 +149,16 @@ def test_a_restart_is_over_only_once_the_member_is_back_and_then_leaves_nothing(
     async def story(harness):
         await begin(harness, Strategy.MAINTENANCE)
         await harness.prepare_until(is_prepared(harness))
-        assert not harness.observation.is_void(harness.move)
+        assert not harness.observation.status(harness.move).lapsed
         assert not harness.model.leads(harness.pod_of(harness.move.member))
         harness.advance(stage=Stage.RELEASED, released_at=harness.loop.wall())
-        assert harness.observation.unrecovered(harness.move), "its pod has not even stopped"
+        assert harness.observation.status(released(harness.move)).hold, (
+            "its pod has not even stopped"
+        )
 
         harness.delete_pod(harness.move.member)
         await harness.prepare_until(
-            lambda observation: observation.unrecovered(harness.move) is None
+            lambda observation: observation.status(released(harness.move)).hold is None
         )
         assert harness.model.absentees() == {}
         harness.advance(stage=Stage.RECOVERED)
@@ -171,7 +176,7 @@ def test_an_exclusion_holds_until_the_disk_has_nothing(name):
     async def story(harness):
         await begin(harness, Strategy.EXCLUSION)
         disk = harness.pod_of(harness.move.member).disk
-        assert harness.observation.unprepared(harness.move, harness.request).cause
+        assert harness.observation.status(harness.move, harness.request.successors).hold.cause
         await harness.prepare_until(is_prepared(harness))
         assert harness.model.copies_without(disk) is None
 

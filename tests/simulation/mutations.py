@@ -11,6 +11,7 @@ from unittest import mock
 from msgspec.structs import replace
 
 from nodeevictor.daemon.admission.gate import Answer, Outcome
+from nodeevictor.drivers.common.procedures import Restart
 from nodeevictor.drivers.hook.merged_state import Finding
 from nodeevictor.drivers.hook.messages import State
 from nodeevictor.model.drain_state import DrainState
@@ -119,6 +120,10 @@ def _empty_once_drained(original: Any, proven: Any, sample: Any, has_stayed_clea
     return dict.fromkeys(sample.maps.drained, "")
 
 
+def _only_restarts(original: Any, switchover: Any, *arguments: Any) -> Any:
+    return Restart(switchover.members).status(*arguments)
+
+
 def _without_moves(original: Any, record: Any, kube: Any, policy: Any) -> None:
     original(record, kube, policy)
     record.state = replace(record.state, drain_state=DrainState())
@@ -173,7 +178,7 @@ MUTATIONS = {
     ),
     "trust-a-green-cluster": Mutation(
         "Takes an excluded OpenSearch node for empty while it still has shards",
-        {"drivers.opensearch.observation.OpenSearchObservation._emptying": _gives(None)},
+        {"drivers.opensearch.procedure.OpenSearchProcedure._emptying": _gives(None)},
         _only("opensearch", Volume.LOCAL),
     ),
     "trust-a-stale-reading": Mutation(
@@ -190,14 +195,14 @@ MUTATIONS = {
     "evict-the-leader": Mutation(
         "Evicts a Patroni leader with no switchover",
         {
-            "drivers.patroni.observation.PatroniObservation.unprepared": _gives(None),
-            "drivers.patroni.observation.PatroniObservation.needs_preparing": _gives(False),
+            "drivers.common.procedures.Switchover.status": _only_restarts,
+            "drivers.common.procedures.Switchover.needs_prepare": _gives(False),
         },
         _only("patroni"),
     ),
     "release-before-empty": Mutation(
         "Takes an exclusion for complete once it has begun",
-        {"drivers.hook.observation.HookObservation._unexcluded": _gives(None)},
+        {"drivers.hook.procedure.HookProcedure._unexcluded": _gives(None)},
         _all(_is_parallel, _only("hook", Volume.LOCAL)),
     ),
     "delete-claims-early": Mutation(

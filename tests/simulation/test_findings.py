@@ -16,8 +16,9 @@ from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.drain_state import DrainState, Move, ReleasedDisk, Stage, Strategy
 from nodeevictor.model.drainers import extended
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.observation import Health, MemberStatus, Observation, Traits, unreadable
+from nodeevictor.model.observation import Health, MemberStatus, Traits, unreadable
 from nodeevictor.planner.decide import decide
+from tests.support.observations import observed
 
 
 def cordoned_cluster():
@@ -78,7 +79,7 @@ def database(name, *, pending_on):
         traits=Traits(strategies=frozenset({Strategy.REBUILD}), sees_data=True, settle=0, **times),
         rules=snapshot.Rules(),
         members=members,
-        observation=Observation(taken_at=100, members=member_statuses, size=3),
+        observation=observed(taken_at=100, members=member_statuses, size=3),
     )
 
 
@@ -133,7 +134,7 @@ def test_a_disk_that_waits_for_a_peer_says_that_the_peer_may_need_it():
     }
     changes = {
         "members": a.members,
-        "reading": Observation(taken_at=100, members=member_statuses, size=3),
+        "reading": observed(taken_at=100, members=member_statuses, size=3),
     }
     hold = hold_of_a_on_n2(b_pending_on=None, requested=("n2",), **changes)
     assert hold.reason is Reason.MEMBER_DOWN

@@ -6,11 +6,12 @@ import pytest
 
 from nodeevictor.daemon.policy.pace import interval
 from nodeevictor.model.drain_state import Stage, Strategy
-from nodeevictor.model.observation import Observation, unreadable
+from nodeevictor.model.observation import unreadable
+from tests.support.observations import observed
 
 HURRIED = SimpleNamespace(rest_interval=60, drain_interval=2, return_interval=0.2)
 STEADY = SimpleNamespace(rest_interval=60, drain_interval=2, return_interval=None)
-GOOD, FAILED = Observation(taken_at=0), unreadable(0, "no answer")
+GOOD, FAILED = observed(taken_at=0, members={}), unreadable(0, "no answer")
 RESTARTING = SimpleNamespace(stage=Stage.RELEASED, strategy=Strategy.MAINTENANCE)
 LEAVING = SimpleNamespace(stage=Stage.PREPARING, strategy=Strategy.MAINTENANCE)
 EXCLUDED = SimpleNamespace(stage=Stage.RELEASED, strategy=Strategy.EXCLUSION)

@@ -13,7 +13,7 @@ from nodeevictor.drivers.ceph import identity as ceph
 from nodeevictor.drivers.ceph.history import stored_proofs
 from nodeevictor.drivers.foundationdb import commands, maintenance
 from nodeevictor.drivers.foundationdb import identity as foundationdb
-from nodeevictor.drivers.hook.observation import move_id
+from nodeevictor.drivers.hook.moves import move_id
 from nodeevictor.drivers.opensearch import settings as opensearch
 from nodeevictor.drivers.workload.observation import InitialState
 from nodeevictor.kube.object_watch import Document

@@ -20,7 +20,7 @@ _NUMBERS = re.compile(r"[0-9]+")
 
 def summary_of(database: Database, blank: PolicySummary) -> PolicySummary:
     """Everything but the refusals, which cost more."""
-    observation = database.observation or Observation(taken_at=0)
+    observation = database.observation or Observation(taken_at=0, constraints=(), procedures={})
     members = []
     for name, member in sorted(database.members.items()):
         member_status, zone = observation.members.get(name), member.zone
@@ -117,7 +117,7 @@ def _objections(
     if len({m.node for m in members}) == 1 and all(m.storage is not Storage.LOCAL for m in leaving):
         leaving = leaving[:1]
     for strategy in sorted(summary.traits.strategies if summary.traits else ()):
-        hold = observation.refusal([_move(member, strategy, observation) for member in leaving], ())
+        hold = observation.check([_move(member, strategy, observation) for member in leaving], ())
         is_fleeting = hold and hold.reason in _PASSING and hold.until is None
         if not is_fleeting and (stored_hold := StoredHold.of(hold)):
             yield strategy, stored_hold

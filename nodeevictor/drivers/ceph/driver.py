@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from nodeevictor.drivers.ceph import actions, rook
 from nodeevictor.drivers.ceph.cli import Cli
 from nodeevictor.drivers.ceph.history import History, stored_proofs
-from nodeevictor.drivers.ceph.observation import evaluate
+from nodeevictor.drivers.ceph.observation import evaluate, state_to_store
 from nodeevictor.drivers.ceph.raw_status import MapReader, RawStatus, inquire
 from nodeevictor.drivers.ceph.spec import CephSpec
 from nodeevictor.drivers.common.contract import DriverContext, Members, MissingDatabaseError
@@ -79,11 +79,8 @@ class CephDriver:
             uuids={d.member: d.osd_uuid for d in self._deployments if d.member and d.osd_uuid},
             nodes={node.metadata.name: node for node, _ in self._context.nodes()},
         )
-        observation = await asyncio.to_thread(evaluate, before, raw_status)
-        self._history, self._driver_state = (
-            observation.cluster_state.history,
-            observation.driver_state,
-        )
+        cluster_state, observation = await asyncio.to_thread(evaluate, before, raw_status)
+        self._history, self._driver_state = cluster_state.history, state_to_store(cluster_state)
         return observation
 
     async def prepare(self, request: Prepare, members: Members) -> None:

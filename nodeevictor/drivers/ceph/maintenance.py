@@ -67,7 +67,7 @@ def unprepared(cluster_state: ClusterState, move: Move) -> Hold | None:
     return None
 
 
-def is_void(cluster_state: ClusterState, move: Move) -> bool:
+def has_lapsed(cluster_state: ClusterState, move: Move) -> bool:
     if not restarts_an_osd(move) or (
         sets_noout(move) and move.prepare_state is not PrepareState.DONE
     ):

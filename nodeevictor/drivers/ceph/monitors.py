@@ -4,12 +4,14 @@ from collections.abc import Sequence, Set
 
 from nodeevictor.drivers.ceph.cluster_state import ClusterState
 from nodeevictor.drivers.ceph.identity import Identity
+from nodeevictor.drivers.common.constraints import Quorum
 from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.observation import Health
 from nodeevictor.model.units import format_names
 
 _FEWEST_THAT_CAN_SPARE_ONE = 3
+_ADD_MONITORS = "Set mon.count: 3 in the CephCluster"
 
 
 def refusal(
@@ -28,21 +30,16 @@ def refusal(
         return None  # they are down already, and their disks come back
 
     who, count = format_names(leaving), len(cluster_state.monitors)
-    needed = count // 2 + 1
     if count < _FEWEST_THAT_CAN_SPARE_ONE:
-        cause = f"without {who} there is no quorum, since Ceph has only {count} of them"
-        return Hold(Reason.LAST_COPY, cause, "Set mon.count: 3 in the CephCluster")
-    if count - len(leaving) < needed:
-        cause = (
-            f"{departing[0].node} holds {who}, and the quorum needs {needed} of {count} monitors"
-        )
-        return Hold(Reason.CROWDED_NODE, cause)
-    others = cluster_state.monitors - leaving - {move.member for move in absent}
-    up = {member for member in others if cluster_state.has(member, Health.UP)}
-    if (staying := len(up)) < needed:
-        cause = f"without {who}, {staying} of {count} monitors would be up, and {needed} must be"
-        return Hold(Reason.TOO_FEW_COPIES, cause, "The pod goes once another monitor is back")
-    return _last_in_its_site(cluster_state, leaving, up, departing[0].zone)
+        cause = f"without {who} there is no quorum, since Ceph has only {count} monitors"
+        return Hold(Reason.LAST_COPY, cause, _ADD_MONITORS)
+    voters = frozenset(cluster_state.monitors)
+    up = frozenset(member for member in voters if cluster_state.has(member, Health.UP))
+    quorum = Quorum(voters=voters, up=up, noun="monitors", too_few_voters=_ADD_MONITORS)
+    staying = up - leaving - {move.member for move in absent}
+    return quorum.check(departing, absent) or _last_in_its_site(
+        cluster_state, leaving, staying, departing[0].zone
+    )
 
 
 def _last_in_its_site(

@@ -11,21 +11,23 @@ from nodeevictor.drivers.ceph.raw_status import RawStatus
 from nodeevictor.drivers.ceph.rook import is_monitor, is_stray
 from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, Observation
+from nodeevictor.model.observation import (
+    Health,
+    MoveStatus,
+    Observation,
+    for_every_strategy,
+)
 from nodeevictor.model.plan import Prepare
 
 
-@dataclass(frozen=True, kw_only=True)
-class CephObservation(Observation):
+@dataclass(frozen=True, slots=True)
+class CephConstraint:
+    """The rules for which monitors and OSDs Ceph can spare."""
+
     cluster_state: ClusterState
 
-    @property
-    def driver_state(self) -> dict[str, str]:
-        """What could not be learnt again: proofs, and the zone of a monitor that has no pod."""
-        zones = {name: s.zone for name, s in self.members.items() if is_monitor(name) and s.zone}
-        return zones | proofs_to_store(self.cluster_state.history, self.cluster_state.raw_status)
-
-    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+    def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        """Return why the database cannot spare the leaving members on top of the absent ones."""
         cluster_state = self.cluster_state
         if unknown := next(filter(None, map(self._unknown, leaving)), None):
             return unknown
@@ -50,45 +52,8 @@ class CephObservation(Observation):
             )
         )
 
-    def needs_preparing(self, request: Prepare) -> bool:
-        """The daemon records all of an order as done, so all that it sets must be approved."""
-        flags = [move for move in request.moves if maintenance.lacks_noout(move)]
-        if not all(maintenance.is_approved(self.cluster_state, move) for move in flags):
-            return False
-        return bool(flags) or any(map(exclusion.is_due, request.moves))
-
-    def unprepared(self, move: Move, request: Prepare) -> Hold | None:
-        if restarts_an_osd(move):
-            return maintenance.unprepared(self.cluster_state, move)
-        if move.strategy is Strategy.EXCLUSION and not is_monitor(move.member):
-            return exclusion.progress(self.cluster_state, move)
-        return None
-
-    def is_final(self, move: Move) -> bool:
-        """To give an OSD that is down its weight back would stop Ceph from rebuilding its data."""
-        cluster_state = self.cluster_state
-        is_up = (
-            osd_of(move, cluster_state.maps) in cluster_state.serving
-            and move.node in cluster_state.raw_status.nodes
-        )
-        is_begun = move.is_set_up and exclusion.is_under_way(cluster_state, move)
-        return is_begun and not is_up and not cluster_state.has(move.member, Health.DRAINED)
-
-    def is_void(self, move: Move) -> bool:
-        return maintenance.is_void(self.cluster_state, move)
-
-    def unrecovered(self, move: Move) -> Hold | None:
-        if is_monitor(move.member):
-            return monitors.not_back(self.cluster_state, move)
-        if exclusion.is_under_way(self.cluster_state, move):
-            return exclusion.progress(self.cluster_state, move)
-        return maintenance.not_back(self.cluster_state, move)
-
-    def awaits_return(self, move: Move) -> bool:
-        return sets_weight(move) and exclusion.is_under_way(self.cluster_state, move)
-
     def _unknown(self, move: Move) -> Hold | None:
-        member_status = self.members.get(move.member)
+        member_status = self.cluster_state.member_statuses.get(move.member)
         if member_status is None:
             return Hold(Reason.CHECKING, f"{move.member} is not in the last reading")
         if is_stray(move.member) or not member_status.driver_data:
@@ -103,16 +68,76 @@ class CephObservation(Observation):
         return None
 
 
-def evaluate(before: History, raw_status: RawStatus) -> CephObservation:
+@dataclass(frozen=True, slots=True)
+class CephProcedure:
+    """The procedure that restarts an OSD under `noout`, empties one, or restarts a monitor."""
+
+    cluster_state: ClusterState
+
+    def status(self, move: Move, successors: Sequence[str]) -> MoveStatus:
+        """Return what the move waits for, before its member leaves or afterwards."""
+        hold = self._unprepared(move) if move.is_active else self._unrecovered(move)
+        return MoveStatus(
+            hold,
+            lapsed=maintenance.has_lapsed(self.cluster_state, move),
+            irreversible=self._is_irreversible(move),
+            undo_on_return=sets_weight(move) and exclusion.is_under_way(self.cluster_state, move),
+        )
+
+    def needs_prepare(self, request: Prepare) -> bool:
+        """Whether a `noout` flag or a weight is still to be set.
+
+        The daemon records the whole request as done, so `ok-to-stop` must approve all its OSDs.
+        """
+        flags = [move for move in request.moves if maintenance.lacks_noout(move)]
+        if not all(maintenance.is_approved(self.cluster_state, move) for move in flags):
+            return False
+        return bool(flags) or any(map(exclusion.is_due, request.moves))
+
+    def _unprepared(self, move: Move) -> Hold | None:
+        if restarts_an_osd(move):
+            return maintenance.unprepared(self.cluster_state, move)
+        if move.strategy is Strategy.EXCLUSION and not is_monitor(move.member):
+            return exclusion.progress(self.cluster_state, move)
+        return None
+
+    def _unrecovered(self, move: Move) -> Hold | None:
+        if is_monitor(move.member):
+            return monitors.not_back(self.cluster_state, move)
+        if exclusion.is_under_way(self.cluster_state, move):
+            return exclusion.progress(self.cluster_state, move)
+        return maintenance.not_back(self.cluster_state, move)
+
+    def _is_irreversible(self, move: Move) -> bool:
+        """To give an OSD that is down its weight back would stop Ceph from rebuilding its data."""
+        cluster_state = self.cluster_state
+        is_up = (
+            osd_of(move, cluster_state.maps) in cluster_state.serving
+            and move.node in cluster_state.raw_status.nodes
+        )
+        is_begun = move.is_set_up and exclusion.is_under_way(cluster_state, move)
+        return is_begun and not is_up and not cluster_state.has(move.member, Health.DRAINED)
+
+
+def evaluate(before: History, raw_status: RawStatus) -> tuple[ClusterState, Observation]:
+    """Return the cluster's state, with the history for the next call, and its observation."""
     cluster_state = ClusterState(raw_status, follow(before, raw_status))
     needed = (
         each.health in (Health.UP, Health.DOWN) for each in cluster_state.member_statuses.values()
     )
-    return CephObservation(
+    return cluster_state, Observation(
         taken_at=raw_status.taken_at,
+        constraints=(CephConstraint(cluster_state),),
+        procedures=for_every_strategy(CephProcedure(cluster_state)),
         members=cluster_state.member_statuses,
         size=sum(needed),
         degraded=health.why_degraded(cluster_state),
         database=f"ceph/{raw_status.maps.dump.fsid}",
-        cluster_state=cluster_state,
     )
+
+
+def state_to_store(cluster_state: ClusterState) -> dict[str, str]:
+    """Return the facts that could not be read again: empty OSDs, and each monitor's zone."""
+    statuses = cluster_state.member_statuses
+    zones = {name: each.zone for name, each in statuses.items() if is_monitor(name) and each.zone}
+    return zones | proofs_to_store(cluster_state.history, cluster_state.raw_status)

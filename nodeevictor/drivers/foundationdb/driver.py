@@ -13,7 +13,7 @@ from nodeevictor.drivers.foundationdb import actions, commands, health, lock, me
 from nodeevictor.drivers.foundationdb.fdbcli import STATUS_SECONDS, Fdbcli, Session
 from nodeevictor.drivers.foundationdb.history import ProcessGroupHistory
 from nodeevictor.drivers.foundationdb.identity import Identity, uses_the_slot
-from nodeevictor.drivers.foundationdb.observation import FoundationDBObservation, evaluate
+from nodeevictor.drivers.foundationdb.observation import evaluate
 from nodeevictor.drivers.foundationdb.raw_status import RawStatus
 from nodeevictor.drivers.foundationdb.resource import (
     CLUSTERS,
@@ -85,14 +85,14 @@ class FoundationDBDriver:
         try:
             raw_status = await self._sample(members, moves, taken_at)
             # For 1,000 processes this takes tens of milliseconds, which the webhook cannot spare.
-            self._history, observation = await asyncio.to_thread(
+            self._history, observation, emptied = await asyncio.to_thread(
                 evaluate, self._history, raw_status
             )
         except BaseException:
             self._history = self._history.interrupted()
             raise
-        if isinstance(observation, FoundationDBObservation):
-            self._emptied = observation.emptied
+        if emptied is not None:
+            self._emptied = emptied
         return observation
 
     async def prepare(self, request: Prepare, members: Members) -> None:

@@ -96,7 +96,7 @@ def unconfirmed(cluster_state: ClusterState, move: Move) -> Hold | None:
     return None
 
 
-def is_void(cluster_state: ClusterState, move: Move) -> bool:
+def has_lapsed(cluster_state: ClusterState, move: Move) -> bool:
     if not uses_the_slot(move) or not move.is_set_up:
         return False
     if _hides_a_lost_disk(cluster_state, move):

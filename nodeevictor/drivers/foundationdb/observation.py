@@ -1,7 +1,8 @@
 """Turns a sample into the answers that the planner asks for. Pure."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from nodeevictor.drivers.foundationdb import exclusion, health, lock, maintenance, zones
 from nodeevictor.drivers.foundationdb.cluster_state import ClusterState
@@ -10,16 +11,23 @@ from nodeevictor.drivers.foundationdb.identity import uses_the_slot
 from nodeevictor.drivers.foundationdb.raw_status import RawStatus
 from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Observation
+from nodeevictor.model.observation import (
+    MoveStatus,
+    Observation,
+    blocked,
+    for_every_strategy,
+)
 from nodeevictor.model.plan import Prepare
 
 
-@dataclass(frozen=True, kw_only=True)
-class FoundationDBObservation(Observation):
-    cluster_state: ClusterState
-    emptied: frozenset[str]  # to be stored, for a daemon that restarts
+@dataclass(frozen=True, slots=True)
+class FoundationDBConstraint:
+    """The rules for which process groups FoundationDB can spare."""
 
-    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+    cluster_state: ClusterState
+
+    def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        """Return why the database cannot spare the leaving members on top of the absent ones."""
         cluster_state = self.cluster_state
         excluding, evicting = [], []
         for move in leaving:
@@ -35,35 +43,6 @@ class FoundationDBObservation(Observation):
         if not excluding and not evicting:
             return None  # an exclusion that is under way takes no copy away
         return health.longest(self._objections(leaving, absent, excluding, evicting))
-
-    def needs_preparing(self, request: Prepare) -> bool:
-        raw_status = self.cluster_state.raw_status
-        wanted = exclusion.removal_list(raw_status.cluster, request.moves, ())
-        if wanted != raw_status.cluster.spec.process_groups_to_remove:
-            return True
-        needs_the_lock = lock.needs_taking(request.moves, raw_status)
-        return needs_the_lock or maintenance.needs_preparing(request.moves, raw_status.slot)
-
-    def unprepared(self, move: Move, request: Prepare) -> Hold | None:
-        if move.strategy is Strategy.EXCLUSION:
-            return exclusion.progress(self.cluster_state, move.member)
-        if unlocked := lock.unconfirmed(move, self.cluster_state.raw_status):
-            return unlocked
-        if uses_the_slot(move):
-            return maintenance.unconfirmed(self.cluster_state, move)
-        return self._waits_for_its_zone(move)
-
-    def is_final(self, move: Move) -> bool:
-        record = self.cluster_state.records.get(move.member)
-        return record is not None and record.was_marked
-
-    def is_void(self, move: Move) -> bool:
-        return maintenance.is_void(self.cluster_state, move)
-
-    def unrecovered(self, move: Move) -> Hold | None:
-        if move.strategy is Strategy.EXCLUSION and self.is_final(move):
-            return exclusion.progress(self.cluster_state, move.member)
-        return maintenance.not_back(self.cluster_state, move)
 
     def _objections(
         self,
@@ -86,6 +65,49 @@ class FoundationDBObservation(Observation):
             yield zones.cannot_spare(cluster_state, evicting, absent)
             yield from (zones.cannot_enter(cluster_state, move) for move in evicting)
 
+
+@dataclass(frozen=True, slots=True)
+class FoundationDBProcedure:
+    """The procedure that restarts a process group under maintenance, or excludes one."""
+
+    cluster_state: ClusterState
+
+    def status(self, move: Move, successors: Sequence[str]) -> MoveStatus:
+        """Return what the move waits for, before its member leaves or afterwards."""
+        hold = self._unprepared(move) if move.is_active else self._unrecovered(move)
+        return MoveStatus(
+            hold,
+            lapsed=maintenance.has_lapsed(self.cluster_state, move),
+            irreversible=self._is_irreversible(move),
+        )
+
+    def needs_prepare(self, request: Prepare) -> bool:
+        """Whether the removal list, the lock or the maintenance zone must be written."""
+        raw_status = self.cluster_state.raw_status
+        wanted = exclusion.removal_list(raw_status.cluster, request.moves, ())
+        if wanted != raw_status.cluster.spec.process_groups_to_remove:
+            return True
+        needs_the_lock = lock.needs_taking(request.moves, raw_status)
+        return needs_the_lock or maintenance.needs_preparing(request.moves, raw_status.slot)
+
+    def _unprepared(self, move: Move) -> Hold | None:
+        if move.strategy is Strategy.EXCLUSION:
+            return exclusion.progress(self.cluster_state, move.member)
+        if unlocked := lock.unconfirmed(move, self.cluster_state.raw_status):
+            return unlocked
+        if uses_the_slot(move):
+            return maintenance.unconfirmed(self.cluster_state, move)
+        return self._waits_for_its_zone(move)
+
+    def _unrecovered(self, move: Move) -> Hold | None:
+        if move.strategy is Strategy.EXCLUSION and self._is_irreversible(move):
+            return exclusion.progress(self.cluster_state, move.member)
+        return maintenance.not_back(self.cluster_state, move)
+
+    def _is_irreversible(self, move: Move) -> bool:
+        record = self.cluster_state.records.get(move.member)
+        return record is not None and record.was_marked
+
     def _waits_for_its_zone(self, move: Move) -> Hold | None:
         """Logs and stateless pods go with the zone's storage, so that one recovery does for all."""
         if move.zone is None:
@@ -102,26 +124,29 @@ class FoundationDBObservation(Observation):
         return None
 
 
-def evaluate(
-    before: ProcessGroupHistory, raw_status: RawStatus
-) -> tuple[ProcessGroupHistory, Observation]:
-    """The reading, and the census to give to the next call."""
+class Evaluation(NamedTuple):
+    """An observation, and what the driver must remember from it."""
+
+    history: ProcessGroupHistory  # for the next call of `evaluate`
+    observation: Observation
+    emptied: frozenset[str] | None  # groups that hold no data, to be stored; None if unknown
+
+
+def evaluate(before: ProcessGroupHistory, raw_status: RawStatus) -> Evaluation:
+    """Return the observation that follows from the raw answers and the earlier readings."""
     if failure := health.unusable(raw_status.status):
-        return before.interrupted(), Observation(
-            taken_at=raw_status.taken_at,
-            size=raw_status.members.size,
-            blocker=failure,
-            database=raw_status.database,
-        )
+        held = blocked(raw_status.taken_at, failure, size=raw_status.members.size)
+        return Evaluation(before.interrupted(), replace(held, database=raw_status.database), None)
     history, groups = merge_responses(before, raw_status)
     cluster_state = ClusterState(raw_status, groups, history.records)
-    return history, FoundationDBObservation(
+    observation = Observation(
         taken_at=raw_status.taken_at,
+        constraints=(FoundationDBConstraint(cluster_state),),
+        procedures=for_every_strategy(FoundationDBProcedure(cluster_state)),
         members=cluster_state.member_statuses,
         size=raw_status.members.size,
         degraded=zones.why_degraded(cluster_state),
         spare_faults=raw_status.status.cluster.fault_tolerance.max_zone_failures_without_losing_data,
         database=raw_status.database,
-        cluster_state=cluster_state,
-        emptied=history.emptied(groups),
     )
+    return Evaluation(history, observation, history.emptied(groups))

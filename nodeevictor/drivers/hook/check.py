@@ -15,7 +15,7 @@ from nodeevictor.drivers.hook.merged_state import (
     merge_responses,
 )
 from nodeevictor.drivers.hook.messages import State
-from nodeevictor.drivers.hook.observation import set_by_others
+from nodeevictor.drivers.hook.moves import set_by_others
 from nodeevictor.drivers.hook.sidecar import READ_TIMEOUT, Sidecar
 from nodeevictor.model.holds import Hold
 from nodeevictor.model.observation import Health

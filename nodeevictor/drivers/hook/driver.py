@@ -13,14 +13,21 @@ from nodeevictor.drivers.common.volumes import Layout
 from nodeevictor.drivers.hook.bystanders import find_bystanders
 from nodeevictor.drivers.hook.merged_state import Answer, MergedState, merge_responses, recipient
 from nodeevictor.drivers.hook.messages import Finish as Order
-from nodeevictor.drivers.hook.observation import DATABASE, HookObservation, evaluate, move_id
+from nodeevictor.drivers.hook.moves import move_id
+from nodeevictor.drivers.hook.observation import DATABASE, evaluate
 from nodeevictor.drivers.hook.pods import why_not_called
 from nodeevictor.drivers.hook.sidecar import MoveRef, Sidecar, ask_all
 from nodeevictor.drivers.hook.spec import HookSpec
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.drain_state import Move, Stage, Strategy
 from nodeevictor.model.holds import Hold
-from nodeevictor.model.observation import Health, MemberStatus, Observation, Traits
+from nodeevictor.model.observation import (
+    Health,
+    MemberStatus,
+    Observation,
+    Traits,
+    blocked,
+)
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.selectors import PodSelector, Selector
 
@@ -73,20 +80,17 @@ class HookDriver:
         )
         merged = merge_responses(answers)
         if isinstance(merged, Hold):
-            return Observation(taken_at=taken_at, size=membership.size, blocker=merged)
+            return blocked(taken_at, merged, size=membership.size)
         self._witnesses = merged.responders
         self._copying = {
             listed_id: copying.follow(self._copying.get(listed_id), listing.bytes_left, taken_at)
             for listed_id, listing in merged.moves.items()
             if listing.bytes_left is not None
         }
-        observation = self._evaluate(merged, membership, moves, taken_at)
+        observation = self._evaluate(merged, membership, moves, taken_at, bystanders)
         if observation.blocker is None:
             self._database = merged.database
-        members = {**observation.members, **bystanders}
-        return dataclasses.replace(
-            observation, members=members, warnings=self._credential_loader.warnings()
-        )
+        return dataclasses.replace(observation, warnings=self._credential_loader.warnings())
 
     async def prepare(self, request: Prepare, members: Members) -> None:
         # Read again, so that a maintenance that has just vanished is not set a second time.
@@ -95,11 +99,11 @@ class HookDriver:
         merged = merge_responses(answers)
         if isinstance(merged, Hold):
             raise DriverError(merged.cause)
-        observation = self._evaluate(merged, members, request.moves, began)
+        observation = self._evaluate(merged, members, request.moves, began, {})
         if observation.blocker:
             raise DriverError(observation.blocker.cause)
         for move in request.moves:
-            if move.strategy and observation.is_due(move, request):
+            if move.strategy and observation.needs_prepare(Prepare((move,), request.successors)):
                 move_ref = MoveRef(move_id(move), move.member, move.strategy)
                 to = recipient(move.member, answers)
                 prepare = move_ref.prepare(to.pod_uid, request.successors)
@@ -122,8 +126,13 @@ class HookDriver:
                 self._prepared_at.pop(move_ref.id, None)
 
     def _evaluate(
-        self, merged: MergedState, members: Members, moves: Sequence[Move], taken_at: float
-    ) -> HookObservation:
+        self,
+        merged: MergedState,
+        members: Members,
+        moves: Sequence[Move],
+        taken_at: float,
+        bystanders: Mapping[str, MemberStatus],
+    ) -> Observation:
         return evaluate(
             merged,
             members,
@@ -132,6 +141,7 @@ class HookDriver:
             prepared_at=dict(self._prepared_at),
             copying=self._copying,
             taken_at=taken_at,
+            bystanders=bystanders,
         )
 
     async def _credentials(self) -> Credentials:

@@ -11,7 +11,7 @@ from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.hook.check import Report, Result
 from nodeevictor.drivers.hook.merged_state import MergedState, merge_responses, recipient
 from nodeevictor.drivers.hook.messages import Finish, State
-from nodeevictor.drivers.hook.observation import RETRY_AFTER
+from nodeevictor.drivers.hook.procedure import RETRY_AFTER
 from nodeevictor.drivers.hook.responses import refusal
 from nodeevictor.drivers.hook.sidecar import MoveRef, Sidecar, ask_all
 from nodeevictor.model.drain_state import Strategy

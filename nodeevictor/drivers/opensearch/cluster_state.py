@@ -79,10 +79,14 @@ class Shard:
     def missing(self) -> list[responses.Copy]:
         return [c for c in self.copies if not (c.search_only or _is_active(c))]
 
-    def copies_without(self, leaving: frozenset[str]) -> int:
+    def copies_on(self, holders: frozenset[str]) -> int:
+        """Return how many copies are assigned to these nodes, in any state."""
+        return sum(copy.node in holders for copy in self.copies)
+
+    def copies_without(self, holders: frozenset[str]) -> int:
         """A relocating copy is good at its source, but may be at its target a moment later."""
         return sum(
-            _is_active(copy) and leaving.isdisjoint((copy.node, copy.relocating_node))
+            _is_active(copy) and holders.isdisjoint((copy.node, copy.relocating_node))
             for copy in self.copies
             if not copy.search_only
         )

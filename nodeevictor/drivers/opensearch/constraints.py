@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from nodeevictor.drivers.common.constraints import Quorum, ReplicaGroups
 from nodeevictor.drivers.common.quoting import plain
 from nodeevictor.drivers.opensearch import placement
 from nodeevictor.drivers.opensearch.cluster_state import ClusterState, Node, Shard
@@ -60,20 +61,15 @@ class Departure:
 
 def lost_quorum(departure: Departure) -> Hold | None:
     cluster_state, own, leaving = departure.cluster_state, departure.own, departure.leaving_ids
-    for voters in (each for each in cluster_state.voters if each & own):
-        majority = len(voters) // 2 + 1
-        staying = len(voters.intersection(cluster_state.nodes) - leaving)
-        if staying >= majority:
-            continue
-        cause = (
-            f"without {departure.who}, {staying} of {len(voters)} voting nodes would be up, "
-            f"and a manager needs {majority}"
+    for voters in cluster_state.voters:  # two sets, while the voting configuration changes
+        quorum = Quorum(
+            voters=voters,
+            up=frozenset(cluster_state.nodes),
+            noun="voting nodes",
+            too_few_voters="Run three manager-eligible nodes",
         )
-        if len(voters - own) >= majority:
-            return Hold(Reason.TOO_FEW_COPIES, cause, "The pod goes once another voter is back")
-        if len(voters & own) > 1:
-            return Hold(Reason.CROWDED_NODE, cause)
-        return Hold(Reason.LAST_COPY, cause, "Run three manager-eligible nodes")
+        if hold := quorum.check_ids(own, leaving - own, who=departure.who):
+            return hold
     able = {node.id for node in cluster_state.nodes.values() if node.may_lead}
     if able & own and able <= leaving:
         cause = f"without {departure.who}, no node that can be the manager would be up"
@@ -94,7 +90,7 @@ def unsafe_to_restart(departure: Departure, patterns: Collection[str]) -> Hold |
             f"{format_names(needed)} has no replica, and is unavailable without {departure.who}",
             "Add a replica, set strategy: Exclusion, or list it in opensearch.mayBeUnavailable",
         )
-    return _too_few_copies(departure, most=1)
+    return _too_few_copies(departure, keep=1)
 
 
 def unsafe_to_wipe(departure: Departure, *, is_running: bool) -> Hold | None:
@@ -103,19 +99,12 @@ def unsafe_to_wipe(departure: Departure, *, is_running: bool) -> Hold | None:
     if lone := {plain(each.index) for each in exposed if each.wanted == 1}:
         cause = f"{format_names(lone)} has no replica, so a Rebuild could destroy it"
         return Hold(Reason.LAST_COPY, cause, "Add a replica, or use Exclusion")
-    return _too_few_copies(departure, most=2)
+    return _too_few_copies(departure, keep=2)
 
 
-def _too_few_copies(departure: Departure, *, most: int) -> Hold | None:
-    who, own, leaving = departure.who, departure.own, departure.leaving_ids
-    for shard in departure.shards():
-        needed = min(most, shard.wanted - 1)
-        if (staying := shard.copies_without(leaving)) >= needed:
-            continue
-        cause = f"without {who}, {shard} would have {staying} proven copies, and needs {needed}"
-        is_crowded = shard.wanted - sum(copy.node in own for copy in shard.copies) < needed
-        return Hold(Reason.CROWDED_NODE if is_crowded else Reason.TOO_FEW_COPIES, cause)
-    return None
+def _too_few_copies(departure: Departure, *, keep: int) -> Hold | None:
+    own, shards = departure.own, ReplicaGroups(groups=departure.shards(), keep=keep)
+    return shards.check_ids(own, departure.leaving_ids - own, who=departure.who)
 
 
 def no_room(

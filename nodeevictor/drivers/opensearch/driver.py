@@ -28,15 +28,22 @@ from nodeevictor.drivers.opensearch.cluster_state import (
     merge_responses,
     unformed,
 )
-from nodeevictor.drivers.opensearch.observation import OpenSearchObservation
+from nodeevictor.drivers.opensearch.observation import OpenSearchConstraint
 from nodeevictor.drivers.opensearch.placement import Rules
+from nodeevictor.drivers.opensearch.procedure import OpenSearchProcedure
 from nodeevictor.drivers.opensearch.settings import Settings
 from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
 from nodeevictor.drivers.opensearch.statuses import DEAD_AFTER, member_statuses, spare_members
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, Observation, Traits
+from nodeevictor.model.observation import (
+    Health,
+    Observation,
+    Traits,
+    blocked,
+    for_every_strategy,
+)
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.selectors import PodSelector
 
@@ -96,7 +103,7 @@ class OpenSearchDriver:
         apis, reports = await self._call_roll(members)
         found = await self._look(members, apis, reports)
         if isinstance(found, Hold):
-            return Observation(taken_at=taken_at, size=members.size, blocker=found)
+            return blocked(taken_at, found, size=members.size)
         api, cluster_state, settings = found
         self._joined = frozenset(cluster_state.joined)
         shardless = _shardless(members) - self._joined
@@ -116,9 +123,10 @@ class OpenSearchDriver:
         )
         *stuck, unassignable = await asyncio.gather(*(_explain(api, each) for each in questions))
         obstacles = dict(zip(nodes, stuck, strict=True))
-        return self._evaluate(
+        result, _ = self._evaluate(
             members, reports, cluster_state, settings, taken_at, obstacles, unassignable
         )
+        return result
 
     async def prepare(self, request: Prepare, members: Members) -> None:
         began, (apis, reports) = self._clock(), await self._call_roll(members)
@@ -128,9 +136,8 @@ class OpenSearchDriver:
         api, cluster_state, _ = found
         # The API has no conditional write, so another writer gets as short a gap as can be.
         settings = await api.settings()
-        if changes := self._evaluate(
-            members, reports, cluster_state, settings, began, {}, ""
-        ).changes(request):
+        _, procedure = self._evaluate(members, reports, cluster_state, settings, began, {}, "")
+        if changes := procedure.changes(request):
             await api.change_settings(changes)
 
     async def finish(self, request: Finish, members: Members) -> None:
@@ -219,7 +226,7 @@ class OpenSearchDriver:
         taken_at: float,
         stuck: Mapping[str, str],
         unassignable: str,
-    ) -> OpenSearchObservation:
+    ) -> tuple[Observation, OpenSearchProcedure]:
         moves, patterns = self._moves, tuple(self._spec.may_be_unavailable or ())
         since = self._absent_since.items()
         long_absent = {name for (name, _), at in since if taken_at - at >= DEAD_AFTER}
@@ -233,8 +240,42 @@ class OpenSearchDriver:
         eventually_spare = spare_members(membership, cluster_state, reports, membership.by_id)
         idle = members.keys() - {move.member for move in moves}
         pods = {name: expected.pod for name, expected in membership.by_id.items() if expected.pod}
-        return OpenSearchObservation(
+        places = {name: pod.spec.node_name for name, pod in pods.items() if pod.spec.node_name}
+        stopping = frozenset(name for name, pod in pods.items() if pod.is_terminating)
+        constraint = OpenSearchConstraint(
+            cluster_state=cluster_state,
+            members=members,
+            settings=settings,
+            rules=self._rules,
+            known=moves,
+            places=places,
+            stopping=stopping,
+            may_be_unavailable=patterns,
+            unassignable=unassignable,
+        )
+        procedure = OpenSearchProcedure(
+            cluster_state=cluster_state,
+            members=members,
+            settings=settings,
+            pauses_allocation=self._spec.pause_allocation,
+            known=moves,
+            places=places,
+            stopping=stopping,
+            spare=spare_members(membership, cluster_state, reports, long_absent),
+            spare_at={
+                name: at + DEAD_AFTER
+                for (name, _), at in since
+                if name in eventually_spare - long_absent
+            },
+            stuck=stuck,
+            unassignable=unassignable,
+            copying=self._copying,
             taken_at=taken_at,
+        )
+        result = Observation(
+            taken_at=taken_at,
+            constraints=(constraint,),
+            procedures=for_every_strategy(procedure),
             members=members,
             size=membership.size,
             unnamed_missing=max(0, membership.size - len(membership.by_id)),
@@ -245,24 +286,8 @@ class OpenSearchDriver:
                 *warnings.about_settings(settings, idle),
                 *self._credential_loader.warnings(),
             ),
-            cluster_state=cluster_state,
-            settings=settings,
-            rules=self._rules,
-            pauses_allocation=self._spec.pause_allocation,
-            known=moves,
-            places={name: pod.spec.node_name for name, pod in pods.items() if pod.spec.node_name},
-            stopping=frozenset(name for name, pod in pods.items() if pod.is_terminating),
-            spare=spare_members(membership, cluster_state, reports, long_absent),
-            spare_at={
-                name: at + DEAD_AFTER
-                for (name, _), at in since
-                if name in eventually_spare - long_absent
-            },
-            may_be_unavailable=patterns,
-            stuck=stuck,
-            unassignable=unassignable,
-            copying=self._copying,
         )
+        return result, procedure
 
 
 def _shardless(members: Members) -> set[str]:

@@ -3,54 +3,54 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nodeevictor.drivers.common.copying import STALLS_AFTER, Copying
 from nodeevictor.drivers.common.quoting import plain
 from nodeevictor.drivers.opensearch import constraints
-from nodeevictor.drivers.opensearch.cluster_state import ClusterState, Node, leaver
+from nodeevictor.drivers.opensearch.cluster_state import ClusterState, leaver
 from nodeevictor.drivers.opensearch.placement import Rules
-from nodeevictor.drivers.opensearch.settings import ENABLE, EXCLUDE_ID, Changes, Settings
-from nodeevictor.model.drain_state import Move, PrepareState, Stage, Strategy
-from nodeevictor.model.holds import Hold, Reason, Transfer
-from nodeevictor.model.observation import Health, Observation
-from nodeevictor.model.plan import Prepare
-from nodeevictor.model.units import format_duration, format_names
+from nodeevictor.drivers.opensearch.settings import ENABLE, Settings
+from nodeevictor.model.drain_state import Move, Strategy
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.observation import (
+    MemberStatus,
+)
+from nodeevictor.model.units import format_names
 
-_CLEAR = "The drain goes on once its owner is done. If it is left over, set it to null"
+CLEAR_SETTING = "The drain goes on once its owner is done. If it is left over, set it to null"
 
 
-@dataclass(frozen=True, kw_only=True)
-class OpenSearchObservation(Observation):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OpenSearchConstraint:
+    """The rules for which nodes the cluster can spare: its quorum, its shards and its capacity."""
+
     cluster_state: ClusterState
+    members: Mapping[str, MemberStatus]
     settings: Settings
     rules: Rules
-    pauses_allocation: bool  # for a restart
-    known: tuple[Move, ...]  # ours, when the reading began
+    known: tuple[Move, ...]  # the daemon's moves when the reading began
     places: Mapping[str, str]  # the Kubernetes node of each member that has one
     stopping: frozenset[str]  # the members whose pods are terminating
-    spare: frozenset[str]
-    spare_at: Mapping[str, float]  # when each of the others will be, if it only has to stay absent
-    may_be_unavailable: tuple[str, ...]
-    stuck: Mapping[str, str]  # by node id: why nothing leaves it, from the allocation API
-    unassignable: str  # likewise, why a missing copy is not being rebuilt
-    copying: Mapping[str, Copying]  # by node id
+    may_be_unavailable: tuple[str, ...]  # the policy's patterns of index names
+    unassignable: str  # why a missing copy is not being rebuilt, from the allocation API
 
-    def refusal(self, leaving: Sequence[Move], already_absent: Sequence[Move]) -> Hold | None:
+    def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        """Return why the database cannot spare the leaving members on top of the absent ones."""
+
         def departure(moves: Sequence[Move]) -> constraints.Departure:
-            others = [move for move in (*leaving, *already_absent) if move not in moves]
+            others = [move for move in (*leaving, *absent) if move not in moves]
             return constraints.Departure(self.cluster_state, moves, others, self.stopping)
 
         hold = self._unaccounted(leaving) or constraints.lost_quorum(departure(leaving))
-        # A refusal withdraws an exclusion, so what passes by itself is left to `unprepared`.
-        if emptied := [move for move in leaving if _excludes(move)]:
-            absent = self.members.keys() - self.cluster_state.joined.keys()
+        # A refusal withdraws an exclusion, so what passes by itself is left to the procedure.
+        if emptied := [move for move in leaving if excludes(move)]:
+            unjoined = self.members.keys() - self.cluster_state.joined.keys()
             hold = hold or constraints.no_room(
-                departure(emptied), self.settings, self.rules, absent
+                departure(emptied), self.settings, self.rules, unjoined
             )
         stopped = [
             move
             for move in leaving
             if move.strategy is Strategy.REBUILD
-            or (not _excludes(move) and move.member in self.cluster_state.joined)
+            or (not excludes(move) and move.member in self.cluster_state.joined)
         ]
         if hold or not stopped:
             return hold
@@ -61,70 +61,7 @@ class OpenSearchObservation(Observation):
             hold = constraints.unsafe_to_restart(departure(stopped), self.may_be_unavailable)
         if hold or not any(move.member in self.cluster_state.joined for move in stopped):
             return hold
-        return paused_by_others(self.settings, self.known) or self._short_elsewhere(already_absent)
-
-    def needs_preparing(self, request: Prepare) -> bool:
-        # After a crash the settings may be in place, and the move not yet recorded as set up.
-        ours = {*self._restarting(request), *self._to_exclude(request).values()}
-        is_unrecorded = any(
-            m.member in ours and m.prepare_state is not PrepareState.DONE for m in request.moves
-        )
-        return is_unrecorded or bool(self.changes(request))
-
-    def changes(self, request: Prepare) -> Changes:
-        restarting = self._restarting(request)
-        return self.settings.changes(restarting=restarting, exclude=self._to_exclude(request))
-
-    def unprepared(self, move: Move, request: Prepare) -> Hold | None:
-        if _excludes(move):
-            return self._unemptied(move)
-        node = self.cluster_state.joined.get(move.member)
-        if move.strategy is not Strategy.MAINTENANCE or not (node and node.takes_shards):
-            return None
-        if behind := self._catching_up():
-            return Hold(Reason.RECOVERING, f"{format_names(behind)} is catching up")
-        is_set = self.settings.is_paused_by_us and move.member in self.settings.note.restarting
-        if not self.pauses_allocation or (is_set and move.prepare_state is PrepareState.DONE):
-            return None
-        cause = f"the allocation of replicas is being paused for the restart of {move.member}"
-        return Hold(Reason.ENTERING_MAINTENANCE, cause)
-
-    def is_final(self, move: Move) -> bool:
-        """A preStop hook keeps an evicted node in the cluster, where it would be given shards."""
-        is_stopping = (
-            move.member in self.stopping and self.members[move.member].pod_uid == move.pod_uid
-        )
-        return _excludes(move) and move.is_set_up and is_stopping
-
-    def is_void(self, move: Move) -> bool:
-        if not move.is_set_up or move.member not in self.settings.note.restarting:
-            return False
-        # The planner prepares such a move no more, so nothing else would let its replicas return.
-        is_orphan = move.stage is Stage.RELEASED and move.prepare_state is PrepareState.STARTED
-        # The pause is the whole cluster's, and must not keep it from healing another failure.
-        leavers = {leaver(copy) for shard in self.cluster_state.short for copy in shard.missing}
-        others = leavers - {None, *(each.driver_data for each in (move, *self.known))}
-        return is_orphan or bool(others) or not self.settings.is_paused_by_us
-
-    def unrecovered(self, move: Move) -> Hold | None:
-        cluster_state, member_status = self.cluster_state, self.members.get(move.member)
-        if hold := super().unrecovered(move):
-            return hold
-        if member_status and member_status.health is Health.DRAINED:
-            is_replacement_needed = (
-                move.strategy is Strategy.MAINTENANCE
-                and move.prepare_state is not PrepareState.CLEARED
-            )
-            if is_replacement_needed:  # a node with no shards is retired the moment that it stops
-                return Hold(Reason.RECOVERING, f"{move.member} {member_status.detail}")
-            if cluster_state.absent_voters:
-                cause = f"{move.member} {member_status.detail}, and the cluster lacks a voter"
-                return Hold(Reason.RECOVERING, cause)
-        # A node that has been wiped since has another id, and `refusal` holds for its copies.
-        if cluster_state.left_by(move.driver_data) if move.driver_data else cluster_state.short:
-            cause = f"the shards of {move.member} are not all back: {self._shortage()}"
-            return Hold(Reason.RECOVERING, cause)
-        return None
+        return paused_by_others(self.settings, self.known) or self._short_elsewhere(absent)
 
     def _unaccounted(self, leaving: Sequence[Move]) -> Hold | None:
         for member in (
@@ -146,108 +83,7 @@ class OpenSearchObservation(Observation):
             leaver(copy) in ours for shard in self.cluster_state.short for copy in shard.missing
         ):
             return None
-        return Hold(Reason.TOO_FEW_COPIES, self._shortage())
-
-    def _shortage(self) -> str:
-        return shortage(self.cluster_state, self.unassignable)
-
-    def _on_its_disk(self, move: Move) -> Node | None:
-        """The node that runs where the move began, which may have a new id. A successor is none."""
-        is_there = self.places.get(move.member) == move.node
-        return self.cluster_state.joined.get(move.member) if is_there else None
-
-    def _to_exclude(self, request: Prepare) -> dict[str, str]:
-        return {
-            node.id: move.member
-            for move in request.moves
-            if _excludes(move) and move.is_active and (node := self._on_its_disk(move))
-        }
-
-    def _restarting(self, request: Prepare) -> set[str]:
-        """A node gets its replicas back only once the pause ends, so that is as soon as it can."""
-        cluster_state, noted = self.cluster_state, self.settings.note.restarting
-        restarts = (m for m in (*self.known, *request.moves) if m.strategy is Strategy.MAINTENANCE)
-        is_set = self.settings.is_paused_by_us
-        absent = {
-            m.member for m in restarts if is_set and m.member in noted
-        } - cluster_state.joined.keys()
-        if not self.pauses_allocation:
-            return absent
-        return absent | {
-            move.member
-            for move in request.moves
-            if move.strategy is Strategy.MAINTENANCE and move.is_active and not self.is_void(move)
-            if (node := self._on_its_disk(move)) and node.takes_shards
-            if not self._catching_up() or (move.stage is Stage.RELEASING and move.member in noted)
-        }
-
-    def _catching_up(self) -> list[str]:
-        return [
-            move.member
-            for move in self.known
-            if move.stage is Stage.RELEASED and move.member in self.cluster_state.joined
-            if self.cluster_state.left_by(move.driver_data)
-        ]
-
-    def _unemptied(self, move: Move) -> Hold | None:
-        member, cluster_state, node = move.member, self.cluster_state, self._on_its_disk(move)
-        member_status = self.members.get(member)
-        if node is None:
-            is_drained = member_status is not None and member_status.health is Health.DRAINED
-            # With no seat, or a pod elsewhere, only the disk that it has left behind is at stake.
-            has_moved = member_status is None or self.places.get(member, move.node) != move.node
-            is_whole = not cluster_state.short and (
-                member in cluster_state.joined or not cluster_state.strangers
-            )
-            if is_drained or member in self.spare or (has_moved and is_whole):
-                return None
-            why = self._shortage() if cluster_state.short else "its disk is not proven spare"
-            if not cluster_state.short and cluster_state.strangers:
-                why = f"it may be {format_names(cluster_state.strangers)}"
-            detail = member_status.detail if member_status and member_status.detail else "has moved"
-            remedy = "The drain goes on once it is back, or its shards are proven rebuilt"
-            until = self.spare_at.get(member) if is_whole else None
-            return Hold(Reason.REPLICATING, f"{member} {detail}, and {why}", remedy, until=until)
-        if not self.settings.excludes_id(node.id):
-            return self._not_excluded(node)
-        if node.id in cluster_state.placed or node.stored_bytes:
-            return self._emptying(node)
-        # A node that has just restarted shows no shard before it is given its own.
-        if cluster_state.short:
-            cause = f"{member} shows no shard, but {self._shortage()}"
-            return Hold(Reason.REPLICATING, cause, "The pod goes once every copy is in place")
-        return None
-
-    def _not_excluded(self, node: Node) -> Hold:
-        if self.settings.scope_of(EXCLUDE_ID) == "transient":
-            setting = plain(self.settings.describe(EXCLUDE_ID))
-            cause = f"{setting} overrides the exclusion of {node.name}"
-            return Hold(Reason.STALLED, cause, _CLEAR, self._transfer(node))
-        return Hold(Reason.REPLICATING, f"the cluster is being asked to exclude {node.name}")
-
-    def _transfer(self, node: Node) -> Transfer | None:
-        copying = self.copying.get(node.id)
-        return copying.transfer if copying else None
-
-    def _emptying(self, node: Node) -> Hold:
-        copying, shards = self.copying.get(node.id), self.cluster_state.placed.get(node.id, ())
-        transfer = self._transfer(node)
-        doing = f"{node.name} is being excluded, and holds {len(shards)} shards"
-        if any(c.node == node.id and c.state == "RELOCATING" for s in shards for c in s.copies):
-            return Hold(Reason.REPLICATING, doing, transfer=transfer)
-        stays = f"nothing leaves {node.name}"
-        if hold := paused_by_others(self.settings, self.known):
-            return Hold(Reason.STALLED, f"{stays}: {hold.cause}", hold.remedy, transfer)
-        if not self.settings.allocates:
-            cause = f"{doing}, which wait for a restart to end"
-            return Hold(Reason.REPLICATING, cause, transfer=transfer)
-        if obstacle := self.stuck.get(node.id):
-            remedy = "Add a data node that may take it, or change that rule"
-            return Hold(Reason.STALLED, f"{stays}: {obstacle}", remedy, transfer)
-        if copying and self.taken_at - copying.advanced_at > STALLS_AFTER:
-            cause = f"no data has left {node.name} for {format_duration(STALLS_AFTER)}"
-            return Hold(Reason.STALLED, cause, transfer=transfer)
-        return Hold(Reason.REPLICATING, doing, transfer=transfer)
+        return Hold(Reason.TOO_FEW_COPIES, shortage(self.cluster_state, self.unassignable))
 
 
 def paused_by_others(settings: Settings, moves: Sequence[Move]) -> Hold | None:
@@ -257,7 +93,7 @@ def paused_by_others(settings: Settings, moves: Sequence[Move]) -> Hold | None:
     if settings.allocates or (is_ours and has_move):
         return None
     cause = f"{plain(settings.describe(ENABLE))} holds shards back, and is no move of this policy's"
-    return Hold(Reason.UNHEALTHY, cause, _CLEAR)
+    return Hold(Reason.UNHEALTHY, cause, CLEAR_SETTING)
 
 
 def shortage(cluster_state: ClusterState, unassignable: str) -> str:
@@ -268,5 +104,5 @@ def shortage(cluster_state: ClusterState, unassignable: str) -> str:
     )
 
 
-def _excludes(move: Move) -> bool:
+def excludes(move: Move) -> bool:
     return move.strategy is Strategy.EXCLUSION

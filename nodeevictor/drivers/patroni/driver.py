@@ -16,10 +16,10 @@ from nodeevictor.drivers.common.contract import (
 )
 from nodeevictor.drivers.common.endpoint import Endpoint, is_pod_address
 from nodeevictor.drivers.common.labelled import LabelledPods
+from nodeevictor.drivers.common.procedures import Switchover
 from nodeevictor.drivers.patroni import membership, rest
 from nodeevictor.drivers.patroni.observation import (
     Answers,
-    PatroniObservation,
     evaluate,
     evaluate_stopped,
     find_leader,
@@ -101,20 +101,16 @@ class PatroniDriver:
 
     async def prepare(self, request: Prepare, members: Members) -> None:
         observation = await self.read(members, request.moves, self._clock())
-        if not isinstance(observation, PatroniObservation) or not observation.needs_preparing(
-            request
-        ):
+        switchover = observation.procedures.get(Strategy.MAINTENANCE)
+        if not isinstance(switchover, Switchover) or not switchover.needs_prepare(request):
             return
-        endpoint = (await self._endpoints([members.by_id[observation.leader].pod]))[
-            observation.leader
-        ]
+        leader, successor = switchover.leader, switchover.successor(request.successors)
+        endpoint = (await self._endpoints([members.by_id[leader].pod]))[leader]
         try:
             # Naming the leader makes a repeated or a late call harmless: Patroni refuses it.
-            await rest.switch_over(
-                endpoint, observation.leader, observation.successor(request) or ""
-            )
+            await rest.switch_over(endpoint, leader, successor or "")
         except DriverError as error:
-            raise DriverError(f"{observation.leader} {error}") from None
+            raise DriverError(f"{leader} {error}") from None
 
     async def finish(self, request: Finish, members: Members) -> None:
         """Leadership stays where it went: moving it back would only pause writes again."""
@@ -132,7 +128,7 @@ class PatroniDriver:
         except DriverError as error:
             raise DriverError(f"{leader} {error}") from None
         max_lag = self._spec.max_lag_bytes
-        observation = evaluate(
+        observation, uncounted = evaluate(
             members,
             answers,
             leader,
@@ -141,7 +137,7 @@ class PatroniDriver:
             taken_at=taken_at,
             were_uncounted=before,
         )
-        self._uncounted = " ".join(sorted(observation.uncounted - observation.delayed))
+        self._uncounted = " ".join(sorted(uncounted))
         return observation
 
     def _note(self, members: Members, answers: Answers) -> None:

@@ -5,89 +5,25 @@ replay current.
 """
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 
+from nodeevictor.drivers.common.constraints import PrimaryReplica
 from nodeevictor.drivers.common.contract import Members, why_not_running
+from nodeevictor.drivers.common.procedures import Switchover
 from nodeevictor.drivers.patroni.responses import Config, Status
-from nodeevictor.model.drain_state import Move, Strategy
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, MemberStatus, Observation
-from nodeevictor.model.plan import Prepare
+from nodeevictor.model.observation import (
+    Health,
+    MemberStatus,
+    Observation,
+    blocked,
+)
 from nodeevictor.model.units import format_bytes, format_names
 
 Answers = Mapping[str, Status | str]  # a member's status, or a phrase on why there is none
 _DELAYED = "delays its replay"
 _LAST_SEEN = "was last seen as no current copy"
-
-
-@dataclass(frozen=True, kw_only=True)
-class PatroniObservation(Observation):
-    leader: str
-    config: Config
-    copies: int  # the members that are meant to be current copies, the leader among them
-    uncounted: frozenset[str]  # the others: cascading, delayed, or fed from the archive
-    delayed: frozenset[str] = frozenset()  # those of them that only this reading shows as such
-    electable: frozenset[str] = frozenset()  # sound replicas that Patroni would accept as leader
-    barred: frozenset[str] = frozenset()  # those that their tags keep from leading
-
-    def refusal(self, departing: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
-        who = format_names(move.member for move in departing)
-        counted = [move for move in departing if move.member not in self.uncounted]
-        if self.copies <= len(counted):
-            if self.copies == 1 and all(m.strategy is not Strategy.REBUILD for m in counted):
-                return None  # a cluster of one is down while it restarts, with its data
-            return Hold(Reason.LAST_COPY, f"{departing[0].node} holds the only copy, in {who}")
-        leaving = {move.member for move in (*departing, *absent)} - self.uncounted
-        current = self.members.keys() - self.uncounted
-        healthy = sum(self.members[name].health is Health.UP for name in current - leaving)
-        staying = min(healthy, self.copies - len(leaving))
-        # Two where going in turn can achieve it: the leader, and one that can take over.
-        copies = min(2, self.copies - len(counted))
-        if staying < copies:
-            cause = (
-                f"without {who}, {max(staying, 0)} proven copies would remain, and {copies} must"
-            )
-            return Hold(Reason.TOO_FEW_COPIES, cause)
-        together = {move.member for move in departing}
-        if self.leader in together and current - {self.leader} <= self.barred:
-            cause = f"{self.leader} leads, and the tags of every replica keep it from taking over"
-            return Hold(Reason.NO_SUCCESSOR, cause, "Take nofailover off one of them")
-        if self.leader in together and self.electable and self.electable <= together:
-            cause = f"{departing[0].node} holds the leader and every member that could take over"
-            return Hold(
-                Reason.CROWDED_NODE, cause, "Make a member elsewhere the synchronous standby"
-            )
-        standbys = self._standbys_needed(len(counted))
-        if staying - 1 < standbys:
-            cause = f"synchronous mode needs {standbys} standbys, and {who} cannot be spared"
-            if self.copies - len(counted) - 1 < standbys:
-                remedy = "Add a member, or lower synchronous_node_count or leave strict mode"
-                return Hold(Reason.LAST_COPY, cause, remedy)
-            return Hold(Reason.TOO_FEW_COPIES, cause)
-        return None
-
-    def needs_preparing(self, request: Prepare) -> bool:
-        leader_leaves = any(move.member == self.leader and move.is_active for move in request.moves)
-        return leader_leaves and self.successor(request) is not None
-
-    def unprepared(self, move: Move, request: Prepare) -> Hold | None:
-        if move.member != self.leader or self.copies == 1:
-            return None
-        if successor := self.successor(request):
-            return Hold(Reason.MOVING_LEADER, f"{self.leader} is handing over to {successor}")
-        kind = "synchronous standby" if self.config.is_synchronous else "sound replica"
-        return Hold(Reason.NO_SUCCESSOR, f"{self.leader} leads, and no {kind} can take over")
-
-    def successor(self, request: Prepare) -> str | None:
-        return next((member for member in request.successors if member in self.electable), None)
-
-    def _standbys_needed(self, leaving: int) -> int:
-        if not self.config.is_synchronous:
-            return 0
-        wanted = max(1, self.config.synchronous_node_count)
-        # Outside strict mode Patroni makes do with the standbys that there are.
-        return wanted if self.config.is_strict else min(wanted, self.copies - leaving - 1)
 
 
 def find_leader(answers: Answers) -> str | Hold:
@@ -121,7 +57,12 @@ def evaluate(
     max_lag: int,
     taken_at: float,
     were_uncounted: Collection[str] = (),
-) -> PatroniObservation:
+) -> tuple[Observation, frozenset[str]]:
+    """Return the observation of a cluster that has a leader, and the next `were_uncounted`.
+
+    An uncounted replica is not meant to be a current copy. It is remembered as such, because it
+    cannot say so while it is down. A replica that only looks delayed is not remembered.
+    """
     leaders_word = answers[leader]
     assert isinstance(leaders_word, Status)
     details, electable = {}, set()
@@ -141,17 +82,22 @@ def evaluate(
             details[name] = ""
             electable |= {name} if _is_electable(name, answer, leaders_word, config) else set()
     barred = (n for n, each in answers.items() if isinstance(each, Status) and not each.may_lead)
-    return dataclasses.replace(
-        _observation(members, details, uncounted, config, taken_at, leader=leader),
+    observation = _observation(
+        members,
+        details,
+        uncounted,
+        config,
+        taken_at,
+        leader=leader,
         electable=frozenset(electable),
         barred=frozenset(barred),
-        delayed=frozenset(name for name, why in uncounted.items() if why == _DELAYED),
     )
+    return observation, frozenset(name for name, why in uncounted.items() if why != _DELAYED)
 
 
 def evaluate_stopped(
     members: Members, answers: Answers, were_uncounted: Collection[str], *, taken_at: float
-) -> PatroniObservation | None:
+) -> Observation | None:
     """The reading of a cluster of one while that member has no running pod, and otherwise None.
 
     Nothing can answer then, and a reboot of the node with its disk must still be let through.
@@ -173,7 +119,7 @@ def without_leader(
     leaders = [name for name, each in answers.items() if isinstance(each, Status) and each.leads]
     rival = MemberStatus(health=Health.DOWN, detail="leads one of several databases", leader=True)
     members = dict.fromkeys(leaders if why.reason is Reason.UNREADABLE else (), rival)
-    return Observation(taken_at=taken_at, size=membership.size, members=members, blocker=why)
+    return dataclasses.replace(blocked(taken_at, why, size=membership.size), members=members)
 
 
 def _observation(
@@ -184,7 +130,9 @@ def _observation(
     taken_at: float,
     *,
     leader: str,
-) -> PatroniObservation:
+    electable: frozenset[str] = frozenset(),
+    barred: frozenset[str] = frozenset(),
+) -> Observation:
     """`details` says why each member is down, and `uncounted` why one is no current copy."""
     copies = membership.size - len(uncounted)
     missing = max(0, membership.size - len(membership.by_id))
@@ -201,18 +149,36 @@ def _observation(
             detail=details[name] or (uncounted[name] if health is not Health.UP else ""),
             leader=name == leader,
         )
-    return PatroniObservation(
+    constraint = PrimaryReplica(
+        primary=leader,
+        copies=copies,
+        members=frozenset(members.keys() - uncounted),
+        up=frozenset(name for name, each in members.items() if each.health is Health.UP),
+        uncounted=frozenset(uncounted),
+        electable=electable,
+        barred=barred,
+        min_sync=max(1, config.synchronous_node_count) if config.is_synchronous else 0,
+        is_strict=config.is_strict,
+        all_barred="Remove the tag nofailover from one of them",
+        too_few_standbys="Add a member, or lower synchronous_node_count or leave strict mode",
+    )
+    switchover = Switchover(
+        members=members,
+        leader=leader,
+        electable=electable,
+        successor_noun="synchronous standby" if config.is_synchronous else "healthy replica",
+        is_only_copy=copies == 1,
+    )
+    return Observation(
         taken_at=taken_at,
+        constraints=(constraint,),
+        procedures=dict.fromkeys((None, Strategy.MAINTENANCE, Strategy.REBUILD), switchover),
         members=members,
         size=copies + sum(members[name].health is Health.UP for name in uncounted),
         unnamed_missing=missing,
         warnings=tuple(
             f"{name} is no current copy, and {details[name]}" for name in uncounted if details[name]
         ),
-        leader=leader,
-        config=config,
-        copies=copies,
-        uncounted=frozenset(uncounted),
     )
 
 

@@ -12,7 +12,7 @@ from nodeevictor.drivers.common.contract import Members
 from nodeevictor.drivers.common.volumes import WORKLOAD, data_volumes
 from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.drivers.workload.objects import Deployment, is_unobserved
-from nodeevictor.drivers.workload.observation import InitialState, Pool, WorkloadObservation
+from nodeevictor.drivers.workload.observation import InitialState, Pool, WorkloadState
 from nodeevictor.drivers.workload.pods import (
     ReadinessCutoff,
     expected_member,
@@ -37,7 +37,7 @@ class DeploymentPool(Pool):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeploymentObservation(WorkloadObservation):
+class DeploymentState(WorkloadState):
     pools: Mapping[str, DeploymentPool] = field(default_factory=dict)
 
     def absence(self, move: Move, *, fully: bool) -> Hold | None:
@@ -60,11 +60,11 @@ class DeploymentObservation(WorkloadObservation):
                 )
         return None
 
-    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+    def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
         unseen = next((pool.unseen for pool in self.pools.values() if pool.unseen), None)
         if unseen and any(move.member not in self.inert for move in leaving):
             return unseen
-        return super().refusal(leaving, absent)
+        return super().check(leaving, absent)
 
     def succeeds(self, member: str, move: Move) -> bool:
         before = InitialState.of(move)
@@ -89,18 +89,16 @@ class ResolvedDeployments:
 
     def evaluate(
         self, members: Members, moves: Sequence[Move], cutoff: ReadinessCutoff
-    ) -> DeploymentObservation:
-        observation = self._evaluate(members, moves, cutoff)
+    ) -> DeploymentState:
+        state = self._evaluate(members, moves, cutoff)
         # The planner drops a move that is over and goes on with the same reading, in which that
         # move must therefore account for no pod.
-        lasting = [move for move in moves if observation.unrecovered(move)]
-        return (
-            observation if len(lasting) == len(moves) else self._evaluate(members, lasting, cutoff)
-        )
+        lasting = [move for move in moves if state.unrecovered(move)]
+        return state if len(lasting) == len(moves) else self._evaluate(members, lasting, cutoff)
 
     def _evaluate(
         self, membership: Members, moves: Sequence[Move], cutoff: ReadinessCutoff
-    ) -> DeploymentObservation:
+    ) -> DeploymentState:
         pods = [each.pod for each in membership.by_id.values() if each.pod]
         in_use = {volume for pod in _replicas(pods) for volume in _lasting_volumes(pod)}
         members = {pod.metadata.name: _member_status(pod, in_use, cutoff) for pod in pods}
@@ -126,8 +124,7 @@ class ResolvedDeployments:
                 members[member] = replace(members[member], driver_data=before.as_identity())
             for member in (*surge, *stand_ins):
                 members[member] = replace(members[member], health=Health.REPLACING)
-        return DeploymentObservation(
-            taken_at=cutoff.taken_at,
+        return DeploymentState(
             members=members,
             size=membership.size,
             unnamed_missing=unexplained,

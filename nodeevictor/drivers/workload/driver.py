@@ -112,8 +112,8 @@ class WorkloadDriver:
     async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
         assert self._resolved is not None
         cutoff = ReadinessCutoff(taken_at, parse_duration(self._spec.broken_after))
-        observation = self._resolved.evaluate(members, moves, cutoff)
-        return dataclasses.replace(observation, database=await self._namer.name(members))
+        state = self._resolved.evaluate(members, moves, cutoff)
+        return state.observation(taken_at, await self._namer.name(members))
 
     async def prepare(self, request: Prepare, members: Members) -> None:
         pass

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from nodeevictor.drivers.common.contract import Members
 from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.drivers.workload.objects import LeaderWorkerSet, is_unobserved
-from nodeevictor.drivers.workload.observation import InitialState, Pool, WorkloadObservation
+from nodeevictor.drivers.workload.observation import InitialState, Pool, WorkloadState
 from nodeevictor.drivers.workload.pods import ReadinessCutoff, expected_member, why_down
 from nodeevictor.kube.objects import Pod, PodSpec, claim_volume
 from nodeevictor.model.drain_state import Move
@@ -41,7 +41,7 @@ class ResolvedLeaderWorkerSet:
 
     def evaluate(
         self, membership: Members, moves: Sequence[Move], cutoff: ReadinessCutoff
-    ) -> WorkloadObservation:
+    ) -> WorkloadState:
         groups: dict[str, dict[str, Pod | None]] = defaultdict(dict)
         for name, each in membership.by_id.items():
             groups[self._group_of(name)][name] = each.pod
@@ -51,8 +51,7 @@ class ResolvedLeaderWorkerSet:
             members |= self._evaluate_group(group, pods, cutoff, is_surge=group not in wanted)
         up = sum(members[group].health is Health.UP for group in wanted)
         down = frozenset(name for name, each in members.items() if each.health is not Health.UP)
-        return WorkloadObservation(
-            taken_at=cutoff.taken_at,
+        return WorkloadState(
             members=members,
             size=membership.size,
             group_size=self._group_size,

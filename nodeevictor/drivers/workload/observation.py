@@ -8,7 +8,14 @@ import msgspec
 from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.model.drain_state import Move, Stored, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, Observation
+from nodeevictor.model.observation import (
+    Health,
+    MemberStatus,
+    MoveStatus,
+    Observation,
+    Rollout,
+)
+from nodeevictor.model.plan import Prepare
 
 
 class InitialState(Stored, frozen=True, kw_only=True):
@@ -53,11 +60,42 @@ class Pool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkloadObservation(Observation):
+class WorkloadState:
+    """A workload's pods at one moment. It is the workload's constraint and its procedure."""
+
+    members: Mapping[str, MemberStatus]
+    size: int
+    unnamed_missing: int = 0
+    group_size: int = 1
+    rollout: Rollout | None = None
+    warnings: tuple[str, ...] = ()
     pools: Mapping[str, Pool] = field(default_factory=dict)
     inert: frozenset[str] = frozenset()  # members that serve nobody
     at_rest: frozenset[str] = frozenset()  # down, and have come as far as they will
     warming: frozenset[str] = frozenset()  # Ready for less than minReadySeconds
+
+    def observation(self, taken_at: float, database: str = "") -> Observation:
+        """Return this state as the observation that the planner takes."""
+        return Observation(
+            taken_at=taken_at,
+            constraints=(self,),
+            procedures=dict.fromkeys((None, Strategy.MAINTENANCE, Strategy.REBUILD), self),
+            members=self.members,
+            size=self.size,
+            unnamed_missing=self.unnamed_missing,
+            database=database,
+            group_size=self.group_size,
+            rollout=self.rollout,
+            warnings=self.warnings,
+        )
+
+    def status(self, move: Move, successors: Sequence[str]) -> MoveStatus:
+        """Return a status that holds only between the pod's departure and its replacement."""
+        return MoveStatus(None if move.is_active else self.unrecovered(move))
+
+    def needs_prepare(self, request: Prepare) -> bool:
+        """Return False, because a workload has nothing to prepare."""
+        return False
 
     def absence(self, move: Move, *, fully: bool) -> Hold | None:
         """Why the move's member is not back: up if `fully`, and otherwise at least at rest."""
@@ -83,7 +121,7 @@ class WorkloadObservation(Observation):
             pool.below_minimum() if pool and move.zone else None
         )
 
-    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+    def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
         for move in leaving:
             member_status = self.members.get(move.member)
             if member_status is None or move.member in self.inert:

@@ -15,7 +15,7 @@ from nodeevictor.drivers.common.membership import remember
 from nodeevictor.drivers.common.volumes import DataDirectory
 from nodeevictor.drivers.workload.deployment import ResolvedDeployments, together
 from nodeevictor.drivers.workload.minimum import Minimum
-from nodeevictor.drivers.workload.observation import InitialState, Pool, WorkloadObservation
+from nodeevictor.drivers.workload.observation import InitialState, Pool, WorkloadState
 from nodeevictor.drivers.workload.pods import ReadinessCutoff, expected_member, is_inert
 from nodeevictor.drivers.workload.stateful_set import ResolvedStatefulSet
 from nodeevictor.kube.objects import Pod
@@ -30,8 +30,8 @@ _REMOVED = " (if it was removed on purpose, set workload.members)"
 
 
 @dataclass(frozen=True, kw_only=True)
-class SelectionObservation(WorkloadObservation):
-    parts: tuple[WorkloadObservation, ...]
+class SelectionState(WorkloadState):
+    parts: tuple[WorkloadState, ...]
     holders: frozenset[str]  # the members that have data, which alone can be copies
 
     def absence(self, move: Move, *, fully: bool) -> Hold | None:
@@ -46,14 +46,14 @@ class SelectionObservation(WorkloadObservation):
         part = self._part_of(move)
         return self.pools.get("") or (part.pool_of(move) if part else None)
 
-    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+    def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
         for part in self.parts:
             own = [move for move in leaving if self._part_of(move) is part]
-            if own and (hold := part.refusal(own, [m for m in absent if self._part_of(m) is part])):
+            if own and (hold := part.check(own, [m for m in absent if self._part_of(m) is part])):
                 return hold
-        return self._too_few_copies(leaving, absent) or super().refusal(leaving, absent)
+        return self._too_few_copies(leaving, absent) or super().check(leaving, absent)
 
-    def _part_of(self, move: Move) -> WorkloadObservation | None:
+    def _part_of(self, move: Move) -> WorkloadState | None:
         pool = InitialState.of(move).pool  # a Deployment's pod leaves no name behind
         own = (p for p in self.parts if (pool in p.pools if pool else move.member in p.members))
         return next(own, None)
@@ -111,9 +111,9 @@ class ResolvedSelection:
 
     def evaluate(
         self, membership: Members, moves: Sequence[Move], cutoff: ReadinessCutoff
-    ) -> SelectionObservation:
+    ) -> SelectionState:
         by_part = self._by_part([each.pod for each in membership.by_id.values() if each.pod])
-        parts: list[WorkloadObservation] = [
+        parts: list[WorkloadState] = [
             resolved.evaluate(resolved.members(by_part[name]), moves, cutoff)
             for name, resolved in self._resolved_owners().items()
         ]
@@ -126,8 +126,7 @@ class ResolvedSelection:
         members = {name: each for part in parts for name, each in part.members.items()}
         up = sum(each.health is Health.UP for each in members.values())
         whole = Pool(replicas=membership.size, up=up, minimum=self.minimum)
-        return SelectionObservation(
-            taken_at=cutoff.taken_at,
+        return SelectionState(
             members=members,
             size=membership.size,
             unnamed_missing=sum(part.unnamed_missing for part in parts),
@@ -186,13 +185,12 @@ def _evaluate_others(
     size: int,
     remembered: Collection[str],
     cutoff: ReadinessCutoff,
-) -> WorkloadObservation:
+) -> WorkloadState:
     members = {
         each.id: _member_status(each, each.id in remembered, cutoff) for each in expected_members
     }
     counted = sum(each.id in remembered or each.is_remembered for each in expected_members)
-    return WorkloadObservation(
-        taken_at=cutoff.taken_at,
+    return WorkloadState(
         members=members,
         size=size,
         unnamed_missing=max(0, size - counted),

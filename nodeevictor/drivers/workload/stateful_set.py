@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodeevictor.drivers.common.contract import ExpectedMember, Members
 from nodeevictor.drivers.workload.minimum import Minimum
 from nodeevictor.drivers.workload.objects import StatefulSet, is_unobserved
-from nodeevictor.drivers.workload.observation import InitialState, Pool, WorkloadObservation
+from nodeevictor.drivers.workload.observation import InitialState, Pool, WorkloadState
 from nodeevictor.drivers.workload.pods import ReadinessCutoff, expected_member, is_inert, why_down
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model.drain_state import Move
@@ -20,12 +20,12 @@ _WAS_DOWN = InitialState(was_down=True).as_identity()
 
 
 @dataclass(frozen=True, kw_only=True)
-class StatefulSetObservation(WorkloadObservation):
+class StatefulSetState(WorkloadState):
     # Under OrderedReady, no pod is made while one before it is down. Member: that earlier one.
     behind: Mapping[str, str] = field(default_factory=dict)  # one that has long been down
     behind_any: Mapping[str, str] = field(default_factory=dict)  # or is down on a node
 
-    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+    def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
         for move in leaving:
             if move.member in self.inert or move.member not in self.members:
                 continue
@@ -38,7 +38,7 @@ class StatefulSetObservation(WorkloadObservation):
                     f"{move.member} would not be made again until it is up",
                     f"The pod goes once {earlier} is Ready",
                 )
-        return super().refusal(leaving, absent)
+        return super().check(leaving, absent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ class ResolvedStatefulSet:
 
     def evaluate(
         self, membership: Members, moves: Sequence[Move], cutoff: ReadinessCutoff
-    ) -> StatefulSetObservation:
+    ) -> StatefulSetState:
         pods = {
             name: each.pod for name, each in membership.by_id.items() if not each.is_scaled_down
         }
@@ -73,8 +73,7 @@ class ResolvedStatefulSet:
         down = {name: pods[name] for name, each in members.items() if each.health is not Health.UP}
         members |= {name: replace(members[name], driver_data=_WAS_DOWN) for name in down}
         up = sum(name in members and name not in down for name in replicas)
-        return StatefulSetObservation(
-            taken_at=cutoff.taken_at,
+        return StatefulSetState(
             members=members,
             size=membership.size,
             rollout=self._rollout(replicas),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 from msgspec.structs import replace
 
+from nodeevictor.drivers.common.procedures import Restart
 from nodeevictor.model.drain_state import (
     DrainState,
     Move,
@@ -16,7 +17,14 @@ from nodeevictor.model.drain_state import (
     duration_key,
 )
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, MemberStatus, Observation, Traits
+from nodeevictor.model.observation import (
+    Health,
+    MemberStatus,
+    MoveStatus,
+    Observation,
+    Traits,
+    for_every_strategy,
+)
 from nodeevictor.model.plan import Decision, Prepare
 from nodeevictor.model.snapshot import Database, HealthySince, Member, Rules, Storage
 from nodeevictor.model.summary import MemberSummary, PolicySummary, StoredHold
@@ -57,27 +65,27 @@ class _Replica:
     awaits: str | None = None  # it is Pending until this node has been replaced
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Observation(Observation):
-    database_state: "SimulatedDatabase"
+@dataclass(frozen=True, slots=True)
+class _SimulatedProcedure:
+    """The procedure of a simulated database, in which only an exclusion needs preparing."""
 
-    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
-        return self.database_state.refusal(leaving, absent)
+    database: "SimulatedDatabase"
+    restart: Restart
 
-    def needs_preparing(self, request: Prepare) -> bool:
+    def status(self, move: Move, successors: Sequence[str]) -> MoveStatus:
+        """Return the status of a restart, but for an exclusion whose member has yet to leave."""
+        if move.strategy is not Strategy.EXCLUSION or not move.is_active:
+            return self.restart.status(move, successors)
+        copying = Hold(Reason.REPLICATING, f"{move.member} is being excluded")
+        hold = None if self.database.is_emptied(move) else copying
+        return MoveStatus(hold, irreversible=not self._is_unstarted(move))
+
+    def needs_prepare(self, request: Prepare) -> bool:
+        """Whether the request has an exclusion that has not begun."""
         return any(self._is_unstarted(move) for move in request.moves)
 
-    def unprepared(self, move: Move, request: Prepare) -> Hold | None:
-        if move.strategy is not Strategy.EXCLUSION or self.database_state.is_emptied(move):
-            return None
-        return Hold(Reason.REPLICATING, f"{move.member} is being excluded")
-
-    def is_final(self, move: Move) -> bool:
-        return move.strategy is Strategy.EXCLUSION and not self._is_unstarted(move)
-
     def _is_unstarted(self, move: Move) -> bool:
-        started = self.database_state.started
-        return move.strategy is Strategy.EXCLUSION and move.member not in started
+        return move.strategy is Strategy.EXCLUSION and move.member not in self.database.started
 
 
 @dataclass(eq=False)
@@ -112,18 +120,20 @@ class SimulatedDatabase:
     def view(self) -> Database:
         """Return the database as the planner would see it now."""
         subject, summary, replicas = self.subject, self.subject.summary, self._replicas
-        observation = _Observation(
+        statuses = {
+            n: each.member_status for n, each in replicas.items() if not each.member.scaled_down
+        }
+        observation = Observation(
             taken_at=self.now,
-            members={
-                n: each.member_status for n, each in replicas.items() if not each.member.scaled_down
-            },
+            constraints=(self,),
+            procedures=for_every_strategy(_SimulatedProcedure(self, Restart(statuses))),
+            members=statuses,
             size=summary.size,
             group_size=summary.group_size,
             unnamed_missing=0 if subject.drain_state.moves else summary.unnamed_missing,
             blocker=self._standing(summary.blocker),
             degraded=self._standing(self._why_degraded),
             database=summary.database,
-            database_state=self,
         )
         up_since = {n: (each.member_status.pod_uid, each.up_since) for n, each in replicas.items()}
         down = {name for name, each in replicas.items() if not each.member.ready}
@@ -146,7 +156,7 @@ class SimulatedDatabase:
             not_synced=summary.not_synced.hold if summary.not_synced else None,
         )
 
-    def refusal(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+    def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
         """Return why these members may not leave, or None.
 
         The answer comes from the refusals that the driver published before the drain, and from the

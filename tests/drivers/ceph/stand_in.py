@@ -10,8 +10,8 @@ from nodeevictor.drivers.ceph.spec import CephSpec
 from nodeevictor.drivers.common.contract import DriverContext
 from nodeevictor.kube.objects import Node, Pod
 from nodeevictor.model.drain_state import Move, Stage
-from nodeevictor.model.plan import Prepare
 from tests.simulation.store import parse_query
+from tests.support.observations import cluster_state_of
 
 NAMESPACE = "rook-ceph"
 
@@ -23,7 +23,7 @@ def command_of(argv):
 
 def move_of(observation, member, strategy, **changes):
     """As the planner would propose it."""
-    member_status, pod = observation.members[member], observation.cluster_state.pod_of(member)
+    member_status, pod = observation.members[member], cluster_state_of(observation).pod_of(member)
     fields = {
         "member": member,
         "pod": pod.metadata.name,
@@ -40,7 +40,7 @@ def move_of(observation, member, strategy, **changes):
 
 
 def unprepared(observation, move):
-    return observation.unprepared(move, Prepare((move,), ()))
+    return observation.status(move).hold
 
 
 class Site:

@@ -26,6 +26,7 @@ from nodeevictor.lab.waiting import until
 from nodeevictor.model.drain_state import PrepareState, Stage, Strategy
 from nodeevictor.model.plan import Finish, Prepare
 from tests.drivers.ceph.stand_in import NAMESPACE, move_of, unprepared
+from tests.support.observations import cluster_state_of, released
 
 RECORDING = Path(__file__).parent / "recorded" / "story.jsonl.gz"
 
@@ -94,7 +95,7 @@ class Recorder:
 
 @contextlib.contextmanager
 def frozen(lab, observation, *members):
-    pods = (observation.cluster_state.pod_of(member).metadata.name for member in members)
+    pods = (cluster_state_of(observation).pod_of(member).metadata.name for member in members)
     processes = [lab.kubelet.container(NAMESPACE, pod, "osd")._process for pod in pods]
     for process in processes:
         process.send_signal(signal.SIGSTOP)
@@ -106,7 +107,7 @@ def frozen(lab, observation, *members):
 
 
 def is_clean(observation):
-    return observation.cluster_state.groups.are_clean
+    return cluster_state_of(observation).groups.are_clean
 
 
 async def meet_a_stranger(recorder):
@@ -127,7 +128,7 @@ async def restart_an_osd(recorder, ceph):
     await recorder.read("two zones", move_of(observation, "osd.2", Strategy.MAINTENANCE), other)
 
     def only_the_frozen_is_silent(since):
-        return lambda each: each.cluster_state.history.unheard(range(4), since) == [3]
+        return lambda each: cluster_state_of(each).history.unheard(range(4), since) == [3]
 
     with frozen(lab, observation, "osd.3"):
         observation = await recorder.read("freezing")
@@ -148,7 +149,9 @@ async def restart_an_osd(recorder, ceph):
     move = replace(move, stage=Stage.RELEASED)
     await recorder.read_until("away", lambda each: not each.degraded, move)
     await lab.kube.delete(resources.PODS.path(NAMESPACE, move.pod))
-    await recorder.read_until("coming back", lambda each: not each.unrecovered(move), move)
+    await recorder.read_until(
+        "coming back", lambda each: not each.status(released(move)).hold, move
+    )
     await recorder.finish("clearing noout", move, Stage.RECOVERED)
 
 
@@ -169,7 +172,7 @@ async def empty_an_osd(recorder, observation):
     await recorder.read_until("emptying", lambda each: not unprepared(each, move), move)
     await recorder.lab.kubelet.stop(NAMESPACE, move.pod)
     await recorder.read_until(
-        "empty and down", lambda each: 0 not in each.cluster_state.maps.up, move
+        "empty and down", lambda each: 0 not in cluster_state_of(each).maps.up, move
     )
     await recorder.finish("done with it", move, Stage.RECOVERED)
 
@@ -197,7 +200,7 @@ async def record(lab, path):
             monitor = (await lab.pods(NAMESPACE, "mon=c"))[0]
             await lab.kubelet.kill(NAMESPACE, monitor.name)
             await recorder.read_until(
-                "a monitor is down", lambda r: "mon.c" not in r.cluster_state.in_quorum
+                "a monitor is down", lambda r: "mon.c" not in cluster_state_of(r).in_quorum
             )
             loss = await rows.read_back()
     finally:

@@ -14,13 +14,14 @@ from nodeevictor.model.plan import Prepare
 from tests.drivers.ceph.bench import DriverHarness
 from tests.drivers.ceph.lab_model.cluster import GROUP_KB, WEIGHT
 from tests.drivers.ceph.stand_in import move_of, unprepared
+from tests.support.observations import cluster_state_of
 
 EXCLUSION = Strategy.EXCLUSION
 
 
 async def refusal(harness, member="osd.0"):
     observation = await harness.read()
-    return observation.refusal([move_of(observation, member, EXCLUSION)], [])
+    return observation.check([move_of(observation, member, EXCLUSION)], [])
 
 
 async def begin(harness):
@@ -58,7 +59,7 @@ async def test_ceph_naming_the_osd_is_not_enough_while_groups_are_unclean():
         state="active+recovering"
     )
     observation = (await harness.watch(30, move))[-1]
-    assert observation.cluster_state.raw_status.safe_to_destroy == {0}
+    assert cluster_state_of(observation).raw_status.safe_to_destroy == {0}
     assert "1 placement group is active+recovering" in unprepared(observation, move).cause
 
 
@@ -81,7 +82,7 @@ async def test_an_old_word_that_it_is_empty_proves_nothing():
     move = await begin(harness)
     harness.edits["osd dump"] = lambda answer: answer.update(pg_temp=[])
     readings = await harness.watch(30, move)
-    assert readings[-1].cluster_state.raw_status.safe_to_destroy == {0}
+    assert cluster_state_of(readings[-1]).raw_status.safe_to_destroy == {0}
     assert all(unprepared(observation, move) for observation in readings)
 
 
@@ -133,9 +134,9 @@ async def test_that_proof_does_not_cover_an_osd_that_has_run_since():
 async def test_an_osd_that_dies_while_it_is_emptied_keeps_its_weight_of_0():
     harness = DriverHarness()
     move = await begin(harness)
-    assert not (await harness.read(move)).is_final(move)
+    assert not (await harness.read(move)).status(move).irreversible
     harness.evict("osd.0")
-    assert (await harness.read(move)).is_final(move)
+    assert (await harness.read(move)).status(move).irreversible
 
 
 @pytest.mark.parametrize("weight", [1, 131, WEIGHT, 20 * 0x10000, 0xFFFFFF])
@@ -184,7 +185,7 @@ async def test_someone_elses_weight_is_neither_zeroed_again_nor_overwritten():
     move = await begin(harness)
     harness.model.reweight(harness.server("osd.0"), 777)
     observation = await harness.read(move)
-    assert not observation.needs_preparing(Prepare((move,), ()))
+    assert not observation.needs_prepare(Prepare((move,), ()))
     assert "someone else has given osd.0 a weight" in unprepared(observation, move).cause
     await harness.prepare(move)
     await harness.finish(move, Stage.WITHDRAWN)
@@ -199,7 +200,7 @@ async def test_another_osd_with_the_same_number_is_left_alone():
     assert harness.server("osd.0").weight == 0
     observation = (await harness.watch(45, move))[-1]
     assert observation.members["osd.0"].health is Health.DOWN
-    assert observation.refusal([move], [])
+    assert observation.check([move], [])
     assert unprepared(observation, move)
 
 

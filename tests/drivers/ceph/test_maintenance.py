@@ -10,13 +10,14 @@ from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Prepare
 from tests.drivers.ceph.bench import DriverHarness
 from tests.drivers.ceph.stand_in import move_of, unprepared
+from tests.support.observations import cluster_state_of, released
 
 MAINTENANCE = Strategy.MAINTENANCE
 
 
 async def refusal(harness, *members):
     observation = await harness.read()
-    return observation.refusal([move_of(observation, each, MAINTENANCE) for each in members], [])
+    return observation.check([move_of(observation, each, MAINTENANCE) for each in members], [])
 
 
 def every_group(state):
@@ -77,7 +78,7 @@ async def test_statistics_that_stand_still_never_release_and_are_named():
     harness.model.stale_until = 1000
     readings = await harness.watch(70, move)
     assert all(unprepared(observation, move) for observation in readings)
-    assert "has heard nothing from osd.0" in readings[-1].refusal([move], []).cause
+    assert "has heard nothing from osd.0" in readings[-1].check([move], []).cause
     harness.model.stale_until = 0
     assert unprepared((await harness.watch(6, move))[-1], move) is None
 
@@ -95,7 +96,7 @@ async def test_nothing_is_set_or_released_unless_ok_to_stop_approves_these_osds(
     harness = DriverHarness()
     move = move_of(await harness.read(), "osd.2", MAINTENANCE)
     harness.edits["osd ok-to-stop"] = output
-    assert not (await harness.read(move)).needs_preparing(Prepare((move,), ()))
+    assert not (await harness.read(move)).needs_prepare(Prepare((move,), ()))
     move = await harness.prepare(move)
     assert "ok-to-stop" in unprepared((await harness.watch(12, move))[-1], move).cause
 
@@ -114,12 +115,14 @@ async def test_an_osd_is_back_only_once_it_has_restarted_and_caught_up():
     move = replace(move, stage=Stage.RELEASED)
     harness.evict("osd.2")
     harness.bring_back("osd.2", starts=False)  # Ready, before the map shows that it stopped
-    assert (await harness.read(move)).unrecovered(move).cause == "osd.2 has not restarted yet"
+    assert (await harness.read(move)).status(
+        released(move)
+    ).hold.cause == "osd.2 has not restarted yet"
     harness.bring_back("osd.2")
-    while (observation := (await harness.watch(3, move))[0]).unrecovered(move):
+    while (observation := (await harness.watch(3, move))[0]).status(released(move)).hold:
         assert harness.now < 60
     assert harness.model.is_clean
-    assert observation.cluster_state.groups.are_clean
+    assert cluster_state_of(observation).groups.are_clean
 
 
 async def test_someone_elses_noout_on_our_osd_is_used_and_left():
@@ -127,7 +130,7 @@ async def test_someone_elses_noout_on_our_osd_is_used_and_left():
     harness.server("osd.2").flags.add("noout")
     move = move_of(await harness.read(), "osd.2", MAINTENANCE)
     observation = (await harness.watch(12, move))[-1]
-    assert (observation.refusal([move], []), unprepared(observation, move)) == (None, None)
+    assert (observation.check([move], []), unprepared(observation, move)) == (None, None)
     await harness.finish(await harness.prepare(move), Stage.RECOVERED)
     assert harness.writes == []
 
@@ -137,8 +140,8 @@ async def test_our_noout_that_someone_has_cleared_is_void_and_not_set_again():
     move = await harness.prepare(move_of(await harness.read(), "osd.2", MAINTENANCE))
     harness.server("osd.2").flags.clear()
     observation = await harness.read(move)
-    assert observation.is_void(move)
-    assert not observation.needs_preparing(Prepare((move,), ()))
+    assert observation.status(move).lapsed
+    assert not observation.needs_prepare(Prepare((move,), ()))
 
 
 async def test_a_second_move_of_an_osd_shares_our_noout_and_the_last_clears_it():
@@ -198,9 +201,9 @@ async def test_a_group_that_stays_remapped_for_want_of_an_osd_does_not_hold_that
     harness.server("osd.1").holds.update(harness.server("osd.0").holds)
     observation = (await harness.watch(9))[-1]
     assert "active+clean+remapped" in {
-        group.state for group in observation.cluster_state.groups.short
+        group.state for group in cluster_state_of(observation).groups.short
     }
-    assert (observation.degraded, observation.cluster_state.groups.are_clean) == (None, False)
+    assert (observation.degraded, cluster_state_of(observation).groups.are_clean) == (None, False)
     assert await refusal(harness, "osd.1") is None
 
 
@@ -215,7 +218,7 @@ async def test_a_lone_monitor_is_never_released():
 async def test_a_monitor_whose_pod_has_gone_is_not_counted_though_the_quorum_lists_it():
     harness = DriverHarness()
     harness.evict("mon.b")
-    assert "mon.b" in (await harness.read()).cluster_state.in_quorum
+    assert "mon.b" in cluster_state_of(await harness.read()).in_quorum
     assert (await refusal(harness, "mon.a")).reason is Reason.TOO_FEW_COPIES
 
 
@@ -224,13 +227,16 @@ async def test_a_monitor_is_back_after_an_election_or_once_another_has_its_place
     move = move_of(await harness.read(), "mon.a", Strategy.REBUILD, stage=Stage.RELEASED)
     harness.evict("mon.a")
     harness.bring_back("mon.a", starts=False)
-    assert "has not rejoined" in (await harness.read(move)).unrecovered(move).cause
+    assert "has not rejoined" in (await harness.read(move)).status(released(move)).hold.cause
     del harness.model.monitors["a"]
     harness.undeploy("mon.a")
-    assert "no monitor has taken the place" in (await harness.read(move)).unrecovered(move).cause
+    assert (
+        "no monitor has taken the place"
+        in (await harness.read(move)).status(released(move)).hold.cause
+    )
     harness.add_monitor("d", harness.add_node("a"))
     (observation,) = await harness.watch(3, move)
-    assert observation.unrecovered(move) is None
+    assert observation.status(released(move)).hold is None
     assert (observation.members["mon.d"].health, observation.members["mon.d"].zone) == (
         Health.UP,
         "a",
@@ -241,13 +247,13 @@ async def test_our_own_noout_does_not_make_rooks_on_a_wider_bucket_look_foreign(
     harness = DriverHarness(domain="host")
     move = await harness.prepare(move_of(await harness.read(), "osd.0", MAINTENANCE))
     harness.model.bucket_flags["a"] = {"noout"}
-    assert (await harness.read(move)).refusal([move], []) is None
+    assert (await harness.read(move)).check([move], []) is None
 
 
 async def test_no_move_begins_for_a_pod_that_has_been_replaced_already():
     observation = await DriverHarness().read()
     late = move_of(observation, "osd.2", MAINTENANCE, pod_uid="the last one")
-    assert observation.refusal([late], []).reason is Reason.STALE_READING
+    assert observation.check([late], []).reason is Reason.STALE_READING
 
 
 async def test_a_move_that_has_waited_needs_recent_reports_again():
@@ -284,14 +290,14 @@ async def test_a_stretched_pool_keeps_a_copy_in_each_site_though_ok_to_stop_asks
     observation = await harness.read()
     first, second = (move_of(observation, each, MAINTENANCE) for each in ("osd.0", "osd.1"))
     observation = await harness.read(first, second)
-    assert (first.zone, second.zone, observation.cluster_state.raw_status.ok_to_stop) == (
+    assert (first.zone, second.zone, cluster_state_of(observation).raw_status.ok_to_stop) == (
         "a",
         "a",
         {0, 1},
     )
-    assert observation.refusal([first], []) is None
-    assert observation.refusal([second], [first]).reason is Reason.TOO_FEW_COPIES
-    assert observation.refusal([first, second], []).reason is Reason.CROWDED_NODE
+    assert observation.check([first], []) is None
+    assert observation.check([second], [first]).reason is Reason.TOO_FEW_COPIES
+    assert observation.check([first, second], []).reason is Reason.CROWDED_NODE
 
     harness.evict("osd.0")
     harness.wait(10)
@@ -305,10 +311,10 @@ async def test_a_site_of_a_stretch_cluster_keeps_one_of_its_monitors():
     harness = stretched()
     observation = await harness.read()
     first, second, arbiter = (move_of(observation, f"mon.{each}", MAINTENANCE) for each in "abe")
-    assert observation.refusal([first], []) is observation.refusal([arbiter], []) is None
-    assert observation.refusal([second], [first]).reason is Reason.TOO_FEW_COPIES
+    assert observation.check([first], []) is observation.check([arbiter], []) is None
+    assert observation.check([second], [first]).reason is Reason.TOO_FEW_COPIES
     del harness.edits["osd dump"]
-    assert (await harness.read()).refusal([second], [first]) is None
+    assert (await harness.read()).check([second], [first]) is None
 
 
 async def test_noout_on_a_class_does_not_hold_a_zone_that_has_none_of_that_class():

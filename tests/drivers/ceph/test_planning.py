@@ -9,7 +9,7 @@ from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.drain_state import Stage, Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.snapshot import Storage, UnmanagedPdb
-from tests.unit.planner.world import EXCLUDES, StoreObservation, World
+from tests.unit.planner.world import EXCLUDES, StoreRules, World
 
 KEPT = replace(EXCLUDES, budget_keeper="Operator")
 
@@ -70,9 +70,7 @@ def test_an_exclusion_follows_its_members_pod_to_a_new_name():
 
 
 def test_an_exclusion_that_outlasts_its_move_is_withdrawn_when_the_member_returns(monkeypatch):
-    monkeypatch.setattr(
-        StoreObservation, "awaits_return", lambda self, m: m.member in self.excluded
-    )
+    monkeypatch.setattr(StoreRules, "undoes_on_return", lambda self, m: m.member in self.excluded)
     world = World()
     store = world.add("db", "a1 a2 b1 c1", Storage.LOCAL, EXCLUDES)
     store.irreversible = False

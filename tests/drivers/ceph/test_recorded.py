@@ -19,6 +19,7 @@ from nodeevictor.model.plan import Finish, Prepare
 from tests.drivers.ceph import story
 from tests.drivers.ceph.installed import needs_ceph
 from tests.drivers.ceph.stand_in import Site, move_of, unprepared
+from tests.support.observations import cluster_state_of, released
 
 
 @dataclass
@@ -88,13 +89,13 @@ def test_a_whole_cluster_is_up_in_the_zones_of_its_crush_map(steps):
     assert zones == osds | {"mon.a": "a", "mon.b": "b", "mon.c": "c"}
     assert {each.health for each in observation.members.values()} == {Health.UP}
     assert (observation.degraded, observation.size) == (None, 7)
-    assert observation.refusal([move_of(observation, "osd.2", Strategy.MAINTENANCE)], []) is None
+    assert observation.check([move_of(observation, "osd.2", Strategy.MAINTENANCE)], []) is None
 
 
 def test_an_osd_is_emptied_only_if_its_data_has_somewhere_to_go(steps):
     observation = steps["healthy"][-1].observation
-    assert observation.refusal([move_of(observation, "osd.0", Strategy.EXCLUSION)], []) is None
-    hold = observation.refusal([move_of(observation, "osd.2", Strategy.EXCLUSION)], [])
+    assert observation.check([move_of(observation, "osd.0", Strategy.EXCLUSION)], []) is None
+    hold = observation.check([move_of(observation, "osd.2", Strategy.EXCLUSION)], [])
     assert (hold.reason, hold.remedy) == (Reason.NO_CAPACITY, "Add an OSD in the zone b")
 
 
@@ -107,22 +108,20 @@ def test_an_unknown_osd_holds_though_ceph_calls_it_safe(steps, strategy):
     assert observation.members["osd.9"].health is Health.DOWN
     assert (
         "not in the OSD map"
-        in observation.refusal([move_of(observation, "osd.9", strategy)], []).cause
+        in observation.check([move_of(observation, "osd.9", strategy)], []).cause
     )
 
 
 def test_two_zones_are_refused_by_ceph_and_by_our_own_sum(steps):
     (frame,) = steps["two zones"]
     assert frame.answer("osd ok-to-stop")["ok_to_stop"] is False
-    assert not frame.observation.needs_preparing(Prepare(tuple(frame.moves), ()))
-    assert (
-        frame.observation.refusal(frame.moves[1:], frame.moves[:1]).reason is Reason.TOO_FEW_COPIES
-    )
+    assert not frame.observation.needs_prepare(Prepare(tuple(frame.moves), ()))
+    assert frame.observation.check(frame.moves[1:], frame.moves[:1]).reason is Reason.TOO_FEW_COPIES
 
 
 def test_noout_is_set_on_our_osd_alone_once_approved_and_cleared_once_it_is_back(steps):
     (approved,), ready = steps["approved"], steps["ready to stop"][-1]
-    assert approved.observation.needs_preparing(Prepare((approved.move,), ()))
+    assert approved.observation.needs_prepare(Prepare((approved.move,), ()))
     assert unprepared(approved.observation, approved.move).reason is Reason.ENTERING_MAINTENANCE
     assert steps["setting noout"][0].writes == ["osd set-group noout osd.2"]
     dump = ready.answer("osd dump")
@@ -131,9 +130,9 @@ def test_noout_is_set_on_our_osd_alone_once_approved_and_cleared_once_it_is_back
     assert unprepared(ready.observation, ready.move) is None
 
     *absent, back = [*steps["away"], *steps["coming back"]]
-    assert all(f.observation.blocker or f.observation.unrecovered(f.move) for f in absent)
-    assert back.observation.unrecovered(back.move) is None
-    assert back.observation.cluster_state.groups.are_clean
+    assert all(f.observation.blocker or f.observation.status(released(f.move)).hold for f in absent)
+    assert back.observation.status(released(back.move)).hold is None
+    assert cluster_state_of(back.observation).groups.are_clean
     assert steps["clearing noout"][0].writes == ["osd unset-group noout osd.2"]
 
 
@@ -149,10 +148,10 @@ def test_stale_statistics_hold_though_ceph_approves_a_second_zone(steps):
     assert frame.answer("osd ok-to-stop")["ok_to_stop"] is True
     assert frame.observation.members["osd.2"].health is Health.DOWN
     assert frame.observation.degraded is not None
-    assert frame.observation.refusal([frame.move], []) is not None
-    assert "still counts on osd.2" in frame.observation.cluster_state.groups.staleness
+    assert frame.observation.check([frame.move], []) is not None
+    assert "still counts on osd.2" in cluster_state_of(frame.observation).groups.staleness
     later = steps["away"][-1].observation
-    assert later.refusal([frame.move], []).reason is Reason.TOO_FEW_COPIES
+    assert later.check([frame.move], []).reason is Reason.TOO_FEW_COPIES
 
 
 def test_a_dead_manager_holds_though_status_is_all_clean(steps):
@@ -168,8 +167,8 @@ def test_a_withdrawn_exclusion_gets_its_very_weight_back(steps):
     (begun,), observation = steps["just begun"], steps["withdrawn"][-1].observation
     assert steps["weight to 0"][0].writes == ["osd crush reweight osd.0 0"]
     assert unprepared(begun.observation, begun.move).reason is Reason.REPLICATING
-    assert not begun.observation.is_final(begun.move)
-    assert observation.cluster_state.maps.crush.weight(0) == Identity.of(begun.move).weight > 0
+    assert not begun.observation.status(begun.move).irreversible
+    assert cluster_state_of(observation).maps.crush.weight(0) == Identity.of(begun.move).weight > 0
 
 
 def test_an_exclusion_holds_until_ceph_names_the_osd_and_all_has_stayed_clean(steps):
@@ -178,7 +177,9 @@ def test_an_exclusion_holds_until_ceph_names_the_osd_and_all_has_stayed_clean(st
     assert last.observation.members["osd.0"].health is Health.DRAINED
     assert last.answer("osd safe-to-destroy")["safe_to_destroy"] == [0]
     named = next(
-        f.observation for f in before if 0 in f.observation.cluster_state.raw_status.safe_to_destroy
+        f.observation
+        for f in before
+        if 0 in cluster_state_of(f.observation).raw_status.safe_to_destroy
     )
     assert last.observation.taken_at - named.taken_at >= CLEAN_FOR
 
@@ -187,21 +188,21 @@ def test_an_exclusion_holds_until_ceph_names_the_osd_and_all_has_stayed_clean(st
         Health.DRAINED,
         None,
     )
-    assert gone.observation.awaits_return(gone.move)
+    assert gone.observation.status(gone.move).undo_on_return
     assert steps["done with it"][0].writes == []
 
 
 def test_a_group_that_is_scrubbing_is_clean(steps):
     frame = steps["scrubbing"][-1]
     assert any("scrubbing" in group["state"] for group in frame.answer("pg dump")["pg_stats"])
-    assert frame.observation.cluster_state.groups.are_clean
+    assert cluster_state_of(frame.observation).groups.are_clean
     assert frame.observation.degraded is None
 
 
 def test_the_monitors_keep_their_quorum(steps):
     whole, short = steps["healthy"][-1].observation, steps["a monitor is down"][-1].observation
     first, second = (move_of(whole, name, Strategy.REBUILD) for name in ("mon.a", "mon.b"))
-    assert whole.refusal([first], []) is None
-    assert whole.refusal([second], [first]).reason is Reason.TOO_FEW_COPIES
-    assert whole.refusal([first, second], []).reason is Reason.CROWDED_NODE
-    assert short.refusal([first], []).reason is Reason.TOO_FEW_COPIES
+    assert whole.check([first], []) is None
+    assert whole.check([second], [first]).reason is Reason.TOO_FEW_COPIES
+    assert whole.check([first, second], []).reason is Reason.CROWDED_NODE
+    assert short.check([first], []).reason is Reason.TOO_FEW_COPIES

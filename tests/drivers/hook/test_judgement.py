@@ -152,7 +152,7 @@ def test_no_more_members_go_than_the_database_can_spare(
     leaving, absent = (
         [move(name, strategy=strategy) for name in each] for each in (leaving, absent)
     )
-    assert reason(reading(**fields).refusal(leaving, absent)) == expected
+    assert reason(reading(**fields).check(leaving, absent)) == expected
 
 
 @pytest.mark.parametrize(
@@ -169,16 +169,16 @@ def test_no_more_members_go_than_the_database_can_spare(
 )
 def test_an_exclusion_starts_only_with_somewhere_to_go(fields, absent, expected):
     leaving, absent = ([move(name, strategy=EXCLUSION) for name in each] for each in ("b", absent))
-    assert reason(reading(**fields).refusal(leaving, absent)) == expected
+    assert reason(reading(**fields).check(leaving, absent)) == expected
 
 
 def test_a_problem_stops_a_prepared_member_but_not_the_disk_of_one_that_has_left():
     fields = {"problem": "two copies only", "moves": [listed("c", "Rebuild")]}
     leaving = [done(REBUILD, "c")]
-    assert reading(**fields).refusal(leaving, []).reason is Reason.UNHEALTHY
-    assert reading(**fields, **SHRUNK).refusal(leaving, []) is None
+    assert reading(**fields).check(leaving, []).reason is Reason.UNHEALTHY
+    assert reading(**fields, **SHRUNK).check(leaving, []) is None
     unprepared = [move("c", strategy=REBUILD)]
-    assert reading(**fields, **SHRUNK).refusal(unprepared, []).reason is Reason.UNHEALTHY
+    assert reading(**fields, **SHRUNK).check(unprepared, []).reason is Reason.UNHEALTHY
 
 
 def test_a_strategy_that_the_sidecar_lacks_is_reported_at_rest():
@@ -192,13 +192,13 @@ def test_a_strategy_that_the_sidecar_lacks_is_reported_at_rest():
 )
 def test_a_move_that_is_not_ours_holds_even_if_one_member_alone_lists_it(theirs):
     found = reading(ours=[done()], each={"c": {"moves": [theirs]}})
-    assert reason(found.degraded) is reason(found.refusal([done()], [])) is Reason.OTHER_ZONE_OPEN
+    assert reason(found.degraded) is reason(found.check([done()], [])) is Reason.OTHER_ZONE_OPEN
 
 
 def test_our_own_move_and_the_exclusion_of_a_retired_member_hold_nothing():
     moves = [listed(), listed("d", "Exclusion", id="by-hand", ready=True)]
     found = reading(ours=[done()], states={"d": "Retired"}, moves=moves)
-    assert (found.degraded, found.refusal([done()], [])) == (None, None)
+    assert (found.degraded, found.check([done()], [])) == (None, None)
 
 
 @pytest.mark.parametrize(
@@ -212,14 +212,14 @@ def test_our_own_move_and_the_exclusion_of_a_retired_member_hold_nothing():
     ],
 )
 def test_a_pod_goes_only_once_every_witness_calls_its_move_ready(fields, words):
-    hold = reading(**{"moves": [listed()]} | fields).unprepared(done(), order(done()))
+    hold = reading(**{"moves": [listed()]} | fields).status(done(), order(done()).successors).hold
     assert words in hold.cause if words else hold is None
 
 
 def test_a_leader_with_no_successor_is_not_prepared():
     leaving = move("a", strategy=REBUILD)
-    assert reading().unprepared(leaving, Prepare((leaving,), ())).reason is Reason.NO_SUCCESSOR
-    assert not reading().needs_preparing(Prepare((leaving,), ()))
+    assert reading().status(leaving).hold.reason is Reason.NO_SUCCESSOR
+    assert not reading().needs_prepare(Prepare((leaving,), ()))
 
 
 @pytest.mark.parametrize(
@@ -243,28 +243,28 @@ def test_a_leader_with_no_successor_is_not_prepared():
     ],
 )
 def test_prepare_is_repeated_to_resume_to_retry_and_to_renew(ours, fields, expected):
-    assert reading(**fields).needs_preparing(order(ours)) is expected
+    assert reading(**fields).needs_prepare(order(ours)) is expected
 
 
 def test_only_a_maintenance_that_was_set_and_has_vanished_is_void():
-    assert reading().is_void(done())
-    assert not reading().is_void(done(prepare_state=PrepareState.STARTED))
-    assert not reading().is_void(done(REBUILD))
-    assert not reading(each={"c": {"moves": [listed()]}}).is_void(done())
+    assert reading().status(done()).lapsed
+    assert not reading().status(done(prepare_state=PrepareState.STARTED)).lapsed
+    assert not reading().status(done(REBUILD)).lapsed
+    assert not reading(each={"c": {"moves": [listed()]}}).status(done()).lapsed
 
 
 def test_an_exclusion_is_final_on_any_members_word_and_complete_on_everyones():
     ours, final = done(EXCLUSION), listed("b", "Exclusion", final=True)
     running = {"moves": [listed("b", "Exclusion", bytesLeft=0)]}
-    assert not reading(**running).is_final(ours)
-    assert reading(**running, each={"c": {"moves": [final]}}).is_final(ours)
-    assert reading(**running).unprepared(ours, order(ours)).reason is Reason.REPLICATING
+    assert not reading(**running).status(ours).irreversible
+    assert reading(**running, each={"c": {"moves": [final]}}).status(ours).irreversible
+    assert reading(**running).status(ours, order(ours).successors).hold.reason is Reason.REPLICATING
 
     complete = {"moves": [final | {"ready": True}], "states": {"b": "Retired"}}
-    assert reading(**complete).unprepared(ours, order(ours)) is None
-    assert not reading(**complete).is_final(ours)
+    assert reading(**complete).status(ours, order(ours).successors).hold is None
+    assert not reading(**complete).status(ours).irreversible
     doubted = reading(**complete, each={"b": running | {"states": {}}})
-    assert doubted.unprepared(ours, order(ours)).reason is Reason.REPLICATING
+    assert doubted.status(ours, order(ours).successors).hold.reason is Reason.REPLICATING
 
 
 def test_a_copy_has_a_rate_and_stalls_once_nothing_has_moved_for_ten_minutes():
@@ -274,7 +274,9 @@ def test_a_copy_has_a_rate_and_stalls_once_nothing_has_moved_for_ten_minutes():
     assert (copy.transfer.bytes_total, copy.transfer.seconds_left) == (1000, 30)
     copy = copying.follow(copy, 700, 600)
     ours, fields = done(EXCLUSION), {"moves": [listed("b", "Exclusion")], "copy": copy}
-    holds = [reading(**fields, at=at).unprepared(ours, order(ours)) for at in (630, 631)]
+    holds = [
+        reading(**fields, at=at).status(ours, order(ours).successors).hold for at in (630, 631)
+    ]
     assert [hold.reason for hold in holds] == [Reason.REPLICATING, Reason.STALLED]
     assert holds[1].transfer.seconds_left is None
 
@@ -315,11 +317,11 @@ def test_a_member_that_comes_back_in_another_database_has_not_recovered():
 def test_a_freed_disk_is_held_again_if_a_member_says_that_it_is_needed_after_all():
     left = [done(REBUILD, "c", stage=Stage.RELEASED)]
     needed = listed("c", "Rebuild", ready=False, detail="shard 4 is nowhere else")
-    hold = reading(moves=[needed], **SHRUNK).refusal(left, [])
+    hold = reading(moves=[needed], **SHRUNK).check(left, [])
     assert hold.reason is Reason.TOO_FEW_COPIES
     assert "shard 4 is nowhere else" in hold.cause
     lapsing = {"a": {"moves": [listed("c", "Rebuild")]}, "c": GONE}
-    assert reading(states={"c": "Down"}, each=lapsing).refusal(left, []) is None
+    assert reading(states={"c": "Down"}, each=lapsing).check(left, []) is None
 
 
 def test_a_retired_member_does_not_make_a_database_of_three_one_of_two():
@@ -331,7 +333,7 @@ def test_a_retired_member_does_not_make_a_database_of_three_one_of_two():
 def test_a_member_that_an_exclusion_counts_on_stays_until_that_is_done(names, expected):
     leaving, absent = [move("c", strategy=MAINTENANCE)], [done(EXCLUSION)]
     found = reading(names, moves=[listed("b", "Exclusion")])
-    assert reason(found.refusal(leaving, absent)) == expected
+    assert reason(found.check(leaving, absent)) == expected
 
 
 def test_a_move_left_over_by_a_daemon_is_not_put_down_to_someone_else():
@@ -344,4 +346,4 @@ def test_a_move_left_over_by_a_daemon_is_not_put_down_to_someone_else():
 def test_the_problem_that_a_member_leaves_behind_does_not_keep_its_claim(ready, expected):
     left, loss = done(REBUILD, "c", stage=Stage.RELEASED), move("c", strategy=REBUILD, started_at=9)
     fields = {"problem": "two copies only", "moves": [listed("c", "Rebuild", ready=ready)]}
-    assert reason(reading(ours=[left], **fields, **SHRUNK).refusal([loss], [])) == expected
+    assert reason(reading(ours=[left], **fields, **SHRUNK).check([loss], [])) == expected

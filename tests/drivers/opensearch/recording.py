@@ -20,6 +20,7 @@ from nodeevictor.kube.objects import Pod, Workload
 from nodeevictor.lab import workloads
 from nodeevictor.model.drain_state import Move, Stage
 from nodeevictor.model.plan import Finish, Prepare
+from tests.support.observations import preparing
 
 FILE = Path(__file__).with_name("recorded.json")
 LABELS = {
@@ -141,7 +142,7 @@ class Replay:
 
     async def unprepared(self):
         """Of the scene's own move."""
-        return (await self.read()).unprepared(self.moves[0], Prepare(tuple(self.moves), ()))
+        return (await self.read()).status(preparing(self.moves[0])).hold
 
     async def prepare(self, *moves):
         with self._answering():

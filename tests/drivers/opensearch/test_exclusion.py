@@ -11,6 +11,7 @@ from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Prepare
 from tests.drivers.opensearch.recording import Replay
+from tests.support.observations import released
 
 EXCLUSION = Strategy.EXCLUSION
 
@@ -58,7 +59,7 @@ async def test_an_entry_that_someone_dropped_holds_the_empty_node_and_is_put_bac
     assert await replay.unprepared() is None
     replay.scene["settings"]["persistent"][EXCLUDE_ID] = "theirs"
     assert (await replay.unprepared()).reason is Reason.REPLICATING
-    assert replay.observation.needs_preparing(Prepare(tuple(replay.moves), ()))
+    assert replay.observation.needs_prepare(Prepare(tuple(replay.moves), ()))
     await replay.prepare(*replay.moves)
     assert await replay.unprepared() is None
 
@@ -136,9 +137,9 @@ async def test_a_node_that_has_died_is_not_empty():
 
 async def test_it_cannot_be_withdrawn_while_the_evicted_node_is_still_in_the_cluster():
     replay = Replay("emptied")
-    assert not (await replay.read()).is_final(replay.moves[0])
+    assert not (await replay.read()).status(replay.moves[0]).irreversible
     replay.scene["pods"][replay.moves[0].member]["deleted"] = "2026-01-01T00:00:00Z"
-    assert (await replay.read()).is_final(replay.moves[0])
+    assert (await replay.read()).status(replay.moves[0]).irreversible
 
 
 async def test_a_voters_disk_may_go_at_once_and_its_zone_stays_open_until_the_vote_is_back():
@@ -147,9 +148,9 @@ async def test_a_voters_disk_may_go_at_once_and_its_zone_stays_open_until_the_vo
     move = replay.moves[0]
     member_status = replay.observation.members[move.member]
     assert (member_status.health, member_status.needs_replacement) == (Health.DRAINED, True)
-    assert "lacks a voter" in replay.observation.unrecovered(move).cause
+    assert "lacks a voter" in replay.observation.status(released(move)).hold.cause
     replay.turn_to("rejoined")
-    assert (await replay.read()).unrecovered(move) is None
+    assert (await replay.read()).status(released(move)).hold is None
 
 
 @pytest.mark.parametrize(
@@ -165,7 +166,7 @@ async def test_a_voters_disk_may_go_at_once_and_its_zone_stays_open_until_the_vo
 async def test_it_starts_only_if_the_shards_have_somewhere_to_go(scene, transient, words):
     replay = Replay(scene).without_awareness()
     replay.scene["settings"]["transient"] |= transient
-    hold = (await replay.read()).refusal([replay.move("logs-0", EXCLUSION)], [])
+    hold = (await replay.read()).check([replay.move("logs-0", EXCLUSION)], [])
     assert (hold.reason, words in hold.cause) == (Reason.NO_CAPACITY, True) if words else not hold
     assert any("may be left over" in each for each in replay.observation.warnings) == (
         "*" in str(words)
@@ -176,7 +177,7 @@ async def test_it_starts_only_if_the_other_disks_have_room():
     replay = Replay("healthy").without_awareness()
     for node in replay.scene["stats"]["nodes"].values():
         node["fs"]["total"]["available_in_bytes"] = 1024
-    hold = (await replay.read()).refusal([replay.move("logs-0", EXCLUSION)], [])
+    hold = (await replay.read()).check([replay.move("logs-0", EXCLUSION)], [])
     assert (hold.reason, "2.0 KiB free" in hold.cause) == (Reason.NO_CAPACITY, True)
 
 
@@ -184,7 +185,7 @@ async def test_it_starts_only_if_the_other_disks_have_room():
 async def test_a_warm_or_search_node_is_no_home_for_a_data_nodes_shards(role, has_room):
     replay = Replay("healthy").without_awareness()
     replay.scene["stats"]["nodes"][replay.node_id("logs-1")]["roles"] = ["cluster_manager", role]
-    hold = (await replay.read()).refusal([replay.move("logs-0", EXCLUSION)], [])
+    hold = (await replay.read()).check([replay.move("logs-0", EXCLUSION)], [])
     assert (hold and hold.reason) is (None if has_room else Reason.NO_CAPACITY)
 
 
@@ -201,8 +202,8 @@ async def test_a_zones_nodes_are_emptied_together_only_if_a_like_node_remains(zo
     observation = await replay.read()
     in_zone_a = [name for name, pod in replay.scene["pods"].items() if "-a-" in pod["node"]]
     first, second = (replay.move(member, EXCLUSION) for member in in_zone_a)
-    assert observation.refusal([first], []) is None
-    assert (observation.refusal([second], [first]) is None) == may_go
+    assert observation.check([first], []) is None
+    assert (observation.check([second], [first]) is None) == may_go
 
 
 async def test_an_entry_of_ours_with_no_move_is_named():

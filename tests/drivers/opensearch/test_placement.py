@@ -30,7 +30,7 @@ def cluster(*kinds, routing=None):
 
 
 async def refusal(replay):
-    hold = (await replay.read()).refusal([replay.move("logs-0", Strategy.EXCLUSION)], [])
+    hold = (await replay.read()).check([replay.move("logs-0", Strategy.EXCLUSION)], [])
     assert hold is None or hold.reason is Reason.NO_CAPACITY
     return hold and hold.cause
 

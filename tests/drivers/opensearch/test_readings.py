@@ -16,6 +16,7 @@ from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
 from tests.drivers.opensearch.recording import Replay
+from tests.support.observations import cluster_state_of
 
 
 def health(observation):
@@ -42,7 +43,7 @@ async def test_elasticsearchs_names_read_the_same():
     observation = await replay.read()
     assert sum(each.leader for each in observation.members.values()) == 1
     assert all(
-        node.takes_shards and node.may_lead for node in observation.cluster_state.nodes.values()
+        node.takes_shards and node.may_lead for node in cluster_state_of(observation).nodes.values()
     )
 
 
@@ -60,7 +61,7 @@ async def test_a_cluster_that_proves_nothing_holds_everything(scene, words):
 
 async def test_a_cluster_that_empty_nodes_founded_is_known_after_a_restart_of_the_daemon():
     replay = Replay("healthy")
-    old = (await replay.read()).cluster_state.cluster
+    old = cluster_state_of(await replay.read()).cluster
     replay.restart()
     replay.turn_to("refounded")
     for _ in range(2):
@@ -135,7 +136,7 @@ async def test_a_pod_that_cannot_be_reached_may_be_a_node_of_another_name():
     observation = await replay.read()
     assert observation.members["logs-0"].health is Health.DOWN
     for strategy in (None, *Strategy):
-        assert "may be custom" in observation.refusal([replay.move("logs-0", strategy)], []).cause
+        assert "may be custom" in observation.check([replay.move("logs-0", strategy)], []).cause
 
 
 async def test_a_yellow_cluster_holds_and_gives_the_allocation_apis_reason():
@@ -146,7 +147,7 @@ async def test_a_yellow_cluster_holds_and_gives_the_allocation_apis_reason():
     )
     [primary] = [copy["node"] for copy in replay.copies("yellow")["0"] if copy["primary"]]
     other = next(name for name, each in observation.members.items() if each.driver_data != primary)
-    hold = observation.refusal([replay.move(other, Strategy.MAINTENANCE)], [])
+    hold = observation.check([replay.move(other, Strategy.MAINTENANCE)], [])
     assert (hold.reason, hold.cause) == (Reason.TOO_FEW_COPIES, observation.degraded.cause)
 
 
@@ -157,7 +158,7 @@ async def test_a_dead_member_blocks_nothing_once_its_shards_and_its_vote_are_els
 
     votes = replay.scene["votes"]["metadata"]["cluster_coordination"]
     votes["last_committed_config"] = votes["last_accepted_config"] = [
-        *replay.observation.cluster_state.nodes
+        *cluster_state_of(replay.observation).nodes
     ]
     assert health(await replay.read())[member] is Health.DRAINED
 

@@ -23,6 +23,7 @@ from nodeevictor.model.observation import Health
 from nodeevictor.model.plan import Finish, Prepare
 from tests.drivers.opensearch.recording import Recorder, move_of
 from tests.support import foreground
+from tests.support.observations import cluster_state_of, released
 
 pytestmark = pytest.mark.slow
 AWARENESS = "cluster.routing.allocation.awareness.attributes"
@@ -67,13 +68,13 @@ class Story:
 
     def holds(self, reason, words):
         def condition(observation):
-            hold = observation.unprepared(self.moves[0], Prepare(tuple(self.moves), ()))
+            hold = observation.status(self.moves[0]).hold
             return hold and hold.reason is reason and words in hold.cause
 
         return condition
 
     def is_prepared(self, observation):
-        return observation.unprepared(self.moves[0], Prepare(tuple(self.moves), ())) is None
+        return observation.status(self.moves[0]).hold is None
 
     def begin(self, member, strategy):
         self.moves = [
@@ -121,8 +122,8 @@ class Story:
 
 
 def is_whole(observation):
-    states = {copy.state for shard in observation.cluster_state.shards for copy in shard.copies}
-    return len(observation.cluster_state.joined) == 3 and states == {"STARTED"}
+    states = {copy.state for shard in cluster_state_of(observation).shards for copy in shard.copies}
+    return len(cluster_state_of(observation).joined) == 3 and states == {"STARTED"}
 
 
 def is_pending(story, *members):
@@ -154,7 +155,9 @@ async def test_the_story_of_a_real_cluster(lab, namespace, add_nodes):
 
     for name, replicas in (("lone", 0), ("wide", 2), ("yellow", 3)):
         await story.add_index(name, number_of_replicas=replicas)
-        await story.reach(name, (lambda r: r.unassignable) if replicas == 3 else is_whole)
+        await story.reach(
+            name, (lambda r: r.constraints[0].unassignable) if replicas == 3 else is_whole
+        )
         await cluster.call("DELETE", f"/{name}")
 
     # An exclusion, past each thing that stops one while health is green.
@@ -167,13 +170,13 @@ async def test_the_story_of_a_real_cluster(lab, namespace, add_nodes):
     assert await story.is_green()
     await story.set("persistent", THROTTLE, "200kb")
     await story.set("persistent", AWARENESS, None)
-    await story.reach("relocating", lambda r: "RELOCATING" in str(r.cluster_state.shards))
+    await story.reach("relocating", lambda r: "RELOCATING" in str(cluster_state_of(r).shards))
     await story.set("persistent", THROTTLE, None)
     await story.reach("emptied", story.is_prepared)
     await story.evict()
     await story.reach("left", lambda r: r.members[alone].health is Health.DRAINED)
     await story.cordon(places[alone], False)
-    await story.reach("rejoined", lambda r: r.unrecovered(story.moves[0]) is None)
+    await story.reach("rejoined", lambda r: r.status(released(story.moves[0])).hold is None)
     await story.finish()
     await story.reach("rebalanced", lambda r: is_whole(r) and r.members[alone].data_bytes > 10_000)
 
@@ -184,15 +187,17 @@ async def test_the_story_of_a_real_cluster(lab, namespace, add_nodes):
     await story.reach("paused", story.is_prepared)
     await cluster.call("PUT", "/_settings", {"index.unassigned.node_left.delayed_timeout": "0"})
     await story.evict()
-    await story.reach("away", lambda r: is_pending(story, manager) and r.cluster_state.short)
+    await story.reach("away", lambda r: is_pending(story, manager) and cluster_state_of(r).short)
     await story.cordon(places[manager], False)
-    await story.reach("back", lambda r: manager in r.cluster_state.joined)
+    await story.reach("back", lambda r: manager in cluster_state_of(r).joined)
     # With no delay of its own left, only the pause has kept the copies from being rebuilt.
-    assert {c.state for s in story.observation.cluster_state.short for c in s.missing} == {
+    assert {c.state for s in cluster_state_of(story.observation).short for c in s.missing} == {
         "UNASSIGNED"
     }
     await story.prepare()
-    await story.reach("recovered", lambda r: is_whole(r) and not r.unrecovered(story.moves[0]))
+    await story.reach(
+        "recovered", lambda r: is_whole(r) and not r.status(released(story.moves[0])).hold
+    )
     await story.finish()
 
     # A frozen follower, and then a cluster that empty nodes have founded.

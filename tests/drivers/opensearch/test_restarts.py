@@ -11,6 +11,7 @@ from nodeevictor.model.drain_state import PrepareState, Stage, Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.plan import Prepare
 from tests.drivers.opensearch import recording
+from tests.support.observations import cluster_state_of, released
 
 MAINTENANCE, REBUILD = Strategy.MAINTENANCE, Strategy.REBUILD
 Replay = functools.partial(recording.Replay, pauseAllocation=True)
@@ -58,9 +59,9 @@ async def test_the_pause_lasts_while_the_node_is_away_and_ends_when_it_needs_its
     for scene, lifts, is_over in (("away", 0, 0), ("back", 1, 0), ("recovered", 0, 1)):
         replay.turn_to(scene)
         observation, [move] = await replay.read(), replay.moves
-        assert observation.needs_preparing(Prepare((move,), ())) == lifts, scene
-        assert (observation.unrecovered(move) is None) == is_over, scene
-        assert not observation.is_void(move)
+        assert observation.needs_prepare(Prepare((move,), ())) == lifts, scene
+        assert (observation.status(released(move)).hold is None) == is_over, scene
+        assert not observation.status(move).lapsed
         await replay.prepare(move)
     assert replay.writes == [{"persistent": {NOTE: None}, "transient": {ENABLE: "all"}}]
 
@@ -70,23 +71,25 @@ async def test_the_next_restart_waits_until_the_last_has_its_replicas():
     observation, [back] = await replay.read(), replay.moves
     other = replay.move(min(observation.members.keys() - {back.member}), MAINTENANCE)
     order = Prepare((back, other), ())
-    assert observation.unprepared(other, order).reason is Reason.RECOVERING
-    assert observation.changes(order)["transient"] == {ENABLE: "all"}
+    assert observation.status(other, order.successors).hold.reason is Reason.RECOVERING
+    assert observation.procedures[MAINTENANCE].changes(order)["transient"] == {ENABLE: "all"}
 
 
 @pytest.mark.parametrize("edit", ["all", "none"])
 async def test_an_edit_in_between_ends_the_maintenance_and_is_kept(edit):
     replay = Replay("away")
     replay.scene["settings"]["transient"][ENABLE] = edit
-    assert (await replay.read()).is_void(replay.moves[0])
+    assert (await replay.read()).status(replay.moves[0]).lapsed
     await replay.finish(*replay.moves)
     assert replay.writes == [{"persistent": {NOTE: None}}]
 
 
 async def test_a_pause_whose_pod_went_before_it_was_recorded_is_ended():
     replay = Replay("away")
-    assert (await replay.read()).is_void(
-        replace(replay.moves[0], prepare_state=PrepareState.STARTED)
+    assert (
+        (await replay.read())
+        .status(replace(replay.moves[0], prepare_state=PrepareState.STARTED))
+        .lapsed
     )
 
 
@@ -96,7 +99,7 @@ async def test_a_pause_that_is_no_move_of_ours_holds_and_is_named(scene):
     replay.scene["settings"]["transient"][ENABLE], replay.moves = "primaries", []
     observation = await replay.read()
     assert f"the transient setting {ENABLE}=primaries" in observation.degraded.cause
-    assert observation.refusal([replay.move("logs-0", MAINTENANCE)], []) == observation.degraded
+    assert observation.check([replay.move("logs-0", MAINTENANCE)], []) == observation.degraded
 
 
 async def test_an_index_with_no_replica_goes_down_only_if_the_policy_names_it():
@@ -104,16 +107,14 @@ async def test_an_index_with_no_replica_goes_down_only_if_the_policy_names_it():
         replay = Replay("lone", mayBeUnavailable=patterns)
         observation, member = await replay.read(), holder(replay, "lone")
         assert observation.warnings[0].startswith("lone has no replica")
-        hold = observation.refusal([replay.move(member, MAINTENANCE)], [])
+        hold = observation.check([replay.move(member, MAINTENANCE)], [])
         assert (
             (hold.reason, "lone" in hold.cause) == (Reason.LAST_COPY, True) if is_held else not hold
         )
         for other in observation.members.keys() - {member}:
-            assert observation.refusal([replay.move(other, MAINTENANCE)], []) is None
+            assert observation.check([replay.move(other, MAINTENANCE)], []) is None
         for anyone in observation.members:
-            assert (
-                observation.refusal([replay.move(anyone, REBUILD)], []).reason is Reason.LAST_COPY
-            )
+            assert observation.check([replay.move(anyone, REBUILD)], []).reason is Reason.LAST_COPY
 
 
 async def test_a_relocating_source_is_a_copy_and_its_target_is_not():
@@ -123,14 +124,16 @@ async def test_a_relocating_source_is_a_copy_and_its_target_is_not():
     observation, [emptying] = await replay.read(), replay.moves
     source, other = replay.copies("rows")["0"]
     assert source["state"] == "RELOCATING"
-    [shard] = [each for each in observation.cluster_state.shards if str(each) == "shard 0 of rows"]
+    [shard] = [
+        each for each in cluster_state_of(observation).shards if str(each) == "shard 0 of rows"
+    ]
     assert shard.copies_without(frozenset([other["node"]])) == 1
     assert shard.copies_without(frozenset([other["node"], source["node"]])) == 0
     # The copy may be at the target by the time that both have stopped.
     assert shard.copies_without(frozenset([other["node"], source["relocating_node"]])) == 0
     restart = replay.move(holder(replay, "rows", 1), MAINTENANCE)
-    assert observation.refusal([restart], []) is None
-    assert observation.refusal([restart], [emptying]).reason is Reason.TOO_FEW_COPIES
+    assert observation.check([restart], []) is None
+    assert observation.check([restart], [emptying]).reason is Reason.TOO_FEW_COPIES
 
 
 @pytest.mark.parametrize("change", [{"state": "INITIALIZING"}, {"searchOnly": True}])
@@ -140,7 +143,7 @@ async def test_a_replica_that_could_not_take_over_is_no_copy(change):
     observation = await replay.read()
     for strategy in (MAINTENANCE, REBUILD):
         assert (
-            "rows" in observation.refusal([replay.move(holder(replay, "rows"), strategy)], []).cause
+            "rows" in observation.check([replay.move(holder(replay, "rows"), strategy)], []).cause
         )
 
 
@@ -151,11 +154,11 @@ async def test_a_rebuild_leaves_two_copies_of_a_shard_that_has_three():
         del replay.scene["state"]["routing_table"]["indices"][index]
     observation = await replay.read()
     first, second = (replay.move(member, REBUILD) for member in ("logs-0", "logs-1"))
-    assert observation.refusal([first], []) is None
-    assert observation.refusal([second], [first]).reason is Reason.TOO_FEW_COPIES
-    assert observation.refusal([first, second], []).reason is Reason.CROWDED_NODE
+    assert observation.check([first], []) is None
+    assert observation.check([second], [first]).reason is Reason.TOO_FEW_COPIES
+    assert observation.check([first, second], []).reason is Reason.CROWDED_NODE
     assert (
-        observation.refusal([replace(m, strategy=MAINTENANCE) for m in (first, second)], []) is None
+        observation.check([replace(m, strategy=MAINTENANCE) for m in (first, second)], []) is None
     )
 
 
@@ -164,21 +167,21 @@ async def test_voters_keep_their_majority(strategy):
     replay = Replay("healthy").without_awareness()
     observation = await replay.read()
     first, second = (replay.move(member, strategy) for member in ("logs-0", "logs-1"))
-    assert observation.refusal([first], []) is None
-    assert "1 of 3 voting nodes would be up" in observation.refusal([second], [first]).cause
-    assert observation.refusal([first, second], []).reason is Reason.CROWDED_NODE
+    assert observation.check([first], []) is None
+    assert "1 of 3 voting nodes would be up" in observation.check([second], [first]).cause
+    assert observation.check([first, second], []).reason is Reason.CROWDED_NODE
 
     replay.turn_to("left")  # green, with one voter gone
     observation, [gone] = await replay.read(), replay.moves
     other = replay.move(min(observation.members.keys() - {gone.member}), strategy)
-    assert "1 of 3 voting nodes would be up" in observation.refusal([other], []).cause
+    assert "1 of 3 voting nodes would be up" in observation.check([other], []).cause
 
 
 async def test_a_sole_voter_is_blocked_even_while_a_larger_configuration_is_being_committed():
     replay = Replay("healthy")
     votes = replay.scene["votes"]["metadata"]["cluster_coordination"]
     votes["last_committed_config"] = [replay.node_id("logs-0")]
-    hold = (await replay.read()).refusal([replay.move("logs-0", MAINTENANCE)], [])
+    hold = (await replay.read()).check([replay.move("logs-0", MAINTENANCE)], [])
     assert (hold.reason, hold.remedy) == (Reason.LAST_COPY, "Run three manager-eligible nodes")
 
 
@@ -187,8 +190,8 @@ async def test_a_node_with_no_shards_needs_no_pause_and_is_still_waited_for():
     replay.scene["stats"]["nodes"][replay.node_id("logs-0")]["roles"] = ["ingest"]
     observation = await replay.read()
     move = replay.move("logs-0", MAINTENANCE)
-    assert not observation.needs_preparing(Prepare((move,), ()))
-    assert observation.unprepared(move, Prepare((move,), ())) is None
+    assert not observation.needs_prepare(Prepare((move,), ()))
+    assert observation.status(move).hold is None
 
     replay.turn_to("left")
     votes = replay.scene["votes"]["metadata"]["cluster_coordination"]
@@ -197,8 +200,10 @@ async def test_a_node_with_no_shards_needs_no_pause_and_is_still_waited_for():
     ]
     move = replace(replay.moves.pop(), strategy=MAINTENANCE, stage=Stage.RELEASED)
     observation = await replay.read()
-    assert observation.unrecovered(move).reason is Reason.RECOVERING
-    assert observation.unrecovered(replace(move, prepare_state=PrepareState.CLEARED)) is None
+    assert observation.status(released(move)).hold.reason is Reason.RECOVERING
+    assert (
+        observation.status(released(replace(move, prepare_state=PrepareState.CLEARED))).hold is None
+    )
 
 
 @pytest.mark.parametrize("strategy", Strategy)
@@ -206,11 +211,9 @@ async def test_a_node_whose_pod_someone_has_deleted_is_neither_a_voter_nor_a_cop
     replay = Replay("healthy")
     leaving, stopping = holder(replay, "rows", 0), holder(replay, "rows", 1)
     replay.scene["pods"][stopping]["deleted"] = "2026-01-01T00:00:00Z"
-    assert (
-        "voting nodes" in (await replay.read()).refusal([replay.move(leaving, strategy)], []).cause
-    )
+    assert "voting nodes" in (await replay.read()).check([replay.move(leaving, strategy)], []).cause
     without_votes(replay)
-    hold = (await replay.read()).refusal([replay.move(leaving, strategy)], [])
+    hold = (await replay.read()).check([replay.move(leaving, strategy)], [])
     assert hold.reason is Reason.TOO_FEW_COPIES
 
 
@@ -222,7 +225,7 @@ async def test_replicas_that_an_index_has_shed_by_itself_count_as_lost(top, may_
     index = replay.scene["expansion"]["metadata"]["indices"]["everywhere"]["settings"]["index"]
     index["auto_expand_replicas"], gone = f"0-{top}", replay.moves.pop().member
     observation = await replay.read()
-    hold = observation.refusal([replay.move(holder(replay, "everywhere"), REBUILD)], [])
+    hold = observation.check([replay.move(holder(replay, "everywhere"), REBUILD)], [])
     assert (hold is None) == may_go
 
     del replay.scene["state"]["nodes"]["manager"]
@@ -230,9 +233,9 @@ async def test_replicas_that_an_index_has_shed_by_itself_count_as_lost(top, may_
     votes["last_committed_config"] = votes["last_accepted_config"] = [
         *replay.scene["state"]["nodes"]
     ]
-    assert gone in (await replay.read()).spare
+    assert gone in (await replay.read()).procedures[MAINTENANCE].spare
     replay.copies("everywhere")["0"].pop()
-    assert gone not in (await replay.read()).spare
+    assert gone not in (await replay.read()).procedures[MAINTENANCE].spare
 
 
 async def test_a_failure_elsewhere_ends_the_pause():
@@ -243,7 +246,7 @@ async def test_a_failure_elsewhere_ends_the_pause():
         "unassigned_info": {"details": "node_left [other]"},
     }
     replay.copies("everywhere")["0"][1] |= lost
-    assert (await replay.read()).is_void(replay.moves[0])
+    assert (await replay.read()).status(replay.moves[0]).lapsed
 
 
 async def test_the_pause_is_ended_although_a_wiped_node_has_founded_a_cluster():
@@ -262,9 +265,9 @@ async def test_an_operators_pause_on_top_of_ours_holds():
     await replay.read()
     replay.moves = [replay.move("logs-0", MAINTENANCE, prepare_state=PrepareState.DONE)]
     await replay.prepare(*replay.moves)
-    assert (await replay.read()).refusal(replay.moves, []) is None
+    assert (await replay.read()).check(replay.moves, []) is None
     replay.scene["settings"]["transient"] = {ENABLE: "primaries"}
-    assert "the transient setting" in (await replay.read()).refusal(replay.moves, []).cause
+    assert "the transient setting" in (await replay.read()).check(replay.moves, []).cause
 
 
 async def test_settings_that_a_restarted_cluster_still_hides_are_not_taken_for_cleared():
@@ -309,7 +312,7 @@ async def test_only_an_absent_data_node_can_have_made_an_index_shed_a_replica(ro
     for _ in range(2):
         observation = await replay.read()
         for move in moves:  # as the planner asks before it lets each one's disk go
-            assert (observation.refusal([move], [m for m in moves if m != move]) is None) == may_go
+            assert (observation.check([move], [m for m in moves if m != move]) is None) == may_go
         replay.restart()
 
 
@@ -319,7 +322,7 @@ async def test_an_index_of_search_replicas_alone_is_not_taken_down_unannounced(r
     copies = replay.copies("rows")["0"]
     copies[:] = [each | {"primary": False, "searchOnly": True} for each in copies[:replicas]]
     observation = await replay.read()
-    hold = observation.refusal([replay.move(holder(replay, "rows"), MAINTENANCE)], [])
+    hold = observation.check([replay.move(holder(replay, "rows"), MAINTENANCE)], [])
     assert (hold and hold.reason) is (Reason.LAST_COPY if replicas == 1 else None)
     assert any("rows has no replica" in each for each in observation.warnings) == (replicas == 1)
 

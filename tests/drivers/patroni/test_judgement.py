@@ -42,7 +42,7 @@ def answers(size=3, **changes):
 def read(size=3, config=None, **changes):
     given = answers(size, **changes)
     members = membership.list_members([pod(name) for name in given], [], {}, None, given)
-    return evaluate(members, given, "a", Config(**config or {}), max_lag=1000, taken_at=0)
+    return evaluate(members, given, "a", Config(**config or {}), max_lag=1000, taken_at=0)[0]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ STRICT = SYNC | {"synchronous_mode_strict": True}
     ],
 )
 def test_enough_copies_and_standbys_remain(size, config, leaving, absent, reason):
-    hold = read(size, config).refusal([move(m) for m in leaving], [move(m) for m in absent])
+    hold = read(size, config).check([move(m) for m in leaving], [move(m) for m in absent])
     assert (hold and hold.reason) == reason
 
 
@@ -119,12 +119,12 @@ def test_a_replica_that_is_no_current_copy_by_design_blocks_nothing_and_is_not_c
     direct = {"replication": [sender("b"), sender("c")]}
     observation = read(4, a=direct, d=design)
     assert {each.health for each in observation.members.values()} == {Health.UP}
-    assert observation.refusal([move("b")], []) is observation.refusal([move("d")], []) is None
-    assert observation.refusal([move("b")], [move("c")]).reason is Reason.TOO_FEW_COPIES
-    assert observation.successor(Prepare((move("a"),), ("d", "b"))) == "b"
+    assert observation.check([move("b")], []) is observation.check([move("d")], []) is None
+    assert observation.check([move("b")], [move("c")]).reason is Reason.TOO_FEW_COPIES
+    assert observation.procedures[Strategy.REBUILD].successor(("d", "b")) == "b"
 
     alone = read(2, a={"replication": []}, b=design)
-    assert alone.refusal([move("a", strategy=Strategy.REBUILD)], []).reason is Reason.LAST_COPY
+    assert alone.check([move("a", strategy=Strategy.REBUILD)], []).reason is Reason.LAST_COPY
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_a_silent_replica_that_was_no_current_copy_goes_only_while_the_others_ar
     def health(**changes):
         given = answers(3, c="has no pod", **changes)
         members = membership.list_members([pod(name) for name in given], [], {}, None, given)
-        observation = evaluate(
+        observation, _ = evaluate(
             members, given, "a", Config(), max_lag=9, taken_at=0, were_uncounted="c"
         )
         return observation.members["c"].health
@@ -154,7 +154,7 @@ def test_a_silent_replica_that_was_no_current_copy_goes_only_while_the_others_ar
 
 def test_a_leader_that_no_replica_may_succeed_is_refused_beforehand():
     barred = {name: {"tags": {"nofailover": True}} for name in "bc"}
-    assert read(**barred).refusal([move("a")], []).reason is Reason.NO_SUCCESSOR
+    assert read(**barred).check([move("a")], []).reason is Reason.NO_SUCCESSOR
 
 
 def test_the_leaders_of_two_databases_under_one_label_need_a_policy_each():
@@ -164,15 +164,25 @@ def test_the_leaders_of_two_databases_under_one_label_need_a_policy_each():
 
 def test_the_successor_is_the_first_that_patroni_would_accept():
     order = Prepare((move("a"),), ("b", "c"))
-    assert read().successor(order) == "b"
-    assert read(b={"tags": {"nofailover": True}}).successor(order) == "c"
-    assert read(b={"tags": {"failover_priority": 0}}).successor(order) == "c"
-    assert read(config=SYNC).unprepared(move("a"), order).reason is Reason.NO_SUCCESSOR
+    assert read().procedures[Strategy.REBUILD].successor(order.successors) == "b"
+    assert (
+        read(b={"tags": {"nofailover": True}})
+        .procedures[Strategy.REBUILD]
+        .successor(order.successors)
+        == "c"
+    )
+    assert (
+        read(b={"tags": {"failover_priority": 0}})
+        .procedures[Strategy.REBUILD]
+        .successor(order.successors)
+        == "c"
+    )
+    assert read(config=SYNC).status(move("a"), order.successors).hold.reason is Reason.NO_SUCCESSOR
 
     senders = [sender("b"), sender("c", sync_state="sync")]
     observation = read(config=SYNC, a={"replication": senders}, c={"sync_standby": True})
-    assert observation.successor(order) == "c"
-    assert observation.refusal([move("a"), move("c")], []).reason is Reason.CROWDED_NODE
+    assert observation.procedures[Strategy.REBUILD].successor(order.successors) == "c"
+    assert observation.check([move("a"), move("c")], []).reason is Reason.CROWDED_NODE
 
 
 @pytest.mark.parametrize(

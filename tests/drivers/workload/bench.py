@@ -129,7 +129,9 @@ class DriverHarness:
     def read(self):
         members = self.resolved.members([msgspec.convert(each, Pod) for each in self.pods.values()])
         moment = ReadinessCutoff(self.now, BROKEN_AFTER)
-        return members, self.resolved.evaluate(members, self.drain_state.moves, moment)
+        return members, self.resolved.evaluate(members, self.drain_state.moves, moment).observation(
+            moment.taken_at
+        )
 
     def run(self, *, after=0):
         """Enough passes for all that needs no outside event. Evicted pods go at once.

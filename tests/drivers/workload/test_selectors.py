@@ -37,7 +37,9 @@ class DriverHarness(benches.DriverHarness):
         members = self.resolved.members(pods, self.driver_state)
         self.driver_state = members.driver_state
         moment = benches.ReadinessCutoff(self.now, benches.BROKEN_AFTER)
-        return members, self.resolved.evaluate(members, self.drain_state.moves, moment)
+        return members, self.resolved.evaluate(members, self.drain_state.moves, moment).observation(
+            moment.taken_at
+        )
 
 
 def racks(**options):

@@ -14,6 +14,7 @@ from nodeevictor.model.plan import Prepare
 from tests.drivers.ceph.bench import DriverHarness
 from tests.drivers.ceph.lab_model import commands
 from tests.drivers.ceph.stand_in import move_of, unprepared
+from tests.support.observations import released
 from tests.unit.fuzz.damage import fuzz, loosely
 
 READS = ("osd dump", "osd crush dump", "quorum_status", "pg dump osds pgs_brief")
@@ -46,12 +47,16 @@ def _no_threads():
 
 
 def lets_go(observation, move):
-    observation.needs_preparing(Prepare((move,), ()))
-    observation.is_final(move), observation.is_void(move), observation.unrecovered(move)
-    observation.refusal([move_of(observation, "osd.1", Strategy.EXCLUSION)], [move])
+    observation.needs_prepare(Prepare((move,), ()))
+    (
+        observation.status(move).irreversible,
+        observation.status(move).lapsed,
+        observation.status(released(move)).hold,
+    )
+    observation.check([move_of(observation, "osd.1", Strategy.EXCLUSION)], [move])
     if observation.members[move.member].health is Health.DRAINED:
         return True
-    holds = (observation.refusal([move], []), unprepared(observation, move))
+    holds = (observation.check([move], []), unprepared(observation, move))
     return not [hold.message for hold in holds if hold]
 
 

@@ -28,6 +28,7 @@ from nodeevictor.planner.decide import decide
 from tests.drivers.foundationdb.driver import world as fdb
 from tests.drivers.hook import states
 from tests.support.objects import move, pod
+from tests.support.observations import cluster_state_of
 from tests.unit.fuzz.damage import fuzz, loosely
 
 ROSTER = Members({name: ExpectedMember(name, name, pod(name), ()) for name in "abc"}, 3)
@@ -37,9 +38,9 @@ LOCK_PREFIX = b"\xff\x02/org.foundationdb.kubernetes-operator"
 
 def lets_go(observation, leaving):
     order = Prepare((leaving,), ("a", "c"))
-    observation.needs_preparing(order)
-    holds = [observation.blocker, observation.degraded, observation.refusal([leaving], [])]
-    holds.append(observation.unprepared(leaving, order))
+    observation.needs_prepare(order)
+    holds = [observation.blocker, observation.degraded, observation.check([leaving], [])]
+    holds.append(observation.status(leaving, order.successors).hold)
     return not [hold.message for hold in holds if hold]
 
 
@@ -73,7 +74,7 @@ def patroni_lets_go(bodies):
     leader = find_leader(answers)
     if isinstance(leader, Hold) or isinstance(config, str):
         return False
-    observation = judge_patroni(ROSTER, answers, leader, config, max_lag=1000, taken_at=0)
+    observation, _ = judge_patroni(ROSTER, answers, leader, config, max_lag=1000, taken_at=0)
     return lets_go(observation, move("b", strategy=Strategy.REBUILD))
 
 
@@ -145,7 +146,9 @@ def foundationdb(story):
         "excluding": lambda: fdb.excluding("storage-2"),
         "under maintenance": lambda: fdb.under_maintenance("storage-2")[0],
     }[story]()
-    return world, _present(msgspec.to_builtins(world.observation.cluster_state.raw_status.status))
+    return world, _present(
+        msgspec.to_builtins(cluster_state_of(world.observation).raw_status.status)
+    )
 
 
 def _present(value):
@@ -168,11 +171,11 @@ def verdicts(story, stdout, draining):
     world = copy.copy(foundationdb(story)[0])
     try:
         raw_status = dataclasses.replace(
-            world.observation.cluster_state.raw_status, status=parse_status(stdout)
+            cluster_state_of(world.observation).raw_status, status=parse_status(stdout)
         )
     except DriverError:
         return {}
-    _, world.observation = judge_foundationdb(world.cluster_state, raw_status)
+    world.observation = judge_foundationdb(world.history, raw_status).observation
     decision = decide(world.snapshot(also_draining=[draining]), now=world.now)[fdb.KEY]
     assert all(each.hold.message for each in decision.member_decisions)
     assert all((each.data_bytes or 0) < 2**63 for each in decision.drain_state.moves)

@@ -29,8 +29,8 @@ def test_no_answer_frees_a_node_that_has_shards(rng):
     replay = Replay(rng.choice(("stuck", "relocating")))
     if observation := read_damaged(replay, rng):
         [move] = replay.moves
-        observation.needs_preparing(Prepare((move,), ()))
-        assert observation.refusal([move], []) or observation.unprepared(move, Prepare((move,), ()))
+        observation.needs_prepare(Prepare((move,), ()))
+        assert observation.check([move], []) or observation.status(move).hold
 
 
 @fuzz(200)
@@ -39,4 +39,4 @@ def test_no_answer_lets_the_last_copy_restart(rng):
     short = next(c for c in replay.copies("rows").values() if c[-1]["state"] == "UNASSIGNED")
     member = replay.scene["state"]["nodes"][short[0]["node"]]["name"]
     if observation := read_damaged(replay, rng):
-        assert observation.refusal([replay.move(member, Strategy.MAINTENANCE)], replay.moves)
+        assert observation.check([replay.move(member, Strategy.MAINTENANCE)], replay.moves)

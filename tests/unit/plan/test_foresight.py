@@ -14,7 +14,7 @@ from nodeevictor.kube.objects import PodSpec
 from nodeevictor.model.drain_state import DrainState
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.node_drain import NodeDrainStatus
-from nodeevictor.model.observation import Health, MemberStatus, Observation
+from nodeevictor.model.observation import Health, MemberStatus
 from nodeevictor.model.snapshot import (
     LEADER,
     Database,
@@ -34,20 +34,12 @@ from nodeevictor.upgrade.plan.findings import Evidence
 from nodeevictor.upgrade.plan.result import Outcome
 from nodeevictor.upgrade.plan.scenario import Scenario
 from nodeevictor.upgrade.published import PublishedPolicy
+from tests.support.observations import observed
 from tests.unit.plan.fleets import GIB, NOW, fleet, members, move, node, outline, pod, policy
 from tests.unit.plan.test_assessment import NEW, NO_ZONE, OLD, REFUSAL, THREE, paced, plan
 from tests.unit.planner.world import EXCLUDES, REBUILDS
 
 RECOVERED_LATELY = Hold(Reason.SETTLING, "the last recovery is less than 120 s old", until=NOW + 60)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Refusing(Observation):
-    hold: Hold | None = None
-    only: str = ""
-
-    def refusal(self, going, away):
-        return self.hold if any(self.only in move.member for move in going) else None
 
 
 def published(places=None, *, healthy_since=None, budgets=(), **read):
@@ -67,7 +59,7 @@ def published(places=None, *, healthy_since=None, budgets=(), **read):
         )
         for name, where in places.items()
     }
-    observation = Refusing(taken_at=NOW, members=member_statuses, size=len(places), **read)
+    observation = observed(taken_at=NOW, members=member_statuses, size=len(places), **read)
     database = Database(
         key="ns/db",
         traits=EXCLUDES,

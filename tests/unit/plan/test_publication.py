@@ -9,11 +9,12 @@ from nodeevictor.daemon.reporting.publication import PolicyStatusController
 from nodeevictor.model.drain_state import DrainState
 from nodeevictor.model.drainers import built_in
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, MemberStatus, Observation
+from nodeevictor.model.observation import Health, MemberStatus
 from nodeevictor.model.snapshot import Database, Member, Rules, Storage
 from nodeevictor.model.state import State
 from nodeevictor.model.summary import decode_summary
 from nodeevictor.model.units import format_bytes
+from tests.support.observations import observed
 from tests.unit.plan.fleets import NOW, node
 from tests.unit.planner.world import EXCLUDES
 
@@ -47,7 +48,7 @@ class Harness:
             health=self.health, zone="a", data_bytes=size, detail=f"lags {size}"
         )
         degraded = Hold(Reason.UNHEALTHY, f"{format_bytes(size)} are in flight")
-        self.poller.observation = Observation(
+        self.poller.observation = observed(
             taken_at=self.now, members={"m": member_status}, degraded=degraded
         )
         return self.publish()

@@ -3,10 +3,19 @@
 import itertools
 from dataclasses import dataclass, field
 
+from nodeevictor.drivers.common.procedures import Restart
 from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.drain_state import DrainState, PrepareState, Strategy
 from nodeevictor.model.holds import Hold, Reason, Transfer
-from nodeevictor.model.observation import Health, MemberStatus, Observation, Traits, unreadable
+from nodeevictor.model.observation import (
+    Health,
+    MemberStatus,
+    MoveStatus,
+    Observation,
+    Traits,
+    for_every_strategy,
+    unreadable,
+)
 from nodeevictor.model.snapshot import (
     Database,
     HealthySince,
@@ -70,32 +79,42 @@ class Replica:
 
 
 @dataclass(frozen=True, kw_only=True)
-class StoreObservation(Observation):
+class StoreRules:
+    """A store's constraint and its procedure."""
+
+    members: dict
     maintained: frozenset
     excluded: frozenset
     veto: Hold | None
     transfer: Transfer
     irreversible: bool
 
-    def refusal(self, leaving, absent):
+    def check(self, leaving, absent):
         return self.veto
 
-    def needs_preparing(self, order):
+    def needs_prepare(self, order):
         return any(self._is_unset(move) for move in order.moves)
 
-    def unprepared(self, move, order):
+    def status(self, move, successors):
+        return MoveStatus(
+            self._unprepared(move)
+            if move.is_active
+            else Restart(self.members).awaited_return(move),
+            lapsed=move.prepare_state is PrepareState.DONE and move.member not in self.maintained,
+            irreversible=self.irreversible and move.member in self.excluded,
+            undo_on_return=self.undoes_on_return(move),
+        )
+
+    def undoes_on_return(self, move):
+        return False
+
+    def _unprepared(self, move):
         if move.strategy is Strategy.EXCLUSION and move.member in self.members:
             if self.members[move.member].health is not Health.DRAINED:
                 return Hold(Reason.REPLICATING, "copying", transfer=self.transfer)
         elif self._is_unset(move):
             return Hold(Reason.ENTERING_MAINTENANCE, "entering")
         return None
-
-    def is_final(self, move):
-        return self.irreversible and move.member in self.excluded
-
-    def is_void(self, move):
-        return move.prepare_state is PrepareState.DONE and move.member not in self.maintained
 
     def _is_unset(self, move):
         if move.strategy is Strategy.MAINTENANCE:
@@ -136,22 +155,27 @@ class Store:
                 data_bytes=replica.data_bytes,
             )
 
-        self.observation = StoreObservation(
-            taken_at=now,
+        rules = StoreRules(
             members={
                 name: member_status(each)
                 for name, each in self.replicas.items()
                 if not each.scaled_down
             },
-            size=self.size,
-            unnamed_missing=self.unnamed_missing,
-            degraded=self.degraded,
-            database=self.shares,
             maintained=frozenset(self.maintained),
             excluded=frozenset(name for name, each in self.replicas.items() if each.excluded),
             veto=self.veto,
             transfer=self.transfer,
             irreversible=self.irreversible,
+        )
+        self.observation = Observation(
+            taken_at=now,
+            constraints=(rules,),
+            procedures=for_every_strategy(rules),
+            members=rules.members,
+            size=self.size,
+            unnamed_missing=self.unnamed_missing,
+            degraded=self.degraded,
+            database=self.shares,
         )
         if not self.readable:
             self.observation = unreadable(now, "no answer")

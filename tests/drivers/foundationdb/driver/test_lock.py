@@ -40,8 +40,10 @@ async def test_of_two_daemons_that_start_at_once_at_most_one_goes_on(lab, namesp
         first, second = await east.move("east-log-1"), await west.move("west-log-2")
         for harness, move in ((east, first), (west, second)):
             observation, order = await harness.read(move), Prepare((move,), ())
-            assert observation.unprepared(move, order), "a log would go with no word to the other"
-            assert observation.needs_preparing(order)
+            assert observation.status(move, order.successors).hold, (
+                "a log would go with no word to the other"
+            )
+            assert observation.needs_prepare(order)
         raced = east.prepare(first), west.prepare(second)
         assert any(await asyncio.gather(*raced, return_exceptions=True))
         await west.finish(second)
@@ -53,11 +55,11 @@ async def test_of_two_daemons_that_start_at_once_at_most_one_goes_on(lab, namesp
             await west.prepare(removal)
         assert "processGroupsToRemove" not in (await fdb.resource("west"))["spec"]
         observation = await west.read(removal)
-        assert observation.degraded.reason is observation.refusal([removal], []).reason
+        assert observation.degraded.reason is observation.check([removal], []).reason
         assert observation.degraded.reason is Reason.OTHER_ZONE_OPEN
         observation = await east.read(first)
-        assert observation.refusal([first], []) is None
-        assert observation.unprepared(first, Prepare((first,), ())) is None
+        assert observation.check([first], []) is None
+        assert observation.status(first).hold is None
         await west.finish(removal)
 
         west.offset = 601  # the lock lapses if its daemon is lost

@@ -15,6 +15,7 @@ from nodeevictor.drivers.foundationdb.status import Locality, Process, parse_sta
 from nodeevictor.model.holds import Reason
 from tests.drivers.foundationdb.driver.world import RECORDED, World
 from tests.drivers.foundationdb.upstream import UPSTREAM, needs_upstream
+from tests.support.observations import cluster_state_of
 
 REPOSITORY = Path(__file__).parents[4]
 PREFIX = b"\xff\x02/org.foundationdb.kubernetes-operator"
@@ -71,7 +72,9 @@ def test_a_zones_name_is_the_same_in_a_locality_and_in_the_slot():
     world = World()
     world.set_maintenance(r"zon\xc3\xa9")
     assert (
-        world.read().cluster_state.raw_status.slot.zone == Locality(zoneid="zonÃ©").zone == "zoné"
+        cluster_state_of(world.read()).raw_status.slot.zone
+        == Locality(zoneid="zonÃ©").zone
+        == "zoné"
     )
 
 

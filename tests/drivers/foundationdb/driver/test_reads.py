@@ -6,6 +6,7 @@ from nodeevictor.drivers.common.contract import DriverError, MissingDatabaseErro
 from nodeevictor.lab.foundationdb import ExecFault, Layout, ModelFoundationDB
 from nodeevictor.model.observation import Health
 from tests.drivers.foundationdb.driver.bench import DriverHarness
+from tests.support.observations import cluster_state_of
 
 
 async def test_everything_comes_from_the_cluster_and_its_status(lab, namespace, nodes):
@@ -27,7 +28,7 @@ async def test_everything_comes_from_the_cluster_and_its_status(lab, namespace, 
             fdb.groups(), Health.UP
         )
         assert observation.members["dc1-storage-2"].zone == "b"
-        assert observation.cluster_state.groups["dc1-storage-2"].process_count == 2
+        assert cluster_state_of(observation).groups["dc1-storage-2"].process_count == 2
         with pytest.raises(MissingDatabaseError, match=r"ordres does not exist.* orders"):
             await DriverHarness(lab, namespace, "ordres").read()
 

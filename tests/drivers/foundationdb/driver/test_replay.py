@@ -11,6 +11,7 @@ from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
 from tests.drivers.foundationdb.driver.world import RECORDED, STAMP, World, lean, story
+from tests.support.observations import released
 
 ZONES = {"zone-a": "storage-4", "zone-b": "storage-2", "zone-c": "storage-3"}
 EVERY_ZONE = ""
@@ -139,4 +140,4 @@ def test_the_recorded_maintenance_is_seen_through_to_its_end():
         if t > 10 and world.step().finish:
             break
     assert t == 103.5
-    assert world.observation.unrecovered(world.drain_state.moves[0]) is None
+    assert world.observation.status(released(world.drain_state.moves[0])).hold is None

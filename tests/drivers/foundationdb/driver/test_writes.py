@@ -10,6 +10,7 @@ from nodeevictor.drivers.foundationdb.identity import list_time
 from nodeevictor.lab.foundationdb import Layout, ModelFoundationDB
 from nodeevictor.model.drain_state import PrepareState, Strategy
 from tests.drivers.foundationdb.driver.bench import DriverHarness
+from tests.support.observations import cluster_state_of
 
 
 def done(move):
@@ -75,7 +76,7 @@ async def test_trap_15_a_zone_is_renewed_but_never_set_again(lab, namespace, nod
         await harness.prepare(first)
         fdb.set_maintenance("a", 200)
         await harness.prepare(done(first), second)
-        assert (await harness.read()).cluster_state.raw_status.slot.seconds_left > 500
+        assert cluster_state_of(await harness.read()).raw_status.slot.seconds_left > 500
 
         await harness.finish(done(first), remaining=(done(second),))
         assert (fdb.maintenance_zone, list(fdb.maintenance_list)) == ("a", ["storage-4"])
@@ -83,7 +84,7 @@ async def test_trap_15_a_zone_is_renewed_but_never_set_again(lab, namespace, nod
         fdb.set_maintenance(None)
         await harness.prepare(done(second), first)
         assert fdb.maintenance_zone is None
-        assert (await harness.read(done(second))).is_void(done(second))
+        assert (await harness.read(done(second))).status(done(second)).lapsed
 
 
 async def test_trap_18_other_writers_entries_survive_and_ours_are_pruned(lab, namespace, nodes):
@@ -113,5 +114,5 @@ async def test_a_change_of_the_lock_prefix_strands_no_entry(lab, namespace, node
         await fdb.patch_spec({"lockOptions": {"lockKeyPrefix": "new"}})
         await harness.finish(done(move))
         await fdb.patch_spec({"lockOptions": None})
-        raw_status = (await harness.read()).cluster_state.raw_status
+        raw_status = cluster_state_of(await harness.read()).raw_status
         assert (raw_status.slot.zone, raw_status.maintenance_list) == (None, {})

@@ -251,9 +251,9 @@ class World:
             nodes=[(msgspec.convert(n, objects.Node), name in self.marked) for name, n in nodes],
             database="orders",
         )
-        self.history, self.observation = evaluate(self.history, raw_status)
+        self.history, self.observation, emptied = evaluate(self.history, raw_status)
         if not self.observation.blocker:
-            self.driver_state = membership.with_emptied(self.driver_state, self.observation.emptied)
+            self.driver_state = membership.with_emptied(self.driver_state, emptied)
         traits = FoundationDBDriver.traits
         self.healthy_since = health_tracking.observe(self.healthy_since, self.observation, traits)
         return self.observation
