@@ -53,14 +53,9 @@ def run(
         typer.echo(settings.model_dump_json(by_alias=True, indent=2))
         return
 
-    from nodeevictor.daemon.runtime import footprint
-
-    footprint.shrink()
-
     import uvloop
 
-    from nodeevictor.daemon.app import run_daemon
-    from nodeevictor.daemon.runtime.listener import StartError
+    from nodeevictor.daemon.app import StartError, run_daemon
     from nodeevictor.kube.errors import CredentialsError
     from nodeevictor.telemetry.logs import configure_logs
 

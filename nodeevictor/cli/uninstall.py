@@ -41,7 +41,7 @@ def uninstall(
     import signal
 
     from nodeevictor.cli import session
-    from nodeevictor.daemon.removal import uninstall as removal
+    from nodeevictor.daemon import app
     from nodeevictor.daemon.settings import SettingsError, load_settings
     from nodeevictor.model.text import one_line
     from nodeevictor.model.units import parse_duration
@@ -63,13 +63,13 @@ def uninstall(
         assert task is not None
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        await removal.uninstall(connected.kube, settings, force=force, timeout=seconds, say=say)
+        await app.uninstall(connected.kube, settings, force=force, timeout=seconds, say=say)
 
     try:
         session.run(settings.kubeconfig, context, work)
     except asyncio.CancelledError:
         fail("interrupted: the request to uninstall is withdrawn", Exit.INTERRUPTED)
-    except removal.UninstallError as error:
+    except app.UninstallError as error:
         for line in error.details:
             typer.echo(one_line(line), err=True)
         fail(str(error), Exit.NO)

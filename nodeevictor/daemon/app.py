@@ -1,128 +1,312 @@
-"""Puts the daemon together, and runs it until a signal stops it."""
+"""Puts the daemon together, for `nodeevictor run` and `nodeevictor uninstall`."""
 
 import asyncio
-import contextlib
+import secrets
 import signal
+import time
+from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import Any, Literal
 
 import structlog
-from yarl import URL
 
-from nodeevictor import __version__
-from nodeevictor.cluster import lease
+from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.admission.endpoint import Webhook
 from nodeevictor.daemon.admission.gate import Gate
-from nodeevictor.daemon.engine import Engine, build_services, keep_running
-from nodeevictor.daemon.policy.permissions import PermissionController
+from nodeevictor.daemon.controllers.anchor_pods import AnchorPodController
+from nodeevictor.daemon.controllers.certificates import CertificateController
+from nodeevictor.daemon.controllers.cleanup import AbandonedPolicyController, CleanupController
+from nodeevictor.daemon.controllers.drain.controller import DrainController
+from nodeevictor.daemon.controllers.node_drain.controller import NodeDrainController
+from nodeevictor.daemon.controllers.node_drain.metric_values import MetricValueSource
+from nodeevictor.daemon.controllers.permissions import PermissionController
+from nodeevictor.daemon.controllers.taints import TaintController
+from nodeevictor.daemon.controllers.webhook_config import WebhookConfigController
+from nodeevictor.daemon.controllers.webhook_probe import WebhookProbeController
+from nodeevictor.daemon.policy.registry import PolicyRegistry
+from nodeevictor.daemon.policy.requests import EvictionRequests
+from nodeevictor.daemon.removal.uninstall import Uninstaller, UninstallError, installed_settings
+from nodeevictor.daemon.replica import Daemon, serve, wait_for
 from nodeevictor.daemon.runtime import pauses
-from nodeevictor.daemon.runtime.election import Election
-from nodeevictor.daemon.runtime.health import Health
-from nodeevictor.daemon.runtime.listener import StartError, listening
-from nodeevictor.daemon.runtime.monitoring import build_monitoring
+from nodeevictor.daemon.runtime.controller import Controller
+from nodeevictor.daemon.runtime.credential import Credential
+from nodeevictor.daemon.runtime.installation import Installation
+from nodeevictor.daemon.runtime.leadership import Leadership
+from nodeevictor.daemon.runtime.listener import StartError
+from nodeevictor.daemon.runtime.manager import Manager
 from nodeevictor.daemon.runtime.naming import own_identity
-from nodeevictor.daemon.services import Bell
-from nodeevictor.daemon.settings import Settings, published_marks
-from nodeevictor.daemon.webhook.probe import Prober
-from nodeevictor.daemon.webhook.registration import WebhookConfigController
-from nodeevictor.kube.client import connect
-from nodeevictor.kube.credentials import in_pod
+from nodeevictor.daemon.runtime.throttle import Throttle
+from nodeevictor.daemon.settings import Settings
+from nodeevictor.daemon.webhook.key_store import KeyStore
+from nodeevictor.drivers.common.contract import DriverContext
+from nodeevictor.kube.client import Kube, connect
 from nodeevictor.kube.errors import KubeError
-from nodeevictor.model import names
-from nodeevictor.model.units import format_instant
+from nodeevictor.kube.resources import SELF_REVIEWS
+from nodeevictor.model.clock import Clock
+from nodeevictor.model.drainers import extended
+from nodeevictor.telemetry.events import Events
+from nodeevictor.telemetry.metrics import Metrics, Replica
+
+__all__ = ["StartError", "UninstallError", "build_daemon", "run_daemon", "uninstall"]
 
 log = structlog.get_logger()
-_SHUTDOWN_DELAY_IN_A_POD = 10.0
-_ACTIONS_END_WITHIN = 3.0
+
+# The controllers that a daemon can be built without. No drain depends on one of them.
+OptionalController = Literal[
+    "certificates", "node_drain", "permissions", "policy_status", "webhook_config", "webhook_probe"
+]
+
+
+def build_daemon(
+    kube: Kube,
+    settings: Settings,
+    clock: Clock,
+    *,
+    credential: Credential,
+    without: Collection[OptionalController] = (),
+) -> Daemon:
+    """Create every part of a replica, and connect them. This does no I/O."""
+    metrics, throttle = Metrics(), Throttle()
+    leadership = Leadership(clock, observe_only=settings.observe_only)
+    events = Events(kube, clock, speaks=lambda: leadership.is_leader)
+    cluster = Cluster(
+        kube,
+        clock,
+        namespace=settings.namespace,
+        watch_period=settings.watch_period,
+        drainers=extended(settings.drainers, settings.drain_taints),
+    )
+    installation = Installation(kube, settings)
+    key_store = KeyStore(
+        installation=installation,
+        settings=settings,
+        credential=credential,
+        clock=clock,
+        metrics=metrics,
+    )
+    requests = EvictionRequests(
+        kube, cluster, clock, credential, lifetime=settings.request_lifetime
+    )
+    # The registry subscribes to the caches first, so that later subscribers see current views.
+    policies = PolicyRegistry(
+        kube=kube,
+        cluster=cluster,
+        clock=clock,
+        settings=settings,
+        leadership=leadership,
+        requests=requests,
+        throttle=throttle,
+        events=events,
+        metrics=metrics,
+        driver_context=lambda namespace: DriverContext(kube, namespace, clock, cluster.each_node),
+    )
+    drain = DrainController(
+        policies,
+        requests,
+        kube=kube,
+        cluster=cluster,
+        clock=clock,
+        settings=settings,
+        leadership=leadership,
+        throttle=throttle,
+        events=events,
+        metrics=metrics,
+        credential=credential,
+        publish_summaries="policy_status" not in without,
+    )
+    webhook_config = WebhookConfigController(
+        kube=kube,
+        cluster=cluster,
+        policies=policies,
+        registration=installation.registration,
+        key_store=key_store,
+        leadership=leadership,
+        settings=settings,
+        clock=clock,
+        events=events,
+        metrics=metrics,
+    )
+
+    def webhook_problem() -> str:
+        return "" if "webhook_config" in without else key_store.problem or webhook_config.problem
+
+    on_every_replica: dict[str, Controller[Any]] = {
+        "drain": drain,
+        "webhook_probe": WebhookProbeController(
+            kube=kube,
+            policies=policies,
+            registration=installation.registration,
+            setup_problem=webhook_problem,
+            registration_failure=lambda: webhook_config.failure,
+            throttle=throttle,
+            settings=settings,
+            credential=credential,
+            clock=clock,
+            events=events,
+        ),
+        "permissions": PermissionController(
+            kube=kube,
+            policies=policies,
+            leadership=leadership,
+            settings=settings,
+            credential=credential,
+            clock=clock,
+            events=events,
+        ),
+    }
+    on_the_leader: dict[str, Callable[[], Controller[Any]]] = {
+        "certificates": lambda: CertificateController(
+            installation=installation,
+            key_store=key_store,
+            clock=clock,
+            metrics=metrics,
+            lifetime=settings.certificate_lifetime,
+        ),
+        "webhook_config": lambda: webhook_config,
+        "cleanup": lambda: CleanupController(
+            kube=kube, cluster=cluster, policies=policies, leadership=leadership, events=events
+        ),
+        "node_drain": lambda: NodeDrainController(
+            kube=kube, cluster=cluster, policies=policies, requests=requests, clock=clock
+        ),
+        "taints": lambda: TaintController(
+            kube=kube, cluster=cluster, policies=policies, leadership=leadership
+        ),
+        "anchor_pods": lambda: AnchorPodController(
+            kube=kube,
+            cluster=cluster,
+            policies=policies,
+            requests=requests,
+            clock=clock,
+            events=events,
+            metrics=metrics,
+            image=settings.anchor_image,
+        ),
+        "abandoned_policies": lambda: AbandonedPolicyController(
+            kube=kube, cluster=cluster, policies=policies
+        ),
+    }
+    manager = Manager(leadership, metrics)
+    manager.term_started.subscribe(policies.replan)
+    manager.add_task(events.run)
+    for name, controller in on_every_replica.items():
+        if name not in without:
+            manager.add(controller)
+    for name, create in on_the_leader.items():
+        if name not in without:
+            manager.add_for_leader(create)
+
+    gauges = MetricValueSource(
+        cluster=cluster, policies=policies, clock=clock, namespace=settings.namespace
+    )
+    policies.subscribe(gauges.time_holds)
+    metrics.replica = Replica(
+        is_leader=lambda: leadership.is_leader,
+        stands_down=lambda: bool(leadership.standing_down),
+        figures=gauges.values,
+        clock=clock,
+    )
+    gate = Gate(
+        kube,
+        cluster,
+        policies,
+        requests,
+        credential,
+        leadership,
+        events,
+        metrics,
+        clock,
+        allowed_evictors=settings.allowed_evictors,
+    )
+    return Daemon(
+        settings=settings,
+        clock=clock,
+        metrics=metrics,
+        credential=credential,
+        leadership=leadership,
+        cluster=cluster,
+        installation=installation,
+        key_store=key_store,
+        requests=requests,
+        policies=policies,
+        gate=gate,
+        webhook=Webhook(gate, key_store, credential, metrics, clock, url=settings.webhook_url),
+        webhook_problem=webhook_problem,
+        manager=manager,
+        essential_tasks=(
+            *(watch.run for watch in cluster.watches),
+            cluster.node_claims.run,
+            policies.run,
+            drain.run_workers,
+        ),
+    )
 
 
 async def run_daemon(settings: Settings) -> None:
-    """The webhook stays registered on the way out: with no daemon, guarded pods stay held."""
+    """Run a replica until a signal stops it.
+
+    The webhook stays registered on the way out, so with no daemon the guarded pods stay held.
+    """
     pauses.shorten()
-    stop = Bell()
+    signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.ring)
+        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
     async with connect(Path(settings.kubeconfig) if settings.kubeconfig else None) as kube:
-        starting = asyncio.create_task(build_services(kube, settings))
-        stopping = asyncio.create_task(stop.wait())
+        starting = asyncio.create_task(_identify(kube))
+        stopping = asyncio.create_task(wait_for(signalled))
         await asyncio.wait((starting, stopping), return_when=asyncio.FIRST_COMPLETED)
         if starting.done():
             try:
-                services = starting.result()
+                credential = starting.result()
             except KubeError as error:
                 raise StartError(f"cannot use the API server: {error}") from None
-            await _serve(Engine(services), stopping, stop)
+            daemon = build_daemon(kube, settings, _steady_clock(), credential=credential)
+            await serve(daemon, stopping, signalled)
         starting.cancel()
     log.info("stopped")
 
 
-async def _serve(engine: Engine, stopping: asyncio.Task[bool], stop: Bell) -> None:
-    services, loop, certificates = engine.services, engine.loop, engine.certificates
-    settings, installation = services.settings, engine.installation
-    url = URL(settings.webhook_url) if settings.webhook_url else None
-    everywhere = None if in_pod() else "127.0.0.1"
-    address = settings.webhook_address or (url.host if url else everywhere)
-    port = (url and url.port) or settings.webhook_port
-    webhook = Webhook(services, Gate(services, engine.requests, loop), certificates)
-    webhook_config = WebhookConfigController(services, loop, installation, certificates)
-    prober = Prober(services, loop, installation, certificates, webhook_config)
+async def uninstall(
+    kube: Kube, settings: Settings, *, force: bool, timeout: float, say: Callable[[str], None]
+) -> None:
+    """Wait until no drain is under way, and remove all that nodeevictor has put in the cluster.
 
-    async with contextlib.AsyncExitStack() as listeners:
-        listener = await listeners.enter_async_context(
-            listening(webhook.application, address, port, certificates.tls)
-        )
-        election = Election(
-            services,
-            installation.lease,
-            own_identity(listener.addresses),
-            epochs=engine.epochs,
-            notes=lambda: _notes(engine),
-        )
-        health = Health(engine, election, webhook_config, webhook, listener)
-        monitoring = build_monitoring(services, loop, health)
-        await listeners.enter_async_context(
-            listening(monitoring, settings.metrics_address or everywhere, settings.metrics_port)
-        )
-        user, replica = services.credential.username, election.identity
-        log.info("started", version=__version__, user=user, replica=replica)
-        async with asyncio.TaskGroup() as tasks:
-            running = (
-                tasks.create_task(
-                    engine.run(
-                        (prober, health, PermissionController(services, loop)),
-                        (certificates, webhook_config),
-                    )
-                ),
-                tasks.create_task(keep_running(election.run, services.metrics)),
-            )
-            await stopping
-            health.is_stopping = webhook.is_stopping = True
-            await _hand_over(engine, election)
-            # The API server calls until the Service has dropped us. A second signal ends the wait.
-            delay = settings.shutdown_delay
-            await stop.wait(in_pod() * _SHUTDOWN_DELAY_IN_A_POD if delay is None else delay)
-            await listeners.aclose()
-            for task in running:
-                task.cancel()
+    If this raises, the request to uninstall is withdrawn and the daemon guards as before.
+    """
+    settings = await installed_settings(kube, settings)
+    daemon = build_daemon(
+        kube,
+        settings,
+        _steady_clock(),
+        credential=await _identify(kube),
+        without=("certificates", "permissions", "webhook_config", "webhook_probe"),
+    )
+    await Uninstaller(
+        kube=kube,
+        cluster=daemon.cluster,
+        policies=daemon.policies,
+        installation=daemon.installation,
+        leadership=daemon.leadership,
+        election=daemon.election(own_identity(), uninstaller=True),
+        run_controllers=daemon.run,
+        clock=daemon.clock,
+        metrics=daemon.metrics,
+        force=force,
+        timeout=timeout,
+        say=say,
+    ).run()
 
 
-async def _hand_over(engine: Engine, election: Election) -> None:
-    """A command that is under way in a database cannot be fenced, so it gets a moment to end."""
-    election.withdraw()
-    limit = engine.services.clock() + _ACTIONS_END_WITHIN
-    while any(guard.acting for guard in engine.loop.guards()):
-        if engine.services.clock() > limit:
-            return  # the Lease then has to expire
-        await asyncio.sleep(0.05)
-    await election.give_up()
+async def _identify(kube: Kube) -> Credential:
+    """Return our user name, with a random token that serves until the Secret has been read."""
+    review = {"apiVersion": SELF_REVIEWS.api_version, "kind": "SelfSubjectReview"}
+    user = (await kube.create(SELF_REVIEWS.path(), review))["status"]["userInfo"]["username"]
+    return Credential(user, secrets.token_hex(24))
 
 
-def _notes(engine: Engine) -> dict[str, str]:
-    """What commands can learn about the leader from its Lease."""
-    services, expires_at = engine.services, engine.certificates.expires_at
-    return {
-        f"{names.GROUP}/version": __version__,
-        f"{names.GROUP}/user": services.credential.username,
-        lease.STANDING_DOWN: services.leadership.standing_down,
-        f"{names.GROUP}/certificate-expiry": format_instant(expires_at) if expires_at else "",
-        lease.MARKS: published_marks(services.settings),
-    }
+def _steady_clock() -> Clock:
+    """Return a wall clock that never steps, so that setting the time cannot freshen a reading."""
+    # Unlike the monotonic clock, this one runs on while the machine is suspended.
+    source = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+    offset = time.time() - time.clock_gettime(source)
+    return lambda: time.clock_gettime(source) + offset

@@ -1,4 +1,4 @@
-"""One process of the real daemon, wired as `run` wires it, less its listeners and certificates."""
+"""One process of the real daemon, from `build_daemon`, without its listeners and certificates."""
 
 import asyncio
 import functools
@@ -6,30 +6,21 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
-from types import SimpleNamespace
-from typing import Any, cast
 
 import msgspec
 
 from nodeevictor.cluster import lease
-from nodeevictor.cluster.caches import Cluster as Caches
 from nodeevictor.daemon.admission import endpoint as webhook
-from nodeevictor.daemon.admission.gate import Answer, Eviction, Gate, Outcome
-from nodeevictor.daemon.engine import Engine, keep_running
+from nodeevictor.daemon.admission.gate import Answer, Eviction, Outcome
+from nodeevictor.daemon.app import OptionalController, build_daemon
+from nodeevictor.daemon.runtime.controller import run_controller
 from nodeevictor.daemon.runtime.credential import Credential
-from nodeevictor.daemon.runtime.election import Election
-from nodeevictor.daemon.runtime.leadership import Leadership
-from nodeevictor.daemon.services import Bell, Services
 from nodeevictor.daemon.settings import Settings
-from nodeevictor.daemon.webhook.probe import Prober
 from nodeevictor.drivers.common.endpoint import ClosedError, Endpoint, SilenceError
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.fence import check_fence
 from nodeevictor.model import names
-from nodeevictor.model.drainers import extended
 from nodeevictor.model.plan import MemberDecision
-from nodeevictor.telemetry.events import Events
-from nodeevictor.telemetry.metrics import Metrics
 from tests.simulation.api import Caller, Reply, Target, refuse
 from tests.simulation.databases.base import Database, Setting
 from tests.simulation.loop import Process, current_process
@@ -68,48 +59,21 @@ class Replica(Process):
         self.link = Link(
             fleet.api, journal, fleet.rng, USER, daemon=self, run_in_pod=fleet.run_in_pod
         )
-        kube, clock, settings = self.link.client(), journal.loop.wall, fleet.settings
-        self.leadership = role = Leadership(clock, observe_only=settings.observe_only)
-        self.services = services = Services(
-            kube=kube,
-            cluster=Caches(
-                kube,
-                clock,
-                namespace=settings.namespace,
-                watch_period=settings.watch_period,
-                drainers=extended(settings.drainers, settings.drain_taints),
-            ),
-            settings=settings,
-            clock=clock,
-            events=Events(kube, clock, speaks=lambda: role.is_leader),
-            metrics=Metrics(),
-            credential=Credential(USER, _TOKEN),
-            replan=Bell(),
-            leadership=role,
+        self.daemon = daemon = build_daemon(
+            self.link.client(),
+            fleet.settings,
+            journal.loop.wall,
+            credential=Credential(USER, _TOKEN, (_TOKEN,)),
+            without=fleet.without,
         )
-        self.engine = engine = Engine(services)
-        for single in engine.installation.objects:
-            single.changed.subscribe(self._share_token)
-        self.gate = Gate(services, engine.requests, engine.loop)
-        identity = lease.identity(name, f"seat{seat}", name)
-        self.election = Election(
-            services, engine.installation.lease, identity, epochs=engine.epochs
-        )
-        parts = [self._prober()] if fleet.probes else []
-        for run in (engine.run(parts), keep_running(self.election.run, services.metrics)):
+        self.leadership = daemon.leadership
+        self.election = daemon.election(lease.identity(name, f"seat{seat}", name))
+        for run in (daemon.run(), run_controller(self.election, daemon.metrics)):
             journal.watch(journal.loop.spawn(run, self))
 
     @property
     def is_running(self) -> bool:
         return not (self.is_dead or self.is_frozen)
-
-    def _prober(self) -> Prober:
-        """The real probe, with keys and a registration that are always in order."""
-        engine, in_order = self.engine, cast(Any, SimpleNamespace(problem="", blocker=""))
-        return Prober(self.services, engine.loop, engine.installation, in_order, in_order)
-
-    def _share_token(self) -> None:
-        self.services.credential.valid_tokens = (_TOKEN,)
 
 
 class Fleet:
@@ -126,7 +90,8 @@ class Fleet:
         self.rng: random.Random = setting.rng
         self.settings, self.timer_resolutions = settings, timer_resolutions
         self.replicas: list[Replica] = []
-        self.probes = False  # only `plan` reads the outcome
+        # The simulated API server has no TLS, registration or RBAC.
+        self.without: set[OptionalController] = {"certificates", "permissions", "webhook_config"}
         self.on_send: Callable[[str], None] = lambda what: None
         self._cluster = setting.cluster
         self._loop = setting.journal.loop
@@ -155,7 +120,7 @@ class Fleet:
             stream.close()
 
     def decisions_on(self, node: str) -> Sequence[MemberDecision]:
-        return self.leader.engine.loop.decisions_by_node.get(node, ()) if self.leader else ()
+        return self.leader.daemon.policies.decisions_by_node.get(node, ()) if self.leader else ()
 
     async def admit(self, caller: Caller, target: Target, body: Json) -> Reply | None:
         """The API server's call to the webhook, which fails closed."""
@@ -177,7 +142,7 @@ class Fleet:
         async def judge() -> Answer:
             if caller.daemon is None:  # a replica that was frozen learns of the request only now
                 self._cluster.want(target.namespace, target.name)
-            return await webhook._answer(replica.gate, eviction, replica.services.metrics)
+            return await webhook._answer(replica.daemon.gate, eviction, replica.daemon.metrics)
 
         try:
             async with asyncio.timeout(_WEBHOOK_TIMEOUT):

@@ -15,8 +15,6 @@ from unittest import mock
 
 import structlog
 
-from nodeevictor.daemon.reporting.publication import PolicyStatusController
-from nodeevictor.daemon.reporting.reports import Reporter
 from nodeevictor.drivers.common.endpoint import Endpoint
 from tests.simulation.journal import Violation
 from tests.simulation.scenario import Scenario, draw
@@ -85,18 +83,9 @@ def wired(world: World) -> Iterator[None]:
     def call(endpoint: Endpoint, path: str, **options: Any) -> Any:
         return world.fleet.call_member(endpoint, path, **options)
 
-    async def rest(reporter: Reporter) -> None:
-        await world.loop.create_future()
-
-    def no_outline(*_: object) -> None:
-        return None
-
     with contextlib.ExitStack() as stack:
         stack.callback(structlog.configure, **structlog.get_config())
         only_errors = structlog.make_filtering_bound_logger(logging.ERROR)
         structlog.configure(processors=[logged], wrapper_class=only_errors)
         stack.enter_context(mock.patch.object(Endpoint, "call", call))
-        if not world.scenario.reports:  # no decision reads them, and they cost more than the rest
-            stack.enter_context(mock.patch.object(Reporter, "run", rest))
-            stack.enter_context(mock.patch.object(PolicyStatusController, "summary", no_outline))
         yield

@@ -51,7 +51,10 @@ class World:
         }
         settings = settings_for(scenario.deadline, observe_only=False)
         self.fleet = Fleet(setting, self.databases, settings, scenario.timer_resolutions)
-        self.fleet.probes = scenario.kind is Kind.PLAN
+        if scenario.kind is not Kind.PLAN:  # only `plan` reads the outcome
+            self.fleet.without.add("webhook_probe")
+        if not scenario.reports:  # no decision reads them, and they cost more than the rest
+            self.fleet.without |= {"node_drain", "policy_status"}
         self.invariants = Invariants(setting, self.databases, scenario.timer_resolutions[0])
         self.drainers: list[Drainer] = []
         self.drains_wait = False  # nobody starts on a node while the guard is being taken off

@@ -13,7 +13,6 @@ from types import SimpleNamespace
 import msgspec
 import structlog
 
-from nodeevictor.daemon.reporting.metric_values import export_figures
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.model.units import format_instant
 from tests.simulation import run
@@ -171,7 +170,7 @@ class SimulatedDaemon:
         self._lab, self._proxy, self._namespaces = lab, proxy, {}
         setting = Setting(lab.api, SimpleNamespace(want=lambda *_: None), lab.journal, lab.rng)
         self._fleet = Fleet(setting, self._namespaces, Settings.model_validate(settings), (0, 0))
-        self._fleet.probes, self._fleet.run_in_pod = True, lab.kubelet.exec
+        self._fleet.run_in_pod = lab.kubelet.exec
 
     @staticmethod
     @contextlib.contextmanager
@@ -196,7 +195,6 @@ class SimulatedDaemon:
         assert not self._fleet.replicas, "the daemon is running already"
         replica = self._fleet.start(seat=0)
         replica.link.usual_lag = 0.003
-        export_figures(replica.services, replica.engine.loop)
         if self._proxy:
             self._proxy.stand_before(replica.link)
         if wait:
@@ -221,7 +219,7 @@ class SimulatedDaemon:
     async def metrics(self):
         """Every sample, keyed as `name` or `name{a="1",b="2"}` with the labels in order."""
         (replica,), samples = self._fleet.replicas, {}
-        for family in replica.services.metrics.registry.collect():
+        for family in replica.daemon.metrics.registry.collect():
             for sample in family.samples:
                 labels = ",".join(f'{k}="{v}"' for k, v in sorted(sample.labels.items()))
                 samples[f"{sample.name}{{{labels}}}" if labels else sample.name] = sample.value

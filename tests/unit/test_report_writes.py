@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeevictor.daemon.reporting.reports import is_worth_writing
+from nodeevictor.daemon.controllers.node_drain.controller import is_worth_writing
 from nodeevictor.model.node_drain import DrainProgress, MemberOutlook, NodeDrainStatus
 
 THEN, NOW = "2026-01-01T00:00:00Z", "2026-01-01T00:00:09Z"

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 from nodeevictor.api.policy import Condition
 from nodeevictor.cluster import pdb_forms
-from nodeevictor.daemon.budgets import writes
-from nodeevictor.daemon.nodes.taints import set_taint
+from nodeevictor.daemon.controllers.cleanup import remove_finalizer
+from nodeevictor.daemon.controllers.taints import set_taint
+from nodeevictor.daemon.policy.budgets import writes
 from nodeevictor.daemon.policy.eviction import patch_pod
-from nodeevictor.daemon.removal.abandoned import remove_finalizer
 from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.errors import ConflictError, KubeError, NotFoundError
 from nodeevictor.kube.objects import Budget, Named, Node, Policy
@@ -27,6 +27,11 @@ _ATTEMPTS = 8  # a controller's every update of a status is a conflict
 
 
 class Remover:
+    """Removes nodeevictor's pods, PDBs, taints, labels, annotations and finalizers.
+
+    `failures` has a line for each thing that could not be removed.
+    """
+
     def __init__(self, kube: Kube, clock: Clock, say: Callable[[str], None]):
         self.failures: list[str] = []
         self._kube = kube
@@ -34,7 +39,7 @@ class Remover:
         self._say = say
 
     async def run(self) -> None:
-        """One object that fails does not stop the others."""
+        """Remove everything. One object that fails does not stop the others."""
         policies = await self._list(POLICIES, Policy)
         await self._pods({policy.metadata.namespace for policy in policies})
         for budget in await self._list(BUDGETS, Budget):
@@ -56,6 +61,7 @@ class Remover:
             await self._delete("NodeDrain", NODE_DRAINS, report)
 
     async def attempt(self, what: str, action: Callable[[], Awaitable[object]]) -> None:
+        """Run one removal, again after a conflict, and report or record its outcome."""
         for attempt in range(1, _ATTEMPTS + 1):
             try:
                 await action()
@@ -100,7 +106,10 @@ class Remover:
             await self.attempt(f"restore PDB {_key(budget)}", restore)
 
     async def _release(self, path: str) -> None:
-        """The stored state stays, for whichever release is installed next."""
+        """Mark a policy as unguarded and remove its finalizer.
+
+        The stored state stays, for whichever release is installed next.
+        """
         policy = await self._kube.get(path, Json)
         condition = Condition.of(
             type="Guarded",
@@ -128,7 +137,7 @@ class Remover:
 
 
 def _belongs_to_a_policy(item: Named) -> bool:
-    """A label alone could be anyone's."""
+    """Whether a DrainPolicy owns this object. Our label alone could be on anyone's."""
     return any(owner.kind == "DrainPolicy" for owner in item.metadata.owner_references)
 
 

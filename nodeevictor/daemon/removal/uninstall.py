@@ -1,7 +1,7 @@
-"""Has the daemon stand down, waits until nothing is at stake, and removes every trace.
+"""Asks the daemon to begin no new drain, waits until no data is at risk, and removes every trace.
 
-The command runs the daemon's engine with no webhook. As a follower that shows what it waits for.
-If no replica leads, it takes the Lease and finishes the databases' clean-up itself.
+The command runs the daemon's controllers with no webhook, so that it can say what it waits for.
+If no replica leads, it takes the Lease and finishes the clean-up in the databases itself.
 """
 
 import asyncio
@@ -9,29 +9,32 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 
 import msgspec
 from msgspec.structs import replace
 
 from nodeevictor.cluster import lease as leases
+from nodeevictor.cluster.caches import Cluster
 from nodeevictor.cluster.installation import LEASES, NAME
 from nodeevictor.cluster.lease import UninstallRequest
-from nodeevictor.daemon.engine import Engine, build_services, keep_running
-from nodeevictor.daemon.policy.guard import Guard
+from nodeevictor.daemon.policy.registry import PolicyRegistry
+from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.daemon.removal.sweep import Remover
+from nodeevictor.daemon.runtime.controller import run_controller
 from nodeevictor.daemon.runtime.election import Election
-from nodeevictor.daemon.runtime.leadership import OBSERVE_ONLY
-from nodeevictor.daemon.runtime.naming import own_identity
+from nodeevictor.daemon.runtime.installation import HOME, Installation
+from nodeevictor.daemon.runtime.leadership import OBSERVE_ONLY, Leadership
 from nodeevictor.daemon.settings import Settings, with_published_marks
 from nodeevictor.daemon.webhook import keys
-from nodeevictor.daemon.webhook.registration import HOME
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import ConflictError, KubeError, NotFoundError
 from nodeevictor.kube.object_watch import Document, ObjectWatch
 from nodeevictor.kube.objects import Named
 from nodeevictor.kube.resources import NAMESPACES, POLICIES, WEBHOOKS
+from nodeevictor.model.clock import Clock
 from nodeevictor.model.units import format_duration
+from nodeevictor.telemetry.metrics import Metrics
 
 _LOOK_EVERY = 0.1
 _BEAT_EVERY = leases.REQUEST_LAPSES / 6
@@ -43,17 +46,15 @@ _WITHDRAW_WITHIN = 10.0
 
 
 class UninstallError(Exception):
-    """`details` has a line for each thing in the way."""
+    """Why the uninstall stopped. `details` has a line for each thing in the way."""
 
     def __init__(self, message: str, details: list[str] | None = None):
         super().__init__(message)
         self.details = details or []
 
 
-async def uninstall(
-    kube: Kube, settings: Settings, *, force: bool, timeout: float, say: Callable[[str], None]
-) -> None:
-    """Unless this returns, the request is withdrawn and the daemon guards as before."""
+async def installed_settings(kube: Kube, settings: Settings) -> Settings:
+    """Return the settings, with those that the running daemon has published on its Lease."""
     registration = await kube.find(WEBHOOKS.path(name=NAME), Document)
     home = registration.metadata.annotations.get(HOME) if registration else None
     if home and home != settings.namespace:
@@ -66,38 +67,62 @@ async def uninstall(
         settings = with_published_marks(settings, notes[leases.MARKS])
     if notes.get(leases.STANDING_DOWN) == OBSERVE_ONLY:
         settings = settings.model_copy(update={"observe_only": True})
-    engine = Engine(await build_services(kube, settings))
-    if missing := await engine.installation.missing_permissions("delete"):
-        raise UninstallError(missing)
-    await _Uninstaller(engine, force=force, timeout=timeout, say=say).run()
+    return settings
 
 
-class _Uninstaller:
-    def __init__(self, engine: Engine, *, force: bool, timeout: float, say: Callable[[str], None]):
-        self._engine = engine
-        self._services = engine.services
-        self._lease = engine.installation.lease
+class Uninstaller:
+    """One run of `nodeevictor uninstall`.
+
+    `election` must be one for an uninstaller. `run_controllers` runs the daemon but for that
+    election, until cancelled.
+    """
+
+    def __init__(
+        self,
+        *,
+        kube: Kube,
+        cluster: Cluster,
+        policies: PolicyRegistry,
+        installation: Installation,
+        leadership: Leadership,
+        election: Election,
+        run_controllers: Callable[[], Coroutine[None, None, None]],
+        clock: Clock,
+        metrics: Metrics,
+        force: bool,
+        timeout: float,
+        say: Callable[[str], None],
+    ):
+        self._kube = kube
+        self._cluster = cluster
+        self._policies = policies
+        self._installation = installation
+        self._leadership = leadership
+        self._election = election
+        self._run_controllers = run_controllers
+        self._clock = clock
+        self._metrics = metrics
+        self._lease = installation.lease
         self._timeout = timeout
         self._say = say
-        self._request = UninstallRequest(by=own_identity(), forced=force)
-        self._election = Election(
-            self._services, self._lease, self._request.by, epochs=engine.epochs, uninstaller=True
-        )
-        self._began = self._services.clock()
+        self._request = UninstallRequest(by=election.identity, forced=force)
+        self._began = self._clock()
         self._has_home = True
         self._asked_at = -math.inf
         self._said: dict[str, float] = {}
 
     async def run(self) -> None:
-        services = self._services
-        home = await services.kube.find(NAMESPACES.path(name=services.settings.namespace), Named)
+        """Uninstall. If this raises, the request is withdrawn and the daemon guards as before."""
+        if missing := await self._installation.missing_permissions("delete"):
+            raise UninstallError(missing)
+        home = await self._kube.find(NAMESPACES.path(name=self._lease.namespace), Named)
         self._has_home = home is not None and home.metadata.deletion_timestamp is None
         try:
             if self._has_home:
                 await self._lease.refresh()
                 await self._ask()
             if await self._has_policy_crd():
-                await self._with_engine()
+                await self._finish_drains()
             await self._remove()
         except BaseException:
             await self._withdraw()
@@ -105,16 +130,15 @@ class _Uninstaller:
 
     async def _has_policy_crd(self) -> bool:
         try:
-            await self._services.kube.call("GET", POLICIES.path(), params={"limit": "1"})
+            await self._kube.call("GET", POLICIES.path(), params={"limit": "1"})
         except NotFoundError:
             return False
         return True
 
-    async def _with_engine(self) -> None:
-        services = self._services
-        runs = [self._engine.run()]
+    async def _finish_drains(self) -> None:
+        runs = [self._run_controllers()]
         if self._has_home:
-            runs.append(keep_running(self._election.run, services.metrics))
+            runs.append(run_controller(self._election, self._metrics))
         tasks = [asyncio.create_task(run) for run in runs]
         try:
             while True:
@@ -123,7 +147,7 @@ class _Uninstaller:
                 if self._request.forced or not self._obstacles():
                     break
                 await self._ask(removing=False)  # a drain began just now
-            for line in itertools.chain(*map(_left_in_database, self._engine.loop.guards())):
+            for line in itertools.chain(*map(_left_in_database, self._policies.views())):
                 self._say(f"warning: {line}")
         finally:
             self._election.withdraw()
@@ -134,13 +158,13 @@ class _Uninstaller:
     async def _wait_until_safe(self) -> None:
         forced = self._request.forced
         while obstacles := self._obstacles():
-            waited = self._services.clock() - self._began
+            waited = self._clock() - self._began
             if forced and waited > min(_FORCED_CLEAN_UP, max(self._timeout, _LEADER_WITHIN)):
                 return
             # A stored drain may be over, which only a leader can record: allow time for one.
-            is_certain = not self._services.cluster.unsynced and any(
-                guard.status_store.damage or (not guard.is_dry_run and self._held_nodes(guard))
-                for guard in self._engine.loop.guards()
+            is_certain = not self._cluster.unsynced and any(
+                view.damage or (not view.is_dry_run and self._held_nodes(view))
+                for view in self._policies.views()
             )
             if not forced and waited > self._timeout and (is_certain or waited > _LEADER_WITHIN):
                 raise UninstallError(
@@ -153,65 +177,60 @@ class _Uninstaller:
             await self._pause()
 
     def _obstacles(self) -> dict[str, str]:
-        """What stands in the way, each under a key that stays while only its figures change."""
-        if cause := self._services.cluster.unsynced:
+        """Return what stands in the way, each under a key that stays the same as time passes."""
+        if cause := self._cluster.unsynced:
             return {"": cause}
         found: dict[str, str] = {}
-        for guard in self._engine.loop.guards():
+        for view in self._policies.views():
             if self._request.forced:
-                found |= {line: line for line in _left_in_database(guard)}
-            elif not guard.is_dry_run:  # or it holds nothing as it is
-                found |= self._obstacles_of(guard)
+                found |= {line: line for line in _left_in_database(view)}
+            elif not view.is_dry_run:  # or it holds nothing as it is
+                found |= self._obstacles_of(view)
         return found
 
-    def _obstacles_of(self, guard: Guard) -> dict[str, str]:
-        state, marked = guard.status_store.state, self._services.cluster.marked_since
-        lines = [
-            f"node {node} still holds {pods}" for node, pods in self._held_nodes(guard).items()
-        ]
-        if guard.status_store.damage:
-            lines = [guard.status_store.damage]
+    def _obstacles_of(self, view: PolicyView) -> dict[str, str]:
+        state, marked = view.state, self._cluster.marked_since
+        lines = [f"node {node} still holds {pods}" for node, pods in self._held_nodes(view).items()]
+        if view.damage:
+            lines = [view.damage]
         elif not lines and state.drain_state.moves:
             lines = [f"the move of {move.member} has not ended" for move in state.drain_state.moves]
         elif not lines and state.drain_active:
             lines = ["a drain is on record as unfinished"]
-        elif not lines and marked and (guard.not_synced or guard.changed):
+        elif not lines and marked and (view.not_synced or view.changed):
             # With no marked node, there is no drain that this could hide.
-            lines = [guard.not_synced.cause if guard.not_synced else "it has just changed"]
-        return {f"{guard.key} {line}": f"DrainPolicy {guard.key}: {line}" for line in lines}
+            lines = [view.not_synced.cause if view.not_synced else "it has just changed"]
+        return {f"{view.key} {line}": f"DrainPolicy {view.key}: {line}" for line in lines}
 
-    def _held_nodes(self, guard: Guard) -> dict[str, str]:
+    def _held_nodes(self, view: PolicyView) -> dict[str, str]:
         pods: dict[str, list[str]] = {}
-        for member_decision in guard.member_decisions:
-            if (
-                member_decision.holds_node
-                and member_decision.node in self._services.cluster.marked_since
-            ):
-                pods.setdefault(member_decision.node, []).append(member_decision.pod)
+        for decision in view.member_decisions:
+            if decision.holds_node and decision.node in self._cluster.marked_since:
+                pods.setdefault(decision.node, []).append(decision.pod)
         return {node: ", ".join(sorted(held)) for node, held in pods.items()}
 
     def _report(self, obstacles: dict[str, str]) -> None:
-        now = self._services.clock()
+        now = self._clock()
         for key, line in obstacles.items():
             if now - self._said.get(key, -math.inf) > _REPEAT_AFTER:
                 self._said[key] = now
                 self._say(f"waiting: {line}")
 
     async def _take_over(self) -> None:
-        """Once we hold the Lease, no replica can put back what we remove."""
+        """Take the Lease, so that no replica can put back what we remove."""
         await self._ask(removing=True)
-        limit = self._services.clock() + _LEADER_WITHIN
-        while self._has_home and not self._services.leadership.is_leader:
-            if self._services.clock() > limit:
-                cause = self._election.failure or self._services.cluster.unsynced
+        limit = self._clock() + _LEADER_WITHIN
+        while self._has_home and not self._leadership.is_leader:
+            if self._clock() > limit:
+                cause = self._election.failure or self._cluster.unsynced
                 cause = cause or f"{leases.holder_of(self._lease.value)} keeps it"
                 raise UninstallError(f"could not take the Lease, and removed nothing: {cause}")
             await self._pause()
 
     async def _remove(self) -> None:
-        services, installation = self._services, self._engine.installation
+        installation = self._installation
         await self._ask(removing=True)
-        sweep = Remover(services.kube, services.clock, self._say)
+        sweep = Remover(self._kube, self._clock, self._say)
         # First, or the replicas would go on noting requests on the pods that have been swept.
         await self._delete_shared(sweep, installation.registration)
         if sweep.failures and not self._request.forced:
@@ -237,7 +256,7 @@ class _Uninstaller:
         await sweep.attempt(f"delete {watch.resource.plural}/{watch.name}", delete)
 
     async def _delete(self, watch: ObjectWatch) -> None:
-        kube = self._services.kube
+        kube = self._kube
         found = await kube.get(watch.path, Document)
         # Someone may have had a Secret of that name first.
         if theirs := {name: text for name, text in found.data.items() if name not in keys.FILES}:
@@ -246,22 +265,21 @@ class _Uninstaller:
             await kube.delete(watch.path)
 
     async def _pause(self) -> None:
-        """Keeps the request alive."""
+        """Wait a moment, and renew the request if that is due."""
         await asyncio.sleep(_LOOK_EVERY)
-        services = self._services
         if not self._has_home:
-            if services.cluster.policies.synced and self._election.is_standing:
+            if self._cluster.policies.synced and self._election.is_candidate:
                 # With its namespace gone, no replica can hold a Lease either.
-                own = services.leadership.epoch or None
-                services.leadership.lead(
-                    leases.next_epoch(own, self._engine.epochs()), until=math.inf
+                own = self._leadership.epoch or None
+                self._leadership.lead(
+                    leases.next_epoch(own, self._election.epochs()), until=math.inf
                 )
-            services.leadership.obey(self._request)
+            self._leadership.obey(self._request)
             return
-        member_status = leases.request_on(self._lease.value)
-        if member_status and member_status.by != self._request.by:
+        stored = leases.request_on(self._lease.value)
+        if stored and stored.by != self._request.by:
             raise UninstallError("another `nodeevictor uninstall` has taken over")
-        if member_status is None or services.clock() - self._asked_at > _BEAT_EVERY:
+        if stored is None or self._clock() - self._asked_at > _BEAT_EVERY:
             with contextlib.suppress(KubeError):  # the watches say so, if this lasts
                 await self._ask()
 
@@ -272,10 +290,10 @@ class _Uninstaller:
                 lease = self._lease.value or self._lease.blank()
                 await self._lease.store(leases.with_request(lease, self._request))
                 break
-        self._asked_at = self._services.clock()
+        self._asked_at = self._clock()
 
     async def _withdraw(self) -> None:
-        """If this fails, the request lapses."""
+        """Take the request off the Lease. If this fails, the request expires."""
         with contextlib.suppress(KubeError, TimeoutError, msgspec.DecodeError):
             async with asyncio.timeout(_WITHDRAW_WITHIN):
                 await self._lease.refresh()  # a write that was cut short may have landed
@@ -288,12 +306,12 @@ class _Uninstaller:
         return request is not None and request.by == self._request.by
 
 
-def _left_in_database(guard: Guard) -> list[str]:
-    if guard.status_store.damage:
+def _left_in_database(view: PolicyView) -> list[str]:
+    if view.damage:
         return []
     return [
-        f"DrainPolicy {guard.key}: the {str(move.strategy).lower()} of {move.member} is still set"
+        f"DrainPolicy {view.key}: the {str(move.strategy).lower()} of {move.member} is still set"
         " in the database"
-        for move in guard.status_store.state.drain_state.moves
+        for move in view.state.drain_state.moves
         if move.is_set_up
     ]

@@ -1,1 +1,1 @@
-"""The process itself: its ports, its health, and which replica leads."""
+"""What runs the controllers: work queues, the manager, leader election and listening ports."""

@@ -79,15 +79,19 @@ async def process_queue(controller: Controller[K], metrics: Metrics) -> None:
     """Reconcile the keys of a started controller until cancelled."""
     queue = controller.queue
     failures: dict[K, tenacity.RetryCallState] = {}
+    logged: dict[K, str] = {}  # so that an error that lasts is logged once
     while True:
         key = await queue.get()
         delay: float | None = 0
         try:
             delay, pause = await controller.reconcile(key), controller.min_interval
             failures.pop(key, None)
+            logged.pop(key, None)
         except KubeError as error:
-            about = {} if key is None else {"key": key}
-            log.warning(controller.failure_message, error=str(error), **about)
+            if logged.get(key) != str(error):
+                about = {} if key is None else {"key": key}
+                log.warning(controller.failure_message, error=str(error), **about)
+            logged[key] = str(error)
             if controller.error_label:
                 metrics.errors.labels(controller.error_label).inc()
             if key not in failures:

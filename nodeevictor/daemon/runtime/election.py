@@ -1,4 +1,4 @@
-"""Competes for the Lease, and tells `services.leadership` what follows from it.
+"""Leader election on a Lease.
 
 No clock is compared with another machine's: a follower times the Lease from when it saw it change.
 """
@@ -12,9 +12,12 @@ from msgspec.structs import replace
 
 from nodeevictor.cluster import lease as leases
 from nodeevictor.cluster.lease import UninstallRequest
-from nodeevictor.daemon.services import Bell, Services
+from nodeevictor.daemon.runtime.controller import Controller, Unsubscribe
+from nodeevictor.daemon.runtime.leadership import Leadership
 from nodeevictor.kube.errors import ConflictError, KubeError
 from nodeevictor.kube.object_watch import Document, ObjectWatch
+from nodeevictor.model.clock import Clock
+from nodeevictor.telemetry.metrics import Metrics
 
 log = structlog.get_logger()
 _RENEW_EVERY = 2.0
@@ -24,83 +27,101 @@ _SHORTEST_GAP = 0.02
 _REPLICAS_FIRST = 1.0
 
 
-class Election:
-    """`epochs` are those that earlier leaders have stamped on other objects.
+class Election(Controller[None]):
+    """Takes and renews the Lease, and keeps `Leadership` up to date with it.
 
-    `notes` become annotations of the Lease. The `uninstaller` leads only if no replica does.
+    `epochs` returns those that earlier leaders have stamped on other objects, which are complete
+    once `knows_epochs` is true. `notes` become annotations of the Lease. The `uninstaller` leads
+    only if no replica does.
     """
+
+    min_interval = _SHORTEST_GAP
 
     def __init__(
         self,
-        services: Services,
         lease: ObjectWatch,
         identity: str,
         *,
+        leadership: Leadership,
+        clock: Clock,
+        metrics: Metrics,
         epochs: Callable[[], Iterable[int]],
+        knows_epochs: Callable[[], bool],
         notes: Callable[[], Mapping[str, str]] = dict,
         uninstaller: bool = False,
     ):
+        super().__init__()
         self.identity = identity
         self.failure = ""
         self.uninstalled = False  # so the Lease is not made again
-        self._services = services
+        self._leadership = leadership
+        self._clock = clock
+        self._metrics = metrics
+        self._knows_epochs = knows_epochs
         self._lease = lease
-        self._epochs = epochs
+        self.epochs = epochs
         self._notes = notes
         self._uninstaller = uninstaller
         self._last: Document | None = None  # kept when the Lease is deleted
         self._renewed_at = -math.inf
-        self._changed_at = services.clock()
+        self._changed_at = self._clock()
         self._asked: tuple[UninstallRequest | None, float] = (None, 0)
         self._has_looked = False
         self._saw_it_asked = False
-        self.is_standing = True
+        self.is_candidate = True
         self._writing = asyncio.Lock()
-        self._bell = Bell()
         lease.changed.subscribe(self._lease_changed)
 
     @property
     def request(self) -> UninstallRequest | None:
+        """The request of a running `nodeevictor uninstall`, if there is one."""
         request, since = self._asked
-        lapsed = self._services.clock() - since > leases.REQUEST_LAPSES
+        lapsed = self._clock() - since > leases.REQUEST_LAPSES
         if request is None or (lapsed and not self.uninstalled):
             return None
-        # One that was there when we started may be days old, so it lifts nothing until it beats.
+        # One that was there at our start may be days old, so it forces nothing until renewed.
         return request if self._saw_it_asked else replace(request, forced=False)
 
     @property
     def problem(self) -> str:
-        """Why nobody leads, as far as can be told."""
-        if self._services.leadership.is_leader:
+        """Why no replica leads, as far as can be told, or an empty string."""
+        if self._leadership.is_leader:
             return ""
         is_vacant = leases.holder_of(self._last) == self.identity or not self._wait_for(self._last)
         return self._lease.problem or self.failure or ("no replica leads yet" if is_vacant else "")
 
-    async def run(self) -> None:
-        while True:
-            self._update_role()
-            try:
-                async with self._writing, asyncio.timeout(_CALL_LIMIT):
-                    pause = await self._step()
-                self.failure = ""
-            except ConflictError:
-                pause = 0
-            except (KubeError, TimeoutError) as error:
-                failure = f"the Lease cannot be written: {str(error) or 'no answer in time'}"
-                if failure != self.failure:
-                    log.warning("Lease not written", error=failure)
-                self.failure, pause = failure, _RETRY_AFTER
-                self._services.metrics.errors.labels("lease").inc()
-            await asyncio.sleep(_SHORTEST_GAP)
-            await self._bell.wait(min(pause, _RENEW_EVERY))
+    def start(self) -> Iterable[Unsubscribe]:
+        """Look at the Lease at once."""
+        self.queue.add(None)
+        return ()
+
+    async def reconcile(self, key: None) -> float:
+        """Take, renew or give up the Lease, if that is due."""
+        self._update_role()
+        try:
+            async with self._writing, asyncio.timeout(_CALL_LIMIT):
+                pause = await self._step()
+            self.failure = ""
+        except ConflictError:
+            pause = 0
+        except (KubeError, TimeoutError) as error:
+            failure = f"the Lease cannot be written: {str(error) or 'no answer in time'}"
+            if failure != self.failure:
+                log.warning("Lease not written", error=failure)
+            self.failure, pause = failure, _RETRY_AFTER
+            self._metrics.errors.labels("lease").inc()
+        return min(pause, _RENEW_EVERY)
 
     def withdraw(self) -> None:
-        """Stops acting at once and for good."""
-        self.is_standing = False
-        self._services.leadership.follow()
+        """Stop acting as the leader, at once and for good."""
+        self.is_candidate = False
+        self._leadership.follow()
 
     async def give_up(self) -> None:
-        """Lets another take over with no wait. If this fails, the Lease expires."""
+        """Withdraw, and release the Lease so that another replica can take over with no wait.
+
+        If the write fails, the Lease expires instead.
+        """
         self.withdraw()
         try:
             async with asyncio.timeout(_CALL_LIMIT), self._writing:
@@ -113,40 +134,43 @@ class Election:
             log.warning("Lease not given up", error=str(error) or "no answer in time")
 
     async def _step(self) -> float:
-        """Returns how long the next may wait."""
-        services, lease, request = self._services, self._lease.value, self.request
-        if not (self.is_standing and self._lease.known) or self.uninstalled:
+        """Write the Lease if that is due, and return the seconds until the next look."""
+        lease, request = self._lease.value, self.request
+        if not (self.is_candidate and self._lease.known) or self.uninstalled:
             return math.inf
         if request and request.removing and not self._uninstaller:
-            services.leadership.follow()
+            self._leadership.follow()
             if lease and leases.holder_of(lease) == self.identity:
                 await self._lease.store(leases.given_up(lease))
             return math.inf
-        now, is_ours = services.clock(), leases.holder_of(self._last) == self.identity
+        now, is_ours = self._clock(), leases.holder_of(self._last) == self.identity
         if is_ours:
             due_at = (
-                self._renewed_at + _RENEW_EVERY if lease and services.leadership.is_leader else now
+                self._renewed_at + _RENEW_EVERY if lease and self._leadership.is_leader else now
             )
-        elif services.cluster.policies.synced:  # their epochs must be known
+        elif self._knows_epochs():
             due_at = self._changed_at + self._wait_for(self._last)
         else:
             return _RETRY_AFTER / 10
         if now < due_at:
             return due_at - now
 
-        seen = (leases.epoch_of(self._last), *self._epochs())
+        seen = (leases.epoch_of(self._last), *self.epochs())
         epoch = leases.next_epoch(leases.epoch_of(self._last) if is_ours else None, seen)
         wanted = leases.held(lease or self._lease.blank(), self.identity, epoch, now)
         wanted = leases.annotated(wanted, self._notes())
         await self._lease.store(wanted if request else leases.with_request(wanted, None))
         self._renewed_at = now
         # We may have been frozen since the write, and have heard of a successor first.
-        if self.is_standing and leases.holder_of(self._last) == self.identity:
-            services.leadership.lead(epoch, until=now + leases.GOOD_FOR)
+        if self.is_candidate and leases.holder_of(self._last) == self.identity:
+            self._leadership.lead(epoch, until=now + leases.GOOD_FOR)
         return _RENEW_EVERY
 
     def _wait_for(self, lease: Document | None) -> float:
-        """A holder is waited for even if its Lease was deleted: it may not know yet."""
+        """Return how long after its last change the Lease may be taken.
+
+        A holder is waited for even if its Lease was deleted, since it may not know that yet.
+        """
         holder = leases.holder_of(lease)
         if lease and holder and not leases.share_a_seat(holder, self.identity):
             return leases.duration_of(lease)
@@ -154,12 +178,12 @@ class Election:
         return 0 if is_our_turn else _REPLICAS_FIRST
 
     def _lease_changed(self) -> None:
-        lease, now = self._lease.value, self._services.clock()
+        lease, now = self._lease.value, self._clock()
         if lease is None:
             if self.request and not self._uninstaller and not self.uninstalled:
                 log.warning("uninstalled: this replica does nothing more until it is restarted")
                 self.uninstalled = True
-                self._services.leadership.follow()
+                self._leadership.follow()
         else:
             if self._last is None or self._last.spec != lease.spec:
                 self._changed_at = now
@@ -167,13 +191,13 @@ class Election:
                 self._asked, self._saw_it_asked = (request, now), self._has_looked
             self._last, self.uninstalled = lease, False
             if leases.holder_of(lease) != self.identity:
-                self._services.leadership.follow()
+                self._leadership.follow()
         self._has_looked = True
         self._update_role()
-        self._bell.ring()
+        self.queue.add(None)
 
     def _update_role(self) -> None:
-        leadership = self._services.leadership
+        leadership = self._leadership
         leadership.obey(self.request)
         if not leadership.is_leader:
-            leadership.follow()  # tells the listeners of a term that has run out
+            leadership.follow()  # tells the subscribers that a term has run out

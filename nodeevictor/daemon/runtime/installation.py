@@ -6,11 +6,20 @@ from nodeevictor.daemon.settings import Settings
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.object_watch import ObjectWatch
 from nodeevictor.kube.resources import SECRETS, WEBHOOKS
+from nodeevictor.model import names
 
+# Annotations of the webhook's registration: its last writer's epoch, and the daemon's namespace.
+EPOCH = f"{names.GROUP}/epoch"
+HOME = f"{names.GROUP}/namespace"
 _READ = ("get", "list", "watch")
 
 
 class Installation:
+    """Watches on the Lease, the webhook's Secret and its registration.
+
+    `supplied` watches the user's own certificate Secret, if the settings name one.
+    """
+
     def __init__(self, kube: Kube, settings: Settings):
         namespace, period = settings.namespace, settings.watch_period
         self.lease = ObjectWatch(kube, LEASES, namespace, NAME, period)
@@ -24,12 +33,16 @@ class Installation:
 
     @property
     def objects(self) -> list[ObjectWatch]:
+        """All of the watches."""
         return [
             each for each in (self.lease, self.secret, self.registration, self.supplied) if each
         ]
 
     async def missing_permissions(self, *also: str) -> str:
-        """A sentence that lists them all, or nothing. `also` are verbs beyond the daemon's own."""
+        """Return a sentence that lists the missing permissions, or an empty string.
+
+        `also` are verbs to check beyond those that the daemon itself needs.
+        """
         wanted = {
             self.lease: (*_READ, "create", "update", *also),
             self.secret: (*_READ, "create", "update", *also),
@@ -54,3 +67,9 @@ class Installation:
         by_name = verb != "create" or watch is self.registration
         group = watch.resource.api_version.rpartition("/")[0]
         return Permission(verb, watch.resource.plural, group, watch.name if by_name else "")
+
+
+def stamped_epoch(registration: ObjectWatch) -> int:
+    """Return the epoch of the leader that last wrote the registration, or 0."""
+    text = registration.annotations.get(EPOCH, "")
+    return int(text) if text.isdecimal() and len(text) < 11 else 0

@@ -21,11 +21,13 @@ _OWN_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class StartError(Exception):
-    """The daemon cannot start, for a reason that the user can mend."""
+    """A reason why the daemon cannot start, which the user can mend."""
 
 
 @dataclass(frozen=True, slots=True)
 class Listener:
+    """The addresses at which a server is listening."""
+
     addresses: list[tuple[str, int]]
     scheme: str
 
@@ -45,6 +47,7 @@ class Listener:
 async def listening(
     application: web.Application, address: str | None, port: int, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[Listener]:
+    """Serve an application during a `with` block, and let open requests finish afterwards."""
     runner = web.AppRunner(
         application,
         access_log=None,  # it would record the webhook's secret path
@@ -71,13 +74,13 @@ async def listening(
 
 
 def _without_bad_requests() -> logging.Logger:
-    """aiohttp would quote each one in the log, with a traceback."""
+    """Return a logger that drops malformed requests, which aiohttp logs with a traceback."""
     logger = logging.getLogger("nodeevictor.http")
     logger.addFilter(_is_our_fault)
     return logger
 
 
-def _is_our_fault(status_store: logging.LogRecord) -> bool:
-    error = status_store.exc_info[1] if status_store.exc_info else None
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    error = record.exc_info[1] if record.exc_info else None
     theirs = (aiohttp.http.HttpProcessingError, web.RequestPayloadError, ConnectionError)
     return not isinstance(error, theirs)

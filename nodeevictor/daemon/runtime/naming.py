@@ -12,8 +12,10 @@ from nodeevictor.cluster import lease
 
 
 def own_identity(bound: Sequence[object] = ()) -> str:
-    """`bound` are the addresses at which this process listens, if it does.
+    """Return the name under which this process holds the Lease.
 
+    `bound` are the addresses at which the process listens, if it does. They become part of the
+    name, so that a restarted container can tell that the previous holder is dead.
     Only one process at a time can listen at an address in one network namespace of one running
     kernel. A pod keeps its namespace when its container is restarted.
     """

@@ -1,1 +1,1 @@
-"""Keeps the webhook registered and trusted, and remembers the evictions that it saw."""
+"""The webhook's keys and its entry in the registration, which several parts read."""

@@ -22,7 +22,10 @@ def build_entry(
     bundle: str,
     fails_open: bool,
 ) -> Json:
-    """Spells out the API server's defaults, so that it compares equal to what is read back."""
+    """Return our webhook's entry, for pods with these name prefixes in each namespace.
+
+    It spells out the API server's defaults, so that it compares equal to what is read back.
+    """
     client: Json = {"caBundle": bundle}
     if settings.webhook_url:
         client["url"] = f"{settings.webhook_url.rstrip('/')}/{path}"
@@ -59,7 +62,10 @@ def build_entry(
 
 
 def with_added_selectors(ours: Json, live: Json) -> Json:
-    """Keeps the selectors that a platform has added, in its order. It would only add them again."""
+    """Return our entry with the selectors that a platform has added to the live one.
+
+    If they were removed, the platform would only add them again.
+    """
     (own,) = ours["namespaceSelector"]["matchExpressions"]
     selector = live.get("namespaceSelector", {})
     terms = list(selector.get("matchExpressions", ()))
@@ -75,17 +81,19 @@ def with_added_selectors(ours: Json, live: Json) -> Json:
 
 
 def differences(wanted: Json, live: Json) -> list[str]:
+    """Return the names of the fields in which two entries differ."""
     return sorted(key for key in wanted.keys() | live.keys() if wanted.get(key) != live.get(key))
 
 
 def registered_path(entry: Json) -> str:
+    """Return the secret last segment of an entry's URL path."""
     client = entry.get("clientConfig", {})
     address: str = client.get("url") or client.get("service", {}).get("path", "")
     return address.rpartition("/")[2]
 
 
 def registered_prefixes(entry: Json) -> dict[str, list[str]]:
-    """Those that `build_entry` was given. Empty if someone has changed the expression."""
+    """Return the prefixes that `build_entry` was given, or none if someone has changed them."""
     try:
         text = entry["matchConditions"][0]["expression"].partition(_BY_NAME)[0]
         return msgspec.json.decode(text, type=dict[str, list[str]])
@@ -96,12 +104,16 @@ def registered_prefixes(entry: Json) -> dict[str, list[str]]:
 def with_prefixes(
     ours: Mapping[str, Sequence[str]], more: Mapping[str, Sequence[str]]
 ) -> dict[str, list[str]]:
+    """Return the union of two sets of name prefixes, by namespace."""
     namespaces = sorted(ours.keys() | more.keys())
     return {each: sorted({*ours.get(each, ()), *more.get(each, ())}) for each in namespaces}
 
 
 def selects_by_name_alone(live: Json) -> bool:
-    """Otherwise a label can take a namespace out of it, with no change to the registration."""
+    """Whether an entry selects namespaces only by name.
+
+    If not, a label can take a namespace out of it, with no change to the registration.
+    """
     selector = live.get("namespaceSelector", {})
     terms = selector.get("matchExpressions", ())
     return not selector.get("matchLabels") and all(

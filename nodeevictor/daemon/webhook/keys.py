@@ -27,14 +27,16 @@ _LONGEST_OVERLAP = 120.0  # longer than a stalled watch goes unnoticed
 
 
 class KeysError(Exception):
-    """The message holds no key."""
+    """Keys that cannot be used. The message never contains a key."""
 
 
 class NewerKeysError(KeysError):
-    """The Secret must be left as it is."""
+    """A Secret in a newer release's format, which must be left as it is."""
 
 
 class WebhookKeys(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """One generation: a certificate authority, a secret URL path and an evictor token."""
+
     authority: str
     key: str  # the certificate's if there is one, else the authority's
     certificate: str = ""  # one that was supplied. Without it each replica issues its own
@@ -47,6 +49,7 @@ class WebhookKeys(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omi
         return f"Generation(made_at={self.made_at}, expires_at={self.expires_at})"
 
     def server_pair(self, host: str) -> KeyPair:
+        """Return the certificate and key to serve for this host name."""
         if self.certificate:
             return KeyPair(self.certificate.encode(), self.key.encode())
         authority = KeyPair(self.authority.encode(), self.key.encode())
@@ -62,13 +65,17 @@ class _Contents(_Version):
 
 
 def generate(now: float, lifetime: float) -> WebhookKeys:
+    """Return a new generation with a self-signed authority."""
     expires = datetime.datetime.fromtimestamp(now + lifetime, datetime.UTC)
     pair = certificates.new_authority(f"nodeevictor {secrets.token_hex(4)}", expires)
     return _generation(pair.certificate, pair.key, b"", now)
 
 
 def from_supplied(data: Mapping[str, str], host: str, now: float) -> WebhookKeys:
-    """From the data of a `kubernetes.io/tls` Secret, if the API server would accept it."""
+    """Return a generation made from the data of a `kubernetes.io/tls` Secret.
+
+    Raises `KeysError` if the API server would not accept the certificate.
+    """
     try:
         chain, key = (base64.b64decode(data[name]) for name in ("tls.crt", "tls.key"))
         authority = base64.b64decode(data.get("ca.crt", "")) or certificates.last_of(chain)
@@ -84,6 +91,7 @@ def from_supplied(data: Mapping[str, str], host: str, now: float) -> WebhookKeys
 
 
 def decode(data: Mapping[str, str]) -> list[WebhookKeys]:
+    """Return the generations in a Secret's data, or raise `KeysError`."""
     try:
         text = base64.b64decode(data.get(_KEYS, ""))
         if (version := msgspec.json.decode(text, type=_Version).version) > FORMAT_VERSION:
@@ -97,22 +105,32 @@ def decode(data: Mapping[str, str]) -> list[WebhookKeys]:
 
 
 def encode(generations: Sequence[WebhookKeys]) -> dict[str, str]:
+    """Return the Secret's data for these generations."""
     contents = msgspec.json.encode(_Contents(FORMAT_VERSION, list(generations)))
     return {_KEYS: base64.b64encode(contents).decode(), "ca.crt": bundle(generations)}
 
 
 def bundle(generations: Sequence[WebhookKeys]) -> str:
-    """The authorities, as `caBundle` takes them."""
+    """Return the authorities, encoded as `caBundle` takes them."""
     distinct = dict.fromkeys(each.authority for each in generations)
     return base64.b64encode("".join(distinct).encode()).decode()
 
 
 def overlap(lifetime: float) -> float:
+    """Return the wait between two steps of a renewal."""
     return min(_LONGEST_OVERLAP, lifetime / 6)
 
 
+def check_interval(lifetime: float) -> float:
+    """Return how often to look whether the next step of a renewal is due."""
+    return overlap(lifetime) / 10
+
+
 def is_due(newest: WebhookKeys, now: float, lifetime: float) -> bool:
-    """Whether to make one of our own. A shortened `lifetime` counts for an old one too."""
+    """Whether it is time to generate a successor to the newest generation.
+
+    A shortened `lifetime` applies to existing generations too.
+    """
     half = min(lifetime, newest.expires_at - newest.made_at) / 2
     return bool(newest.certificate) or now >= newest.made_at + half
 
@@ -124,7 +142,10 @@ def to_register(
     now: float,
     lifetime: float,
 ) -> WebhookKeys:
-    """Step 2. `trusted_since` is when the newest was first seen in the registered bundle."""
+    """Return the generation whose path should be registered (step 2).
+
+    `trusted_since` is when the newest was first seen in the registered bundle.
+    """
     newest = generations[-1]
     if registered is None or registered.expires_at <= now:
         return newest  # no request gets through as it is
@@ -137,7 +158,10 @@ def to_register(
 def to_keep(
     generations: Sequence[WebhookKeys], in_use_since: float | None, now: float, lifetime: float
 ) -> list[WebhookKeys]:
-    """Step 3. `in_use_since` is when the newest was first seen to be the one in use."""
+    """Return the generations that must stay in the Secret (step 3).
+
+    `in_use_since` is when the newest was first seen to be the one in use.
+    """
     if in_use_since is not None and now >= in_use_since + overlap(lifetime):
         return list(generations[-1:])
     return [each for each in generations[:-1] if each.expires_at > now] + list(generations[-1:])
@@ -156,5 +180,5 @@ def _generation(authority: bytes, key: bytes, certificate: bytes, now: float) ->
 
 
 def _clean(pem: bytes) -> bytes:
-    """Without the mark and line ends of a file that was saved on Windows."""
+    """Return PEM text without the byte-order mark and line ends that Windows adds."""
     return "".join(f"{line}\n" for line in pem.decode("utf-8-sig").splitlines()).encode()

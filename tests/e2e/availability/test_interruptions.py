@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from nodeevictor.cluster.lease import UNINSTALL
-from nodeevictor.daemon.webhook.registration import EPOCH
+from nodeevictor.daemon.runtime.installation import EPOCH
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Json, connect
 from nodeevictor.kube.errors import ConflictError

@@ -13,6 +13,8 @@ from types import SimpleNamespace
 
 import msgspec
 import structlog
+from nodeevictor.daemon.reporting.metric_values import export_figures
+from nodeevictor.daemon.reporting.reports import Reporter
 from prometheus_client import generate_latest
 
 from nodeevictor.cluster.caches import Cluster
@@ -20,8 +22,6 @@ from nodeevictor.daemon.admission.endpoint import Webhook
 from nodeevictor.daemon.admission.gate import Gate
 from nodeevictor.daemon.loop import Loop
 from nodeevictor.daemon.policy.requests import EvictionRequests
-from nodeevictor.daemon.reporting.metric_values import export_figures
-from nodeevictor.daemon.reporting.reports import Reporter
 from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.runtime.leadership import Leadership
 from nodeevictor.daemon.services import Bell, Services

@@ -6,7 +6,7 @@ import pytest
 from prometheus_client import generate_latest
 
 from nodeevictor.daemon.admission.gate import Outcome
-from nodeevictor.daemon.reporting.hold_ages import HoldAges
+from nodeevictor.daemon.controllers.node_drain.hold_ages import HoldAges
 from nodeevictor.model.drain_state import DrainState, Move, Stage
 from nodeevictor.model.holds import Hold, Reason, Transfer
 from nodeevictor.model.plan import MemberDecision

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from nodeevictor.cli.report_text import lay_out
-from nodeevictor.daemon.reporting import drain_status
+from nodeevictor.daemon.controllers.node_drain import drain_status
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.node_drain import TIMELINE_LENGTH, DrainProgress, Incident, NodeDrainStatus
 from nodeevictor.model.snapshot import Deadline

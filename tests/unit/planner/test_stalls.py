@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from nodeevictor.daemon.reporting.hold_ages import HoldAges
+from nodeevictor.daemon.controllers.node_drain.hold_ages import HoldAges
 from nodeevictor.drivers.common import copying
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.snapshot import Storage

@@ -1,8 +1,6 @@
 """The pieces that keep the daemon small."""
 
 import asyncio
-import subprocess
-import sys
 
 import msgspec
 import pytest
@@ -126,13 +124,3 @@ async def test_calls_that_hang_lose_their_turns(monkeypatch):
 
     async with asyncio.timeout(60):
         assert len(set(await asyncio.gather(*(hang() for _ in range(3 * WIDTH))))) == 3 * WIDTH
-
-
-def test_the_daemon_loads_neither_the_blocking_client_nor_rich():
-    program = (
-        "import sys, nodeevictor.cli.main; from nodeevictor.daemon.runtime import footprint;"
-        "footprint.shrink(); import nodeevictor.daemon.app; print(*sys.modules)"
-    )
-    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    assert "kubernetes.aio.config" in loaded
-    assert not loaded & {"kubernetes.client", "requests", "oauthlib", "rich", "pygments"}

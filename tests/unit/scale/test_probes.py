@@ -4,11 +4,13 @@ import asyncio
 from collections import Counter
 from types import SimpleNamespace
 
-from nodeevictor.daemon.runtime.throttle import Throttle
-from nodeevictor.daemon.webhook.probe import MOST_IN_A_PERIOD, Prober
 from nodeevictor.daemon.webhook.probe_name import probe_echo
+from nodeevictor.daemon.controllers.webhook_probe import MOST_IN_A_PERIOD, WebhookProbeController
+from nodeevictor.daemon.runtime.controller import run_controller
+from nodeevictor.daemon.runtime.throttle import Throttle
 from nodeevictor.kube.errors import ApiError, UnreachableError
 from nodeevictor.kube.topics import Topic
+from nodeevictor.telemetry.metrics import Metrics
 from tests.simulation.loop import VirtualLoop
 
 PERIOD = 60
@@ -17,37 +19,47 @@ BY_NAME = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": ["d
 BY_LABEL = {"key": "control-plane", "operator": "DoesNotExist"}
 
 
-class Guard:
-    uses_webhook, probe_failure = True, None
-    config, status_store = SimpleNamespace(name_prefixes={"db-"}), SimpleNamespace(subject=None)
+class View:
+    uses_webhook, probe, subject = True, None, None
+    config = SimpleNamespace(name_prefixes={"db-"})
 
     def __init__(self, number):
-        self.namespace = f"team-{number}"
-
-    def invalidate(self):
-        pass
+        self.key = self.uid = self.namespace = f"team-{number}"
 
 
 class Site:
+    """Stands in for the API server and for the registry of policies."""
+
     def __init__(self, policies, terms=(BY_NAME,)):
-        self.guards = [Guard(number) for number in range(policies)]
+        self.policies = [View(number) for number in range(policies)]
         self.is_cut, self.probed, self.errors = False, Counter(), []
         self.loop = VirtualLoop(lambda *error: self.errors.append(error))
-        services = SimpleNamespace(
+        entry = {"namespaceSelector": {"matchExpressions": terms}}
+        live = SimpleNamespace(webhooks=[entry])
+        self.registration = SimpleNamespace(value=live, changed=Topic())
+        self.subscribe = Topic().subscribe
+        self.prober = WebhookProbeController(
             kube=self,
-            clock=self.loop.wall,
+            policies=self,
+            registration=self.registration,
+            setup_problem=str,
+            registration_failure=str,
             throttle=Throttle(),
             settings=SimpleNamespace(webhook_url="https://127.0.0.1", watch_period=PERIOD),
             credential=SimpleNamespace(token=""),
+            clock=self.loop.wall,
             events=SimpleNamespace(emit=lambda *_, **__: None),
         )
-        entry = {"namespaceSelector": {"matchExpressions": terms}}
-        self.registration = SimpleNamespace(
-            value=SimpleNamespace(webhooks=[entry]), changed=Topic()
-        )
-        healthy = SimpleNamespace(problem="", failure="")
-        guards = SimpleNamespace(guards=lambda: self.guards)
-        self.prober = Prober(services, guards, self, healthy, healthy)
+
+    def views(self):
+        return self.policies
+
+    def view(self, key):
+        return next((each for each in self.policies if each.key == key), None)
+
+    def record_probe(self, view, result):
+        is_news, view.probe = view.probe != result, result
+        return is_news
 
     async def call(self, _, path, *, body, **__):
         await asyncio.sleep(0.005)
@@ -62,12 +74,12 @@ class Site:
         async def tell():
             try:
                 await asyncio.sleep(PERIOD / 2)
-                assert all(guard.probe_failure == "" for guard in self.guards)
+                assert all(view.probe.failure == "" for view in self.policies)
                 await story()
             finally:
                 self.loop.stop()
 
-        self.loop.spawn(self.prober.run())
+        self.loop.spawn(run_controller(self.prober, Metrics()))
         told = self.loop.spawn(tell())
         self.loop.run_forever()
         told.result()
@@ -126,10 +138,10 @@ def test_a_fault_shows_on_every_policy_within_a_period_and_so_does_its_end():
     async def story():
         site.is_cut = True
         await asyncio.sleep(PERIOD)
-        assert all(guard.probe_failure for guard in site.guards)
+        assert all(view.probe.failure for view in site.policies)
         site.is_cut = False
         await asyncio.sleep(5)
-        assert all(guard.probe_failure == "" for guard in site.guards)
+        assert all(view.probe.failure == "" for view in site.policies)
 
     site.run(story)
 
@@ -138,7 +150,7 @@ def test_no_period_is_silent_after_the_policies_that_were_due_are_deleted():
     site = Site(MANY)
 
     async def story():
-        site.guards = site.guards[-1:]
+        site.policies = site.policies[-1:]
         await asyncio.sleep(PERIOD)
         assert await site.probes_in(PERIOD)
 

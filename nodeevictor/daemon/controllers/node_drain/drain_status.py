@@ -1,4 +1,4 @@
-"""Works out the parts of a NodeDrain's status from the verdicts on its node. Pure."""
+"""Works out the parts of a NodeDrain's status from the decisions on its node. Pure."""
 
 from collections.abc import Iterable, Sequence
 
@@ -22,30 +22,24 @@ _DRAINER_IS_AHEAD = 5.0
 _REPLICAS_DIFFER = 5.0
 
 
-def summary(member_decisions: Sequence[MemberDecision]) -> Hold:
+def summary(decisions: Sequence[MemberDecision]) -> Hold:
+    """Return the one hold that best explains the state of the node."""
     # A member that only waits for another on its node has the less useful explanation.
-    first = min(member_decisions, key=lambda v: (v.precedence, v.hold.reason is Reason.SHARED_NODE))
+    first = min(decisions, key=lambda v: (v.precedence, v.hold.reason is Reason.SHARED_NODE))
     warning = next(
-        (
-            member_decision.hold.warning
-            for member_decision in member_decisions
-            if member_decision.late
-        ),
+        (decision.hold.warning for decision in decisions if decision.late),
         "",
     )
     return replace(first.hold, cause=f"{first.database}: {first.hold.cause}", warning=warning)
 
 
 def timing(held: Sequence[MemberDecision], deadline: Deadline | None) -> dict[str, object]:
-    estimates = [
-        member_decision.estimate for member_decision in held if member_decision.estimate is not None
-    ]
-    is_late = any(member_decision.late for member_decision in held)
-    # The latest of some is still the least that it will take, which matters once it is too long.
+    """Return the status fields on the estimated end and the deadline."""
+    estimates = [decision.estimate for decision in held if decision.estimate is not None]
+    is_late = any(decision.late for decision in held)
+    # With estimates for only some members, the latest is a lower bound. It is shown once late.
     is_known = estimates and (is_late or len(estimates) == len(held))
-    own = (
-        member_decision.deadline for member_decision in held if member_decision.deadline is not None
-    )
+    own = (decision.deadline for decision in held if decision.deadline is not None)
     return {
         "estimate": format_instant(max(estimates)) if is_known else None,
         "deadline": format_instant(min(own, default=deadline.at)) if deadline else None,
@@ -57,7 +51,10 @@ def timing(held: Sequence[MemberDecision], deadline: Deadline | None) -> dict[st
 def missed_deadline(
     before: NodeDrainStatus | None, deadline: Deadline | None, *, released: bool, now: float
 ) -> str | None:
-    """It is kept, because a drainer that gives up takes its deadline with it."""
+    """Return the last deadline that this drain missed, if any.
+
+    It is kept in the status, because a drainer that gives up takes its deadline with it.
+    """
     if before is None:
         return None
     if before.deadline and not before.ended_at:
@@ -70,8 +67,11 @@ def missed_deadline(
 def progress(
     held: Sequence[MemberDecision], before: DrainProgress | None, *, copied: bool
 ) -> DrainProgress:
-    """`copied` says that the members have gone with their data safe."""
-    transfers = [member_decision.transfer for member_decision in held if member_decision.transfer]
+    """Return how much data has moved and is left.
+
+    `copied` says that the members have gone with their data safe.
+    """
+    transfers = [decision.transfer for decision in held if decision.transfer]
     left = sum(each.bytes_left for each in transfers) if transfers else None
     total = sum(each.bytes_total for each in transfers) if transfers else None
     moved, was_left = (before.bytes_moved, before.bytes_left) if before else (None, None)
@@ -88,7 +88,10 @@ def progress(
 
 
 def incidents(stored: Iterable[Incident], seen: Iterable[Incident]) -> list[Incident] | None:
-    """Two replicas may have seen the same one a moment apart."""
+    """Return the stored and the newly seen incidents, in order of time.
+
+    Two replicas may have seen the same incident a moment apart, and it is then listed once.
+    """
     known = list(stored)
     for new in sorted(seen, key=lambda each: (each.time, each.pod, each.kind)):
         if not any(
@@ -100,22 +103,24 @@ def incidents(stored: Iterable[Incident], seen: Iterable[Incident]) -> list[Inci
     return sorted(known, key=lambda each: each.time)[-TIMELINE_LENGTH:] or None
 
 
-def member_outlook(member_decision: MemberDecision) -> MemberOutlook:
+def member_outlook(decision: MemberDecision) -> MemberOutlook:
+    """Return one member's entry in the status."""
     checks = [
         CheckResult.of(name=name, passed=not failure, detail=failure.cause if failure else None)
-        for name, failure in map(astuple, member_decision.checks)
+        for name, failure in map(astuple, decision.checks)
     ]
-    was_read = member_decision.holds_node and member_decision.read_at is not None
+    was_read = decision.holds_node and decision.read_at is not None
     return MemberOutlook.of(
-        policy=member_decision.database,
-        pod=member_decision.pod,
-        zone=member_decision.zone,
-        strategy=member_decision.strategy.value if member_decision.strategy else None,
+        policy=decision.database,
+        pod=decision.pod,
+        zone=decision.zone,
+        strategy=decision.strategy.value if decision.strategy else None,
         checks=checks or None,
-        read_at=format_instant(member_decision.read_at or 0) if was_read else None,
-        **outlook(member_decision.hold),
+        read_at=format_instant(decision.read_at or 0) if was_read else None,
+        **outlook(decision.hold),
     )
 
 
 def outlook(hold: Hold) -> dict[str, str]:
+    """Return the phase, reason and message of a hold, as status fields."""
     return {"phase": hold.reason.phase.value, "reason": hold.reason.label, "message": hold.message}

@@ -1,18 +1,20 @@
 """Keeps the webhook registered, for the guarded pods alone. Only the leader writes."""
 
-import asyncio
+import math
 from collections.abc import Iterable
 
-import structlog
+import tenacity
 
+from nodeevictor.cluster.caches import Cluster
 from nodeevictor.cluster.installation import NAME
 from nodeevictor.cluster.lease import HIGHEST_EPOCH
 from nodeevictor.cluster.webhook_entry import own_entry
-from nodeevictor.daemon.loop import Loop
-from nodeevictor.daemon.runtime.installation import Installation
-from nodeevictor.daemon.services import Services
+from nodeevictor.daemon.policy.registry import PolicyRegistry
+from nodeevictor.daemon.runtime.controller import Controller, Unsubscribe
+from nodeevictor.daemon.runtime.installation import EPOCH, HOME, stamped_epoch
+from nodeevictor.daemon.runtime.leadership import Leadership
+from nodeevictor.daemon.settings import Settings
 from nodeevictor.daemon.webhook import keys
-from nodeevictor.daemon.webhook.certificates import CertificateController
 from nodeevictor.daemon.webhook.entry import (
     build_entry,
     differences,
@@ -20,97 +22,121 @@ from nodeevictor.daemon.webhook.entry import (
     with_added_selectors,
     with_prefixes,
 )
-from nodeevictor.kube.client import Json
+from nodeevictor.daemon.webhook.key_store import KeyStore
+from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.errors import ApiError, ConflictError, KubeError
 from nodeevictor.kube.object_watch import ObjectWatch
 from nodeevictor.kube.objects import Named
 from nodeevictor.kube.resources import POLICIES, WEBHOOKS
 from nodeevictor.model import names
-from nodeevictor.telemetry.events import ObjectReference
+from nodeevictor.model.clock import Clock
+from nodeevictor.telemetry.events import Events, ObjectReference
+from nodeevictor.telemetry.metrics import Metrics
 
-log = structlog.get_logger()
-EPOCH = f"{names.GROUP}/epoch"
-HOME = f"{names.GROUP}/namespace"
 OBSERVE_ONLY = f"{names.GROUP}/observe-only"  # says that it fails open by design
 _KIND = "ValidatingWebhookConfiguration"
 _RETRY_AFTER = 2.0
-_SHORTEST_GAP = 0.02
 _REPAIRS_AT_ONCE = 6  # in five minutes. More are a fight with a controller, which we slow down
 _FIGHT_PAUSE = 30.0
 
 _Needs = tuple[dict[str, list[str]], bool]  # name prefixes by namespace, and whether to fail open
 
 
-class WebhookConfigController:
+class WebhookConfigController(Controller[None]):
+    """Writes the ValidatingWebhookConfiguration, and undoes what others change in it.
+
+    Only the leader runs it. Every replica has one all the same, to ask for `problem`.
+    """
+
+    failure_message = "webhook not registered"
+    error_label = "registration"
+    backoff = tenacity.wait_fixed(_RETRY_AFTER)
+    min_interval = 0.02
+
     def __init__(
         self,
-        services: Services,
-        loop: Loop,
-        installation: Installation,
-        ring: CertificateController,
+        *,
+        kube: Kube,
+        cluster: Cluster,
+        policies: PolicyRegistry,
+        registration: ObjectWatch,
+        key_store: KeyStore,
+        leadership: Leadership,
+        settings: Settings,
+        clock: Clock,
+        events: Events,
+        metrics: Metrics,
     ):
-        self.failure = ""
-        self._services = services
-        self._loop = loop
-        self._live = installation.registration
-        self._certificates = ring
+        super().__init__()
+        self._kube = kube
+        self._cluster = cluster
+        self._policies = policies
+        self._registration = registration
+        self._key_store = key_store
+        self._leadership = leadership
+        self._settings = settings
+        self._clock = clock
+        self._events = events
+        self._metrics = metrics
+        self.failure = ""  # why the last write failed
         self._needs: _Needs | None = None
         self._settled: tuple[Json, list[Json]] | None = None  # our entry, and what it became
         self._repaired_at: list[float] = []
-        self._bell = ring.changed  # which rings for a change of the registration too
-        self._live.changed.subscribe(self._note_failure_policy)
+        registration.changed.subscribe(self._note_failure_policy)
 
     def _note_failure_policy(self) -> None:
-        ignores = own_entry(self._live.value).get("failurePolicy") == "Ignore"
-        is_meant = OBSERVE_ONLY in self._live.annotations
-        self._services.metrics.note_webhook(fails_open=ignores and not is_meant)
+        ignores = own_entry(self._registration.value).get("failurePolicy") == "Ignore"
+        is_meant = OBSERVE_ONLY in self._registration.annotations
+        self._metrics.note_webhook(fails_open=ignores and not is_meant)
 
     @property
     def problem(self) -> str:
-        """Why the API server could not get an answer from this replica yet."""
+        """Why the API server could not get an answer from this replica yet, or an empty string."""
         # A follower of another release must turn ready under the leader's registration.
-        is_due = self._services.leadership.is_leader and self._settled is None and self._live.known
-        if (self._certificates.is_trusted or not self._present_needs()[0]) and not is_due:
+        is_due = self._leadership.is_leader and self._settled is None and self._registration.known
+        if (self._key_store.is_trusted or not self._present_needs()[0]) and not is_due:
             return ""
-        return self.failure or self._live.problem or "the webhook is not registered yet"
+        return self.failure or self._registration.problem or "the webhook is not registered yet"
 
-    def check(self) -> None:
-        """Cheap enough for every pass of the loop."""
-        if self._needs != self._present_needs():
-            self._bell.ring()
-
-    async def run(self) -> None:
+    def start(self) -> Iterable[Unsubscribe]:
+        """Forget the last term, and register at once and whenever the keys or policies change."""
         self._settled, self._repaired_at = None, []
-        while True:
-            pause = None
-            try:
-                pause, self.failure = await self._register(), ""
-            except ConflictError:
-                self._bell.ring()
-            except KubeError as error:
-                failure = f"the webhook cannot be registered: {error}"
-                if failure != self.failure:
-                    log.warning("webhook not registered", error=failure)
-                self.failure = failure
-                self._services.metrics.errors.labels("registration").inc()
-                await asyncio.sleep(_RETRY_AFTER)
-                continue
-            await asyncio.sleep(_SHORTEST_GAP)
-            await self._bell.wait(pause)
+        self.queue.add(None)
+        return [
+            # The key store also publishes each change of the registration.
+            self._key_store.changed.subscribe(lambda: self.queue.add(None)),
+            self._policies.subscribe(self._queue_if_needs_changed),
+        ]
+
+    async def reconcile(self, key: None) -> float:
+        """Make the registration cover the guarded pods, with the keys that are due."""
+        try:
+            pause, self.failure = await self._register(), ""
+        except ConflictError:
+            return 0
+        except KubeError as error:
+            self.failure = f"the webhook cannot be registered: {error}"
+            raise
+        # The switch to a renewed certificate falls due by time alone.
+        return min(pause or math.inf, keys.check_interval(self._settings.certificate_lifetime))
+
+    def _queue_if_needs_changed(self) -> None:
+        if self._needs != self._present_needs():
+            self.queue.add(None)
 
     def _present_needs(self) -> _Needs:
-        guards = [guard for guard in self._loop.guards() if guard.uses_webhook]
+        views = [view for view in self._policies.views() if view.uses_webhook]
         found: dict[str, set[str]] = {}
-        for guard in guards:
-            found.setdefault(guard.namespace, set()).update(guard.config.name_prefixes)
-        fails_open = self._services.settings.observe_only and all(g.is_observing for g in guards)
+        for view in views:
+            found.setdefault(view.namespace, set()).update(view.config.name_prefixes)
+        fails_open = self._settings.observe_only and all(view.is_observing for view in views)
         return {namespace: sorted(found[namespace]) for namespace in sorted(found)}, fails_open
 
     async def _register(self) -> float | None:
-        """Returns how soon to look again, if nothing changes."""
-        services, ring, live = self._services, self._certificates, self._live
-        # An empty cache would register no namespace at all, and so lift the guard.
-        if not (services.cluster.policies.synced and live.known and ring.generations):
+        """Update the registration, and return how soon to look again if nothing changes."""
+        key_store, live = self._key_store, self._registration
+        # An empty cache would register no namespace at all, and so let every eviction through.
+        if not (self._cluster.policies.synced and live.known and key_store.generations):
             self._needs = None
             return None
         self._needs = prefixes, fails_open = self._present_needs()
@@ -124,18 +150,18 @@ class WebhookConfigController:
         def versions(policies: Iterable[Named]) -> set[tuple[str, int]]:
             return {(each.metadata.uid, each.metadata.generation) for each in policies}
 
-        known = versions(guard.status_store.policy for guard in self._loop.guards())
-        return versions(await self._services.kube.list_all(POLICIES.path(), Named)) <= known
+        known = versions(view.policy for view in self._policies.views())
+        return versions(await self._kube.list_all(POLICIES.path(), Named)) <= known
 
     async def _register_for(
         self, prefixes: dict[str, list[str]], *, fails_open: bool
     ) -> float | None:
-        services, ring, live = self._services, self._certificates, self._live
+        key_store, live = self._key_store, self._registration
         entry = build_entry(
-            services.settings,
+            self._settings,
             prefixes,
-            path=ring.to_register().path,
-            bundle=keys.bundle(ring.generations),
+            path=key_store.to_register().path,
+            bundle=keys.bundle(key_store.generations),
             fails_open=fails_open,
         )
         ours = entry if prefixes else {}
@@ -143,7 +169,7 @@ class WebhookConfigController:
         found = live.value.webhooks if live.value else None
         # What an admission plug-in made of our last write is as near as we can get.
         in_order = found == wanted or self._settled == (ours, found)
-        if in_order and stamped_epoch(live) == services.leadership.epoch:
+        if in_order and stamped_epoch(live) == self._leadership.epoch:
             self._settled = ours, found or []
             return None
         is_repair = not in_order and self._settled is not None and self._settled[0] == ours
@@ -165,12 +191,16 @@ class WebhookConfigController:
         return None
 
     async def _write(self, webhooks: list[Json], *, fails_open: bool) -> list[Json] | None:
-        """Each new leader stamps its epoch, so that a write of the last one's conflicts."""
-        kube, role, live = self._services.kube, self._services.leadership, self._live
-        if role.epoch < stamped_epoch(live) <= HIGHEST_EPOCH:
+        """Write the webhooks, and return them as stored, or None if a newer leader wrote last.
+
+        Each new leader stamps its epoch on the object, so that a late write by the previous
+        leader conflicts.
+        """
+        kube, leadership, live = self._kube, self._leadership, self._registration
+        if leadership.epoch < stamped_epoch(live) <= HIGHEST_EPOCH:
             return None  # the election will pass that epoch, if we still hold the Lease
         metadata: Json = {
-            "annotations": {EPOCH: str(role.epoch), HOME: self._services.settings.namespace}
+            "annotations": {EPOCH: str(leadership.epoch), HOME: self._settings.namespace}
         }
         if fails_open or OBSERVE_ONLY in live.annotations:
             metadata["annotations"][OBSERVE_ONLY] = "true" if fails_open else None
@@ -185,24 +215,19 @@ class WebhookConfigController:
         return (await live.adopt(write, exists=live.value is not None)).webhooks
 
     def _pause_before_repair(self) -> float:
-        now = self._services.clock()
+        now = self._clock()
         self._repaired_at = [at for at in self._repaired_at if now - at < 10 * _FIGHT_PAUSE]
         if len(self._repaired_at) < _REPAIRS_AT_ONCE:
             return 0
         return max(0, self._repaired_at[-1] + _FIGHT_PAUSE - now)
 
     def _report_repair(self, damage: str) -> None:
-        self._repaired_at.append(self._services.clock())
-        uid = self._live.value.metadata.uid if self._live.value else ""
+        self._repaired_at.append(self._clock())
+        uid = self._registration.value.metadata.uid if self._registration.value else ""
         message = f"someone {damage}, which has been undone"
-        self._services.events.emit(
+        self._events.emit(
             "WebhookRepaired", message, ObjectReference(_KIND, NAME, uid), warning=True
         )
-
-
-def stamped_epoch(registration: ObjectWatch) -> int:
-    text = registration.annotations.get(EPOCH, "")
-    return int(text) if text.isdecimal() and len(text) < 11 else 0
 
 
 def _describe(wanted: list[Json], found: list[Json] | None, entry: Json) -> str:

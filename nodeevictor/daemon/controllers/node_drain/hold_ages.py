@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from nodeevictor.daemon.reporting.events import FLEETING
+from nodeevictor.daemon.policy.results import FLEETING
 from nodeevictor.model.drain_state import DrainState, Stage
 from nodeevictor.model.holds import Reason, Transfer
 from nodeevictor.model.plan import MemberDecision
@@ -51,6 +51,8 @@ class _Held:
 
 
 class HoldAges:
+    """How long each member has been held for its present reason, and with no progress."""
+
     def __init__(self) -> None:
         self._held: dict[tuple[str, str, str], _Held] = {}  # by node, policy and member
         self._away: dict[str, set[tuple[str, float]]] = {}  # each policy's released moves
@@ -58,11 +60,14 @@ class HoldAges:
 
     def update(
         self,
-        member_decisions: Iterable[MemberDecision],
+        decisions: Iterable[MemberDecision],
         progress: Mapping[str, DrainState],
         now: float,
     ) -> None:
-        """A drain advances when a member leaves or recovers, or its data reaches a new low."""
+        """Take in the decisions of a plan.
+
+        A drain makes progress when a member leaves or recovers, or has less data left than ever.
+        """
         absent = {
             policy: {move.key for move in each.moves if move.stage is Stage.RELEASED}
             for policy, each in progress.items()
@@ -73,34 +78,29 @@ class HoldAges:
         }
         self._away = absent
         before, self._held = self._held, {}
-        for member_decision in member_decisions:
-            if not member_decision.holds_node:
+        for decision in decisions:
+            if not decision.holds_node:
                 continue
             key, hold = (
-                (member_decision.node, member_decision.database, member_decision.member),
-                member_decision.hold,
+                (decision.node, decision.database, decision.member),
+                decision.hold,
             )
             held = self._held[key] = before.get(key) or _Held(hold.reason, now, now)
             _note_reason(held, hold.reason, now)
-            transfer = member_decision.transfer or hold.transfer
+            transfer = decision.transfer or hold.transfer
             if transfer or hold.reason not in _INTERRUPTING:
                 held.transfer = transfer
             if transfer and transfer.bytes_left < held.least_bytes:
                 held.least_bytes = transfer.bytes_left
-                self._advanced_at[member_decision.database] = now
+                self._advanced_at[decision.database] = now
 
-    def with_last_transfer(self, member_decision: MemberDecision) -> MemberDecision:
-        """The verdict, with the last known figures of a copy that has been interrupted."""
-        held = self._held.get(
-            (member_decision.node, member_decision.database, member_decision.member)
-        )
-        return (
-            replace(member_decision, transfer=held.transfer)
-            if held and held.transfer
-            else member_decision
-        )
+    def with_last_transfer(self, decision: MemberDecision) -> MemberDecision:
+        """Return the decision with the last known figures of its copy, if that is interrupted."""
+        held = self._held.get((decision.node, decision.database, decision.member))
+        return replace(decision, transfer=held.transfer) if held and held.transfer else decision
 
     def figures(self, now: float) -> list[HoldFigures]:
+        """Return the ages of the present holds."""
         return [
             HoldFigures(
                 node=node,
@@ -116,7 +116,7 @@ class HoldAges:
 
 
 def _note_reason(held: _Held, reason: Reason, now: float) -> None:
-    """A moment's wait for the next reading does not end the hold that it interrupts."""
+    """Record a hold's reason. A brief wait for the next reading does not restart its age."""
     is_moment = reason in FLEETING and now - held.seen_at < _FLEETING_FOR
     if reason is not held.reason and not is_moment:
         held.reason, held.since = reason, now

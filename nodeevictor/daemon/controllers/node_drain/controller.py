@@ -1,21 +1,25 @@
 """Writes the NodeDrain objects. They only report: no decision reads them."""
 
-import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-import structlog
+import tenacity
 from pydantic import ValidationError
 
-from nodeevictor.daemon.loop import Loop
-from nodeevictor.daemon.policy.guard import Guard
-from nodeevictor.daemon.reporting import drain_status
-from nodeevictor.daemon.reporting.events import FLEETING
-from nodeevictor.daemon.services import Bell, Services
+from nodeevictor.cluster.caches import Cluster
+from nodeevictor.daemon.controllers.node_drain import drain_status
+from nodeevictor.daemon.policy import disks
+from nodeevictor.daemon.policy.registry import PolicyRegistry
+from nodeevictor.daemon.policy.requests import EvictionRequests
+from nodeevictor.daemon.policy.results import FLEETING
+from nodeevictor.daemon.policy.view import PolicyView
+from nodeevictor.daemon.runtime.controller import Controller, Unsubscribe
+from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import NodeDrain
 from nodeevictor.kube.resources import NODE_DRAINS
 from nodeevictor.model import names
+from nodeevictor.model.clock import Clock
 from nodeevictor.model.holds import Hold, Phase, Reason
 from nodeevictor.model.node_drain import (
     TIMELINE_LENGTH,
@@ -27,7 +31,6 @@ from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.text import as_plain_text
 from nodeevictor.model.units import format_instant, parse_instant
 
-log = structlog.get_logger()
 _KEPT_AFTER_NODE = 7 * 24 * 3600.0
 _SWEEP_EVERY = 3600.0
 _WRITE_LANDS_WITHIN = 65.0  # the API server gives a request a minute
@@ -43,20 +46,57 @@ _BUDGET_GATE = (
 )
 
 
-class Reporter:
-    def __init__(self, services: Services, loop: Loop):
-        self._services = services
-        self._loop = loop
-        self._open: dict[str, tuple[NodeDrainStatus, float]] = {}  # with when it was written
-        self._told: set[tuple[str, Incident]] = set()
-        self._unheld: set[str] = set()  # at the last pass that saw the node
-        self._watched: set[str] = set()  # seen to exist in this term, so a loss would be known
-        self._answers_from = ""
-        self._bell = Bell()
+class NodeDrainController(Controller[None]):
+    """Keeps a NodeDrain for each node that is being drained, and records how the drain ended."""
 
-    def check(self) -> None:
+    failure_message = "NodeDrain not written"
+    error_label = "report"
+    backoff = tenacity.wait_fixed(_RETRY_AFTER)
+    min_interval = _SHORTEST_GAP
+
+    def __init__(
+        self,
+        *,
+        kube: Kube,
+        cluster: Cluster,
+        policies: PolicyRegistry,
+        requests: EvictionRequests,
+        clock: Clock,
+    ):
+        super().__init__()
+        self._kube = kube
+        self._cluster = cluster
+        self._policies = policies
+        self._requests = requests
+        self._clock = clock
+        self._open: dict[str, tuple[NodeDrainStatus, float]] = {}  # with when it was written
+        self._reported_incidents: set[tuple[str, Incident]] = set()  # each with its node
+        self._unheld: set[str] = set()  # nodes that the last plan to see them did not hold
+        self._watched: set[str] = set()  # nodes seen in this term, so that a loss would be known
+        self._has_swept = False
+        # A write of the last leader's, or one that seemed to fail, can still reopen a report.
+        self._sweep_at = clock() + _WRITE_LANDS_WITHIN
+        # What this replica saw earlier, as a follower, the leader of the time has judged better.
+        self._incidents_from = format_instant(clock() - _LEADERLESS_AT_MOST)
+
+    def start(self) -> Iterable[Unsubscribe]:
+        """Look at the drains soon after the term begins, and after each plan."""
+        self.queue.add_after(None, _SHORTEST_GAP)
+        return [self._policies.subscribe(self._note_plan)]
+
+    async def reconcile(self, key: None) -> float:
+        """Write each NodeDrain that is out of date."""
+        if not self._cluster.unsynced:
+            try:
+                await self._report_all()
+            except KubeError:
+                self._sweep_at = self._clock() + _WRITE_LANDS_WITHIN
+                raise
+        return _RETRY_AFTER if self._has_swept else _SHORTEST_GAP
+
+    def _note_plan(self) -> None:
         # A drainer may delete a node between its release and our next write.
-        exists, member_decisions = self._services.cluster.nodes.get, self._loop.decisions_by_node
+        exists, member_decisions = self._cluster.nodes.get, self._policies.decisions_by_node
         self._unheld = {
             name
             for name in self._open
@@ -65,78 +105,65 @@ class Reporter:
             )
         }
         self._watched = {name for name in self._open if exists(name) or name in self._watched}
-        if self._open or self._loop.decisions_by_node or self._recent_incidents() - self._told:
-            self._bell.ring()
+        if (
+            self._open
+            or self._policies.decisions_by_node
+            or self._recent_incidents() - self._reported_incidents
+        ):
+            self.queue.add(None)
 
-    async def run(self) -> None:
-        services, has_swept = self._services, False
-        # A write of the last leader's, or one that seemed to fail, can still reopen a report.
-        sweep_at = services.clock() + _WRITE_LANDS_WITHIN
-        # What this replica saw earlier, as a follower, the leader of the time has judged better.
-        self._answers_from = format_instant(services.clock() - _LEADERLESS_AT_MOST)
-        while True:
-            await self._bell.wait(_RETRY_AFTER if has_swept else _SHORTEST_GAP)
-            if services.cluster.unsynced:
-                continue
-            try:
-                if (is_due := services.clock() >= sweep_at) or not has_swept:
-                    await self._sweep()
-                    has_swept = True
-                    sweep_at = services.clock() + _SWEEP_EVERY if is_due else sweep_at
-                incidents = self._recent_incidents()
-                struck = {node for node, _ in incidents - self._told}  # drained or not
-                for node in sorted({*self._open, *self._loop.decisions_by_node, *struck}):
-                    await self._report(node)
-                self._told = incidents
-            except KubeError as error:
-                log.warning("NodeDrain not written", error=str(error))
-                services.metrics.errors.labels("report").inc()
-                sweep_at = services.clock() + _WRITE_LANDS_WITHIN
-                await asyncio.sleep(_RETRY_AFTER)
-            await asyncio.sleep(_SHORTEST_GAP)
+    async def _report_all(self) -> None:
+        if (is_due := self._clock() >= self._sweep_at) or not self._has_swept:
+            await self._sweep()
+            self._has_swept = True
+            if is_due:
+                self._sweep_at = self._clock() + _SWEEP_EVERY
+        incidents = self._recent_incidents()
+        disrupted = {node for node, _ in incidents - self._reported_incidents}  # drained or not
+        for node in sorted({*self._open, *self._policies.decisions_by_node, *disrupted}):
+            await self._report(node)
+        self._reported_incidents = incidents
 
     async def _sweep(self) -> None:
-        """Picks up drains that were open at a restart, and expires reports of deleted nodes."""
-        services = self._services
-        for report in await services.kube.list_all(NODE_DRAINS.path(), NodeDrain):
+        """Pick up the drains that were open at a restart, and expire reports of deleted nodes."""
+        for report in await self._kube.list_all(NODE_DRAINS.path(), NodeDrain):
             name, status = report.metadata.name, _parsed(report)
             if status is None or name in self._open:
                 continue
             if status.ended_at is None:
                 self._open[name] = status, 0
-            elif services.cluster.nodes.get(name):
+            elif self._cluster.nodes.get(name):
                 continue
             elif status.node_gone_at is None:
-                gone = {"node_gone_at": format_instant(services.clock())}
+                gone = {"node_gone_at": format_instant(self._clock())}
                 await self._write(name, status.model_copy(update=gone))
-            elif services.clock() - parse_instant(status.node_gone_at) > _KEPT_AFTER_NODE:
-                await services.kube.delete(NODE_DRAINS.path(name=name))
+            elif self._clock() - parse_instant(status.node_gone_at) > _KEPT_AFTER_NODE:
+                await self._kube.delete(NODE_DRAINS.path(name=name))
 
     async def _report(self, name: str) -> None:
-        services = self._services
         if name in self._open:
             before: NodeDrainStatus | None = self._open[name][0]
         else:
-            stored = await services.kube.find(NODE_DRAINS.path(name=name), NodeDrain)
+            stored = await self._kube.find(NODE_DRAINS.path(name=name), NodeDrain)
             before = _parsed(stored) if stored else None
         member_decisions = self._member_decisions(name, before)
-        struck = self._incidents(name, before) != (before.incidents if before else None)
-        if not member_decisions and before is None and not struck:
+        has_new_incident = self._incidents(name, before) != (before.incidents if before else None)
+        if not member_decisions and before is None and not has_new_incident:
             return
         hold = (
             drain_status.summary(member_decisions)
             if member_decisions
-            else self._ending(name, before, struck)
+            else self._ending(name, before, has_new_incident)
         )
-        if hold is None or services.cluster.unsynced:
+        if hold is None or self._cluster.unsynced:
             return
         status = self._status(name, hold, member_decisions, before)
-        now, written_at = services.clock(), self._open.get(name, (None, 0))[1]
+        now, written_at = self._clock(), self._open.get(name, (None, 0))[1]
         if is_worth_writing(before, status, age=now - written_at):
             status = status.model_copy(update={"updated_at": format_instant(now)})
             await self._write(name, status)
             before, written_at = status, now
-        if before and name in self._loop.decisions_by_node:
+        if before and name in self._policies.decisions_by_node:
             self._open[name] = before, written_at
         else:
             self._open.pop(name, None)
@@ -144,44 +171,50 @@ class Reporter:
     def _member_decisions(
         self, name: str, before: NodeDrainStatus | None
     ) -> Sequence[MemberDecision]:
-        """An exclusion outlives its node, but it neither holds a deleted one nor saves it."""
-        member_decisions = self._loop.decisions_by_node.get(name, ())
-        if self._services.cluster.nodes.get(name):
+        """Return the decisions on a node that belong in its report.
+
+        An exclusion goes on after its node is deleted, but a deleted node is not held, and one
+        that was lost stays lost.
+        """
+        member_decisions = self._policies.decisions_by_node.get(name, ())
+        if self._cluster.nodes.get(name):
             return member_decisions
         was_lost = before is not None and before.reason == Reason.NODE_LOST.label
         return () if was_lost or _holds(member_decisions) else member_decisions
 
-    def _ending(self, name: str, before: NodeDrainStatus | None, struck: bool) -> Hold | None:
-        """How a drain ended, now that no member is in question. None if we cannot tell yet."""
-        cluster = self._services.cluster
+    def _ending(
+        self, name: str, before: NodeDrainStatus | None, has_new_incident: bool
+    ) -> Hold | None:
+        """Return how a drain ended, once no member is left to decide on, or None if unclear yet."""
+        cluster = self._cluster
         if before is None or (
-            struck and before.ended_at and before.reason != Reason.NODE_LOST.label
+            has_new_incident and before.ended_at and before.reason != Reason.NODE_LOST.label
         ):
-            cause = "a member went past the guard while no drain held the node"
+            cause = "a member was disrupted without nodeevictor's consent, while no drain was held"
             reason = Reason.WITHDRAWN if cluster.nodes.get(name) else Reason.NODE_LOST
             return Hold(reason, cause, "Check that the database has rebuilt its copy")
         policies = {member.policy for member in before.members}
-        guards = [guard for guard in self._loop.guards() if guard.key in policies]
-        if any(guard.not_synced for guard in guards):
+        views = [view for view in self._policies.views() if view.key in policies]
+        if any(view.not_synced for view in views):
             return None
         went_unheld = name in self._unheld and not before.ended_at and not cluster.nodes.get(name)
         was_released = went_unheld or before.phase in (Phase.RELEASING, Phase.RELEASED)
-        is_needed = any(_needs(guard, name) for guard in self._loop.guards())
+        is_needed = any(_needs(view, name) for view in self._policies.views())
         if name in cluster.marked_since and is_needed and not was_released:
             return None  # marked again, since the last plan
         if was_released or name in cluster.marked_since:
             return Hold(Reason.RELEASED, "no guarded member holds the node")
         if not cluster.nodes.get(name):
             # An operator can delete emptied pods, and the drainer their node, between two readings.
-            if any(guard.disruptions.is_in_doubt for guard in guards):
+            if any(view.disruptions.is_in_doubt for view in views):
                 return None
             incidents = self._incidents(name, before) or ()
             is_clean = not any(each.time >= before.started_at for each in incidents)
-            if is_clean and name in self._watched and not any(g.is_observing for g in guards):
+            if is_clean and name in self._watched and not any(view.is_observing for view in views):
                 return Hold(Reason.RELEASED, "every guarded member had left the node")
             return Hold(Reason.NODE_LOST, "the node was deleted while it was held")
         # A copy goes on after its drainer has given up, and the retry then finds nothing to ask.
-        if guards and not is_needed:
+        if views and not is_needed:
             return Hold(Reason.RELEASED, "every guarded member has left the node")
         return Hold(Reason.WITHDRAWN, "nobody wants a member off the node any more")
 
@@ -192,11 +225,9 @@ class Reporter:
         member_decisions: Sequence[MemberDecision],
         before: NodeDrainStatus | None,
     ) -> NodeDrainStatus:
-        now, node = self._services.clock(), self._loop.describe(name)
+        now, node = self._clock(), self._requests.node_named(name)
         stamp = format_instant(now)
-        held = [
-            member_decision for member_decision in member_decisions if member_decision.holds_node
-        ]
+        held = [decision for decision in member_decisions if decision.holds_node]
         same_drain = before if before and not (held and before.ended_at) else None
         started_at = same_drain.started_at if same_drain else stamp
         deadline, incidents = node.deadline if node else None, self._incidents(name, before)
@@ -216,16 +247,8 @@ class Reporter:
         if is_news and hold.reason not in FLEETING:
             entry = {"time": stamp, "bytes_moved": progress.bytes_moved}
             timeline.append(TimelineEntry.of(**entry, **drain_status.outlook(hold)))
-        zones = ",".join(
-            sorted(
-                {
-                    member_decision.zone
-                    for member_decision in member_decisions
-                    if member_decision.zone
-                }
-            )
-        )
-        zone_struck = incidents[-1].zone if incidents else None
+        zones = ",".join(sorted({decision.zone for decision in member_decisions if decision.zone}))
+        incident_zone = incidents[-1].zone if incidents else None
         return NodeDrainStatus.of(
             **drain_status.outlook(hold),
             **drain_status.timing(held, deadline),
@@ -238,26 +261,24 @@ class Reporter:
             node_gone_at=None if node else (before and before.node_gone_at) or stamp,
             progress=progress,
             drainer=(node and node.drainer) or (same_drain.drainer if same_drain else None),
-            zone=zones or (before and before.zone) or zone_struck,
+            zone=zones or (before and before.zone) or incident_zone,
             note=self._note(member_decisions),
             updated_at=before.updated_at if before else stamp,
             incidents=incidents,
-            members=[
-                drain_status.member_outlook(member_decision) for member_decision in member_decisions
-            ],
+            members=[drain_status.member_outlook(decision) for decision in member_decisions],
             timeline=timeline[-TIMELINE_LENGTH:],
         )
 
     def _note(self, member_decisions: Sequence[MemberDecision]) -> str | None:
-        policies = {member_decision.database for member_decision in member_decisions}
-        guards = [guard for guard in self._loop.guards() if guard.key in policies]
-        notes = [_OBSERVING] if any(guard.is_observing for guard in guards) else []
-        notes += [_BUDGET_GATE] if any(g.config.spec.gate == "Budget" for g in guards) else []
+        policies = {decision.database for decision in member_decisions}
+        views = [view for view in self._policies.views() if view.key in policies]
+        notes = [_OBSERVING] if any(view.is_observing for view in views) else []
+        notes += [_BUDGET_GATE] if any(view.config.spec.gate == "Budget" for view in views) else []
         return " ".join(notes) or None
 
     def _recent_incidents(self) -> set[tuple[str, Incident]]:
-        seen = (each for guard in self._loop.guards() for each in guard.disruptions.recent)
-        return {(node, each) for node, each in seen if each.time >= self._answers_from}
+        seen = (each for view in self._policies.views() for each in view.disruptions.recent)
+        return {(node, each) for node, each in seen if each.time >= self._incidents_from}
 
     def _incidents(self, name: str, before: NodeDrainStatus | None) -> list[Incident] | None:
         seen = (each for node, each in self._recent_incidents() if node == name)
@@ -270,19 +291,20 @@ class Reporter:
             "metadata": {"name": name},
             "status": as_plain_text(status.as_json()),
         }
-        await self._services.kube.apply(NODE_DRAINS.path(name=name), report)
+        await self._kube.apply(NODE_DRAINS.path(name=name), report)
 
 
 def _holds(member_decisions: Sequence[MemberDecision]) -> bool:
-    return any(member_decision.holds_node for member_decision in member_decisions)
+    return any(decision.holds_node for decision in member_decisions)
 
 
-def _needs(guard: Guard, node: str) -> bool:
-    members = guard.members().values()
-    return any(each.node == node and not guard.disks.is_empty(each) for each in members)
+def _needs(view: PolicyView, node: str) -> bool:
+    members = view.members.values()
+    return any(each.node == node and not disks.is_empty(view, each) for each in members)
 
 
 def is_worth_writing(shown: NodeDrainStatus | None, fresh: NodeDrainStatus, *, age: float) -> bool:
+    """Whether a new status differs enough from the stored one, written `age` seconds ago."""
     if shown is None or _gist(fresh) != _gist(shown):
         return True
     if fresh == shown or age <= _FIGURES_EVERY:
@@ -293,7 +315,7 @@ def is_worth_writing(shown: NodeDrainStatus | None, fresh: NodeDrainStatus, *, a
 
 
 def _gist(status: NodeDrainStatus | None) -> object:
-    """What must be written at once, unlike a figure that has moved."""
+    """Return the parts of a status whose change must be written at once."""
     if status is None:
         return None
     members = [(member.pod, member.reason) for member in status.members]

@@ -1,0 +1,75 @@
+"""Works out the values of the metrics on policies, holds and pauses."""
+
+import itertools
+from collections.abc import Iterator
+
+from nodeevictor.cluster.caches import Cluster, annotations_of
+from nodeevictor.daemon.controllers.node_drain.hold_ages import HoldAges
+from nodeevictor.daemon.policy.conditions import guarded
+from nodeevictor.daemon.policy.disruptions import open_zones
+from nodeevictor.daemon.policy.registry import PolicyRegistry
+from nodeevictor.daemon.policy.view import PolicyView
+from nodeevictor.model.clock import Clock
+from nodeevictor.model.holds import Reason
+from nodeevictor.telemetry.gauges import MetricValues, PolicyFigures
+
+
+class MetricValueSource:
+    """The source of the gauges' values, which it works out at each scrape.
+
+    Followers time the holds too, so that a new leader goes on with the same ages.
+    """
+
+    def __init__(self, *, cluster: Cluster, policies: PolicyRegistry, clock: Clock, namespace: str):
+        self._cluster = cluster
+        self._policies = policies
+        self._clock = clock
+        self._namespace = namespace
+        self._ages = HoldAges()
+
+    def time_holds(self) -> None:
+        """Update the age of each hold. To be called after each plan."""
+        decisions = itertools.chain.from_iterable(self._policies.decisions_by_node.values())
+        drain_states = {view.key: view.drain_state for view in self._policies.views()}
+        self._ages.update(decisions, drain_states, self._clock())
+
+    def values(self) -> MetricValues:
+        """Return the present values."""
+        now, exists = self._clock(), self._cluster.nodes.get
+        return MetricValues(
+            policies=[self._policy(view, now) for view in self._policies.views()],
+            decisions_by_node={
+                node: [self._ages.with_last_transfer(each) for each in decisions]
+                for node, decisions in self._policies.decisions_by_node.items()
+                if exists(node)
+            },
+            holds=[hold for hold in self._ages.figures(now) if exists(hold.node)],
+            pauses=list(self._pauses()),
+        )
+
+    def _pauses(self) -> Iterator[tuple[str, str]]:
+        if annotations_of(self._cluster.own_namespace).paused:
+            yield "namespace", self._namespace
+        for view in self._policies.views():
+            if view.is_paused:
+                yield "policy", view.key
+        for node in sorted(self._cluster.paused):
+            yield "node", node
+
+    def _policy(self, view: PolicyView, now: float) -> PolicyFigures:
+        matched = self._policies.matched_pdbs(view.key)
+        observation, read_at = view.observation, view.last_read_at
+        failure = observation.blocker if observation else None
+        return PolicyFigures(
+            policy=view.key,
+            driver=next(iter(view.config.target), ""),
+            gate=view.config.spec.gate,
+            valid=view.problem is None,
+            guarded=bool(guarded(view, matched)[0]),
+            readable=observation is not None
+            and not (failure and failure.reason is Reason.UNREADABLE),
+            open_zones=open_zones(view, view.drain_state),
+            reading_age=None if read_at is None else now - read_at,
+            spare_faults=observation.spare_faults if observation else None,
+            tight_budgets=len(matched.changed),
+        )
