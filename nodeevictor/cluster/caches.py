@@ -9,7 +9,6 @@ from typing import Any
 
 from nodeevictor.cluster.durability import Catalog, is_shared
 from nodeevictor.cluster.node_claims import NODE_POOL_LABEL, NodeClaims
-from nodeevictor.cluster.policy_cache import condensed
 from nodeevictor.cluster.signals import DrainSignals, annotations_read, read_signals
 from nodeevictor.cluster.single_use import SingleUseAnnotations
 from nodeevictor.kube import objects, resources, transforms
@@ -131,7 +130,6 @@ class Cluster:
             resources.POLICIES.path(),
             objects.Policy,
             on_change=self.changes.policy.publish,
-            condense=condensed,
             **shared,
         )
         self.namespace = Watch(

@@ -63,8 +63,6 @@ def decode_state(raw: object) -> State:
     version = raw.get("version") if isinstance(raw, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise StateError(f"status.state has format {version}, from a newer nodeevictor")
-    if isinstance(raw, dict) and isinstance(disks := raw.get("disks"), msgspec.Raw):
-        raw = raw | {"disks": msgspec.json.decode(disks)}
     try:
         return msgspec.convert(raw, State)
     except msgspec.ValidationError as error:

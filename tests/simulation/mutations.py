@@ -148,7 +148,7 @@ MUTATIONS = {
     ),
     "no-anchors": Mutation(
         "Places no anchor over a disk that has no pod",
-        {"daemon.disks.unattached_disks.Disks.to_anchor": _gives((set(), set()))},
+        {"daemon.policy.disks.nodes_to_anchor": _gives((set(), set()))},
         _all(_is_rough, _is_parallel, _drains("karpenter"), _only("patroni", Volume.LOCAL)),
         ("restart_pod",),
     ),
@@ -210,7 +210,7 @@ MUTATIONS = {
         {
             "planner.claims._is_evacuated": _gives(True),
             "planner.claims._can_be_rebuilt": _gives(True),
-            "daemon.disks.claims._is_evacuated": _gives(True),
+            "daemon.controllers.drain.claims._is_evacuated": _gives(True),
         },
         _all(_drains("kured"), _only("patroni", Volume.LOCAL, deleteClaims=True)),
     ),
@@ -237,7 +237,7 @@ MUTATIONS = {
     ),
     "keep-the-budget-tight": Mutation(
         "Never restores a PDB",
-        {"daemon.budgets.writes.restore": _gives_later(False)},
+        {"daemon.policy.budgets.writes.restore": _gives_later(False)},
         _only("deployment"),
     ),
     "keep-maintenance": Mutation(
@@ -274,7 +274,7 @@ MUTATIONS = {
     ),
     "assume-room": Mutation(
         "Moves a member that has no place to go, though nobody drains",
-        {"daemon.nodes.room.RoomFinder.why_none": _gives("")},
+        {"daemon.controllers.drain.room.RoomFinder.why_none": _gives("")},
         _only("patroni", Volume.NETWORK),
         kind=Kind.SIGNS,
     ),

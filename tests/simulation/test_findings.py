@@ -51,8 +51,8 @@ def test_a_pod_that_came_in_during_an_unseen_uncordon_is_evicted_again(
         member_tracker.arrived(pod)
     expected_members = [ExpectedMember("db-0", "db-0", pod, ())]
     spec = PolicySpec.model_validate({"workload": {"kind": "StatefulSet", "name": "db"}})
-    members = member_tracker.place(expected_members, spec, size=1, complete=True, trusted=True)
-    assert members["db-0"].rescheduled_on_node is is_blocked
+    member_tracker.update(expected_members, spec, size=1, complete=True, trusted=True)
+    assert member_tracker.placement.members["db-0"].rescheduled_on_node is is_blocked
 
 
 def database(name, *, pending_on):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import msgspec
 
-from nodeevictor.daemon.budgets.manager import PdbManager
+from nodeevictor.daemon.policy.budgets.tracker import PdbTracker
 from nodeevictor.kube.objects import Budget, Pod
 from nodeevictor.telemetry.events import ObjectReference
 
@@ -15,15 +15,13 @@ TIGHT = json.loads((Path(__file__).parent / "stored" / "budget-1.json").read_tex
 
 def test_a_pdb_over_some_members_stays_tight_while_their_pods_are_missing():
     def why_left(size):
-        keeper = PdbManager(
-            services, ObjectReference("DrainPolicy", "db", "uid", "ns"), lambda: None
-        )
-        (pdb,) = keeper.survey(pods, size, None, may_write=True).pdbs
+        policy = ObjectReference("DrainPolicy", "db", "uid", "ns")
+        tracker = PdbTracker(None, cluster, lambda: 0, policy)
+        (pdb,) = tracker.match(pods, size, None, may_write=True).pdbs
         return pdb.left_because
 
     budget = msgspec.convert(TIGHT, Budget)  # minAvailable: 60% of app=db
     cluster = SimpleNamespace(budgets_in=lambda namespace: [budget])
-    services = SimpleNamespace(cluster=cluster, clock=lambda: 0)
     pods = {
         name: msgspec.convert({"metadata": {"name": name, "labels": {"app": app}}}, Pod)
         for name, app in (("storage-1", "db"), ("log-1", "other"))

@@ -1,1 +1,1 @@
-"""One policy: its view of a database, its stored state, and the actor that carries it out."""
+"""All that the daemon knows about each DrainPolicy, which the rest reads as a `PolicyView`."""

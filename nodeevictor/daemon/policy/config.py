@@ -1,6 +1,6 @@
 """Turns a policy's spec into a driver and rules, or says why it cannot."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,13 +20,18 @@ from nodeevictor.model.units import parse_duration
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """A reason for which a policy cannot be acted on, as its `Valid` condition shows it."""
+
     reason: str
     cause: str
 
 
 @dataclass(frozen=True, slots=True)
 class PolicyConfig:
-    """An invalid policy still gets the safest terms that can be made of it."""
+    """A policy's parsed spec, with the driver that it names.
+
+    An invalid spec still gets the safest configuration that can be made of it.
+    """
 
     spec: PolicySpec
     target: Mapping[str, Any] = field(default_factory=dict)  # {driver field: its section}
@@ -35,16 +40,34 @@ class PolicyConfig:
 
     @property
     def fallback_selectors(self) -> tuple[PodSelector, ...]:
+        """The selectors that follow from the spec alone, before the database's objects are read."""
         return tuple(self.driver.fallback_selectors) if self.driver else ()
 
     @property
     def name_prefixes(self) -> set[str]:
+        """The prefixes of the pods' names. The webhook is called only for names with one."""
         return {pod_selector.name_prefix for pod_selector in self.fallback_selectors} or {""}
 
     def presumes(self, pod: Pod) -> bool:
+        """Return whether the spec alone suggests that the pod belongs to the database."""
         return any(pod_selector.includes(pod) for pod_selector in self.fallback_selectors)
 
+    def selects(
+        self, pod: Pod, resolved: PodSelector | None, *, has_pods: Callable[[], bool]
+    ) -> bool:
+        """Return whether the policy applies to a pod of its namespace.
+
+        `resolved` is the selector from the database's own objects. Once it has matched some pod
+        (`has_pods`), the guesses in the fallback selectors no longer count.
+        """
+        if resolved and resolved.includes(pod):
+            return True
+        if resolved and resolved.rules_out(pod):
+            return False
+        return self.presumes(pod) and not has_pods()
+
     def rules(self, traits: Traits, budget_allows: int | None) -> Rules:
+        """Return the spec's settings for the planner, with the driver's defaults filled in."""
         spec = self.spec
         limit = spec.max_unavailable
         if limit is None and not traits.sees_data:
@@ -70,7 +93,12 @@ def parse_policy(
     mid_drain: bool,
     running: PolicyConfig | None = None,
 ) -> PolicyConfig:
-    """Keeps the `running` driver while its section is unchanged, since it has a history."""
+    """Return the configuration for a spec, which has a `problem` if the spec is invalid.
+
+    The `running` driver is kept while its section is unchanged, since it remembers earlier
+    readings. `last_target` is the last usable driver section. It stays in force if the new one is
+    unusable, or names another database in mid-drain.
+    """
 
     def driver_for(target: Mapping[str, Any]) -> Driver | None:
         if running and running.target == target:
@@ -101,15 +129,13 @@ def parse_policy(
         cause = f"spec.strategy: {next(iter(target))} has no {spec.strategy}, only {offered}"
         problem = problem or Problem("UnsupportedStrategy", cause)
     if driver is None and problem:
-        pod_selector = "its pods cannot be told, so it guards none"
-        return PolicyConfig(
-            spec, problem=Problem(problem.reason, f"{problem.cause}; {pod_selector}")
-        )
+        cause = f"{problem.cause}; its pods cannot be told, so it guards none"
+        return PolicyConfig(spec, problem=Problem(problem.reason, cause))
     return PolicyConfig(spec, target, driver, problem)
 
 
 def _usable_part(raw: Mapping[str, Any]) -> PolicySpec:
-    """Keeps the choice of locks: a mistake elsewhere must not swap them for the defaults."""
+    """Keep `gate` and `budgets`: a mistake elsewhere must not swap them for the defaults."""
     if raw.get("gate") == "Budget":
         return PolicySpec.model_construct(gate="Budget")
     return PolicySpec.model_construct(

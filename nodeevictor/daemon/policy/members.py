@@ -1,4 +1,4 @@
-"""Works out where each member is, and remembers what its pod no longer shows once it is gone."""
+"""`MemberTracker`: works out on which node each member and its data are."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from nodeevictor.api.policy import PolicySpec
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.cluster.durability import LOCAL
-from nodeevictor.cluster.storage import locate
+from nodeevictor.cluster.storage import locate, unknown_volume
 from nodeevictor.daemon.policy.disruptions import node_failure
+from nodeevictor.daemon.policy.view import Placement
 from nodeevictor.drivers.common.contract import ExpectedMember
 from nodeevictor.kube.objects import CORDON, Node, Pod, Taint, claim_volume
 from nodeevictor.model import names
@@ -22,6 +23,12 @@ _MOST_DOUBTS = 2  # in one hold
 
 
 class MemberTracker:
+    """The owner of one policy's `Placement`, which changes only in `update` and `clear`.
+
+    It remembers what a pod no longer shows once it is gone: where its local disk is, and which
+    marked node it left. Its mappings are replaced and never changed, since views share them.
+    """
+
     def __init__(
         self,
         cluster: Cluster,
@@ -29,19 +36,20 @@ class MemberTracker:
         disks: Mapping[str, Disk],
         departed_pods: Mapping[str, DepartedPod],
     ):
-        self.disks = dict(disks)
-        self.departed_pods = dict(departed_pods)
+        self.placement = Placement()
+        self.disks = disks
+        self.departed_pods = departed_pods
         self.is_searching = False  # a member is on no node, so any node may turn out to be its
-        self.nodes: set[str] = set()  # these and the volumes are what the last placing rested on
+        self.nodes: set[str] = set()  # these and the volumes are what the placement depends on
         self.volumes: list[str] = []
         self._shared: set[str] = set()  # claims that several members use
         self._data_claims: dict[str, tuple[str, ...]] = {}  # by member
-        self._returned: set[str] = set()
+        self._returned: set[str] = set()  # UIDs of pods that came back to a marked node
         self._rescheduled_on_node: Counter[str] = Counter()  # by node
         self._cluster = cluster
         self._namespace = namespace
 
-    def place(
+    def update(
         self,
         expected_members: Iterable[ExpectedMember],
         spec: PolicySpec,
@@ -49,8 +57,12 @@ class MemberTracker:
         size: int,
         complete: bool,
         trusted: bool,
-    ) -> dict[str, Member]:
-        """Seats that are not `complete` may lack members, and only `trusted` caches may forget."""
+    ) -> None:
+        """Place the members from the cluster's caches, and note where their local disks are.
+
+        A list that is not `complete` may lack members, so every remembered disk then counts as one.
+        A disk is forgotten only if the caches are `trusted`.
+        """
         self.is_searching, self.nodes, self.volumes = False, set(), []
         by_id = {expected.id: expected for expected in expected_members}
         uses = Counter(claim for expected in by_id.values() for claim in _claims(expected))
@@ -70,7 +82,7 @@ class MemberTracker:
                 # Scaled to zero, or away in mid-drain: its data may be all that there is.
                 members[name] = replace(member, scaled_down=True, claims_obstacle="")
         if trusted:
-            disks = {
+            self.disks = {
                 name: Disk(
                     pod=member.pod,
                     node=member.node,
@@ -82,20 +94,47 @@ class MemberTracker:
                 and member.node
                 and (node := self._cluster.nodes.get(member.node))
             }
-            self.disks = self.disks if disks == self.disks else disks  # one copy with the state
             on_marked = (m for m in members.values() if m.node in self._cluster.marked_since)
             self._returned &= {member.pod_uid for member in on_marked}
-        return members
+        pods = {name: expected.pod for name, expected in by_id.items() if expected.pod}
+        self.placement = Placement(
+            members=members,
+            pods=pods,
+            without_pod=tuple(
+                member
+                for member in members.values()
+                if member.storage is Storage.LOCAL and member.node
+                if not member.scheduled or member.terminating or pods[member.id].is_finished
+            ),
+            size=size,
+            unknown_volume=unknown_volume(spec.volumes or {}, pods.values()),
+        )
+
+    def clear(self) -> None:
+        """Drop the members of a policy that names no database. Its disks stay remembered."""
+        self.placement = Placement()
+
+    def remember(self, disks: Mapping[str, Disk], departed_pods: Mapping[str, DepartedPod]) -> None:
+        """Add what another replica has stored. What this replica has seen itself comes first."""
+        self.disks = {**disks, **self.disks}
+        self.departed_pods = {**departed_pods, **self.departed_pods}
+
+    def forget_disks(self) -> None:
+        """Forget every disk, because the policy names another database."""
+        self.disks = {}
 
     def arrived(self, pod: Pod) -> None:
-        """Evicting a pod that tolerates the mark would only bring it back, again and again."""
+        """Note a newly scheduled pod, and whether it came back to the marked node that one left.
+
+        Evicting a pod that tolerates the mark would only bring it back, again and again.
+        """
         node = pod.spec.node_name
         was_let_in = node not in self._cluster.drained and not pod.spec.tolerates(_OUR_TAINT)
         if was_let_in or all(each.node != node for each in self.departed_pods.values()):
             self._rescheduled_on_node.pop(node, None)
             return
-        # One that the marks would have kept out came during an uncordon that we saw late, or not
-        # at all. If that keeps happening, its pods name their node and pass no scheduler.
+        # If the marks would have kept the pod out, it came during an uncordon that we saw late or
+        # not at all. If that keeps happening, the pods set nodeName and bypass the scheduler.
         self._rescheduled_on_node[node] += 1
         if self._rescheduled_on_node[node] > _UNCORDONS_MISSED or _passes(
             pod, self._cluster.nodes.get(node)
@@ -103,14 +142,17 @@ class MemberTracker:
             self._returned.add(pod.metadata.uid)
 
     def departed(self, pod: str, pod_uid: str, node_name: str, now: float) -> None:
+        """Note that a pod has left a node, if the node is marked.
+
+        The drainer may go on asking for the pod's name, which by then belongs to a new pod.
+        """
         node = self._cluster.nodes.get(node_name)
         if node and node_name in self._cluster.marked_since:
-            self.departed_pods[pod] = DepartedPod(
-                pod_uid=pod_uid, node=node_name, node_uid=node.metadata.uid, at=now
-            )
+            left = DepartedPod(pod_uid=pod_uid, node=node_name, node_uid=node.metadata.uid, at=now)
+            self.departed_pods = {**self.departed_pods, pod: left}
 
     def forget_departed_pods(self, before: float, requested_nodes: Iterable[str]) -> None:
-        """A departure matters while its node's drain may still be running."""
+        """Forget each departed pod whose node's drain can no longer be running."""
         requested = set(requested_nodes)
         self.departed_pods = {
             pod: departed
@@ -128,7 +170,7 @@ class MemberTracker:
         pod = expected.pod
         disk = self.disks.get(expected.id)
         where = locate(expected, self._namespace, self._cluster, spec.volumes, self._shared)
-        # A claim that is only remembered has no name in a pod, by which the policy could state it.
+        # With no pod, a remembered claim has no volume name for `spec.volumes` to match.
         if disk and LOCAL in (spec.volumes or {}).values() and not pod:
             where.traceable &= where.disk_node is not None or where.is_stranded or not where.volumes
         self._data_claims[expected.id] = tuple(where.data_claims)

@@ -12,7 +12,7 @@ _REST_FOR_WORK = 2  # so that a database is being read for at most a third of th
 def interval(
     traits: Traits, observation: Observation, moves: Sequence[Move], took: float, *, urgent: bool
 ) -> float:
-    """`took` is the last reading's duration."""
+    """Return the seconds until the next reading. `took` is the last reading's duration."""
     if not urgent:
         failed = observation.blocker is not None
         return min(traits.rest_interval, _RETRY_AT_REST) if failed else traits.rest_interval

@@ -1,4 +1,4 @@
-"""Our copy of one policy, and the conflict-checked writes to it."""
+"""`StatusStore`: our copy of one policy, and the conflict-checked writes to it."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -8,12 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from nodeevictor.api.policy import PolicyStatus
-from nodeevictor.cluster.policy_cache import condensed, digested
 from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.objects import Policy
 from nodeevictor.kube.resources import POLICIES
-from nodeevictor.kube.sharing import share
 from nodeevictor.model import names
+from nodeevictor.model.drain_state import DrainState
 from nodeevictor.model.state import FORMAT_VERSION, State, StateError, decode_state, encode_state
 from nodeevictor.model.text import as_plain_text
 from nodeevictor.telemetry.events import ObjectReference
@@ -22,7 +21,11 @@ _VERSIONS_REMEMBERED = 64
 
 
 class StatusStore:
-    """Each write names the version that it was decided on, and raises `ConflictError` if stale."""
+    """The latest known version of one policy, and the only writer of its status and finalizer.
+
+    Each write names the resourceVersion that it was decided on, and raises `ConflictError` if the
+    policy has changed since. So two replicas can never both act on the same state.
+    """
 
     def __init__(self, kube: Kube, policy: Policy):
         meta = policy.metadata
@@ -31,27 +34,41 @@ class StatusStore:
         self.subject = ObjectReference("DrainPolicy", meta.name, meta.uid, meta.namespace)
         self._kube = kube
         self._superseded: deque[str] = deque(maxlen=_VERSIONS_REMEMBERED)
-        self.state = State(version=FORMAT_VERSION)
+        self._intended: DrainState | None = None
         self._take(policy)
 
     @property
     def version(self) -> str:
+        """The resourceVersion of our copy."""
         return self.policy.metadata.resource_version
 
+    @property
+    def drain_state(self) -> DrainState:
+        """The drain state that is being stored, or else the stored one."""
+        return self.state.drain_state if self._intended is None else self._intended
+
+    def intend(self, drain_state: DrainState | None) -> None:
+        """Record a drain state that is about to be stored, or with `None` that none is.
+
+        Plans for other policies must count its moves from the moment that they are decided.
+        """
+        self._intended = drain_state
+
     def adopt(self, policy: Policy) -> None:
-        """The watch can trail our own writes, and must not take us back."""
+        """Take a version from the watch, unless one of our own writes has replaced it already."""
         if policy.metadata.resource_version not in self._superseded:
             self._take(policy)
 
-    async def write(
-        self, based_on: str, state: State, summary: PolicyStatus, *, force: bool
-    ) -> str:
-        """Stores the status if it differs, or if `force`d. Returns the version to go on from."""
-        status = as_plain_text(summary.as_json())
-        shown = {key: value for key, value in self.policy.status.items() if key != "state"}
+    async def write(self, based_on: str, state: State, shown: PolicyStatus, *, force: bool) -> str:
+        """Store the status if it differs or `force` is set, and return the new resourceVersion.
+
+        A stored state that cannot be read is written back as it is.
+        """
+        status = as_plain_text(shown.as_json())
+        before = {key: value for key, value in self.policy.status.items() if key != "state"}
         # A request is renewed every few seconds, which is worth no write of its own.
         unchanged = replace(state, last_request_at=self.state.last_request_at) == self.state
-        if not force and (unchanged or self.damage) and digested(status) == shown:
+        if not force and (unchanged or self.damage) and status == before:
             return based_on
         if self.damage:
             status["state"] = self.policy.status["state"]
@@ -64,11 +81,10 @@ class StatusStore:
             "status": status,
         }
         path = POLICIES.path(self.namespace, self.name, "status")
-        version = self._wrote(based_on, await self._kube.replace(path, body))
-        self.state = share(self.state, state)
-        return version
+        return self._wrote(based_on, await self._kube.replace(path, body))
 
     async def set_finalizer(self, based_on: str, *, present: bool) -> str:
+        """Add or remove our finalizer if need be, and return the new resourceVersion."""
         meta = self.policy.metadata
         if (names.FINALIZER in meta.finalizers) == present or (present and meta.deletion_timestamp):
             return based_on
@@ -81,7 +97,7 @@ class StatusStore:
         return self._wrote(based_on, await self._kube.patch(path, {"metadata": changes}))
 
     def _wrote(self, based_on: str, answer: Json) -> str:
-        written = condensed(msgspec.convert(answer, Policy))
+        written = msgspec.convert(answer, Policy)
         if written.metadata.resource_version != based_on:
             self._superseded.append(based_on)
         if self.version == based_on:  # otherwise the watch has brought this write, or a later one
@@ -91,7 +107,6 @@ class StatusStore:
     def _take(self, policy: Policy) -> None:
         self.policy = policy
         try:
-            stored = decode_state(policy.status.get("state"))
-            self.state, self.damage = share(stored, self.state), ""
+            self.state, self.damage = decode_state(policy.status.get("state")), ""
         except StateError as error:
             self.state, self.damage = State(version=FORMAT_VERSION), str(error)

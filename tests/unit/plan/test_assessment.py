@@ -8,7 +8,7 @@ from nodeevictor.cli.advice import with_advice
 from nodeevictor.cli.options import parse_speed
 from nodeevictor.cli.planning.view import draw_plan, exit_code
 from nodeevictor.cli.screen import Page
-from nodeevictor.daemon.reporting.summarizing import speeds_of
+from nodeevictor.daemon.controllers.drain.summarizing import speeds_of
 from nodeevictor.kube.objects import Budget, PodSpec, Toleration
 from nodeevictor.model.drain_state import DrainState, MoveDuration, PrepareState, Stage, Strategy
 from nodeevictor.model.holds import Hold, Reason, Transfer

@@ -8,7 +8,7 @@ import uuid
 import pytest
 from msgspec.structs import replace
 
-from nodeevictor.daemon.reporting.summarizing import summary_of, with_refusals
+from nodeevictor.daemon.controllers.drain.summarizing import summary_of, with_refusals
 from nodeevictor.drivers.common.contract import MOST_MEMBERS
 from nodeevictor.kube.objects import PodSpec
 from nodeevictor.model.drain_state import DrainState

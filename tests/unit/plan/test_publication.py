@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from nodeevictor.daemon.reporting.publication import PolicyStatusController
+from nodeevictor.daemon.controllers.drain.publication import SummaryPublisher
 from nodeevictor.model.drain_state import DrainState
 from nodeevictor.model.drainers import built_in
 from nodeevictor.model.holds import Hold, Reason
@@ -20,26 +20,26 @@ from tests.unit.planner.world import EXCLUDES
 
 
 class Harness:
-    """Stands for the guard of a database whose sizes and lags differ at every reading."""
+    """Stands for the view of a database whose sizes and lags differ at every reading."""
 
     invalid = not_synced = None
-    warnings = member_decisions = ()
+    member_decisions = ()
+    state = State(version=1)
 
     def __init__(self):
         self.now, self.health, self.has_failed = NOW, Health.UP, False
-        self.poller = SimpleNamespace(observation=None, read_soon=Mock())
-        policy = SimpleNamespace(status={"outline": {}})
-        self.status_store = SimpleNamespace(state=State(version=1), policy=policy, damage="")
+        self.observation, self.pods, self.read_soon = None, {}, Mock()
         self.cluster = SimpleNamespace(
             drainers=built_in(), nodes={}, evacuated=set(), open_nodes_changes=0
         )
-        services = SimpleNamespace(
-            clock=lambda: self.now,
-            cluster=self.cluster,
-            settings=SimpleNamespace(namespace="own"),
-            metrics=Mock(),
+        self._publisher = SummaryPublisher(
+            self.cluster,
+            lambda: self.now,
+            Mock(),
+            daemon_namespace="own",
+            read_soon=self.read_soon,
+            describe_database=self.database,
         )
-        self._publisher = PolicyStatusController(services, self)
 
     def read(self):
         self.now += 10
@@ -48,15 +48,15 @@ class Harness:
             health=self.health, zone="a", data_bytes=size, detail=f"lags {size}"
         )
         degraded = Hold(Reason.UNHEALTHY, f"{format_bytes(size)} are in flight")
-        self.poller.observation = observed(
+        self.observation = observed(
             taken_at=self.now, members={"m": member_status}, degraded=degraded
         )
         return self.publish()
 
     def publish(self):
-        return self._publisher.summary(DrainState())
+        return self._publisher.summary(self, DrainState())
 
-    def view(self, *_):
+    def database(self):
         if self.has_failed:
             raise RuntimeError("a bug")
         return Database(
@@ -64,7 +64,7 @@ class Harness:
             traits=EXCLUDES,
             rules=Rules(),
             members={"m": Member(id="m", pod="m", node="a1", storage=Storage.LOCAL)},
-            observation=self.poller.observation,
+            observation=self.observation,
         )
 
 
@@ -87,7 +87,7 @@ def test_a_token_is_echoed_only_with_a_reading_that_began_after_it(harness):
     harness.cluster.nodes["a1"] = node("a1", confirm="token")
     harness.cluster.evacuated.add("a1")
     assert "confirms" not in harness.publish()
-    harness.poller.read_soon.assert_called_once()
+    harness.read_soon.assert_called_once()
     echo = harness.read()
     assert echo["confirms"] == ["token"]
     harness.cluster.evacuated.clear()
@@ -98,13 +98,5 @@ def test_a_crash_withdraws_the_outline_and_reaches_no_decision(harness):
     harness.read()
     harness.has_failed = True
     assert harness.read() is None
-    harness.status_store.policy.status, harness.status_store.state = {}, State(version=1, counter=1)
     harness.has_failed = False
     assert harness.read()["readAt"] == harness.now
-
-
-def test_an_older_crd_that_drops_the_field_causes_no_stream_of_writes(harness):
-    harness.status_store.policy.status = {}
-    assert harness.read() is not None
-    harness.status_store.state = State(version=1, counter=1)
-    assert harness.read() is None

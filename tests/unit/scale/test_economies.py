@@ -8,16 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.scale import objects
-from nodeevictor.cluster.policy_cache import condensed, digested
 from nodeevictor.cluster.signals import annotations_read, read_signals
 from nodeevictor.daemon.runtime import throttle
 from nodeevictor.daemon.runtime.throttle import WIDTH, Throttle
 from nodeevictor.kube import transforms
-from nodeevictor.kube.objects import Node, Pod, Policy, Volume
+from nodeevictor.kube.objects import Node, Pod, Volume
 from nodeevictor.kube.sharing import share
 from nodeevictor.model import names
 from nodeevictor.model.drainers import built_in
-from nodeevictor.model.state import Disk, State, decode_state, encode_state
 
 WORDS = st.sampled_from(["a", "b", "c"])
 TREES = st.recursive(
@@ -77,19 +75,6 @@ def test_a_cached_node_shows_the_same_signs_with_only_the_annotations_that_are_r
             kept = transforms.node(whole, annotations_read(table))
             assert kept.metadata.annotations == read
             assert read_signals(kept, table) == read_signals(whole, table)
-
-
-def test_a_condensed_policy_has_its_whole_state_and_tells_one_outline_from_another():
-    state = State(version=1, epoch=3, disks={"m": Disk(pod="p", node="n", node_uid="u")})
-    status = {"state": encode_state(state), "outline": {"size": 3, "members": []}}
-    kept = condensed(msgspec.convert({"metadata": {"name": "db"}, "status": status}, Policy)).status
-    assert decode_state(kept["state"]) == state
-    assert msgspec.json.decode(msgspec.json.encode(kept["state"])) == status["state"]
-    assert kept["outline"] == digested({"outline": {"members": [], "size": 3}})["outline"]
-    assert kept["outline"] != digested({"outline": {"members": [], "size": 4}})["outline"]
-    # The API server drops the ".0", and a digest that minded would have it written for ever.
-    assert kept["outline"] == digested({"outline": {"members": [], "size": 3.0}})["outline"]
-    assert kept["outline"] != digested({"outline": {"members": [], "size": 3.5}})["outline"]
 
 
 async def test_routine_work_goes_a_few_at_a_time_and_urgent_work_never_waits(monkeypatch):

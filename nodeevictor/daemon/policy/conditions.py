@@ -1,10 +1,11 @@
-"""The part of a policy's status that is for people."""
+"""Builds the part of a policy's status that is for people: its conditions and counts."""
 
 from typing import Any
 
 from nodeevictor.api.policy import Condition, PolicyStatus
-from nodeevictor.daemon.budgets.manager import MatchedPdbs
-from nodeevictor.daemon.policy.guard import Guard
+from nodeevictor.daemon.policy.budgets.matching import MatchedPdbs
+from nodeevictor.daemon.policy.disruptions import open_zones
+from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.model.drain_state import DrainState
 from nodeevictor.model.observation import Health
 from nodeevictor.model.units import format_instant, format_names
@@ -13,20 +14,21 @@ Finding = tuple[bool | None, str, str]  # status, reason, message
 _STATUS = {True: "True", False: "False", None: "Unknown"}
 
 
-def summarise(
-    guard: Guard,
+def status_of(
+    view: PolicyView,
     drain_state: DrainState,
     matched: MatchedPdbs,
     now: float,
     summary: dict[str, Any] | None,
 ) -> PolicyStatus:
-    policy = guard.status_store.policy
+    """Return the policy's status without `state`. `summary` becomes `status.outline`."""
+    policy = view.policy
     before = {each.get("type"): each for each in policy.status.get("conditions", ())}
     conditions = []
     for name, (holds, reason, message) in (
-        ("Valid", _valid(guard)),
-        ("Guarded", guarded(guard, matched)),
-        ("Healthy", _healthy(guard)),
+        ("Valid", _valid(view)),
+        ("Guarded", guarded(view, matched)),
+        ("Healthy", _healthy(view)),
         ("BudgetsManaged", _budgets(matched)),
     ):
         old = before.get(name, {})
@@ -44,49 +46,52 @@ def summarise(
     return PolicyStatus.of(
         observed_generation=policy.metadata.generation,
         conditions=conditions,
-        driver=next(iter(guard.config.target), None),
-        members=len(guard.members()),
-        open_zone=",".join(guard.open_zones(drain_state)) or None,
+        driver=next(iter(view.config.target), None),
+        members=len(view.members),
+        open_zone=",".join(open_zones(view, drain_state)) or None,
         outline=summary,
     )
 
 
-def guarded(guard: Guard, matched: MatchedPdbs) -> Finding:
-    """True only if the policy is valid, has members, and a drain of them would be held."""
-    if guard.in_own_namespace:
+def guarded(view: PolicyView, matched: MatchedPdbs) -> Finding:
+    """Return the `Guarded` condition.
+
+    It is true only if the policy is valid, has members, and a drain of them would be held.
+    """
+    if view.in_own_namespace:
         return False, "OwnNamespace", "the daemon's own namespace is never guarded"
-    if guard.is_observing:
+    if view.is_observing:
         return False, "ObserveOnly", "the daemon has stood down, and holds nothing"
-    if problem := guard.problem:
+    if problem := view.problem:
         return False, problem.reason, problem.cause
-    if guard.uses_webhook and guard.probe_failure:
-        return False, "ProbeFailed", guard.probe_failure
-    if not guard.members():
-        if guard.observation is None or guard.not_synced:
+    if view.uses_webhook and view.probe and view.probe.failure:
+        return False, "ProbeFailed", view.probe.failure
+    if not view.members:
+        if view.observation is None or view.not_synced:
             return None, "NotRead", "its members have not been listed yet"
         return False, "NoMembers", "it guards no pod and no disk"
-    if not guard.uses_webhook:
-        exposed = set() if matched.temporary else guard.pods().keys() - matched.locked
-        if exposed or not guard.pods():
+    if not view.uses_webhook:
+        exposed = set() if matched.temporary else view.pods.keys() - matched.locked
+        if exposed or not view.pods:
             return (
                 False,
                 "BudgetNotTight",
                 f"no tight PDB covers {format_names(exposed) or 'a pod'}",
             )
         return True, "BudgetTight", "a PDB refuses every drainer's eviction"
-    if guard.probe_failure is None:
+    if view.probe is None:
         return None, "Probing", "the probe has not passed yet"
     return True, "ProbePassed", "evictions reach the webhook"
 
 
-def _valid(guard: Guard) -> Finding:
-    if problem := guard.problem:
+def _valid(view: PolicyView) -> Finding:
+    if problem := view.problem:
         return False, problem.reason, problem.cause
     return True, "Valid", "the policy can be acted on"
 
 
-def _healthy(guard: Guard) -> Finding:
-    observation = guard.observation
+def _healthy(view: PolicyView) -> Finding:
+    observation = view.observation
     if observation is None:
         return None, "NotRead", "the database has not been read"
     # Names only: a lag or a count of bytes would rewrite the status at every reading.
@@ -94,27 +99,25 @@ def _healthy(guard: Guard) -> Finding:
     if observation.blocker:
         return False, observation.blocker.reason.label, observation.blocker.cause
     if down or observation.unnamed_missing:
-        if stranded := guard.stranded:
+        if stranded := view.stranded:
             return False, stranded.reason.label, stranded.cause
         return False, "MemberDown", f"not up: {format_names(down) or 'a member with no pod'}"
     if observation.degraded:
         return (
             False,
             observation.degraded.reason.label,
-            _steady_message(guard, observation.degraded.cause),
+            _steady_message(view, observation.degraded.cause),
         )
     return True, "Healthy", "every member is up"
 
 
-def _steady_message(guard: Guard, message: str) -> str:
-    """The message already shown, if the new one differs from it only in its figures."""
+def _steady_message(view: PolicyView, message: str) -> str:
+    """Return the message already shown, if the new one differs from it only in its numbers."""
 
     def wording(text: str) -> str:
         return "".join(character for character in text if not character.isdigit())
 
-    shown = (
-        each.get("message", "") for each in guard.status_store.policy.status.get("conditions", ())
-    )
+    shown = (each.get("message", "") for each in view.policy.status.get("conditions", ()))
     return next((old for old in shown if wording(old) == wording(message)), message)
 
 

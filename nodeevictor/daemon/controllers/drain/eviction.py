@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from nodeevictor.daemon.services import Services
+from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.errors import ApiError, ConflictError, NotFoundError
 from nodeevictor.kube.objects import Pod
@@ -18,22 +18,24 @@ _POD_IS_GONE = (404, 409, 422)  # the last two: its name now has another UID
 
 
 async def evict(
-    services: Services, namespace: str, move: Move, is_justified: Callable[[], bool]
+    kube: Kube, credential: Credential, namespace: str, move: Move, is_justified: Callable[[], bool]
 ) -> bool:
-    """Returns whether this call evicted the pod. The label takes it out of our tightened PDB."""
-    kube = services.kube
+    """Evict the move's pod while `is_justified`, and return whether this call evicted it.
+
+    The pod first gets the `released` label, which takes it out of our tightened PDB.
+    """
     try:
         for attempt in range(1, _ATTEMPTS + 1):
             if not is_justified():
                 return False
-            # A new value each time moves the pod's version, which voids any earlier eviction.
+            # A new value changes the resourceVersion, so an earlier eviction in flight fails.
             label = {"labels": {names.RELEASED: secrets.token_hex(4)}}
             pod = await patch_pod(kube, namespace, move.pod, move.pod_uid, label)
             if pod is None or pod.is_terminating or not is_justified():
                 return False
             try:
                 path = PODS.path(namespace, move.pod, "eviction")
-                await kube.call("POST", path, body=_eviction(pod, services), attempts=1)
+                await kube.call("POST", path, body=_eviction(pod, credential), attempts=1)
                 return True
             except NotFoundError:
                 return False
@@ -46,7 +48,7 @@ async def evict(
 
 
 async def patch_pod(kube: Kube, namespace: str, name: str, uid: str, metadata: Json) -> Pod | None:
-    """Changes the metadata of that very pod. None if it is gone."""
+    """Patch the metadata of the pod with this UID. Return the pod, or None if it is gone."""
     try:
         patched = await kube.patch(
             PODS.path(namespace, name), {"metadata": {"uid": uid, **metadata}}
@@ -61,12 +63,12 @@ async def patch_pod(kube: Kube, namespace: str, name: str, uid: str, metadata: J
     return msgspec.convert(patched, Pod)
 
 
-def _eviction(pod: Pod, services: Services) -> Json:
+def _eviction(pod: Pod, credential: Credential) -> Json:
     meta = pod.metadata
     return {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
-        "metadata": {"name": meta.name, "annotations": {names.EVICTOR: services.credential.token}},
+        "metadata": {"name": meta.name, "annotations": {names.EVICTOR: credential.token}},
         "deleteOptions": {
             "preconditions": {"uid": meta.uid, "resourceVersion": meta.resource_version}
         },

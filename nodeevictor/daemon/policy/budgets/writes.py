@@ -10,7 +10,7 @@ from nodeevictor.model import names
 
 
 async def tighten(kube: Kube, path: str, policy: str) -> bool:
-    """Saves the original and tightens in one write. Returns whether there was anything to do."""
+    """Save the owner's spec and tighten the PDB in one write. Return whether it was written."""
     raw = await kube.get(path, Json)
     budget = msgspec.convert(raw, Budget)
     earlier = pdb_forms.read_saved(budget)
@@ -34,7 +34,10 @@ async def tighten(kube: Kube, path: str, policy: str) -> bool:
 
 
 async def restore(kube: Kube, path: str) -> bool:
-    """Puts the values back, and then their ownership. The annotation goes with the last write."""
+    """Put back the owner's spec and field ownership. Return whether the PDB had a saved spec.
+
+    The annotation goes with the last write, so a restore that is cut short can be repeated.
+    """
     raw = await kube.find(path, Json)
     if raw is None:
         return False
@@ -61,11 +64,12 @@ async def annotate(kube: Kube, path: str, budget: Budget, saved: str) -> None:
 
 
 async def respecify(kube: Kube, path: str, spec: BudgetSpec) -> None:
-    """For our own PDB."""
+    """Replace the spec of a PDB that we created."""
     await kube.replace(path, _with_spec(await kube.get(path, Json), spec))
 
 
 def spec_as_json(spec: BudgetSpec) -> Json:
+    """Return the JSON form of a PDB's spec, without its unset fields."""
     fields = msgspec.json.decode(msgspec.json.encode(spec), type=Json)
     return {key: value for key, value in fields.items() if value is not None}
 

@@ -1,9 +1,9 @@
-"""Finds the pods that a PDB selects and that are no members."""
+"""Finds the pods that a PDB selects and that are not members of the database."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from nodeevictor.daemon.services import Services
+from nodeevictor.kube.client import Kube
 from nodeevictor.kube.objects import Budget, Pod
 from nodeevictor.kube.resources import PODS
 from nodeevictor.model import names
@@ -17,20 +17,24 @@ class _Listing:
     pods: tuple[Pod, ...]
 
 
-class Strangers:
-    """Only members are watched. So the pods are listed when a PDB's own count shows others."""
+class NonMembers:
+    """The other workloads' pods under each of a policy's PDBs.
 
-    def __init__(self, services: Services, namespace: str):
-        self._services = services
+    Only members are watched. So the pods are listed when a PDB's own count shows others.
+    """
+
+    def __init__(self, kube: Kube, namespace: str):
+        self._kube = kube
         self._namespace = namespace
         self._listings: dict[str, _Listing] = {}  # by PDB
 
     def under(self, name: str, selector: Selector | None) -> tuple[Pod, ...] | None:
-        """None if they have not been listed."""
+        """Return the other pods under a PDB, or None if they have not been listed."""
         listing = self._listings.get(name)
         return listing.pods if listing and listing.selector == selector else None
 
     def is_due(self, budget: Budget, selector: Selector, members: int) -> bool:
+        """Return whether the PDB's counts call for a new list of its pods."""
         name = budget.metadata.name
         known = self.under(name, selector)
         if known is not None and self._listings[name].counts == _counts(budget):
@@ -40,8 +44,9 @@ class Strangers:
     async def list(
         self, name: str, budget: Budget | None, selector: Selector, is_member: Callable[[Pod], bool]
     ) -> tuple[Pod, ...]:
+        """List the pods that the selector matches, and keep and return the non-members."""
         path = PODS.path(self._namespace)
-        pods = await self._services.kube.list_all(path, Pod, selector=selector.as_query())
+        pods = await self._kube.list_all(path, Pod, selector=selector.as_query())
         found = tuple(
             pod
             for pod in pods
@@ -51,6 +56,7 @@ class Strangers:
         return found
 
     def keep_only(self, budgets: Collection[str]) -> None:
+        """Forget the lists of all PDBs but these."""
         self._listings = {name: each for name, each in self._listings.items() if name in budgets}
 
 

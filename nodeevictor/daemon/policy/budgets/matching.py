@@ -23,11 +23,14 @@ class MatchedPdb:
 
     @property
     def name(self) -> str:
+        """The PDB's name."""
         return self.budget.metadata.name
 
 
 @dataclass(frozen=True, slots=True)
 class MatchedPdbs:
+    """All the PDBs over one policy's members, and our temporary PDB if there is one."""
+
     pdbs: tuple[MatchedPdb, ...] = ()
     temporary: Budget | None = None
     wants_temporary: bool = False
@@ -47,6 +50,7 @@ class MatchedPdbs:
 
     @property
     def unmanaged(self) -> tuple[UnmanagedPdb, ...]:
+        """The PDBs that we leave alone, which therefore limit our own evictions too."""
         return tuple(
             UnmanagedPdb(
                 name=pdb.name,
@@ -64,7 +68,7 @@ class MatchedPdbs:
 
     @property
     def changed(self) -> list[str]:
-        """The PDBs that are not as we found them."""
+        """The names of the PDBs that we have changed or created."""
         temporary = [self.temporary.metadata.name] if self.temporary else []
         return [pdb.name for pdb in self.pdbs if pdb.is_ours] + temporary
 

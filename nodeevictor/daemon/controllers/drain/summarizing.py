@@ -1,4 +1,4 @@
-"""Works out a database's outline from the planner's view of it. Pure."""
+"""Works out a policy's `PolicySummary` from the planner's view of its database. Pure."""
 
 import re
 from collections import Counter, defaultdict
@@ -19,7 +19,7 @@ _NUMBERS = re.compile(r"[0-9]+")
 
 
 def summary_of(database: Database, blank: PolicySummary) -> PolicySummary:
-    """Everything but the refusals, which cost more."""
+    """Return `blank` filled in from the database, but for the refusals, which cost more."""
     observation = database.observation or Observation(taken_at=0, constraints=(), procedures={})
     members = []
     for name, member in sorted(database.members.items()):
@@ -47,13 +47,13 @@ def summary_of(database: Database, blank: PolicySummary) -> PolicySummary:
         budgets=database.budgets,
         blocker=StoredHold.of(observation.blocker),
         degraded=StoredHold.of(observation.degraded),
-        stable_since=_calm_since(database, observation),
+        stable_since=_stable_since(database, observation),
         warnings=(*blank.warnings, *observation.warnings),
         rollout=observation.rollout.subject if observation.rollout else "",
     )
 
 
-def _calm_since(database: Database, observation: Observation) -> float | None:
+def _stable_since(database: Database, observation: Observation) -> float | None:
     healthy_since = database.healthy_since
     latest = max(
         [healthy_since.stable_since or 0, *(at for _, at in healthy_since.up_since.values())]
@@ -62,6 +62,7 @@ def _calm_since(database: Database, observation: Observation) -> float | None:
 
 
 def speeds_of(member_decisions: Iterable[MemberDecision]) -> dict[str, float]:
+    """Return the bytes per second that are being copied, by strategy."""
     speeds: dict[str, float] = defaultdict(float)
     for member_decision in member_decisions:
         if (
@@ -76,7 +77,7 @@ def speeds_of(member_decisions: Iterable[MemberDecision]) -> dict[str, float]:
 
 
 def with_refusals(summary: PolicySummary, observation: Observation) -> PolicySummary:
-    """Asks the driver about each node alone, and about each zone at once."""
+    """Return the summary with what the driver says against draining each node and each zone."""
     places: dict[tuple[str, str], list[MemberSummary]] = defaultdict(list)
     for member in summary.members:
         if member.zone and member.node and member.health is not Health.DRAINED:

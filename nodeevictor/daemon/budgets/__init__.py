@@ -1,1 +1,0 @@
-"""PodDisruptionBudgets, the second lock: tightened during a drain, and then put back."""

@@ -1,0 +1,1 @@
+"""The drain controller: it plans for all policies, and carries out each policy's decision."""

@@ -1,0 +1,75 @@
+"""Looks for another node with room for a member, before a move that no drainer asked for."""
+
+from collections.abc import Iterable
+
+import structlog
+
+from nodeevictor.cluster.caches import Cluster
+from nodeevictor.cluster.scheduling import PodToSchedule, find_room
+from nodeevictor.cluster.storage import volumes_of
+from nodeevictor.daemon.runtime.controller import Controller
+from nodeevictor.kube.client import Kube
+from nodeevictor.kube.errors import KubeError
+from nodeevictor.kube.objects import Pod
+from nodeevictor.kube.topics import Topic
+from nodeevictor.model.clock import Clock
+
+log = structlog.get_logger()
+_REFRESH_AFTER = 3.0
+_GOOD_FOR = 15.0
+_BUSY_SHARE = 0.2  # of the time, at most, goes on looking
+
+
+class RoomFinder(Controller[None]):
+    """The controller that works out whether the scheduler could place certain pods elsewhere."""
+
+    min_interval = _REFRESH_AFTER / 10
+
+    def __init__(self, kube: Kube, cluster: Cluster, clock: Clock):
+        super().__init__()
+        self.searched: Topic[[]] = Topic()
+        self._kube = kube
+        self._cluster = cluster
+        self._clock = clock
+        self._wanted: list[Pod] = []
+        self._found: dict[str, str] = {}
+        self._good_until = 0.0
+
+    def why_none(self, pod_uid: str) -> str | None:
+        """Return why no node has room for the pod: empty if one has, and None if not known."""
+        return self._found.get(pod_uid) if self._clock() < self._good_until else None
+
+    def want(self, pods: Iterable[Pod]) -> None:
+        """Name the pods to find room for, and forget the answers for all others.
+
+        Pods that have a place go first in the next search, so that they keep it.
+        """
+        by_uid = {pod.metadata.uid: pod for pod in pods}
+        self._found = {uid: why for uid, why in self._found.items() if uid in by_uid}
+
+        def turn(pod: Pod) -> tuple[bool, str, str]:
+            meta = pod.metadata
+            return self._found.get(meta.uid) != "", meta.namespace, meta.name
+
+        self._wanted = sorted(by_uid.values(), key=turn)
+        if any(self.why_none(pod.metadata.uid) is None for pod in self._wanted):
+            self.queue.add(None)
+
+    async def reconcile(self, key: None) -> float | None:
+        """Search once for all the wanted pods together, since they compete for the same room."""
+        if not self._wanted:
+            return None
+        cluster, began = self._cluster, self._clock()
+        pods = [PodToSchedule(p, volumes_of(p, cluster), cluster.catalog) for p in self._wanted]
+        nodes = {node.metadata.name: node for node in cluster.nodes.items.values()}
+        try:
+            marked, volumes = set(cluster.marked_since), cluster.volumes.items.values()
+            self._found = await find_room(self._kube, pods, nodes, marked, volumes)
+        except KubeError as error:
+            log.warning("room not looked for", error=str(error))
+            why = f"the nodes cannot be looked into ({error})"
+            self._found = {each.pod.metadata.uid: why for each in pods}
+        pause = max(_REFRESH_AFTER, (self._clock() - began) / _BUSY_SHARE)
+        self._good_until = self._clock() + max(_GOOD_FOR, 2 * pause)
+        self.searched.publish()
+        return self.min_interval + pause

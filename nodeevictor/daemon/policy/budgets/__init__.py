@@ -1,0 +1,1 @@
+"""PodDisruptionBudgets (PDBs), which refuse evictions even if the webhook is bypassed."""
