@@ -87,6 +87,10 @@ def build_daemon(
     requests = EvictionRequests(
         kube, cluster, clock, credential, lifetime=settings.request_lifetime
     )
+
+    def driver_context(namespace: str) -> DriverContext:
+        return DriverContext(kube, namespace, clock, cluster.each_node)
+
     # The registry subscribes to the caches first, so that later subscribers see current views.
     policies = PolicyRegistry(
         kube=kube,
@@ -98,7 +102,7 @@ def build_daemon(
         throttle=throttle,
         events=events,
         metrics=metrics,
-        driver_context=lambda namespace: DriverContext(kube, namespace, clock, cluster.each_node),
+        driver_context=driver_context,
     )
     drain = DrainController(
         policies,
@@ -217,6 +221,8 @@ def build_daemon(
         metrics,
         clock,
         allowed_evictors=settings.allowed_evictors,
+        driver_context=driver_context,
+        snapshot_of=drain.snapshot,
     )
     return Daemon(
         settings=settings,

@@ -99,7 +99,7 @@ def _is_parallel(scenario: Scenario) -> bool:
 
 
 async def _open_while_starting(original: Any, gate: Any, eviction: Any) -> Any:
-    is_starting = gate._services.cluster.unsynced
+    is_starting = gate._cluster.unsynced
     return Answer(Outcome.ALLOW) if is_starting else await original(gate, eviction)
 
 

@@ -11,12 +11,13 @@ from aiohttp import web
 from yarl import URL
 
 from nodeevictor.daemon.admission.gate import Answer, Eviction, Gate, Outcome, held
-from nodeevictor.daemon.services import Services
-from nodeevictor.daemon.webhook.certificates import CertificateController
+from nodeevictor.daemon.runtime.credential import Credential
+from nodeevictor.daemon.webhook.key_store import KeyStore
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import Compact
 from nodeevictor.model import names
+from nodeevictor.model.clock import Clock
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.text import one_line
 from nodeevictor.telemetry.metrics import Metrics
@@ -64,14 +65,25 @@ class _Review(Compact, frozen=True):
 
 
 class Webhook:
-    def __init__(self, services: Services, gate: Gate, certificates: CertificateController):
+    def __init__(
+        self,
+        gate: Gate,
+        keys: KeyStore,
+        credential: Credential,
+        metrics: Metrics,
+        clock: Clock,
+        *,
+        url: str | None,
+    ):
         self.application = web.Application(client_max_size=LARGEST_BODY)
         self.application.router.add_post("/{path:.*}", self._review)
         self.is_stopping = False
-        self._services = services
+        self._credential = credential
+        self._metrics = metrics
+        self._clock = clock
         self._gate = gate
-        self._certificates = certificates
-        self._folder = URL(services.settings.webhook_url or "").raw_path.rstrip("/")
+        self._keys = keys
+        self._folder = URL(url or "").raw_path.rstrip("/")
         self._open: dict[object, float] = {}
         self._arrivals: deque[float] = deque(maxlen=FLOOD)
 
@@ -82,9 +94,9 @@ class Webhook:
     async def _review(self, http: web.Request) -> web.Response:
         # The API server does not authenticate itself, so knowing the path is the proof.
         folder, _, secret = http.raw_path.partition("?")[0].rpartition("/")
-        if folder != self._folder or not self._certificates.knows_path(secret):
+        if folder != self._folder or not self._keys.knows_path(secret):
             return _last_word(web.Response(status=404, text="404: Not Found"))
-        self._open[key := object()] = now = self._services.clock()
+        self._open[key := object()] = now = self._clock()
         self._arrivals.append(now)
         is_flooded = len(self._arrivals) == FLOOD and 0 <= now - self._arrivals[0] < 1
         try:
@@ -96,7 +108,7 @@ class Webhook:
         return response if keeps_open else _last_word(response)
 
     async def _respond(self, http: web.Request) -> web.Response:
-        metrics, began = self._services.metrics, time.perf_counter()
+        metrics, began = self._metrics, time.perf_counter()
         if (http.content_length or 0) > LARGEST_BODY:
             return _too_large()
         try:
@@ -109,9 +121,9 @@ class Webhook:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             return web.Response(status=400, text=f"not an AdmissionReview: {error}")
         eviction = _eviction(request)
-        if self._certificates.knows_token(eviction.token):
+        if self._keys.knows_token(eviction.token):
             # During a renewal the leader's may be another than the one that the gate expects.
-            eviction = dataclasses.replace(eviction, token=self._services.credential.token)
+            eviction = dataclasses.replace(eviction, token=self._credential.token)
         answer = await _answer(self._gate, eviction, metrics)
         metrics.answers.labels(answer.outcome.value).inc()
         metrics.answer_seconds.observe(time.perf_counter() - began)

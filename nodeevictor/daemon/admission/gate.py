@@ -2,26 +2,35 @@
 
 import enum
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
 from nodeevictor.cluster import fit
+from nodeevictor.cluster.caches import Cluster
+from nodeevictor.cluster.references import node_reference
 from nodeevictor.cluster.signals import sender
 from nodeevictor.daemon.disks import anchors
-from nodeevictor.daemon.loop import Loop
+from nodeevictor.daemon.policy import disks
 from nodeevictor.daemon.policy.config import parse_policy
-from nodeevictor.daemon.policy.guard import Guard
+from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.policy.requests import EvictionRequests, may_restart
-from nodeevictor.daemon.services import Services
+from nodeevictor.daemon.policy.view import PolicyView
+from nodeevictor.daemon.runtime.credential import Credential
+from nodeevictor.daemon.runtime.leadership import Leadership
 from nodeevictor.daemon.webhook.probe_name import PROBE_MARK, probe_echo
+from nodeevictor.drivers.common.contract import DriverContext
+from nodeevictor.kube.client import Kube
 from nodeevictor.kube.objects import Node, Pod, Policy
 from nodeevictor.kube.resources import NODES, PODS, POLICIES, can_be_a_name
 from nodeevictor.model import snapshot
+from nodeevictor.model.clock import Clock
 from nodeevictor.model.drainers import Drainer
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.snapshot import Member, Storage
 from nodeevictor.planner.preview import preview
+from nodeevictor.telemetry.events import Events
+from nodeevictor.telemetry.metrics import Metrics
 
 _SENDERS_KEPT = 16
 _ENDED_BY_A_REQUEST = (Reason.MARK_DELAY, Reason.DRAINER_AT_WORK, Reason.NEEDS_REQUEST)
@@ -58,36 +67,60 @@ def held(hold: Hold) -> Answer:
 
 
 class Gate:
-    def __init__(self, services: Services, requests: EvictionRequests, loop: Loop):
-        self._services = services
+    def __init__(
+        self,
+        kube: Kube,
+        cluster: Cluster,
+        policies: PolicyRegistry,
+        requests: EvictionRequests,
+        credential: Credential,
+        leadership: Leadership,
+        events: Events,
+        metrics: Metrics,
+        clock: Clock,
+        *,
+        allowed_evictors: Collection[str],
+        driver_context: Callable[[str], DriverContext],
+        snapshot_of: Callable[[Iterable[str]], snapshot.Snapshot],
+    ):
+        self._kube = kube
+        self._cluster = cluster
+        self._policies = policies
         self._requests = requests
-        self._loop = loop
-        self._row_of = lru_cache(_SENDERS_KEPT)(partial(sender, services.cluster.drainers))
+        self._credential = credential
+        self._leadership = leadership
+        self._events = events
+        self._metrics = metrics
+        self._clock = clock
+        self._allowed_evictors = allowed_evictors
+        self._driver_context = driver_context
+        self._snapshot_of = snapshot_of
+        self._row_of = lru_cache(_SENDERS_KEPT)(partial(sender, cluster.drainers))
 
     async def answer(self, eviction: Eviction) -> Answer:
-        services, credential = self._services, self._services.credential
+        credential = self._credential
         if eviction.username == credential.username and secrets.compare_digest(
             eviction.token.encode(), credential.token.encode()
         ):
             if eviction.dry_run and PROBE_MARK in eviction.pod:
                 return Answer(Outcome.PROBE, probe_echo(eviction.pod))
             return Answer(Outcome.ALLOW)
-        if eviction.username in services.settings.allowed_evictors:
+        if eviction.username in self._allowed_evictors:
             return Answer(Outcome.ALLOW)
-        every = [g for g in self._loop.guards_in(eviction.namespace) if g.uses_webhook]
+        every = [g for g in self._policies.views_in(eviction.namespace) if g.uses_webhook]
         guards = [guard for guard in every if not guard.is_observing]
         for guard in every:
-            pod = guard.poller.pod(eviction.pod) if guard.poller else None
-            if pod and guard.is_observing and self._loop.guard_of(pod) is guard:
+            pod = guard.pod(eviction.pod)
+            if pod and guard.is_observing and self._is_guarded_by(pod, guard):
                 return self._let_pass(eviction, guard)
         if every and not guards:
             return Answer(Outcome.ALLOW)
-        if cause := services.cluster.unsynced:
+        if cause := self._cluster.unsynced:
             return held(Hold(Reason.NOT_SYNCED, cause))
 
         for guard in guards:
-            pod = guard.poller.pod(eviction.pod) if guard.poller else None
-            is_its = pod and self._loop.guard_of(pod) is guard
+            pod = guard.pod(eviction.pod)
+            is_its = pod and self._is_guarded_by(pod, guard)
             if pod and is_its and not self._may_be_successor(guard, pod):
                 return self._hold(eviction, guard, pod, pod.spec.node_name)
         if anchors.MARK in eviction.pod and (answer := await self._for_anchor(eviction, guards)):
@@ -97,10 +130,10 @@ class Gate:
             return Answer(Outcome.NOT_FOUND, f'pods "{eviction.pod}" not found')
         # The cache may trail, so that it knows nothing of a pod proves nothing.
         path = PODS.path(eviction.namespace, eviction.pod)
-        pod = await services.kube.find(path, Pod, attempts=1)
+        pod = await self._kube.find(path, Pod, attempts=1)
         if pod is None:
             return await self._not_found(eviction, guards, None)
-        owner = self._loop.guard_of(pod)
+        owner = self._policies.policy_for(pod)
         if owner is None or not owner.uses_webhook:
             return await self._unless_newly_guarded(pod)
         if owner.is_observing:
@@ -114,39 +147,51 @@ class Gate:
             return await self._not_found(eviction, [owner], pod)
         return self._hold(eviction, owner, pod, pod.spec.node_name)
 
+    def _current(self, view: PolicyView) -> PolicyView:
+        """Return a new view of the same policy, since an await may have outdated this one."""
+        current = self._policies.view(view.key)
+        return current if current and current.uid == view.uid else view
+
+    def _is_guarded_by(self, pod: Pod, view: PolicyView) -> bool:
+        owner = self._policies.policy_for(pod)
+        return owner is not None and owner.key == view.key
+
+    def _is_released(self, view: PolicyView, member: Member, node: snapshot.Node) -> bool:
+        return disks.is_disk_released(self._current(view), member, node, self._clock())
+
     def _sender(self, eviction: Eviction) -> Drainer:
         return self._row_of(eviction.username, eviction.requested_by)
 
-    def _let_pass(self, eviction: Eviction, guard: Guard) -> Answer:
+    def _let_pass(self, eviction: Eviction, guard: PolicyView) -> Answer:
         """For a policy that only observes."""
-        services, member = self._services, guard.member_named(eviction.pod)
+        member = guard.member_named(eviction.pod)
         hold = self._foreseen_hold(guard, member)
         why = f"{hold.reason.label}: {hold.cause}" if hold else "it would have waited for its move"
         message = f"DrainPolicy {guard.key} would have held {eviction.pod} ({why})"
         if not eviction.dry_run:
-            services.metrics.would_hold.inc()
-            subjects = [services.node_subject(member.node)] if member and member.node else []
-            services.events.emit(
-                "WouldHold", message, guard.status_store.subject, *subjects, any_replica=True
+            self._metrics.would_hold.inc()
+            subjects = (
+                [node_reference(self._cluster, member.node)] if member and member.node else []
             )
-        return Answer(Outcome.ALLOW, f"{message}, but {services.leadership.standing_down}")
+            self._events.emit("WouldHold", message, guard.subject, *subjects, any_replica=True)
+        return Answer(Outcome.ALLOW, f"{message}, but {self._leadership.standing_down}")
 
-    async def _for_anchor(self, eviction: Eviction, guards: Sequence[Guard]) -> Answer | None:
+    async def _for_anchor(self, eviction: Eviction, guards: Sequence[PolicyView]) -> Answer | None:
         """An anchor's name stands for every member on its node, whether or not the pod exists."""
-        cluster = self._services.cluster
+        cluster = self._cluster
         anchor = cluster.anchors.get(eviction.pod, eviction.namespace)
-        for guard in guards:
-            for member in guard.members().values():
+        for guard in map(self._current, guards):
+            for member in guard.members.values():
                 cached = cluster.nodes.get(member.node or "")
                 if not cached or anchors.anchor_name(guard, cached.metadata.uid) != eviction.pod:
                     continue
-                if guard.not_synced:
-                    return held(guard.not_synced)
+                if hold := self._current(guard).not_synced:
+                    return held(hold)
                 node = await self._live_node(cached.metadata.name, eviction)
-                if node and (member.scheduled or not guard.disks.is_freed(member, node)):
+                if node and (member.scheduled or not self._is_released(guard, member, node)):
                     return self._hold(eviction, guard, anchor, node.name, member)
-        for guard in guards:
-            if anchor in anchors.anchors_of(self._services, guard):
+        for guard in map(self._current, guards):
+            if anchor in anchors.anchors_of(self._cluster, guard):
                 leaving = Hold(Reason.EVICTING, f"{eviction.pod} is about to be removed")
                 return held(guard.not_synced or leaving)
         return None
@@ -154,11 +199,12 @@ class Gate:
     def _hold(
         self,
         eviction: Eviction,
-        guard: Guard,
+        guard: PolicyView,
         pod: Pod | None,
         node: str,
         member: Member | None = None,
     ) -> Answer:
+        guard = self._current(guard)
         member = member or guard.member_named(eviction.pod)
         if eviction.dry_run:
             return self._preview(guard, member)
@@ -169,7 +215,7 @@ class Gate:
         if node and not for_another_pod:
             self._note(eviction, guard, pod, node, member)
 
-        drainer, is_drained = self._sender(eviction), node in self._services.cluster.drained
+        drainer, is_drained = self._sender(eviction), node in self._cluster.drained
         passing = _ENDED_BY_A_REQUEST if drainer.node != "Stays" else ()
         for member_decision in guard.member_decisions:
             is_its = member and (member_decision.member, member_decision.node) == (member.id, node)
@@ -193,32 +239,37 @@ class Gate:
         return held(Hold(Reason.CHECKING, cause, "nodeevictor evicts it as soon as that is safe"))
 
     def _note(
-        self, eviction: Eviction, guard: Guard, pod: Pod | None, node: str, member: Member | None
+        self,
+        eviction: Eviction,
+        guard: PolicyView,
+        pod: Pod | None,
+        node: str,
+        member: Member | None,
     ) -> None:
         drainer = self._sender(eviction)
         is_anchor = anchors.MARK in eviction.pod and member and member.pod != eviction.pod
-        if is_anchor and may_restart(drainer) and node not in self._services.cluster.drained:
+        if is_anchor and may_restart(drainer) and node not in self._cluster.drained:
             return  # there is nothing to restart; if a cordon is on its way, so is a retry
         self._requests.attempted((eviction.namespace, eviction.pod), pod, node, drainer)
         # With no pod to note it on, the other replicas learn of the request from the anchor.
-        for anchor in anchors.anchors_of(self._services, guard) if pod is None else ():
-            if anchor.spec.node_name == node and node in self._services.cluster.drained:
+        for anchor in anchors.anchors_of(self._cluster, guard) if pod is None else ():
+            if anchor.spec.node_name == node and node in self._cluster.drained:
                 key = (eviction.namespace, anchor.metadata.name)
                 self._requests.attempted(key, anchor, node, drainer)
 
-    def _foreseen_hold(self, guard: Guard, member: Member | None) -> Hold | None:
+    def _foreseen_hold(self, guard: PolicyView, member: Member | None) -> Hold | None:
         if hold := guard.not_synced or guard.invalid:
             return hold
         if member is None:
             return Hold(Reason.CHECKING, "the daemon has not seen this pod yet")
-        present = self._loop.snapshot(
-            each
-            for each in self._loop.guards()
-            if each.drain_state.moves or any(m.node == member.node for m in each.members().values())
+        present = self._snapshot_of(
+            each.key
+            for each in self._policies.views()
+            if each.drain_state.moves or any(m.node == member.node for m in each.members.values())
         )
-        return preview(present, guard.key, member.id, now=self._services.clock())
+        return preview(present, guard.key, member.id, now=self._clock())
 
-    def _preview(self, guard: Guard, member: Member | None) -> Answer:
+    def _preview(self, guard: PolicyView, member: Member | None) -> Answer:
         if hold := self._foreseen_hold(guard, member):
             return held(hold)
         warning = (
@@ -226,19 +277,19 @@ class Gate:
         )
         return Answer(Outcome.ALLOW, warning)
 
-    def _may_be_successor(self, guard: Guard, pod: Pod) -> bool:
-        departed = guard.member_tracker.departed_pods.get(pod.metadata.name)
+    def _may_be_successor(self, guard: PolicyView, pod: Pod) -> bool:
+        departed = guard.departed_pods.get(pod.metadata.name)
         if departed:
             return departed.pod_uid != pod.metadata.uid
         # We missed the departure, if it is Pending with its disk on a marked node.
         member = None if pod.spec.node_name else guard.member_named(pod.metadata.name)
-        return member is not None and member.node in self._services.cluster.marked_since
+        return member is not None and member.node in self._cluster.marked_since
 
-    async def _is_out_of_the_way(self, eviction: Eviction, guard: Guard, pod: Pod) -> bool:
+    async def _is_out_of_the_way(self, eviction: Eviction, guard: PolicyView, pod: Pod) -> bool:
         """An eviction names no node, so a 404 for a pod on a marked node would give it up."""
         if not pod.spec.node_name:
             return True
-        departed = guard.member_tracker.departed_pods.get(pod.metadata.name)
+        departed = guard.departed_pods.get(pod.metadata.name)
         if departed is None or departed.node == pod.spec.node_name:
             return False
         if eviction.pod_uid == pod.metadata.uid:
@@ -248,20 +299,18 @@ class Gate:
         if dies_with_node and not self._requests.is_retried(departed.node):
             return False  # nobody is asking for the old node, so this is for the new one
         path = NODES.path(name=pod.spec.node_name)
-        node = await self._services.kube.find(path, Node, attempts=1)
+        node = await self._kube.find(path, Node, attempts=1)
         # A taint that came after the pod may be the mark of a drainer that no row knows.
-        return not (
-            node is None or self._services.cluster.is_marked(node) or fit.unsuitable(pod, node, ())
-        )
+        return not (node is None or self._cluster.is_marked(node) or fit.unsuitable(pod, node, ()))
 
     async def _not_found(
-        self, eviction: Eviction, guards: Sequence[Guard], pod: Pod | None
+        self, eviction: Eviction, guards: Sequence[PolicyView], pod: Pod | None
     ) -> Answer:
         """404, unless the drain would then end on a node that has a needed disk."""
         # A name that has left under one policy is no business of the others.
-        for guard in [
-            g for g in guards if eviction.pod in g.member_tracker.departed_pods
-        ] or guards:
+        guards = [self._current(guard) for guard in guards]
+        left = [guard for guard in guards if eviction.pod in guard.departed_pods]
+        for guard in map(self._current, left or guards):
             if not eviction.pod.startswith(tuple(guard.config.name_prefixes)):
                 continue
             if guard.not_synced:
@@ -273,11 +322,11 @@ class Gate:
         return Answer(Outcome.NOT_FOUND, f"{eviction.pod} has left the draining node")
 
     async def _unreleased_disk(
-        self, guard: Guard, eviction: Eviction, live: Pod | None
+        self, guard: PolicyView, eviction: Eviction, live: Pod | None
     ) -> Member | None:
         name = eviction.pod
-        departed = guard.member_tracker.departed_pods.get(name)
-        for member in guard.members().values():
+        departed = guard.departed_pods.get(name)
+        for member in guard.members.values():
             if member.storage is not Storage.LOCAL or member.node is None:
                 continue
             if member.pod == name:
@@ -290,31 +339,28 @@ class Gate:
                 continue
             # A drainer whose mark we do not know may destroy the node all the same.
             wanted = node.is_marked or self._sender(eviction).node != "Stays"
-            if wanted and not guard.disks.is_freed(member, node):
+            if wanted and not self._is_released(guard, member, node):
                 return member
         return None
 
     async def _unless_newly_guarded(self, pod: Pod) -> Answer:
-        services, namespace = self._services, pod.metadata.namespace
-        known = {
-            (guard.status_store.subject.uid, guard.status_store.policy.metadata.generation)
-            for guard in self._loop.guards_in(namespace)
-        }
-        for policy in await services.kube.list_all(POLICIES.path(namespace), Policy, attempts=1):
+        namespace = pod.metadata.namespace
+        known = {(guard.uid, guard.generation) for guard in self._policies.views_in(namespace)}
+        for policy in await self._kube.list_all(POLICIES.path(namespace), Policy, attempts=1):
             if (policy.metadata.uid, policy.metadata.generation) in known:
                 continue
-            context = services.driver_context(namespace)
+            context = self._driver_context(namespace)
             config = parse_policy(policy.spec, context, last_target={}, mid_drain=False)
             if config.presumes(pod):
                 cause = f"DrainPolicy {namespace}/{policy.metadata.name} has only just changed"
                 return held(Hold(Reason.NOT_SYNCED, cause))
         # The policy may have reached the cache during our look-ups.
-        guard = self._loop.guard_of(pod)
+        guard = self._policies.policy_for(pod)
         if guard and guard.uses_webhook:
             return held(Hold(Reason.NOT_SYNCED, f"DrainPolicy {guard.key} has only just changed"))
         return Answer(Outcome.ALLOW)
 
     async def _live_node(self, name: str, eviction: Eviction) -> snapshot.Node | None:
         """As it is with this eviction's sender at work on it."""
-        node = await self._services.kube.find(NODES.path(name=name), Node, attempts=1)
+        node = await self._kube.find(NODES.path(name=name), Node, attempts=1)
         return self._requests.describe(node, asking=self._sender(eviction)) if node else None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nodeevictor.model.drain_state import DrainState
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.plan import MemberDecision
 
@@ -14,6 +15,7 @@ class PlanResult:
     """The planner's latest decision for one policy, as far as others need to read it."""
 
     planned_at: float
+    drain_state: DrainState  # as decided, whether or not it has been stored
     member_decisions: tuple[MemberDecision, ...]
     nodes_to_taint: frozenset[str]
 

@@ -13,7 +13,7 @@ from nodeevictor.cluster import pdb_forms
 from nodeevictor.daemon.controllers.cleanup import remove_finalizer
 from nodeevictor.daemon.controllers.taints import set_taint
 from nodeevictor.daemon.policy.budgets import writes
-from nodeevictor.daemon.policy.eviction import patch_pod
+from nodeevictor.daemon.policy.pod_patches import patch_pod
 from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.errors import ConflictError, KubeError, NotFoundError
 from nodeevictor.kube.objects import Budget, Named, Node, Policy

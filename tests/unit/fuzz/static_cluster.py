@@ -1,4 +1,4 @@
-"""The daemon's loop, actors, reports and webhook, for a few virtual seconds, on fixed objects.
+"""The daemon's controllers and webhook, for a few virtual seconds, on fixed objects.
 
 The API server is a stand-in that only answers, since the real one is too slow for thousands of
 inputs. A StatefulSet has db-0 to db-2 on n0 to n2. n1 is cordoned, so db-1 goes if that is safe.
@@ -13,18 +13,11 @@ from types import SimpleNamespace
 
 import msgspec
 import structlog
-from nodeevictor.daemon.reporting.metric_values import export_figures
-from nodeevictor.daemon.reporting.reports import Reporter
 from prometheus_client import generate_latest
 
-from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.admission.endpoint import Webhook
-from nodeevictor.daemon.admission.gate import Gate
-from nodeevictor.daemon.loop import Loop
-from nodeevictor.daemon.policy.requests import EvictionRequests
+from nodeevictor.daemon.app import build_daemon
 from nodeevictor.daemon.runtime.credential import Credential
-from nodeevictor.daemon.runtime.leadership import Leadership
-from nodeevictor.daemon.services import Bell, Services
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Kube
@@ -32,9 +25,6 @@ from nodeevictor.kube.errors import NotFoundError
 from nodeevictor.lab import workloads
 from nodeevictor.lab.tasks import cancel
 from nodeevictor.model import names
-from nodeevictor.model.drainers import built_in
-from nodeevictor.telemetry.events import Events
-from nodeevictor.telemetry.metrics import Metrics
 
 NOW = 1_798_190_010.0
 USER, TOKEN = "the-daemon", "its-token"
@@ -94,36 +84,23 @@ class StaticCluster(Kube):
         def clock():
             return NOW + asyncio.get_running_loop().time()
 
-        role, credential = Leadership(clock), Credential(USER, TOKEN, (TOKEN,))
-        role.lead(3, until=NOW + 60)
-        cluster = Cluster(
-            self,
-            clock,
-            namespace=SETTINGS.namespace,
-            watch_period=SETTINGS.watch_period,
-            drainers=built_in(),
-        )
-        events = Events(self, clock, speaks=lambda: True)
-        services = Services(
-            self, cluster, SETTINGS, clock, events, Metrics(), credential, Bell(), role
-        )
-        self.requests = EvictionRequests(
-            self, cluster, clock, credential, lifetime=SETTINGS.request_lifetime
-        )
-        loop = Loop(services, self.requests)
-        reporter = Reporter(services, loop)
-        loop.after_pass.append(reporter.check)
-        export_figures(services, loop)
-        certificates = SimpleNamespace(knows_path=lambda _: True, knows_token=TOKEN.__eq__)
-        webhook = Webhook(services, Gate(services, self.requests, loop), certificates)
+        credential = Credential(USER, TOKEN, (TOKEN,))
+        without = ("certificates", "permissions", "webhook_config", "webhook_probe")
+        daemon = build_daemon(self, SETTINGS, clock, credential=credential, without=without)
+        daemon.leadership.lead(3, until=NOW + 60)
+        self.requests = daemon.requests
+        keys = SimpleNamespace(knows_path=lambda _: True, knows_token=TOKEN.__eq__)
+        webhook = Webhook(daemon.gate, keys, credential, daemon.metrics, clock, url=None)
         [route] = webhook.application.router.routes()
-        tasks = [asyncio.create_task(each.run()) for each in (loop, reporter, events)]
+        tasks = [
+            asyncio.create_task(run()) for run in (daemon.manager.run, *daemon.essential_tasks)
+        ]
         await asyncio.sleep(_SECONDS)
         for body in reviews:
             answer = await route.handler(_Call(body))
             self.answers.append((answer.status, answer.body))
         await asyncio.sleep(0.1)
-        generate_latest(services.metrics.registry)
+        generate_latest(daemon.metrics.registry)
         for task in filter(asyncio.Task.done, tasks):
             task.result()
         await cancel(*tasks)

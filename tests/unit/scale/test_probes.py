@@ -4,10 +4,10 @@ import asyncio
 from collections import Counter
 from types import SimpleNamespace
 
-from nodeevictor.daemon.webhook.probe_name import probe_echo
 from nodeevictor.daemon.controllers.webhook_probe import MOST_IN_A_PERIOD, WebhookProbeController
 from nodeevictor.daemon.runtime.controller import run_controller
 from nodeevictor.daemon.runtime.throttle import Throttle
+from nodeevictor.daemon.webhook.probe_name import probe_echo
 from nodeevictor.kube.errors import ApiError, UnreachableError
 from nodeevictor.kube.topics import Topic
 from nodeevictor.telemetry.metrics import Metrics

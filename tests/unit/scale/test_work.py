@@ -1,8 +1,9 @@
-"""Counts the work that an event costs the real engine, against the benchmark's stand-in."""
+"""Counts the work that an event costs the real daemon, against the benchmark's stand-in."""
 
 import asyncio
 import contextlib
 import math
+import time
 from collections import Counter
 
 import pytest
@@ -10,9 +11,10 @@ import pytest
 from benchmarks.scale import objects
 from benchmarks.scale.api_server import serving
 from benchmarks.scale.store import MEMBERS_OF_A_POLICY, Store
-from nodeevictor.daemon.engine import Engine, build_services
-from nodeevictor.daemon.policy.guard import Guard
-from nodeevictor.daemon.reporting import publication
+from nodeevictor.daemon.app import build_daemon
+from nodeevictor.daemon.controllers.drain import publication
+from nodeevictor.daemon.policy.tracker import PolicyTracker
+from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.drivers.workload import driver as workload
 from nodeevictor.kube.client import connect
@@ -34,42 +36,41 @@ async def until(condition):
 
 
 class Site:
-    def __init__(self, store, server, engine, placed):
+    def __init__(self, store, server, daemon, placed):
         self.store, self.server, self.placed = store, server, placed
-        self.loop, self.services = engine.loop, engine.services
-        self.cluster = engine.services.cluster
-
-    def guard(self, name="store-0"):
-        return next(each for each in self.loop.guards() if each.status_store.name == name)
+        self.policies, self.cluster, self.clock = daemon.policies, daemon.cluster, daemon.clock
 
     def member(self):
-        return self.guard().members()["store-0-0"]
+        return self.policies.view("team-0/store-0").members["store-0-0"]
 
     def status(self):
         return self.store.get("drainpolicies", "team-0", "store-0").get("status", {})
 
     async def settle(self):
         """Until each policy has taken a reading that nothing asked for, and has been planned."""
-        await until(lambda: len(self.loop.guards()) == POLICIES)
-        for guard in self.loop.guards():
-            await until(lambda g=guard: len(g.status_store.state.disks) == MEMBERS_OF_A_POLICY)
+        views = self.policies.views
+        await until(lambda: len(views()) == POLICIES)
+        await until(lambda: all(len(v.state.disks) == MEMBERS_OF_A_POLICY for v in views()))
         await self.readings(3)
-        await until(lambda: not any(guard.changed for guard in self.loop.guards()))
+        await until(lambda: not any(view.changed for view in views()))
         self.placed.clear()
 
     async def readings(self, count):
+        views = self.policies.views
         for _ in range(count):
-            now, observers = self.services.clock(), [g.poller for g in self.loop.guards()]
-            await until(lambda t=now, o=observers: all((e.last_read_at or 0) > t for e in o))
+            now = self.clock()
+            await until(lambda t=now: all((view.last_read_at or 0) > t for view in views()))
 
 
 @contextlib.asynccontextmanager
 async def leading(kube):
-    engine = Engine(await build_services(kube, Settings()))
-    engine.services.leadership.lead(1, until=math.inf)
-    running = asyncio.create_task(engine.run())
+    without = ("certificates", "permissions", "webhook_config", "webhook_probe")
+    credential = Credential("the-daemon", "its-token")
+    daemon = build_daemon(kube, Settings(), time.time, credential=credential, without=without)
+    daemon.leadership.lead(1, until=math.inf)
+    running = asyncio.create_task(daemon.run())
     try:
-        yield engine
+        yield daemon
     finally:
         running.cancel()
         await asyncio.wait([running])
@@ -77,21 +78,21 @@ async def leading(kube):
 
 @contextlib.asynccontextmanager
 async def settled_site(folder):
-    store, placed, place = Store(POLICIES), Counter(), Guard._place_members
+    store, placed, place = Store(POLICIES), Counter(), PolicyTracker._place_members
 
-    def counted(guard):
-        placed[guard.status_store.name] += 1
-        return place(guard)
+    def counted(tracker):
+        placed[tracker.store.name] += 1
+        return place(tracker)
 
     kubeconfig = folder / "kubeconfig"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(workload, "Traits", lambda **its: Traits(**its | {"rest_interval": 0.2}))
-        patch.setattr(Guard, "_place_members", counted)
+        patch.setattr(PolicyTracker, "_place_members", counted)
         async with serving(store, kubeconfig) as server, connect(kubeconfig) as kube:
-            async with leading(kube) as engine:
-                await Site(store, server, engine, placed).settle()
-            async with leading(kube) as engine:  # a restart, which finds the stored disks
-                found = Site(store, server, engine, placed)
+            async with leading(kube) as daemon:
+                await Site(store, server, daemon, placed).settle()
+            async with leading(kube) as daemon:  # a restart, which finds the stored disks
+                found = Site(store, server, daemon, placed)
                 await found.settle()
                 yield found
 
@@ -117,15 +118,14 @@ async def edit_node(site, change, name=NODE):
     site.store.put("nodes", content)
     version = content["metadata"]["resourceVersion"]
     await until(lambda: site.cluster.nodes.get(name).metadata.resource_version == version)
-    for guard in site.loop.guards():
-        guard.members()
+    site.policies.views()
     return set(site.placed)
 
 
 async def test_a_start_or_restart_makes_no_anchor_and_is_sent_no_unguarded_pod(site):
     assert site.server.calls["POST pods"] == 0
     assert site.server.unguarded_served == 0
-    assert sum(len(guard.pods()) for guard in site.loop.guards()) == POLICIES * MEMBERS_OF_A_POLICY
+    assert sum(len(view.pods) for view in site.policies.views()) == POLICIES * MEMBERS_OF_A_POLICY
 
 
 async def test_readings_with_no_news_stay_live_and_cost_no_placing_and_no_write(site):
@@ -141,8 +141,8 @@ async def test_readings_with_no_news_stay_live_and_cost_no_placing_and_no_write(
 async def test_an_old_outline_is_written_again_with_no_news(site, monkeypatch):
     written_at = site.status()["outline"]["writtenAt"]
     monkeypatch.setattr(publication, "REFRESH_AT_REST", 1.0)
-    await until(lambda: site.services.clock() > written_at + 1)
-    site.services.replan.ring()  # as the idle tick would
+    await until(lambda: site.clock() > written_at + 1)
+    site.policies.replan()  # as the idle tick would
     await until(lambda: site.status()["outline"]["writtenAt"] > written_at)
 
 
@@ -190,8 +190,7 @@ async def test_a_volume_places_only_the_members_of_its_own_policy(site):
     volume = objects.claim_and_volume("team-0", "store-0", 0, 0)[1]
     site.store.put("persistentvolumes", volume | {"spec": {"csi": {"driver": "ebs.csi.aws.com"}}})
     await until(lambda: site.member().storage is Storage.NETWORK)
-    for guard in site.loop.guards():
-        guard.members()
+    site.policies.views()
     assert set(site.placed) == {"store-0"}
     site.store.put("persistentvolumes", volume)
     await until(lambda: site.member().storage is Storage.LOCAL)
@@ -206,7 +205,7 @@ async def test_a_disk_with_no_pod_is_found_by_one_look_and_follows_the_labels(
     await until(lambda: not site.member().scheduled)
     asked, matches = [], NodeTerm.matches
     monkeypatch.setattr(NodeTerm, "matches", lambda t, node: asked.append(node) or matches(t, node))
-    site.guard().invalidate()
+    site.policies.trackers["team-0/store-0"].invalidate()
     assert (site.member().node, len(asked)) == (NODE, 1)
 
     def host(name):

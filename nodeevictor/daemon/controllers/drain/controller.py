@@ -65,6 +65,7 @@ class DrainController(Controller[None]):
         events: Events,
         metrics: Metrics,
         credential: Credential,
+        publish_summaries: bool,
     ):
         super().__init__()
         self._policies = policies
@@ -89,6 +90,7 @@ class DrainController(Controller[None]):
             metrics=metrics,
             credential=credential,
             daemon_namespace=settings.namespace,
+            publish_summaries=publish_summaries,
         )
         self._executors: dict[str, Executor] = {}
         self._executor_tasks = KeyedTasks()
@@ -186,6 +188,7 @@ class DrainController(Controller[None]):
             not_synced = view.not_synced is not None
             result = PlanResult(
                 planned_at=now,
+                drain_state=decision.drain_state,
                 member_decisions=tuple(
                     _with_failure(each, executor.failure) for each in decision.member_decisions
                 ),

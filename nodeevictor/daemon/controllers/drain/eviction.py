@@ -1,20 +1,18 @@
-"""Evicts one pod, and clears what we put on pods."""
+"""Evicts one pod."""
 
 import secrets
 from collections.abc import Callable
 
-import msgspec
-
+from nodeevictor.daemon.policy.pod_patches import patch_pod
 from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.kube.client import Json, Kube
-from nodeevictor.kube.errors import ApiError, ConflictError, NotFoundError
+from nodeevictor.kube.errors import ConflictError, NotFoundError
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import PODS
 from nodeevictor.model import names
 from nodeevictor.model.drain_state import Move
 
 _ATTEMPTS = 5  # a pod that annotates itself, as Patroni's do, can win the race now and then
-_POD_IS_GONE = (404, 409, 422)  # the last two: its name now has another UID
 
 
 async def evict(
@@ -45,22 +43,6 @@ async def evict(
         return False
     finally:
         await patch_pod(kube, namespace, move.pod, move.pod_uid, {"labels": {names.RELEASED: None}})
-
-
-async def patch_pod(kube: Kube, namespace: str, name: str, uid: str, metadata: Json) -> Pod | None:
-    """Patch the metadata of the pod with this UID. Return the pod, or None if it is gone."""
-    try:
-        patched = await kube.patch(
-            PODS.path(namespace, name), {"metadata": {"uid": uid, **metadata}}
-        )
-    except ApiError as error:
-        if error.code not in _POD_IS_GONE:
-            raise
-        current = await kube.find(PODS.path(namespace, name), Pod)
-        if current and current.metadata.uid == uid:
-            raise
-        return None
-    return msgspec.convert(patched, Pod)
 
 
 def _eviction(pod: Pod, credential: Credential) -> Json:

@@ -22,11 +22,12 @@ from nodeevictor.cluster.caches import Cluster, annotations_of
 from nodeevictor.daemon.controllers.drain.budgets import PdbTightener
 from nodeevictor.daemon.controllers.drain.claims import delete_claims
 from nodeevictor.daemon.controllers.drain.events import MoveNarrator
-from nodeevictor.daemon.controllers.drain.eviction import evict, patch_pod
+from nodeevictor.daemon.controllers.drain.eviction import evict
 from nodeevictor.daemon.controllers.drain.publication import SummaryPublisher
 from nodeevictor.daemon.controllers.drain.snapshots import database_of
 from nodeevictor.daemon.controllers.drain.stored_state import state_to_store
 from nodeevictor.daemon.policy.conditions import status_of
+from nodeevictor.daemon.policy.pod_patches import patch_pod
 from nodeevictor.daemon.policy.requests import EvictionRequests
 from nodeevictor.daemon.policy.tracker import PolicyTracker
 from nodeevictor.daemon.runtime.controller import Controller, run_controller
@@ -86,6 +87,7 @@ class Executor(Controller[None]):
         metrics: Metrics,
         credential: Credential,
         daemon_namespace: str,
+        publish_summaries: bool,
     ):
         super().__init__()
         self.failure: Hold | None = None  # why the last decision could not be carried out
@@ -100,6 +102,7 @@ class Executor(Controller[None]):
         self._metrics = metrics
         self._credential = credential
         self._daemon_namespace = daemon_namespace
+        self._publish_summaries = publish_summaries
         self._narrator = MoveNarrator(cluster, events, metrics, policy.store.subject)
         self._pdbs = PdbTightener(kube, events, policy.pdbs, policy.store.subject, policy.selects)
         self._publisher = SummaryPublisher(
@@ -283,7 +286,7 @@ class Executor(Controller[None]):
             raise ConflictError(409, "", "another replica leads")
         store.intend(drain_state)
         view = policy.view()
-        summary = self._publisher.summary(view, drain_state)
+        summary = self._publisher.summary(view, drain_state) if self._publish_summaries else None
         status = status_of(view, drain_state, policy.match_pdbs(), self._clock(), summary)
         state = state_to_store(
             view,

@@ -1,1 +1,0 @@
-"""The cluster's nodes: who wants each one, and where there is room."""

@@ -1,1 +1,0 @@
-"""What the daemon tells people. No decision reads any of it."""
