@@ -180,6 +180,9 @@ spec:
                           detail:
                             type: string
                             description: Why it does not.
+                          blocked:
+                            type: boolean
+                            description: If it does not, whether a person must act.
                         required:
                         - name
                         - passed

@@ -24,6 +24,7 @@ class CheckResult(Schema):
     name: str = Field(description="The rule.")
     passed: bool = Field(description="Whether the member passes it.")
     detail: str | None = Field(None, description="Why it does not.")
+    blocked: bool | None = Field(None, description="If it does not, whether a person must act.")
 
 
 class Incident(Schema):

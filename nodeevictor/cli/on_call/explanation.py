@@ -141,8 +141,9 @@ def _member(member: MemberOutlook) -> Member:
 
 
 def _check(result: CheckResult, member: MemberOutlook) -> Check:
-    waits = not result.passed and member.phase != Phase.BLOCKED.value
-    kind = WaitingCheck if waits else Check
+    # An older daemon does not say which checks need a person, so the member's phase has to do.
+    blocked = member.phase == Phase.BLOCKED.value if result.blocked is None else result.blocked
+    kind = Check if result.passed or blocked else WaitingCheck
     return kind(name=result.name, passed=result.passed, detail=result.detail)
 
 

@@ -254,3 +254,12 @@ def test_a_check_that_does_not_pass_leads_with_its_cause(reason, mark):
     found, lines = explained(reason, check)
     assert lines[lines.index(f"{mark}  the cause") + 1] == "Needed: The rule"
     assert msgspec.to_builtins(found.databases[0].members[0].checks[0]) == check
+
+
+def test_a_check_that_needs_a_person_is_not_shown_as_a_wait_behind_one_that_does_not():
+    _, lines = explained(
+        Reason.SETTLING,
+        {"name": "Settled", "passed": False, "detail": "too recent", "blocked": False},
+        {"name": "Spare", "passed": False, "detail": "no replica", "blocked": True},
+    )
+    assert {"WAIT  too recent", "FAIL  no replica"} <= set(lines)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import astuple, replace
 
-from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.holds import Hold, Phase, Reason
 from nodeevictor.model.node_drain import (
     TIMELINE_LENGTH,
     CheckResult,
@@ -106,7 +106,12 @@ def incidents(stored: Iterable[Incident], seen: Iterable[Incident]) -> list[Inci
 def member_outlook(decision: MemberDecision) -> MemberOutlook:
     """Return one member's entry in the status."""
     checks = [
-        CheckResult.of(name=name, passed=not failure, detail=failure.cause if failure else None)
+        CheckResult.of(
+            name=name,
+            passed=not failure,
+            detail=failure.cause if failure else None,
+            blocked=failure.reason.phase is Phase.BLOCKED if failure else None,
+        )
         for name, failure in map(astuple, decision.checks)
     ]
     was_read = decision.holds_node and decision.read_at is not None
