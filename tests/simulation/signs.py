@@ -124,7 +124,9 @@ class HarmCheck:
             return
         self._journal.reach("a member moved with no drainer at work")
         is_last = not any(database.serves(each) for each in database.pods() if each is not pod)
-        if is_last and pod.machine not in self._asked:
+        # On a node with no sign it can only be a restart, which a descheduler has asked for.
+        has_sign = pod.machine.marked_since is not None or pod.machine.is_noticed
+        if is_last and has_sign and pod.machine not in self._asked:
             self._journal.fail(
                 NO_HARM, f"a mark alone took down {name}, the last member that served"
             )

@@ -192,10 +192,10 @@ def unknowns(evidence: Evidence, upgrade: Upgrade, run: Forecast) -> list[str]:
             )
         elif to_start and summary and summary.degraded and summary.degraded.may_pass:
             found.append(f"{policy.key}: {summary.degraded.cause}. Plan again once that has ended")
-        elif len(kept_out := run.kept_out.get(policy.key, ())) > 1:
+        elif kept_out := run.kept_out.get(policy.key):
             found.append(
-                f"{policy.key}: {format_names(kept_out)} would not start again, since their claims "
-                "are kept, and its capacity was judged with them. Set deleteClaims: true"
+                f"{policy.key}: {format_names(kept_out)} would not start again, since the policy "
+                "keeps local claims. Take deleteClaims: false out of it"
             )
         elif zones := _zones_to_vanish(evidence, upgrade, to_start):
             found.append(
