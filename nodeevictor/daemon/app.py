@@ -11,8 +11,10 @@ from typing import Any, Literal
 import structlog
 
 from nodeevictor.cluster.caches import Cluster
+from nodeevictor.daemon.admission.decide import decide
 from nodeevictor.daemon.admission.endpoint import Webhook
 from nodeevictor.daemon.admission.gate import Gate
+from nodeevictor.daemon.admission.views import Views
 from nodeevictor.daemon.controllers.anchor_pods import AnchorPodController
 from nodeevictor.daemon.controllers.certificates import CertificateController
 from nodeevictor.daemon.controllers.cleanup import AbandonedPolicyController, CleanupController
@@ -210,19 +212,24 @@ def build_daemon(
         figures=gauges.values,
         clock=clock,
     )
-    gate = Gate(
-        kube,
-        cluster,
-        policies,
-        requests,
-        credential,
-        leadership,
-        events,
-        metrics,
-        clock,
-        allowed_evictors=settings.allowed_evictors,
-        driver_context=driver_context,
+    views = Views(
+        cluster=cluster,
+        policies=policies,
+        requests=requests,
         snapshot_of=drain.snapshot,
+        credential=credential,
+        leadership=leadership,
+        clock=clock,
+        allowed_evictors=settings.allowed_evictors,
+    )
+    gate = Gate(
+        decide,
+        views,
+        kube=kube,
+        requests=requests,
+        driver_context=driver_context,
+        events=events,
+        metrics=metrics,
     )
     return Daemon(
         settings=settings,

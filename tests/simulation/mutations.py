@@ -99,7 +99,7 @@ def _is_parallel(scenario: Scenario) -> bool:
 
 
 async def _open_while_starting(original: Any, gate: Any, eviction: Any) -> Any:
-    is_starting = gate._cluster.unsynced
+    is_starting = gate._views.unsynced
     return Answer(Outcome.ALLOW) if is_starting else await original(gate, eviction)
 
 
@@ -142,7 +142,7 @@ MUTATIONS = {
     ),
     "forget-the-disk": Mutation(
         "Answers 404 for a missing pod whose disk is still needed",
-        {"daemon.admission.gate.Gate._unreleased_disk": _gives_later(None)},
+        {"daemon.admission.decide._unreleased_disk": _gives(None)},
         _all(_is_rough, _only("statefulset", Volume.LOCAL)),
         ("restart_pod",),
     ),

@@ -11,7 +11,8 @@ import msgspec
 
 from nodeevictor.cluster import lease
 from nodeevictor.daemon.admission import endpoint as webhook
-from nodeevictor.daemon.admission.gate import Answer, Eviction, Outcome
+from nodeevictor.daemon.admission.gate import Answer, Outcome
+from nodeevictor.daemon.admission.table import Eviction
 from nodeevictor.daemon.app import OptionalController, build_daemon
 from nodeevictor.daemon.runtime.controller import run_controller
 from nodeevictor.daemon.runtime.credential import Credential

@@ -1,1 +1,1 @@
-"""The admission webhook, which answers evictions."""
+"""The admission webhook: a pure table of answers, and the handler that feeds and obeys it."""

@@ -1,4 +1,4 @@
-"""The admission endpoint: AdmissionReview in, the gate's answer out."""
+"""The webhook's HTTP endpoint, which turns an AdmissionReview into the gate's answer."""
 
 import asyncio
 import dataclasses
@@ -10,7 +10,8 @@ import structlog
 from aiohttp import web
 from yarl import URL
 
-from nodeevictor.daemon.admission.gate import Answer, Eviction, Gate, Outcome, held
+from nodeevictor.daemon.admission.gate import Answer, Gate, Outcome, held
+from nodeevictor.daemon.admission.table import Eviction
 from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.webhook.key_store import KeyStore
 from nodeevictor.kube.client import Json
@@ -65,6 +66,8 @@ class _Review(Compact, frozen=True):
 
 
 class Webhook:
+    """The HTTP application that the API server calls. `url` is the setting `webhookUrl`."""
+
     def __init__(
         self,
         gate: Gate,
@@ -89,13 +92,14 @@ class Webhook:
 
     @property
     def oldest_request_at(self) -> float | None:
+        """When the oldest unanswered request arrived, which shows whether the webhook is stuck."""
         return next(iter(self._open.values()), None)
 
     async def _review(self, http: web.Request) -> web.Response:
         # The API server does not authenticate itself, so knowing the path is the proof.
         folder, _, secret = http.raw_path.partition("?")[0].rpartition("/")
         if folder != self._folder or not self._keys.knows_path(secret):
-            return _last_word(web.Response(status=404, text="404: Not Found"))
+            return _closing(web.Response(status=404, text="404: Not Found"))
         self._open[key := object()] = now = self._clock()
         self._arrivals.append(now)
         is_flooded = len(self._arrivals) == FLOOD and 0 <= now - self._arrivals[0] < 1
@@ -103,9 +107,9 @@ class Webhook:
             response = await self._respond(http)
         finally:
             del self._open[key]
-        # In a flood, handshakes would time more calls out than a stale connection could fail.
+        # In a flood, new TLS handshakes would fail more calls than a stale connection could.
         keeps_open = is_flooded and response.status == 200 and not self.is_stopping
-        return response if keeps_open else _last_word(response)
+        return response if keeps_open else _closing(response)
 
     async def _respond(self, http: web.Request) -> web.Response:
         metrics, began = self._metrics, time.perf_counter()
@@ -122,7 +126,7 @@ class Webhook:
             return web.Response(status=400, text=f"not an AdmissionReview: {error}")
         eviction = _eviction(request)
         if self._keys.knows_token(eviction.token):
-            # During a renewal the leader's may be another than the one that the gate expects.
+            # While the keys are renewed, the leader may use another valid token than this replica.
             eviction = dataclasses.replace(eviction, token=self._credential.token)
         answer = await _answer(self._gate, eviction, metrics)
         metrics.answers.labels(answer.outcome.value).inc()
@@ -135,9 +139,12 @@ class Webhook:
         return web.Response(body=msgspec.json.encode(body), content_type="application/json")
 
 
-def _last_word(response: web.Response) -> web.Response:
-    """A pooled connection would tie the API server to a replica that has since stopped or frozen,
-    and it does not repeat a call that fails."""
+def _closing(response: web.Response) -> web.Response:
+    """Return the response, set to close its connection.
+
+    A pooled connection would tie the API server to a replica that has since stopped or frozen, and
+    the API server does not repeat a call that fails.
+    """
     response.force_close()
     return response
 
@@ -147,7 +154,7 @@ def _too_large() -> web.Response:
 
 
 async def _answer(gate: Gate, eviction: Eviction, metrics: Metrics) -> Answer:
-    """Whatever goes wrong is a 429, which drainers retry."""
+    """Return the gate's answer, or a 429 if anything goes wrong, since drainers retry a 429."""
     try:
         async with asyncio.timeout(_DEADLINE):
             return await gate.answer(eviction)

@@ -6,7 +6,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from nodeevictor.daemon.admission.endpoint import FLOOD, Webhook
 from nodeevictor.daemon.admission.gate import Answer, Outcome
-from nodeevictor.daemon.settings import Settings
+from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.telemetry.metrics import Metrics
 
 REVIEW = {"request": {"uid": "1", "name": "db-0", "namespace": "db"}}
@@ -19,9 +19,8 @@ class HoldingGate:
 
 async def test_only_a_flood_keeps_connections_open_and_never_to_a_replica_that_stops():
     now = 0.0
-    services = SimpleNamespace(settings=Settings(), metrics=Metrics(), clock=lambda: now)
-    certificates = SimpleNamespace(knows_path="secret".__eq__, knows_token=lambda token: False)
-    webhook = Webhook(services, HoldingGate(), certificates)
+    keys = SimpleNamespace(knows_path="secret".__eq__, knows_token=lambda token: False)
+    webhook = Webhook(HoldingGate(), keys, Credential("", ""), Metrics(), lambda: now, url=None)
 
     async def closes(count, pause, path="/secret", body=REVIEW):
         nonlocal now

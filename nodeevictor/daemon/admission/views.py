@@ -1,0 +1,136 @@
+"""What an admission decision may read from the daemon's memory."""
+
+import secrets
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache, partial
+
+from nodeevictor.cluster import signals
+from nodeevictor.cluster.caches import Cluster
+from nodeevictor.cluster.references import node_reference
+from nodeevictor.daemon.disks import anchors
+from nodeevictor.daemon.policy import disks
+from nodeevictor.daemon.policy.registry import PolicyRegistry
+from nodeevictor.daemon.policy.requests import EvictionRequests
+from nodeevictor.daemon.policy.view import PolicyView
+from nodeevictor.daemon.runtime.credential import Credential
+from nodeevictor.daemon.runtime.leadership import Leadership
+from nodeevictor.kube.objects import Node, Pod
+from nodeevictor.model import snapshot
+from nodeevictor.model.clock import Clock
+from nodeevictor.model.drainers import Drainer
+from nodeevictor.model.holds import Hold
+from nodeevictor.model.snapshot import Member, Snapshot
+from nodeevictor.planner.preview import preview
+from nodeevictor.telemetry.events import ObjectReference
+
+_SENDERS_KEPT = 16
+
+
+class Views:
+    """Read-only access to the policies, the caches and the recorded requests.
+
+    No method waits or changes anything, so one pass through a table sees a single moment. Nothing
+    is copied ahead, which keeps a hold cheap in a cluster of any size.
+    """
+
+    def __init__(
+        self,
+        *,
+        cluster: Cluster,
+        policies: PolicyRegistry,
+        requests: EvictionRequests,
+        snapshot_of: Callable[[Iterable[str]], Snapshot],
+        credential: Credential,
+        leadership: Leadership,
+        clock: Clock,
+        allowed_evictors: Collection[str],
+    ):
+        self.allowed_evictors = allowed_evictors
+        self._cluster = cluster
+        self._policies = policies
+        self._requests = requests
+        self._snapshot_of = snapshot_of  # gives the planner's input for the policies of these keys
+        self._credential = credential
+        self._leadership = leadership
+        self._clock = clock
+        self._sender = lru_cache(_SENDERS_KEPT)(partial(signals.sender, cluster.drainers))
+
+    @property
+    def unsynced(self) -> str:
+        """Which cluster-wide cache is behind and why, or an empty string."""
+        return self._cluster.unsynced
+
+    @property
+    def standing_down(self) -> str:
+        """Why the daemon starts nothing new, or an empty string."""
+        return self._leadership.standing_down
+
+    @property
+    def drained_nodes(self) -> Collection[str]:
+        """The names of the nodes that are cordoned or have a drainer's mark."""
+        return self._cluster.drained
+
+    @property
+    def marked_nodes(self) -> Collection[str]:
+        """The names of the nodes that are being drained or evacuated."""
+        return self._cluster.marked_since
+
+    def is_daemon(self, username: str, token: str) -> bool:
+        """Whether a request with this user name and token comes from the daemon itself."""
+        own = self._credential
+        return username == own.username and secrets.compare_digest(
+            token.encode(), own.token.encode()
+        )
+
+    def sender(self, username: str, requested_by: str) -> Drainer:
+        """Return a caller's row in the table of drainers."""
+        return self._sender(username, requested_by)
+
+    def policies_in(self, namespace: str) -> Sequence[PolicyView]:
+        """Return the policies of a namespace, oldest first."""
+        return self._policies.views_in(namespace)
+
+    def policy_for(self, pod: Pod) -> PolicyView | None:
+        """Return the oldest policy that selects the pod."""
+        return self._policies.policy_for(pod)
+
+    def cached_node(self, name: str) -> Node | None:
+        """Return the cached Node of this name."""
+        return self._cluster.nodes.get(name)
+
+    def node_reference(self, name: str) -> ObjectReference:
+        """Return the node as the subject of an Event."""
+        return node_reference(self._cluster, name)
+
+    def cached_anchor(self, namespace: str, name: str) -> Pod | None:
+        """Return the cached pod of this name, if it has the label of an anchor."""
+        return self._cluster.anchors.get(name, namespace)
+
+    def anchors_of(self, policy: PolicyView) -> Sequence[Pod]:
+        """Return the policy's anchor pods."""
+        return anchors.anchors_of(self._cluster, policy)
+
+    def is_marked(self, node: Node) -> bool:
+        """Whether a Node, which may be newer than the cache, is being drained or evacuated."""
+        return self._cluster.is_marked(node)
+
+    def is_retried(self, node: str) -> bool:
+        """Whether a drainer has asked for this node lately, and so may still be retrying."""
+        return self._requests.is_retried(node)
+
+    def describe(self, node: Node, sender: Drainer) -> snapshot.Node:
+        """Return the planner's view of a Node, counting `sender` among those that drain it."""
+        return self._requests.describe(node, asking=sender)
+
+    def is_disk_released(self, policy: PolicyView, member: Member, node: snapshot.Node) -> bool:
+        """Whether the member's local disk may be destroyed with its node."""
+        return disks.is_disk_released(policy, member, node, self._clock())
+
+    def foreseen_hold(self, policy: PolicyView, member: Member) -> Hold | None:
+        """Return the hold that the planner would give a drain of the member's node now."""
+        present = self._snapshot_of(
+            each.key
+            for each in self._policies.views()
+            if each.drain_state.moves or any(m.node == member.node for m in each.members.values())
+        )
+        return preview(present, policy.key, member.id, now=self._clock())
