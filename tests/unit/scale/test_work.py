@@ -128,6 +128,13 @@ async def test_a_start_or_restart_makes_no_anchor_and_is_sent_no_unguarded_pod(s
     assert sum(len(view.pods) for view in site.policies.views()) == POLICIES * MEMBERS_OF_A_POLICY
 
 
+async def test_the_benchmarks_cluster_lacks_nothing_but_the_probe(site):
+    """The benchmark waits until every condition is True, and this daemon has no webhook."""
+    await site.settle()
+    conditions = site.status()["conditions"]
+    assert [each["reason"] for each in conditions if each["status"] != "True"] == ["Probing"]
+
+
 async def test_readings_with_no_news_stay_live_and_cost_no_placing_and_no_write(site):
     await site.settle()
     before = site.server.calls.copy()
