@@ -134,6 +134,7 @@ def _sidecar(text: str, credentials: "Credentials") -> "Sidecar":
     from yarl import URL
 
     from nodeevictor.drivers.common.endpoint import Endpoint
+    from nodeevictor.drivers.common.transport import NetworkTransport
     from nodeevictor.drivers.hook.sidecar import Sidecar
 
     if "@" in text:  # the URL is not shown, since it may hold a password
@@ -148,4 +149,4 @@ def _sidecar(text: str, credentials: "Credentials") -> "Sidecar":
         fail(f"{text} is not of the form http://HOST:PORT; the paths are fixed", Exit.USAGE)
     if (url.scheme == "https") != bool(credentials.tls):
         fail(f"{text}: https is used if and only if {_FLAG} has a ca.crt", Exit.USAGE)
-    return Sidecar(Endpoint(host, port, credentials, _FLAG), None)
+    return Sidecar(Endpoint(NetworkTransport(), host, port, credentials, _FLAG), None)

@@ -41,6 +41,7 @@ from nodeevictor.daemon.runtime.throttle import Throttle
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.daemon.webhook.key_store import KeyStore
 from nodeevictor.drivers.common.contract import DriverContext
+from nodeevictor.drivers.common.transport import NetworkTransport, Transport
 from nodeevictor.kube.client import Kube, connect
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.resources import SELF_REVIEWS
@@ -65,6 +66,7 @@ def build_daemon(
     clock: Clock,
     *,
     credential: Credential,
+    transport: Transport,
     without: Collection[OptionalController] = (),
 ) -> Daemon:
     """Create every part of a replica, and connect them. This does no I/O."""
@@ -91,7 +93,7 @@ def build_daemon(
     )
 
     def driver_context(namespace: str) -> DriverContext:
-        return DriverContext(kube, namespace, clock, cluster.each_node)
+        return DriverContext(kube, namespace, clock, cluster.each_node, transport)
 
     # The registry subscribes to the caches first, so that later subscribers see current views.
     policies = PolicyRegistry(
@@ -273,7 +275,9 @@ async def run_daemon(settings: Settings) -> None:
                 credential = starting.result()
             except KubeError as error:
                 raise StartError(f"cannot use the API server: {error}") from None
-            daemon = build_daemon(kube, settings, _steady_clock(), credential=credential)
+            daemon = build_daemon(
+                kube, settings, _steady_clock(), credential=credential, transport=NetworkTransport()
+            )
             await serve(daemon, stopping, signalled)
         starting.cancel()
     log.info("stopped")
@@ -291,6 +295,7 @@ async def uninstall(
         kube,
         settings,
         _steady_clock(),
+        transport=NetworkTransport(),
         credential=await _identify(kube),
         without=("certificates", "permissions", "webhook_config", "webhook_probe"),
     )

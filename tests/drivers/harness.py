@@ -16,6 +16,7 @@ from nodeevictor.model.plan import Finish, Prepare
 from tests.simulation import run
 from tests.simulation.api import Caller, Target
 from tests.simulation.network import Link
+from tests.simulation.replica import SimulatedTransport
 from tests.simulation.scenario import DatabasePlan, Volume, draw
 from tests.simulation.world import MODEL_MODULES, World
 
@@ -62,7 +63,10 @@ class DriverHarness(World):
         info = DRIVERS[self.name]
         nodes = lambda: [(node, False) for node in self.nodes]  # noqa: E731
         spec = info.spec.model_validate(self.model.driver_section()[self.name])
-        self.driver = info.build(spec, DriverContext(self.kube, "db", self.loop.wall, nodes))
+        self.driver = info.build(
+            spec,
+            DriverContext(self.kube, "db", self.loop.wall, nodes, SimulatedTransport(self.fleet)),
+        )
 
     async def pods(self):
         """The members', and not a toolbox."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import json
 from pathlib import Path
 
@@ -140,6 +141,70 @@ def test_it_never_spares_every_member_that_holds_data(name, strategy):
             [harness.move_of(m, strategy) for m in harness.holders()], []
         )
         assert hold.cause
+
+    DriverHarness(name).play(story)
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize(
+    ("name", "strategy"), [o for o in OFFERS if o[0] in SEE_DATA and o[1] is not Strategy.EXCLUSION]
+)
+def test_it_never_gives_up_a_majority(name, strategy, together):
+    """Stops every member that one observation lets go, with the model as the judge of each.
+
+    The planner's own rules do not help here: node labels can put all members in one zone.
+    """
+
+    async def story(harness):
+        await begin(harness, strategy)
+        observation, holders, gone = harness.observation, harness.holders(), []
+        # Those that vote come first, before the others have used up what the database can spare.
+        moves = [harness.move_of(m, strategy) for m in harness.roster.by_id if m not in holders]
+        with_data = [harness.move_of(m, strategy) for m in reversed(holders)]
+        # The planner takes data from one of a database's own zones at a time.
+        moves += [m for m in with_data if not TRAITS[name].own_zones or m.zone == harness.move.zone]
+        for move in moves:
+            leaving, absent = ([*gone, move], []) if together else ([move], gone)
+            if observation.check(leaving, absent) is None:
+                pod = harness.pod_of(move.member)
+                assert harness.model.shortage_without(pod) == "", (move.member, gone)
+                harness.model.crash(pod, 200, wipes=False)
+                gone.append(move)
+        # Patroni's members do not vote: its leader lock is kept outside the database.
+        most = len(holders) - 1 if name == "patroni" else len(holders) // 2
+        assert 0 < sum(move.member in holders for move in gone) <= most
+
+    DriverHarness(name).play(story)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_it_has_a_constraint_and_a_procedure_for_every_strategy_that_it_offers(name):
+    async def story(harness):
+        observation = await harness.read_until(is_healthy)
+        assert observation.constraints
+        assert observation.procedures.keys() >= {None, *TRAITS[name].strategies}
+
+    DriverHarness(name).play(story)
+
+
+@pytest.mark.parametrize("name", ["hook", "opensearch", "patroni", "workload"])
+def test_two_readings_at_rest_are_equal_so_that_the_daemon_need_not_plan_again(name):
+    async def story(harness):
+        await harness.read_until(is_healthy)
+        before = await harness.read()
+        await asyncio.sleep(5)
+        after = await harness.read()
+        assert dataclasses.replace(before, taken_at=after.taken_at) == after
+
+    DriverHarness(name).play(story)
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if DRIVERS[name].exec_commands])
+def test_a_command_that_it_has_not_declared_is_never_run(name, monkeypatch):
+    monkeypatch.setitem(DRIVERS, name, dataclasses.replace(DRIVERS[name], exec_commands=()))
+
+    async def story(harness):
+        assert "an undeclared command" in (await harness.read()).blocker.cause
 
     DriverHarness(name).play(story)
 

@@ -6,6 +6,7 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 import msgspec
 
@@ -17,9 +18,9 @@ from nodeevictor.daemon.app import OptionalController, build_daemon
 from nodeevictor.daemon.runtime.controller import run_controller
 from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.settings import Settings
-from nodeevictor.drivers.common.endpoint import ClosedError, Endpoint, SilenceError
+from nodeevictor.drivers.common.endpoint import ClosedError, SilenceError
+from nodeevictor.drivers.common.transport import HttpRequest, NetworkTransport
 from nodeevictor.kube.client import Json
-from nodeevictor.kube.fence import check_fence
 from nodeevictor.model import names
 from nodeevictor.model.plan import MemberDecision
 from tests.simulation.api import Caller, Reply, Target, refuse
@@ -50,6 +51,16 @@ def settings_for(deadline: int, *, observe_only: bool) -> Settings:
     )
 
 
+class SimulatedTransport(NetworkTransport):
+    """Sends HTTP requests to the models. An exec goes through the simulated API server."""
+
+    def __init__(self, fleet: "Fleet"):
+        self._fleet = fleet
+
+    async def http(self, request: HttpRequest) -> Reply:
+        return await self._fleet.call_member(request)
+
+
 class Replica(Process):
     def __init__(self, fleet: "Fleet", name: str, seat: int):
         super().__init__(fleet.timer_resolutions)
@@ -65,6 +76,7 @@ class Replica(Process):
             fleet.settings,
             journal.loop.wall,
             credential=Credential(USER, _TOKEN, (_TOKEN,)),
+            transport=SimulatedTransport(fleet),
             without=fleet.without,
         )
         self.leadership = daemon.leadership
@@ -154,21 +166,13 @@ class Fleet:
             return None
         return refuse(404 if answer.outcome is Outcome.NOT_FOUND else 429, answer.message)
 
-    async def call_member(
-        self,
-        endpoint: Endpoint,
-        path: str,
-        *,
-        limit: float,
-        query: Mapping[str, str] | None = None,
-        order: Json | None = None,
-        method: str = "POST",
-    ) -> Reply:
-        """Takes the place of `Endpoint.call`."""
+    async def call_member(self, request: HttpRequest) -> Reply:
+        """Answers an HTTP request from the model of the member's database."""
+        path, query, limit = request.path, request.query, request.seconds
+        order = cast(Json, request.body) if request.is_write else None
         if order:
-            check_fence()
             self.on_send("order")
-        pod = self._cluster.by_address[endpoint.address]
+        pod = self._cluster.by_address[request.address]
         database = self._databases[pod.namespace]
         garbling = self._garbling(database)
         if garbling == "missing" or (pod.machine and not pod.machine.is_up):
@@ -179,7 +183,7 @@ class Fleet:
                 raise ConnectionRefusedError
             code, answer = 200, database.answer(pod, path, query or {}, order)
         except OSError:
-            raise ClosedError(f"does not answer on port {endpoint.port}") from None
+            raise ClosedError(f"does not answer on port {request.port}") from None
         except ValueError as error:
             code, answer = 409, {"version": 1, "error": str(error)}
         if garbling == "stale" and "nonce" in answer:

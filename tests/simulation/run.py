@@ -15,7 +15,6 @@ from unittest import mock
 
 import structlog
 
-from nodeevictor.drivers.common.endpoint import Endpoint
 from tests.simulation.journal import Violation
 from tests.simulation.scenario import Scenario, draw
 from tests.simulation.world import World
@@ -80,12 +79,8 @@ def wired(world: World) -> Iterator[None]:
         world.journal.crash(f"the daemon logged: {entry['event']}", sys.exception())
         raise structlog.DropEvent
 
-    def call(endpoint: Endpoint, path: str, **options: Any) -> Any:
-        return world.fleet.call_member(endpoint, path, **options)
-
     with contextlib.ExitStack() as stack:
         stack.callback(structlog.configure, **structlog.get_config())
         only_errors = structlog.make_filtering_bound_logger(logging.ERROR)
         structlog.configure(processors=[logged], wrapper_class=only_errors)
-        stack.enter_context(mock.patch.object(Endpoint, "call", call))
         yield

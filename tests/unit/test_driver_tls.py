@@ -12,6 +12,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from nodeevictor.drivers.common.access import read_access
 from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.common.endpoint import Endpoint
+from nodeevictor.drivers.common.transport import (
+    NetworkTransport,
+)
 from nodeevictor.kube import certificates
 
 
@@ -56,7 +59,11 @@ async def serve():
 
 async def call(port, authority):
     credentials = read_access({"ca.crt": authority.certificate}, "Secret db")
-    return (await Endpoint("127.0.0.1", port, credentials, "hook.secret").call("/", limit=30))[0]
+    return (
+        await Endpoint(NetworkTransport(), "127.0.0.1", port, credentials, "hook.secret").call(
+            "/", limit=30
+        )
+    )[0]
 
 
 async def test_an_intermediate_authority_is_trusted_and_its_sibling_is_not(serve):

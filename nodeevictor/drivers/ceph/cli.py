@@ -1,14 +1,18 @@
 """Runs `ceph` in Rook's toolbox, or else in its operator's pod. No member's pod has the keys."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import TypeVar
 
 from nodeevictor.drivers.ceph.responses import parse
-from nodeevictor.drivers.common.contract import DriverError, why_not_running
-from nodeevictor.kube.client import Kube
-from nodeevictor.kube.errors import KubeError
-from nodeevictor.kube.exec import Completed, run_in_pod
+from nodeevictor.drivers.common.command_runner import (
+    EXEC_MARGIN,
+    CommandRunner,
+    LostTouchError,
+    exit_error,
+)
+from nodeevictor.drivers.common.contract import DriverContext, DriverError, why_not_running
+from nodeevictor.kube.exec import Completed
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import PODS
 
@@ -17,37 +21,30 @@ T = TypeVar("T")
 TOOLBOX, OPERATOR = "rook-ceph-tools", "rook-ceph-operator"  # each is a label and a container
 _SECONDS = 15
 _TIMED_OUT = 124
-_EXEC_MARGIN = 5
-_MAX_BYTES = 64 * 1024 * 1024
 
 
 class SilenceError(DriverError):
     """Whoever should answer the command did not."""
 
 
-class LostTouchError(DriverError):
-    """The connection to the command broke, and it may be running still."""
-
-
 class Cli:
-    def __init__(self, kube: Kube, namespace: str, clock: Callable[[], float]):
-        self._kube = kube
-        self._namespace = namespace
-        self._failed = ""  # the pod to try last
-        self._clock = clock
+    def __init__(self, context: DriverContext):
+        self._kube, self._namespace, self._clock = context.kube, context.namespace, context.clock
+        self._runner = CommandRunner(context)
         self._may_write_until = 0.0
 
     async def session(self) -> "Session":
         pods = await self._kube.list_all(
             PODS.path(self._namespace), Pod, selector=f"app in ({OPERATOR},{TOOLBOX})", attempts=1
         )
-        running = [pod for pod in pods if not why_not_running(pod)]
+        running = {pod.metadata.name: pod for pod in pods if not why_not_running(pod)}
         if not running:
             raise DriverError(
                 f"no pod of {TOOLBOX} or {OPERATOR} is running in {self._namespace}, "
                 "so `ceph` cannot be run: deploy Rook's toolbox"
             )
-        return Session(self, min(running, key=self._rank))
+        ranks = {name: self._rank(pod) for name, pod in running.items()}
+        return Session(self, running[self._runner.best_first(ranks)[0]])
 
     async def run(self, pod: Pod, command: str) -> Completed:
         name, container = pod.metadata.name, pod.metadata.labels["app"]
@@ -57,23 +54,11 @@ class Cli:
             folder = f"/var/lib/rook/{self._namespace}"
             argv += [f"--conf={folder}/{self._namespace}.config"]
             argv += [f"--keyring={folder}/client.admin.keyring"]
-        try:
-            done = await run_in_pod(
-                self._kube,
-                self._namespace,
-                name,
-                container,
-                argv,
-                timeout=_SECONDS + _EXEC_MARGIN,
-                max_bytes=_MAX_BYTES,
-            )
-        except KubeError as error:
-            self._failed = name
-            raise LostTouchError(f"`ceph {command}` failed in {name}: {error}") from None
-        return done
+        title = f"`ceph {command}`"
+        return await self._runner.run(name, container, argv, seconds=_SECONDS, title=title)
 
     def lost_a_write(self) -> None:
-        self._may_write_until = self._clock() + _SECONDS + _EXEC_MARGIN
+        self._may_write_until = self._clock() + _SECONDS + EXEC_MARGIN
 
     def require_no_write_in_flight(self) -> None:
         """One that landed after its undoing would stay, with no move to end it."""
@@ -81,11 +66,12 @@ class Cli:
             raise DriverError("an earlier `ceph` command that gave no answer may still take effect")
 
     def distrust(self, pod: Pod) -> None:
-        self._failed = pod.metadata.name
+        self._runner.distrust(pod.metadata.name)
 
-    def _rank(self, pod: Pod) -> tuple[bool, bool, bool, str]:
+    def _rank(self, pod: Pod) -> tuple[bool, bool, bool]:
         meta = pod.metadata
-        return meta.name == self._failed, not pod.is_ready, meta.labels["app"] != TOOLBOX, meta.name
+        has_failed = meta.name == self._runner.last_failed
+        return has_failed, not pod.is_ready, meta.labels["app"] != TOOLBOX
 
 
 class Session:
@@ -117,6 +103,4 @@ class Session:
         self._cli.distrust(self._pod)
         if done.exit_code == _TIMED_OUT:
             raise SilenceError(f"`ceph {command}` got no answer within {_SECONDS} s in {pod}")
-        lines = done.stderr.strip().splitlines()
-        said = lines[-1][:200].decode(errors="replace").rstrip(".") if lines else "no message"
-        raise DriverError(f"`ceph {command}` exited with {done.exit_code} in {pod}: {said}")
+        raise exit_error(f"`ceph {command}`", pod, done.exit_code, done.stderr)

@@ -37,7 +37,7 @@ class CephDriver:
     def __init__(self, spec: CephSpec, context: DriverContext):
         self._name = spec.cluster
         self._context = context
-        self._cli = Cli(context.kube, context.namespace, context.clock)
+        self._cli = Cli(context)
         self._maps = MapReader()
         self._deployments: list[rook.Deployment] = []
         self._is_absent = False

@@ -142,6 +142,6 @@ def _stall(cluster_state: ClusterState, number: int, copy: copying.Copying | Non
     if hold := _stopped(cluster_state) or capacity.shortfall(cluster_state, {number}):
         return hold
     unclean = [*groups.unsettled, *groups.short]
-    if copy and cluster_state.raw_status.taken_at - copy.advanced_at > copying.STALLS_AFTER:
+    if copy and copy.has_stalled(cluster_state.raw_status.taken_at):
         return health.unclean(unclean) or health.stale(cluster_state)
     return None

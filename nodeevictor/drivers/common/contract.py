@@ -4,6 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from nodeevictor.drivers.common.transport import (
+    NetworkTransport,
+    Transport,
+)
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.objects import Node, Pod, PodVolume
 from nodeevictor.model.clock import Clock
@@ -65,6 +69,7 @@ class DriverContext:
     namespace: str
     clock: Clock
     nodes: Callable[[], Iterable[tuple[Node, bool]]]  # each node, and whether it is marked
+    transport: Transport = field(default_factory=NetworkTransport)
 
 
 class Driver(Protocol):

@@ -1,4 +1,4 @@
-"""Measures how fast an exclusion sheds its data, from the bytes that are left. Pure."""
+"""Measures how fast an exclusion copies its data away, from the bytes left. Does no I/O."""
 
 from dataclasses import dataclass
 
@@ -13,32 +13,40 @@ Points = tuple[tuple[float, int], ...]  # (time, bytes), oldest first
 
 @dataclass(frozen=True, slots=True)
 class Copying:
+    """The progress of one member's copy, over the readings so far."""
+
     transfer: Transfer
     least_bytes: int
     advanced_at: float  # when the data last reached a new low
     points: Points
 
+    @classmethod
+    def start(cls, left: int, total: int, now: float) -> "Copying":
+        """Return the progress of a copy that is measured from now on."""
+        return cls(Transfer(left, total), left, now, ((now, left),))
+
+    def advance(self, left: int, now: float) -> "Copying":
+        """Return the progress after one more reading, with the mean rate of the last minutes."""
+        points = tuple(p for p in self.points if now - p[0] <= _WINDOW) or self.points[-1:]
+        then, had = points[0]
+        rate = (had - left) / (now - then) if had > left and now > then else None
+        if now - points[-1][0] >= _SPACING:
+            points = (*points, (now, left))
+        advanced_at = now if left < self.least_bytes else self.advanced_at
+        transfer = Transfer(left, max(left, self.transfer.bytes_total), rate, now - advanced_at)
+        return Copying(transfer, min(left, self.least_bytes), advanced_at, points)
+
+    def has_stalled(self, now: float) -> bool:
+        """Whether no data has left for `STALLS_AFTER` seconds."""
+        return now - self.advanced_at > STALLS_AFTER
+
 
 def follow(before: Copying | None, left: int, now: float) -> Copying:
-    # A database may count 0 until it has worked out what to copy.
-    if before is None or left > before.transfer.bytes_total:
-        advanced_at = before.advanced_at if before else now
-        return Copying(
-            Transfer(left, left, None, now - advanced_at), left, advanced_at, ((now, left),)
-        )
-    points, rate = measure_rate(before.points, left, now)
-    advanced_at = now if left < before.least_bytes else before.advanced_at
-    return Copying(
-        Transfer(left, before.transfer.bytes_total, rate, now - advanced_at),
-        min(left, before.least_bytes),
-        advanced_at,
-        points,
-    )
-
-
-def measure_rate(earlier: Points, left: int, now: float) -> tuple[Points, float | None]:
-    """The points to keep, and how many bytes have left each second over them, if any."""
-    points = tuple(p for p in earlier if now - p[0] <= _WINDOW) or earlier[-1:]
-    then, had = points[0]
-    rate = (had - left) / (now - then) if had > left and now > then else None
-    return (*points, (now, left)) if now - points[-1][0] >= _SPACING else points, rate
+    """Return a copy's progress after a reading. `before` is None at the first one."""
+    if before is None:
+        return Copying.start(left, left, now)
+    if left > before.transfer.bytes_total:
+        # A database may count 0 until it has worked out what to copy. That is no progress.
+        transfer = Transfer(left, left, None, now - before.advanced_at)
+        return Copying(transfer, left, before.advanced_at, ((now, left),))
+    return before.advance(left, now)

@@ -1,4 +1,4 @@
-"""One HTTP call to a member, at the address given and nowhere else: no redirect, no proxy."""
+"""Calls a member's HTTP API, and says in a user's words why a call failed."""
 
 import ipaddress
 import ssl
@@ -7,10 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import aiohttp
-from yarl import URL
 
 from nodeevictor.drivers.common.access import Credentials
 from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.drivers.common.transport import (
+    AnswerTooLargeError,
+    HttpRequest,
+    Transport,
+)
 from nodeevictor.kube.fence import check_fence
 
 LARGEST_ANSWER = 1024 * 1024
@@ -40,13 +44,14 @@ class SilenceError(DriverError):
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """Its errors are phrases that follow the member's name."""
+    """One member's HTTP API. The message of each error is a phrase to follow the member's name."""
 
+    transport: Transport
     address: str
     port: int
     credentials: Credentials
     setting: str  # where the user gives TLS and credentials
-    signs_reads: bool = False  # otherwise the password is sent with orders alone
+    signs_reads: bool = False  # otherwise the password is sent only with writes
     largest: int = LARGEST_ANSWER
 
     async def call(
@@ -56,40 +61,37 @@ class Endpoint:
         limit: float,
         query: Mapping[str, str] | None = None,
         order: object = None,
+        body: object = None,
         method: str = "POST",
     ) -> tuple[int, bytes]:
-        """The status and the body. With no `order` it is a GET, whatever the `method`."""
+        """Return the status code and the body of the member's answer.
+
+        `order` is the JSON of a request that changes the database, which only the leading replica
+        may send. `body` is the JSON of one that only reads. With neither, the method is GET.
+        """
         if order:
             check_fence()
-        tls = self.credentials.tls
-        scheme = "https" if tls else "http"
-        url = URL.build(scheme=scheme, host=self.address, port=self.port, path=path, query=query)
-        # A small compressed answer could unpack to any size.
-        headers = {"Accept-Encoding": "identity", "Cache-Control": "no-cache"}
+        tls, content = self.credentials.tls, order or body
+        headers = {"Cache-Control": "no-cache"}
         if (order or self.signs_reads) and self.credentials.authorization:
             headers["Authorization"] = self.credentials.authorization
+        request = HttpRequest(
+            address=self.address,
+            port=self.port,
+            tls=tls,
+            method="GET" if content is None else method,
+            path=path,
+            query=query,
+            headers=headers,
+            body=content,
+            is_write=bool(order),
+            seconds=limit,
+            max_bytes=self.largest,
+        )
         try:
-            async with (
-                aiohttp.ClientSession(
-                    timeout=aiohttp.ClientTimeout(total=limit),
-                    auto_decompress=False,
-                    trust_env=False,
-                ) as session,
-                session.request(
-                    method if order else "GET",
-                    url,
-                    json=order,
-                    headers=headers,
-                    ssl=tls or True,
-                    allow_redirects=False,
-                ) as response,
-            ):
-                answer = bytearray()
-                async for chunk in response.content.iter_any():
-                    answer += chunk
-                    if len(answer) > self.largest:
-                        raise DriverError(f"answers {path} with more than {self.largest >> 20} MiB")
-                return response.status, bytes(answer)
+            return await self.transport.http(request)
+        except AnswerTooLargeError:
+            raise DriverError(f"answers {path} with more than {self.largest >> 20} MiB") from None
         except TimeoutError:
             raise SilenceError(f"does not answer within {limit:g} s") from None
         except aiohttp.ClientSSLError as error:

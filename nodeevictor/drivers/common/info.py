@@ -1,13 +1,20 @@
 """The registration of one kind of database."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from nodeevictor.drivers.common.contract import Driver, DriverContext
+from nodeevictor.drivers.common.contract import Driver, DriverContext, DriverError
 from nodeevictor.drivers.common.discovery import Discovery
 from nodeevictor.drivers.common.exec_commands import ExecCommand
 from nodeevictor.drivers.common.rbac import Permissions
+from nodeevictor.drivers.common.transport import (
+    ExecRequest,
+    HttpRequest,
+    Transport,
+)
+from nodeevictor.kube.client import Kube
+from nodeevictor.kube.exec import Completed
 from nodeevictor.model.schema import Schema
 
 
@@ -29,5 +36,27 @@ class DriverInfo:
         return f"nodeevictor-{self.name}"
 
     def build(self, spec: Schema, context: DriverContext) -> Driver:
-        """Return the driver for one policy."""
-        return self.create(spec, context)
+        """Return the driver for one policy. It can run no command but its `exec_commands`."""
+        transport = _RestrictedTransport(context.transport, self)
+        return self.create(spec, replace(context, transport=transport))
+
+
+@dataclass(frozen=True, slots=True)
+class _RestrictedTransport:
+    """A transport that refuses to run any command that the driver has not declared."""
+
+    inner: Transport
+    info: DriverInfo
+
+    async def http(self, request: HttpRequest) -> tuple[int, bytes]:
+        return await self.inner.http(request)
+
+    async def exec(self, kube: Kube, request: ExecRequest) -> Completed:
+        if not any(
+            each.allows(request.container, request.argv) for each in self.info.exec_commands
+        ):
+            raise DriverError(
+                f"the {self.info.name} driver tried to run an undeclared command "
+                f"in the container {request.container} of {request.pod}"
+            )
+        return await self.inner.exec(kube, request)

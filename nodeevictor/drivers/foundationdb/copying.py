@@ -1,11 +1,12 @@
-"""Measures how fast a leaving group sheds its data. Pure."""
+"""Follows the removal of a process group through its steps. Does no I/O."""
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from nodeevictor.drivers.common.copying import Points, measure_rate
+import msgspec
+
+from nodeevictor.drivers.common.copying import Copying
 from nodeevictor.drivers.foundationdb.raw_status import Group
-from nodeevictor.model.holds import Transfer
 
 
 class Step(enum.Enum):
@@ -16,28 +17,27 @@ class Step(enum.Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Copying:
+class Removal:
+    """The step that a group's removal has reached, and its progress since that step began."""
+
     step: Step
-    advanced_at: float  # when the step last changed, or the data reached a new low
-    least_bytes: int
-    points: Points
-    transfer: Transfer
+    copying: Copying
 
 
-def follow(before: Copying | None, group: Group, now: float) -> Copying | None:
+def follow(before: Removal | None, group: Group, now: float) -> Removal | None:
+    """Return the state of the group's removal after a reading, or None if it is not leaving."""
     if not group.is_leaving:
         return None
     step, left = _step(group), group.stored_bytes
-    total = max(left, before.transfer.bytes_total if before else 0)
     if before is None or before.step is not step:
-        return Copying(step, now, left, ((now, left),), Transfer(left, total))
-
-    points, rate = measure_rate(before.points, left, now)
+        total = max(left, before.copying.transfer.bytes_total if before else 0)
+        return Removal(step, Copying.start(left, total, now))
+    copying = before.copying.advance(left, now)
     if step is not Step.EXCLUDED or not group.is_complete:
-        rate = None  # a process that drops out of status has shed nothing
-    advanced_at = now if left < before.least_bytes else before.advanced_at
-    least = min(left, before.least_bytes)
-    return Copying(step, advanced_at, least, points, Transfer(left, total, rate, now - advanced_at))
+        # The bytes of a process that drops out of the status have not been copied anywhere.
+        transfer = msgspec.structs.replace(copying.transfer, bytes_per_second=None)
+        copying = replace(copying, transfer=transfer)
+    return Removal(step, copying)
 
 
 def _step(group: Group) -> Step:

@@ -3,6 +3,9 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 
+from nodeevictor.drivers.common.command_runner import (
+    CommandRunner,
+)
 from nodeevictor.drivers.common.contract import (
     DriverContext,
     Members,
@@ -10,7 +13,7 @@ from nodeevictor.drivers.common.contract import (
     why_not_running,
 )
 from nodeevictor.drivers.foundationdb import actions, commands, health, lock, membership
-from nodeevictor.drivers.foundationdb.fdbcli import STATUS_SECONDS, Fdbcli, Session
+from nodeevictor.drivers.foundationdb.fdbcli import STATUS_SECONDS, Session
 from nodeevictor.drivers.foundationdb.history import ProcessGroupHistory
 from nodeevictor.drivers.foundationdb.identity import Identity, uses_the_slot
 from nodeevictor.drivers.foundationdb.observation import evaluate
@@ -52,7 +55,7 @@ class FoundationDBDriver:
         self._context = context
         self._kube = context.kube
         self._path = CLUSTERS.path(context.namespace, spec.cluster)
-        self._fdbcli = Fdbcli(context.kube, context.namespace)
+        self._runner = CommandRunner(context)
         self._cluster: Cluster | None = None
         self._neighbours: list[Cluster] = []
         self._sibling_uids: set[str] = set()
@@ -203,4 +206,4 @@ class FoundationDBDriver:
                     ranks[expected.pod_name] = 2
                 else:
                     ranks[expected.pod_name] = 0 if is_healthy and expected.pod.is_ready else 1
-        return self._fdbcli.among(ranks)
+        return Session(self._runner, ranks)

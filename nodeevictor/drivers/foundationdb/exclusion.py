@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nodeevictor.drivers.foundationdb import capacity, health
 from nodeevictor.drivers.foundationdb.cluster_state import ClusterState
-from nodeevictor.drivers.foundationdb.copying import Copying, Step
+from nodeevictor.drivers.foundationdb.copying import Removal, Step
 from nodeevictor.drivers.foundationdb.identity import Identity
 from nodeevictor.drivers.foundationdb.raw_status import Group
 from nodeevictor.drivers.foundationdb.resource import (
@@ -73,18 +73,18 @@ def progress(cluster_state: ClusterState, member: str) -> Hold | None:
         return Hold(Reason.STALLED, cause, "The drain goes on once its data is proven rebuilt")
     if unseen := _left_unseen(cluster_state, group):
         return unseen
-    copying = record.copying
-    if copying is None:
+    removal = record.removal
+    if removal is None:
         return Hold(Reason.REPLICATING, f"the operator is being asked to exclude {member}")
-    transfer = copying.transfer if group.roles("storage") else None
-    if stall := _stall(cluster_state, group, copying):
+    transfer = removal.copying.transfer if group.roles("storage") else None
+    if stall := _stall(cluster_state, group, removal):
         return Hold(Reason.STALLED, stall.cause, stall.remedy, transfer)
     cause = {
         Step.LISTED: f"the operator has been asked to exclude {member}",
         Step.MARKED: f"the operator is preparing to exclude {member}",
         Step.EXCLUDED: f"{member} is being excluded",
         Step.EMPTY: f"{member} is empty, and the operator has yet to confirm it",
-    }[copying.step]
+    }[removal.step]
     return Hold(Reason.REPLICATING, cause, transfer=transfer)
 
 
@@ -116,16 +116,16 @@ def _node_mates(cluster_state: ClusterState, leaving: Sequence[Move]) -> set[str
     }
 
 
-def _stall(cluster_state: ClusterState, group: Group, copying: Copying) -> Hold | None:
+def _stall(cluster_state: ClusterState, group: Group, removal: Removal) -> Hold | None:
     if stopped := health.operator_stopped(cluster_state.raw_status.cluster):
         return stopped
-    step, idle = copying.step, cluster_state.raw_status.taken_at - copying.advanced_at
+    step, idle = removal.step, cluster_state.raw_status.taken_at - removal.copying.advanced_at
     if step is Step.LISTED:
         if idle < _ANSWER_WITHIN:
             return None
         cause = f"the operator has not answered the request to remove {group.id}"
         return Hold(Reason.STALLED, cause, _OPERATOR_LOG)
-    if step is not Step.EMPTY and (obstacle := _obstacle(cluster_state, group, copying, idle)):
+    if step is not Step.EMPTY and (obstacle := _obstacle(cluster_state, group, removal, idle)):
         return obstacle
     if idle < _ADVANCE_WITHIN:
         return None
@@ -138,7 +138,7 @@ def _stall(cluster_state: ClusterState, group: Group, copying: Copying) -> Hold 
 
 
 def _obstacle(
-    cluster_state: ClusterState, group: Group, copying: Copying, idle: float
+    cluster_state: ClusterState, group: Group, removal: Removal, idle: float
 ) -> Hold | None:
     if group.roles("storage"):
         if stopped := health.distribution_stopped(cluster_state.raw_status.status):
@@ -146,7 +146,7 @@ def _obstacle(
         if full := _full_disks(cluster_state):
             cause = f"the disk of {format_names(full)} is full, which holds up {group.id}"
             return Hold(Reason.STALLED, cause, "Add storage processes, or give them larger disks")
-    if copying.transfer.bytes_per_second:
+    if removal.copying.transfer.bytes_per_second:
         return None
     for new in cluster_state.replacements:
         conditions = new.pod.status.conditions if new.pod else ()

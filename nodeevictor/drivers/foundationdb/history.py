@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from nodeevictor.drivers.common.contract import why_not_running
 from nodeevictor.drivers.foundationdb import health, membership
-from nodeevictor.drivers.foundationdb.copying import Copying, follow
+from nodeevictor.drivers.foundationdb.copying import Removal, follow
 from nodeevictor.drivers.foundationdb.identity import Identity
 from nodeevictor.drivers.foundationdb.raw_status import Disk, Group, RawStatus, find_groups
 from nodeevictor.drivers.foundationdb.status import Locality
@@ -44,7 +44,7 @@ class Record(Struct, frozen=True, kw_only=True):
     is_evacuated: bool = False
     is_rebuilt: bool = False  # it is dead, and its data is whole elsewhere
     is_bystander: bool = False
-    copying: Copying | None = None
+    removal: Removal | None = None
 
     @property
     def is_drained(self) -> bool:
@@ -184,7 +184,7 @@ class _Count:
             was_seen_empty=was_seen_empty,
             is_evacuated=is_evacuated,
             is_rebuilt=is_rebuilt,
-            copying=follow(before.copying, group, self._sample.ended_at),
+            removal=follow(before.removal, group, self._sample.ended_at),
         )
 
     def _is_a_bystander(self, group: Group) -> bool:

@@ -189,5 +189,11 @@ class HookDriver:
 
     def _sidecar(self, expected: ExpectedMember, credentials: Credentials) -> Sidecar:
         assert expected.pod is not None
-        endpoint = Endpoint(expected.pod.status.pod_ip, self._spec.port, credentials, "hook.secret")
+        endpoint = Endpoint(
+            self._context.transport,
+            expected.pod.status.pod_ip,
+            self._spec.port,
+            credentials,
+            "hook.secret",
+        )
         return Sidecar(endpoint, (expected.id, expected.pod.metadata.uid))

@@ -101,7 +101,7 @@ class HookProcedure:
             return Hold(Reason.REPLICATING, f"the database is being asked to exclude {member}")
         copying = self.copying.get(move_id(move))
         transfer = copying.transfer if copying else None
-        if copying and self.taken_at - copying.advanced_at > STALLS_AFTER:
+        if copying and copying.has_stalled(self.taken_at):
             cause = f"no data has left {member} for {format_duration(STALLS_AFTER)}"
             return Hold(Reason.STALLED, f"{cause}: {listing.pending}", transfer=transfer)
         why = "" if transfer and transfer.bytes_left else f": {listing.pending}"

@@ -65,7 +65,7 @@ class OpenSearchDriver:
 
     def __init__(self, spec: OpenSearchSpec, context: DriverContext):
         self._spec = spec
-        self._clock = context.clock
+        self._clock, self._transport = context.clock, context.transport
         self._credential_loader = CredentialLoader(
             context, allows_plaintext=spec.allow_plaintext_password
         )
@@ -171,7 +171,10 @@ class OpenSearchDriver:
             await self._credential_loader.load(secret, operators) if secret else Credentials()
         )
         apis = {
-            name: rest.Api(name, rest.endpoint(pod.status.pod_ip, self._spec.port, credentials))
+            name: rest.Api(
+                name,
+                rest.endpoint(self._transport, pod.status.pod_ip, self._spec.port, credentials),
+            )
             for name, expected in members.by_id.items()
             # A pod that is terminating is still a node, for as long as its preStop hook runs.
             if (pod := expected.pod) and pod.status.phase == "Running"

@@ -216,7 +216,7 @@ class OpenSearchProcedure:
         if obstacle := self.stuck.get(node.id):
             remedy = "Add a data node that may take it, or change that rule"
             return Hold(Reason.STALLED, f"{stays}: {obstacle}", remedy, transfer)
-        if copying and self.taken_at - copying.advanced_at > STALLS_AFTER:
+        if copying and copying.has_stalled(self.taken_at):
             cause = f"no data has left {node.name} for {format_duration(STALLS_AFTER)}"
             return Hold(Reason.STALLED, cause, transfer=transfer)
         return Hold(Reason.REPLICATING, doing, transfer=transfer)

@@ -10,6 +10,9 @@ from nodeevictor.drivers.common.access import Credentials
 from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.common.endpoint import Endpoint
 from nodeevictor.drivers.common.quoting import quoted
+from nodeevictor.drivers.common.transport import (
+    Transport,
+)
 from nodeevictor.drivers.opensearch import responses
 from nodeevictor.drivers.opensearch.settings import Changes, Scopes, Settings
 
@@ -27,8 +30,10 @@ _STATE = (
 )
 
 
-def endpoint(address: str, port: int, credentials: Credentials) -> Endpoint:
-    return Endpoint(address, port, credentials, _SETTING, signs_reads=True, largest=_LARGEST_ANSWER)
+def endpoint(transport: Transport, address: str, port: int, credentials: Credentials) -> Endpoint:
+    return Endpoint(
+        transport, address, port, credentials, _SETTING, signs_reads=True, largest=_LARGEST_ANSWER
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,7 +53,7 @@ class PatroniDriver:
 
     def __init__(self, spec: PatroniSpec, context: DriverContext):
         self._spec = spec
-        self._clock = context.clock
+        self._clock, self._transport = context.clock, context.transport
         self._pods = LabelledPods(membership.possible_selectors(spec), context)
         self._kube, self._namespace = context.kube, context.namespace
         self._database = ""
@@ -196,7 +196,11 @@ class PatroniDriver:
             )
             if is_pod_address(pod.status.pod_ip):
                 endpoints[pod.metadata.name] = Endpoint(
-                    pod.status.pod_ip, self._spec.port, credentials or Credentials(), rest.SETTING
+                    self._transport,
+                    pod.status.pod_ip,
+                    self._spec.port,
+                    credentials or Credentials(),
+                    rest.SETTING,
                 )
         return endpoints
 

@@ -3,14 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import structlog
-
 from nodeevictor.drivers.common.contract import DriverContext, DriverError
 from nodeevictor.drivers.workload.objects import AUTOSCALERS, REVISIONS, Autoscaler, Revision
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.objects import Named
 
-log = structlog.get_logger()
 _MIN_SCALE = ("autoscaling.knative.dev/min-scale", "autoscaling.knative.dev/minScale")
 _ROUTING_STATE = "serving.knative.dev/routingState"
 _FORBIDDEN = 403
@@ -27,7 +24,6 @@ class MinimumFinder:
         self._kube = context.kube
         self._namespace = context.namespace
         self._stated = stated
-        self._has_warned = False
 
     async def find(self, kind: str, workload: Named) -> Minimum | None:
         if self._stated is not None:
@@ -51,19 +47,7 @@ class MinimumFinder:
         )
 
     async def _autoscalers(self) -> list[Autoscaler]:
-        try:
-            path = AUTOSCALERS.path(self._namespace)
-            return await self._kube.list_all(path, Autoscaler, attempts=1)
-        except ApiError as error:
-            if error.code != _FORBIDDEN:
-                raise
-        # The first release's role lacks this right. An autoscaler soon writes its minimum into
-        # the workload's replicas, and those are waited for anyway.
-        if not self._has_warned:
-            self._has_warned = True
-            right = "list horizontalpodautoscalers.autoscaling"
-            log.warning("autoscalers are not consulted", missing_right=right)
-        return []
+        return await self._kube.list_all(AUTOSCALERS.path(self._namespace), Autoscaler, attempts=1)
 
 
 def of_revision(revision: Revision) -> Minimum | None:

@@ -34,7 +34,7 @@ class InitialState(Stored, frozen=True, kw_only=True):
         try:
             return msgspec.json.decode(move.driver_data, type=InitialState)
         except (msgspec.DecodeError, RecursionError):
-            return InitialState(newest=move.driver_data)  # the form that the first release stored
+            return InitialState()  # it is empty if nothing was unusual, or if the move was forced
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,6 +25,9 @@ def _to_read(section: RawSpec) -> Iterator[Rule]:
         yield LIST_DEPLOYMENTS
     if section.get("selector"):
         yield from (LIST_STATEFUL_SETS, LIST_DEPLOYMENTS)
+    # A Knative Service's minimum is in its Revisions.
+    if section and kind != "KnativeService" and section.get("minimum") is None:
+        yield Rule(("list",), "horizontalpodautoscalers", "autoscaling")
 
 
 PERMISSIONS = Permissions(to_read=_to_read)

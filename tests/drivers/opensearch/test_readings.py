@@ -10,6 +10,9 @@ from aiohttp.test_utils import RawTestServer
 
 from nodeevictor.drivers.common.access import Credentials, read_access
 from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.drivers.common.transport import (
+    NetworkTransport,
+)
 from nodeevictor.drivers.opensearch import rest
 from nodeevictor.drivers.opensearch.statuses import DEAD_AFTER
 from nodeevictor.model.drain_state import Strategy
@@ -197,7 +200,9 @@ async def test_a_password_is_not_sent_in_clear_to_a_port_that_expects_tls():
 
     async with await asyncio.start_server(hang_up, "127.0.0.1", 0) as server:
         credentials = read_access({"username": b"admin", "password": b"sesame"}, "a Secret")
-        endpoint = rest.endpoint("127.0.0.1", server.sockets[0].getsockname()[1], credentials)
+        endpoint = rest.endpoint(
+            NetworkTransport(), "127.0.0.1", server.sockets[0].getsockname()[1], credentials
+        )
         with pytest.raises(DriverError, match="it may need TLS"):
             await rest.Api("logs-0", endpoint).local_node_info()
     assert heard
@@ -257,6 +262,8 @@ async def test_the_parameter_local_is_left_out_where_it_is_deprecated(version, q
         return web.json_response({"nodes": {"id": {"version": version}}, "cluster_uuid": "c"})
 
     async with RawTestServer(answer) as server:
-        api = rest.Api("logs-0", rest.endpoint(server.host, server.port, Credentials()))
+        api = rest.Api(
+            "logs-0", rest.endpoint(NetworkTransport(), server.host, server.port, Credentials())
+        )
         await api.cluster_identity(await api.local_node_info())
     assert asked[1:] == [query]

@@ -22,7 +22,7 @@ async def scale(env, name, replicas):
 
 
 async def withdraw_right(env, resource):
-    """Makes the role what the first release had. The next scene applies the chart's again."""
+    """Takes a resource out of the role. The next test applies the chart's again."""
     path = ROLES.path(name="nodeevictor-guard")
     rules = (await env.kube.get(path, Json))["rules"]
     kept = [rule for rule in rules if resource not in rule["resources"]]
@@ -112,8 +112,10 @@ async def test_the_minimum_comes_from_the_policy_or_else_from_an_autoscaler(env,
     assert await env.is_untouched(first)
 
     await withdraw_right(env, "horizontalpodautoscalers")
+    await env.wait_answer(first.name, 429, "horizontalpodautoscalers")
+    assert await env.is_untouched(first)
+    await env.apply_policy("web", workload={**WEB, "minimum": 1})
     await env.wait_gone(first)
-    assert env.daemon.log.count("list horizontalpodautoscalers.autoscaling") == 1
 
 
 async def test_a_knative_service_is_guarded_through_its_revisions(env, lab, add_nodes):

@@ -184,9 +184,9 @@ def test_a_deployment_recovers_from_a_move_beside_a_pod_that_was_unready_before_
 
 
 @pytest.mark.parametrize(("ready", "zones"), [(False, ["a"]), (True, [])])
-def test_a_move_that_the_first_release_stored_is_still_followed_up(ready, zones):
+def test_a_move_with_no_driver_data_is_still_followed_up(ready, zones):
     harness = DriverHarness(deployment(2), "two:b1")
-    stored = move("one", driver_data="2026-01-01T00:00:00Z", stage=Stage.RELEASED)
+    stored = move("one", driver_data="", stage=Stage.RELEASED)
     harness.drain_state = DrainState(moves=(stored,))
     harness.put("new", "a2", ready=ready)
     harness.run(after=LONG)
