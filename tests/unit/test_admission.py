@@ -20,7 +20,7 @@ from nodeevictor.daemon.admission.table import (
     Question,
 )
 from nodeevictor.daemon.admission.views import Views
-from nodeevictor.daemon.disks.anchors import anchor_name
+from nodeevictor.daemon.policy.anchors import anchor_name
 from nodeevictor.daemon.policy.config import parse_policy
 from nodeevictor.daemon.policy.requests import EvictionRequests
 from nodeevictor.daemon.policy.results import PlanResult

@@ -24,7 +24,7 @@ from nodeevictor.daemon.admission.table import (
     first_answer,
 )
 from nodeevictor.daemon.admission.views import Views
-from nodeevictor.daemon.disks import anchors
+from nodeevictor.daemon.policy import anchors
 from nodeevictor.daemon.policy.requests import may_restart
 from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.daemon.webhook.probe_name import PROBE_MARK, probe_echo

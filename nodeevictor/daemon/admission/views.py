@@ -7,8 +7,7 @@ from functools import lru_cache, partial
 from nodeevictor.cluster import signals
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.cluster.references import node_reference
-from nodeevictor.daemon.disks import anchors
-from nodeevictor.daemon.policy import disks
+from nodeevictor.daemon.policy import anchors, disks
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.policy.requests import EvictionRequests
 from nodeevictor.daemon.policy.view import PolicyView

@@ -8,8 +8,8 @@ import tenacity
 
 from nodeevictor.cluster import pdb_forms
 from nodeevictor.cluster.caches import Cluster
-from nodeevictor.daemon.disks.anchors import MARK, anchor_name, anchors_of
 from nodeevictor.daemon.policy import disks
+from nodeevictor.daemon.policy.anchors import MARK, anchor_name, anchors_of
 from nodeevictor.daemon.policy.budgets import writes
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.policy.requests import EvictionRequests
