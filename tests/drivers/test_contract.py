@@ -161,8 +161,11 @@ def test_it_never_gives_up_a_majority(name, strategy, together):
         # Those that vote come first, before the others have used up what the database can spare.
         moves = [harness.move_of(m, strategy) for m in harness.roster.by_id if m not in holders]
         with_data = [harness.move_of(m, strategy) for m in reversed(holders)]
-        # The planner takes data from one of a database's own zones at a time.
-        moves += [m for m in with_data if not TRAITS[name].own_zones or m.zone == harness.move.zone]
+        for move in with_data:
+            # The planner takes data from one of a database's own zones at a time.
+            is_in_turn = not TRAITS[name].own_zones or move.zone == harness.move.zone
+            if is_in_turn or not harness.roster.by_id[move.member].is_excludable:
+                moves.append(move)
         for move in moves:
             leaving, absent = ([*gone, move], []) if together else ([move], gone)
             if observation.check(leaving, absent) is None:

@@ -12,6 +12,7 @@ from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.runtime.listener import listening
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.daemon.webhook import keys
+from nodeevictor.drivers.common.transport import NetworkTransport
 from nodeevictor.kube.object_watch import Document, Metadata
 
 
@@ -22,7 +23,11 @@ async def hang(eviction):
 async def test_a_hung_loop_or_webhook_is_unhealthy(lab, namespace, monkeypatch):
     now, credential = time.time(), Credential("me", "a token")
     daemon = build_daemon(
-        lab.kube, Settings(namespace=namespace), lambda: now, credential=credential
+        lab.kube,
+        Settings(namespace=namespace),
+        lambda: now,
+        transport=NetworkTransport(),
+        credential=credential,
     )
     monkeypatch.setattr(daemon.gate, "answer", hang)
     installation, webhook = daemon.installation, daemon.webhook

@@ -19,6 +19,7 @@ from nodeevictor.daemon.admission.endpoint import Webhook
 from nodeevictor.daemon.app import build_daemon
 from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.settings import Settings
+from nodeevictor.drivers.common.transport import NetworkTransport
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import NotFoundError
@@ -86,7 +87,14 @@ class StaticCluster(Kube):
 
         credential = Credential(USER, TOKEN, (TOKEN,))
         without = ("certificates", "permissions", "webhook_config", "webhook_probe")
-        daemon = build_daemon(self, SETTINGS, clock, credential=credential, without=without)
+        daemon = build_daemon(
+            self,
+            SETTINGS,
+            clock,
+            transport=NetworkTransport(),
+            credential=credential,
+            without=without,
+        )
         daemon.leadership.lead(3, until=NOW + 60)
         self.requests = daemon.requests
         keys = SimpleNamespace(knows_path=lambda _: True, knows_token=TOKEN.__eq__)

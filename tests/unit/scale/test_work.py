@@ -16,6 +16,7 @@ from nodeevictor.daemon.controllers.drain import publication
 from nodeevictor.daemon.policy.tracker import PolicyTracker
 from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.settings import Settings
+from nodeevictor.drivers.common.transport import NetworkTransport
 from nodeevictor.drivers.workload import driver as workload
 from nodeevictor.kube.client import connect
 from nodeevictor.kube.objects import NodeTerm
@@ -66,7 +67,14 @@ class Site:
 async def leading(kube):
     without = ("certificates", "permissions", "webhook_config", "webhook_probe")
     credential = Credential("the-daemon", "its-token")
-    daemon = build_daemon(kube, Settings(), time.time, credential=credential, without=without)
+    daemon = build_daemon(
+        kube,
+        Settings(),
+        time.time,
+        transport=NetworkTransport(),
+        credential=credential,
+        without=without,
+    )
     daemon.leadership.lead(1, until=math.inf)
     running = asyncio.create_task(daemon.run())
     try:
