@@ -8,7 +8,8 @@ import pytest
 
 from nodeevictor.api.policy import PolicySpec, PolicyStatus
 from nodeevictor.cluster import lease, pdb_forms
-from nodeevictor.daemon.webhook import keys, requests
+from nodeevictor.daemon.policy import requests
+from nodeevictor.daemon.webhook import keys
 from nodeevictor.drivers.ceph import identity as ceph
 from nodeevictor.drivers.ceph.history import stored_proofs
 from nodeevictor.drivers.foundationdb import commands, maintenance
