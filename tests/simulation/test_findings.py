@@ -134,7 +134,7 @@ def test_a_disk_that_waits_for_a_peer_says_that_the_peer_may_need_it():
     }
     changes = {
         "members": a.members,
-        "reading": observed(taken_at=100, members=member_statuses, size=3),
+        "observation": observed(taken_at=100, members=member_statuses, size=3),
     }
     hold = hold_of_a_on_n2(b_pending_on=None, requested=("n2",), **changes)
     assert hold.reason is Reason.MEMBER_DOWN

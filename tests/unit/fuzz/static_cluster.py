@@ -86,7 +86,9 @@ class StaticCluster(Kube):
             return NOW + asyncio.get_running_loop().time()
 
         credential = Credential(USER, TOKEN, (TOKEN,))
-        without = ("certificates", "permissions", "webhook_config", "webhook_probe")
+        # `cleanup` would restore a PDB that names another policy. With watches that report no
+        # change, the daemon could not then see it and tighten it again.
+        without = ("certificates", "cleanup", "permissions", "webhook_config", "webhook_probe")
         daemon = build_daemon(
             self,
             SETTINGS,
