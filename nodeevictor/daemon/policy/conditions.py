@@ -61,7 +61,7 @@ def guarded(view: PolicyView, matched: MatchedPdbs) -> Finding:
     if view.in_own_namespace:
         return False, "OwnNamespace", "the daemon's own namespace is never guarded"
     if view.is_observing:
-        return False, "ObserveOnly", "the daemon has stood down, and holds nothing"
+        return False, "ObserveOnly", "the daemon only observes, and holds nothing"
     if problem := view.problem:
         return False, problem.reason, problem.cause
     if view.uses_webhook and view.probe and view.probe.failure:

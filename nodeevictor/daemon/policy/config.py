@@ -129,7 +129,7 @@ def parse_policy(
         cause = f"spec.strategy: {next(iter(target))} has no {spec.strategy}, only {offered}"
         problem = problem or Problem("UnsupportedStrategy", cause)
     if driver is None and problem:
-        cause = f"{problem.cause}; its pods cannot be told, so it guards none"
+        cause = f"{problem.cause}; its pods cannot be identified, so it guards none"
         return PolicyConfig(spec, problem=Problem(problem.reason, cause))
     return PolicyConfig(spec, target, driver, problem)
 

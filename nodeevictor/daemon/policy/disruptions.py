@@ -177,7 +177,7 @@ class DisruptionTracker:
             is_known = key in self._warned or member.id in self.current.unrecovered
             if not (is_known or _is_expected(view, member)):
                 zone = _zone_of(view, member)
-                message = f"{member.pod} {member.node_failure}. Zone {zone} counts as open"
+                message = f"{member.pod} {member.node_failure}. Zone {zone} counts as disrupted"
                 node = node_reference(self._cluster, member.node or "")
                 self._events.emit("NodeFailing", message, view.subject, node, warning=True)
         self._warned = set(failing)
@@ -198,7 +198,7 @@ class DisruptionTracker:
         self._reported.append((member.id, member.pod_uid + kind))
         zone = _zone_of(view, member) or node
         self._set_unrecovered(member, Unrecovered(zone, member.pod_uid, self._clock()))
-        message = f"{member.pod} {how}. Zone {zone} counts as open until the database has recovered"
+        message = f"{member.pod} {how}. Zone {zone} counts as disrupted until the database recovers"
         if not kind:
             self._events.emit("Disrupted", message, view.subject)
             return

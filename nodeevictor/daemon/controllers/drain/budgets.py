@@ -63,9 +63,12 @@ class PdbTightener:
                 await self._tighten(pdb)
                 continue
             if pdb.is_ours and await writes.restore(self._kube, self._path(pdb.name)):
-                self._say("BudgetRestored", f"PDB {pdb.name} is as its owner wrote it")
+                self._say(
+                    "BudgetRestored", f"PDB {pdb.name} has been restored to what its owner wrote"
+                )
             if tight:
-                self._say("BudgetLeftAlone", f"PDB {pdb.name} {pdb.left_because}, and is obeyed")
+                left = f"PDB {pdb.name} {pdb.left_because}"
+                self._say("BudgetLeftAlone", f"{left}, so it limits nodeevictor's evictions too")
         if tight and matched.wants_temporary and selector:
             await self._keep_temporary(matched, selector)
         if not tight:
@@ -101,7 +104,7 @@ class PdbTightener:
             return
         if await writes.tighten(self._kube, self._path(pdb.name), self._policy.name):
             tracker.record_tightening(pdb.name)
-            self._say("BudgetTightened", f"PDB {pdb.name} allows no drainer's eviction for now")
+            self._say("BudgetTightened", f"PDB {pdb.name} refuses all evictions but nodeevictor's")
 
     async def _keep_temporary(self, matched: MatchedPdbs, selector: Selector) -> None:
         """Make our own PDB select the members, and no other pod that a label can tell from them."""

@@ -38,7 +38,7 @@ class MoveNarrator:
         """Emit an Event for each notable difference between two stored drain states."""
         emit, policy = self._events.emit, self._policy
         for zone in sorted(set(old.open_zones) - set(new.open_zones)):
-            emit("ZoneClosed", f"zone {zone} is no longer open", policy)
+            emit("ZoneClosed", f"the moves in zone {zone} have ended", policy)
         for zone in sorted(set(new.open_zones) - set(old.open_zones)):
             emit("ZoneOpened", f"members of zone {zone} may leave", policy)
         for closed in set(new.tainted_nodes) - set(old.tainted_nodes):
@@ -47,7 +47,7 @@ class MoveNarrator:
                 why, end = "a drainer has given notice", "that ends"
             message = (
                 f"{why}, so {closed.node} takes no new pods until {end}, "
-                f"or {format_instant(closed.until)}. To open it, set {names.EVACUATE}=false"
+                f"or {format_instant(closed.until)}. To allow new pods, set {names.EVACUATE}=false"
             )
             emit("NodeClosed", message, policy, node_reference(self._cluster, closed.node))
         before = {move.key: move for move in old.moves}

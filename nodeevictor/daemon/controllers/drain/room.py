@@ -67,7 +67,7 @@ class RoomFinder(Controller[None]):
             self._found = await find_room(self._kube, pods, nodes, marked, volumes)
         except KubeError as error:
             log.warning("room not looked for", error=str(error))
-            why = f"the nodes cannot be looked into ({error})"
+            why = f"the free capacity of the nodes cannot be read ({error})"
             self._found = {each.pod.metadata.uid: why for each in pods}
         pause = max(_REFRESH_AFTER, (self._clock() - began) / _BUSY_SHARE)
         self._good_until = self._clock() + max(_GOOD_FOR, 2 * pause)
