@@ -43,18 +43,6 @@ class Layout:
 
 
 WORKLOAD = Layout(always_has_data=False)
-PATRONI = Layout(
-    ("/home/postgres/pgdata", "/pgdata", "/var/lib/postgresql/data", "/bitnami/postgresql"),
-    ("/pgwal", "/tablespaces"),
-)
-OPENSEARCH = Layout(
-    tuple(
-        f"{home}/{name}/data"
-        for home in ("/usr/share", "/bitnami")
-        for name in ("opensearch", "elasticsearch")
-    )
-)
-FOUNDATIONDB = Layout(("/var/fdb/data",))
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,13 @@ from nodeevictor.drivers.common.discovery import (
     Owners,
     uses_by_layout,
 )
-from nodeevictor.drivers.common.volumes import FOUNDATIONDB, Use
-from nodeevictor.drivers.foundationdb.membership import class_of, keeps_data, pod_selector_of
+from nodeevictor.drivers.common.volumes import Use
+from nodeevictor.drivers.foundationdb.membership import (
+    LAYOUT,
+    class_of,
+    keeps_data,
+    pod_selector_of,
+)
 from nodeevictor.drivers.foundationdb.resource import CLUSTERS, Cluster
 from nodeevictor.kube.objects import Pod
 
@@ -29,7 +34,7 @@ def _find(here: Namespace) -> Iterator[Candidate]:
 def _volume_uses(pod: Pod, section: Mapping[str, Any], owners: Owners) -> list[Use]:
     if not keeps_data(class_of(pod, {})):
         return []
-    return uses_by_layout(FOUNDATIONDB)(pod, section, owners)
+    return uses_by_layout(LAYOUT)(pod, section, owners)
 
 
 DISCOVERY = Discovery(find=_find, lists=((CLUSTERS, Cluster),), volume_uses=_volume_uses)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from nodeevictor.drivers.common.contract import ExpectedMember, Members
-from nodeevictor.drivers.common.volumes import FOUNDATIONDB, data_volumes
+from nodeevictor.drivers.common.volumes import Layout, data_volumes
 from nodeevictor.drivers.foundationdb import resource
 from nodeevictor.drivers.foundationdb.resource import Cluster
 from nodeevictor.kube.objects import ClaimSource, Pod, PodVolume
@@ -12,6 +12,7 @@ from nodeevictor.model.selectors import PodSelector, Selector
 _DATA_VOLUME = "data"
 _EMPTIED = "emptied"
 _STRAY = "pod/"  # no group ID has a slash
+LAYOUT = Layout(("/var/fdb/data",))
 
 
 def selector_of(name: str, cluster: Cluster | None) -> Selector:
@@ -63,7 +64,7 @@ def members_of_groups(
         if not group_id or group_id in expected_members:
             group_id = _STRAY + name
         kind = groups[group_id].process_class if group_id in groups else class_of(pod, driver_state)
-        data = data_volumes(pod.spec, FOUNDATIONDB) if keeps_data(kind) else ()
+        data = data_volumes(pod.spec, LAYOUT) if keeps_data(kind) else ()
         expected_members[group_id] = ExpectedMember(group_id, name, pod, data)
 
     for group in groups.values():

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nodeevictor.drivers.common.discovery import Candidate, Discovery, Namespace, uses_by_layout
-from nodeevictor.drivers.common.volumes import OPENSEARCH
-from nodeevictor.drivers.opensearch.membership import OPERATORS, possible_selectors
+from nodeevictor.drivers.opensearch.membership import LAYOUT, OPERATORS, possible_selectors
 from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
 from nodeevictor.model import names
 
@@ -31,4 +30,4 @@ def _find(here: Namespace) -> Iterator[Candidate]:
         yield Candidate(name, f"Search cluster {name}", {"opensearch": section}, pods)
 
 
-DISCOVERY = Discovery(find=_find, volume_uses=uses_by_layout(OPENSEARCH), secret_advice=_SECRET)
+DISCOVERY = Discovery(find=_find, volume_uses=uses_by_layout(LAYOUT), secret_advice=_SECRET)

@@ -16,7 +16,6 @@ from nodeevictor.drivers.common.contract import (
 from nodeevictor.drivers.common.endpoint import is_pod_address
 from nodeevictor.drivers.common.labelled import LabelledPods
 from nodeevictor.drivers.common.membership import members_of_pods
-from nodeevictor.drivers.common.volumes import OPENSEARCH
 from nodeevictor.drivers.opensearch import allocation, membership, observation, rest, warnings
 from nodeevictor.drivers.opensearch.authority import operator_authority
 from nodeevictor.drivers.opensearch.cluster_state import (
@@ -28,6 +27,7 @@ from nodeevictor.drivers.opensearch.cluster_state import (
     merge_responses,
     unformed,
 )
+from nodeevictor.drivers.opensearch.membership import LAYOUT
 from nodeevictor.drivers.opensearch.observation import OpenSearchConstraint
 from nodeevictor.drivers.opensearch.placement import Rules
 from nodeevictor.drivers.opensearch.procedure import OpenSearchProcedure
@@ -93,7 +93,7 @@ class OpenSearchDriver:
             {name: note for name, note in driver_state.items() if name not in own},
             size=self._spec.members,
             proven=self._joined,
-            layout=OPENSEARCH,
+            layout=LAYOUT,
         )
         noted = {**members.driver_state, **{key: note for key, note in own.items() if note}}
         return dataclasses.replace(members, driver_state=noted)

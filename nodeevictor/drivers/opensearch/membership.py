@@ -1,5 +1,6 @@
 """Which pods are the cluster's nodes. Pure."""
 
+from nodeevictor.drivers.common.volumes import Layout
 from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
 from nodeevictor.model.selectors import Requirement, Selector
 
@@ -10,6 +11,13 @@ OPERATORS = {
     "elasticsearch.k8s.elastic.co/cluster-name": "elasticsearch.k8s.elastic.co/statefulset-name",
     "opensearch.org/opensearch-cluster": "opensearch.org/opensearch-nodepool",
 }
+LAYOUT = Layout(
+    tuple(
+        f"{home}/{name}/data"
+        for home in ("/usr/share", "/bitnami")
+        for name in ("opensearch", "elasticsearch")
+    )
+)
 
 
 def possible_selectors(spec: OpenSearchSpec) -> tuple[Selector, ...]:

@@ -14,9 +14,8 @@ from nodeevictor.drivers.common.discovery import (
     uses_by_layout,
 )
 from nodeevictor.drivers.common.labels import choose_selector
-from nodeevictor.drivers.common.volumes import PATRONI
 from nodeevictor.drivers.patroni import membership
-from nodeevictor.drivers.patroni.membership import CITUS_GROUP, CLUSTER_NAME
+from nodeevictor.drivers.patroni.membership import CITUS_GROUP, CLUSTER_NAME, LAYOUT
 from nodeevictor.drivers.patroni.spec import PatroniSpec
 from nodeevictor.drivers.patroni.strangers import PodSigns, find_strangers
 from nodeevictor.kube.objects import Pod
@@ -109,6 +108,6 @@ def _cluster_of(pod: Pod, signs: PodSigns | None) -> str:
 DISCOVERY = Discovery(
     find=_find,
     lists=((PODS, PodSigns),),
-    volume_uses=uses_by_layout(PATRONI),
+    volume_uses=uses_by_layout(LAYOUT),
     replaces_wide_policies=True,
 )

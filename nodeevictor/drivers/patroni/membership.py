@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from nodeevictor.drivers.common.contract import Members
 from nodeevictor.drivers.common.membership import members_of_pods
-from nodeevictor.drivers.common.volumes import PATRONI
+from nodeevictor.drivers.common.volumes import Layout
 from nodeevictor.drivers.patroni.spec import PatroniSpec
 from nodeevictor.kube.objects import Pod, Workload
 from nodeevictor.model.selectors import Requirement, Selector
@@ -14,6 +14,10 @@ CRUNCHY_INSTANCE = "postgres-operator.crunchydata.com/instance"
 CLUSTER_NAME, CITUS_GROUP = "cluster-name", "citus-group"
 # Zalando's poolers and backup jobs carry the cluster's name too.
 _NOT_MEMBERS = Requirement("application", "NotIn", ("db-connection-pooler", "spilo-logical-backup"))
+LAYOUT = Layout(
+    ("/home/postgres/pgdata", "/pgdata", "/var/lib/postgresql/data", "/bitnami/postgresql"),
+    ("/pgwal", "/tablespaces"),
+)
 
 
 def possible_selectors(spec: PatroniSpec) -> tuple[Selector, ...]:
@@ -33,4 +37,4 @@ def list_members(
     size: int | None,
     has_answered: Collection[str],
 ) -> Members:
-    return members_of_pods(pods, sets, driver_state, size=size, proven=has_answered, layout=PATRONI)
+    return members_of_pods(pods, sets, driver_state, size=size, proven=has_answered, layout=LAYOUT)
