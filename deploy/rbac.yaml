@@ -101,6 +101,18 @@ rules:
     resources: [pods/exec]
     verbs: [get, create]
 ---
+# Grant this too where an etcd cluster needs TLS.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeevictor-etcd
+  labels:
+    app.kubernetes.io/name: nodeevictor
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+---
 # Grant this too where there is a FoundationDB cluster.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

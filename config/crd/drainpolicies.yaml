@@ -338,6 +338,49 @@ spec:
                 required:
                 - cluster
                 type: object
+              etcd:
+                description: An etcd cluster, other than the one that Kubernetes itself uses.
+                properties:
+                  matchLabels:
+                    description: Selects every member's pod, and no other.
+                    maxProperties: 16
+                    minProperties: 1
+                    type: object
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                        && key.indexOf('/') <= 253)
+                      message: 'every key must be a label''s: up to 63 letters, digits, ''-'', ''_'' and
+                        ''.'', after an optional DNS name and ''/'''
+                  port:
+                    default: 2379
+                    description: The client port.
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                  secret:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: 'A Secret labelled nodeevictor.io/credentials: "true", with ca.crt to
+                      call etcd over TLS. It may also hold a client certificate, in tls.crt and tls.key.'
+                  members:
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                    description: How many members there are at full health. By default, the replicas of
+                      their StatefulSets, plus the most other member pods seen at once.
+                  rejoinsWhenEmpty:
+                    default: false
+                    description: Asserts that a pod which starts on an empty disk removes its old member
+                      from etcd and adds itself again. Only then may a drain destroy a member's disk.
+                    type: boolean
+                required:
+                - matchLabels
+                type: object
               strategy:
                 default: Auto
                 description: How a member leaves. Auto picks by whether its data comes back.
@@ -437,9 +480,9 @@ spec:
                 type: string
             type: object
             x-kubernetes-validations:
-            - message: set exactly one of foundationdb, workload, patroni, hook, opensearch, ceph
+            - message: set exactly one of foundationdb, workload, patroni, hook, opensearch, ceph, etcd
               rule: '[has(self.foundationdb), has(self.workload), has(self.patroni), has(self.hook), has(self.opensearch),
-                has(self.ceph)].exists_one(x, x)'
+                has(self.ceph), has(self.etcd)].exists_one(x, x)'
             - message: 'gate: Budget needs to write PDBs, so it cannot go with budgets: Leave'
               rule: '!(self.gate == ''Budget'' && self.budgets == ''Leave'')'
           status:

@@ -43,6 +43,13 @@ roles:
       verbs:
       - get
       - create
+  etcd:
+    neededWhere: an etcd cluster needs TLS
+    rules:
+    - group: ''
+      resource: secrets
+      verbs:
+      - get
 withoutRole:
 - workload
 exec:
