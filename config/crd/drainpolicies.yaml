@@ -493,6 +493,7 @@ spec:
                 description: The generation last acted on.
               conditions:
                 items:
+                  description: One condition of a policy, in the form that Kubernetes uses.
                   properties:
                     type:
                       description: Valid, Guarded, Healthy or BudgetsManaged.

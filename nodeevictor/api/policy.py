@@ -154,6 +154,8 @@ class PolicySpec(_DriverSections):
 
 
 class Condition(Schema):
+    """One condition of a policy, in the form that Kubernetes uses."""
+
     type: str = Field(description="Valid, Guarded, Healthy or BudgetsManaged.")
     status: Literal["True", "False", "Unknown"] = Field(description="Whether it holds.")
     reason: str = Field(description="The cause, in one word.")
