@@ -16,10 +16,13 @@ _WEIGHT_OF_ONE = 0x10000
 
 
 def has_work(request: Finish) -> bool:
+    """Whether any of these moves has a `noout` flag to clear or a weight to restore."""
     return any(sets_noout(move) or _restores(move) for move in request.moves)
 
 
 async def prepare(session: Session, reader: MapReader, request: Prepare) -> None:
+    """Set `noout` on the OSDs that restart, and a weight of 0 on those that are excluded."""
+
     def commands(maps: Maps) -> list[str]:
         unflagged = _osds([move for move in request.moves if maintenance.lacks_noout(move)], maps)
         weighted = _osds([move for move in request.moves if exclusion.is_due(move)], maps)
@@ -37,7 +40,10 @@ async def prepare(session: Session, reader: MapReader, request: Prepare) -> None
 
 
 async def finish(session: Session, reader: MapReader, request: Finish) -> None:
-    """Needs only the monitors: maintenance must end when things are bad."""
+    """Clear our `noout` flags, and restore the weights of withdrawn exclusions.
+
+    This needs only the monitors, because a maintenance must also end in an unhealthy cluster.
+    """
     kept = {move.member for move in request.remaining if sets_noout(move)}
 
     def commands(maps: Maps) -> list[str]:

@@ -1,4 +1,4 @@
-"""Whether the data of OSDs that are to be emptied has somewhere to go. Pure.
+"""Whether the data of OSDs that are to be emptied has somewhere to go. Does no I/O.
 
 Ceph accepts any weight. With nowhere to go the groups stay where they are, `active+clean+remapped`.
 """
@@ -13,6 +13,7 @@ from nodeevictor.model.units import format_bytes, format_names
 
 
 def shortfall(cluster_state: ClusterState, leaving: Set[int]) -> Hold | None:
+    """Return a hold if the other OSDs lack the failure domains or the space for this data."""
     maps, who = cluster_state.maps, format_names(map(osd_name, leaving))
     takers = cluster_state.serving - maps.drained - leaving
     # Those that are being emptied already will fill the same disks.
@@ -25,7 +26,7 @@ def shortfall(cluster_state: ClusterState, leaving: Set[int]) -> Hold | None:
         if (places := maps.crush.places(pool, takers)) < pool.size:
             cause = (
                 f"the pool {pool.pool_name} keeps {pool.size} copies apart, and without {who} "
-                f"it has a place for {places}"
+                f"it has room for only {places} of them"
             )
             return Hold(
                 Reason.NO_CAPACITY, cause, _add_an_osd(cluster_state, leaving), wants_node=True

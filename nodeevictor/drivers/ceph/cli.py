@@ -24,16 +24,19 @@ _TIMED_OUT = 124
 
 
 class SilenceError(DriverError):
-    """Whoever should answer the command did not."""
+    """A `ceph` command got no answer from the cluster within its time limit."""
 
 
 class Cli:
+    """The `ceph` command of one cluster, and the memory of a write whose outcome is unknown."""
+
     def __init__(self, context: DriverContext):
         self._kube, self._namespace, self._clock = context.kube, context.namespace, context.clock
         self._runner = CommandRunner(context)
         self._may_write_until = 0.0
 
     async def session(self) -> "Session":
+        """Return a session in the best running pod. The toolbox is preferred to the operator."""
         pods = await self._kube.list_all(
             PODS.path(self._namespace), Pod, selector=f"app in ({OPERATOR},{TOOLBOX})", attempts=1
         )
@@ -47,6 +50,7 @@ class Cli:
         return Session(self, running[self._runner.best_first(ranks)[0]])
 
     async def run(self, pod: Pod, command: str) -> Completed:
+        """Run one `ceph` command in a pod, and return its exit code and JSON output."""
         name, container = pod.metadata.name, pod.metadata.labels["app"]
         # Without a manager some commands wait for ever, and would pile up in the pod.
         argv = ["timeout", str(_SECONDS), "ceph", *command.split(), "--format=json"]
@@ -58,14 +62,19 @@ class Cli:
         return await self._runner.run(name, container, argv, seconds=_SECONDS, title=title)
 
     def lost_a_write(self) -> None:
+        """Note that a write gave no answer, and may take effect until its time limit has passed."""
         self._may_write_until = self._clock() + _SECONDS + EXEC_MARGIN
 
     def require_no_write_in_flight(self) -> None:
-        """One that landed after its undoing would stay, with no move to end it."""
+        """Raise `DriverError` while a write that gave no answer may still take effect.
+
+        If that write landed after we had undone it, it would stay, with no move to end it.
+        """
         if self._clock() < self._may_write_until:
             raise DriverError("an earlier `ceph` command that gave no answer may still take effect")
 
     def distrust(self, pod: Pod) -> None:
+        """Make the next session prefer another pod."""
         self._runner.distrust(pod.metadata.name)
 
     def _rank(self, pod: Pod) -> tuple[bool, bool, bool]:
@@ -75,21 +84,23 @@ class Cli:
 
 
 class Session:
-    """A run of commands in one pod."""
+    """A series of commands in one pod."""
 
     def __init__(self, cli: Cli, pod: Pod):
         self._cli = cli
         self._pod = pod
 
     async def ask(self, command: str, kind: type[T]) -> T:
+        """Run a command that changes nothing, and return its decoded output."""
         return parse((await self._run(command)).stdout, kind, command)
 
     async def ask_leave(self, command: str, kind: type[T], refusals: Collection[int]) -> T | None:
-        """None if it exits with one of `refusals`."""
+        """Return a command's decoded output, or None if its exit code is one of `refusals`."""
         done = await self._run(command, refusals)
         return None if done.exit_code else parse(done.stdout, kind, command)
 
     async def write(self, command: str) -> None:
+        """Run a command that changes the cluster."""
         try:
             await self._run(command)
         except (LostTouchError, SilenceError, asyncio.CancelledError):

@@ -1,4 +1,4 @@
-"""One sample with its history, and how each member stands in it. Pure."""
+"""Works out each member's status from one reading and the readings before it. Does no I/O."""
 
 from collections import defaultdict
 
@@ -14,6 +14,8 @@ from nodeevictor.model.observation import Health, MemberStatus
 
 
 class ClusterState:
+    """One reading of the cluster with its history, and each member's status."""
+
     def __init__(self, raw_status: RawStatus, history: History):
         self.raw_status, self.history = raw_status, history
         self.maps, self.groups = raw_status.maps, raw_status.groups
@@ -31,14 +33,17 @@ class ClusterState:
         self.serving = {number for number in self.maps.up if self.is_running(rook.osd_name(number))}
 
     def pod_of(self, member: str) -> Pod | None:
+        """Return the member's pod, if it has one."""
         expected = self.raw_status.members.by_id.get(member)
         return expected.pod if expected else None
 
     def pin_of(self, member: str) -> tuple[str, str] | None:
+        """Return the node label that ties the member to one node, if there is one."""
         expected = self.raw_status.members.by_id.get(member)
         return expected.pin if expected else None
 
     def node_of(self, member: str) -> str:
+        """Return the node of the member's pod, or else the node that the member is tied to."""
         pod, pin = self.pod_of(member), self.pin_of(member)
         if pod and pod.spec.node_name:
             return pod.spec.node_name
@@ -47,15 +52,19 @@ class ClusterState:
         return next(found, "") if pin else ""
 
     def is_running(self, member: str) -> bool:
-        """As far as Kubernetes knows. A member outside it has only Ceph's word."""
+        """Whether the member runs, as far as Kubernetes knows.
+
+        For a member outside Kubernetes, only Ceph's own answer counts.
+        """
         return not self._pod_trouble(member)
 
     def would_stop(self, member: str) -> bool:
-        """Whether it has a pod on a node, and not just a disk."""
+        """Whether the member has a pod on a node, and not just a disk."""
         pod = self.pod_of(member)
         return pod is not None and bool(pod.spec.node_name) and not pod.is_terminating
 
     def has(self, member: str, health: Health) -> bool:
+        """Whether the member is known and has this health."""
         return member in self.member_statuses and self.member_statuses[member].health is health
 
     def _pod_trouble(self, member: str) -> str:

@@ -1,4 +1,4 @@
-"""Reads the CRUSH map: each OSD's weight and zone, and where a rule can put its copies. Pure."""
+"""Reads the CRUSH map: OSDs' weights and zones, and where a rule puts copies. Does no I/O."""
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ class Choice:
 
 
 class Crush:
+    """The CRUSH map, indexed by OSD and by rule."""
+
     def __init__(self, dump: CrushMap):
         self._buckets = {bucket.id: bucket for bucket in dump.buckets}
         self._rules = {rule.rule_id: tuple(_choices(rule.steps)) for rule in dump.rules}
@@ -36,26 +38,31 @@ class Crush:
                 self._weights[item.id] = max(item.weight, self._weights.get(item.id, 0))
 
     def weight(self, osd: int) -> int:
+        """Return the OSD's CRUSH weight, or 0 if it has none."""
         return self._weights.get(osd, 0)
 
     def device_class(self, osd: int) -> str:
+        """Return the OSD's device class, or an empty string."""
         return self._classes.get(osd, "")
 
     def ancestors(self, osd: int) -> Iterator[Bucket]:
-        """The nearest first."""
+        """Yield the buckets above an OSD, the nearest first."""
         parent = self._parents.get(osd)
         while parent:
             yield parent
             parent = self._parents.get(parent.id)
 
     def domain_type(self, pools: Iterable[Pool]) -> str:
-        """The narrowest that any pool keeps its copies apart by, as in Rook. At least a host."""
+        """Return the narrowest bucket type by which any pool separates its copies, as Rook does.
+
+        It is never narrower than a host.
+        """
         used = {c.steps[0].type for pool in pools for c in self.choices(pool) if c.steps}
         narrowest = min(sorted(used), key=lambda kind: self._levels.get(kind, 0), default=HOST)
         return HOST if narrowest == _DEVICE else narrowest
 
     def zone(self, osd: int, domain_type: str) -> str | None:
-        """An OSD with no bucket of that type above it is in the zone of its host."""
+        """Return the OSD's bucket of this type, or its host if it has no such bucket."""
         above = {bucket.type_name: bucket.name for bucket in self.ancestors(osd)}
         return above.get(domain_type) or above.get(HOST)
 
@@ -65,12 +72,15 @@ class Crush:
         return len({bucket.id for bucket in above if bucket.type_id == pool.site_type})
 
     def choices(self, pool: Pool) -> tuple[Choice, ...]:
+        """Return the parts of the pool's CRUSH rule."""
         return self._rules.get(pool.crush_rule, ())
 
     def osds_under(self, item: int) -> frozenset[int]:
+        """Return the OSDs below a bucket, or the item itself if it is an OSD."""
         return frozenset({item}) if item >= 0 else self._below.get(item, frozenset())
 
     def reach(self, pool: Pool) -> frozenset[int]:
+        """Return every OSD below the roots of the pool's rule."""
         return frozenset().union(*(self.osds_under(c.root) for c in self.choices(pool)))
 
     def domains(self, pool: Pool) -> list[frozenset[int]]:

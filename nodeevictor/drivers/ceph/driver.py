@@ -19,6 +19,8 @@ from nodeevictor.model.selectors import PodSelector
 
 
 class CephDriver:
+    """The driver for the OSDs and monitors of a Ceph cluster under Rook."""
+
     traits = Traits(
         strategies=frozenset({Strategy.MAINTENANCE, Strategy.EXCLUSION}),
         sees_data=True,
@@ -46,6 +48,7 @@ class CephDriver:
         self._own_moves: set[tuple[str, float]] = set()  # whose writes the Cli has accounted for
 
     async def resolve_selector(self) -> PodSelector:
+        """List Rook's Deployments, and return the selector of their pods."""
         self._deployments = await self._context.kube.list_all(
             DEPLOYMENTS.path(self._context.namespace),
             rook.Deployment,
@@ -60,6 +63,7 @@ class CephDriver:
         return rook.SCOPE
 
     def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
+        """Return the OSDs and monitors, from their pods and Deployments."""
         return rook.list_members(
             pods,
             self._deployments,
@@ -67,6 +71,7 @@ class CephDriver:
         )
 
     async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
+        """Ask Ceph for its maps and statistics, and compare them with the earlier readings."""
         before, self._history = self._history, self._history.interrupted()  # unless this succeeds
         session = await self._cli.session()
         findings = await inquire(session, self._maps, moves, stored_proofs(members.driver_state))
@@ -84,10 +89,12 @@ class CephDriver:
         return observation
 
     async def prepare(self, request: Prepare, members: Members) -> None:
+        """Set `noout` or a weight of 0 on the OSDs that are to leave."""
         self._own_moves = {move.key for move in request.moves}
         await actions.prepare(await self._cli.session(), self._maps, request)
 
     async def finish(self, request: Finish, members: Members) -> None:
+        """Undo what `prepare` set, once no earlier write can still take effect."""
         is_deleted = self._is_absent and not members.by_id
         if actions.has_work(request) and not is_deleted:
             begun = {

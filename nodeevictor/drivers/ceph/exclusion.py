@@ -1,4 +1,4 @@
-"""Judges exclusions: whether a weight may go to 0, how far the data is, and why it stalls. Pure."""
+"""Judges exclusions: whether a weight may go to 0, and how far the data is. Does no I/O."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,7 @@ _FLAGS_THAT_STOP_COPIES = ("nobackfill", "norebalance", "norecover")
 
 
 def is_under_way(cluster_state: ClusterState, move: Move) -> bool:
+    """Whether the move is an exclusion whose OSD already has a weight of 0."""
     number = osd_of(move, cluster_state.maps)
     excludes = move.strategy is Strategy.EXCLUSION
     return excludes and number is not None and not cluster_state.maps.crush.weight(number)
@@ -26,7 +27,7 @@ def is_under_way(cluster_state: ClusterState, move: Move) -> bool:
 def refusal(
     cluster_state: ClusterState, departing: Sequence[Move], absent: Sequence[Move]
 ) -> Hold | None:
-    """Why these exclusions, which have not begun, must not."""
+    """Return why these exclusions must not begin, or None if they may."""
     planned = [*departing, *(move for move in absent if move.strategy is Strategy.EXCLUSION)]
     leaving = {
         number for move in planned if (number := osd_of(move, cluster_state.maps)) is not None
@@ -46,12 +47,15 @@ def refusal(
 
 
 def is_due(move: Move) -> bool:
-    """Whether to set the weight. One that someone has put back is never set again."""
+    """Whether the OSD's weight is still to be set to 0.
+
+    A weight that someone has put back is left alone.
+    """
     return sets_weight(move) and move.is_active and move.prepare_state is not PrepareState.DONE
 
 
 def progress(cluster_state: ClusterState, move: Move) -> Hold | None:
-    """What is left of it. None once Ceph can do without the OSD."""
+    """Return what an exclusion still waits for, or None once Ceph can do without the OSD."""
     member, number = move.member, osd_of(move, cluster_state.maps)
     if cluster_state.has(member, Health.DRAINED):
         return None

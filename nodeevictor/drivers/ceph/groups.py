@@ -1,4 +1,9 @@
-"""Judges the placement groups, and whether the manager's word on them is current. Pure."""
+"""Judges the placement groups, and whether the manager's statistics are current. Does no I/O.
+
+A placement group is clean if it is `active+clean`, also while it is being scrubbed or trimmed.
+`active+clean+remapped` is not clean, because its data may have nowhere to go. `ceph status` is
+never used: it shows everything clean while the manager is dead.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -16,15 +21,17 @@ _STATES_SHOWN = 2
 
 
 def words(group: Group) -> frozenset[str]:
+    """Return the words of a placement group's state, without those for scrubbing and trimming."""
     return frozenset(group.state.split("+")) - _HOUSEKEEPING
 
 
 def holders(group: Group) -> set[int]:
+    """Return the OSDs in a placement group's acting set."""
     return set(group.acting) - {_NO_OSD}
 
 
 def describe(groups: Iterable[Group]) -> str:
-    """Such as "3 placement groups are active+recovering"."""
+    """Return a clause such as "3 placement groups are active+recovering"."""
     states = Counter(group.state[:100] for group in groups)
     count, shown = states.total(), sorted(state for state, _ in states.most_common(_STATES_SHOWN))
     subject = "1 placement group is" if count == 1 else f"{count} placement groups are"
@@ -41,6 +48,8 @@ def _is_short(group: Group, maps: Maps) -> bool:
 
 
 class Groups:
+    """The placement groups of one reading, sorted by whether they are clean."""
+
     def __init__(self, statistics: Statistics, maps: Maps):
         self.reports = {report.osd: report for report in statistics.osd_stats}
         self.short: list[Group] = []  # they lack an OSD, and the rest have every object
@@ -58,18 +67,24 @@ class Groups:
 
     @property
     def are_clean(self) -> bool:
+        """Whether every placement group is clean, according to current statistics."""
         return not (self.short or self.unsettled or self.staleness)
 
     @property
     def are_moving(self) -> bool:
+        """Whether data is being recovered or backfilled."""
         return any(words(group) & _MOVING for group in self.unsettled)
 
     def on(self, number: int) -> list[Group]:
-        """Those that are on this OSD, or are to be."""
+        """Return the placement groups that are on this OSD, or are moving to it."""
         return self._on.get(number, [])
 
     def bytes_on(self, number: int) -> int | None:
-        """What it holds that is needed. A group that has moved on is deleted only later."""
+        """Return the size of the data that the OSD still has to hold, if it is known.
+
+        The OSD's own usage would be too high, since a placement group that has moved is deleted
+        only later.
+        """
         report = self.reports.get(number)
         if report is None or not report.kb:
             return None

@@ -1,4 +1,4 @@
-"""What keeps any member from leaving, whichever it is. Pure."""
+"""The conditions of the whole cluster that keep any member from leaving. Does no I/O."""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,7 +18,11 @@ _FRESH_STATISTICS = "The drain goes on with fresh statistics. If none come, run 
 
 
 def why_degraded(cluster_state: ClusterState) -> Hold | None:
-    """Groups that only lack a member that is down are left to the rule of one zone at a time."""
+    """Return why no new zone may be drained, or None.
+
+    A placement group that only lacks a member that is down is left to the rule of one zone at a
+    time.
+    """
     maps, groups = cluster_state.maps, cluster_state.groups
     is_explained = any(
         cluster_state.has(osd_name(n), Health.DOWN) for n in maps.osds.keys() - maps.up
@@ -31,23 +35,27 @@ def why_degraded(cluster_state: ClusterState) -> Hold | None:
 
 
 def blind_to_failures(cluster_state: ClusterState) -> Hold | None:
+    """Return a hold if `nodown` is set, since a failed OSD then looks up."""
     return flagged(
         cluster_state, sorted(cluster_state.maps.up), "nodown", "so an OSD that has failed looks up"
     )
 
 
 def unclean(groups: Sequence[Group]) -> Hold | None:
+    """Return a hold that describes these placement groups, or None if there are none."""
     remedy = "The drain goes on once they are clean; see `ceph health detail`"
     return Hold(Reason.UNHEALTHY, describe(groups), remedy) if groups else None
 
 
 def stale(cluster_state: ClusterState) -> Hold | None:
+    """Return a hold if the manager's statistics are out of date."""
     if cluster_state.groups.staleness:
         return Hold(Reason.STALE_READING, cluster_state.groups.staleness, _FRESH_STATISTICS)
     return silence(cluster_state)
 
 
 def silence(cluster_state: ClusterState) -> Hold | None:
+    """Return a hold if an OSD's report to the manager is overdue."""
     since = cluster_state.raw_status.taken_at - LONGEST_SILENCE - cluster_state.history.period
     osd_reports = cluster_state.history.osd_reports.items()
     if silent := [
@@ -60,7 +68,10 @@ def silence(cluster_state: ClusterState) -> Hold | None:
 
 
 def unheard(cluster_state: ClusterState, since: float) -> str:
-    """A clause on the OSDs that have not reported since then. A frozen one is up for 20 s more."""
+    """Return a clause about the OSDs that have not reported since that time, or an empty string.
+
+    An OSD that has frozen still looks up for 20 s.
+    """
     silent = cluster_state.history.unheard(
         cluster_state.serving - cluster_state.maps.drained, since
     )
@@ -70,6 +81,7 @@ def unheard(cluster_state: ClusterState, since: float) -> str:
 def flagged(
     cluster_state: ClusterState, osds: Iterable[int], flag: str, effect: str
 ) -> Hold | None:
+    """Return a hold if the flag applies to any of these OSDs. `effect` says why that matters."""
     for number in osds if flag in cluster_state.maps.flags_in_use else ():
         if where := cluster_state.maps.flagged_anywhere(number, flag):
             cause = f"someone has set {flag} on {where}, {effect}"
@@ -80,7 +92,10 @@ def flagged(
 def maintenance_elsewhere(
     cluster_state: ClusterState, zone: str | None, ours: Sequence[Move]
 ) -> Hold | None:
-    """Rook's, or a person's. A flag on the whole cluster or a class opens no zone."""
+    """Return a hold if Rook or a person has set `noout` for a maintenance of their own.
+
+    A flag on the whole cluster or on a device class does not count as one.
+    """
     maps, own = (
         cluster_state.maps,
         {move.member for move in ours if sets_noout(move) and move.is_set_up},

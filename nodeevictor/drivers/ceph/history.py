@@ -1,4 +1,4 @@
-"""What only a run of samples can show: that OSDs report, and that an empty one stays so. Pure.
+"""What only many readings can show: that OSDs report, and that an empty one stays so. Does no I/O.
 
 The manager answers from the OSDs' last reports, which come every 5 to 60 s. So after any change its
 answers are old for a while, and if reports stop, they stay old.
@@ -15,12 +15,12 @@ from nodeevictor.drivers.common import copying
 
 CLEAN_FOR = 12  # more than two periods of the statistics
 _LONGEST_PERIOD = 60  # to which a busy manager raises mgr_stats_period by itself
-_LONGEST_PAUSE = 90  # between samples; time that nobody watched proves nothing
+_LONGEST_PAUSE = 90  # between readings; time that nobody watched proves nothing
 
 
 @dataclass(frozen=True, slots=True)
 class OsdReport:
-    """Of one OSD's reports."""
+    """What the readings have shown of one OSD's reports to the manager."""
 
     seq: int
     first_seen_at: float
@@ -31,6 +31,8 @@ class OsdReport:
 
 @dataclass(frozen=True, slots=True)
 class History:
+    """What earlier readings have shown: reports, how long all has been clean, and empty OSDs."""
+
     taken_at: float | None = None  # None after a break in the readings
     layout: int = 0
     layout_since: float = 0
@@ -40,22 +42,24 @@ class History:
     copies: Mapping[int, copying.Copying] = field(default_factory=dict)
 
     def interrupted(self) -> "History":
+        """Return the history after a failed reading, which keeps only the progress of copies."""
         return History(copies=self.copies)
 
     @property
     def period(self) -> float:
-        """How long a report is seen to stand, for most OSDs. Sparse readings make it too short."""
+        """The time between two reports of most OSDs. Sparse readings make it too short."""
         stood = [each.last_stood for each in self.osd_reports.values()]
         return min(statistics.median_low(stood), _LONGEST_PERIOD) if stood else 0
 
     def unheard(self, osds: Iterable[int], since: float) -> list[int]:
-        """Those that are not known to have reported after that time."""
+        """Return those of these OSDs that are not known to have reported after that time."""
         sent = (
             (n, self.osd_reports[n].sent_after if n in self.osd_reports else None) for n in osds
         )
         return sorted(number for number, after in sent if after is None or after < since)
 
     def has_stayed_clean(self, raw_status: RawStatus) -> bool:
+        """Whether all has been clean for `CLEAN_FOR` seconds, and every OSD has reported since."""
         since = self.clean_since
         if since is None or raw_status.taken_at - since < CLEAN_FOR:
             return False
@@ -63,16 +67,21 @@ class History:
 
 
 def stored_proofs(driver_state: Mapping[str, str]) -> dict[int, str]:
+    """Return the stored proofs that OSDs are empty, by OSD number."""
     numbered = ((osd_number(member), proof) for member, proof in driver_state.items())
     return {number: proof for number, proof in numbered if number is not None}
 
 
 def proofs_to_store(history: History, raw_status: RawStatus) -> dict[str, str]:
-    """An OSD that is empty and down stays empty until it starts, however long nobody looks."""
+    """Return the proofs that OSDs are empty, to be stored in the policy's status.
+
+    An OSD that is empty and down stays empty until it starts, even across a restart of the daemon.
+    """
     return {osd_name(n): run for n, run in history.empty.items() if n not in raw_status.maps.up}
 
 
 def follow(before: History, raw_status: RawStatus) -> History:
+    """Return the history after one more reading."""
     if (
         before.taken_at is not None
         and not 0 <= raw_status.taken_at - before.taken_at <= _LONGEST_PAUSE

@@ -8,7 +8,7 @@ from nodeevictor.model.drain_state import Move, Strategy
 
 
 class Identity(StoredIdentity, frozen=True):
-    """All as it was before the move."""
+    """The state of an OSD or a monitor just before its move began."""
 
     uuid: str = ""  # an OSD's. Its number is given to another once it is purged
     epoch: int = 0  # of an OSD's start, or of the monitors' election
@@ -26,12 +26,15 @@ def osd_of(move: Move, maps: Maps) -> int | None:
 
 
 def restarts_an_osd(move: Move) -> bool:
+    """Whether the move is the Maintenance of an OSD."""
     return move.strategy is Strategy.MAINTENANCE and osd_number(move.member) is not None
 
 
 def sets_noout(move: Move) -> bool:
+    """Whether the move sets `noout`. A flag that was already there is someone else's."""
     return restarts_an_osd(move) and not Identity.of(move).has_noout
 
 
 def sets_weight(move: Move) -> bool:
+    """Whether the move sets a weight of 0. A weight that was already 0 is someone else's."""
     return move.strategy is Strategy.EXCLUSION and Identity.of(move).weight > 0

@@ -1,4 +1,10 @@
-"""Judges an OSD's restart: whether it may stop, whether it has `noout`, and its return. Pure."""
+"""Judges an OSD's restart: whether it may stop, has `noout`, and is back. Does no I/O.
+
+`ceph osd ok-to-stop` is necessary and not enough. It approves an OSD that does not exist, it relies
+on statistics that can be seconds old or frozen, and it ignores the sites of a stretch cluster. So
+an eviction also needs statistics that agree with the OSD map, a new report from every OSD, and
+enough sites.
+"""
 
 from collections.abc import Sequence, Set
 
@@ -20,7 +26,10 @@ _SLACK = 9  # three pauses between readings
 def refusal(
     cluster_state: ClusterState, leaving: Sequence[Move], absent: Sequence[Move]
 ) -> Hold | None:
-    """The sum that `ok-to-stop` does, for a set that it has not been asked about yet."""
+    """Return why these OSDs may not stop, or None if they may.
+
+    This repeats the count that `ok-to-stop` makes, for OSDs that Ceph has not been asked about yet.
+    """
     stopping = _numbers([move for move in leaving if cluster_state.would_stop(move.member)])
     if not stopping:
         return None  # they are down already, and their disks come back
@@ -38,16 +47,21 @@ def refusal(
 
 
 def lacks_noout(move: Move) -> bool:
-    """Whether it is still to be set. One that has vanished is never set again."""
+    """Whether the move's `noout` is still to be set.
+
+    A flag that has vanished is never set again.
+    """
     return sets_noout(move) and move.is_active and move.prepare_state is not PrepareState.DONE
 
 
 def is_approved(cluster_state: ClusterState, move: Move) -> bool:
+    """Whether `ok-to-stop` has approved the OSD, or the move would not take it down."""
     number = osd_of(move, cluster_state.maps)
     return not _takes_it_down(cluster_state, move) or number in cluster_state.raw_status.ok_to_stop
 
 
 def unprepared(cluster_state: ClusterState, move: Move) -> Hold | None:
+    """Return what must still happen before the OSD's pod may be evicted."""
     number = osd_of(move, cluster_state.maps)
     if number is None:
         return None  # purged: `refusal` holds one that still has a pod
@@ -68,6 +82,7 @@ def unprepared(cluster_state: ClusterState, move: Move) -> Hold | None:
 
 
 def has_lapsed(cluster_state: ClusterState, move: Move) -> bool:
+    """Whether the `noout` that the move relies on has vanished, or its OSD has."""
     if not restarts_an_osd(move) or (
         sets_noout(move) and move.prepare_state is not PrepareState.DONE
     ):
@@ -77,6 +92,7 @@ def has_lapsed(cluster_state: ClusterState, move: Move) -> bool:
 
 
 def not_back(cluster_state: ClusterState, move: Move) -> Hold | None:
+    """Return a hold until the OSD has restarted and its placement groups have caught up."""
     member, number = move.member, osd_number(move.member)
     member_status = cluster_state.member_statuses.get(member)
     if member_status is None or number is None or member_status.health is Health.DRAINED:

@@ -1,4 +1,4 @@
-"""What the monitors know of the OSDs: the OSD map and the CRUSH map, read together. Pure."""
+"""What the monitors know of the OSDs: the OSD map and the CRUSH map, read together. Does no I/O."""
 
 from nodeevictor.drivers.ceph.crush import Crush
 from nodeevictor.drivers.ceph.responses import OsdMap
@@ -7,6 +7,8 @@ NOOUT = "noout"
 
 
 class Maps:
+    """The OSD map and the CRUSH map of one moment."""
+
     def __init__(self, dump: OsdMap, crush: Crush):
         self.dump = dump
         self.crush = crush
@@ -25,17 +27,20 @@ class Maps:
 
     @property
     def layout(self) -> int:
-        """Changes with whatever sends data elsewhere, or has it peer again."""
+        """A value that changes whenever data is sent elsewhere, or OSDs have to peer again."""
         osds = ((o.osd, o.uuid, o.is_up, o.is_in, o.up_from) for o in self.dump.osds)
         return hash((self.dump.fsid, self.dump.crush_version, *osds))
 
     def zone(self, number: int) -> str | None:
+        """Return the OSD's failure domain, if the CRUSH map has one for it."""
         return self.crush.zone(number, self.domain_type)
 
     def has_own_noout(self, number: int) -> bool:
+        """Whether `noout` is set on the OSD itself, and not just on something above it."""
         return number in self.osds and NOOUT in self.osds[number].state
 
     def flagged_anywhere(self, number: int, flag: str) -> str:
+        """Return where a flag that applies to this OSD is set, or an empty string."""
         if flag in self.flags:
             return "the cluster"
         kind = self.crush.device_class(number)

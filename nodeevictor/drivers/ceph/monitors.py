@@ -1,4 +1,4 @@
-"""Keeps the monitors' quorum. Pure."""
+"""Keeps the monitors' quorum. Does no I/O."""
 
 from collections.abc import Sequence, Set
 
@@ -17,6 +17,7 @@ _ADD_MONITORS = "Set mon.count: 3 in the CephCluster"
 def refusal(
     cluster_state: ClusterState, departing: Sequence[Move], absent: Sequence[Move]
 ) -> Hold | None:
+    """Return why the quorum, or a site of a stretch cluster, cannot spare these monitors."""
     leaving = {move.member for move in departing}
     if strangers := leaving - cluster_state.monitors:
         cause = f"{format_names(strangers)} is not in the monitor map"
@@ -61,6 +62,7 @@ def _last_in_its_site(
 
 
 def not_back(cluster_state: ClusterState, move: Move) -> Hold | None:
+    """Return a hold until the monitor has rejoined the quorum, or Rook has replaced it."""
     member, before = move.member, Identity.of(move)
     if member not in cluster_state.monitors:  # Rook has given it up
         up = sum(cluster_state.has(each, Health.UP) for each in cluster_state.monitors)

@@ -1,4 +1,4 @@
-"""Turns a sample into the answers that the planner asks for. Pure."""
+"""Builds the observation from one reading of Ceph. Does no I/O."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -64,7 +64,7 @@ class CephConstraint:
             return Hold(Reason.STALE_READING, f"{move.member} has a new pod")
         if not is_monitor(move.member) and osd_of(move, self.cluster_state.maps) is None:
             was = Identity.of(move).uuid or "unknown"
-            return Hold(Reason.CHECKING, f"{move.member} is not the OSD that it was, {was}")
+            return Hold(Reason.CHECKING, f"{move.member} is no longer the OSD with the UUID {was}")
         return None
 
 

@@ -19,6 +19,8 @@ _REFUSALS = (11, 16)  # EAGAIN and EBUSY, as Linux numbers them
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
+    """The answers of the `ceph` commands of one reading."""
+
     maps: Maps
     quorum: responses.Quorum
     groups: Groups
@@ -28,6 +30,8 @@ class Findings:
 
 @dataclass(frozen=True, kw_only=True)
 class RawStatus(Findings):
+    """Ceph's answers, with what Kubernetes showed at the same time."""
+
     taken_at: float
     ended_at: float
     members: Members
@@ -37,12 +41,13 @@ class RawStatus(Findings):
 
 
 class MapReader:
-    """Asks for the CRUSH map only when the OSD map says that it has changed."""
+    """A reader of both maps, which fetches the CRUSH map only when its version has changed."""
 
     def __init__(self) -> None:
         self._known: tuple[tuple[str, int], Crush] | None = None
 
     async def read(self, session: Session) -> Maps:
+        """Return the current OSD map and CRUSH map."""
         dump = await session.ask("osd dump", responses.OsdMap)
         version, known = (dump.fsid, dump.crush_version), self._known
         if known is None or known[0] != version:
@@ -54,7 +59,10 @@ class MapReader:
 async def inquire(
     session: Session, reader: MapReader, moves: Sequence[Move], proven_empty: Collection[int]
 ) -> Findings:
-    """`proven_empty` are OSDs that need no asking about while they stay down."""
+    """Run the commands of one reading.
+
+    OSDs in `proven_empty` are not asked about while they stay down.
+    """
     try:
         maps = await reader.read(session)
         quorum = await session.ask("quorum_status", responses.Quorum)

@@ -15,10 +15,12 @@ _NOT_A_NUMBER = re.compile(rb'":\s*-?(?:inf|nan)\b')  # as C++ prints it, and JS
 
 
 class Answer(Struct, frozen=True, kw_only=True, gc=False):
-    pass
+    """The base of every part of a `ceph` command's output."""
 
 
 class Osd(Answer, frozen=True):
+    """One OSD in the OSD map."""
+
     osd: Amount
     uuid: str
     is_up: Annotated[int, Meta(ge=0, le=1)] = msgspec.field(name="up")
@@ -28,11 +30,13 @@ class Osd(Answer, frozen=True):
 
     @property
     def is_destroyed(self) -> bool:
-        """By `osd destroy`, which keeps its number for the next disk and clears its UUID."""
+        """Whether `osd destroy` was run, which keeps the OSD's number and clears its UUID."""
         return "destroyed" in self.state
 
 
 class Pool(Answer, frozen=True):
+    """One pool in the OSD map."""
+
     pool: int
     pool_name: str
     size: Size
@@ -45,12 +49,14 @@ class Pool(Answer, frozen=True):
 
 
 class Remapping(Answer, frozen=True):
+    """A placement group that is temporarily on other OSDs than the CRUSH map says."""
+
     pgid: str
     osds: tuple[int, ...] = ()  # where it is for now
 
 
 class OsdMap(Answer, frozen=True):
-    """`osd dump`. The monitors answer it, so it is never stale."""
+    """The output of `osd dump`. The monitors answer that command, so it is never stale."""
 
     fsid: str
     crush_version: int
@@ -64,16 +70,22 @@ class OsdMap(Answer, frozen=True):
 
 
 class Device(Answer, frozen=True):
+    """One OSD in the CRUSH map."""
+
     id: int
     device_class: str = msgspec.field(default="", name="class")
 
 
 class Item(Answer, frozen=True):
+    """One child of a CRUSH bucket, with its weight."""
+
     id: int
     weight: Amount  # in 65,536ths
 
 
 class Bucket(Answer, frozen=True):
+    """One CRUSH bucket, such as a host or a zone."""
+
     id: Annotated[int, Meta(lt=0)]
     name: str
     type_id: int
@@ -82,6 +94,8 @@ class Bucket(Answer, frozen=True):
 
 
 class Step(Answer, frozen=True):
+    """One step of a CRUSH rule."""
+
     op: str
     item: int = 0
     num: int = 0
@@ -89,12 +103,14 @@ class Step(Answer, frozen=True):
 
 
 class Rule(Answer, frozen=True):
+    """One CRUSH rule."""
+
     rule_id: int
     steps: tuple[Step, ...]
 
 
 class CrushMap(Answer, frozen=True):
-    """`osd crush dump`."""
+    """The output of `osd crush dump`."""
 
     devices: tuple[Device, ...]
     buckets: tuple[Bucket, ...]
@@ -102,15 +118,19 @@ class CrushMap(Answer, frozen=True):
 
 
 class Monitor(Answer, frozen=True):
+    """One monitor in the monitor map."""
+
     name: str
 
 
 class MonitorMap(Answer, frozen=True):
+    """The monitors that the cluster should have."""
+
     mons: tuple[Monitor, ...]
 
 
 class Quorum(Answer, frozen=True):
-    """`quorum_status`."""
+    """The output of `quorum_status`."""
 
     election_epoch: Amount
     quorum_names: tuple[str, ...]
@@ -127,11 +147,12 @@ class Group(Answer, frozen=True):
 
     @property
     def pool(self) -> int:
+        """The number of the placement group's pool."""
         return int(self.pgid.partition(".")[0])
 
 
 class Report(Answer, frozen=True):
-    """The last that an OSD sent to the manager."""
+    """The last report that an OSD sent to the manager."""
 
     osd: int
     up_from: int
@@ -143,7 +164,7 @@ class Report(Answer, frozen=True):
 
 
 class Statistics(Answer, frozen=True):
-    """`pg dump`. The manager answers it from what the OSDs last told it, however long ago."""
+    """The output of `pg dump`, which comes from the OSDs' last reports, however old they are."""
 
     pg_ready: bool
     osd_stats: tuple[Report, ...] = ()
@@ -151,15 +172,20 @@ class Statistics(Answer, frozen=True):
 
 
 class OkToStop(Answer, frozen=True):
+    """The output of `osd ok-to-stop`."""
+
     ok_to_stop: bool
     osds: tuple[int, ...]
 
 
 class SafeToDestroy(Answer, frozen=True):
+    """The output of `osd safe-to-destroy`."""
+
     safe_to_destroy: tuple[int, ...]
 
 
 def parse(output: bytes, kind: type[T], command: str) -> T:
+    """Return a command's decoded output, or raise `DriverError` if it is unreadable."""
     try:
         return msgspec.json.decode(_NOT_A_NUMBER.sub(b'":null', output), type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""Which of Rook's pods are members, and which members should exist. Pure."""
+"""Which of Rook's pods are members, and which members should exist. Does no I/O."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -43,27 +43,30 @@ class _Spec(Compact, frozen=True):
 
 
 class Deployment(Named, frozen=True):
-    """Rook makes one for each member."""
+    """The Deployment that Rook makes for one OSD or monitor."""
 
     spec: _Spec
 
     @property
     def member(self) -> str | None:
+        """The name of the Deployment's OSD or monitor, if its labels give one."""
         return member_of(self.spec.template.metadata.labels)
 
     @property
     def osd_uuid(self) -> str:
+        """The UUID of the Deployment's OSD, or an empty string."""
         variables = (each for c in self.spec.template.spec.containers for each in c.env)
         return next((each.value for each in variables if each.name == "ROOK_OSD_UUID"), "")
 
 
 def cluster_name(deployments: Iterable[Named]) -> str | None:
-    """Rook allows one cluster in a namespace."""
+    """Return the name of the CephCluster of these Deployments. Rook allows one in a namespace."""
     owners = (each.metadata.controller for each in deployments)
     return next((owner.name for owner in owners if owner and owner.kind == KIND), None)
 
 
 def member_of(labels: Mapping[str, str]) -> str | None:
+    """Return the name of the OSD or monitor that has these labels, if they give one."""
     if labels.get("app") in _MONITORS:
         return monitor_name(labels["mon"]) if labels.get("mon") else None
     number = labels.get("ceph-osd-id", "")
@@ -71,29 +74,34 @@ def member_of(labels: Mapping[str, str]) -> str | None:
 
 
 def osd_name(number: int) -> str:
+    """Return an OSD's member name, such as "osd.3"."""
     return f"osd.{number}"
 
 
 def monitor_name(name: str) -> str:
+    """Return a monitor's member name, such as "mon.a"."""
     return f"mon.{name}"
 
 
 def osd_number(member: str) -> int | None:
+    """Return the number of the OSD with this name, or None if the member is no OSD."""
     return int(member[4:]) if re.fullmatch(r"osd\.[0-9]{1,9}", member) else None
 
 
 def is_monitor(member: str) -> bool:
+    """Whether the member is a monitor."""
     return member.startswith("mon.")
 
 
 def is_stray(member: str) -> bool:
-    """Whether the seat is for a pod that names no member, or the member of another pod."""
+    """Whether this ID stands for a pod that names no member, or names the member of another pod."""
     return member.startswith(_STRAY)
 
 
 def list_members(
     pods: Sequence[Pod], deployments: Sequence[Deployment], driver_state: Mapping[str, str]
 ) -> Members:
+    """Return a member for each of Rook's pods, and for each Deployment that has no pod."""
     expected_members: dict[str, ExpectedMember] = {}
     templates = {each.member: each.spec.template.spec for each in deployments}
     for pod in sorted(pods, key=_precedence):
@@ -138,11 +146,17 @@ def _precedence(pod: Pod) -> tuple[bool, bool, str, str]:
 
 
 def as_deployed(spec: PodSpec, template: PodSpec | None) -> PodSpec:
-    """Admission may add the namespace's own selector to a pod, which ties it to no node."""
+    """Return the pod's spec without the node selector that admission added for its namespace.
+
+    Such a selector ties the pod to no single node.
+    """
     return replace(spec, node_selector=template.node_selector) if template else spec
 
 
 def data_volumes(spec: PodSpec) -> tuple[PodVolume, ...]:
-    """Every pod has host paths, for logs. One that is tied to its node cannot return without it."""
+    """Return the volumes that hold a member's data.
+
+    Every pod has host paths, for its logs. They count only if the pod is tied to its node.
+    """
     claims = tuple(volume for volume in spec.volumes if volume.persistent_volume_claim)
     return claims if claims and not _pin(spec) else (*claims, _OWN_NODE)

@@ -23,6 +23,8 @@ _NOTICE_PART = 0.2  # cert-manager renews with a third left
 
 
 class Secret(Named, frozen=True):
+    """A Kubernetes Secret, with its values decoded."""
+
     data: dict[str, bytes] = {}
 
     def __repr__(self) -> str:
@@ -31,6 +33,8 @@ class Secret(Named, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Expiry:
+    """The time at which a certificate expires, and from which a user is warned of that."""
+
     subject: str  # "ca.crt of Secret db"
     at: float
     warn_from: float
@@ -38,11 +42,14 @@ class Expiry:
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
+    """The TLS context and the Authorization header with which a member is called."""
+
     tls: ssl.SSLContext | None = None
     authorization: str = field(default="", repr=False)
     expiries: tuple[Expiry, ...] = ()
 
     def warnings(self, now: float) -> tuple[str, ...]:
+        """Return a clause for each certificate that will soon expire."""
         return tuple(
             f"{each.subject} expires on {format_instant(each.at)}, and every drain is then held"
             for each in self.expiries
@@ -50,7 +57,7 @@ class Credentials:
         )
 
     def expired(self, now: float) -> str:
-        """A clause on the certificate that expired last, or nothing."""
+        """Return a clause about the certificate that expired last, or an empty string."""
         past = (each for each in self.expiries if each.at <= now)
         last = max(past, key=lambda each: each.at, default=None)
         return f"{last.subject} expired on {format_instant(last.at)}" if last else ""
@@ -65,7 +72,7 @@ class OperatorAuthority:
 
 
 def read_access(data: Mapping[str, bytes], source: str) -> Credentials:
-    """`source` names where the data came from, for errors."""
+    """Return the credentials in a Secret's data. `source` names the Secret in errors."""
     for first, second in (("tls.crt", "tls.key"), ("username", "password")):
         if (first in data) != (second in data):
             raise DriverError(f"{source} needs both {first} and {second}, or neither")
@@ -105,11 +112,15 @@ def _expiries(bundle: bytes, subject: str) -> Iterator[Expiry]:
 
 
 def secret_access(secret: Secret) -> Credentials:
+    """Return the credentials in a Secret that uses the standard names for its keys."""
     return read_access(secret.data, f"Secret {secret.metadata.name}")
 
 
 class CredentialLoader:
-    """Reads a Secret afresh at each use. `is_exempt` picks those that need no label."""
+    """A reader of credentials, which fetches the Secret again at each use.
+
+    A Secret must have our label, unless `is_exempt` accepts it.
+    """
 
     def __init__(
         self,
@@ -127,7 +138,11 @@ class CredentialLoader:
         self._known: dict[str, tuple[object, Credentials]] = {}
 
     async def load(self, name: str, operators: OperatorAuthority | None = None) -> Credentials:
-        """The operator's CA stands in only for a missing one, which says whom a password is for."""
+        """Return the credentials in the named Secret.
+
+        The operator's CA is used only if that Secret has none, because the CA decides who may
+        receive the password.
+        """
         secret = await self._find(name)
         if secret is None:
             raise DriverError(f"Secret {name} does not exist")
@@ -149,7 +164,7 @@ class CredentialLoader:
         return credentials
 
     def warnings(self) -> tuple[str, ...]:
-        """Of the certificates that were last loaded, and that will soon expire."""
+        """Return a clause for each certificate last loaded that will soon expire."""
         now = self._context.clock()
         return tuple(
             each for _, credentials in self._known.values() for each in credentials.warnings(now)

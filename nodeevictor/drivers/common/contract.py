@@ -29,7 +29,10 @@ class MissingDatabaseError(DriverError):
 
 
 def check_size(subject: str, members: int) -> None:
-    """Refuses a database that is too large. Call it before anything is made for each member."""
+    """Raise `DriverError` if a database has too many members.
+
+    Call this before building anything for each member, so that a huge count cannot exhaust memory.
+    """
     if members > MOST_MEMBERS:
         raise DriverError(
             f"{subject} has {members} members, and one policy guards at most {MOST_MEMBERS}"
@@ -43,7 +46,7 @@ def program_of(image: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class ExpectedMember:
-    """A member that exists or should."""
+    """A member that exists, or that should exist and has no pod."""
 
     id: str  # the database's own name for it
     pod_name: str
@@ -57,6 +60,8 @@ class ExpectedMember:
 
 @dataclass(frozen=True, slots=True)
 class Members:
+    """The members that a database has or should have, according to Kubernetes."""
+
     by_id: Mapping[str, ExpectedMember]
     size: int  # members at full health, without surge
     # Stored, and given to the next `members`.
@@ -65,6 +70,8 @@ class Members:
 
 @dataclass(frozen=True, slots=True)
 class DriverContext:
+    """Everything that a driver is given to reach Kubernetes and its database."""
+
     kube: Kube
     namespace: str
     clock: Clock
@@ -73,36 +80,57 @@ class DriverContext:
 
 
 class Driver(Protocol):
-    """One database. The coroutines raise `DriverError` or `KubeError`, and either one holds.
+    """The adapter for one database.
 
+    The coroutines raise `DriverError` or `KubeError`, and either error holds the drain.
     `resolve_selector` and `read` never overlap each other, nor do `prepare` and `finish`. The
-    daemon may die
-    at any point and call either of the last two again.
+    daemon may die at any point and then repeat `prepare` or `finish`, so both must be idempotent.
     """
 
     @property
-    def traits(self) -> Traits: ...
+    def traits(self) -> Traits:
+        """The strategies and timings of this kind of database."""
 
     @property
     def fallback_selectors(self) -> Sequence[PodSelector]:
-        """The pods to hold on the policy's word alone, before any survey has succeeded."""
+        """The selectors that follow from the policy alone.
+
+        Their pods are held until `resolve_selector` has succeeded.
+        """
 
     async def resolve_selector(self) -> PodSelector:
-        """Reads the Kubernetes objects that describe the database. The scope has a selector."""
+        """Read the Kubernetes objects that describe the database, and return its pods' selector.
+
+        The result always has a label selector.
+        """
 
     def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
-        """Pure: seats every pod, and adds the members that the last survey expects, if any."""
+        """Return one member for each pod, and one for each pod that should exist and does not.
+
+        A missing pod must be listed, because its local disk may still hold data. Does no I/O.
+        """
 
     async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
-        """Asks the database. The roster comes from a live list of pods, begun at `taken_at`."""
+        """Ask the database about its state, and return the observation.
 
-    async def prepare(self, request: Prepare, members: Members) -> None: ...
+        `members` comes from a live list of pods, which began at `taken_at`.
+        """
 
-    async def finish(self, request: Finish, members: Members) -> None: ...
+    async def prepare(self, request: Prepare, members: Members) -> None:
+        """Start or renew what the moves need in the database, such as a switchover or an exclusion.
+
+        Returning proves nothing: a member leaves only once a later observation allows it.
+        """
+
+    async def finish(self, request: Finish, members: Members) -> None:
+        """Clear what `prepare` set for these moves, and keep what `request.remaining` needs.
+
+        This must work on an unhealthy database, and also if `prepare` never ran.
+        """
 
 
 def why_not_running(pod: Pod | None) -> str:
-    """Empty if the pod may be serving. Otherwise a phrase to follow the member's name."""
+    """Return why the pod cannot be serving, as a phrase to follow its name, or an empty string."""
     if pod is None:
         return "has no pod"
     if pod.is_terminating:

@@ -35,11 +35,11 @@ _NO_PODS = tuple(
 
 
 class ClosedError(DriverError):
-    """Nothing listens there."""
+    """Nothing listens on the member's port."""
 
 
 class SilenceError(DriverError):
-    """The call began, and no whole answer came."""
+    """A call began, and no complete answer came."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +117,10 @@ class Endpoint:
 
 
 def is_pod_address(text: str) -> bool:
-    """Whoever may write a pod's status can put any address there."""
+    """Whether the text is an IP address that a pod could have.
+
+    Whoever may write a pod's status can put any address there, including a metadata service's.
+    """
     try:
         address = ipaddress.ip_address(text)
     except ValueError:

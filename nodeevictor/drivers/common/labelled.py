@@ -20,9 +20,9 @@ W = TypeVar("W", bound=Workload)
 
 
 class LabelledPods:
-    """The first of the `selectors` that picks anything is used.
+    """The pods of a database that labels select, by the first of `selectors` that matches anything.
 
-    A StatefulSet that is scaled to zero is still picked, so that its disks stay held.
+    A StatefulSet that is scaled to zero still matches, so that its disks stay held.
     """
 
     def __init__(self, selectors: Sequence[Selector], context: DriverContext):
@@ -35,6 +35,7 @@ class LabelledPods:
         self._namespace = context.namespace
 
     async def resolve_selector(self) -> PodSelector:
+        """List the StatefulSets, and return the selector that matches the database."""
         path = STATEFUL_SETS.path(self._namespace)
         sets = await self._kube.list_all(path, Workload, attempts=1)
         # An operator's upgrade may relabel its StatefulSets.
@@ -79,7 +80,7 @@ async def list_claims(context: DriverContext) -> list[str]:
 
 
 def check_workloads(workloads: Sequence[Workload]) -> None:
-    """Refuses those that together ask for too many pods."""
+    """Raise `DriverError` if these workloads together ask for too many pods."""
     subject = f"the database of {format_names(each.metadata.name for each in workloads)}"
     check_size(subject, sum(each.spec.replicas for each in workloads))
 
@@ -114,5 +115,5 @@ def _nearest_label(selectors: Sequence[Selector], in_use: Iterable[Mapping[str, 
 
 
 def picked(selector: Selector, workloads: Sequence[W]) -> list[W]:
-    """Those whose pods the selector would pick."""
+    """Return the workloads whose pods the selector would match."""
     return [each for each in workloads if selector.matches(each.spec.template.metadata.labels)]

@@ -1,4 +1,4 @@
-"""Which members should exist, for a database whose pods are picked by their labels. Pure."""
+"""Which members should exist, for a database whose pods are picked by their labels. Does no I/O."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -23,10 +23,10 @@ def members_of_pods(
     proven: Collection[str],
     layout: Layout,
 ) -> Members:
-    """`driver_state` names the members that no StatefulSet accounts for, since a database may
-    forget them.
+    """Return the members of a database from its pods and StatefulSets.
 
-    Only a pod that is `proven` to be a member is remembered, and so missed once it is gone.
+    `driver_state` names the members that no StatefulSet accounts for, since a database may forget
+    them. Only a pod that is `proven` to be a member is remembered, and so missed once it is gone.
     """
     expected_members = {
         name: ExpectedMember(
@@ -64,11 +64,12 @@ def members_of_pods(
 def remember(
     present: Sequence[ExpectedMember], driver_state: Mapping[str, str], *, size: int | None
 ) -> Members:
-    """Seats the members of an owner that we cannot read. `driver_state` has each one's claims, by
-    name.
+    """Return the members of an owner that we cannot read, including those that have lost their
+    pods.
 
-    Unless the policy states a `size`, it is the most that have been seen at once. So a missing pod
-    never looks like a smaller database, and a pod with a new name takes a missing one's place.
+    `driver_state` has each member's claims, by name. Unless the policy states a `size`, the size is
+    the most members that have been seen at once. So a missing pod never looks like a smaller
+    database, and a pod with a new name takes a missing one's place.
     """
     expected_members = {expected.id: expected for expected in present}
     # A pod that is stopping may have its successor beside it, and the two are one member.
@@ -83,6 +84,7 @@ def remember(
 
 
 def remembered(name: str, claims: Sequence[str]) -> ExpectedMember:
+    """Return a member that has no pod, and is known only from the stored state."""
     return ExpectedMember(name, name, None, tuple(map(claim_volume, claims)), is_remembered=True)
 
 
@@ -96,5 +98,6 @@ def members_with_claims(stateful_set: Workload, claims: Collection[str]) -> list
 
 
 def claims_in(volumes: Sequence[PodVolume]) -> list[str]:
+    """Return the names of the PersistentVolumeClaims among these volumes."""
     sources = (volume.persistent_volume_claim for volume in volumes)
     return [source.claim_name for source in sources if source]

@@ -1,4 +1,4 @@
-"""Which of a pod's volumes hold its database's data, by where the database writes. Pure.
+"""Which of a pod's volumes hold its database's data, by where the database writes. Does no I/O.
 
 A volume that outlasts the pod and is written to counts as data, unless something shows otherwise.
 """
@@ -18,7 +18,7 @@ from nodeevictor.kube.objects import (
 
 
 class DataDirectory(PodVolume, frozen=True):
-    """A volume that is known to hold the database's files, where others only may."""
+    """A volume that is known to hold the database's files. Other volumes only might."""
 
 
 SCRATCH = PodVolume(name="the container's own file system")
@@ -34,7 +34,7 @@ _LOGS_AND_SCRATCH = ("/var/log", "/var/crash", "/tmp", "/var/tmp")
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    """Where a kind of database keeps its files in its container."""
+    """The places in its container where a kind of database keeps its files."""
 
     defaults: tuple[str, ...] = ()  # of the data directory, unless a variable names it
     others: tuple[str, ...] = ()  # such as that of its write-ahead log
@@ -47,6 +47,8 @@ WORKLOAD = Layout(always_has_data=False)
 
 @dataclass(frozen=True, slots=True)
 class Use:
+    """The conclusion on whether one volume holds data, with the reason."""
+
     volume: PodVolume
     holds_data: bool
     reason: str  # a clause about the volume
@@ -55,15 +57,20 @@ class Use:
 def data_volumes(
     spec: PodSpec, layout: Layout, template: PodSpec | None = None
 ) -> tuple[PodVolume, ...]:
+    """Return the pod's volumes that hold the database's data."""
     return tuple(use.volume for use in uses(spec, layout, template) if use.holds_data)
 
 
 def as_data_directory(volume: PodVolume) -> DataDirectory:
+    """Return the same volume, marked as known to hold the database's files."""
     return DataDirectory(**{name: getattr(volume, name) for name in volume.__struct_fields__})
 
 
 def uses(spec: PodSpec, layout: Layout, template: PodSpec | None = None) -> list[Use]:
-    """Of each claim and host path, and any other volume with data. The pod came from `template`."""
+    """Return a conclusion for each claim, each host path, and any other volume with data.
+
+    `template` is the spec that the pod was made from.
+    """
     if layout.named:
         return _named_uses(spec, layout.named)
     directories = _directories(spec, layout)

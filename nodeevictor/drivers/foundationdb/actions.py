@@ -21,7 +21,11 @@ _KEYS_IN_A_COMMAND = 16  # the command travels in a URL
 async def update_removals(
     kube: Kube, path: str, keep: Sequence[Move], drop: Sequence[Move]
 ) -> None:
-    """Lists the groups of `keep` until they are marked, and takes out those of `drop`."""
+    """Update `processGroupsToRemove`.
+
+    The groups of `keep` are listed until the operator marks them, and those of `drop` are taken
+    out.
+    """
     for _ in range(_PATCH_ATTEMPTS):
         cluster = await kube.find(path, Cluster)
         if cluster is None:
@@ -42,12 +46,13 @@ async def update_removals(
 
 
 async def read_list(session: Session, lock_prefix: bytes) -> dict[str, int]:
+    """Return the entries of the list that is kept in the database under this prefix."""
     parse = functools.partial(commands.parse_list, lock_prefix=lock_prefix)
     return await session.ask(commands.read_list(lock_prefix), parse)
 
 
 async def take_lock(session: Session, moves: Sequence[Move], owner: str, now: float) -> None:
-    """Takes or renews it. If another daemon has it, the end of the move clears our key."""
+    """Take or renew the lock. If another daemon has it, the end of the move clears our key."""
     before = await read_list(session, lock.PREFIX)
     if hold := lock.rival(moves, before, owner, now):
         raise DriverError(hold.cause)
@@ -61,6 +66,7 @@ async def take_lock(session: Session, moves: Sequence[Move], owner: str, now: fl
 
 
 async def release_lock(session: Session, owners: Collection[str]) -> None:
+    """Clear the lock's keys that these owners have."""
     if ours := sorted((await read_list(session, lock.PREFIX)).keys() & owners):
         await session.write(commands.drop_from_list(lock.PREFIX, ours))
 

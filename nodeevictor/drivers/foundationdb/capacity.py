@@ -1,6 +1,9 @@
-"""Whether the database can do without some groups for good. Pure.
+"""Whether the database can do without some process groups for good. Does no I/O.
 
-The operator checks none of this, and a removal cannot be undone.
+The operator checks none of this, and a removal cannot be undone. The data must fit the disks that
+stay, at 70% full, in each region and data hall. Enough zones must remain for the storage copies,
+the logs and the coordinators. A replacement counts towards those zones only if an unmarked node
+could take it.
 """
 
 import math
@@ -23,7 +26,7 @@ _ADD_A_NODE = "Add a node in another zone that can take a replacement, or add pr
 def shortfall(
     cluster_state: ClusterState, leaving: Collection[str], also_leaving: Collection[str]
 ) -> Hold | None:
-    """Why `leaving` cannot be excluded on top of `also_leaving` and whatever is being removed."""
+    """Return why `leaving` cannot be excluded, given `also_leaving` and the removals under way."""
     asked = [cluster_state.groups[name] for name in sorted(leaving)]
     outlook = _Outlook(cluster_state, {*leaving, *also_leaving})
     for place in sorted(
@@ -175,5 +178,5 @@ class _Outlook:
         return format_names(self._names)
 
     def _too_few(self, what: str, left: int, wanted: int) -> Hold:
-        cause = f"without {self._who()}, the {what} would number {left}, and {wanted} are needed"
+        cause = f"without {self._who()}, too few {what} would be left: {left} of {wanted}"
         return Hold(Reason.NO_CAPACITY, cause, _ADD_A_NODE, wants_node=True)

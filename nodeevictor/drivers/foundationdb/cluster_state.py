@@ -1,4 +1,4 @@
-"""A sample seen in the light of the census, and each group's standing in it. Pure."""
+"""Works out each process group's status from one reading and its history. Does no I/O."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class ClusterState:
+    """One reading of the database, with its process groups and the history of each."""
+
     raw_status: RawStatus
     groups: Mapping[str, Group]
     records: Mapping[str, Record]  # for the same groups
@@ -59,6 +61,7 @@ class ClusterState:
 
     @cached_property
     def member_statuses(self) -> dict[str, MemberStatus]:
+        """The status of each process group, for the planner."""
         new = {group.id for group in self.replacements}
         member_statuses = {}
         for name, group in self.groups.items():
@@ -92,6 +95,7 @@ class ClusterState:
 
     @cached_property
     def needed(self) -> list[Group]:
+        """The process groups that are not proven to hold nothing."""
         return [group for name, group in self.groups.items() if not self.records[name].is_drained]
 
     @cached_property
@@ -102,7 +106,10 @@ class ClusterState:
 
     @cached_property
     def data_places(self) -> dict[str, set[Place]]:
-        """Where each storage group's data could be: anywhere, if it has never said."""
+        """The places where each storage group's data could be.
+
+        That is all of them if it has never said.
+        """
         anywhere = set(filter(self.is_known, map(self.place_of, self.storage)))
         return {
             name: {place} if self.is_known(place) else anywhere or {place}
@@ -112,27 +119,34 @@ class ClusterState:
 
     @cached_property
     def operator_busy(self) -> Hold | None:
+        """A hold if the operator is about to restart processes of this database."""
         return health.operator_busy([self.raw_status.cluster, *self.raw_status.siblings])
 
     @cached_property
     def is_emptying_storage(self) -> bool:
+        """Whether an excluded group still has a storage server."""
         return any(each.is_excluded and each.roles("storage") for each in self.groups.values())
 
     @cached_property
     def has_halls(self) -> bool:
+        """Whether the redundancy mode is `three_data_hall`."""
         return self.raw_status.status.cluster.configuration.redundancy_mode == "three_data_hall"
 
     @cached_property
     def has_regions(self) -> bool:
+        """Whether the database keeps its data in more than one region."""
         return (self.raw_status.status.cluster.configuration.usable_regions or 1) > 1
 
     def place_of(self, group: Group) -> Place:
+        """Return the region and data hall of a process group."""
         return self._places[group.id]
 
     def place_of_zone(self, zone: str | None) -> Place:
+        """Return the region and data hall of a zone."""
         return self._place(self._localities.get(zone) or Locality())
 
     def is_known(self, place: Place) -> bool:
+        """Whether the place names a region and a data hall wherever the database uses them."""
         return (bool(place.region), bool(place.hall)) == (self.has_regions, self.has_halls)
 
     def _place(self, locality: Locality) -> Place:

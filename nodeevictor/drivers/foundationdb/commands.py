@@ -1,4 +1,4 @@
-"""fdbcli's command lines, and what their output means. Pure."""
+"""fdbcli's command lines, and what their output means. Does no I/O."""
 
 import re
 import struct
@@ -30,11 +30,13 @@ class Slot:
 
 
 def escape(text: bytes) -> str:
-    """One fdbcli token, whatever bytes it holds."""
+    """Return the bytes as one fdbcli token, whatever they contain."""
     return _SPECIAL.sub(lambda found: rb"\x%02x" % found[0][0], text).decode()
 
 
 def unescape(printed: bytes) -> bytes:
+    """Return the bytes that fdbcli printed with escapes."""
+
     def byte(found: re.Match[bytes]) -> bytes:
         return b"\\" if found[1] == b"\\" else bytes.fromhex(found[1][1:].decode())
 
@@ -42,10 +44,12 @@ def unescape(printed: bytes) -> bytes:
 
 
 def start_maintenance(zone: str, seconds: int) -> str:
+    """Return the command that puts a zone under maintenance."""
     return f"maintenance on {escape(zone.encode())} {seconds}"
 
 
 def parse_slot(stdout: bytes) -> Slot:
+    """Return the maintenance zone in the output of the command `maintenance`."""
     if found := _ZONE_SET.search(stdout):
         return Slot(found[1].decode(errors="replace"), int(found[2]))
     if b"No ongoing maintenance" in stdout:
@@ -56,6 +60,7 @@ def parse_slot(stdout: bytes) -> Slot:
 
 
 def read_list(lock_prefix: bytes) -> str:
+    """Return the command that reads the list under this prefix."""
     return _read_range(_list_key(lock_prefix, ""))
 
 
@@ -68,21 +73,24 @@ def parse_list(stdout: bytes, lock_prefix: bytes) -> dict[str, int]:
 
 
 def add_to_list(lock_prefix: bytes, times: Mapping[str, int]) -> str:
+    """Return the command that adds entries to the list, encoded as the operator does."""
     # As text, a time would decode to one that never comes, and block the operator for good.
     values = {g: "".join(rf"\x{b:02x}" for b in struct.pack("<q", t)) for g, t in times.items()}
     return _write(f"set {escape(_list_key(lock_prefix, g))} {v}" for g, v in values.items())
 
 
 def drop_from_list(lock_prefix: bytes, groups: Iterable[str]) -> str:
+    """Return the command that removes entries from the list."""
     return _write(f"clear {escape(_list_key(lock_prefix, group))}" for group in groups)
 
 
 def read_cluster_id() -> str:
+    """Return the command that reads the database's ID."""
     return _read_range(_CLUSTER_ID)
 
 
 def parse_cluster_id(stdout: bytes) -> str:
-    """Empty for a database that has none."""
+    """Return the database's ID, or an empty string if it has none."""
     found = _parse_range(stdout, _CLUSTER_ID)
     return found[-1][1][-_UID_BYTES:].hex() if found else ""
 

@@ -10,6 +10,8 @@ from nodeevictor.drivers.foundationdb.raw_status import Group
 
 
 class Step(enum.Enum):
+    """The steps of a process group's removal, in order."""
+
     LISTED = enum.auto()
     MARKED = enum.auto()
     EXCLUDED = enum.auto()

@@ -38,6 +38,8 @@ from nodeevictor.model.selectors import PodSelector
 
 
 class FoundationDBDriver:
+    """The driver for a FoundationDB cluster under fdb-kubernetes-operator."""
+
     traits = Traits(
         strategies=frozenset({Strategy.MAINTENANCE, Strategy.EXCLUSION}),
         sees_data=True,
@@ -67,6 +69,7 @@ class FoundationDBDriver:
         self.fallback_selectors = (membership.pod_selector_of(spec.cluster, None),)
 
     async def resolve_selector(self) -> PodSelector:
+        """Read the FoundationDBCluster, and return the selector of its pods."""
         path = CLUSTERS.path(self._context.namespace)
         try:
             clusters = await self._kube.list_all(path, Cluster, attempts=1)
@@ -77,6 +80,7 @@ class FoundationDBDriver:
         return membership.pod_selector_of(self._name, self._resolved())
 
     def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
+        """Return the process groups, and store those that are proven to be empty."""
         driver_state = (
             driver_state
             if self._emptied is None
@@ -85,6 +89,7 @@ class FoundationDBDriver:
         return membership.members_of_groups(pods, self._cluster, driver_state)
 
     async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
+        """Run `status json`, and compare it with the FoundationDBCluster and earlier readings."""
         try:
             raw_status = await self._sample(members, moves, taken_at)
             # For 1,000 processes this takes tens of milliseconds, which the webhook cannot spare.
@@ -99,6 +104,7 @@ class FoundationDBDriver:
         return observation
 
     async def prepare(self, request: Prepare, members: Members) -> None:
+        """Take the lock if one is needed, request exclusions, and start or renew maintenance."""
         for owner in set(map(lock.owner_of, lock.awaiting(request.moves))):
             session, now = self._session(members, request.moves), self._context.clock()
             await actions.take_lock(session, request.moves, owner, now)
@@ -109,6 +115,7 @@ class FoundationDBDriver:
             await actions.enter_maintenance(session, storage)
 
     async def finish(self, request: Finish, members: Members) -> None:
+        """Clear these moves' removal requests, their maintenance and their lock."""
         if any(move.strategy is Strategy.EXCLUSION for move in request.moves):
             await actions.update_removals(self._kube, self._path, (), request.moves)
         storage = [move for move in request.moves if uses_the_slot(move)]
@@ -191,7 +198,7 @@ class FoundationDBDriver:
             self._connection_string = connection_string
 
     def _session(self, members: Members, moves: Sequence[Move]) -> Session:
-        """Prefers sound pods outside the open zone. A CR that is all one zone has no such pod."""
+        """Return a session that prefers healthy pods outside the zone that is being drained."""
         moving, open_zones = {m.member for m in moves}, {m.zone for m in moves} - {None}
         ranks = {}
         for name, expected in members.by_id.items():

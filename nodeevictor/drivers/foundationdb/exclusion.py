@@ -1,4 +1,11 @@
-"""Judges exclusions: whether one may be asked for, how far it is, and why it stalls. Pure."""
+"""Judges exclusions: whether one may be requested, how far it is, and why it stalls. Does no I/O.
+
+The driver adds a group to `spec.processGroupsToRemove`, and the operator replaces and excludes it.
+The request can be taken back only until the operator marks the group. The group is empty once we
+have seen all its processes excluded and with no role, and the operator has confirmed the exclusion.
+A group that drops out of the status before then may hold a last copy, so it counts as down until
+its data is proven rebuilt.
+"""
 
 from collections.abc import Sequence
 
@@ -24,7 +31,10 @@ _OPERATOR_LOG = "Check that the operator is running, and read its log"
 
 
 def removal_list(cluster: Cluster, keep: Sequence[Move], drop: Sequence[Move]) -> tuple[str, ...]:
-    """What `processGroupsToRemove` should be. Other writers' entries stay, in their order."""
+    """Return what `processGroupsToRemove` should be.
+
+    Other writers' entries stay, in their order.
+    """
     # A pruned ID can be given to a new group, so only a group that is waiting is ever listed.
     waiting = {group.id for group in cluster.status.process_groups if not group.is_marked}
     wanted = [move.member for move in keep if _is_ours(move) and move.member in waiting]
@@ -35,6 +45,7 @@ def removal_list(cluster: Cluster, keep: Sequence[Move], drop: Sequence[Move]) -
 
 
 def is_requested(cluster_state: ClusterState, member: str) -> bool:
+    """Whether the group is listed for removal, or the operator has marked it."""
     group = cluster_state.groups.get(member)
     return group is not None and (group.is_listed or cluster_state.records[member].was_marked)
 
@@ -42,7 +53,7 @@ def is_requested(cluster_state: ClusterState, member: str) -> bool:
 def refusal(
     cluster_state: ClusterState, leaving: Sequence[Move], absent: Sequence[Move]
 ) -> Hold | None:
-    """Why these exclusions, which nobody has asked for yet, must not be."""
+    """Return why these exclusions must not be requested, or None if they may."""
     cluster = cluster_state.raw_status.cluster
     for move in leaving:
         if unseen := _left_unseen(cluster_state, cluster_state.groups[move.member]):
@@ -64,7 +75,7 @@ def refusal(
 
 
 def progress(cluster_state: ClusterState, member: str) -> Hold | None:
-    """What is left of the group's exclusion. None once the database can do without it."""
+    """Return what the group's exclusion waits for, or None once the group is not needed."""
     group, record = cluster_state.groups.get(member), cluster_state.records.get(member)
     if group is None or record is None or record.is_drained:
         return None

@@ -20,7 +20,7 @@ _PARSED_IN_A_THREAD = 1024 * 1024  # bytes, which take a millisecond or two
 
 
 class Session:
-    """A run of commands, which stays with the pod that last answered."""
+    """A series of fdbcli commands, which stays with the pod that last answered."""
 
     def __init__(self, runner: CommandRunner, ranks: Mapping[str, int]):
         self._runner = runner
@@ -39,11 +39,14 @@ class Session:
                 del self._pods[0]
 
     async def write(self, command: str) -> None:
-        """Never repeated: a write that failed may have committed, so the caller reads first."""
+        """Run a command that changes the database, once.
+
+        A write that failed may have committed, so the caller must read before it tries again.
+        """
         await self._run(command, COMMAND_SECONDS, bytes)
 
     def distrust(self) -> None:
-        """Has the next session start elsewhere, since it may be this pod that is cut off."""
+        """Make the next session start in another pod, since this one may be cut off."""
         self._runner.distrust(self._pod())
 
     async def _run(self, command: str, seconds: int, parse: Callable[[bytes], T]) -> T:

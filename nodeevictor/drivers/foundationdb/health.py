@@ -1,4 +1,4 @@
-"""What one status says about the database as a whole. Pure. A missing figure always holds."""
+"""What one status says about the whole database. A missing figure always holds. Does no I/O."""
 
 import math
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ _ROLLING = ("IncorrectPodSpec", "IncorrectCommandLine")
 
 
 def unusable(status: Status) -> Hold | None:
-    """Why nothing at all may be concluded from this status."""
+    """Return a hold if nothing at all may be concluded from this status."""
     client, state = status.client, status.cluster
     if client.coordinators.quorum_reachable is False:
         return _unhealthy("most coordinators are unreachable")
@@ -55,7 +55,7 @@ def unusable(status: Status) -> Hold | None:
 
 
 def unhealthy(status: Status) -> Hold | None:
-    """HEALTHY, but for the census."""
+    """Return a hold if the status shows any trouble. It can miss a process that has just failed."""
     return unusable(status) or unsteady(status) or degraded(status) or settling(status, 0)
 
 
@@ -73,7 +73,7 @@ def longest(holds: Iterable[Hold | None]) -> Hold | None:
 
 
 def settling(status: Status, now: float) -> Hold | None:
-    """The wait after a recovery. `now` is when the status was received."""
+    """Return a hold if the last recovery was too recent. `now` is when the status was received."""
     age = status.cluster.recovery_state.seconds_since_last_recovered
     if age is None or not 0 <= age < _RECOVERY_AGE:
         return None
@@ -82,26 +82,29 @@ def settling(status: Status, now: float) -> Hold | None:
 
 
 def unsteady(status: Status) -> Hold | None:
-    """Trouble that the absence of one zone does not explain for long."""
+    """Return a hold for trouble that the absence of one zone does not explain for long."""
     return (
         distribution_stopped(status) or _incomplete(status) or _recovering(status) or _lags(status)
     )
 
 
 def degraded(status: Status) -> Hold | None:
+    """Return a hold if a copy of the data, a log or a coordinator is missing."""
     return missing_copies(status) or missing_logs(status) or _missing_coordinators(status)
 
 
 def copies_wanted(status: Status) -> int:
+    """Return how many copies of the data the redundancy mode keeps."""
     return COPIES[status.cluster.configuration.redundancy_mode or ""]
 
 
 def is_healing(status: Status) -> bool:
-    """True of a planned exclusion too."""
+    """Whether the database is moving data to restore redundancy, as in an exclusion too."""
     return not all(tracker.state.healthy for tracker in status.cluster.data.team_trackers)
 
 
 def distribution_stopped(status: Status) -> Hold | None:
+    """Return a hold if data distribution is disabled, since no lost copy would be rebuilt."""
     state = status.cluster
     if state.data_distribution_disabled or state.data_distribution_disabled_for_ss_failures:
         extent = "" if state.data_distribution_disabled else " for storage failures"
@@ -114,6 +117,7 @@ def distribution_stopped(status: Status) -> Hold | None:
 
 
 def missing_copies(status: Status, *, excused: int = 0) -> Hold | None:
+    """Return a hold unless every region reports all its copies of the data."""
     trackers, wanted = status.cluster.data.team_trackers, copies_wanted(status)
     if len(trackers) < max(1, status.cluster.configuration.usable_regions or 0):
         return _unhealthy("the data distributor has not reported on the data yet")
@@ -129,6 +133,7 @@ def missing_copies(status: Status, *, excused: int = 0) -> Hold | None:
 
 
 def missing_logs(status: Status) -> Hold | None:
+    """Return a hold unless every log generation has all its copies."""
     if not status.cluster.logs:
         return unknown("logs")
     for each in status.cluster.logs:
@@ -148,7 +153,10 @@ def missing_logs(status: Status) -> Hold | None:
 
 
 def no_zone_to_spare(status: Status) -> Hold | None:
-    """Maintenance lowers both figures by one, so this is only asked before it is set."""
+    """Return a hold if the loss of a zone would cost data or availability.
+
+    Maintenance lowers both figures by one, so ask this only before maintenance is set.
+    """
     figures = status.cluster.fault_tolerance
     for loss, zones in (
         ("data", figures.max_zone_failures_without_losing_data),
@@ -166,6 +174,7 @@ def no_zone_to_spare(status: Status) -> Hold | None:
 
 
 def operator_stopped(cluster: Cluster) -> Hold | None:
+    """Return a hold if `spec.skip` keeps the operator from acting."""
     if not cluster.spec.skip:
         return None
     cause = f"{cluster.title} has spec.skip set, so the operator does nothing"
@@ -173,7 +182,10 @@ def operator_stopped(cluster: Cluster) -> Hold | None:
 
 
 def operator_busy(clusters: Iterable[Cluster]) -> Hold | None:
-    """The operator's own restarts pass no webhook, and could take a second zone at any time."""
+    """Return a hold if the operator is upgrading or updating processes.
+
+    Its own restarts pass no webhook, and could take a second zone down at any time.
+    """
     remedy = "The drain goes on once the operator has finished"
     for cluster in clusters:
         if hold := operator_stopped(cluster):
@@ -190,6 +202,7 @@ def operator_busy(clusters: Iterable[Cluster]) -> Hold | None:
 
 
 def unknown(field: str) -> Hold:
+    """Return the hold for a field that the status lacks."""
     return Hold(Reason.UNREADABLE, f"status json lacks {field}")
 
 

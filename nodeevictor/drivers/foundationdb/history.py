@@ -1,4 +1,4 @@
-"""Follows each process group from one sample to the next. Pure.
+"""Follows each process group from one reading to the next. Does no I/O.
 
 Status calls the database healthy for a minute after a storage server dies or restarts on a wiped
 disk, and all through maintenance. Only comparing with what should be there shows the damage. A
@@ -22,22 +22,22 @@ from nodeevictor.model.drain_state import Move
 # FoundationDB takes 60 s to declare a failure and 5 s to publish it. No setting shortens these.
 ABSENCE = 150
 CALM = 75
-_LONGEST_PAUSE = 180  # between samples; time that nobody watched proves nothing
+_LONGEST_PAUSE = 180  # between readings; time that nobody watched proves nothing
 
 
 class Record(Struct, frozen=True, kw_only=True):
-    """What is known of one group, as of the last sample."""
+    """What is known of one group, as of the last reading."""
 
     zone: str | None = None
     locality: Locality | None = None  # the last that it reported
     disk: Disk | None = None  # when it was last whole
     processes: frozenset[str] = frozenset()  # expected
     storage_ids: frozenset[str] = frozenset()  # expected
-    missing: frozenset[str] = frozenset()  # expected parts that the sample lacks
+    missing: frozenset[str] = frozenset()  # expected parts that the reading lacks
     missing_since: float | None = None  # counted outside maintenance only
     rebuilt_at: float | None = None  # when those count as rebuilt, if the database stays whole
     has_reported: bool = False
-    has_restarted: bool = False  # since the sample before
+    has_restarted: bool = False  # since the reading before
     was_marked: bool = False
     skipped_exclusion: bool = False
     was_seen_empty: bool = False  # all its processes were, and none has held anything since
@@ -48,25 +48,32 @@ class Record(Struct, frozen=True, kw_only=True):
 
     @property
     def is_drained(self) -> bool:
+        """Whether the group holds nothing that the database needs."""
         return self.is_evacuated or self.is_rebuilt or self.is_bystander
 
     @property
     def lost_storage_ids(self) -> frozenset[str]:
+        """The IDs of the storage servers that the group had, and no longer reports."""
         return self.missing & self.storage_ids
 
 
 @dataclass(frozen=True, slots=True)
 class ProcessGroupHistory:
+    """What the readings so far have shown of every process group."""
+
     records: Mapping[str, Record] = field(default_factory=dict)
     sampled_at: float | None = None  # None after a break in the readings
     stable_since: float | None = None
 
     def interrupted(self) -> "ProcessGroupHistory":
-        """After a failed reading: nothing is forgotten, and every wait starts again."""
+        """Return the history after a failed reading, in which every wait starts again."""
         return ProcessGroupHistory(self.records)
 
     def emptied(self, groups: Mapping[str, Group]) -> frozenset[str]:
-        """The retired groups that only linger in their CR. They can never be seen empty again."""
+        """Return the drained groups that only linger in their FoundationDBCluster.
+
+        They must be stored, because they can never be seen to be empty again.
+        """
         return frozenset(
             name
             for name, group in groups.items()
@@ -77,7 +84,10 @@ class ProcessGroupHistory:
 def merge_responses(
     before: ProcessGroupHistory, raw_status: RawStatus
 ) -> tuple[ProcessGroupHistory, dict[str, Group]]:
-    """The sample's status must be usable."""
+    """Return the history after one more reading, and that reading's groups.
+
+    The status must be usable.
+    """
     if before.sampled_at is not None and raw_status.taken_at - before.sampled_at > _LONGEST_PAUSE:
         before = before.interrupted()
     moves = [move for move in raw_status.moves if not _is_for_a_leftover_disk(move)]

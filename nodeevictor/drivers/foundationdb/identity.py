@@ -8,6 +8,8 @@ from nodeevictor.model.drain_state import Move, Strategy
 
 
 class Identity(StoredIdentity, frozen=True):
+    """The state of a process group just before its move began."""
+
     process_class: str = ""
     storage_ids: tuple[str, ...] = ()
     listed_by_others: bool = False  # it was in processGroupsToRemove before the move
@@ -17,11 +19,15 @@ class Identity(StoredIdentity, frozen=True):
 
 
 def uses_the_slot(move: Move) -> bool:
-    """Maintenance protects storage servers only, and the operator drops any other entry."""
+    """Whether the move needs the database's maintenance zone.
+
+    Maintenance protects only storage servers, and the operator drops the entry of any other group.
+    """
     return move.strategy is Strategy.MAINTENANCE and Identity.of(move).process_class == STORAGE
 
 
 def list_prefix(move: Move) -> bytes:
+    """Return the key prefix under which the move's entry in the maintenance list is written."""
     return lock_prefix(Identity.of(move).lock_key_prefix)
 
 

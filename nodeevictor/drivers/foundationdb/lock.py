@@ -24,23 +24,27 @@ Keys = Mapping[str, int]  # by owner: when it lapses
 
 
 def name_of(cluster: Cluster) -> str:
+    """Return the name under which this cluster's daemon takes the lock."""
     return f"{cluster.metadata.name}.{cluster.metadata.uid}"
 
 
 def is_shared(status: Status, clusters: Iterable[Cluster]) -> bool:
-    """Whether the database has a process that none of these CRs accounts for."""
+    """Whether the database has a process that none of these FoundationDBClusters accounts for."""
     known = {group.id for cluster in clusters for group in cluster.status.process_groups}
     processes = (status.cluster.processes or {}).values()
     return any(each.locality and each.locality.instance_id not in known for each in processes)
 
 
 def owner_of(move: Move) -> str:
-    """Empty if the move needs no lock."""
+    """Return the name under which the move takes the lock, or an empty string if it needs none."""
     return Identity.of(move).lock_owner if move.zone is not None else ""
 
 
 def awaiting(moves: Iterable[Move]) -> list[Move]:
-    """Those that have yet to take effect. The database itself shows the others to everyone."""
+    """Return the moves that need the lock, since they have yet to take effect.
+
+    Once a move has taken effect, the database itself shows it to every daemon.
+    """
     return [
         move
         for move in moves
@@ -50,7 +54,10 @@ def awaiting(moves: Iterable[Move]) -> list[Move]:
 
 
 def rival(moves: Sequence[Move], keys: Keys, own: str, now: float) -> Hold | None:
-    """Once we have won the lock, another's key is only that of a daemon that is giving way."""
+    """Return a hold if another daemon has the lock.
+
+    Once we have won the lock, another key can only be that of a daemon that is giving way.
+    """
     if keys.get(own, 0) > now and any(
         owner_of(m) and m.prepare_state is PrepareState.DONE for m in moves
     ):
@@ -59,22 +66,27 @@ def rival(moves: Sequence[Move], keys: Keys, own: str, now: float) -> Hold | Non
     if not others:
         return None
     name = plain(min(others).rpartition(".")[0])
-    cause = f"the nodeevictor that guards {name}, of the same database, has a zone open"
+    cause = f"the nodeevictor that guards {name}, of the same database, is draining a zone"
     return Hold(Reason.OTHER_ZONE_OPEN, cause, until=max(others.values()))
 
 
 def held_by_others(moves: Sequence[Move], raw_status: RawStatus) -> Hold | None:
+    """Return a hold if this reading shows that another daemon has the lock."""
     return rival(moves, raw_status.locks, name_of(raw_status.cluster), raw_status.ended_at)
 
 
 def needs_taking(moves: Sequence[Move], raw_status: RawStatus) -> bool:
+    """Whether the lock must be taken or renewed for these moves."""
     return any(_lacks(move, raw_status, _RENEW_BELOW) for move in awaiting(moves))
 
 
 def unconfirmed(move: Move, raw_status: RawStatus) -> Hold | None:
+    """Return a hold until a reading shows the move's lock, with time left for an eviction."""
     if awaiting([move]) and _lacks(move, raw_status, _LEAST_FOR_AN_EVICTION):
         cause = f"the database's lock is being taken for zone {move.zone}"
-        return Hold(Reason.ENTERING_MAINTENANCE, cause, "The pod goes once the lock is ours")
+        return Hold(
+            Reason.ENTERING_MAINTENANCE, cause, "The pod goes once nodeevictor has the lock"
+        )
     return None
 
 

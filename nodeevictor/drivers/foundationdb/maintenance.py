@@ -1,4 +1,13 @@
-"""Judges maintenance: whose it is, whether it holds, and whether its groups are back. Pure."""
+"""Judges maintenance: whose it is, whether it holds, and whether its groups are back. Does no I/O.
+
+The driver writes the storage groups into the operator's maintenance list, and then sets the zone
+for `PERIOD` seconds, so that it expires if the daemon is gone. Pods are evicted only on a reading
+that shows both, with enough time left. Both are cleared once the groups are back.
+
+A maintenance that vanishes, as it does when a storage server fails elsewhere, is not set again
+while a group is away. If a disk comes back empty, the maintenance ends for the whole zone, so that
+the database can heal. A zone or an entry that someone else set is never replaced or cleared.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,11 +32,15 @@ Entries = Mapping[str, int]  # the operator's maintenance list
 
 
 def has_entry(move: Move, entries: Entries) -> bool:
+    """Whether the maintenance list has the entry that this move wrote."""
     return entries.get(move.member) == list_time(move)
 
 
 def owns(moves: Iterable[Move], slot: Slot, entries: Entries) -> bool:
-    """We write the list first, so a zone set before any entry of ours is someone else's."""
+    """Whether the maintenance zone was set for one of these moves.
+
+    We write the list first, so a zone that is set before any entry of ours is someone else's.
+    """
     return any(
         move.zone == slot.zone
         and uses_the_slot(move)
@@ -39,6 +52,7 @@ def owns(moves: Iterable[Move], slot: Slot, entries: Entries) -> bool:
 
 
 def held_by_others(moves: Sequence[Move], raw_status: RawStatus) -> Hold | None:
+    """Return a hold if someone else has set the maintenance zone, or an entry in the list."""
     slot, entries = raw_status.slot, raw_status.maintenance_list
     theirs = entries.keys() - {move.member for move in moves if has_entry(move, entries)}
     if slot.zone is not None and not owns(moves, slot, entries):
@@ -58,7 +72,10 @@ def held_by_others(moves: Sequence[Move], raw_status: RawStatus) -> Hold | None:
 
 
 def has_vanished(moves: Iterable[Move], slot: Slot) -> bool:
-    """Something ended it, perhaps a failure elsewhere, so it must not just be set again."""
+    """Whether a maintenance that we set has ended without us.
+
+    The cause may be a failure elsewhere, so it must not just be set again.
+    """
     return any(
         uses_the_slot(m) and m.prepare_state is PrepareState.DONE and m.zone != slot.zone
         for m in moves
@@ -66,7 +83,7 @@ def has_vanished(moves: Iterable[Move], slot: Slot) -> bool:
 
 
 def must_end_first(cluster_state: ClusterState, move: Move) -> Hold | None:
-    """A zone that has vanished is not set again while another move still counts on it."""
+    """Return a hold while another move still counts on a maintenance that has vanished."""
     for other in cluster_state.raw_status.moves:
         if other.member != move.member and has_vanished([other], cluster_state.raw_status.slot):
             absent = not_back(cluster_state, other) if other.stage is Stage.RELEASED else None
@@ -76,6 +93,7 @@ def must_end_first(cluster_state: ClusterState, move: Move) -> Hold | None:
 
 
 def needs_preparing(moves: Sequence[Move], slot: Slot) -> bool:
+    """Whether the maintenance zone must be set or renewed for these moves."""
     ours = [move for move in moves if uses_the_slot(move)]
     if not ours or has_vanished(ours, slot):
         return False
@@ -86,7 +104,7 @@ def needs_preparing(moves: Sequence[Move], slot: Slot) -> bool:
 
 
 def unconfirmed(cluster_state: ClusterState, move: Move) -> Hold | None:
-    """Why this storage group is not yet covered, on the word of this very sample."""
+    """Return a hold until this reading shows the group's maintenance, with enough time left."""
     slot = cluster_state.raw_status.slot
     is_set = move.prepare_state is PrepareState.DONE and slot.zone == move.zone
     if not (is_set and has_entry(move, cluster_state.raw_status.maintenance_list)):
@@ -97,6 +115,7 @@ def unconfirmed(cluster_state: ClusterState, move: Move) -> Hold | None:
 
 
 def has_lapsed(cluster_state: ClusterState, move: Move) -> bool:
+    """Whether the move's maintenance has vanished, or keeps a lost disk from being rebuilt."""
     if not uses_the_slot(move) or not move.is_set_up:
         return False
     if _hides_a_lost_disk(cluster_state, move):
@@ -114,7 +133,7 @@ def has_lapsed(cluster_state: ClusterState, move: Move) -> bool:
 
 
 def not_back(cluster_state: ClusterState, move: Move) -> Hold | None:
-    """RECOVERED for one evicted group. The census has checked that its storage servers are back."""
+    """Return a hold until an evicted group has restarted with its data, and has caught up."""
     group = cluster_state.groups.get(move.member)
     if group is None or cluster_state.records[move.member].is_drained:
         return None
@@ -131,6 +150,7 @@ def not_back(cluster_state: ClusterState, move: Move) -> Hold | None:
 
 
 def has_yet_to_leave(cluster_state: ClusterState, move: Move) -> bool:
+    """Whether the move's pod is still there, and not stopping."""
     if move.stage is not Stage.RELEASING:
         return move.stage is Stage.PREPARING
     pod = cluster_state.groups[move.member].pod if move.member in cluster_state.groups else None

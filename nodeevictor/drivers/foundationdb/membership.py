@@ -1,4 +1,4 @@
-"""Which pods are process groups, and which groups should exist. Pure."""
+"""Which pods are process groups, and which groups should exist. Does no I/O."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -16,11 +16,13 @@ LAYOUT = Layout(("/var/fdb/data",))
 
 
 def selector_of(name: str, cluster: Cluster | None) -> Selector:
+    """Return the labels of the cluster's pods: those in its spec, or the operator's default."""
     chosen = cluster.spec.labels.match_labels if cluster else None
     return Selector(dict(chosen or {resource.CLUSTER_LABEL: name}))
 
 
 def pod_selector_of(name: str, cluster: Cluster | None) -> PodSelector:
+    """Return the selector of the cluster's pods, with their owner and the prefix of their names."""
     return PodSelector(
         selector=selector_of(name, cluster),
         owner_kind=resource.KIND,
@@ -30,11 +32,12 @@ def pod_selector_of(name: str, cluster: Cluster | None) -> PodSelector:
 
 
 def is_stray(seat_id: str) -> bool:
-    """Whether the seat is for a pod that names no group, or the group of another pod."""
+    """Whether this ID stands for a pod that names no group, or names the group of another pod."""
     return seat_id.startswith(_STRAY)
 
 
 def class_of(pod: Pod, driver_state: Mapping[str, str]) -> str:
+    """Return the pod's process class, or an empty string."""
     return pod.metadata.labels.get(driver_state.get("classLabel", resource.CLASS_LABEL), "")
 
 
@@ -44,6 +47,7 @@ def emptied_in(driver_state: Mapping[str, str]) -> frozenset[str]:
 
 
 def with_emptied(driver_state: Mapping[str, str], groups: Collection[str]) -> dict[str, str]:
+    """Return the state to store, with these groups noted as proven to be empty."""
     rest = {key: note for key, note in driver_state.items() if key != _EMPTIED}
     return rest | ({_EMPTIED: " ".join(sorted(groups))} if groups else {})
 
@@ -51,8 +55,10 @@ def with_emptied(driver_state: Mapping[str, str], groups: Collection[str]) -> di
 def members_of_groups(
     pods: Sequence[Pod], cluster: Cluster | None, driver_state: Mapping[str, str]
 ) -> Members:
-    """`driver_state` keeps the CR's own label names, so that seats keep their IDs while it is
-    unread.
+    """Return a member for each process group, and for each stray pod.
+
+    `driver_state` keeps the cluster's own label names, so that members keep their IDs while the
+    FoundationDBCluster cannot be read.
     """
     emptied = emptied_in(driver_state)
     driver_state = with_emptied(_label_names(cluster), emptied) if cluster else driver_state
@@ -82,7 +88,7 @@ def members_of_groups(
 
 
 def keeps_data(process_class: str) -> bool:
-    """Whether the class keeps data. One that is not known may."""
+    """Whether processes of this class keep data. A class that is not known is taken to."""
     return not process_class or process_class in resource.STATEFUL_CLASSES
 
 

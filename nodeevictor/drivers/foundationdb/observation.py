@@ -1,4 +1,4 @@
-"""Turns a sample into the answers that the planner asks for. Pure."""
+"""Builds the observation from one reading of FoundationDB. Does no I/O."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -54,7 +54,7 @@ class FoundationDBConstraint:
         cluster_state, raw_status = self.cluster_state, self.cluster_state.raw_status
         yield health.operator_stopped(raw_status.cluster)
         yield health.distribution_stopped(raw_status.status)
-        # The planner's moves are newer than the sample's, and the sample's include those ending.
+        # The planner's moves are newer than the reading's, which include those that are ending.
         moves = [*leaving, *absent, *raw_status.moves]
         yield maintenance.held_by_others(moves, raw_status)
         yield lock.held_by_others(moves, raw_status)

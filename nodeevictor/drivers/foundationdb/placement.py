@@ -1,4 +1,4 @@
-"""Foresees the zones in which a group's replacement could start. Pure.
+"""Foresees the zones in which a group's replacement could start. Does no I/O.
 
 This is a forecast, for the capacity check alone. A member's own zone never comes from its node.
 """
@@ -19,11 +19,14 @@ _Rule = Callable[[Node], str | None]
 def zones_for_replacement(
     cluster_state: ClusterState, group: Group, draining: Collection[str]
 ) -> set[tuple[str, Place]]:
-    """Empty if no unmarked node would take it. Free CPU, memory and disks are not considered."""
+    """Return the zones of the unmarked nodes that would take the group's replacement.
+
+    Free CPU, memory and disks are not considered.
+    """
     raw_status = cluster_state.raw_status
     peers = (g.pod for g in cluster_state.groups.values() if g.process_class == group.process_class)
     pod = group.pod or next(filter(None, peers), None)
-    # The sample can be older than the marks on the nodes that are `draining`.
+    # The reading can be older than the marks on the nodes that are `draining`.
     unmarked = (
         n for n, marked in raw_status.nodes if not marked and n.metadata.name not in draining
     )

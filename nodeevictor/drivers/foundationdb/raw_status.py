@@ -1,4 +1,4 @@
-"""One look at the database, and the process groups that it shows. Pure."""
+"""One look at the database, and the process groups that it shows. Does no I/O."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,6 +16,8 @@ from nodeevictor.model.drain_state import Move
 
 @dataclass(frozen=True, kw_only=True)
 class RawStatus:
+    """The database's answers in one reading, with what Kubernetes showed at the same time."""
+
     taken_at: float
     ended_at: float
     status: Status
@@ -32,6 +34,7 @@ class RawStatus:
 
     @property
     def slot(self) -> Slot:
+        """The maintenance zone that the status shows."""
         state = self.status.cluster
         if state.data_distribution_disabled_for_ss_failures:
             return Slot(commands.IGNORE_FAILURES)
@@ -43,6 +46,8 @@ class RawStatus:
 
 @dataclass(frozen=True, slots=True)
 class Disk:
+    """The bytes that a group stores, and the bytes that it could store."""
+
     live_bytes: float  # without the space that the files can reuse
     capacity: float
 
@@ -63,56 +68,67 @@ class Group:
 
     @property
     def pod(self) -> Pod | None:
+        """The group's pod, if it has one."""
         return self.expected.pod if self.expected else None
 
     @property
     def locality(self) -> Locality:
+        """The locality of the group's first process, or an empty one."""
         return (self.processes[0].locality if self.processes else None) or Locality()
 
     @cached_property
     def reported_zone(self) -> str | None:
+        """The zone that the group's processes report, or None if they report none or several."""
         zones = {each.locality.zone for each in self.processes if each.locality}
         return zones.pop() or None if len(zones) == 1 else None
 
     @cached_property
     def process_names(self) -> set[str]:
+        """The names of the group's processes that are in the status."""
         return {each.locality.process_id or self.id for each in self.processes if each.locality}
 
     @property
     def is_complete(self) -> bool:
+        """Whether all the processes that the group should have are in the status."""
         return self.process_count is not None and len(self.process_names) >= self.process_count
 
     @property
     def is_marked(self) -> bool:
+        """Whether the operator has marked the group for removal."""
         return self.entry is not None and self.entry.is_marked
 
     @property
     def is_being_cleared_up(self) -> bool:
-        """The operator calls it empty, has deleted its pod, and will make no other."""
+        """Whether the operator calls the group empty, and has deleted its pod for good."""
         is_confirmed = self.entry is not None and self.entry.is_confirmed_empty
         return self.is_marked and is_confirmed and not (self.pod or self.processes)
 
     @cached_property
     def is_excluded(self) -> bool:
-        """This mirrors the configuration, and says nothing about the data."""
+        """Whether the configuration excludes the group. This says nothing about its data."""
         return any(process.excluded for process in self.processes)
 
     @cached_property
     def is_leaving(self) -> bool:
+        """Whether the group is listed for removal, marked or excluded."""
         return self.is_marked or self.is_listed or self.skips_exclusion or self.is_excluded
 
     @property
     def reports_nothing_held(self) -> bool:
-        """True of a group that does not report, too."""
+        """Whether every process of the group is excluded and has no role.
+
+        This is also true of a group that does not report at all.
+        """
         return all(process.excluded and process.roles == () for process in self.processes)
 
     @property
     def stored_bytes(self) -> int:
+        """The bytes that the group's storage servers hold."""
         return int(sum(max(role.stored_bytes or 0, 0) for role in self.roles("storage")))
 
     @cached_property
     def disk(self) -> Disk | None:
-        """None if a storage server lacks its figures."""
+        """The usage of the group's disk, or None if a storage server lacks its figures."""
         if any(each.roles is None for each in self.processes):
             return None
         live = used = 0.0
@@ -128,6 +144,7 @@ class Group:
         return Disk(live, used + min(frees, default=0))
 
     def roles(self, name: str) -> Sequence[Role]:
+        """Return the group's roles of one kind, such as "storage"."""
         return self._roles.get(name, ())
 
     @cached_property
@@ -140,7 +157,11 @@ class Group:
 
 
 def find_groups(raw_status: RawStatus, remembered: Iterable[str]) -> dict[str, Group]:
-    """Joins on the group label and `instance_id`: names and addresses can both mislead."""
+    """Return the process groups, by matching each pod's group label with the processes'
+    `instance_id`.
+
+    Names and addresses can both mislead.
+    """
     groups = {name: Group(id=name) for name in remembered}
     for cluster in (*raw_status.siblings, raw_status.cluster):
         listed = set(cluster.spec.process_groups_to_remove)

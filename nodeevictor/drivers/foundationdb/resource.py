@@ -21,28 +21,39 @@ _LOCK_PREFIX = b"\xff\x02/org.foundationdb.kubernetes-operator"
 
 
 def lock_prefix(lock_key_prefix: str) -> bytes:
+    """Return the key prefix for a `lockKeyPrefix`, or the operator's default if that is empty."""
     return lock_key_prefix.encode() or _LOCK_PREFIX
 
 
 class Labels(Compact, frozen=True):
+    """The labels that the operator puts on a cluster's pods."""
+
     match_labels: dict[str, str] | None = None
     group_labels: tuple[str, ...] = msgspec.field(default=(), name="processGroupIDLabels")
     process_class_labels: tuple[str, ...] = ()
 
 
 class LockOptions(Compact, frozen=True):
+    """A cluster's `lockOptions`."""
+
     lock_key_prefix: str = ""
 
 
 class FaultDomain(Compact, frozen=True):
+    """A cluster's `faultDomain`."""
+
     key: str = ""
 
 
 class CoordinatorChoice(Compact, frozen=True):
+    """A process class from which coordinators may be chosen."""
+
     process_class: str = ""
 
 
 class ClusterSpec(Compact, frozen=True):
+    """A FoundationDBCluster's spec."""
+
     version: str = ""
     skip: bool = False
     storage_servers_per_pod: int = 1
@@ -56,10 +67,14 @@ class ClusterSpec(Compact, frozen=True):
 
 
 class GroupCondition(Compact, frozen=True):
+    """One problem that the operator has noted for a process group."""
+
     type: str = ""
 
 
 class GroupStatus(Compact, frozen=True):
+    """One process group in a FoundationDBCluster's status."""
+
     id: str = msgspec.field(default="", name="processGroupID")
     process_class: str = ""
     fault_domain: str = ""
@@ -70,56 +85,71 @@ class GroupStatus(Compact, frozen=True):
 
     @property
     def is_marked(self) -> bool:
-        """Nothing ever clears this mark."""
+        """Whether the operator has marked the group for removal. Nothing ever clears this mark."""
         return self.removal_timestamp is not None
 
     @property
     def is_confirmed_empty(self) -> bool:
-        """The operator also sets the timestamp when it skips the exclusion."""
+        """Whether the operator has completed the group's exclusion.
+
+        The timestamp alone is not enough: the operator also sets it when it skips the exclusion.
+        """
         return self.exclusion_timestamp is not None and not self.exclusion_skipped
 
 
 class ClusterStatus(Compact, frozen=True):
+    """A FoundationDBCluster's status."""
+
     connection_string: str = ""
     running_version: str = ""
     process_groups: tuple[GroupStatus, ...] = ()
 
 
 class Cluster(Compact, frozen=True):
+    """A FoundationDBCluster."""
+
     metadata: Identity
     spec: ClusterSpec = ClusterSpec()
     status: ClusterStatus = ClusterStatus()
 
     @property
     def title(self) -> str:
+        """The cluster's kind and name, for a message."""
         return f"{KIND} {self.metadata.name}"
 
     @property
     def lock_prefix(self) -> bytes:
+        """The key prefix under which the operator keeps its maintenance list."""
         return lock_prefix(self.spec.lock_options.lock_key_prefix)
 
     @property
     def coordinator_classes(self) -> frozenset[str]:
+        """The process classes from which the operator may choose coordinators."""
         chosen = frozenset(each.process_class for each in self.spec.coordinator_selection)
         return chosen or STATEFUL_CLASSES
 
     def process_count(self, process_class: str) -> int:
-        """For a group whose pod we do not see."""
+        """Return the number of processes in a group of this class, for a group with no pod."""
         if process_class in LOG_CLASSES:
             return max(1, self.spec.log_servers_per_pod)
         return max(1, self.spec.storage_servers_per_pod) if process_class == STORAGE else 1
 
     def pod_name(self, group: GroupStatus) -> str:
+        """Return the name that the operator gives to the group's pod."""
         number = group.id.rpartition("-")[2]
         return f"{self.metadata.name}-{group.process_class.replace('_', '-')}-{number}"
 
 
 class Variable(Compact, frozen=True):
+    """An environment variable."""
+
     name: str
     value: str = ""
 
 
 class Container(Compact, frozen=True):
+    """A container's name and environment."""
+
     name: str
     env: tuple[Variable, ...] = ()
 
@@ -130,7 +160,7 @@ class PodDetails(Compact, frozen=True):
     containers: tuple[Container, ...] = ()
 
     def process_count(self, process_class: str) -> int | None:
-        """The pod's own count, which differs from the CR's while that is being changed."""
+        """Return the pod's number of processes, which lags behind a change to the cluster's."""
         name = f"{process_class.upper()}_SERVERS_PER_POD"
         for container in sorted(self.containers, key=lambda each: each.name != CONTAINER):
             for variable in container.env:
@@ -141,5 +171,7 @@ class PodDetails(Compact, frozen=True):
 
 
 class DetailedPod(Compact, frozen=True):
+    """A pod with its `PodDetails`."""
+
     metadata: Identity
     spec: PodDetails = PodDetails()

@@ -21,10 +21,14 @@ class _Part(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Lag(_Part, frozen=True):
+    """A lag, in seconds."""
+
     seconds: _Figure | None = None
 
 
 class Role(_Part, frozen=True):
+    """One role of a process, such as a storage server or a log."""
+
     role: str = ""
     id: str = ""
     stored_bytes: _Figure | None = None
@@ -36,16 +40,22 @@ class Role(_Part, frozen=True):
 
     @property
     def has_figures(self) -> bool:
-        """A wiped disk keeps its storage role and id for a minute, but never these."""
+        """Whether the storage server reports its figures.
+
+        A wiped disk keeps its storage role and ID for a minute, but never its figures.
+        """
         has_size = self.stored_bytes is not None and self.stored_bytes >= 0
         return has_size and self.lag_seconds is not None
 
     @property
     def lag_seconds(self) -> float | None:
+        """The storage server's data lag, if it reports one."""
         return self.data_lag.seconds if self.data_lag else None
 
 
 class Locality(_Part, frozen=True):
+    """The identity and the place that a process reports."""
+
     instance_id: str = ""
     process_id: str = ""
     zoneid: str = ""
@@ -54,7 +64,10 @@ class Locality(_Part, frozen=True):
 
     @property
     def zone(self) -> str:
-        """Status prints each byte of a name as a character of its own."""
+        """The zone's name, decoded.
+
+        The status prints each byte of a name as a character of its own.
+        """
         try:
             return self.zoneid.encode("latin-1").decode()
         except UnicodeError:
@@ -62,6 +75,8 @@ class Locality(_Part, frozen=True):
 
 
 class Process(_Part, frozen=True):
+    """One fdbserver process."""
+
     address: str = ""
     class_type: str = ""
     excluded: bool | None = None
@@ -74,24 +89,33 @@ class Process(_Part, frozen=True):
 
     @property
     def host(self) -> str:
+        """The process's address without its port."""
         return re.sub(r":\d+(:tls)?(\(fromHostname\))?$", "", self.address).strip("[]")
 
 
 class DataState(_Part, frozen=True):
+    """The health of the data, and the fewest copies that any of it has."""
+
     name: str = ""
     healthy: bool | None = None
     min_replicas_remaining: int | None = None
 
 
 class Tracker(_Part, frozen=True):
+    """The data distributor's report on one region."""
+
     state: DataState = DataState()
 
 
 class Data(_Part, frozen=True):
+    """The section `cluster.data`."""
+
     team_trackers: tuple[Tracker, ...] = ()
 
 
 class LogGeneration(_Part, frozen=True):
+    """The replication and fault tolerance of one generation of logs."""
+
     log_replication_factor: int | None = None
     log_fault_tolerance: int | None = None
     remote_log_replication_factor: int | None = None
@@ -101,6 +125,8 @@ class LogGeneration(_Part, frozen=True):
 
 
 class Qos(_Part, frozen=True):
+    """The worst lags and queues in the database."""
+
     worst_data_lag_storage_server: Lag = Lag()
     worst_durability_lag_storage_server: Lag = Lag()
     worst_queue_bytes_storage_server: _Figure | None = None
@@ -108,27 +134,37 @@ class Qos(_Part, frozen=True):
 
 
 class Recovery(_Part, frozen=True):
+    """The state of the last recovery."""
+
     name: str | None = None
     active_generations: int | None = None
     seconds_since_last_recovered: _Figure | None = None
 
 
 class FaultTolerance(_Part, frozen=True):
+    """The number of zones that may still fail."""
+
     max_zone_failures_without_losing_data: int | None = None
     max_zone_failures_without_losing_availability: int | None = None
 
 
 class Configuration(_Part, frozen=True):
+    """The database's configuration."""
+
     redundancy_mode: str | None = None
     usable_regions: int | None = None
     logs: int | None = None
 
 
 class Message(_Part, frozen=True):
+    """One problem that the status reports."""
+
     name: str = ""
 
 
 class Database(_Part, frozen=True):
+    """The section `cluster`, which the cluster controller provides."""
+
     connection_string: str = ""
     configuration: Configuration = Configuration()
     processes: dict[str, Process] | None = None
@@ -146,25 +182,35 @@ class Database(_Part, frozen=True):
 
 
 class Coordinator(_Part, frozen=True):
+    """One coordinator, and whether the client reached it."""
+
     address: str = ""
     reachable: bool | None = None
 
 
 class Coordinators(_Part, frozen=True):
+    """The coordinators, and whether the client reached a quorum of them."""
+
     coordinators: tuple[Coordinator, ...] = ()
     quorum_reachable: bool | None = None
 
 
 class Availability(_Part, frozen=True):
+    """The client's view of whether the database is available."""
+
     available: bool | None = None
 
 
 class Client(_Part, frozen=True):
+    """The section `client`, which fdbcli itself provides."""
+
     coordinators: Coordinators = Coordinators()
     database_status: Availability = Availability()
 
 
 class Status(_Part, frozen=True):
+    """The output of `status json`."""
+
     client: Client = Client()
     cluster: Database = Database()
 

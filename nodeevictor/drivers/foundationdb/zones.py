@@ -1,6 +1,20 @@
-"""When a zone may open, and when one that is open may give up another group. Pure.
+"""When a zone may begin to drain, and when it may give up another process group. Does no I/O.
 
-The planner adds the census, from each group's standing, and the time that all this must have held.
+A zone may begin only if the database passes the full health check. The planner adds that every
+group in the other zones must be up, and that all this must have held for `settle`.
+
+Once one group of a zone is down, the database no longer passes the full check. The zone's other
+groups therefore need to pass only these:
+
+- Each exclusion: the database's state, copies, load and operator.
+- Setting maintenance: the same, and fault tolerance.
+- A storage server: the data has all its copies.
+- A coordinator: most coordinators answer from outside the zone.
+- A log: enough log zones of its region lie outside the zone.
+
+If a group has failed in one zone and nowhere else, that zone is excused the checks of fault
+tolerance, logs and coordinators, since only its own move may mend it. The last three checks in the
+list still apply.
 """
 
 from collections import Counter
@@ -16,7 +30,7 @@ from nodeevictor.model.holds import Hold, Reason
 
 
 def why_degraded(cluster_state: ClusterState) -> Hold | None:
-    """SAFE_TO_TAKE_DOWN, as far as one sample shows it."""
+    """Return why no new zone may be drained, as far as one reading shows it."""
     raw_status, status = cluster_state.raw_status, cluster_state.raw_status.status
     others = (each.held_by_others(raw_status.moves, raw_status) for each in (maintenance, lock))
     if hold := health.longest(
@@ -24,19 +38,22 @@ def why_degraded(cluster_state: ClusterState) -> Hold | None:
     ):
         return hold
     if raw_status.slot.zone is not None or raw_status.maintenance_list:
-        return Hold(Reason.RECOVERING, "our last maintenance has not ended yet")
-    # The census lets no zone go but that of a failed group.
+        return Hold(Reason.RECOVERING, "the maintenance of the last move has not ended yet")
+    # While a group is down, the planner lets no zone go but that group's.
     zone = next((cluster_state.records[name].zone for name in cluster_state.faults), None)
     return _cannot_open(cluster_state, zone)
 
 
 def cannot_exclude(cluster_state: ClusterState, zone: str | None) -> Hold | None:
-    """A removal is final, so each is tested afresh, however long ago its zone opened."""
+    """Return why no group of this zone may be excluded now.
+
+    A removal is final, so each is checked afresh, however long ago the zone's drain began.
+    """
     return cluster_state.operator_busy or _unfit(cluster_state, zone)
 
 
 def cannot_enter(cluster_state: ClusterState, move: Move) -> Hold | None:
-    """Why maintenance must not begin for this group, even if a log has opened its zone."""
+    """Return why maintenance must not begin for this group, even in a zone that is draining."""
     if cluster_state.raw_status.slot.zone is not None or not uses_the_slot(move):
         return None
     return (
@@ -49,7 +66,10 @@ def cannot_enter(cluster_state: ClusterState, move: Move) -> Hold | None:
 def cannot_spare(
     cluster_state: ClusterState, leaving: Sequence[Move], absent: Sequence[Move]
 ) -> Hold | None:
-    """Why these groups must not be evicted. The full test would fail on the zone's own absence."""
+    """Return why these groups must not be evicted.
+
+    The full health check is not used, because the zone's own absence would fail it.
+    """
     status, zone = cluster_state.raw_status.status, leaving[0].zone
     groups = [cluster_state.groups[move.member] for move in leaving]
     if health.copies_wanted(status) < 2:

@@ -1,4 +1,4 @@
-"""Tells the pods that only share the members' labels, such as an exporter's. Pure."""
+"""Tells the pods that only share the members' labels, such as an exporter's. Does no I/O."""
 
 from collections.abc import Mapping
 
@@ -8,10 +8,11 @@ from nodeevictor.kube.objects import Pod
 
 
 def find_bystanders(members: Members, answers: Mapping[str, Answer]) -> dict[str, Pod]:
-    """Being left out of the database's list is not enough, so every sign must agree.
+    """Return the selected pods that are not members, by name.
 
-    Such a pod has no sidecar, has never been a member, keeps no data on a claim or on its node,
-    and is made by another kind of owner than any member.
+    Being left out of the database's list is not enough, so every sign must agree. Such a pod has no
+    sidecar, has never been a member, keeps no data on a claim or on its node, and is made by
+    another kind of owner than any member.
     """
     listed = {member.name for each in find_responders(answers) for member in each.members}
     pods = {name: expected.pod for name, expected in members.by_id.items() if expected.pod}

@@ -24,6 +24,8 @@ from nodeevictor.model.units import format_names
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """The outcome of one check, and the sentence to print for it."""
+
     outcome: Literal["ok", "warn", "fail"]
     text: str
 
@@ -33,12 +35,15 @@ Report = Callable[[Result], None]
 
 @dataclass(frozen=True, slots=True)
 class Inspection:
+    """What reading the sidecars has shown, for deciding whether a real move may be tried."""
+
     sidecars: Mapping[str, Sidecar]  # by pod, those that passed
     is_reachable: bool
     is_at_rest: bool = False  # every member was asked, they agree, and a drain could start
 
 
 async def inspect(by_url: Mapping[str, Sidecar], report: Report) -> Inspection:
+    """Read each sidecar twice, and report every way in which the answers break the protocol."""
     asked = await asyncio.gather(*map(_ask_twice, by_url.values()))
     states: list[State] = []
     sidecars = {}
@@ -62,6 +67,7 @@ async def inspect(by_url: Mapping[str, Sidecar], report: Report) -> Inspection:
 
 
 def compare(states: list[State]) -> list[Result]:
+    """Return the results of checking the sidecars' answers against each other."""
     for field, values in (
         ("pod", (s.pod for s in states)),
         ("podUid", (s.pod_uid for s in states)),

@@ -94,10 +94,12 @@ class HookConstraint:
 
 
 def reported_problem(merged: MergedState) -> Hold | None:
+    """Return a hold if a sidecar reports a problem."""
     return Hold(Reason.UNHEALTHY, merged.problem) if merged.problem else None
 
 
 def strategy_mismatch(allowed: frozenset[Strategy], merged: MergedState) -> Hold | None:
+    """Return a hold if the policy allows a strategy that the sidecars do not offer."""
     if lacking := allowed - merged.strategies:
         cause = f"hook.strategies has {' and '.join(sorted(lacking))}, which the sidecar has not"
         return Hold(Reason.NO_SAFE_STRATEGY, cause, _narrow_to(merged.strategies))

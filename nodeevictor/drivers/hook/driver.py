@@ -1,4 +1,4 @@
-"""Reads a database through its members' sidecars, and passes orders on to one of them."""
+"""Reads a database through its members' sidecars, and asks one of them to prepare each move."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -33,6 +33,8 @@ from nodeevictor.model.selectors import PodSelector, Selector
 
 
 class HookDriver:
+    """The driver for any database whose pods have a sidecar that speaks the hook protocol."""
+
     def __init__(self, spec: HookSpec, context: DriverContext):
         self.traits = Traits(
             strategies=frozenset(map(Strategy, spec.strategies)),
@@ -51,15 +53,17 @@ class HookDriver:
         self._credential_loader = CredentialLoader(
             context, allows_plaintext=spec.allow_plaintext_password
         )
-        self._database = ""  # for the memo, once there is a reading
+        self._database = ""  # to be stored, once there is a reading
         self._witnesses: tuple[str, ...] = ()
         self._prepared_at: dict[str, float] = {}
         self._copying: dict[str, copying.Copying] = {}
 
     async def resolve_selector(self) -> PodSelector:
+        """Return the selector for the policy's labels."""
         return await self._pods.resolve_selector()
 
     def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
+        """Return the members, and store the database's ID."""
         members = members_of_pods(
             pods,
             self._pods.sets,
@@ -75,6 +79,7 @@ class HookDriver:
     async def read(
         self, membership: Members, moves: Sequence[Move], taken_at: float
     ) -> Observation:
+        """Ask every sidecar for the database's state, and merge the answers."""
         answers, membership, bystanders = await self._ask_members(
             membership, await self._credentials()
         )
@@ -93,6 +98,7 @@ class HookDriver:
         return dataclasses.replace(observation, warnings=self._credential_loader.warnings())
 
     async def prepare(self, request: Prepare, members: Members) -> None:
+        """Send a prepare request for each move that needs one."""
         # Read again, so that a maintenance that has just vanished is not set a second time.
         began, credentials = self._context.clock(), await self._credentials()
         answers, members, _ = await self._ask_members(members, credentials)
@@ -111,11 +117,12 @@ class HookDriver:
                 self._prepared_at[move_ref.id] = began
 
     async def finish(self, request: Finish, members: Members) -> None:
+        """Send a finish request for each move."""
         if not any(expected.pod for expected in members.by_id.values()) and (
             not self._pods.sets or all(move.stage is Stage.RECOVERED for move in request.moves)
         ):
             return  # the database has been deleted
-        # It needs one sound member, and no agreement: maintenance must end when things are bad.
+        # It needs one healthy member, and no agreement: maintenance must end when things are bad.
         credentials = await self._credentials()
         answers = await self._ask_all(members, credentials)
         for move in request.moves:
@@ -154,7 +161,7 @@ class HookDriver:
     async def _ask_members(
         self, membership: Members, credentials: Credentials
     ) -> tuple[dict[str, Answer], Members, dict[str, MemberStatus]]:
-        """The members' answers and seats, and the standing of each pod that is no member."""
+        """Return the answers, the true members, and the status of each pod that is no member."""
         answers = await self._ask_all(membership, credentials)
         others = {
             name: MemberStatus(

@@ -25,6 +25,8 @@ _HANDOVER = 10.0
 
 @dataclass
 class Exercise:
+    """A trial move of one member, which tests a sidecar's prepare and finish calls."""
+
     sidecars: Mapping[str, Sidecar]
     member: str
     strategy: Strategy
@@ -38,6 +40,7 @@ class Exercise:
         self._may_be_set = False
 
     async def run(self) -> None:
+        """Make the move, report each check, and undo whatever may have been set."""
         try:
             await self._check_that_it_is_safe()
             await self._check_refusals()

@@ -1,8 +1,4 @@
-"""Merges the members' answers into one account, in which the worst word wins. Pure.
-
-A witness is a member that calls itself Up. A member is Up only on its own word and that of every
-witness, so one that is cut off can neither vouch for itself nor be vouched for.
-"""
+"""Merges the sidecars' answers into one state, in which the worst answer wins. Does no I/O."""
 
 import enum
 from collections.abc import Mapping, Sequence
@@ -17,6 +13,8 @@ from nodeevictor.model.observation import Health
 
 
 class Fault(enum.Enum):
+    """The way in which a sidecar failed to answer."""
+
     CLOSED = enum.auto()  # this and the next are how a member that is down behaves
     UNABLE = enum.auto()
     SILENT = enum.auto()  # slow, unless its peers say that it is down
@@ -25,6 +23,8 @@ class Fault(enum.Enum):
 
 @dataclass(frozen=True, slots=True)
 class NoAnswer:
+    """The lack of a usable answer from one member, with the reason."""
+
     why: str  # follows the member's name
     fault: Fault = Fault.CLOSED
 
@@ -34,6 +34,8 @@ Answer = State | NoAnswer
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """The conclusion on one member, from every sidecar's answer."""
+
     health: Health
     detail: str  # follows the member's name
     data_bytes: int | None
@@ -41,7 +43,7 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class ReportedMove:
-    """A move that at least one witness lists."""
+    """A move that at least one responder lists."""
 
     member: str
     strategy: Strategy
@@ -53,6 +55,8 @@ class ReportedMove:
 
 @dataclass(frozen=True, slots=True)
 class MergedState:
+    """The state of the database, from every sidecar's answer."""
+
     database: str
     members: Mapping[str, Finding]
     moves: Mapping[str, ReportedMove]
@@ -66,7 +70,10 @@ class MergedState:
 
 
 def merge_responses(answers: Mapping[str, Answer]) -> MergedState | Hold:
-    """`answers` has an entry for each pod that exists or should."""
+    """Return the merged state, or a hold if the answers do not allow a conclusion.
+
+    `answers` has an entry for each pod that exists or should.
+    """
     responders = find_responders(answers)
     if hold := _unusable(answers, responders) or _disagreement(responders):
         return hold
@@ -91,13 +98,14 @@ def merge_responses(answers: Mapping[str, Answer]) -> MergedState | Hold:
 
 
 def find_responders(answers: Mapping[str, Answer]) -> list[State]:
+    """Return the answers of the members that call themselves Up."""
     return [each for _, each in sorted(answers.items()) if isinstance(each, State) and each.is_up]
 
 
 def recipient(member: str, answers: Mapping[str, Answer]) -> State:
-    """Who gets an order about this member: itself, or else the leader, or else any that is up.
+    """Return the member that gets a request about this one: itself, the leader, or any that is up.
 
-    It has just answered as the right pod, so a password goes to no other.
+    The recipient has just answered as the right pod, so a password goes to no other.
     """
     responders = find_responders(answers)
     if not responders:

@@ -26,7 +26,7 @@ Bytes = Annotated[int, _BYTES]
 
 
 class Message(Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
-    pass
+    """The base of every message in the protocol. An unknown field is an error."""
 
 
 class Member(Message, frozen=True, kw_only=True):
@@ -112,17 +112,21 @@ class State(Message, frozen=True, kw_only=True):
     ] = ""
 
     def member(self, name: str) -> Member | None:
+        """Return the listed member of this name, if any."""
         return next((each for each in self.members if each.name == name), None)
 
     def move(self, move_id: str) -> Move | None:
+        """Return the listed move with this ID, if any."""
         return next((each for each in self.moves if each.id == move_id), None)
 
     def calls_up(self, name: str) -> bool:
+        """Whether this answer lists the named member as Up."""
         member = self.member(name)
         return member is not None and member.state == "Up"
 
     @property
     def is_up(self) -> bool:
+        """Whether the member that answered lists itself as Up."""
         return self.calls_up(self.pod)
 
 

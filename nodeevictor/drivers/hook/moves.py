@@ -11,11 +11,15 @@ _ID_PREFIX = "nodeevictor:"
 
 
 def move_id(move: Move) -> str:
-    """It follows from what is stored, so a daemon that restarts knows its own."""
+    """Return the ID by which the sidecars know a move.
+
+    The ID follows from the stored move, so a daemon that restarts still knows its own moves.
+    """
     return f"{_ID_PREFIX}{move.member}:{round(move.started_at * 1000)}"
 
 
 def set_by_others(merged: MergedState, ours: Sequence[Move]) -> Hold | None:
+    """Return a hold if the sidecars list someone else's move of a member that is still needed."""
     by_id = {move_id(move): move for move in ours}
     for listed_id, listing in merged.moves.items():
         if listed_id in by_id and _is_same(listing, by_id[listed_id]):
@@ -25,13 +29,14 @@ def set_by_others(merged: MergedState, ours: Sequence[Move]) -> Hold | None:
             what = f"the {listing.strategy} of {listing.member} ({listed_id})"
             cause = f"someone else has set {what}"
             if listed_id.startswith(_ID_PREFIX):
-                cause = f"{what} is still set, and is no move of this policy's"
+                cause = f"{what} is still set, and this policy has no such move"
             remedy = "The drain goes on once that ends; finish it by hand if it is left over"
             return Hold(Reason.OTHER_ZONE_OPEN, cause, remedy)
     return None
 
 
 def excludes(move: Move) -> bool:
+    """Whether the move is an exclusion."""
     return move.strategy is Strategy.EXCLUSION
 
 

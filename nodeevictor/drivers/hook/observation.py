@@ -1,4 +1,4 @@
-"""Answers the planner's questions from a census. Pure."""
+"""Builds the observation from the sidecars' merged answers. Does no I/O."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,7 +12,7 @@ from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.observation import Health, MemberStatus, Observation, for_every_strategy
 
-DATABASE = "/database"  # the memo's key for its ID, which is no pod's name
+DATABASE = "/database"  # the key in `driver_state` for its ID, which is no pod's name
 
 
 def evaluate(
@@ -53,7 +53,7 @@ def evaluate(
         constraints=(constraint,),
         procedures=for_every_strategy(procedure),
         members=members,
-        # A Retired member's seat still counts: a database of three must keep two copies.
+        # A Retired member still counts: a database of three must keep two copies.
         size=max(membership.size, needed + missing),
         blocker=_another_database(merged, membership, moves),
         unnamed_missing=missing,

@@ -1,4 +1,4 @@
-"""What a member's pod says: whether it may be called. Pure."""
+"""What a member's pod says: whether it may be called. Does no I/O."""
 
 from nodeevictor.drivers.common.contract import ExpectedMember, why_not_running
 from nodeevictor.drivers.common.endpoint import is_pod_address
@@ -6,6 +6,7 @@ from nodeevictor.drivers.hook.merged_state import Fault, NoAnswer
 
 
 def why_not_called(expected: ExpectedMember) -> NoAnswer | None:
+    """Return why a member's sidecar cannot be called, or None if it can."""
     pod = expected.pod
     if expected.is_remembered:
         return NoAnswer("has no pod (if it was removed on purpose, set hook.members)")

@@ -1,4 +1,4 @@
-"""Reads one answer, and refuses any that cannot be relied on. Pure.
+"""Reads one answer, and refuses any that cannot be relied on. Does no I/O.
 
 Errors are phrases that follow the member's name. They hold no figure that changes from one reading
 to the next, since they are stored in the policy's status.
@@ -27,7 +27,10 @@ class _Envelope(msgspec.Struct):
 
 
 def read_state(code: int, body: bytes, *, nonce: str, pod: tuple[str, str] | None) -> State:
-    """`pod` is the name and UID that must have answered, if they are known."""
+    """Return the state in an answer, or raise `DriverError` if the answer cannot be relied on.
+
+    `pod` is the name and UID that must have answered, if they are known.
+    """
     if code != 200:
         kind = CannotTellError if code == 503 else DriverError
         raise kind(refusal(code, body, "state"))
@@ -62,6 +65,7 @@ def read_state(code: int, body: bytes, *, nonce: str, pod: tuple[str, str] | Non
 
 
 def refusal(code: int, body: bytes, call: str) -> str:
+    """Return a phrase that describes an answer whose status code is not 200."""
     if 300 <= code < 400:
         return f"answers {call} with a redirect (HTTP {code}), which is never followed"
     try:

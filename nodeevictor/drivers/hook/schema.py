@@ -8,7 +8,7 @@ from nodeevictor.drivers.hook import messages
 
 
 def render() -> str:
-    """The document validates a State. The other messages are under `$defs`."""
+    """Return the JSON Schema, which validates a State. The other messages are under `$defs`."""
     kinds = (messages.State, messages.Prepare, messages.Finish, messages.Refusal)
     (state, *_), definitions = msgspec.json.schema_components(kinds)
     document = {

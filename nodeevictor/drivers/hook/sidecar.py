@@ -22,18 +22,20 @@ TTL_SECONDS = 600
 
 @dataclass(frozen=True, slots=True)
 class MoveRef:
-    """What prepare and finish say of a move."""
+    """The fields by which a prepare or finish request names a move."""
 
     id: str
     member: str
     strategy: Strategy
 
     def finish(self, pod_uid: str) -> Finish:
+        """Return the finish request for the sidecar in this pod."""
         return Finish(
             version=1, pod_uid=pod_uid, id=self.id, member=self.member, strategy=self.strategy
         )
 
     def prepare(self, pod_uid: str, successors: Sequence[str]) -> Prepare:
+        """Return the prepare request for the sidecar in this pod."""
         return Prepare(
             **msgspec.structs.asdict(self.finish(pod_uid)),
             successors=tuple(successors),
@@ -44,10 +46,13 @@ class MoveRef:
 
 @dataclass(frozen=True, slots=True)
 class Sidecar:
+    """The client for one member's sidecar."""
+
     endpoint: Endpoint
     pod: tuple[str, str] | None  # its name and UID, if they are known
 
     async def state(self) -> State:
+        """Return the sidecar's state. A nonce proves that the answer comes from no cache."""
         nonce = secrets.token_hex(16)
         code, body = await self.endpoint.call(
             messages.STATE_PATH, query={"nonce": nonce}, limit=READ_TIMEOUT
@@ -55,6 +60,7 @@ class Sidecar:
         return read_state(code, body, nonce=nonce, pod=self.pod)
 
     async def answer(self) -> Answer:
+        """Return the sidecar's state, or the reason why there is none."""
         try:
             return await self.state()
         except ClosedError as error:
@@ -67,13 +73,14 @@ class Sidecar:
             return NoAnswer(str(error), Fault.BROKEN)
 
     async def send(self, request: Finish) -> tuple[int, bytes]:
+        """Send a prepare or finish request, and return the status code and the body."""
         path = messages.PREPARE_PATH if isinstance(request, Prepare) else messages.FINISH_PATH
         return await self.endpoint.call(
             path, order=msgspec.to_builtins(request), limit=ORDER_TIMEOUT
         )
 
     async def carry_out(self, request: Finish) -> None:
-        """Reads it back, since nothing else shows that an order took effect."""
+        """Send a prepare or finish request, and read the state to see that it took effect."""
         sets = isinstance(request, Prepare)
         call = "prepare" if sets else "finish"
         code, body = await self.send(request)
@@ -86,5 +93,6 @@ class Sidecar:
 
 
 async def ask_all(sidecars: Mapping[str, Sidecar]) -> dict[str, Answer]:
+    """Ask these sidecars at the same time, and return each one's answer."""
     answers = await asyncio.gather(*(sidecar.answer() for sidecar in sidecars.values()))
     return dict(zip(sidecars, answers, strict=True))

@@ -1,4 +1,4 @@
-"""Asks the allocation API why a shard stays where it is, and words its answer. Pure."""
+"""Asks the allocation API why a shard stays where it is, and words its answer. Does no I/O."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ _HAS_A_COPY = "same_shard"
 
 
 def why_it_stays(cluster_state: ClusterState, node_id: str) -> Question | None:
-    """For a node that should be emptying, if nothing is leaving it."""
+    """Return the question to ask about a node that should be emptying, if no shard leaves it."""
     held = [
         (s, c) for s in cluster_state.placed.get(node_id, ()) for c in s.copies if c.node == node_id
     ]
@@ -22,6 +22,7 @@ def why_it_stays(cluster_state: ClusterState, node_id: str) -> Question | None:
 
 
 def why_it_is_unassigned(cluster_state: ClusterState) -> Question | None:
+    """Return the question to ask about an unassigned copy, if any. A primary is preferred."""
     waiting = [(s, c) for s in cluster_state.short for c in s.missing if c.state == "UNASSIGNED"]
     if not waiting:
         return None
@@ -30,7 +31,7 @@ def why_it_is_unassigned(cluster_state: ClusterState) -> Question | None:
 
 
 def obstacle(shard: Shard, answer: Allocation) -> str:
-    """A clause. Empty if the shard only waits for its turn, or for a delay to end."""
+    """Return a clause on why the shard cannot be placed, which is empty if it only has to wait."""
     if answer.can_allocate == "no_valid_shard_copy":
         return f"no node has a good copy of {shard}"
     if "no" not in (answer.can_move_to_other_node, answer.can_allocate):

@@ -1,4 +1,4 @@
-"""Where each operator keeps the CA of a cluster's HTTP port. Pure."""
+"""Where each operator keeps the CA of a cluster's HTTP port. Does no I/O."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ _ECK = "elasticsearch.k8s.elastic.co/cluster-name"
 
 
 def operator_authority(sets: Sequence[Workload]) -> OperatorAuthority | None:
-    """None if no operator made these StatefulSets."""
+    """Return where the operator of these StatefulSets keeps its CA, or None if they have none."""
     labels = sets[0].spec.template.metadata.labels if sets else {}
     label = next((key for key in OPERATORS if labels.get(key)), None)
     if label is None:

@@ -1,4 +1,4 @@
-"""Merges what each pod says of itself with what the manager says of all. Pure.
+"""Merges what each pod says of itself with what the manager says of all. Does no I/O.
 
 Health is never read: it stays green while a node is frozen, and while an exclusion moves nothing.
 """
@@ -22,7 +22,7 @@ _UNFORMED = ("1", "2")  # the blocks of a state that is not recovered, and of ha
 
 @dataclass(frozen=True, slots=True)
 class NodeReport:
-    """One pod's own word."""
+    """One pod's own answer: its node ID, its cluster and its manager."""
 
     node_id: str
     cluster: str
@@ -34,6 +34,8 @@ NodeReports = Mapping[str, NodeReport | str]  # by member; or a phrase on why it
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """One OpenSearch node that is in the cluster."""
+
     id: str
     name: str  # its pod's, if it is a member
     own_name: str
@@ -44,23 +46,29 @@ class Node:
 
     @property
     def takes_shards(self) -> bool:
+        """Whether the node can be given shards of any kind."""
         return self.has_data_role or self.caches_remote_shards
 
     @property
     def has_data_role(self) -> bool:
+        """Whether the node has the role `data`, or that of a data tier."""
         return any(role.startswith("data") for role in self.roles)
 
     @property
     def caches_remote_shards(self) -> bool:
+        """Whether the node has the role `search` or `warm`."""
         return not self.roles.isdisjoint(("search", "warm"))
 
     @property
     def may_lead(self) -> bool:
+        """Whether the node can be elected as the cluster manager."""
         return bool(self.roles & {"cluster_manager", "master"}) and "voting_only" not in self.roles
 
 
 @dataclass(frozen=True, slots=True)
 class Shard:
+    """One shard of an index, with all its copies."""
+
     index: str
     number: int
     copies: tuple[responses.Copy, ...]
@@ -72,11 +80,12 @@ class Shard:
 
     @property
     def wanted(self) -> int:
-        """With every member up."""
+        """The number of copies that the shard has when every member is up."""
         return _count(self.copies) + self.shed
 
     @property
     def missing(self) -> list[responses.Copy]:
+        """The copies that are not active, apart from search replicas."""
         return [c for c in self.copies if not (c.search_only or _is_active(c))]
 
     def copies_on(self, holders: frozenset[str]) -> int:
@@ -84,7 +93,11 @@ class Shard:
         return sum(copy.node in holders for copy in self.copies)
 
     def copies_without(self, holders: frozenset[str]) -> int:
-        """A relocating copy is good at its source, but may be at its target a moment later."""
+        """Return how many active copies would remain without these nodes.
+
+        A relocating copy is good at its source, but may be at its target a moment later, so both
+        must stay.
+        """
         return sum(
             _is_active(copy) and holders.isdisjoint((copy.node, copy.relocating_node))
             for copy in self.copies
@@ -94,6 +107,8 @@ class Shard:
 
 @dataclass(frozen=True, slots=True)
 class ClusterState:
+    """The cluster's nodes, voters and shards, with the member that each node belongs to."""
+
     cluster: str
     manager: str
     nodes: Mapping[str, Node]  # by id. Every one has just answered the manager
@@ -105,12 +120,13 @@ class ClusterState:
 
     @property
     def strangers(self) -> list[str]:
-        """Nodes that no pod has owned up to. Any of them may be a pod that we cannot reach."""
+        """The nodes that no pod has reported as its own. Each may be a pod that we cannot reach."""
         known = {node.id for node in self.joined.values()}
         return [node.name for node in self.nodes.values() if node.id not in known]
 
     @property
     def absent_voters(self) -> frozenset[str]:
+        """The IDs of the voting nodes that are not in the cluster."""
         return frozenset().union(*self.voters).difference(self.nodes)
 
     def left_by(self, node_id: str) -> list[Shard]:
@@ -119,12 +135,16 @@ class ClusterState:
 
 
 def leaver(copy: responses.Copy) -> str | None:
+    """Return the ID of the node whose departure left this copy unassigned, if one did."""
     found = _NODE_LEFT.search(copy.unassigned_info.details)
     return found[1] if found else None
 
 
 def find_spokesman(reports: NodeReports, cluster: str) -> str | Hold:
-    """The member to ask about the whole: the manager, if it is one. `cluster` was read before."""
+    """Return the member to ask about the whole cluster, preferably the manager, or else a hold.
+
+    `cluster` is the UUID from an earlier reading.
+    """
     heard = {
         name: report for name, report in sorted(reports.items()) if isinstance(report, NodeReport)
     }
@@ -163,7 +183,10 @@ def merge_responses(
     most_copies: Mapping[str, float],
     shardless: Collection[str],
 ) -> ClusterState | Hold:
-    """`shardless` are the members that had no data role when they were last in the cluster."""
+    """Return the cluster's state, or a hold if the answers do not allow a conclusion.
+
+    `shardless` are the members that had no data role when they were last in the cluster.
+    """
     if hold := _unusable(reports, state, stats) or _lacks_a_founder(votes):
         return hold
     assert state.manager
@@ -214,7 +237,10 @@ def merge_responses(
 
 
 def may_be_refounded(cluster_state: ClusterState, reports: NodeReports) -> Hold | None:
-    """For a cluster that we have never read. Wiped managers can found one with none missing."""
+    """Return a hold if a cluster that we have never read may have replaced an older one.
+
+    Managers with wiped disks can found a new cluster, in which no shard is missing.
+    """
     absent = reports.keys() - cluster_state.joined.keys()
     if (
         not absent
@@ -231,7 +257,10 @@ def may_be_refounded(cluster_state: ClusterState, reports: NodeReports) -> Hold 
 
 
 def unformed(state: responses.State) -> Hold | None:
-    """Such a cluster shows an empty routing table, and no settings."""
+    """Return a hold if the cluster has not recovered its state yet.
+
+    Such a cluster shows an empty routing table, and no settings.
+    """
     for number, block in state.blocks.of_cluster.items():
         if number in _UNFORMED:
             return Hold(Reason.UNHEALTHY, f"the cluster is blocked: {plain(block.description)}")

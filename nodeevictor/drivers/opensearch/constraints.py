@@ -1,4 +1,4 @@
-"""Whether the cluster can do without some nodes: its votes, its copies and its room. Pure."""
+"""The rules on the votes, shard copies and capacity that must remain. Does no I/O."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -17,7 +17,7 @@ from nodeevictor.model.units import format_bytes, format_names
 
 @dataclass(frozen=True, slots=True)
 class Departure:
-    """`leaving` would leave as one, on top of `absent`."""
+    """The members that would leave together, on top of those that are absent."""
 
     cluster_state: ClusterState
     leaving: Sequence[Move]
@@ -26,23 +26,29 @@ class Departure:
 
     @property
     def who(self) -> str:
+        """The names of the leaving members, for a message."""
         return format_names(move.member for move in self.leaving)
 
     @property
     def own(self) -> frozenset[str]:
+        """The node IDs of the leaving members that are in the cluster."""
         return self._ids(move.member for move in self.leaving)
 
     @property
     def others(self) -> frozenset[str]:
-        """The members that are leaving too."""
+        """The other members that are absent or stopping."""
         return self.stopping.union(move.member for move in self.absent)
 
     @property
     def leaving_ids(self) -> frozenset[str]:
+        """The node IDs of the leaving, absent and stopping members that are in the cluster."""
         return self.own | self._ids(self.others)
 
     def shards(self) -> list[Shard]:
-        """Of a member that is not in the cluster, any missing copy may be its own."""
+        """Return the shards that the leaving members may hold.
+
+        If such a member is not in the cluster, any missing copy may be its own.
+        """
         cluster_state = self.cluster_state
         held = [
             shard for node_id in sorted(self.own) for shard in cluster_state.placed.get(node_id, ())
@@ -60,6 +66,7 @@ class Departure:
 
 
 def lost_quorum(departure: Departure) -> Hold | None:
+    """Return a hold if no majority of voters, or no node that can be the manager, would stay."""
     cluster_state, own, leaving = departure.cluster_state, departure.own, departure.leaving_ids
     for voters in cluster_state.voters:  # two sets, while the voting configuration changes
         quorum = Quorum(
@@ -78,11 +85,12 @@ def lost_quorum(departure: Departure) -> Hold | None:
 
 
 def may_be_unavailable(index: str, patterns: Collection[str]) -> bool:
+    """Whether the index matches a pattern of the policy's `mayBeUnavailable`."""
     return any(fnmatchcase(index, pattern) for pattern in patterns)
 
 
 def unsafe_to_restart(departure: Departure, patterns: Collection[str]) -> Hold | None:
-    """`patterns` are those of `mayBeUnavailable`."""
+    """Return a hold if a shard would have no active copy, unless its index matches `patterns`."""
     lone = {each.index for each in departure.shards() if each.wanted == 1}
     if needed := [plain(index) for index in lone if not may_be_unavailable(index, patterns)]:
         return Hold(
@@ -94,6 +102,7 @@ def unsafe_to_restart(departure: Departure, patterns: Collection[str]) -> Hold |
 
 
 def unsafe_to_wipe(departure: Departure, *, is_running: bool) -> Hold | None:
+    """Return a hold if a shard would keep too few copies once these members' data is lost."""
     # Any lone copy could move to a running node between the reading and the eviction.
     exposed = departure.cluster_state.shards if is_running else departure.shards()
     if lone := {plain(each.index) for each in exposed if each.wanted == 1}:
@@ -110,9 +119,9 @@ def _too_few_copies(departure: Departure, *, keep: int) -> Hold | None:
 def no_room(
     departure: Departure, settings: Settings, rules: placement.Rules, absent: Collection[str]
 ) -> Hold | None:
-    """For members that are emptied first.
+    """Return a hold if the other nodes cannot take the shards of members that are to be excluded.
 
-    The `absent` members may return.
+    The `absent` members are not in the cluster, and may return.
     """
     cluster_state, who, leaving = departure.cluster_state, departure.who, departure.leaving_ids
     shards = departure.shards()

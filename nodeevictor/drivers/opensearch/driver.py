@@ -47,12 +47,14 @@ from nodeevictor.model.observation import (
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.selectors import PodSelector
 
-_CLUSTER = "/cluster"  # the memo's key for the cluster's UUID, which is no pod's name
+_CLUSTER = "/cluster"  # the key in `driver_state` for the cluster's UUID, which is no pod's name
 _SHARDLESS = "/shardless"  # and for the members with no data role, which the absent cannot tell
 _EXPANSION_KEPT = 300.0  # to read it, the manager writes out every mapping
 
 
 class OpenSearchDriver:
+    """The driver for OpenSearch and Elasticsearch, which uses each node's REST API."""
+
     traits = Traits(
         strategies=frozenset(Strategy),
         sees_data=True,
@@ -71,7 +73,7 @@ class OpenSearchDriver:
         )
         self._pods = LabelledPods(membership.possible_selectors(spec), context)
         self.fallback_selectors = self._pods.fallback_selectors
-        self._learnt: dict[str, str] = {}  # for the memo
+        self._learnt: dict[str, str] = {}  # to be stored
         self._joined: frozenset[str] = frozenset()
         self._moves: tuple[Move, ...] = ()
         self._absent_since: dict[tuple[str, str], float] = {}  # by member and pod UID
@@ -81,9 +83,11 @@ class OpenSearchDriver:
         self._expansion_read: tuple[float, set[str]] | None = None  # when, and for which indices
 
     async def resolve_selector(self) -> PodSelector:
+        """Return the selector that matches the cluster's pods."""
         return await self._pods.resolve_selector()
 
     def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
+        """Return the members, and store the cluster's UUID and which members hold no shards."""
         own = {
             key: driver_state[key] for key in (_CLUSTER, _SHARDLESS) if key in driver_state
         } | self._learnt
@@ -99,6 +103,7 @@ class OpenSearchDriver:
         return dataclasses.replace(members, driver_state=noted)
 
     async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
+        """Ask each pod who it is, and the manager for the settings, voters and routing table."""
         self._moves = tuple(moves)
         apis, reports = await self._call_roll(members)
         found = await self._look(members, apis, reports)
@@ -129,6 +134,7 @@ class OpenSearchDriver:
         return result
 
     async def prepare(self, request: Prepare, members: Members) -> None:
+        """Pause the allocation of replicas, or exclude nodes, as a new reading calls for."""
         began, (apis, reports) = self._clock(), await self._call_roll(members)
         found = await self._look(members, apis, reports)
         if isinstance(found, Hold):
@@ -141,6 +147,7 @@ class OpenSearchDriver:
             await api.change_settings(changes)
 
     async def finish(self, request: Finish, members: Members) -> None:
+        """Put back the settings that `prepare` changed for these moves."""
         if not any(expected.pod for expected in members.by_id.values()) and not self._pods.sets:
             return  # the database has been deleted
         # It needs a manager and no more: a maintenance must end when things are bad, too.

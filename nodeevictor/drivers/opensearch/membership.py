@@ -1,4 +1,4 @@
-"""Which pods are the cluster's nodes. Pure."""
+"""Which pods are the cluster's nodes. Does no I/O."""
 
 from nodeevictor.drivers.common.volumes import Layout
 from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
@@ -21,6 +21,7 @@ LAYOUT = Layout(
 
 
 def possible_selectors(spec: OpenSearchSpec) -> tuple[Selector, ...]:
+    """Return the selectors to try: the policy's own labels, or else each operator's."""
     if spec.cluster is None:
         return (Selector(dict(spec.match_labels or {})),)
     return tuple(

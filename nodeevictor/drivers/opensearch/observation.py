@@ -1,4 +1,4 @@
-"""Answers the planner's questions from a census. Pure."""
+"""Decides which nodes the cluster can spare. Does no I/O."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -87,16 +87,20 @@ class OpenSearchConstraint:
 
 
 def paused_by_others(settings: Settings, moves: Sequence[Move]) -> Hold | None:
-    """As an operator does for its own restarts. No replica would come back meanwhile."""
+    """Return a hold if someone else has restricted allocation, as operators do for their restarts.
+
+    No replica would come back while that lasts.
+    """
     has_move = not settings.note.restarting.isdisjoint(move.member for move in moves)
     is_ours = settings.is_paused_by_us and settings.scope_of(ENABLE) == settings.note.scope
     if settings.allocates or (is_ours and has_move):
         return None
-    cause = f"{plain(settings.describe(ENABLE))} holds shards back, and is no move of this policy's"
+    cause = f"{plain(settings.describe(ENABLE))} holds shards back, and this policy did not set it"
     return Hold(Reason.UNHEALTHY, cause, CLEAR_SETTING)
 
 
 def shortage(cluster_state: ClusterState, unassignable: str) -> str:
+    """Return a clause on the indices that lack shard copies, with the reason if it is known."""
     indices = format_names({plain(shard.index) for shard in cluster_state.short})
     count = sum(len(shard.missing) for shard in cluster_state.short)
     return f"{indices} lacks {count} shard copies" + (
@@ -105,4 +109,5 @@ def shortage(cluster_state: ClusterState, unassignable: str) -> str:
 
 
 def excludes(move: Move) -> bool:
+    """Whether the move is an exclusion."""
     return move.strategy is Strategy.EXCLUSION

@@ -22,6 +22,8 @@ Filters = Mapping[str, Value]  # an index's, by the rest of a key under index.ro
 
 @dataclass(frozen=True, slots=True)
 class Rules:
+    """The allocation filters of each index, and the awareness settings in a node's own file."""
+
     filters: Mapping[str, Filters] = field(default_factory=dict)  # by index
     configured: Mapping[str, Value] = field(default_factory=dict)  # in the manager's own file
 
@@ -33,7 +35,7 @@ def obstacle(
     own: Collection[str],
     homes: Sequence[Node],
 ) -> str:
-    """A clause on a shard that could not leave the nodes `own` for any of `homes`, or nothing."""
+    """Return a clause on a shard that could not move from `own` to any of `homes`, if any."""
     spread = dict(_spread(cluster_state, settings, rules))
     admitted: dict[str, tuple[list[Node], str]] = {}
     # An index with auto_expand_replicas sheds the copies that have nowhere to go.

@@ -60,6 +60,7 @@ class OpenSearchProcedure:
         return is_unrecorded or bool(self.changes(request))
 
     def changes(self, request: Prepare) -> Changes:
+        """Return the changes to the cluster's settings that this request needs."""
         restarting = self._restarting(request)
         return self.settings.changes(restarting=restarting, exclude=self._to_exclude(request))
 
@@ -103,7 +104,7 @@ class OpenSearchProcedure:
                 move.strategy is Strategy.MAINTENANCE
                 and move.prepare_state is not PrepareState.CLEARED
             )
-            if is_replacement_needed:  # a node with no shards is retired the moment that it stops
+            if is_replacement_needed:  # a node with no shards is drained the moment that it stops
                 return Hold(Reason.RECOVERING, f"{move.member} {member_status.detail}")
             if cluster_state.absent_voters:
                 cause = f"{move.member} {member_status.detail}, and the cluster lacks a voter"
@@ -160,7 +161,7 @@ class OpenSearchProcedure:
         member_status = self.members.get(member)
         if node is None:
             is_drained = member_status is not None and member_status.health is Health.DRAINED
-            # With no seat, or a pod elsewhere, only the disk that it has left behind is at stake.
+            # If it is no member, or its pod is elsewhere, only the disk left behind is at stake.
             has_moved = member_status is None or self.places.get(member, move.node) != move.node
             is_whole = not cluster_state.short and (
                 member in cluster_state.joined or not cluster_state.strangers
@@ -170,7 +171,7 @@ class OpenSearchProcedure:
             why = (
                 shortage(self.cluster_state, self.unassignable)
                 if cluster_state.short
-                else "its disk is not proven spare"
+                else "its disk may still be needed"
             )
             if not cluster_state.short and cluster_state.strangers:
                 why = f"it may be {format_names(cluster_state.strangers)}"

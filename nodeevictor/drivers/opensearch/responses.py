@@ -24,33 +24,38 @@ class _Info(Struct, frozen=True):
 
 
 class LocalNodeInfo(Struct, frozen=True):
-    """GET /_nodes/_local."""
+    """The answer to GET /_nodes/_local."""
 
     nodes: Annotated[dict[str, _Info], Meta(min_length=1, max_length=1)]
 
     @property
     def node_id(self) -> str:
+        """The ID of the node that answered."""
         return next(iter(self.nodes))
 
     @property
     def always_answers_locally(self) -> bool:
-        """Elasticsearch does from 9.2, and logs a critical deprecation for `local`."""
+        """Whether the node gives its own view of the cluster without being asked for `local`.
+
+        Elasticsearch does from 9.2, and logs a critical deprecation for that parameter.
+        """
         found = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", self.nodes[self.node_id].version)
         return found is not None and (int(found[1]), int(found[2])) >= (9, 2)
 
 
 class Configuration(Struct, frozen=True):
-    """GET /_nodes/_local/settings, which shows what the node's own file sets."""
+    """The answer to GET /_nodes/_local/settings, which shows what the node's own file sets."""
 
     nodes: dict[str, _Info] = {}
 
     @property
     def settings(self) -> dict[str, str]:
+        """The node's settings, by their dotted names."""
         return {k: v for node in self.nodes.values() for k, v in _flatten(node.settings)}
 
 
 class ClusterIdentity(Struct, frozen=True, kw_only=True):
-    """Which cluster a node is in, and whom it follows."""
+    """The cluster that a node is in, and the manager that it follows."""
 
     cluster_uuid: str
     cluster_manager_node: str | None = None
@@ -58,19 +63,26 @@ class ClusterIdentity(Struct, frozen=True, kw_only=True):
 
     @property
     def manager(self) -> str | None:
+        """The manager's node ID, under either product's name for it."""
         return self.cluster_manager_node or self.master_node
 
 
 class Listed(Struct, frozen=True):
+    """One node in the cluster state."""
+
     name: str
     attributes: dict[str, str] = {}
 
 
 class Loss(Struct, frozen=True):
+    """The `unassigned_info` of a shard copy."""
+
     details: str = ""
 
 
 class Copy(Struct, frozen=True):
+    """One copy of a shard in the routing table."""
+
     state: Literal["STARTED", "RELOCATING", "INITIALIZING", "UNASSIGNED"]
     primary: bool
     node: str | None = None
@@ -80,23 +92,31 @@ class Copy(Struct, frozen=True):
 
 
 class IndexRouting(Struct, frozen=True):
+    """The shards of one index in the routing table."""
+
     shards: dict[int, tuple[Copy, ...]]
 
 
 class Routing(Struct, frozen=True):
+    """The routing table."""
+
     indices: dict[str, IndexRouting] = {}
 
 
 class Block(Struct, frozen=True):
+    """One cluster block."""
+
     description: str = ""
 
 
 class Blocks(Struct, frozen=True):
+    """The blocks in the cluster state."""
+
     of_cluster: dict[str, Block] = field(default_factory=dict, name="global")
 
 
 class State(ClusterIdentity, frozen=True, kw_only=True):
-    """GET /_cluster/state, for the nodes and the routing table of one moment."""
+    """The answer to GET /_cluster/state, with the nodes and the routing table of one moment."""
 
     nodes: dict[str, Listed]
     routing_table: Routing = field(default_factory=Routing)
@@ -104,6 +124,8 @@ class State(ClusterIdentity, frozen=True, kw_only=True):
 
 
 class Coordination(Struct, frozen=True):
+    """The voting configurations, which differ while one replaces the other."""
+
     last_committed_config: Annotated[frozenset[str], Meta(min_length=1)]
     last_accepted_config: Annotated[frozenset[str], Meta(min_length=1)]
 
@@ -113,6 +135,8 @@ class _Metadata(Struct, frozen=True):
 
 
 class Votes(Struct, frozen=True):
+    """The part of the cluster state that has the voting configurations."""
+
     metadata: _Metadata
 
 
@@ -138,17 +162,19 @@ class _Indices(Struct, frozen=True):
 
 
 class Expansion(Struct, frozen=True):
+    """The index settings that decide how many replicas there are, and where they may go."""
+
     metadata: _Indices = field(default_factory=_Indices)
 
     @property
     def filters(self) -> dict[str, dict[str, str]]:
-        """Of each index, its settings under index.routing.allocation."""
+        """The settings under index.routing.allocation, by index."""
         indices = self.metadata.indices.items()
         return {n: dict(_flatten(i.settings.index.routing.allocation)) for n, i in indices}
 
     @property
     def most_copies(self) -> dict[str, float]:
-        """Of each index whose replicas follow the number of nodes, such as 0-1 or 0-all."""
+        """The most copies of each index that has `auto_expand_replicas`, such as 0-1 or 0-all."""
         ranges = {
             n: i.settings.index.auto_expand_replicas for n, i in self.metadata.indices.items()
         }
@@ -173,18 +199,22 @@ class _Disks(Struct, frozen=True):
 
 
 class NodeStats(Struct, frozen=True):
+    """One node's roles, stored bytes and free disk space."""
+
     indices: _Held
     roles: frozenset[str] = frozenset()
     fs: _Disks = _Disks()
 
 
 class Stats(Struct, frozen=True):
-    """GET /_nodes/stats. It leaves out a node that does not answer."""
+    """The answer to GET /_nodes/stats, which leaves out a node that does not answer."""
 
     nodes: dict[str, NodeStats]
 
 
 class Decider(Struct, frozen=True):
+    """One allocation decider's verdict on placing a shard on a node."""
+
     decider: str
     decision: str
     explanation: str = ""
@@ -195,7 +225,7 @@ class _Candidate(Struct, frozen=True):
 
 
 class Allocation(Struct, frozen=True):
-    """POST /_cluster/allocation/explain."""
+    """The answer to POST /_cluster/allocation/explain."""
 
     can_move_to_other_node: str = ""
     can_allocate: str = ""
@@ -203,4 +233,6 @@ class Allocation(Struct, frozen=True):
 
 
 class Acknowledgement(Struct, frozen=True):
+    """The answer to a change of the cluster's settings."""
+
     acknowledged: bool

@@ -31,6 +31,7 @@ _STATE = (
 
 
 def endpoint(transport: Transport, address: str, port: int, credentials: Credentials) -> Endpoint:
+    """Return the endpoint of one node. Its reads need the password too."""
     return Endpoint(
         transport, address, port, credentials, _SETTING, signs_reads=True, largest=_LARGEST_ANSWER
     )
@@ -38,11 +39,13 @@ def endpoint(transport: Transport, address: str, port: int, credentials: Credent
 
 @dataclass(frozen=True, slots=True)
 class Api:
+    """The REST client for one node."""
+
     pod: str
     endpoint: Endpoint
 
     async def local_node_info(self) -> responses.LocalNodeInfo:
-        """The first call to a pod in each reading."""
+        """Return the node's own ID and version. This is the first call to a pod in each reading."""
         path, query = "/_nodes/_local/os", {"filter_path": "nodes.*.name,nodes.*.version"}
         if self.endpoint.credentials.authorization and not self.endpoint.credentials.tls:
             # A port that expects TLS logs what it is sent in clear, so it must get no password.
@@ -51,45 +54,56 @@ class Api:
         return await self._call(path, responses.LocalNodeInfo, query, limit=_OWN_LIMIT)
 
     async def cluster_identity(self, itself: responses.LocalNodeInfo) -> responses.ClusterIdentity:
+        """Return the cluster and the manager, as this node itself sees them."""
         path = f"/_cluster/state/{_MANAGER}"
         query = None if itself.always_answers_locally else {"local": "true"}
         return await self._call(path, responses.ClusterIdentity, query, limit=_OWN_LIMIT)
 
     async def state(self) -> responses.State:
+        """Return the cluster's nodes, routing table and blocks."""
         path = f"/_cluster/state/{_MANAGER},nodes,routing_table,blocks"
         return await self._call(path, responses.State, {"filter_path": ",".join(_STATE)})
 
     async def votes(self) -> responses.Coordination:
-        """The pattern matches no index, which spares the manager from writing out mappings."""
+        """Return the voting configurations.
+
+        The index pattern matches nothing, which spares the manager from writing out mappings.
+        """
         path = "/_cluster/state/metadata/nodeevictor-none*"
         query = {"filter_path": "metadata.cluster_coordination"}
         return (await self._call(path, responses.Votes, query)).metadata.cluster_coordination
 
     async def expansion(self) -> responses.Expansion:
+        """Return each index's settings for replicas and allocation."""
         options = ("auto_expand_replicas", "routing.allocation")
         fields = ",".join(f"metadata.indices.*.settings.index.{name}" for name in options)
         path = "/_cluster/state/metadata"
         return await self._call(path, responses.Expansion, {"filter_path": fields})
 
     async def configuration(self) -> responses.Configuration:
+        """Return the allocation awareness that the node's own file sets."""
         query = {"filter_path": "nodes.*.settings.cluster.routing.allocation.awareness"}
         return await self._call("/_nodes/_local/settings", responses.Configuration, query)
 
     async def stats(self) -> responses.Stats:
+        """Return the roles and disk usage of every node that answers."""
         fields = "nodes.*.roles,nodes.*.indices.store,nodes.*.fs.total.available_in_bytes"
         query = {"timeout": f"{_OWN_LIMIT:g}s", "filter_path": fields}
         return await self._call("/_nodes/stats/indices,fs/store", responses.Stats, query)
 
     async def settings(self) -> Settings:
+        """Return the cluster's persistent and transient settings."""
         scopes = await self._call("/_cluster/settings", Scopes, {"flat_settings": "true"})
         return Settings.of(scopes)
 
     async def explain(self, question: Mapping[str, Any]) -> responses.Allocation:
+        """Return the allocation API's explanation for one shard copy."""
         path = "/_cluster/allocation/explain"
         query = {"filter_path": "can_*,node_allocation_decisions.deciders"}
         return await self._call(path, responses.Allocation, query, question, limit=_OWN_LIMIT)
 
     async def change_settings(self, changes: Changes) -> None:
+        """Change the cluster's settings, or raise `DriverError` if that is not acknowledged."""
         path, shape = "/_cluster/settings", responses.Acknowledgement
         answer = await self._call(path, shape, None, changes, method="PUT", limit=_WRITE_LIMIT)
         if not answer.acknowledged:

@@ -1,4 +1,4 @@
-"""The two cluster settings that we change, and how they are put back. Pure.
+"""The two cluster settings that we change, and how they are put back. Does no I/O.
 
 A note in the cluster's own metadata says what is ours and what was there before. It changes in
 the same request as the settings, so no crash can part the two.
@@ -28,11 +28,15 @@ Changes = dict[Scope, dict[str, Value]]
 
 
 class Scopes(Struct, frozen=True):
+    """The answer to GET /_cluster/settings."""
+
     persistent: dict[str, Value]
     transient: dict[str, Value]
 
 
 class Note(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """Our record of what we changed and what was there before, kept in a cluster setting."""
+
     excluded: dict[str, str] = {}  # node id: member, for the entries that we added
     ids_before: Value = None
     restarting: frozenset[str] = frozenset()  # the members that allocation is paused for
@@ -42,11 +46,14 @@ class Note(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The cluster's settings, with our note decoded."""
+
     scopes: Mapping[Scope, Mapping[str, Value]]
     note: Note
 
     @classmethod
     def of(cls, scopes: Scopes) -> Self:
+        """Return the settings, or raise `DriverError` if our note in them is unreadable."""
         try:
             note = msgspec.json.decode(str(scopes.persistent.get(NOTE) or "{}"), type=Note)
         except (msgspec.DecodeError, RecursionError):
@@ -54,29 +61,37 @@ class Settings:
         return cls({"persistent": scopes.persistent, "transient": scopes.transient}, note)
 
     def scope_of(self, key: str) -> Scope:
-        """A transient value hides the persistent one, even if it is empty."""
+        """Return the scope whose value of the key applies.
+
+        A transient value wins, even if it is empty.
+        """
         return "transient" if key in self.scopes["transient"] else "persistent"
 
     def effective(self, key: str) -> Value:
+        """Return the value of the key that applies."""
         return self.scopes[self.scope_of(key)].get(key)
 
     def describe(self, key: str) -> str:
+        """Return a phrase that names the setting, its scope and its value."""
         return f"the {self.scope_of(key)} setting {key}={','.join(entries(self.effective(key)))}"
 
     @property
     def allocates(self) -> bool:
+        """Whether the cluster may allocate every kind of shard."""
         return str(self.effective(ENABLE) or "all").lower() == "all"
 
     @property
     def is_paused_by_us(self) -> bool:
+        """Whether the allocation of replicas is paused, by the value that we set."""
         is_in_place = self.scopes[self.note.scope].get(ENABLE) == _PAUSED
         return bool(self.note.restarting) and is_in_place and not self.allocates
 
     def excludes_id(self, node_id: str) -> bool:
+        """Whether the node is excluded by its ID."""
         return node_id in entries(self.effective(EXCLUDE_ID))
 
     def exclusions(self) -> list[str]:
-        """The keys that are in force, ours among them."""
+        """The keys of the allocation exclusions that are in force, including ours."""
         keys = {key for values in self.scopes.values() for key in values if key.startswith(EXCLUDE)}
         return sorted(key for key in keys if entries(self.effective(key)) not in _IDLE)
 
@@ -96,9 +111,10 @@ class Settings:
         exclude: Mapping[str, str] | None = None,
         readmit: Collection[str] = (),
     ) -> Changes:
-        """One request's body, which is empty if all is as wanted.
+        """Return the body of a request that changes the settings, which is empty if none must
+        change.
 
-        `exclude` maps node ids to members. The other two hold members.
+        `exclude` maps node IDs to members. The other two arguments name members.
         """
         changes: Changes = {"persistent": {}, "transient": {}}
         note = self._change_ids(self.note, exclude or {}, readmit, changes)
@@ -142,5 +158,6 @@ class Settings:
 
 
 def entries(value: Value) -> list[str]:
+    """Return the items of a setting, which may be a list or a comma-separated string."""
     parts = value if isinstance(value, list) else (value or "").split(",")
     return [part.strip() for part in parts if part.strip()]

@@ -1,4 +1,10 @@
-"""Says of each member whether it is up, down, or no longer needed. Pure."""
+"""Says of each member whether it is up, down, or no longer needed. Does no I/O.
+
+Cluster health is never used, because it stays green while a node is frozen. A member that is out of
+the cluster is no longer needed once every copy is in place and no voter is missing. If its pod is
+still on a node, it must also have been out for `DEAD_AFTER` seconds, since a node that is starting
+may be given a shard at any moment.
+"""
 
 from collections.abc import Collection, Sequence
 
@@ -18,7 +24,7 @@ def spare_members(
     reports: NodeReports,
     long_absent: Collection[str],
 ) -> frozenset[str]:
-    """Those outside the cluster whose shards have all been rebuilt."""
+    """Return the members outside the cluster whose shards have all been rebuilt."""
     is_thin = any(
         each.shed and each.copies_without(frozenset()) < 2 for each in cluster_state.shards
     )
@@ -40,6 +46,7 @@ def member_statuses(
     moves: Sequence[Move],
     long_absent: Collection[str],
 ) -> dict[str, MemberStatus]:
+    """Return each member's status."""
     # Which of them the absent voter is, a daemon that has just started cannot know.
     drained = set(
         ()

@@ -1,4 +1,4 @@
-"""What a drain would run into, said at rest so that nobody learns of it in mid-upgrade. Pure."""
+"""Warnings about what a drain would run into, given before any drain begins. Does no I/O."""
 
 from collections.abc import Collection, Iterator
 
@@ -10,6 +10,7 @@ from nodeevictor.model.units import format_names
 
 
 def about_indices(cluster_state: ClusterState, patterns: Collection[str]) -> Iterator[str]:
+    """Yield a warning about the indices that have no replica."""
     lone = {shard.index for shard in cluster_state.shards if shard.wanted == 1}
     allowed = {index for index in lone if may_be_unavailable(index, patterns)}
     for indices, effect in (
@@ -21,7 +22,10 @@ def about_indices(cluster_state: ClusterState, patterns: Collection[str]) -> Ite
 
 
 def about_settings(settings: Settings, idle: Collection[str]) -> Iterator[str]:
-    """`idle` are the members that make no move."""
+    """Yield a warning about each setting that may be left over.
+
+    `idle` are the members with no move.
+    """
     for key in sorted({*settings.exclusions(), EXCLUDE_ID}):
         if settings.scope_of(key) == "transient":
             effect = "overrides our exclusions" if key == EXCLUDE_ID else "may be left over"

@@ -36,11 +36,15 @@ from nodeevictor.model.observation import Observation, Traits
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.selectors import PodSelector, workload_of
 
-_UNCOUNTED = "/uncounted"  # the memo's key for the members that are no current copies by design
+_UNCOUNTED = (
+    "/uncounted"  # the key in `driver_state` for the members that are no current copies by design
+)
 _LONGEST_NAME = 200
 
 
 class PatroniDriver:
+    """The driver for PostgreSQL under Patroni, which uses each member's REST API."""
+
     traits = Traits(
         strategies=frozenset({Strategy.MAINTENANCE, Strategy.REBUILD}),
         sees_data=True,
@@ -59,7 +63,7 @@ class PatroniDriver:
         self._database = ""
         self._answered: set[str] = set()  # this and the next are pods' names
         self._streaming: set[str] = set()
-        self._uncounted: str | None = None  # for the memo, once there is a reading
+        self._uncounted: str | None = None  # to be stored, once there is a reading
         self._proven: set[str] = set()  # this and the next are workloads
         self._strangers: set[str] = set()
         self._asked: set[str] = set()  # the UIDs of the strangers' pods that have been asked
@@ -73,12 +77,14 @@ class PatroniDriver:
         self.fallback_selectors = self._pods.fallback_selectors
 
     async def resolve_selector(self) -> PodSelector:
+        """Return the cluster's selector, without the workloads that only share its labels."""
         scope = await self._pods.resolve_selector()
         if self._is_in_doubt:
             await self._tell_strangers(scope)
         return replace(scope, non_members=tuple(sorted(self._strangers)))
 
     def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
+        """Return the members, and store which replicas are not meant to be current copies."""
         sets = [
             s for s in self._pods.sets if f"StatefulSet/{s.metadata.name}" not in self._strangers
         ]
@@ -91,6 +97,7 @@ class PatroniDriver:
         return dataclasses.replace(members, driver_state={**members.driver_state, **noted})
 
     async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
+        """Ask every member for its status, and the leader for the cluster's configuration."""
         endpoints = await self._endpoints(expected.pod for expected in members.by_id.values())
         asked = (_ask(expected, endpoints.get(name)) for name, expected in members.by_id.items())
         answers = dict(zip(members.by_id, await asyncio.gather(*asked), strict=True))
@@ -100,6 +107,7 @@ class PatroniDriver:
         return dataclasses.replace(observation, database=self._database, warnings=warnings)
 
     async def prepare(self, request: Prepare, members: Members) -> None:
+        """Switch over to another member, if a new reading shows that the leader is to leave."""
         observation = await self.read(members, request.moves, self._clock())
         switchover = observation.procedures.get(Strategy.MAINTENANCE)
         if not isinstance(switchover, Switchover) or not switchover.needs_prepare(request):
@@ -113,7 +121,7 @@ class PatroniDriver:
             raise DriverError(f"{leader} {error}") from None
 
     async def finish(self, request: Finish, members: Members) -> None:
-        """Leadership stays where it went: moving it back would only pause writes again."""
+        """Do nothing. Moving the leadership back would only pause writes again."""
 
     async def _evaluate(
         self, members: Members, answers: Answers, endpoints: Mapping[str, Endpoint], taken_at: float
@@ -141,7 +149,7 @@ class PatroniDriver:
         return observation
 
     def _note(self, members: Members, answers: Answers) -> None:
-        """Keeps what the answers show of who the members are, for the next survey."""
+        """Keeps what the answers show of who the members are, for the next `resolve_selector`."""
         statuses = {name: each for name, each in answers.items() if isinstance(each, Status)}
         self._answered = set(statuses)
         senders = (sender for each in statuses.values() for sender in each.replication)
@@ -177,7 +185,7 @@ class PatroniDriver:
                 if isinstance(answer, Status) and answer.patroni != Agent():
                     self._proven.add(workloads[name])
         self._asked &= uids
-        # A StatefulSet with no pod at the moment would otherwise get seats.
+        # A StatefulSet with no pod at the moment would otherwise count as members.
         podless = {f"StatefulSet/{s.metadata.name}" for s in self._pods.sets} - {
             *workloads.values()
         }

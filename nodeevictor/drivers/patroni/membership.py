@@ -1,4 +1,4 @@
-"""Which pods are members, and which members should exist. Pure."""
+"""Which pods are members, and which members should exist. Does no I/O."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -21,7 +21,10 @@ LAYOUT = Layout(
 
 
 def possible_selectors(spec: PatroniSpec) -> tuple[Selector, ...]:
-    """None of them names a role, which changes and is at times absent. The plain one is last."""
+    """Return the selectors to try for a cluster, with the plainest last.
+
+    None of them names a role, because that label changes and is at times absent.
+    """
     if spec.match_labels:
         return (Selector(dict(spec.match_labels)),)
     return (
@@ -37,4 +40,5 @@ def list_members(
     size: int | None,
     has_answered: Collection[str],
 ) -> Members:
+    """Return the cluster's members. A pod is remembered as one once it has answered."""
     return members_of_pods(pods, sets, driver_state, size=size, proven=has_answered, layout=LAYOUT)

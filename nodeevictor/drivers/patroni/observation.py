@@ -1,4 +1,4 @@
-"""Judges a Patroni cluster from what its members say of themselves. Pure.
+"""Judges a Patroni cluster from what its members say of themselves. Does no I/O.
 
 `/cluster` is never used: it calls a killed replica streaming, and a replica that is behind in
 replay current.
@@ -23,10 +23,11 @@ from nodeevictor.model.units import format_bytes, format_names
 
 Answers = Mapping[str, Status | str]  # a member's status, or a phrase on why there is none
 _DELAYED = "delays its replay"
-_LAST_SEEN = "was last seen as no current copy"
+_LAST_SEEN = "was a delayed, cascading or archive replica when last seen"
 
 
 def find_leader(answers: Answers) -> str | Hold:
+    """Return the one member that holds the leader lock, or a hold if there is none to rely on."""
     statuses = {name: each for name, each in answers.items() if isinstance(each, Status)}
     if not statuses:
         first = min(answers.items(), default=None)
@@ -98,7 +99,7 @@ def evaluate(
 def evaluate_stopped(
     members: Members, answers: Answers, were_uncounted: Collection[str], *, taken_at: float
 ) -> Observation | None:
-    """The reading of a cluster of one while that member has no running pod, and otherwise None.
+    """Return the observation of a cluster of one member whose pod is not running, or else None.
 
     Nothing can answer then, and a reboot of the node with its disk must still be let through.
     """
@@ -115,7 +116,10 @@ def evaluate_stopped(
 def without_leader(
     membership: Members, answers: Answers, why: Hold, *, taken_at: float
 ) -> Observation:
-    """Names those that lead different databases, so that `init` can print a policy for each."""
+    """Return an observation that holds every member, because the cluster has no single leader.
+
+    It lists the leaders of different databases, so that `init` can print a policy for each.
+    """
     leaders = [name for name, each in answers.items() if isinstance(each, Status) and each.leads]
     rival = MemberStatus(health=Health.DOWN, detail="leads one of several databases", leader=True)
     members = dict.fromkeys(leaders if why.reason is Reason.UNREADABLE else (), rival)
@@ -177,7 +181,9 @@ def _observation(
         size=copies + sum(members[name].health is Health.UP for name in uncounted),
         unnamed_missing=missing,
         warnings=tuple(
-            f"{name} is no current copy, and {details[name]}" for name in uncounted if details[name]
+            f"{name} does not count as an up-to-date copy, and {details[name]}"
+            for name in uncounted
+            if details[name]
         ),
     )
 

@@ -15,7 +15,7 @@ _SWITCHOVER_TIMEOUT = 30.0
 
 
 def access_from(secret: Secret) -> Credentials:
-    """Reads Crunchy's names for the keys too."""
+    """Return the credentials in a Secret, whose keys may have the standard names or Crunchy's."""
     data = dict(secret.data)
     data["ca.crt"] = data.get("ca.crt") or data.get("patroni.ca-roots", b"")
     if combined := data.get("patroni.crt-combined"):
@@ -24,6 +24,7 @@ def access_from(secret: Secret) -> Credentials:
 
 
 async def get(endpoint: Endpoint, path: str, shape: type[T]) -> T:
+    """Return a member's decoded answer to a GET."""
     code, body = await endpoint.call(path, limit=_READ_TIMEOUT)
     if code != 200:
         raise DriverError(f"answers {path} with HTTP {code}")
@@ -34,6 +35,7 @@ async def get(endpoint: Endpoint, path: str, shape: type[T]) -> T:
 
 
 async def switch_over(endpoint: Endpoint, leader: str, candidate: str) -> None:
+    """Ask Patroni to move the leadership from `leader` to `candidate`."""
     order = {"leader": leader, "candidate": candidate}
     code, body = await endpoint.call("/switchover", order=order, limit=_SWITCHOVER_TIMEOUT)
     if code in (401, 403):

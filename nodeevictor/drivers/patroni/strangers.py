@@ -58,17 +58,21 @@ class PodSigns(Compact, frozen=True):
 
     @property
     def has_claim(self) -> bool:
+        """Whether the pod has a PersistentVolumeClaim, or a generic ephemeral volume."""
         return any(each.persistent_volume_claim or each.ephemeral for each in self.spec.volumes)
 
     @property
     def images(self) -> set[str]:
+        """The names of the pod's images, without registry or tag."""
         return {program_of(each.image) for each in self.spec.containers}
 
     @property
     def program(self) -> str:
+        """The name of the first container's image, without registry or tag."""
         return program_of(self.spec.containers[0].image) if self.spec.containers else ""
 
     def shows_patroni(self, port: int | None) -> bool:
+        """Whether the pod has Patroni's annotation, its port or its environment variables."""
         return "api_url" in self.metadata.annotations.get("status", "") or any(
             any(each.container_port == port for each in container.ports)
             or any(each.name.startswith(_SETTINGS) for each in container.env)
@@ -77,9 +81,10 @@ class PodSigns(Compact, frozen=True):
 
 
 def find_strangers(pods: Sequence[PodSigns], port: int, proven: Collection[str] = ()) -> set[str]:
-    """The workloads that are no members. `proven` names the pods that Patroni has vouched for.
+    """Return the workloads that share the cluster's labels and are not members.
 
-    A stranger shows no sign of Patroni, and has either no claim or none of the members' images.
+    Such a workload shows no sign of Patroni, and has either no claim or none of the members'
+    images. `proven` names the pods that Patroni itself has reported as members.
     """
     pods = [pod for pod in pods if not is_a_jobs(pod.metadata)]
     sure = [pod for pod in pods if pod.metadata.name in proven or pod.shows_patroni(port)]

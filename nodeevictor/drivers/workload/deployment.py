@@ -1,4 +1,4 @@
-"""Judges Deployments: one, or those of a Knative Service's Revisions. Pure.
+"""Judges Deployments: one, or those of a Knative Service's Revisions. Does no I/O.
 
 Their pods have no lasting names, so a move is over when as many are up as before it.
 """
@@ -30,6 +30,8 @@ _TEMPLATE = "pod-template-hash"
 
 @dataclass(frozen=True, kw_only=True)
 class DeploymentPool(Pool):
+    """The replicas of one Deployment, with those that are missing or unready."""
+
     missing: int  # replicas with no pod, or only one that is terminating or finished
     unready: Mapping[str, str]  # pod: its creation time. The newest first, and no surge
     cannot_create: Hold | None
@@ -38,9 +40,12 @@ class DeploymentPool(Pool):
 
 @dataclass(frozen=True, kw_only=True)
 class DeploymentState(WorkloadState):
+    """The state of one or more Deployments, whose pods are replaced under new names."""
+
     pools: Mapping[str, DeploymentPool] = field(default_factory=dict)
 
     def absence(self, move: Move, *, fully: bool) -> Hold | None:
+        """Return a hold until the Deployment has as many pods up as before the move."""
         if move.member in self.members and self.members[move.member].pod_uid == move.pod_uid:
             return Hold(Reason.RECOVERING, f"{move.member} has not stopped yet")
         before = InitialState.of(move)
@@ -61,12 +66,17 @@ class DeploymentState(WorkloadState):
         return None
 
     def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        """Return why the Deployments cannot spare the leaving pods.
+
+        Every running pod is held while a Deployment counts terminating pods that we do not see.
+        """
         unseen = next((pool.unseen for pool in self.pools.values() if pool.unseen), None)
         if unseen and any(move.member not in self.inert for move in leaving):
             return unseen
         return super().check(leaving, absent)
 
     def succeeds(self, member: str, move: Move) -> bool:
+        """Whether this member is an unready pod that was created after the move began."""
         before = InitialState.of(move)
         pool = self.pools.get(before.pool)
         return pool is not None and pool.unready.get(member, "") > before.newest
@@ -74,12 +84,19 @@ class DeploymentState(WorkloadState):
 
 @dataclass(frozen=True, slots=True)
 class ResolvedDeployments:
-    """By pool: a lone Deployment's has no name, and a Revision's is named after its Deployment."""
+    """The Deployments that a policy guards, by the name of their pool.
+
+    A lone Deployment's pool has an empty name, and a Revision's is named after its Deployment.
+    """
 
     deployments: Mapping[str, Deployment]
     minimums: Mapping[str, Minimum | None] = field(default_factory=dict)
 
     def members(self, pods: Sequence[Pod]) -> Members:
+        """Return one member for each pod.
+
+        A missing pod has no name, and counts only in the size.
+        """
         expected_members = {
             pod.metadata.name: expected_member(pod.metadata.name, pod) for pod in pods
         }
@@ -90,6 +107,7 @@ class ResolvedDeployments:
     def evaluate(
         self, members: Members, moves: Sequence[Move], cutoff: ReadinessCutoff
     ) -> DeploymentState:
+        """Return the state of the Deployments' pods, given the moves under way."""
         state = self._evaluate(members, moves, cutoff)
         # The planner drops a move that is over and goes on with the same reading, in which that
         # move must therefore account for no pod.
@@ -238,6 +256,7 @@ def _rollout(deployment: Deployment, pool: Pool, pods: Sequence[Pod]) -> Rollout
 
 
 def together(rollouts: Iterable[Rollout]) -> Rollout | None:
+    """Return one rollout that stands for all of these, or None if there is none."""
     all_of = list(rollouts)
     if not all_of:
         return None

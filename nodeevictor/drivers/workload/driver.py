@@ -49,6 +49,8 @@ _SERVICE_LABEL = "serving.knative.dev/service"
 
 
 class WorkloadDriver:
+    """The driver for a workload that is judged by its pods' readiness alone."""
+
     def __init__(self, spec: WorkloadSpec, context: DriverContext):
         self.traits = Traits(
             strategies=frozenset({Strategy.MAINTENANCE, Strategy.REBUILD}),
@@ -71,6 +73,7 @@ class WorkloadDriver:
         self.fallback_selectors = (self._pod_selector(),)
 
     async def resolve_selector(self) -> PodSelector:
+        """Read the workload and its minimum scale, and return the selector of its pods."""
         kind, selector = self._spec.kind, None
         match kind:
             case "StatefulSet":
@@ -99,6 +102,7 @@ class WorkloadDriver:
         return self._pod_selector(selector)
 
     def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
+        """Return the members that the workload expects, or just its pods until it is read."""
         resolved = self._resolved
         if isinstance(resolved, ResolvedSelection):
             return resolved.members(pods, driver_state)
@@ -110,16 +114,17 @@ class WorkloadDriver:
         return Members(expected_members, len(pods), driver_state)
 
     async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
+        """Return the observation that follows from the pods' readiness."""
         assert self._resolved is not None
         cutoff = ReadinessCutoff(taken_at, parse_duration(self._spec.broken_after))
         state = self._resolved.evaluate(members, moves, cutoff)
         return state.observation(taken_at, await self._namer.name(members))
 
     async def prepare(self, request: Prepare, members: Members) -> None:
-        pass
+        """Do nothing, because a workload needs no preparation."""
 
     async def finish(self, request: Finish, members: Members) -> None:
-        pass
+        """Do nothing, because `prepare` sets nothing."""
 
     @property
     def _subject(self) -> str:

@@ -1,4 +1,4 @@
-"""Judges a LeaderWorkerSet, whose pods are up only as whole groups. Pure.
+"""Judges a LeaderWorkerSet, whose pods are up only as whole groups. Does no I/O.
 
 The leader of group 2 of `llm` is the pod `llm-2`, and its workers are `llm-2-1` and on.
 """
@@ -26,10 +26,13 @@ _LONGEST_SIZE = 4  # digits
 
 @dataclass(frozen=True, slots=True)
 class ResolvedLeaderWorkerSet:
+    """A LeaderWorkerSet as it was last read, with its minimum scale."""
+
     workload: LeaderWorkerSet
     minimum: Minimum | None = None
 
     def members(self, pods: Sequence[Pod]) -> Members:
+        """Return a member for each pod of each group, whether or not the pod exists."""
         present = {pod.metadata.name: pod for pod in pods}
         expected_members = {
             name: expected_member(name, None, self._spec(name, is_leader=name == group))
@@ -42,6 +45,7 @@ class ResolvedLeaderWorkerSet:
     def evaluate(
         self, membership: Members, moves: Sequence[Move], cutoff: ReadinessCutoff
     ) -> WorkloadState:
+        """Return the state of the pods, in which replicas are counted in groups."""
         groups: dict[str, dict[str, Pod | None]] = defaultdict(dict)
         for name, each in membership.by_id.items():
             groups[self._group_of(name)][name] = each.pod

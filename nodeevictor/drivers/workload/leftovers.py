@@ -1,4 +1,4 @@
-"""Finds the members of which only claims are left, by the claims' names. Pure."""
+"""Finds the members of which only claims are left, by the claims' names. Does no I/O."""
 
 import re
 from collections import defaultdict

@@ -15,17 +15,22 @@ _FORBIDDEN = 403
 
 @dataclass(frozen=True, slots=True)
 class Minimum:
+    """The fewest replicas that must be Ready, and the object that says so."""
+
     count: int
     source: str
 
 
 class MinimumFinder:
+    """The lookup of a workload's minimum scale. A minimum that the policy states always wins."""
+
     def __init__(self, context: DriverContext, stated: int | None):
         self._kube = context.kube
         self._namespace = context.namespace
         self._stated = stated
 
     async def find(self, kind: str, workload: Named) -> Minimum | None:
+        """Return the workload's minimum, or None if nothing sets one."""
         if self._stated is not None:
             return Minimum(self._stated, "the policy")
         owner = workload.metadata.controller
@@ -51,6 +56,7 @@ class MinimumFinder:
 
 
 def of_revision(revision: Revision) -> Minimum | None:
+    """Return the minimum in a Knative Revision's annotations, if it applies."""
     meta = revision.metadata
     key = next((key for key in _MIN_SCALE if key in meta.annotations), None)
     # Knative ignores the minimum of a Revision that no route reaches.
@@ -63,6 +69,7 @@ def of_revision(revision: Revision) -> Minimum | None:
 
 
 def of_autoscalers(autoscalers: Iterable[Autoscaler], kind: str, name: str) -> Minimum | None:
+    """Return the highest `minReplicas` of the autoscalers that target this workload."""
     found = (
         Minimum(each.spec.min_replicas, f"HorizontalPodAutoscaler {each.metadata.name}")
         for each in autoscalers

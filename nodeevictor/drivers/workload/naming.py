@@ -23,13 +23,18 @@ _FORBIDDEN = 403
 
 
 class DatabaseNamer:
+    """The lookup of the name that all the workloads of one database share."""
+
     def __init__(self, context: DriverContext):
         self._context = context
         self._name = ""
         self._read_at = -math.inf
 
     async def name(self, members: Members) -> str:
-        """Empty for a workload with no data. While it has no pod, the last name stands."""
+        """Return the database's name, or an empty string for a workload with no data.
+
+        While the workload has no pod, the last name is kept.
+        """
         pods = [
             expected.pod for expected in members.by_id.values() if expected.pod and expected.volumes
         ]

@@ -1,4 +1,10 @@
-"""What is judged alike for every kind of workload. Pure."""
+"""The rules that are the same for every kind of workload. Does no I/O.
+
+A Ready pod may leave only while the workload has its minimum. An unready pod that still runs may be
+needed for a quorum, because some databases report the whole cluster's health as each pod's
+readiness. Such pods therefore go one at a time: the next waits until the last is Ready or has run
+for `brokenAfter`. If we took a Ready pod away, they wait until its replacement is Ready.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +25,7 @@ from nodeevictor.model.plan import Prepare
 
 
 class InitialState(Stored, frozen=True, kw_only=True):
-    """How things stood when a move began. It is kept as the move's `driver_data`."""
+    """The state of a member and its pool when a move began, kept as the move's `driver_data`."""
 
     was_down: bool = False
     pool: str = ""
@@ -27,10 +33,12 @@ class InitialState(Stored, frozen=True, kw_only=True):
     short: int = 0  # how many of a Deployment's replicas were not up
 
     def as_identity(self) -> str:
+        """Return the text to store, which is empty if every field has its default."""
         return "" if self == InitialState() else msgspec.json.encode(self).decode()
 
     @staticmethod
     def of(move: Move) -> "InitialState":
+        """Return the state that is stored with a move."""
         try:
             return msgspec.json.decode(move.driver_data, type=InitialState)
         except (msgspec.DecodeError, RecursionError):
@@ -46,6 +54,7 @@ class Pool:
     minimum: Minimum | None = None
 
     def below_minimum(self, *, excused: int = 0) -> Hold | None:
+        """Return a hold if too few replicas are up, counting `excused` more as up."""
         minimum = self.minimum
         # Whoever scales to zero has switched the autoscaler off.
         if minimum is None or not self.replicas:
@@ -98,7 +107,11 @@ class WorkloadState:
         return False
 
     def absence(self, move: Move, *, fully: bool) -> Hold | None:
-        """Why the move's member is not back: up if `fully`, and otherwise at least at rest."""
+        """Return why the move's member is not back.
+
+        With `fully` the member must be up. Otherwise it is enough that its pod has had time to
+        start.
+        """
         member_status = self.members.get(move.member)
         if member_status is None:
             return None
@@ -112,6 +125,7 @@ class WorkloadState:
         )
 
     def unrecovered(self, move: Move) -> Hold | None:
+        """Return why the workload has not recovered from a move, or None if it has."""
         before = InitialState.of(move)
         if before.was_down and move.strategy is not Strategy.REBUILD:
             # A move cures no crash loop. From here on the member counts as any that has failed.
@@ -122,6 +136,7 @@ class WorkloadState:
         )
 
     def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        """Return why the workload cannot spare the leaving pods on top of the absent ones."""
         for move in leaving:
             member_status = self.members.get(move.member)
             if member_status is None or move.member in self.inert:
@@ -139,6 +154,7 @@ class WorkloadState:
         return member == move.member
 
     def pool_of(self, move: Move) -> Pool | None:
+        """Return the pool that the move's member was in, if it still exists."""
         return self.pools.get(InitialState.of(move).pool)
 
     def _below_minimum(self, move: Move, absent: Sequence[Move]) -> Hold | None:
@@ -162,7 +178,7 @@ class WorkloadState:
         """Where readiness mirrors the cluster's health, all pods are unready and all are needed."""
         is_successor = any(self.succeeds(move.member, other) for other in absent)
         for other in absent:
-            # If we took a sound member away, that may be why this one is unready.
+            # If we took a healthy member away, that may be why this one is unready.
             fully = not (is_successor or InitialState.of(other).was_down)
             hold = self.absence(other, fully=False) or (self._unreplaced(other) if fully else None)
             # One that finds no other node may be waiting for this one to be emptied.

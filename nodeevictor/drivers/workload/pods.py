@@ -1,4 +1,4 @@
-"""What one pod shows of its member. Pure."""
+"""What one pod shows of its member. Does no I/O."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -25,18 +25,19 @@ _GENERAL_ADVICE = "Add or uncordon a node that the pod fits on"
 
 @dataclass(frozen=True, slots=True)
 class ReadinessCutoff:
-    """When a reading began, and how long a pod must have been unready by then to be broken."""
+    """The time of a reading, and how long a pod must have been unready to count as failed."""
 
     taken_at: float
     broken_after: float
 
     def has_long_been_down(self, pod: Pod | None) -> bool:
+        """Whether the pod has been unready for longer than `brokenAfter`."""
         if pod is None or pod.is_terminating or not why_down(pod):
             return False
         return self._has_passed(self.broken_after, _readiness_changed(pod))
 
     def warming(self, pods: Iterable[Pod | None], min_ready_seconds: int) -> frozenset[str]:
-        """Those that are Ready, and that their controller does not call available yet."""
+        """Return the pods that are Ready, but not yet for `minReadySeconds`."""
         return frozenset(
             pod.metadata.name
             for pod in pods
@@ -49,6 +50,7 @@ class ReadinessCutoff:
         return _is_placed(pod) and self.has_long_been_down(pod)
 
     def member_status(self, pod: Pod | None) -> MemberStatus:
+        """Return the member's status, as far as its pod shows it."""
         detail = why_down(pod)
         if pod and not detail:
             return MemberStatus(health=Health.UP, pod_uid=pod.metadata.uid)
@@ -70,11 +72,15 @@ class ReadinessCutoff:
 
 
 def why_down(pod: Pod | None) -> str:
+    """Return why the pod is not up, as a phrase to follow its name, or an empty string."""
     return why_not_running(pod) or ("" if pod and pod.is_ready else "is not Ready")
 
 
 def is_inert(pod: Pod | None) -> bool:
-    """Whether nothing runs in it. A pod that is merely unready may still vote in a quorum."""
+    """Whether no container of the pod runs.
+
+    A pod that is merely unready may still vote in a quorum.
+    """
     if pod is None or not _is_placed(pod) or pod.status.phase != "Running":
         return True
     for container in pod.status.container_statuses:
@@ -84,13 +90,16 @@ def is_inert(pod: Pod | None) -> bool:
 
 
 def expected_member(name: str, pod: Pod | None, template: PodSpec | None = None) -> ExpectedMember:
-    """`template` is the spec that the pod was made from, or will be."""
+    """Return the member for a pod name.
+
+    `template` is the spec that the pod was or will be made from.
+    """
     spec = pod.spec if pod else template or PodSpec()
     return ExpectedMember(name, name, pod, data_volumes(spec, WORKLOAD, template))
 
 
 def quote(message: str) -> str:
-    """Another component's message, as a clause of ours."""
+    """Return another component's message in a form that fits into a clause of ours."""
     text = " ".join(message.split()).rstrip(".")
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]} (cut short)"
 

@@ -1,4 +1,4 @@
-"""Judges the pods that a selector picks, as one database. Pure.
+"""Judges the pods that a selector picks, as one database. Does no I/O.
 
 Each StatefulSet, the Deployments, and the pods of all other owners are judged as they would be
 alone. The rules that count pods then count over all of them.
@@ -31,22 +31,28 @@ _REMOVED = " (if it was removed on purpose, set workload.members)"
 
 @dataclass(frozen=True, kw_only=True)
 class SelectionState(WorkloadState):
+    """The state of the pods that a selector matches, with one part for each kind of owner."""
+
     parts: tuple[WorkloadState, ...]
     holders: frozenset[str]  # the members that have data, which alone can be copies
 
     def absence(self, move: Move, *, fully: bool) -> Hold | None:
+        """Return why the move's member is not back, by the rules of its own part."""
         part = self._part_of(move)
         return part.absence(move, fully=fully) if part else None
 
     def succeeds(self, member: str, move: Move) -> bool:
+        """Whether this member replaces the move's, by the rules of the move's own part."""
         part = self._part_of(move)
         return part is not None and part.succeeds(member, move)
 
     def pool_of(self, move: Move) -> Pool | None:
+        """Return the whole selection if the policy states a minimum, or else the member's pool."""
         part = self._part_of(move)
         return self.pools.get("") or (part.pool_of(move) if part else None)
 
     def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        """Return the first refusal of any part, or else of the rules that count over all parts."""
         for part in self.parts:
             own = [move for move in leaving if self._part_of(move) is part]
             if own and (hold := part.check(own, [m for m in absent if self._part_of(m) is part])):
@@ -77,6 +83,8 @@ class SelectionState(WorkloadState):
 
 @dataclass(frozen=True, slots=True)
 class ResolvedSelection:
+    """The workloads and the podless members that a selector matched when it was last resolved."""
+
     sets: Sequence[ResolvedStatefulSet] = ()
     deployments: ResolvedDeployments = field(default_factory=lambda: ResolvedDeployments({}))
     # Shown by their claims alone.
@@ -85,6 +93,7 @@ class ResolvedSelection:
     minimum: Minimum | None = None
 
     def members(self, pods: Sequence[Pod], driver_state: Mapping[str, str]) -> Members:
+        """Return the members of every part, including those that have lost their pods."""
         by_part = self._by_part(pods)
         expected_members: dict[str, ExpectedMember] = {}
         size = 0
@@ -112,6 +121,7 @@ class ResolvedSelection:
     def evaluate(
         self, membership: Members, moves: Sequence[Move], cutoff: ReadinessCutoff
     ) -> SelectionState:
+        """Return the state of every part, and of the whole."""
         by_part = self._by_part([each.pod for each in membership.by_id.values() if each.pod])
         parts: list[WorkloadState] = [
             resolved.evaluate(resolved.members(by_part[name]), moves, cutoff)

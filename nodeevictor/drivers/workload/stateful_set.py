@@ -1,4 +1,4 @@
-"""Judges a StatefulSet, whose pods keep their names. Pure."""
+"""Judges a StatefulSet, whose pods keep their names. Does no I/O."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,11 +21,17 @@ _WAS_DOWN = InitialState(was_down=True).as_identity()
 
 @dataclass(frozen=True, kw_only=True)
 class StatefulSetState(WorkloadState):
+    """The state of a StatefulSet's pods."""
+
     # Under OrderedReady, no pod is made while one before it is down. Member: that earlier one.
     behind: Mapping[str, str] = field(default_factory=dict)  # one that has long been down
     behind_any: Mapping[str, str] = field(default_factory=dict)  # or is down on a node
 
     def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        """Return why the StatefulSet cannot spare the leaving pods.
+
+        Under OrderedReady, a pod that leaves is not made again while an earlier one is down.
+        """
         for move in leaving:
             if move.member in self.inert or move.member not in self.members:
                 continue
@@ -43,12 +49,15 @@ class StatefulSetState(WorkloadState):
 
 @dataclass(frozen=True, slots=True)
 class ResolvedStatefulSet:
+    """A StatefulSet as it was last read, with its minimum scale."""
+
     workload: StatefulSet
     minimum: Minimum | None = None
     # Disks that it left at zero replicas.
     stopped: Mapping[str, ExpectedMember] = field(default_factory=dict)
 
     def members(self, pods: Sequence[Pod]) -> Members:
+        """Return a member for each ordinal, each other pod, and each disk left at zero replicas."""
         workload = self.workload
         present = {
             pod.metadata.name: expected_member(pod.metadata.name, pod, workload.template_of(pod))
@@ -64,6 +73,7 @@ class ResolvedStatefulSet:
     def evaluate(
         self, membership: Members, moves: Sequence[Move], cutoff: ReadinessCutoff
     ) -> StatefulSetState:
+        """Return the state of the StatefulSet's pods."""
         pods = {
             name: each.pod for name, each in membership.by_id.items() if not each.is_scaled_down
         }

@@ -338,7 +338,7 @@ def test_a_member_that_an_exclusion_counts_on_stays_until_that_is_done(names, ex
 
 def test_a_move_left_over_by_a_daemon_is_not_put_down_to_someone_else():
     assert reading(moves=[listed()]).degraded.cause == (
-        f"the Maintenance of b ({OURS}) is still set, and is no move of this policy's"
+        f"the Maintenance of b ({OURS}) is still set, and this policy has no such move"
     )
 
 
