@@ -5,10 +5,12 @@ A workload's reading is good for five seconds. These tests withhold the answers 
 
 import asyncio
 import contextlib
+import math
 
 import pytest
 
 from tests.scenarios.test_crashes import step_of
+from tests.simulation.mutations import Mutation
 
 MAX_AGE = 5
 
@@ -142,3 +144,26 @@ async def test_a_reading_from_before_the_last_eviction_releases_no_second_member
         await asyncio.sleep(2)
         assert evicted(proxy) == ["db-0"]
     await env.wait_gone(members[1], 120)
+
+
+# No seed reaches the moment in which these two matter, so the scripts above must catch them.
+def _without_the_age(original, freshness, taken_at, max_age):
+    return original(freshness, taken_at, math.inf)
+
+
+async def test_a_daemon_that_ignores_a_readings_age_is_caught(env, lab, members, proxy):
+    changes = {"daemon.policy.freshness.Freshness.is_current": _without_the_age}
+    with Mutation("Evicts on a reading of any age", changes).applied():
+        script = test_a_reading_that_ages_between_the_decision_and_the_eviction_evicts_nothing
+        with pytest.raises(AssertionError):
+            await script(env, lab, members, proxy)
+    assert evicted(proxy) == ["db-0"]
+
+
+async def test_a_daemon_that_reuses_a_reading_after_an_eviction_is_caught(env, members, proxy):
+    changes = {"daemon.policy.freshness.Freshness.invalidate": lambda original, freshness: None}
+    with Mutation("Evicts again on the reading from before its last eviction", changes).applied():
+        script = test_a_reading_from_before_the_last_eviction_releases_no_second_member
+        with pytest.raises(AssertionError):
+            await script(env, members, proxy)
+    assert set(evicted(proxy)) == {"db-0", "db-1"}
