@@ -1,4 +1,4 @@
-# See docs/databases/hook.md for the steps.
+# See README.md in this folder for the steps.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [etcd.yaml, policy.yaml]

@@ -37,7 +37,7 @@ def test_every_field_of_a_crd_is_described(definition):
 
 
 def test_the_docs_give_every_drainer_and_every_field_of_a_row():
-    first_cells = " ".join(re.findall(r"^\| ([^|]+)", doc("drainers.md"), re.MULTILINE))
+    first_cells = " ".join(re.findall(r"^\| ([^|]+)", doc("upgrades.md"), re.MULTILINE))
     expected = [*built_in(), *(field.alias for field in Drainer.model_fields.values())]
     assert [name for name in expected if f"`{name}`" not in first_cells] == []
 
@@ -47,7 +47,8 @@ def test_a_node_drain_can_show_every_phase():
 
 
 def test_the_docs_give_every_reason_under_its_phase():
-    sections = re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", doc("holds.md"), re.MULTILINE | re.DOTALL)
+    page = doc("troubleshooting.md")
+    sections = re.findall(r"^### (\w+)\n(.*?)(?=^#|\Z)", page, re.MULTILINE | re.DOTALL)
     documented = {
         (phase, label)
         for phase, text in sections
@@ -57,12 +58,9 @@ def test_the_docs_give_every_reason_under_its_phase():
 
 
 @pytest.mark.parametrize(
-    ("model", "page"),
-    [
-        (PolicySpec, "policies.md"),
-        (PatroniSpec, "databases/patroni.md"),
-        (OpenSearchSpec, "databases/opensearch.md"),
-    ],
+    ("model", "path"),
+    [(PolicySpec, "spec"), (PatroniSpec, "spec.patroni"), (OpenSearchSpec, "spec.opensearch")],
 )
-def test_the_docs_give_every_field_of_a_policy(model, page):
-    assert [f.alias for f in model.model_fields.values() if f"| `{f.alias}`" not in doc(page)] == []
+def test_the_docs_give_every_field_of_a_policy(model, path):
+    page, names = doc("reference/api.md"), [field.alias for field in model.model_fields.values()]
+    assert [name for name in names if f"| `{path}.{name}`" not in page] == []

@@ -135,7 +135,8 @@ def test_the_command_fails_with_one_line(tmp_path, option, content, code, compla
 
 
 def test_the_manual_lists_every_setting():
-    table = (EXAMPLE.parents[1] / "docs" / "operating.md").read_text().partition("## Settings")[2]
+    page = (EXAMPLE.parents[1] / "docs" / "operating.md").read_text()
+    table = page.partition("## Settings")[2].partition("\n## ")[0]
     listed = {key for row in re.findall(r"^\| (`.*?) \|", table, re.M) for key in row.split("`")}
     assert listed - {"", ", "} == {field.alias for field in Settings.model_fields.values()}
 

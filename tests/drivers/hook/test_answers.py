@@ -33,8 +33,10 @@ def test_the_docs_give_every_field_and_a_valid_answer(validate):
     page = (ROOT / "docs" / "databases" / "hook.md").read_text()
     kinds = (messages.State, messages.Member, messages.Move, messages.Prepare)
     fields = [name for kind in kinds for name in kind.__struct_encode_fields__]
-    fields += [field.alias for field in HookSpec.model_fields.values()]
     assert [name for name in fields if not re.search(rf"^\| [^|]*`{name}`", page, re.M)] == []
+    reference = (ROOT / "docs" / "reference" / "api.md").read_text()
+    options = [field.alias for field in HookSpec.model_fields.values()]
+    assert [name for name in options if f"| `spec.hook.{name}`" not in reference] == []
     state, order = map(json.loads, re.findall(r"```json\n(.*?)```", page, re.S))
     validate(state)
     validate(order, "Prepare")

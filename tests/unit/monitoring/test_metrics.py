@@ -69,7 +69,7 @@ def exported(metrics):
 
 
 def documented(section):
-    page = (ROOT / "docs" / "monitoring.md").read_text()
+    page = (ROOT / "docs" / "operating.md").read_text()
     text = page.partition(f"### {section}\n")[2].partition("\n#")[0]
     rows = re.findall(r"^\| `(nodeevictor_\w+)` \|([^|]*)\|", text, re.MULTILINE)
     return {name: set(re.findall(r"`(\w+)`", labels)) for name, labels in rows}
@@ -141,7 +141,7 @@ def test_the_first_release_s_metrics_keep_their_names_and_labels():
 def test_every_source_of_errors_is_counted_from_zero_and_documented():
     code = "".join(file.read_text() for file in (ROOT / "nodeevictor").rglob("*.py"))
     assert set(re.findall(r'errors\.labels\("(\w+)"\)', code)) == set(ERROR_SOURCES)
-    page = (ROOT / "docs" / "monitoring.md").read_text()
+    page = (ROOT / "docs" / "operating.md").read_text()
     [meaning] = re.findall(r"`nodeevictor_errors_total` \| `source` \|(.*)", page)
     assert tuple(re.findall(r"`(\w+)`", meaning)) == ERROR_SOURCES
 

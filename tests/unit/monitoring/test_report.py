@@ -296,6 +296,6 @@ def test_the_page_fetches_nothing():
 
 
 def test_the_docs_give_every_field():
-    section = (ROOT / "docs" / "monitoring.md").read_text().partition("| Field of `-o json`")[2]
+    section = (ROOT / "docs" / "operating.md").read_text().partition("| Field of `-o json`")[2]
     documented = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|([^|]*)", section, re.MULTILINE)))
     assert set(documented) == json.loads(msgspec.json.encode(report(0))).keys()
