@@ -140,7 +140,8 @@ def test_the_first_release_s_metrics_keep_their_names_and_labels():
 
 def test_every_source_of_errors_is_counted_from_zero_and_documented():
     code = "".join(file.read_text() for file in (ROOT / "nodeevictor").rglob("*.py"))
-    assert set(re.findall(r'errors\.labels\("(\w+)"\)', code)) == set(ERROR_SOURCES)
+    counted = re.findall(r'(?:errors\.labels\(|error_label = )"(\w+)"', code)
+    assert set(counted) == set(ERROR_SOURCES)
     page = (ROOT / "docs" / "operating.md").read_text()
     [meaning] = re.findall(r"`nodeevictor_errors_total` \| `source` \|(.*)", page)
     assert tuple(re.findall(r"`(\w+)`", meaning)) == ERROR_SOURCES
