@@ -35,7 +35,10 @@ def test_a_right_is_needed_only_for_the_field_that_uses_it(without, spec, more):
 
 
 def test_an_observer_is_stopped_only_by_what_it_cannot_read():
-    assert stopping(WORKLOAD | {"deleteClaims": True}, observing=True) == {"get statefulsets"}
+    assert stopping(WORKLOAD | {"deleteClaims": True}, observing=True) == {
+        "get statefulsets",
+        "list horizontalpodautoscalers",
+    }
 
 
 def test_the_command_names_each_role_once_and_quotes_the_user():
