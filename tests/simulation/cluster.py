@@ -282,6 +282,8 @@ class Cluster:
             machine = disk.machine if is_open and not is_tied else None
         elif not is_tied:
             machine = self._choose(pod, disk.zone if disk else _preferred_zone(body))
+            if not (machine or disk or self.has_autoscaler):  # a preference is no requirement
+                machine = self._choose(pod, None)
         if machine is None:
             refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
             self._set_status(pod, {"phase": "Pending", "conditions": [refusal]})

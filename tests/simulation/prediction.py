@@ -106,7 +106,7 @@ class Prediction:
         self._changed_at = self._loop.now
         while self._loop.now - self._changed_at < patience:
             await asyncio.sleep(1)
-            if drain.done() and not any(d.members_down() for d in world.databases.values()):
+            if drain.done() and all(each.is_back() for each in world.databases.values()):
                 return True
             if self._loop.now - self._changed_at < 2:
                 world.progressed()

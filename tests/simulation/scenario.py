@@ -45,6 +45,7 @@ class DatabasePlan:
     policy: Json  # without the driver's section
     excludes: bool
     sets: int = 1  # StatefulSets. A workload policy covers several with a selector
+    replaces_soon: bool = True  # its operator gives up a failed member in a minute, not in hours
 
     @property
     def delete_claims(self) -> bool | None:
@@ -213,7 +214,8 @@ def _planned(seed: int) -> Scenario:
         starts_after=0,
         surge=surges.get(drainer, Surge.NEVER),
     )
-    return replace(scenario, drains=(drain,), reports=True)
+    databases = tuple(replace(each, replaces_soon=False) for each in scenario.databases)
+    return replace(scenario, databases=databases, drains=(drain,), reports=True)
 
 
 def _tight_cluster(seed: int, rng: random.Random, kind: Kind, share_of_defaults: float) -> Scenario:

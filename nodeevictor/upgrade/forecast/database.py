@@ -173,12 +173,26 @@ class SimulatedDatabase:
                 hold = self._standing(self._refusals.get((move.zone or "", node, strategy)))
                 if hold and not (hold.wants_node and move.node in self.surging):
                     return hold
-            # An operator starts the replacement before it excludes, so that cannot wait.
-            needs_it_first = move.strategy is Strategy.EXCLUSION and self.subject.traits.own_zones
-            can_wait = move.member in self.subject.awaiting and not needs_it_first
-            if move.member in self.subject.no_room and not can_wait:
+            if move.member in self.subject.no_room and not self._can_wait_for_room(move):
                 return self._no_room(move.member)
         return None
+
+    def _can_wait_for_room(self, move: Move) -> bool:
+        """Return whether a member with no room can leave, and count on its node's successor.
+
+        An operator waits some minutes for a replacement that is Pending, and then excludes only as
+        many members as the database can lose. So it may never empty a node that has several.
+        """
+        subject = self.subject
+        if not self._lacks_a_replacement(move):
+            return move.member in subject.awaiting
+        lacking = [m.id for m in subject.summary.members if m.node == move.node]
+        lacking = [name for name in lacking if name in subject.no_room]
+        return lacking == [move.member] and move.member in subject.awaiting
+
+    def _lacks_a_replacement(self, move: Move) -> bool:
+        is_replaced = move.strategy is Strategy.EXCLUSION and self.subject.traits.own_zones
+        return is_replaced and move.member in self.subject.no_room
 
     def _no_room(self, member: str) -> Hold:
         cause = f"{member} has nowhere to go: {self.subject.no_room[member]}"
@@ -206,6 +220,8 @@ class SimulatedDatabase:
 
     def is_timed(self, move: Move) -> bool:
         """Return whether there is a rate from which the move's time can be told."""
+        if self._lacks_a_replacement(move):
+            return False  # no rate includes the operator's wait for it
         rate = self.subject.rates.get(duration_key(move.strategy))
         return rate is not None and rate.covers(move.strategy, self.bytes_of(move))
 

@@ -28,6 +28,7 @@ class Upgrade(Struct, frozen=True, kw_only=True):
     surging: frozenset[str] = frozenset()  # nodes that get a successor before they are drained
     evacuation: bool = False  # no drainer asks, and nothing becomes of the nodes
     paused: bool = False
+    marks_all_first: bool = False  # every node is marked before the first is drained
 
 
 @dataclass(slots=True)
@@ -127,6 +128,8 @@ class _Run:
         moves = [move for each in self._databases for move in each.drain_state.moves]
         for name in dict.fromkeys(move.node for move in moves if move.node in self._nodes):
             self._ask(name)
+        for name in self._waiting if upgrade.marks_all_first else ():
+            self._mark(name, evacuates=False)
 
     def to_the_end(self) -> Forecast:
         members = sum(len(each.summary.members) for each in self._upgrade.databases)
@@ -171,11 +174,15 @@ class _Run:
         if is_wanted:
             self._waiting.remove(name)
         evacuates = self._upgrade.evacuation if is_wanted else node.annotations.evacuate
-        annotations = node.annotations
         self._asked[name] = self._now
+        self._mark(name, evacuates=evacuates)
+
+    def _mark(self, name: str, *, evacuates: bool) -> None:
+        node = self._nodes[name]
+        annotations = node.annotations
         self._nodes[name] = replace(
             node,
-            marked_since=self._now,
+            marked_since=self._now if node.marked_since is None else node.marked_since,
             voluntary=evacuates,
             takes_pods=False,
             other_pods=OtherPods(),

@@ -14,7 +14,7 @@ from nodeevictor.upgrade.live.volumes import read_unguarded
 from nodeevictor.upgrade.plan.assessment import assess, cannot_tell, why_no_plan
 from nodeevictor.upgrade.plan.findings import Evidence
 from nodeevictor.upgrade.plan.result import Result
-from nodeevictor.upgrade.plan.scenario import Scenario, searches_for_room
+from nodeevictor.upgrade.plan.scenario import Scenario, searches_for_room, worst_placements
 from nodeevictor.upgrade.published import PublishedState
 
 
@@ -25,8 +25,11 @@ async def make_plan(kube: Kube, published: PublishedState, scenario: Scenario) -
     contents = await read_contents(kube, published, scenario.nodes)
     budgets = await list_objects(kube, resources.BUDGETS, Budget)
     no_room = await _search_for_room(kube, published, scenario, contents)
+    contested = [] if no_room else await _search_at_worst(kube, published, scenario, contents)
     unguarded, periods = await read_unguarded(kube, published), await read_grace_periods(kube)
-    return assess(Evidence(published, scenario, contents, budgets, no_room, unguarded, periods))
+    return assess(
+        Evidence(published, scenario, contents, budgets, no_room, unguarded, periods, contested)
+    )
 
 
 async def read_why_no_plan(kube: Kube, published: PublishedState, nodes: Sequence[str]) -> str:
@@ -46,6 +49,19 @@ async def _search_for_room(
             if why := found[meta.uid]:
                 lacking[meta.namespace, meta.name] = _in_plain_words(why)
     return lacking
+
+
+async def _search_at_worst(
+    kube: Kube, published: PublishedState, scenario: Scenario, contents: Contents
+) -> list[str]:
+    """Return the pods, as namespace/name, whose only room the scheduler may give to another pod."""
+    contested = []
+    for batch, closed in searches_for_room(published, scenario, contents):
+        for free, tied, shut in worst_placements(published, scenario, batch, closed):
+            found = await find_room(kube, [*free, *tied], published.nodes, shut, contents.unclaimed)
+            metas = (each.pod.metadata for each in tied)
+            contested += [f"{meta.namespace}/{meta.name}" for meta in metas if found[meta.uid]]
+    return contested
 
 
 def _in_plain_words(why: str) -> str:

@@ -26,6 +26,7 @@ from nodeevictor.upgrade.plan.scenario import (
     KARPENTER,
     Scenario,
     drainer_of,
+    marks_all_first,
     upgrade_of,
 )
 from nodeevictor.upgrade.published import PublishedState
@@ -76,6 +77,8 @@ def assess(evidence: Evidence) -> Result:
         ]
     blockers = findings.blockers(evidence, stalls)
     unknowns = findings.unknowns(evidence, upgrade, run)
+    if not blockers:
+        unknowns += _races_with_the_drainer(evidence, upgrade, sample)
     # A sample shows how long each node is held only if none has to queue behind those left out.
     has_queue = bool(sample.stand_ins) and not (
         scenario.is_one_by_one and _clocks_start_anew(evidence)
@@ -100,6 +103,30 @@ def assess(evidence: Evidence) -> Result:
         irreversible=findings.irreversible(evidence, upgrade),
         notes=[*_sampling_note(scenario, sample), *findings.notes(evidence, upgrade)],
     )
+
+
+def _races_with_the_drainer(evidence: Evidence, upgrade: Upgrade, sample: Sample) -> list[str]:
+    """Return a clause if the upgrade stalls in some of the orders that its drainer may pick.
+
+    Under `gate: Budget` every mark counts as a request. So where all the nodes are marked first,
+    the daemon follows an order of its own, and a member may stay down on a node that has to wait.
+    """
+    published, scenario = evidence.published, evidence.scenario
+    gated = [each.key for each in upgrade.databases if each.rules.mark_is_request]
+    if not (gated and _picks_its_own_order(published, scenario)):
+        return []
+    if not any(marks_all_first(published, scenario, name) for name in scenario.nodes):
+        return []
+    for order in (scenario.nodes, scenario.nodes[::-1]):
+        marked = sample.of(replace(upgrade, wanted=order, marks_all_first=True))
+        if forecast(marked, now=published.now, one_by_one=True).stalls:
+            drainer = format_names(_drainers(published, scenario))
+            return [
+                f"{format_names(gated)}: {drainer} marks every node first, and under gate: Budget "
+                "the daemon cannot see which one is being drained. It stalls if they pick "
+                "different nodes. Evacuate the nodes first, or use gate: Webhook"
+            ]
+    return []
 
 
 def _clocks_start_anew(evidence: Evidence) -> bool:

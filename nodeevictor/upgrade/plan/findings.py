@@ -40,6 +40,7 @@ class Evidence:
     no_room: Mapping[tuple[str, str], str]
     unguarded: Sequence[UnguardedClaim] = ()
     grace_periods: GracePeriods = field(default_factory=GracePeriods)
+    contested: Sequence[str] = ()  # pods whose only room the scheduler may give to another pod
 
     @cached_property
     def policies(self) -> list[PublishedPolicy]:
@@ -166,6 +167,11 @@ def unknowns(evidence: Evidence, upgrade: Upgrade, run: Forecast) -> list[str]:
     }
     if KARPENTER in drainers and evidence.grace_periods.unread_claims:
         found.append(evidence.grace_periods.unread_claims)
+    if evidence.contested:
+        found.append(
+            f"the only room for {format_names(evidence.contested)} may go to another pod that "
+            "moves, as the scheduler picks. Add a node in the zone of each one's volume"
+        )
     for policy in evidence.policies:
         summary = policy.summary
         if summary and summary.invalid:

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from nodeevictor.cluster.node_claims import NODE_POOL_LABEL
 from nodeevictor.cluster.scheduling import PodToSchedule
 from nodeevictor.cluster.signals import describe, read_signals
-from nodeevictor.cluster.storage import is_pinned
+from nodeevictor.cluster.storage import is_pinned, lasting_affinities
 from nodeevictor.kube.objects import Pod
+from nodeevictor.model import names
 from nodeevictor.model.drainers import UNKNOWN, Drainer
 from nodeevictor.model.holds import Phase
 from nodeevictor.model.schema import nearest
@@ -67,6 +68,11 @@ def drainer_of(published: PublishedState, scenario: Scenario, name: str) -> Drai
     return next((table[row] for row in found if row != UNKNOWN), table[UNKNOWN])
 
 
+def marks_all_first(published: PublishedState, scenario: Scenario, name: str) -> bool:
+    """Return whether the node's drainer marks every node of an upgrade before it drains one."""
+    return drainer_of(published, scenario, name).name in _MARKS_ALL_FIRST
+
+
 def node_of(published: PublishedState, scenario: Scenario, name: str) -> Node:
     """Return the node as the planner would see it once its drainer has asked for an eviction."""
     node, table = published.nodes[name], published.drainers
@@ -110,7 +116,10 @@ def reuses_room(published: PublishedState, scenario: Scenario) -> bool:
 def searches_for_room(
     published: PublishedState, scenario: Scenario, contents: Contents
 ) -> Iterator[tuple[list[PodToSchedule], set[str]]]:
-    """Yield each batch of pods that must find room together, with the nodes closed to them."""
+    """Yield each batch of pods that must find room together, with the nodes closed to them.
+
+    Pods that a volume ties to a zone come first, so that no pod with a choice takes their place.
+    """
     by_node: dict[str, list[PodToSchedule]] = {}
     for pod in sorted(contents.pods, key=lambda p: (p.metadata.namespace, p.metadata.name)):
         guards = (policy for policy in published.policies if policy.guards(pod))
@@ -125,9 +134,31 @@ def searches_for_room(
     batches = needy if is_reused else [[each for some in needy for each in some]]
     for batch in filter(None, batches):
         closed, name = marked.union(scenario.nodes), batch[0].pod.spec.node_name
-        if is_reused and drainer_of(published, scenario, name).name not in _MARKS_ALL_FIRST:
+        if is_reused and not marks_all_first(published, scenario, name):
             closed = marked | {name}  # a pod may pass through a node whose turn is yet to come
-        yield batch, closed
+        yield sorted(batch, key=lambda each: not _is_tied(each)), closed
+
+
+def worst_placements(
+    published: PublishedState, scenario: Scenario, batch: Sequence[PodToSchedule], closed: set[str]
+) -> Iterator[tuple[list[PodToSchedule], list[PodToSchedule], set[str]]]:
+    """Yield, for each zone, the pods that may come to it, those tied to it, and the closed nodes.
+
+    The scheduler places one pod at a time, so a pod that could go anywhere may take the only place
+    of a pod whose volume is in that zone.
+    """
+    free = [each for each in batch if not _is_tied(each)]
+    zones = {n: node.metadata.labels.get(names.ZONE_LABEL) for n, node in published.nodes.items()}
+    by_zone: dict[str | None, list[PodToSchedule]] = {}
+    for each in filter(_is_tied, batch if free else ()):
+        if not _can_await_a_successor(published, scenario, each.pod):
+            by_zone.setdefault(zones[each.pod.spec.node_name], []).append(each)
+    for zone, tied in by_zone.items():
+        yield free, tied, closed | {name for name in zones if zones[name] != zone}
+
+
+def _is_tied(to_schedule: PodToSchedule) -> bool:
+    return bool(lasting_affinities(to_schedule.volumes, to_schedule.catalog))
 
 
 def _is_replaced(policy: PublishedPolicy, pod: Pod) -> bool:

@@ -77,7 +77,8 @@ class FoundationDB(Database):
             reset_maintenance_mode=self.rng.random() < 0.3,
         ).manifest(self.name, "foundationdb")
         options = wanted["spec"].setdefault("automationOptions", {})
-        options["replacements"] = {"failureDetectionTimeSeconds": 60 * _SPEED}
+        patience = 60 if self.plan.replaces_soon else 7200  # the latter is the operator's default
+        options["replacements"] = {"failureDetectionTimeSeconds": patience * _SPEED}
         self.store.create(_KIND, self.name, wanted)
         process = Process(timer_resolutions=(0, 3))
         for run in (*(watch.run for watch in self._view.watches), self._operator.run):
@@ -145,6 +146,10 @@ class FoundationDB(Database):
         running = {pod.name for pod in self._processes}
         staying = {cluster.pod_name(group) for group in cluster.groups if not group.is_marked}
         return not is_removing and staying <= running
+
+    def is_back(self) -> bool:
+        """It heals without a process that is Pending, and is then still one short."""
+        return super().is_back() and all(pod.machine for pod in self.pods()) and self.is_whole()
 
     def can_lose(self, disk: Disk) -> bool:
         return self.is_whole() and super().can_lose(disk)

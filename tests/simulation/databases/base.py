@@ -101,6 +101,10 @@ class Database(abc.ABC):
         """The members that are needed and do not serve."""
         return set(self.absentees())
 
+    def is_back(self) -> bool:
+        """Whether an upgrade has left it with every member running."""
+        return not self.members_down()
+
     def obstacles(self, machine: Machine, fate: Fate) -> Iterator[Reason]:
         """The grounds on which a drain of this machine may rightly be Blocked."""
         plan = self.plan

@@ -222,7 +222,7 @@ def test_excluded_members_start_again_only_if_their_claims_go():
     kept = searching(*OLD, rules=Rules())
     assert [each.reason for each in plan(kept, evacuation=True).blockers] == ["ClaimKept"]
     result = plan(kept)
-    assert (result.outcome, "claims are kept" in result.unknowns[0]) == (Outcome.UNKNOWN, True)
+    assert (result.outcome, "keeps local claims" in result.unknowns[0]) == (Outcome.UNKNOWN, True)
 
 
 @pytest.mark.parametrize(
@@ -266,3 +266,38 @@ def test_a_budget_on_the_leaders_role_passes_to_the_next_leader():
     budgets = obeyed("db-0", allowed=0, allows_nothing=True, allows_at_most=0, role=LEADER)
     database = policy((replace(leader, leader=True), *others), traits=REBUILDS, budgets=budgets)
     assert plan(database).outcome is Outcome.FINISHES
+
+
+@pytest.mark.parametrize(
+    ("storage", "flags", "outcome"),
+    [
+        (Storage.LOCAL, {"drainer": "eks"}, Outcome.UNKNOWN),
+        (Storage.LOCAL, {"drainer": "eks", "together": True}, Outcome.FINISHES),
+        (Storage.LOCAL, {"drainer": "karpenter"}, Outcome.FINISHES),
+        (Storage.NETWORK, {"drainer": "eks"}, Outcome.FINISHES),
+    ],
+)
+def test_behind_a_budget_alone_the_daemon_may_pick_another_marked_node(storage, flags, outcome):
+    rules = Rules(mark_is_request=True, delete_claims=True)
+    listed = members(*OLD, storage=storage, claims=("data",))
+    result = plan(policy(listed, traits=REBUILDS, rules=rules), speed=GIB, recovery=10, **flags)
+    assert result.outcome is outcome
+    assert ("gate: Budget" in "".join(result.unknowns)) == (outcome is Outcome.UNKNOWN)
+
+
+@pytest.mark.parametrize(
+    ("places", "surge", "outcome"),
+    [
+        (OLD, False, Outcome.FINISHES),
+        (OLD, None, Outcome.STALLS),
+        (["a1", *OLD], False, Outcome.STALLS),
+    ],
+)
+def test_an_operator_excludes_one_member_whose_replacement_is_pending(places, surge, outcome):
+    listed = members(*places)
+    found = fleet([policy(listed, drain_state=paced())], OLD)
+    pods = [pod(each.pod, "a1") for each in listed if each.node == "a1"]
+    no_room = {("ns", each.metadata.name): "too little memory" for each in pods}
+    scenario = Scenario(nodes=["a1"], surge=surge)
+    result = assess(Evidence(found, scenario, Contents(pods), (), no_room))
+    assert (result.outcome, result.seconds) == (outcome, None)
