@@ -20,7 +20,9 @@ from tests.simulation.signs import UNHARMED
 
 FIXED_RANGE = range(60)
 WITH_FOUNDATIONDB_IN_MAINTENANCE = (219, 246)  # which the range lacks
-KEPT_WITHOUT_FAULTS = {830: Kind.SIGNS, 1239: Kind.SIGNS}
+KEPT_WITHOUT_FAULTS = {830: Kind.SIGNS, 1239: Kind.SIGNS} | dict.fromkeys(
+    (2048, 3060, 3372, 4024, 4136), Kind.PLAN
+)
 KEPT = [
     int(line.split()[0])
     for line in Path(__file__).with_name("kept-seeds.txt").read_text().splitlines()
