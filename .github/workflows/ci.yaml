@@ -46,4 +46,7 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
+      - run: >-
+          sudo apt-get update &&
+          sudo apt-get install -y --no-install-recommends ceph-mon ceph-mgr ceph-osd ceph-common
       - run: make test-slow

@@ -79,8 +79,8 @@ def _deadlock(builder: DecisionBuilder, budget: UnmanagedPdb, moves: Sequence[Mo
 
 def _refusal(builder: DecisionBuilder, budget: UnmanagedPdb, leaving: set[str]) -> Hold:
     if budget.role == LEADER:
-        cause = f"PDB {budget.name} selects {format_names(leaving)}, which has the leader's label"
-        return Hold(Reason.BUDGET_EXHAUSTED, cause, "The pod goes once another member has it")
+        cause = f"PDB {budget.name} protects the leader, and {format_names(leaving)} has its label"
+        return Hold(Reason.BUDGET_EXHAUSTED, cause, "The pod goes once another member leads")
     hold = Hold(Reason.BUDGET_EXHAUSTED, f"PDB {budget.name} allows no more disruptions")
     if budget.allows_nothing:
         cause = f"PDB {budget.name} allows no disruption even at full health"

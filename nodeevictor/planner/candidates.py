@@ -203,7 +203,7 @@ def _no_place(builder: DecisionBuilder, member: Member) -> Hold | None:
         zones = {move.zone for move in builder.moves.values() if move.member == other.id}
         if zones := zones - {None, builder.zone_of(member.id)}:
             return Hold(Reason.OTHER_ZONE_OPEN, f"zone {zones.pop()} goes first, and {cause}")
-        return Hold(Reason.MEMBER_DOWN, f"{cause}, and may take the place of {member.id}")
+        return Hold(Reason.MEMBER_DOWN, f"{cause}, and may use up the room for {member.id}")
     builder.seeking_room.add(member.id)
     if member.no_room is None:
         return Hold(Reason.CHECKING, f"a place for {member.id} is being looked for")
@@ -279,7 +279,7 @@ def _not_due(
         builder.nodes_to_taint.add(node.name)
     if node.voluntary and node.takes_pods and member.scheduled:
         if node.annotations.evacuate and builder.now - (node.marked_since or 0) > _CLOSED_WITHIN:
-            cause = f"{node.name} still takes pods, since a Pending member has its disk there"
+            cause = f"{node.name} cannot be tainted, since a Pending member needs its disk there"
             remedy = "Let that pod start, or delete its claim. Otherwise see the daemon's log"
             return Hold(Reason.NO_ROOM, cause, remedy)
         return Hold(Reason.CHECKING, f"{node.name} is being tainted to keep new pods off")
@@ -419,7 +419,7 @@ def _exclusion_runs_on(
     else:
         cause = f"the drain has ended, but the exclusion of {move.member} cannot be undone"
         if node is None:
-            cause = f"{move.node} is gone, and the database has yet to do without {move.member}"
+            cause = f"{move.node} is gone, and the exclusion of {move.member} has not finished yet"
         transfer = pending.transfer if pending else None
         builder.report(move, move.node, Hold(Reason.IRREVERSIBLE, cause, transfer=transfer))
     return True

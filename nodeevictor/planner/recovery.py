@@ -55,7 +55,7 @@ def _needed_again(builder: DecisionBuilder, member: Member) -> Hold | None:
         return observation
     if is_drained(builder, observation, member.id):
         return None
-    cause = f"{member.id} could be spared only while the other members were all up"
+    cause = f"the disk of {member.id} is needed again, since the other members are not all up"
     return Hold(Reason.TOO_FEW_COPIES, cause, "The disk is released again once they are")
 
 

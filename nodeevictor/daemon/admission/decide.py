@@ -84,7 +84,7 @@ def observed_namespace(q: Question) -> Allow | None:
 
 
 def caches_behind(q: Question) -> Deny | None:
-    """Any other pod is held while a cluster-wide cache is behind, as it is at the start."""
+    """While a cluster-wide cache is behind, as at start-up, hold every pod not allowed so far."""
     return Deny(Hold(Reason.NOT_SYNCED, cause)) if (cause := q.views.unsynced) else None
 
 
@@ -193,7 +193,10 @@ def successor(q: Question) -> Verdict | NeedLive | None:
 
 
 def other_guarded_pod(q: Question) -> Verdict | None:
-    """Any other guarded pod is held: an uncached one, or a successor that may itself be meant."""
+    """Hold any guarded pod that no earlier row has answered for.
+
+    The pod is not cached yet, or it has an evicted pod's name and the caller may really want it.
+    """
     pod, owner = _live_pod(q)
     return _hold(q, owner, pod, pod.spec.node_name) if owner else None
 

@@ -65,9 +65,8 @@ def progress(cluster_state: ClusterState, move: Move) -> Hold | None:
         ):
             return None
         cause = f"{member} has left the OSD map, and was not seen to be emptied"
-        return Hold(
-            Reason.MEMBER_DOWN, cause, "The drain goes on once it is removed and all is clean"
-        )
+        remedy = "The drain goes on once its Deployment is gone and Ceph has stayed clean"
+        return Hold(Reason.MEMBER_DOWN, cause, remedy)
     if not is_under_way(cluster_state, move):
         return _not_begun(cluster_state, move, number)
 

@@ -106,7 +106,8 @@ def maintenance_elsewhere(
             return Hold(
                 Reason.OTHER_ZONE_OPEN,
                 f"someone else has set {NOOUT} on {where}",
-                "The drain goes on once that ends. Rook keeps it while an OSD there is down, so "
-                "purge any that has been emptied. A flag that was left over must be unset",
+                "The drain goes on once the flag is unset. Rook keeps the flag while an OSD there "
+                "is down, so purge any down OSD that has been emptied. If the flag was left over, "
+                "unset it",
             )
     return None

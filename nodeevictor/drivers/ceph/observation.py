@@ -61,7 +61,8 @@ class CephConstraint:
         is_another = move.pod_uid not in ("", member_status.pod_uid)
         if is_another and self.cluster_state.would_stop(move.member):
             # Its identity would be the new pod's, so that no restart could ever be seen.
-            return Hold(Reason.STALE_READING, f"{move.member} has a new pod")
+            cause = f"{move.member} has another pod than the one that this move was planned for"
+            return Hold(Reason.STALE_READING, cause)
         if not is_monitor(move.member) and osd_of(move, self.cluster_state.maps) is None:
             was = Identity.of(move).uuid or "unknown"
             return Hold(Reason.CHECKING, f"{move.member} is no longer the OSD with the UUID {was}")

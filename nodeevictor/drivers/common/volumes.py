@@ -1,6 +1,14 @@
 """Which of a pod's volumes hold its database's data, by where the database writes. Does no I/O.
 
-A volume that outlasts the pod and is written to counts as data, unless something shows otherwise.
+The first of these rules that fits a volume decides:
+
+1. It has the database's directory, by a variable such as `PGDATA` or by the usual layout: data.
+2. It is neither a claim nor a host path, or every mount is read-only: no data.
+3. It is a socket, a character device, or part of the node's own system: no data.
+4. It looks incidental: data only if no other volume has any. Such a volume is one that nothing
+   mounts, or one that is no claim and that a webhook added, that only an init container writes
+   to, that is a single file, or that is for logs or temporary files.
+5. Any other claim or host path: data.
 """
 
 import posixpath

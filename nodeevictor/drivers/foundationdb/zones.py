@@ -178,7 +178,7 @@ def _logs_at_risk(
         if group.reported_zone != zone and can_log(group) and not group.is_excluded
     }
     if (count := len({each for _, each in left})) < copies:
-        cause = f"without zone {zone}, {count} zones could hold the {copies} copies of the log"
+        cause = f"the log needs {copies} zones, and without zone {zone} only {count} could hold it"
         return Hold(Reason.TOO_FEW_COPIES, cause, "Add log processes in another zone")
     halls = Counter(hall for hall, _ in left if hall)
     if cluster_state.has_halls and sum(zones >= 2 for zones in halls.values()) < 2:

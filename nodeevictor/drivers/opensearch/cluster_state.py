@@ -281,7 +281,8 @@ def _unusable(reports: NodeReports, state: responses.State, stats: responses.Sta
             return Hold(Reason.UNREADABLE, cause)
         follows = (report.cluster, report.manager) == (state.cluster_uuid, state.manager)
         if report.node_id in state.nodes and not follows:
-            return Hold(Reason.UNHEALTHY, f"the cluster counts {name}, which does not follow it")
+            cause = f"the cluster lists {name}, but that node reports another manager or cluster"
+            return Hold(Reason.UNHEALTHY, cause)
     # Such a node is slow or dead. Until the cluster says which, its copies prove nothing.
     for node_id, listed in state.nodes.items():
         name = members.get(node_id) or plain(listed.name)

@@ -212,7 +212,7 @@ class OpenSearchProcedure:
         if hold := paused_by_others(self.settings, self.known):
             return Hold(Reason.STALLED, f"{stays}: {hold.cause}", hold.remedy, transfer)
         if not self.settings.allocates:
-            cause = f"{doing}, which wait for a restart to end"
+            cause = f"{doing}, which cannot move while allocation is paused for a restart"
             return Hold(Reason.REPLICATING, cause, transfer=transfer)
         if obstacle := self.stuck.get(node.id):
             remedy = "Add a data node that may take it, or change that rule"

@@ -120,7 +120,7 @@ def wrong_password(replay):
         (unreachable, "counts logs-0, which does not answer"),
         (reused_address, "reach the same node"),
         (deposed, "follow different managers"),
-        (restarted, "counts logs-0, which does not follow it"),
+        (restarted, "lists logs-0, but that node reports another"),
         (wrong_password, "HTTP 401: check the credentials in opensearch.secret"),
     ],
 )

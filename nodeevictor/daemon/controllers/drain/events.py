@@ -24,7 +24,7 @@ _DRAINER_ASKS_WITHIN = 2.0  # of its own cordon, which is then worth no warning
 
 
 class MoveNarrator:
-    """The source of the Events and counts for what one policy's executor has done."""
+    """Emits Events and updates metrics for what one policy's executor has done."""
 
     def __init__(self, cluster: Cluster, events: Events, metrics: Metrics, policy: ObjectReference):
         self._cluster = cluster

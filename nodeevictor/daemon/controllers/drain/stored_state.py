@@ -20,7 +20,7 @@ def state_to_store(
     drain_active: bool,
     not_synced: bool,
 ) -> State:
-    """Return the state that stores the view's drain state, disks and requests.
+    """Return the `State` to store for the policy, with its current moves, disks and requests.
 
     `driver_state` is None if the policy has no driver, and what the last driver stored is then
     kept. `drain_active` and `not_synced` are as they were for the plan.

@@ -19,7 +19,10 @@ _NUMBERS = re.compile(r"[0-9]+")
 
 
 def summary_of(database: Database, blank: PolicySummary) -> PolicySummary:
-    """Return `blank` filled in from the database, but for the refusals, which cost more."""
+    """Return a copy of `blank` with the database's members and health filled in.
+
+    The driver's objections to drains are slower to compute, so `with_refusals` adds them.
+    """
     observation = database.observation or Observation(taken_at=0, constraints=(), procedures={})
     members = []
     for name, member in sorted(database.members.items()):
