@@ -207,7 +207,15 @@ def build_daemon(
     gauges = MetricValueSource(
         cluster=cluster, policies=policies, clock=clock, namespace=settings.namespace
     )
-    policies.subscribe(gauges.time_holds)
+
+    def time_holds() -> None:
+        try:
+            gauges.time_holds()
+        except Exception:  # a metric must not keep the later subscribers from their work
+            log.exception("holds not timed")
+            metrics.errors.labels("report").inc()
+
+    policies.subscribe(time_holds)
     metrics.replica = Replica(
         is_leader=lambda: leadership.is_leader,
         stands_down=lambda: bool(leadership.standing_down),

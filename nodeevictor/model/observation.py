@@ -154,9 +154,11 @@ class Observation:
 
     def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
         """Return the first reason why the members in `leaving` may not leave together."""
+        if self.blocker:
+            return self.blocker
         if not self.constraints:
             cause = "the driver has no rule for which members the database can spare"
-            return self.blocker or Hold(Reason.INTERNAL_ERROR, cause, "Report this as a bug")
+            return Hold(Reason.INTERNAL_ERROR, cause, "Report this as a bug")
         for move in leaving:
             if move.strategy not in self.procedures:
                 return self._no_procedure(move)

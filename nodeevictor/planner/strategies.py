@@ -57,9 +57,13 @@ def choose_strategy(database: Database, member: Member, node: Node) -> Strategy 
             return Strategy.EXCLUSION
         cause = "an eviction on an unmarked node starts no exclusion"
         return refused(cause, "Cordon the node, or set strategy: Exclusion")
-    if traits.sees_data and traits.strategies == {Strategy.MAINTENANCE}:
+    if traits.sees_data and traits.strategies == {Strategy.MAINTENANCE} and not member.scaled_down:
         cause = "the policy's driver offers only Maintenance"
-        return refused(cause, "If a member can rebuild on an empty disk, say so in the policy")
+        remedy = (
+            "If a member can start again on an empty disk, set rejoinsWhenEmpty for etcd, or add "
+            "Rebuild to a hook's strategies"
+        )
+        return refused(cause, remedy)
     if traits.sees_data:
         return Strategy.REBUILD
     cause = "nothing shows that another member has a copy"

@@ -58,4 +58,6 @@ def test_a_policy_whose_members_cannot_be_placed_holds_its_pods(monkeypatch):
     [(_, body)] = world.answers
     assert not json.loads(body)["response"]["allowed"]
     assert b"InternalError" in body
+    conditions = {each["type"]: each for each in world.policy["status"]["conditions"]}
+    assert conditions["Guarded"]["reason"] == "InternalError"
     assert world.evicted == []

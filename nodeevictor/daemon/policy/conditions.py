@@ -64,6 +64,8 @@ def guarded(view: PolicyView, matched: MatchedPdbs) -> Finding:
         return False, "ObserveOnly", "the daemon only observes, and holds nothing"
     if problem := view.problem:
         return False, problem.reason, problem.cause
+    if view.crash:
+        return False, view.crash.reason.label, view.crash.cause
     if view.uses_webhook and view.probe and view.probe.failure:
         return False, "ProbeFailed", view.probe.failure
     if not view.members:

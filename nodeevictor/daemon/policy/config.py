@@ -119,6 +119,7 @@ def parse_policy(
     if last_driver and (
         driver is None
         or (mid_drain and last_driver.fallback_selectors != driver.fallback_selectors)
+        or (mid_drain and last_target.keys() != target.keys())  # only its own driver ends a move
     ):
         cause = "it names another database while the last one is being drained"
         problem = problem or Problem("TargetChanged", cause)

@@ -361,7 +361,7 @@ class PolicyTracker:
         disruptions = view.disruptions.unrecovered or view.disruptions.is_in_doubt
         awaits_a_reading = view.member_decisions or view.departed_pods or disruptions
         is_draining = view.state.drain_active or view.drain_state.moves
-        is_idle = view.uses_webhook and not (awaits_a_reading or is_draining)
+        is_idle = view.uses_webhook and not (awaits_a_reading or is_draining or view.crash)
         if not is_idle or self._neighbours_now() != self._neighbours_were:
             self.invalidate()
 

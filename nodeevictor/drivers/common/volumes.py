@@ -46,6 +46,7 @@ class Layout:
 
     defaults: tuple[str, ...] = ()  # of the data directory, unless a variable names it
     others: tuple[str, ...] = ()  # such as that of its write-ahead log
+    words: tuple[str, ...] = ("data",)  # in the path of an emptyDir that may have the directory
     named: tuple[str, ...] = ()  # the only volumes with data, where the policy lists them
     always_has_data: bool = True  # with no volume for it, it is in the container
 
@@ -99,7 +100,9 @@ def uses(spec: PodSpec, layout: Layout, template: PodSpec | None = None) -> list
     ]
     if layout.defaults and not known:
         reason = "the data directory was not found, and may be here"
-        found += [Use(each, True, reason) for each in spec.volumes if _may_be_data(each, spec)]
+        found += [
+            Use(each, True, reason) for each in spec.volumes if _may_be_data(each, spec, layout)
+        ]
     if layout.always_has_data and not any(use.holds_data for use in found):
         found.append(Use(SCRATCH, True, "no volume takes what the database writes"))
     return found
@@ -174,9 +177,9 @@ def _beneath(container: Container, path: str) -> list[Mount]:
     return [each for each in container.volume_mounts if _is_within(each.mount_path, [path])]
 
 
-def _may_be_data(volume: PodVolume, spec: PodSpec) -> bool:
+def _may_be_data(volume: PodVolume, spec: PodSpec, layout: Layout) -> bool:
     paths = (each.mount_path for each in _mounts(volume, spec.containers) if not each.read_only)
-    return volume.empty_dir is not None and any("data" in path for path in paths)
+    return volume.empty_dir is not None and any(w in path for path in paths for w in layout.words)
 
 
 def _why_no_data(volume: PodVolume, spec: PodSpec) -> str:

@@ -26,7 +26,10 @@ from nodeevictor.model.observation import Observation, Traits
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.selectors import PodSelector, Selector
 
-LAYOUT = Layout(("/var/lib/etcd", "/var/run/etcd", "/bitnami/etcd/data"))
+# A flag may name any directory, so an emptyDir with one of these words in its path counts too.
+LAYOUT = Layout(
+    ("/var/lib/etcd", "/var/run/etcd", "/bitnami/etcd/data"), words=("data", "etcd", "wal")
+)
 _REPLACE_BY_HAND = (
     "Remove the member from etcd and add it again with etcdctl, then delete its claim and its pod"
 )

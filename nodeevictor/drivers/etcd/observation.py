@@ -47,6 +47,24 @@ class KeepsDisks:
         return None
 
 
+@dataclass(frozen=True, slots=True)
+class RejoinsAlone:
+    """The constraint that a disk is given up only while every other member is up.
+
+    etcd refuses to add a member while it cannot reach all of its voters.
+    """
+
+    down: frozenset[str]
+
+    def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        """Return a hold if a leaving member would have to rejoin beside one that is down."""
+        others = (self.down | {m.member for m in absent}) - {m.member for m in leaving}
+        if others and any(move.strategy is Strategy.REBUILD for move in leaving):
+            cause = f"etcd takes no empty member back while {format_names(others)} is down"
+            return Hold(Reason.MEMBER_DOWN, cause)
+        return None
+
+
 _ALONE = KeepsDisks("the cluster has no other member", "Add two members")
 _CANNOT_REJOIN = KeepsDisks(
     "etcd takes an empty member back only after it has been removed and added again",
@@ -85,7 +103,7 @@ def evaluate(
     up = frozenset(name for name, each in by_name.items() if each.health is Health.UP)
     podless = _without_pod(listed, reports)
     voters = frozenset((*by_name, *podless))
-    is_alone = len(voters) == 1
+    is_alone = len(voters) == 1 and members.size <= 1
     quorum = Quorum(
         # A cluster of one member is down while that member restarts, which its owner has chosen.
         voters=frozenset() if is_alone else voters,
@@ -93,7 +111,9 @@ def evaluate(
         noun="members",
         too_few_voters="Add members until there are at least three",
     )
-    disks = (_ALONE,) if is_alone else () if rejoins else (_CANNOT_REJOIN,)
+    disks = (
+        (_ALONE,) if is_alone else (RejoinsAlone(voters - up),) if rejoins else (_CANNOT_REJOIN,)
+    )
     switchover = Switchover(
         members=by_name,
         leader=leader,
@@ -105,6 +125,7 @@ def evaluate(
         taken_at=taken_at,
         members=by_name,
         size=members.size,
+        unnamed_missing=max(0, members.size - len(members.by_id)),
         blocker=_alarm(reports),
         degraded=_unexpected(podless),
         # The ID is a hash of the first peer URLs, so a copy in another namespace may have it too.

@@ -10,8 +10,10 @@ from aiohttp import web
 
 from nodeevictor.drivers.common.access import Secret
 from nodeevictor.drivers.common.contract import DriverContext, DriverError
+from nodeevictor.drivers.common.volumes import data_volumes
 from nodeevictor.drivers.etcd import DRIVER, gateway
-from nodeevictor.kube.objects import Pod
+from nodeevictor.drivers.etcd.driver import LAYOUT
+from nodeevictor.kube.objects import Pod, PodSpec
 from nodeevictor.model.drain_state import Move, Stage, Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
@@ -180,3 +182,34 @@ def test_a_secret_with_a_password_is_refused():
     secret = msgspec.convert({"metadata": {"name": "s"}, "data": {"password": b"x"}}, Secret)
     with pytest.raises(DriverError, match="supports only TLS"):
         gateway.credentials_from(secret)
+
+
+async def test_a_stated_member_that_has_no_pod_and_no_entry_is_missed():
+    observation = await read(recorded("another cluster"), ["other"], members=3)
+    assert observation.unnamed_missing == 2
+    assert observation.check([move("other")], []) is not None
+
+
+async def test_no_disk_is_given_up_beside_a_member_that_is_away():
+    observation = await read(recorded("healthy"), rejoinsWhenEmpty=True)
+    hold = observation.check([move("etcd-1", Strategy.REBUILD)], [move("etcd-2")])
+    assert "takes no empty member back while etcd-2 is down" in hold.cause
+
+
+@pytest.mark.parametrize("path", ["/var/etcd", "/etcd"])
+def test_an_empty_dir_that_only_a_flag_names_holds_data_beside_a_claim_for_backups(path):
+    spec = {
+        "volumes": [
+            {"name": "scratch", "emptyDir": {}},
+            {"name": "backup", "persistentVolumeClaim": {"claimName": "backup"}},
+        ],
+        "containers": [
+            {
+                "volumeMounts": [
+                    {"name": "scratch", "mountPath": path},
+                    {"name": "backup", "mountPath": "/backup"},
+                ]
+            }
+        ],
+    }
+    assert "scratch" in [v.name for v in data_volumes(msgspec.convert(spec, PodSpec), LAYOUT)]

@@ -59,3 +59,17 @@ def test_an_older_workload_policy_releases_nothing_beside_a_patroni_policy():
         for policy in ("older", "p"):
             assert story.condition("Valid", policy) == ("False", "Overlap")
             assert story.condition("Guarded", policy)[0] == "False"
+
+
+def test_a_policy_cannot_change_its_driver_in_mid_drain():
+    story = Story("hook", 4, LOCAL)
+
+    @story.play
+    async def _():
+        story.annotate(machine := story.pod().machine, "paused", "true")
+        await story.drain(machine, 10)
+        labels = story.model.driver_section()["hook"]["matchLabels"]
+        spec = {"hook": None, "etcd": {"matchLabels": labels}}
+        story.store.patch("drainpolicies", "db", "p", {"spec": spec})
+        await asyncio.sleep(10)
+        assert story.condition("Valid") == ("False", "TargetChanged")

@@ -7,6 +7,7 @@ from nodeevictor.model.drain_state import DrainState, Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.snapshot import Request, Storage
 from tests.unit.planner.world import BLIND, EXCLUDES, REBUILDS
+from tests.unit.planner.world import traits as only_maintenance
 
 MAINTENANCE, EXCLUSION, REBUILD = Strategy
 NONE, NETWORK, EPHEMERAL, LOCAL = Storage
@@ -281,3 +282,12 @@ def test_an_exclusion_follows_a_pod_that_is_made_again_on_its_node(world):
     world.replica("db-0").has_data = False
     world.run()
     assert world.evicted == ["db-0"]
+
+
+def test_a_disk_that_was_scaled_away_is_freed_under_a_driver_that_only_restarts(world):
+    world.add("db", "a1 b1 c1", LOCAL, only_maintenance()).size = 2
+    world.stop_pod("db-0")
+    world.replica("db-0").scaled_down = True
+    world.drain("a1")
+    world.run()
+    assert world.is_freed("db-0")

@@ -286,6 +286,8 @@ class Executor(Controller[None]):
             raise ConflictError(409, "", "another replica leads")
         store.intend(drain_state)
         view = policy.view()
+        if view.crash and not work.not_synced:
+            raise ConflictError(409, "", "the members could not be placed again")
         summary = self._publisher.summary(view, drain_state) if self._publish_summaries else None
         status = status_of(view, drain_state, policy.match_pdbs(), self._clock(), summary)
         state = state_to_store(
