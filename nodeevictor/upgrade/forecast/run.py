@@ -26,6 +26,7 @@ class Upgrade(Struct, frozen=True, kw_only=True):
     nodes: Mapping[str, Node]  # at least those of the members. Whether they are marked is ignored
     wanted: Sequence[str]
     surging: frozenset[str] = frozenset()  # nodes that get a successor before they are drained
+    returning: frozenset[str] = frozenset()  # nodes that reboot, even if `nodes` does not show it
     evacuation: bool = False  # no drainer asks, and nothing becomes of the nodes
     paused: bool = False
     marks_all_first: bool = False  # every node is marked before the first is drained
@@ -233,10 +234,11 @@ class _Run:
             self._releases[name] = Release(asked_at, self._now - self._began, is_timed)
             if not self._nodes[name].voluntary:
                 node = self._nodes.pop(name)
-                if node.annotations.reboots:
+                returns = node.annotations.reboots or name in self._upgrade.returning
+                if returns:
                     self._nodes[name] = replace(node, marked_since=None, request=None)
                 for database in self._databases:
-                    database.node_done(name, returns=node.annotations.reboots)
+                    database.node_done(name, returns=returns)
         return bool(free)
 
     def _had_members(self, node: str) -> bool:

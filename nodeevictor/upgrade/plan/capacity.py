@@ -36,7 +36,7 @@ def spare_capacity(
             supply = "Missing"
         elif nodes <= upgrade.surging:
             supply = "Replaced"
-        elif not upgrade.evacuation and all(upgrade.nodes[n].annotations.reboots for n in nodes):
+        elif not upgrade.evacuation and nodes <= upgrade.returning:
             supply = "Returns"
         count = len({wanting[node] for node in lacking})
         sizes = [m.data_bytes for m in members if m.storage >= Storage.EPHEMERAL]

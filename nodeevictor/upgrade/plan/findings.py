@@ -21,7 +21,7 @@ from nodeevictor.upgrade.contents import Contents, claims_of
 from nodeevictor.upgrade.forecast.run import Forecast, Upgrade
 from nodeevictor.upgrade.karpenter import GracePeriods, Limit
 from nodeevictor.upgrade.plan.result import Advice, Blocker
-from nodeevictor.upgrade.plan.scenario import KARPENTER, Scenario, drainer_of, node_of
+from nodeevictor.upgrade.plan.scenario import KARPENTER, Scenario, drainer_of, returns
 from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 from nodeevictor.upgrade.trust import blind_spot, is_tied_to
 from nodeevictor.upgrade.unguarded import UnguardedClaim
@@ -304,7 +304,7 @@ def _doomed_claims(evidence: Evidence) -> Iterator[tuple[UnguardedClaim, list[st
     doomed = [
         name
         for name in (scenario.nodes if evidence.unguarded else ())
-        if scenario.evacuation or not node_of(published, scenario, name).annotations.reboots
+        if scenario.evacuation or not returns(published, scenario, name)
     ]
     for claim in evidence.unguarded:
         if nodes := list(filter(claim.may_be_on, doomed)):

@@ -73,8 +73,18 @@ def marks_all_first(published: PublishedState, scenario: Scenario, name: str) ->
     return drainer_of(published, scenario, name).name in _MARKS_ALL_FIRST
 
 
-def node_of(published: PublishedState, scenario: Scenario, name: str) -> Node:
-    """Return the node as the planner would see it once its drainer has asked for an eviction."""
+def returns(published: PublishedState, scenario: Scenario, name: str) -> bool:
+    """Return whether the node comes back with its disks, whether or not the daemon can tell."""
+    return _node_of(published, scenario, name, hears_drainer=True).annotations.reboots
+
+
+def _node_of(
+    published: PublishedState, scenario: Scenario, name: str, *, hears_drainer: bool
+) -> Node:
+    """Return the node as the planner would see it once its drainer has asked for an eviction.
+
+    Only the webhook hears who asks. Without it, the daemon knows a drainer only by its mark.
+    """
     node, table = published.nodes[name], published.drainers
     signals = read_signals(node, table)
     if name not in scenario.nodes or scenario.evacuation:
@@ -84,9 +94,11 @@ def node_of(published: PublishedState, scenario: Scenario, name: str) -> Node:
         annotations = replace(annotations, reboots=True, replaced=False)
     row = drainer_of(published, scenario, name)
     # Without the mark of an autoscaler, the planner would not take its request for a drain.
-    marks = (*signals.marks, row.name) if row.scales_down else signals.marks
+    is_marked = row.scales_down if hears_drainer else bool(row.marks)
+    marks = (*signals.marks, row.name) if is_marked else signals.marks
     asked = replace(signals, cordoned=True, annotations=annotations, marks=marks)
-    return describe(node, asked, table, marked_since=None, requesters=[row.name])
+    requesters = [row.name] if hears_drainer else []
+    return describe(node, asked, table, marked_since=None, requesters=requesters)
 
 
 def is_replaced_first(published: PublishedState, scenario: Scenario, name: str) -> bool:
@@ -171,7 +183,7 @@ def _needing_room(
     published: PublishedState, scenario: Scenario, name: str, pods_to_schedule: list[PodToSchedule]
 ) -> list[PodToSchedule]:
     """Return the pods that can count neither on the node's return nor on its replacement."""
-    if not scenario.evacuation and _returns(published, scenario, name):
+    if not scenario.evacuation and returns(published, scenario, name):
         return []
     if not is_replaced_first(published, scenario, name):
         return pods_to_schedule
@@ -234,18 +246,16 @@ def upgrade_of(
             subjects.append(subject)
     named = {member.node or "" for each in subjects for member in each.summary.members}
     named |= {move.node for each in subjects for move in each.drain_state.moves}
+    heard = {m.node for s in subjects if not s.rules.mark_is_request for m in s.summary.members}
     return Upgrade(
         databases=subjects,
         nodes={
-            name: node_of(published, scenario, name)
+            name: _node_of(published, scenario, name, hears_drainer=name in heard)
             for name in published.nodes.keys() & {*named, *scenario.nodes}
         },
         wanted=scenario.nodes,
         surging=frozenset(n for n in scenario.nodes if is_replaced_first(published, scenario, n)),
+        returning=frozenset(n for n in scenario.nodes if returns(published, scenario, n)),
         evacuation=scenario.evacuation,
         paused=published.annotations.paused,
     )
-
-
-def _returns(published: PublishedState, scenario: Scenario, name: str) -> bool:
-    return node_of(published, scenario, name).annotations.reboots

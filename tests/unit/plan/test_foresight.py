@@ -301,3 +301,18 @@ def test_an_operator_excludes_one_member_whose_replacement_is_pending(places, su
     scenario = Scenario(nodes=["a1"], surge=surge)
     result = assess(Evidence(found, scenario, Contents(pods), (), no_room))
     assert (result.outcome, result.seconds) == (outcome, None)
+
+
+@pytest.mark.parametrize(
+    ("places", "flags", "reasons"),
+    [
+        (["a1"], {"drainer": "kured"}, ["LastCopy"]),
+        (["a1"], {"drainer": "machine-config-operator"}, []),  # its mark names it
+        (["a1"], {"reboots": True}, []),
+        (OLD, {"drainer": "kured"}, []),  # each claim is kept, and its disk returns after all
+    ],
+)
+def test_behind_a_budget_alone_the_daemon_does_not_hear_who_asks(places, flags, reasons):
+    listed = members(*places, claims=("data",))
+    result = plan(policy(listed, traits=REBUILDS, rules=Rules(mark_is_request=True)), **flags)
+    assert [blocker.reason for blocker in result.blockers] == reasons
