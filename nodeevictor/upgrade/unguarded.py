@@ -18,7 +18,7 @@ class UnguardedClaim:
 
     namespace: str
     name: str
-    pods: tuple[str, ...]  # those that mount it, which may be none
+    pods: tuple[str, ...]  # those that use it, which may be none
     nodes: frozenset[str] | None  # those that have its disk. None if nothing shows which
 
     def may_be_on(self, node: str) -> bool:
@@ -55,15 +55,29 @@ def find_unguarded(
             continue
         if inventory.is_scratch(volume) or _is_given_up(claim, pods):
             continue
-        if any(policy.guards(pod) for policy in guards for pod in pods):
+        users = [pod for pod in pods if _keeps_data_in(pod, key[1])] or pods
+        if any(policy.guards(pod) for policy in guards for pod in users):
             continue
         if all(pod.is_finished for pod in pods) and _is_accounted_for(claim, guards, inventory):
             continue
         homes = _homes(claim, volume, pods, nodes)
         if homes is None or homes:  # otherwise its node has gone, and nothing is left to lose
-            mounted_by = tuple(sorted(pod.metadata.name for pod in pods))
+            mounted_by = tuple(sorted(pod.metadata.name for pod in users))
             found.append(UnguardedClaim(*key, mounted_by, homes))
     return found
+
+
+def _keeps_data_in(pod: Pod, claim: str) -> bool:
+    """Whether the pod runs, may write to the claim, and is not marked as disposable."""
+    sources = {
+        each.name
+        for each in pod.spec.volumes
+        if each.persistent_volume_claim and each.persistent_volume_claim.claim_name == claim
+    }
+    containers = (*pod.spec.containers, *pod.spec.init_containers)
+    mounts = [m for each in containers for m in each.volume_mounts if m.name in sources]
+    only_reads = bool(mounts) and all(mount.read_only for mount in mounts)
+    return not (only_reads or pod.is_finished or is_disposable(pod))
 
 
 def _is_given_up(claim: ListedClaim, pods: Sequence[Pod]) -> bool:

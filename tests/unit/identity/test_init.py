@@ -13,6 +13,7 @@ from nodeevictor.kube.objects import Node, StorageClass, Volume, Workload
 from nodeevictor.lab import workloads
 from nodeevictor.upgrade.unguarded import find_unguarded
 from nodeevictor.upgrade.volumes import ListedClaim, ListedPod
+from tests.unit.plan.fleets import policy
 
 PATRONI = {"application": "patroni", "cluster-name": "pg"}
 DISPOSABLE = {"nodeevictor.io/disposable": "true"}
@@ -74,9 +75,9 @@ class Objects:
         proposals, _ = propose(discover(self.inventory(), evidence), [], "system")
         return {each.manifest["metadata"]["name"]: each.manifest["spec"] for each in proposals}
 
-    def unguarded(self, node="n1"):
+    def unguarded(self, node="n1", policies=()):
         nodes = [msgspec.convert({"metadata": {"name": node}}, Node)]
-        return {each.name: each.pods for each in find_unguarded(self.inventory(), [], nodes)}
+        return {each.name: each.pods for each in find_unguarded(self.inventory(), policies, nodes)}
 
 
 def controller(kind, name):
@@ -144,3 +145,16 @@ def test_only_a_disposable_or_an_ephemeral_claim_needs_no_policy():
     assert objects.unguarded() == {"data-db-2": ("db-2",), "data-db-3": ("db-3",)}
     objects.class_annotations = {"nodeevictor.io/storage": "Disposable"}
     assert (objects.unguarded(), objects.policies()) == ({}, {})
+
+
+def test_a_guarded_pod_that_only_reads_a_claim_does_not_guard_its_writer():
+    objects = Objects().stateful_set("store", {"app": "store"}, roles=("",))
+    objects.stateful_set("web", {"app": "web"}, roles=("",), data=False)
+    writer, reader = objects.pods
+    reader["spec"]["volumes"] = writer["spec"]["volumes"]
+    reader["spec"]["containers"] = [{"volumeMounts": [{"name": "data", "readOnly": True}]}]
+    of_reader, of_writer = policy([], "db/web"), policy([], "db/store")
+    assert objects.unguarded(policies=[of_reader]) == {"data-store-0": ("store-0",)}
+    assert objects.unguarded(policies=[of_writer]) == {}
+    writer["metadata"]["annotations"] = DISPOSABLE
+    assert objects.unguarded(policies=[of_reader]) == {}
