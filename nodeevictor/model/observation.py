@@ -24,6 +24,7 @@ class Traits(Struct, frozen=True, kw_only=True):
     budget_keeper: str = ""
     kept_budgets: tuple[str, ...] = ()  # by name, those of its PDBs that name no owner
     stranded_remedy: str = ""  # where deleting a stranded claim is not what brings a member back
+    moves_votes: bool = False  # of an even number one has no vote, and takes that of any who leaves
     settle: float
     drain_interval: float  # between readings while something waits on one
     rest_interval: float

@@ -58,6 +58,7 @@ class OpenSearchDriver:
     traits = Traits(
         strategies=frozenset(Strategy),
         sees_data=True,
+        moves_votes=True,
         settle=10,
         drain_interval=2,
         rest_interval=30,

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from nodeevictor.model import names
 from nodeevictor.model.annotations import read_annotations
-from nodeevictor.model.drainers import UNKNOWN
 from nodeevictor.model.holds import Phase
 from nodeevictor.model.units import (
     counted,
@@ -26,7 +25,9 @@ from nodeevictor.upgrade.plan.scenario import (
     KARPENTER,
     Scenario,
     drainer_of,
+    drainers_of,
     marks_all_first,
+    picks_its_own_order,
     upgrade_of,
 )
 from nodeevictor.upgrade.published import PublishedState
@@ -65,7 +66,7 @@ def assess(evidence: Evidence) -> Result:
 
     run = foresee(scenario.nodes, one_by_one=scenario.is_one_by_one)
     runs = [run]
-    if _picks_its_own_order(published, scenario):  # then the first node may have to wait too
+    if picks_its_own_order(published, scenario):  # then the first node may have to wait too
         runs.append(foresee(scenario.nodes[::-1], one_by_one=True))
     stalls = [member_decision for each in runs for member_decision in each.causes]
     if stalls and scenario.is_one_by_one:  # what would stop the nodes that it never got to
@@ -113,14 +114,14 @@ def _races_with_the_drainer(evidence: Evidence, upgrade: Upgrade, sample: Sample
     """
     published, scenario = evidence.published, evidence.scenario
     gated = [each.key for each in upgrade.databases if each.rules.mark_is_request]
-    if not (gated and _picks_its_own_order(published, scenario)):
+    if not (gated and picks_its_own_order(published, scenario)):
         return []
     if not any(marks_all_first(published, scenario, name) for name in scenario.nodes):
         return []
     for order in (scenario.nodes, scenario.nodes[::-1]):
         marked = sample.of(replace(upgrade, wanted=order, marks_all_first=True))
         if forecast(marked, now=published.now, one_by_one=True).stalls:
-            drainer = format_names(_drainers(published, scenario))
+            drainer = format_names(drainers_of(published, scenario))
             return [
                 f"{format_names(gated)}: {drainer} marks every node first, and under gate: Budget "
                 "the daemon cannot see which one is being drained. It stalls if they pick "
@@ -152,23 +153,14 @@ def _sampling_note(scenario: Scenario, sample: Sample) -> list[str]:
     ]
 
 
-def _drainers(published: PublishedState, scenario: Scenario) -> set[str]:
-    return {drainer_of(published, scenario, name).name for name in scenario.nodes}
-
-
-def _picks_its_own_order(published: PublishedState, scenario: Scenario) -> bool:
-    is_several = scenario.is_one_by_one and len(scenario.nodes) > 1
-    return is_several and _drainers(published, scenario) != {UNKNOWN}
-
-
 def _method(published: PublishedState, scenario: Scenario) -> str:
     nodes = counted(len(scenario.nodes), "node")
     if scenario.evacuation:
         return f"Evacuating {nodes}"
     how = ", one at a time" if scenario.is_one_by_one else ", all at once"
-    if _picks_its_own_order(published, scenario):
+    if picks_its_own_order(published, scenario):
         how += ", in any order"
-    who = format_names(_drainers(published, scenario))
+    who = format_names(drainers_of(published, scenario))
     verb = "Rebooting" if scenario.reboots else "Draining"
     return f"{verb} {nodes} with {who}{how if len(scenario.nodes) > 1 else ''}"
 

@@ -1,6 +1,6 @@
 """Finds what a forecast cannot show: gaps in the evidence, other obstacles, and assumptions."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,7 +21,13 @@ from nodeevictor.upgrade.contents import Contents, claims_of
 from nodeevictor.upgrade.forecast.run import Forecast, Upgrade
 from nodeevictor.upgrade.karpenter import GracePeriods, Limit
 from nodeevictor.upgrade.plan.result import Advice, Blocker
-from nodeevictor.upgrade.plan.scenario import KARPENTER, Scenario, drainer_of, returns
+from nodeevictor.upgrade.plan.scenario import (
+    KARPENTER,
+    Scenario,
+    drainer_of,
+    picks_its_own_order,
+    returns,
+)
 from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 from nodeevictor.upgrade.trust import blind_spot, is_tied_to
 from nodeevictor.upgrade.unguarded import UnguardedClaim
@@ -203,6 +209,11 @@ def unknowns(evidence: Evidence, upgrade: Upgrade, run: Forecast) -> list[str]:
                 f"{policy.key}: {format_names(kept_out)} would not start again, since the policy "
                 "keeps local claims. Take deleteClaims: false out of it"
             )
+        elif crowded := _may_gain_votes(evidence, policy, to_start):
+            found.append(
+                f"{policy.key}: half of its members are on {crowded}, and they may come to hold "
+                f"most of the votes as the others leave. Move one of them off {crowded} first"
+            )
         elif zones := _zones_to_vanish(evidence, upgrade, to_start):
             found.append(
                 f"{policy.key}: no other node is open in zone {format_names(zones)}, and its "
@@ -329,6 +340,27 @@ def _blocked_now(evidence: Evidence) -> Iterator[tuple[str, str, str, str]]:
 
 def _moves(run: Forecast, policy: PublishedPolicy) -> list[Move]:
     return [m for step in run.steps if step.database == policy.key for m in step.moves.values()]
+
+
+def _may_gain_votes(evidence: Evidence, policy: PublishedPolicy, moves: Sequence[Move]) -> str:
+    """Return a node whose members may hold a majority of the votes when its turn comes, or "".
+
+    The driver judged each node by today's voters, and the database picks new ones as members leave.
+    """
+    summary = policy.summary
+    if not (summary and summary.traits and summary.traits.moves_votes):
+        return ""
+    local = {member.id for member in summary.members if member.storage is Storage.LOCAL}
+    together = Counter(
+        m.node for m in moves if m.member in local and m.strategy is not Strategy.EXCLUSION
+    )
+    published, scenario = evidence.published, evidence.scenario
+    is_in_order = scenario.is_one_by_one and not picks_its_own_order(published, scenario)
+    for node, count in together.items():
+        goes_first = all(m.node == node for m in (moves[:1] if is_in_order else moves))
+        if count > 1 and 2 * count == summary.size and not goes_first:
+            return node
+    return ""
 
 
 def _zones_to_vanish(evidence: Evidence, upgrade: Upgrade, moves: Sequence[Move]) -> set[str]:

@@ -68,6 +68,17 @@ def drainer_of(published: PublishedState, scenario: Scenario, name: str) -> Drai
     return next((table[row] for row in found if row != UNKNOWN), table[UNKNOWN])
 
 
+def drainers_of(published: PublishedState, scenario: Scenario) -> set[str]:
+    """Return the names of the drainers that would drain the upgrade's nodes."""
+    return {drainer_of(published, scenario, name).name for name in scenario.nodes}
+
+
+def picks_its_own_order(published: PublishedState, scenario: Scenario) -> bool:
+    """Return whether the nodes go one by one, in an order that the user does not choose."""
+    is_several = scenario.is_one_by_one and len(scenario.nodes) > 1
+    return is_several and drainers_of(published, scenario) != {UNKNOWN}
+
+
 def marks_all_first(published: PublishedState, scenario: Scenario, name: str) -> bool:
     """Return whether the node's drainer marks every node of an upgrade before it drains one."""
     return drainer_of(published, scenario, name).name in _MARKS_ALL_FIRST

@@ -316,3 +316,17 @@ def test_behind_a_budget_alone_the_daemon_does_not_hear_who_asks(places, flags, 
     listed = members(*places, claims=("data",))
     result = plan(policy(listed, traits=REBUILDS, rules=Rules(mark_is_request=True)), **flags)
     assert [blocker.reason for blocker in result.blockers] == reasons
+
+
+@pytest.mark.parametrize(
+    ("places", "nodes", "flags", "outcome"),
+    [
+        (["a1", *OLD], ["b1", "a1"], {"reboots": True}, Outcome.UNKNOWN),
+        (["a1", *OLD], ["a1", "b1"], {"drainer": "kured"}, Outcome.UNKNOWN),
+        (["a1", *OLD], ["a1", "b1"], {"reboots": True}, Outcome.FINISHES),
+        (["a1", "c2", *OLD], ["b1", "a1"], {"reboots": True}, Outcome.FINISHES),
+    ],
+)
+def test_votes_may_move_to_a_node_with_half_of_the_members(places, nodes, flags, outcome):
+    database = policy(members(*places), traits=replace(EMPTIES_IN_PLACE, moves_votes=True))
+    assert plan(database, nodes=nodes, **flags).outcome is outcome
