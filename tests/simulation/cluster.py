@@ -38,6 +38,7 @@ class Machine:
     marked_since: float | None = None
     doomed_since: float | None = None  # marked by a drainer that will destroy it
     boots: int = 1
+    succeeds: "Machine | None" = None  # the one that it was added to replace, and is like
 
 
 @dataclass(eq=False, slots=True)

@@ -201,7 +201,7 @@ class Drainer:
         if profile.fate.destroys:
             self._cluster.destroy(machine)
             if self.plan.surge is Surge.AFTER:
-                self._cluster.add_machine(machine.zone)
+                self._cluster.add_machine(machine.zone).succeeds = machine
         else:
             await self._reboot(machine)
 
@@ -369,7 +369,7 @@ class Drainer:
             and self.plan.surge is Surge.BEFORE
         ):
             self._surged.add(machine)
-            cluster.add_machine(machine.zone)
+            cluster.add_machine(machine.zone).succeeds = machine
         if profile.fate.destroys:
             machine.doomed_since = self._loop.now
         if profile.intent:

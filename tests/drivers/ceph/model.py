@@ -57,6 +57,7 @@ class Ceph(Database):
         super().install()
         machines = list(self.cluster.machines.values())
         self._first_machines = set(machines)
+        self._diskless = set(machines)
         has_zones = len({machine.zone for machine in machines}) >= SIZE
         domain = "zone" if has_zones and self.rng.random() < 0.7 else "host"
         self.model = Model(domain=domain, copy_seconds=self.plan.copy_seconds)
@@ -69,6 +70,7 @@ class Ceph(Database):
         extras += self.rng.choices(self.cluster.favourites, k=SIZE)
         for machine in (*machines[:SIZE], *extras)[: max(SIZE, self.plan.size)]:
             self._add_osd(machine)
+            self._diskless.discard(machine)
         # On a node that no drainer knows, since it is no member.
         self.cluster.machines[_TOOLBOX] = Machine(_TOOLBOX, "")
         metadata = {"name": _TOOLBOX, "labels": {"app": _TOOLBOX}}
@@ -319,7 +321,8 @@ class Ceph(Database):
             zones = sorted({machine.zone for machine in self.cluster.machines.values()} - lasting)
             taken = {daemon.home for daemon in osds.values()}
             if not self.cluster.has_autoscaler:  # nobody adds disks, but a new node brings one
-                taken |= self._first_machines
+                taken |= self._first_machines  # unless it is like an old one that had none
+                taken |= {m for m in self.cluster.machines.values() if m.succeeds in self._diskless}
             found = (self._open_machine(zone, taken) for zone in zones or ["a"])
             if machine := next(filter(None, found), None):
                 self._add_osd(machine)
