@@ -53,7 +53,7 @@ allowedEvictors: []
 # Keys of taints that mark a node as a cordon does, besides those in the table of drainers.
 drainTaints: []
 
-# Rows for the table of drainers, which docs/upgrades.md explains. A row with a built-in name
+# Rows for the table of drainers, which docs/platforms.md explains. A row with a built-in name
 # changes only the fields that it sets: [{name: aks, deadline: 2h}].
 drainers: []
 

@@ -1,4 +1,4 @@
-# The built-in drainers. docs/upgrades.md explains the fields, and how settings extend the table.
+# The built-in drainers. docs/platforms.md explains the fields, and how settings extend the table.
 # A cordon is a mark whoever sets it, so no row lists it.
 
 - name: kubectl

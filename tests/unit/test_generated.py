@@ -37,7 +37,7 @@ def test_every_field_of_a_crd_is_described(definition):
 
 
 def test_the_docs_give_every_drainer_and_every_field_of_a_row():
-    first_cells = " ".join(re.findall(r"^\| ([^|]+)", doc("upgrades.md"), re.MULTILINE))
+    first_cells = " ".join(re.findall(r"^\| ([^|]+)", doc("platforms.md"), re.MULTILINE))
     expected = [*built_in(), *(field.alias for field in Drainer.model_fields.values())]
     assert [name for name in expected if f"`{name}`" not in first_cells] == []
 
