@@ -15,6 +15,7 @@ from nodeevictor.api import crds
 from nodeevictor.kube import certificates, resources
 from nodeevictor.kube.client import Json, connect
 from nodeevictor.lab import waiting
+from nodeevictor.lab.accounts import Accounts
 from nodeevictor.lab.control_plane import ControlPlane
 from nodeevictor.lab.daemon import NAMESPACE, Daemon
 from nodeevictor.lab.daemon.launcher import Launcher
@@ -141,7 +142,8 @@ class Lab:
         """Ends the machine: its processes die, its local disks are wiped, and the Node goes."""
         await self.kubelet.power_off(name)
         self.volumes.wipe(name)
-        await self.kube.delete(resources.NODES.path(name=name))
+        cloud = await self.accounts.service_account("kube-system", "node-controller")
+        await cloud.delete(resources.NODES.path(name=name))
 
     async def pods(self, namespace: str, selector: str = "") -> list[Object]:
         """A live read, in the order of their names."""
@@ -270,6 +272,10 @@ class Lab:
         await self.control_plane.start()
         self.kubeconfig = self.control_plane.kubeconfig
         self.kube = await self._exit.enter_async_context(connect(self.kubeconfig))
+        self.accounts = Accounts(
+            lambda user, groups: connect(self.kubeconfig_of_user(user, groups))
+        )
+        self._exit.push_async_callback(self.accounts.close)
 
     async def _start_stand_ins(self) -> None:
         self.launcher = Launcher(self.logs, forks=self._forks_daemons)
@@ -279,7 +285,7 @@ class Lab:
         self._exit.push_async_callback(self._end_clients)
         self.view = View(self.kube)
         self.volumes = Volumes(self.kube, self.view, self.folder / "disks")
-        self.cleaner = Cleaner(self.kube, self.view)
+        self.cleaner = Cleaner(self.kube, self.view, self.accounts)
         sandboxes = Sandboxes(
             self.kube,
             self.volumes,
@@ -291,6 +297,7 @@ class Lab:
         self.kubelet = Kubelet(
             self.kube,
             self.view,
+            accounts=self.accounts,
             sandboxes=sandboxes,
             addresses=self.addresses,
             background=self.background,

@@ -31,6 +31,7 @@ _CONTROLLERS = (
     "persistentvolume-binder-controller",
     "persistentvolume-protection-controller",
     "persistentvolumeclaim-protection-controller",
+    "pod-garbage-collector-controller",
     "replicaset-controller",
     "serviceaccount-controller",
     "statefulset-controller",
@@ -42,7 +43,10 @@ _STORED_FIELD_GATES = {"DeploymentReplicaSetTerminatingReplicas": True}
 
 
 class ControlPlane:
-    """One key pair serves every part, as server and as administrator, in a private folder."""
+    """One key pair, in a private folder, serves as the server's and as the administrator's.
+
+    The scheduler and each controller have the names and the rights that they have in any cluster.
+    """
 
     def __init__(self, programs: Path, folder: Path, logs: Path, addresses: Addresses):
         self.feature_gates: dict[str, bool] = {}
@@ -106,7 +110,7 @@ class ControlPlane:
         await self._start_clients()
 
     async def _start_clients(self) -> None:
-        await self._launch("kube-scheduler", self._client_flags())
+        await self._launch("kube-scheduler", self._client_flags("system:kube-scheduler"))
         await self._start_controllers()
 
     async def set_feature_gates(self, gates: Mapping[str, bool]) -> None:
@@ -119,9 +123,10 @@ class ControlPlane:
             await self._processes.pop("kube-controller-manager").kill()
             await self._start_controllers()
 
-    def _client_flags(self) -> list[str]:
+    def _client_flags(self, user: str) -> list[str]:
+        kubeconfig = self.kubeconfig_with(certificates.issue(self.authority, user))
         return [
-            f"--kubeconfig={self.kubeconfig}",
+            f"--kubeconfig={self._write(user.removeprefix('system:'), kubeconfig.encode())}",
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=200",
@@ -132,7 +137,8 @@ class ControlPlane:
         await self._launch(
             "kube-controller-manager",
             [
-                *self._client_flags(),
+                *self._client_flags("system:kube-controller-manager"),
+                "--use-service-account-credentials",
                 *_gate_flags(self.feature_gates),
                 f"--controllers={','.join(_CONTROLLERS)}",
                 "--node-monitor-grace-period=8760h",  # nodes send no heartbeats

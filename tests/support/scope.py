@@ -44,7 +44,7 @@ async def scope(lab: Lab) -> AsyncIterator[None]:
     }
     nodes, holds = set(lab.kubelet.nodes), list(lab.kubelet.holds)
     daemons, runs = len(lab.daemons), len(lab.kubectl_runs)
-    frees_claims = lab.cleaner.frees_claims
+    frees_claims, collects_pods = lab.cleaner.frees_claims, lab.cleaner.collects_pods
     gates = lab.control_plane.feature_gates
     try:
         yield
@@ -61,7 +61,7 @@ async def scope(lab: Lab) -> AsyncIterator[None]:
             lab.volumes.wipe(node)
         for hold in [hold for hold in lab.kubelet.holds if hold not in holds]:
             hold.release()
-        lab.cleaner.frees_claims = frees_claims
+        lab.cleaner.frees_claims, lab.cleaner.collects_pods = frees_claims, collects_pods
         await _remove_namespaces(lab, known)
         await lab.until(lambda: _sweep(lab, known), "the test's objects are gone")
         # Those about nodes are kept here, and the next test's nodes may have the same names.

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from nodeevictor.kube.client import Kube
+from nodeevictor.lab.accounts import Accounts
 from nodeevictor.lab.errors import LabError
 from nodeevictor.lab.host.addresses import Addresses
 from nodeevictor.lab.machines import images
@@ -33,6 +34,7 @@ class Kubelet:
         kube: Kube,
         view: View,
         *,
+        accounts: Accounts,
         sandboxes: Sandboxes,
         addresses: Addresses,
         background: Background,
@@ -42,6 +44,7 @@ class Kubelet:
         self.holds: list[Hold] = []
         self._kube = kube
         self._view = view
+        self._accounts = accounts
         self._sandboxes = sandboxes
         self._addresses = addresses
         self._background = background
@@ -127,6 +130,7 @@ class Kubelet:
             self._kube,
             pod,
             self._addresses.next_pod_ip(),
+            accounts=self._accounts,
             sandboxes=self._sandboxes,
             find_image=self._find_image,
             is_held=self._is_held,

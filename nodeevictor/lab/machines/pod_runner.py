@@ -8,6 +8,7 @@ from collections.abc import Callable
 from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.errors import ConflictError, KubeError
 from nodeevictor.kube.resources import PODS
+from nodeevictor.lab.accounts import Accounts
 from nodeevictor.lab.host.addresses import LOOPBACK
 from nodeevictor.lab.machines.container_runner import ContainerRunner, timestamp
 from nodeevictor.lab.machines.holds import Held
@@ -25,6 +26,7 @@ class PodRunner:
         pod: Object,
         ip: str,
         *,
+        accounts: Accounts,
         sandboxes: Sandboxes,
         find_image: Callable[[str], Image],
         is_held: Callable[[Object, Held], bool],
@@ -43,6 +45,7 @@ class PodRunner:
             for spec in pod.spec["containers"]
         ]
         self._kube = kube
+        self._accounts = accounts
         self._sandboxes = sandboxes
         self._is_held = is_held
         self._started = timestamp()
@@ -96,8 +99,9 @@ class PodRunner:
 
     async def _delete(self) -> None:
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": self.pod.uid}}
+        kubelet = await self._accounts.kubelet(self.pod.node_name)
         with contextlib.suppress(ConflictError):
-            await self._kube.delete(PODS.path(self.pod.namespace, self.pod.name), options)
+            await kubelet.delete(PODS.path(self.pod.namespace, self.pod.name), options)
 
     async def _report(self) -> None:
         status = self._status()

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from nodeevictor.kube.resources import NODES
+from nodeevictor.lab.accounts import Accounts
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.drainers import drainer
 from nodeevictor.lab.machines.cleaner import Cleaner
@@ -63,7 +64,8 @@ class SimulatedLab(Lab):
         self.kube = self._client(self.kubeconfig)
         self.background, self.view = Background(), View(self.kube)
         self.volumes = Volumes(self.kube, self.view, folder / "disks")
-        self.cleaner = Cleaner(self.kube, self.view)
+        self.accounts = Accounts(lambda user, _groups: self.connect(user))
+        self.cleaner = Cleaner(self.kube, self.view, self.accounts)
         self.kubelet = Kubelet(self.store, self.loop, self.view, self.volumes, folder / "pods")
         numbers = itertools.count(1)
         self.addresses = SimpleNamespace(next_pod_ip=lambda: f"10.9.0.{next(numbers)}")

@@ -15,6 +15,8 @@ from nodeevictor.lab.foundationdb.servers import CLUSTER_FILE, CONTAINER, DATA_P
 from nodeevictor.lab.machines import images
 from nodeevictor.lab.objects import HOSTNAME_LABEL, ZONE_LABEL
 
+_ACCOUNT = "fdb-kubernetes-operator-controller-manager"
+
 
 class Pods:
     def __init__(self, lab: Lab):
@@ -33,9 +35,10 @@ class Pods:
                 await self._create(PODS.path(cluster.namespace), self._pod(cluster, group))
 
     async def delete(self, cluster: Cluster, group: Group) -> None:
-        """A plain DELETE, which neither a budget nor the eviction webhook sees."""
-        await self._lab.kube.delete(PODS.path(cluster.namespace, cluster.pod_name(group)))
-        await self._lab.kube.delete(CLAIMS.path(cluster.namespace, cluster.claim_name(group)))
+        """A plain DELETE, which no budget sees."""
+        kube = await self._lab.accounts.service_account(cluster.namespace, _ACCOUNT)
+        await kube.delete(PODS.path(cluster.namespace, cluster.pod_name(group)))
+        await kube.delete(CLAIMS.path(cluster.namespace, cluster.claim_name(group)))
 
     async def _create(self, path: str, body: Json) -> None:
         with contextlib.suppress(ConflictError):  # the view is a moment behind
