@@ -432,46 +432,6 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  name: nodeevictor-nodes
-  labels:
-    app.kubernetes.io/name: nodeevictor
-spec:
-  matchConstraints:
-    matchPolicy: Equivalent
-    namespaceSelector: {}
-    objectSelector: {}
-    resourceRules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        resources: [nodes]
-        operations: [UPDATE]
-        scope: Cluster
-  matchConditions:
-    - name: by-the-daemon
-      expression: request.userInfo.username == 'system:serviceaccount:nodeevictor-system:nodeevictor'
-  validations:
-    - message: nodeevictor may change only its own keys on a node
-      expression: |-
-        [dyn(object).?spec.orValue({})].all(now, [dyn(oldObject).?spec.orValue({})].all(was,
-          now.all(k, k == 'taints' || (k in was && was[k] == now[k])) &&
-          was.all(k, k == 'taints' || k in now))) &&
-        [dyn(object).metadata.?labels.orValue({})].all(now, [dyn(oldObject).metadata.?labels.orValue({})].all(was,
-          now.all(k, k.startsWith('nodeevictor.io/') || (k in was && was[k] == now[k])) &&
-          was.all(k, k.startsWith('nodeevictor.io/') || k in now))) &&
-        [dyn(object).metadata.?annotations.orValue({})].all(now, [dyn(oldObject).metadata.?annotations.orValue({})].all(was,
-          now.all(k, k.startsWith('nodeevictor.io/') || (k in was && was[k] == now[k])) &&
-          was.all(k, k.startsWith('nodeevictor.io/') || k in now))) &&
-        dyn(object).metadata.?ownerReferences == dyn(oldObject).metadata.?ownerReferences &&
-        dyn(object).metadata.?finalizers == dyn(oldObject).metadata.?finalizers
-    - message: nodeevictor may change only its own taints, which keep pods away and evict none
-      expression: |-
-        [object.spec.?taints.orValue([])].all(now, [oldObject.spec.?taints.orValue([])].all(was,
-          now.all(t, t in was || (t.key.startsWith('nodeevictor.io/') && t.effect == 'NoSchedule')) &&
-          was.all(t, t in now || t.key.startsWith('nodeevictor.io/'))))
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
   name: nodeevictor-exec
   labels:
     app.kubernetes.io/name: nodeevictor
@@ -648,6 +608,46 @@ spec:
       expression: authorizer.group('').resource('nodes').check('patch').allowed()
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeevictor-nodes
+  labels:
+    app.kubernetes.io/name: nodeevictor
+spec:
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes]
+        operations: [UPDATE]
+        scope: Cluster
+  matchConditions:
+    - name: by-the-daemon
+      expression: request.userInfo.username == 'system:serviceaccount:nodeevictor-system:nodeevictor'
+  validations:
+    - message: nodeevictor may change only its own keys on a node
+      expression: |-
+        [dyn(object).?spec.orValue({})].all(now, [dyn(oldObject).?spec.orValue({})].all(was,
+          now.all(k, k == 'taints' || (k in was && was[k] == now[k])) &&
+          was.all(k, k == 'taints' || k in now))) &&
+        [dyn(object).metadata.?labels.orValue({})].all(now, [dyn(oldObject).metadata.?labels.orValue({})].all(was,
+          now.all(k, k.startsWith('nodeevictor.io/') || (k in was && was[k] == now[k])) &&
+          was.all(k, k.startsWith('nodeevictor.io/') || k in now))) &&
+        [dyn(object).metadata.?annotations.orValue({})].all(now, [dyn(oldObject).metadata.?annotations.orValue({})].all(was,
+          now.all(k, k.startsWith('nodeevictor.io/') || (k in was && was[k] == now[k])) &&
+          was.all(k, k.startsWith('nodeevictor.io/') || k in now))) &&
+        dyn(object).metadata.?ownerReferences == dyn(oldObject).metadata.?ownerReferences &&
+        dyn(object).metadata.?finalizers == dyn(oldObject).metadata.?finalizers
+    - message: nodeevictor may change only its own taints, which keep pods away and evict none
+      expression: |-
+        [object.spec.?taints.orValue([])].all(now, [oldObject.spec.?taints.orValue([])].all(was,
+          now.all(t, t in was || (t.key.startsWith('nodeevictor.io/') && t.effect == 'NoSchedule')) &&
+          was.all(t, t in now || t.key.startsWith('nodeevictor.io/'))))
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: nodeevictor-anchors
@@ -675,16 +675,6 @@ metadata:
     app.kubernetes.io/name: nodeevictor
 spec:
   policyName: nodeevictor-pods
-  validationActions: [Deny]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: nodeevictor-nodes
-  labels:
-    app.kubernetes.io/name: nodeevictor
-spec:
-  policyName: nodeevictor-nodes
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -745,4 +735,14 @@ metadata:
     app.kubernetes.io/name: nodeevictor
 spec:
   policyName: nodeevictor-status
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeevictor-nodes
+  labels:
+    app.kubernetes.io/name: nodeevictor
+spec:
+  policyName: nodeevictor-nodes
   validationActions: [Deny]

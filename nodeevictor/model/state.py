@@ -33,6 +33,20 @@ class DepartedPod(Stored, frozen=True, kw_only=True):
     at: Seconds
 
 
+class Host(Stored, frozen=True, kw_only=True):
+    """The node on which a member was last seen, so that its loss shows after a restart too."""
+
+    node: ObjectName
+    node_uid: str
+
+
+class Loss(Stored, frozen=True, kw_only=True):
+    """A member that was forced off its node or lost with it, until the database is whole."""
+
+    node: ObjectName
+    at: Seconds  # when the daemon noticed
+
+
 class State(Stored, frozen=True, kw_only=True):
     """The content of `status.state`: all that the daemon needs to resume after a restart."""
 
@@ -45,6 +59,8 @@ class State(Stored, frozen=True, kw_only=True):
     pod_selector: PodSelector | None = msgspec.field(name="scope", default=None)
     driver_state: dict[str, str] = msgspec.field(name="memo", default_factory=dict)  # the driver's
     disks: dict[str, Disk] = {}  # by member
+    hosts: dict[str, Host] = {}  # by member: those with data that are not in `disks`
+    losses: dict[str, Loss] = {}  # by member
     # By pod name.
     departed_pods: dict[str, DepartedPod] = msgspec.field(name="departures", default_factory=dict)
     budgets: tuple[ObjectName, ...] = ()  # PDBs that we have changed or created, or are about to

@@ -28,7 +28,13 @@ def budget(annotation=None):
 
 @pytest.mark.parametrize(
     "name",
-    ["state-1.json", "state-1-replicas.json", "state-1-emptied.json", "state-1-released.json"],
+    [
+        "state-1.json",
+        "state-1-replicas.json",
+        "state-1-emptied.json",
+        "state-1-released.json",
+        "state-1-losses.json",
+    ],
 )
 def test_a_policys_state_of_format_1_opens_whole(name):
     raw = json.loads((STORED / name).read_text())
@@ -59,7 +65,7 @@ def unset_fields(value, path=""):
 @pytest.mark.parametrize(
     ("name", "form"),
     [
-        ("state-1-released.json", State),
+        ("state-1-losses.json", State),
         ("ceph-identity-1.json", CephIdentity),
         ("foundationdb-identity-2.json", Identity),
         ("request-1-restart.json", Attempt),

@@ -15,7 +15,7 @@ from nodeevictor.model.observation import Observation, Traits
 from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.selectors import PodSelector
 from nodeevictor.model.snapshot import HealthySince, Member
-from nodeevictor.model.state import DepartedPod, Disk, State
+from nodeevictor.model.state import DepartedPod, Disk, Host, Loss, State
 from nodeevictor.telemetry.events import ObjectReference
 
 _REMEDIES = {
@@ -87,6 +87,8 @@ class PolicyView(Struct, frozen=True, kw_only=True):
     disks: Mapping[str, Disk]  # by the member's ID: where its local data was last seen
     departed_pods: Mapping[str, DepartedPod]  # by name: pods that have left a marked node
     disruptions: Disruptions
+    hosts: Mapping[str, Host] = {}  # by the member's ID: the node of each member that has data
+    losses: Mapping[str, Loss] = {}  # by the member's ID
 
     plan: PlanResult | None  # None until the policy has been planned
     changed: bool  # something has changed since that plan
@@ -139,6 +141,11 @@ class PolicyView(Struct, frozen=True, kw_only=True):
         """
         state = self.drain_state
         return self.is_observing and not (state.moves or state.tainted_nodes or state.freed)
+
+    @property
+    def awaits_rebuild(self) -> bool:
+        """Whether a member was forced off its node or lost, and the database is not whole yet."""
+        return bool(self.losses)
 
     @property
     def members(self) -> Mapping[str, Member]:

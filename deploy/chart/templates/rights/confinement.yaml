@@ -55,21 +55,6 @@ validations:
       !('nodeevictor.io/anchor' in object.metadata.?labels.orValue({}))
 {{- end }}
 
-{{- define "nodeevictor.admission.nodes" -}}
-{{ include "nodeevictor.matching" (list "" "v1" "Cluster" "nodes" "UPDATE") }}
-{{ include "nodeevictor.byTheDaemon" . }}
-validations:
-  - message: nodeevictor may change only its own keys on a node
-    expression: |-
-      {{- include "nodeevictor.changesOnly" (list "?spec" "k == 'taints'") | nindent 6 }} &&
-      {{- include "nodeevictor.onlyOurMetadata" . | nindent 6 }}
-  - message: nodeevictor may change only its own taints, which keep pods away and evict none
-    expression: |-
-      [object.spec.?taints.orValue([])].all(now, [oldObject.spec.?taints.orValue([])].all(was,
-        now.all(t, t in was || (t.key.startsWith('nodeevictor.io/') && t.effect == 'NoSchedule')) &&
-        was.all(t, t in now || t.key.startsWith('nodeevictor.io/'))))
-{{- end }}
-
 {{- define "nodeevictor.admission.exec" -}}
 {{ include "nodeevictor.matching" (list "" "v1" "Namespaced" "pods/exec" "CONNECT") }}
 {{ include "nodeevictor.byTheDaemon" . }}
@@ -113,6 +98,6 @@ validations:
       object.metadata.name == 'nodeevictor' && object.type != 'kubernetes.io/service-account-token'
 {{- end }}
 
-{{- range list "anchors" "deletions" "pods" "nodes" "exec" "foundationdb" "webhook" "secrets" }}
+{{- range list "anchors" "deletions" "pods" "exec" "foundationdb" "webhook" "secrets" }}
 {{- include "nodeevictor.admissionPolicy" (list $ .) }}
 {{- end }}
