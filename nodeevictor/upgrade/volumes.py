@@ -7,7 +7,8 @@ from typing import TypedDict
 import msgspec
 
 from nodeevictor.cluster.durability import DISPOSABLE, Catalog, classify
-from nodeevictor.kube.objects import Claim, Meta, Pod, Volume, Workload
+from nodeevictor.kube.objects import Claim, Meta, Pod, Volume
+from nodeevictor.kube.workloads import Workload
 from nodeevictor.model import names
 from nodeevictor.model.snapshot import Storage
 

@@ -7,7 +7,8 @@ from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.onboarding.volumes import conclude
 from nodeevictor.cluster.durability import Catalog
 from nodeevictor.kube import transforms
-from nodeevictor.kube.objects import CsiDriver, Node, Pod, StorageClass, Volume, Workload
+from nodeevictor.kube.objects import CsiDriver, Node, Pod, StorageClass, Volume
+from nodeevictor.kube.workloads import Workload
 
 HOST, ZONE, RACK = "kubernetes.io/hostname", "topology.kubernetes.io/zone", "example.com/rack"
 OWN_KEY = "topology.example.com/zone"  # spelt like a zone, and each node has a value of its own

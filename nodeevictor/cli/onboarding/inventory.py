@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nodeevictor.cli.session import Session
 from nodeevictor.kube import resources
-from nodeevictor.kube.objects import Workload
+from nodeevictor.kube.workloads import Workload
 from nodeevictor.upgrade.live.volumes import read_volumes
 from nodeevictor.upgrade.volumes import VolumeInventory
 

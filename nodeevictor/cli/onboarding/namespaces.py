@@ -8,7 +8,8 @@ from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.drivers.common.discovery import Namespace
 from nodeevictor.drivers.common.kinship import Part
 from nodeevictor.drivers.common.membership import members_with_claims
-from nodeevictor.kube.objects import Meta, Owner, Pod, Workload
+from nodeevictor.kube.objects import Meta, Owner, Pod
+from nodeevictor.kube.workloads import Workload
 from nodeevictor.model.selectors import PodSelector, is_a_jobs
 
 

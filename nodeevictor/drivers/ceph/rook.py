@@ -7,15 +7,8 @@ from msgspec.structs import replace
 
 from nodeevictor.drivers.common.contract import ExpectedMember, Members
 from nodeevictor.drivers.common.volumes import DataDirectory
-from nodeevictor.kube.objects import (
-    Compact,
-    HostPath,
-    Named,
-    Pod,
-    PodSpec,
-    PodVolume,
-    TemplateMeta,
-)
+from nodeevictor.kube.objects import Compact, HostPath, Named, Pod, PodSpec, PodVolume
+from nodeevictor.kube.workloads import TemplateMeta
 from nodeevictor.model.selectors import PodSelector, Requirement, Selector
 
 KIND = "CephCluster"

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 from nodeevictor.drivers.common import volumes
 from nodeevictor.drivers.common.kinship import Family, Part, Service, families
 from nodeevictor.drivers.common.volumes import Layout, Use
-from nodeevictor.kube.objects import Pod, Workload
+from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import Resource
+from nodeevictor.kube.workloads import Workload
 from nodeevictor.model.selectors import PodSelector, Selector, workload_of
 
 T = TypeVar("T")

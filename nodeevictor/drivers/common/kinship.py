@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import msgspec
 
 from nodeevictor.drivers.common.contract import program_of
-from nodeevictor.kube.objects import Compact, Meta, Named, Template
+from nodeevictor.kube.objects import Compact, Meta, Named
 from nodeevictor.kube.resources import Resource
+from nodeevictor.kube.workloads import Template
 from nodeevictor.model.selectors import Selector, workload_of
 
 SERVICES = Resource("v1", "services")

@@ -10,8 +10,9 @@ from nodeevictor.drivers.common.contract import (
     check_size,
 )
 from nodeevictor.drivers.common.membership import StoppedSet, members_with_claims
-from nodeevictor.kube.objects import Claim, Named, Workload
+from nodeevictor.kube.objects import Claim, Named
 from nodeevictor.kube.resources import CLAIMS, PODS, STATEFUL_SETS
+from nodeevictor.kube.workloads import Workload
 from nodeevictor.model.schema import nearest
 from nodeevictor.model.selectors import PodSelector, Selector, is_a_jobs
 from nodeevictor.model.units import format_names

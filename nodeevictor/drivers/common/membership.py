@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from nodeevictor.drivers.common.contract import ExpectedMember, Members
 from nodeevictor.drivers.common.volumes import Layout, data_volumes
-from nodeevictor.kube.objects import Pod, PodVolume, Workload, claim_volume
+from nodeevictor.kube.objects import Pod, PodVolume, claim_volume
+from nodeevictor.kube.workloads import Workload
 
 
 class StoppedSet(Workload, frozen=True):

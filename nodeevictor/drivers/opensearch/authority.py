@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nodeevictor.drivers.common.access import OperatorAuthority, Secret
 from nodeevictor.drivers.opensearch.membership import OPERATORS
-from nodeevictor.kube.objects import Workload
+from nodeevictor.kube.workloads import Workload
 
 _ECK = "elasticsearch.k8s.elastic.co/cluster-name"
 

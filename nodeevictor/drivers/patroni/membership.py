@@ -6,7 +6,8 @@ from nodeevictor.drivers.common.contract import Members
 from nodeevictor.drivers.common.membership import members_of_pods
 from nodeevictor.drivers.common.volumes import Layout
 from nodeevictor.drivers.patroni.spec import PatroniSpec
-from nodeevictor.kube.objects import Pod, Workload
+from nodeevictor.kube.objects import Pod
+from nodeevictor.kube.workloads import Workload
 from nodeevictor.model.selectors import Requirement, Selector
 
 CRUNCHY_CLUSTER = "postgres-operator.crunchydata.com/cluster"

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 from nodeevictor.drivers.common.contract import ExpectedMember
 from nodeevictor.drivers.common.membership import claims_in, members_with_claims, remembered
 from nodeevictor.drivers.workload.pods import expected_member
-from nodeevictor.kube.objects import Pod, Workload
+from nodeevictor.kube.objects import Pod
+from nodeevictor.kube.workloads import Workload
 
 
 def stopped_members(stateful_set: Workload, claims: Collection[str]) -> dict[str, ExpectedMember]:

@@ -2,16 +2,9 @@
 
 import math
 
-from nodeevictor.kube.objects import (
-    Compact,
-    Named,
-    PodTemplate,
-    Template,
-    Workload,
-    WorkloadSpec,
-    WorkloadStatus,
-)
+from nodeevictor.kube.objects import Compact, Named
 from nodeevictor.kube.resources import Resource
+from nodeevictor.kube.workloads import PodTemplate, Template, Workload, WorkloadSpec, WorkloadStatus
 
 AUTOSCALERS = Resource("autoscaling/v2", "horizontalpodautoscalers")
 LEADER_WORKER_SETS = Resource("leaderworkerset.x-k8s.io/v1", "leaderworkersets")

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from nodeevictor.cluster.durability import Catalog
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Kube
-from nodeevictor.kube.objects import CsiDriver, Node, StorageClass, Volume, Workload
+from nodeevictor.kube.objects import CsiDriver, Node, StorageClass, Volume
+from nodeevictor.kube.workloads import Workload
 from nodeevictor.upgrade.live.listing import list_objects
 from nodeevictor.upgrade.published import PublishedState
 from nodeevictor.upgrade.unguarded import UnguardedClaim, find_unguarded

@@ -11,7 +11,8 @@ from nodeevictor.cluster.permissions import needed_permissions
 from nodeevictor.cluster.storage import locate
 from nodeevictor.drivers.ceph import rook
 from nodeevictor.drivers.common.contract import DriverError, MissingDatabaseError
-from nodeevictor.kube.objects import Node, Pod, PodSpec, Volume, Workload
+from nodeevictor.kube.objects import Node, Pod, PodSpec, Volume
+from nodeevictor.kube.workloads import Workload
 from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Storage
 from tests.drivers.ceph.bench import HOST_PATH, DriverHarness

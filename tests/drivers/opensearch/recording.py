@@ -16,7 +16,8 @@ from nodeevictor.drivers.common.contract import DriverContext, DriverError
 from nodeevictor.drivers.common.endpoint import ClosedError, Endpoint
 from nodeevictor.drivers.opensearch.driver import OpenSearchDriver
 from nodeevictor.drivers.opensearch.spec import OpenSearchSpec
-from nodeevictor.kube.objects import Pod, Workload
+from nodeevictor.kube.objects import Pod
+from nodeevictor.kube.workloads import Workload
 from nodeevictor.lab import workloads
 from nodeevictor.model.drain_state import Move, Stage
 from nodeevictor.model.plan import Finish, Prepare

@@ -9,7 +9,8 @@ import msgspec
 from nodeevictor.cli.onboarding.discovery import discover
 from nodeevictor.cli.onboarding.inventory import Inventory
 from nodeevictor.cli.onboarding.proposals import propose
-from nodeevictor.kube.objects import Pod, Workload
+from nodeevictor.kube.objects import Pod
+from nodeevictor.kube.workloads import Workload
 from nodeevictor.lab import workloads
 from nodeevictor.lab.host import programs
 from tests.support.user import SOURCE, User

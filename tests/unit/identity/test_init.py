@@ -9,7 +9,8 @@ from nodeevictor.cli.onboarding.proposals import propose
 from nodeevictor.cluster.durability import Catalog
 from nodeevictor.drivers.common.kinship import PodImage, Service, WorkloadImage
 from nodeevictor.drivers.patroni.strangers import PodSigns
-from nodeevictor.kube.objects import Node, StorageClass, Volume, Workload
+from nodeevictor.kube.objects import Node, StorageClass, Volume
+from nodeevictor.kube.workloads import Workload
 from nodeevictor.lab import workloads
 from nodeevictor.upgrade.unguarded import find_unguarded
 from nodeevictor.upgrade.volumes import ListedClaim, ListedPod
