@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from nodeevictor.cluster.durability import Catalog, is_shared
 from nodeevictor.cluster.node_claims import NODE_POOL_LABEL, NodeClaims
-from nodeevictor.cluster.signals import DrainSignals, annotations_read, read_signals
+from nodeevictor.cluster.signals import DrainSignals, node_transform, read_signals
 from nodeevictor.cluster.single_use import SingleUseAnnotations
 from nodeevictor.kube import objects, resources, transforms
 from nodeevictor.kube.client import Kube
@@ -87,7 +86,7 @@ class Cluster:
             resources.NODES.path(),
             objects.Node,
             on_change=self._node_changed,
-            condense=partial(transforms.node, keep=annotations_read(self.drainers)),
+            condense=node_transform(self.drainers),
             period=watch_period,
             on_sync=self._nodes_listed,
         )
@@ -360,4 +359,4 @@ def _if_open(node: objects.Node | None, signals: DrainSignals | None) -> object:
 
 def _what_matters(node: objects.Node) -> tuple[object, ...]:
     meta = node.metadata
-    return meta.uid, meta.labels, meta.annotations, node.spec, node.boot_id
+    return meta.uid, meta.labels, meta.annotations, node.spec, node.status

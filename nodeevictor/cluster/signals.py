@@ -1,12 +1,14 @@
 """Reads a node's drain signals: which drainer wants it, whether it returns, and by when. Pure."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatchcase
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodeevictor.kube import objects
+from nodeevictor.kube import objects, transforms
 from nodeevictor.model import names
 from nodeevictor.model.annotations import Annotations, read_annotations
 from nodeevictor.model.drainers import UNKNOWN, Drainer, Sign, Table
@@ -73,13 +75,26 @@ def read_signals(node: objects.Node, table: Table, claim: NodeClaim | None = Non
     )
 
 
-def annotations_read(table: Table) -> frozenset[str]:
-    """Return the keys of the drainers' annotations that `read_signals` looks at.
+def node_transform(table: Table) -> Callable[[objects.Node], objects.Node]:
+    """Return the cache transform that trims a node to what `read_signals` looks at.
 
-    The cache of nodes keeps only these and nodeevictor's own.
+    A node at rest then keeps no condition, so its heartbeats change nothing in the cache.
     """
-    signals = (s for r in table.values() for s in (*r.platform, *r.notices, *r.marks, *r.hints))
-    return frozenset(key for sign in signals for key in (sign.annotation, sign.differs_from) if key)
+    signs = [s for r in table.values() for s in (*r.platform, *r.notices, *r.marks, *r.hints)]
+    keys = frozenset(key for sign in signs for key in (sign.annotation, sign.differs_from) if key)
+    by_type: dict[str | None, list[Sign]] = {}
+    for sign in signs:
+        by_type.setdefault(sign.condition, []).append(sign)
+
+    def is_sign(condition: objects.NodeCondition) -> bool:
+        return any(_is_condition(sign, condition) for sign in by_type.get(condition.type, ()))
+
+    return partial(transforms.node, keep=keys, is_sign=is_sign)
+
+
+def destroying_hints(signals: DrainSignals, table: Table) -> tuple[str, ...]:
+    """Return the hinted drainers that will destroy the node, whoever else drains it."""
+    return tuple(name for name in signals.hints if table[name].destroys_at_deadline)
 
 
 def sender(table: Table, username: str, requested_by: str = "") -> Drainer:
@@ -137,6 +152,8 @@ def describe(
 
 
 def _shows(node: objects.Node, conditions: Mapping[str, str], sign: Sign) -> bool:
+    if sign.condition:
+        return any(_is_condition(sign, each) for each in node.status.conditions)
     meta = node.metadata
     values: list[str | None]
     if sign.taint:
@@ -151,15 +168,26 @@ def _shows(node: objects.Node, conditions: Mapping[str, str], sign: Sign) -> boo
     return any(v is not None and v != spent and fnmatchcase(v, sign.value) for v in values)
 
 
+def _is_condition(sign: Sign, condition: objects.NodeCondition) -> bool:
+    return sign.matches_condition(condition.type, condition.status, condition.message)
+
+
 def _identified(signals: DrainSignals, table: Table, requesters: Collection[str]) -> list[Drainer]:
-    """Return the drainers known to be at work on the node, first those that destroy nodes."""
+    """Return the drainers known to be at work on the node.
+
+    Those that destroy nodes come first, and of those the one that will do so soonest.
+    """
     if not signals.is_drained:
         return []
-    hints = signals.hints if UNKNOWN in requesters or not requesters else ()
+    is_named = requesters and UNKNOWN not in requesters
+    hints = destroying_hints(signals, table) if is_named else signals.hints
     rows = (table.get(name) for name in (*requesters, *signals.marks, *hints) if name != UNKNOWN)
-    return sorted(
-        filter(None, rows), key=lambda row: (row.node != "Destroyed", _is_stray(row, signals))
-    )
+
+    def rank(row: Drainer) -> tuple[bool, bool, float]:
+        left = parse_duration(row.deadline or "0") if row.destroys_at_deadline else math.inf
+        return row.node != "Destroyed", _is_stray(row, signals), left
+
+    return sorted(filter(None, rows), key=rank)
 
 
 def _is_stray(row: Drainer, signals: DrainSignals) -> bool:

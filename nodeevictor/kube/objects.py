@@ -127,10 +127,19 @@ class NodeInfo(Compact, frozen=True):
     boot_id: str = msgspec.field(default="", name="bootID")
 
 
+class NodeCondition(Compact, frozen=True):
+    """An entry of a node's `status.conditions`, without the times that a heartbeat changes."""
+
+    type: str = ""
+    status: str = ""
+    message: str = ""
+
+
 class NodeStatus(Compact, frozen=True):
-    """A node's status."""
+    """A node's status. The daemon's cache keeps only the conditions that are a drainer's sign."""
 
     node_info: NodeInfo = NodeInfo()
+    conditions: tuple[NodeCondition, ...] = ()
 
 
 class Node(Named, frozen=True):

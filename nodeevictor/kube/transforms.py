@@ -3,7 +3,7 @@
 What nothing reads from a cache is dropped, and a name that several collections mention is interned.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from sys import intern
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from nodeevictor.kube.objects import (
     Container,
     Identity,
     Node,
+    NodeCondition,
     NodeTerm,
     NodeTerms,
     Pod,
@@ -31,13 +32,17 @@ _READY = (PodCondition(type="Ready", status="True"),)
 _TOKEN_VOLUME = "kube-api-access-"  # each pod gets one, under a name of its own
 
 
-def node(whole: Node, keep: Collection[str]) -> Node:
-    """Return the node with only nodeevictor's annotations and those in `keep`."""
+def node(whole: Node, keep: Collection[str], is_sign: Callable[[NodeCondition], bool]) -> Node:
+    """Return the node with only the annotations and conditions that are read.
+
+    Those are nodeevictor's annotations, the ones in `keep`, and the conditions that are a sign.
+    """
     meta = whole.metadata
     labels = {key: intern(value) for key, value in meta.labels.items()}
     kept = {k: v for k, v in meta.annotations.items() if k in keep or k.startswith(names.GROUP)}
     meta = replace(meta, name=intern(meta.name), labels=labels, our_annotations=kept)
-    return replace(whole, metadata=meta)
+    status = replace(whole.status, conditions=tuple(filter(is_sign, whole.status.conditions)))
+    return replace(whole, metadata=meta, status=status)
 
 
 def pod(whole: Pod) -> Pod:

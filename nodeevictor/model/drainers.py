@@ -17,21 +17,38 @@ Pattern = Annotated[str, Field(max_length=256)]  # with the wildcards * and ?
 
 
 class Sign(Schema):
-    """One taint, label or annotation of a node, or a condition of its Karpenter NodeClaim."""
+    """One taint, label, annotation or condition of a node, or a condition of its NodeClaim."""
 
     taint: LabelKey | None = None
     label: LabelKey | None = None
     annotation: LabelKey | None = None
+    condition: LabelKey | None = None
     claim_condition: LabelKey | None = None
     value: Pattern = "*"
+    except_messages: list[Pattern] = []  # a condition with such a message is no sign
     differs_from: LabelKey | None = None  # an annotation that must have another value
 
     @model_validator(mode="after")
     def _check_one_kind(self) -> Self:
-        kinds = (self.taint, self.label, self.annotation, self.claim_condition)
+        kinds = (self.taint, self.label, self.annotation, self.condition, self.claim_condition)
         if sum(kind is not None for kind in kinds) != 1:
-            raise ValueError("set exactly one of taint, label, annotation, claimCondition")
+            raise ValueError(
+                "set exactly one of taint, label, annotation, condition, claimCondition"
+            )
+        if self.except_messages and not self.condition:
+            raise ValueError("exceptMessages needs a condition")
         return self
+
+    def matches_condition(self, kind: str, status: str, message: str) -> bool:
+        """Whether a node's condition is this sign. Unless `value` says otherwise, it must be True.
+
+        A condition stays on its node as False, so its presence alone says nothing.
+        """
+        return (
+            kind == self.condition
+            and fnmatchcase(status, "True" if self.value == "*" else self.value)
+            and not any(fnmatchcase(message, pattern) for pattern in self.except_messages)
+        )
 
 
 class Drainer(Schema):
@@ -50,6 +67,11 @@ class Drainer(Schema):
     keep_closed: Duration = "0"
     scales_down: bool = False
     skips_tolerating: bool = False
+
+    @property
+    def destroys_at_deadline(self) -> bool:
+        """Whether the node is destroyed after a known time, however its drain goes."""
+        return self.node == "Destroyed" and self.at_deadline == "Forces" and bool(self.deadline)
 
     def sent(self, username: str, requested_by: str) -> bool:
         """Whether an eviction from this user, with this `requested-by` annotation, is its own."""

@@ -1,7 +1,10 @@
 # The built-in drainers. docs/platforms.md explains the fields, and how settings extend the table.
 # A cordon is a mark whoever sets it, so no row lists it.
 
+# Kubernetes reserves these conditions for any tool, so they do not say what becomes of the node.
 - name: kubectl
+  notices: [{condition: MaintenancePlanned}]
+  marks: [{condition: DrainInProgress}]
 
 - name: eks
   marks: [{taint: eks.amazonaws.com/nodegroup, value: unschedulable}]
@@ -51,18 +54,61 @@
   deadline: 1h
   atDeadline: Forces
 
+# Microsoft's manual says both that the upgrade stops at the deadline, and that the node is deleted.
 - name: aks
   platform: [{label: kubernetes.azure.com/agentpool}]
   users: [aksService]
   node: Destroyed
   deadline: 30m
+  atDeadline: Forces
   keepClosed: 24h
+
+# Azure gives from 30 s to several days of notice. A freeze or a reboot keeps the disks.
+- name: aks-auto-drain
+  notices: [&event {condition: VMEventScheduled, exceptMessages: ["Freeze*", "Reboot*"]}]
+  hints: [*event]
+  node: Destroyed
+  deadline: 5m
+  atDeadline: Forces
 
 - name: cluster-api
   notices: [{taint: node.cluster.x-k8s.io/outdated-revision}]
   platform: [{annotation: cluster.x-k8s.io/machine}]
   node: Destroyed
   atDeadline: Forces
+
+- name: gardener
+  notices: [{taint: deployment.machine.sapcloud.io/prefer-no-schedule}]
+  hints: [{condition: Terminating}]
+  platform: [{label: node.gardener.cloud/machine-name}]
+  node: Destroyed
+  deadline: 2h
+  atDeadline: Forces
+
+- name: kops
+  notices: [{taint: kops.k8s.io/scheduled-for-update}]
+  hints: [{taint: kops.k8s.io/scheduled-for-update}]
+  platform: [{label: kops.k8s.io/instancegroup}]
+  node: Destroyed
+  deadline: 15m
+
+# An upgrade keeps the disks and a reset wipes them, and the two look alike. The annotation
+# outlives an uncordon by hand, so it is no mark.
+- name: talos
+  hints: [{annotation: talos.dev/cordoned}]
+  platform:
+    - {annotation: talos.dev/cordoned}
+    - {annotation: talos.dev/owned-annotations}
+    - {annotation: talos.dev/owned-labels}
+  deadline: 5m
+  atDeadline: Forces
+
+- name: system-upgrade-controller
+  users:
+    - "system:serviceaccount:*:system-upgrade"
+    - "system:serviceaccount:*:system-upgrade-controller"
+  node: Returns
+  deadline: 15m
 
 # Its annotation is set before it has the lock, and outlives a failed drain, so it proves no reboot.
 - name: kured

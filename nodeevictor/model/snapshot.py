@@ -38,7 +38,7 @@ class Deadline(Struct, frozen=True, kw_only=True):
 
     at: float
     source: str  # a noun, such as "the limit of eks"
-    forces: bool = False  # the drainer then deletes pods, rather than giving up
+    forces: bool = False  # the drainer may then destroy the node, rather than give up
     less_grace: bool = False  # each pod goes earlier, by its own grace period
     near_at: float | None = None  # from when the drain counts as having run out of time
     keep_closed: float = 0  # how long the node then waits for a retry

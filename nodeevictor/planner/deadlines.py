@@ -181,7 +181,7 @@ def _warning(node: Node, deadline: Deadline, at: float, estimate: float | None, 
     else:
         fact = f"This should end at {format_instant(estimate)}, after the deadline, {when}."
     if deadline.forces:
-        advice = "The drainer then deletes the pod: stop it, or extend its deadline"
+        advice = "The drainer may then destroy the node: stop it, or extend its deadline"
     else:
         advice = "Do not force the upgrade: let it fail, and retry it once this has ended"
     return f"{fact} {advice}. Next time, first run: nodeevictor evacuate {node.name}"

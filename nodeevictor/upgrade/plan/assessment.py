@@ -79,6 +79,7 @@ def assess(evidence: Evidence) -> Result:
     blockers = findings.blockers(evidence, stalls)
     unknowns = findings.unknowns(evidence, upgrade, run)
     if not blockers:
+        unknowns += _refused_at_the_start(evidence, upgrade)
         unknowns += _races_with_the_drainer(evidence, upgrade, sample)
     # A sample shows how long each node is held only if none has to queue behind those left out.
     has_queue = bool(sample.stand_ins) and not (
@@ -104,6 +105,17 @@ def assess(evidence: Evidence) -> Result:
         irreversible=findings.irreversible(evidence, upgrade),
         notes=[*_sampling_note(scenario, sample), *findings.notes(evidence, upgrade)],
     )
+
+
+def _refused_at_the_start(evidence: Evidence, upgrade: Upgrade) -> list[str]:
+    """Return a clause if AKS would find a PDB that `gate: Budget` keeps tight at rest."""
+    gated = [each.key for each in upgrade.databases if each.rules.mark_is_request]
+    if not gated or "aks" not in drainers_of(evidence.published, evidence.scenario):
+        return []
+    return [
+        f"{format_names(gated)}: AKS refuses to start an upgrade while a PDB allows nothing, as "
+        "under gate: Budget. Use gate: Webhook"
+    ]
 
 
 def _races_with_the_drainer(evidence: Evidence, upgrade: Upgrade, sample: Sample) -> list[str]:

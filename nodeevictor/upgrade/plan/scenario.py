@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nodeevictor.cluster.node_claims import NODE_POOL_LABEL
 from nodeevictor.cluster.scheduling import PodToSchedule
-from nodeevictor.cluster.signals import describe, read_signals
+from nodeevictor.cluster.signals import describe, destroying_hints, read_signals
 from nodeevictor.cluster.storage import is_pinned, lasting_affinities
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model import names
@@ -25,7 +25,7 @@ from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 KARPENTER = "karpenter"  # its row in the table of drainers
 _HOSTNAME = "kubernetes.io/hostname"
 # These take a node away whether or not another has come.
-_NO_SUCCESSOR = ("node-termination-handler",)
+_NO_SUCCESSOR = ("node-termination-handler", "aks-auto-drain")
 _MARKS_ALL_FIRST = ("eks",)
 
 
@@ -52,7 +52,8 @@ class Scenario:
 def drainer_of(published: PublishedState, scenario: Scenario, name: str) -> Drainer:
     """Return the drainer that would drain the node. Raises `UnknownNameError` for a wrong name.
 
-    The scenario's drainer comes first, then one that has marked the node, then the node's platform.
+    The scenario's drainer comes first, then one that is about to destroy the node or has marked
+    it, then the node's platform.
     """
     table = published.drainers
     if scenario.drainer:
@@ -64,7 +65,8 @@ def drainer_of(published: PublishedState, scenario: Scenario, name: str) -> Drai
         return table[UNKNOWN]
     signals = read_signals(published.nodes[name], table)
     is_karpenters = NODE_POOL_LABEL in published.nodes[name].metadata.labels
-    found = (*signals.marks, *([KARPENTER] if is_karpenters else ()), *signals.platforms)
+    at_work = (*destroying_hints(signals, table), *signals.marks)
+    found = (*at_work, *([KARPENTER] if is_karpenters else ()), *signals.platforms)
     return next((table[row] for row in found if row != UNKNOWN), table[UNKNOWN])
 
 

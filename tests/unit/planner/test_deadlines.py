@@ -62,7 +62,7 @@ def test_a_pods_grace_period_comes_off_karpenters_deadline(world, store):
     world.run()
     member_decision = world.member_decision("db-0")
     assert (member_decision.deadline, member_decision.late) == (at - 300, True)
-    assert "deletes the pod" in member_decision.hold.message
+    assert "destroy the node" in member_decision.hold.message
 
 
 def test_a_deadline_that_has_passed_releases_nothing(world, store):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.scale import objects
-from nodeevictor.cluster.signals import annotations_read, read_signals
+from nodeevictor.cluster.signals import node_transform, read_signals
 from nodeevictor.daemon.runtime import throttle
 from nodeevictor.daemon.runtime.throttle import WIDTH, Throttle
 from nodeevictor.kube import transforms
@@ -72,7 +72,7 @@ def test_a_cached_node_shows_the_same_signs_with_only_the_annotations_that_are_r
             content = objects.node(0)
             content["metadata"]["annotations"] |= read
             whole = msgspec.convert(content, Node)
-            kept = transforms.node(whole, annotations_read(table))
+            kept = node_transform(table)(whole)
             assert kept.metadata.annotations == read
             assert read_signals(kept, table) == read_signals(whole, table)
 
