@@ -38,6 +38,7 @@ class DrainSignals(Struct, frozen=True, kw_only=True):
     marks: tuple[str, ...]
     hints: tuple[str, ...]
     platforms: tuple[str, ...]
+    marked_by_condition: bool = False  # and by nothing else, so the scheduler still uses the node
     terminates_at: float | None
 
     @property
@@ -62,13 +63,17 @@ def read_signals(node: objects.Node, table: Table, claim: NodeClaim | None = Non
             if any(_shows(node, conditions, sign) for sign in getattr(row, field))
         )
 
-    platforms = rows("platform")
+    platforms, marks = rows("platform"), rows("marks")
+    shown = (sign for name in marks for sign in table[name].marks if _shows(node, conditions, sign))
     return DrainSignals(
         annotations=read_annotations(node.metadata.annotations),
         cordoned=node.spec.unschedulable,
         tainted_by_us=any(taint.key == names.EMPTYING_TAINT for taint in node.spec.taints),
         notices=rows("notices"),
-        marks=rows("marks"),
+        marks=marks,
+        marked_by_condition=bool(marks)
+        and not node.spec.unschedulable
+        and all(sign.condition for sign in shown),
         hints=tuple(n for n in rows("hints") if n in platforms or not table[n].platform),
         platforms=platforms,
         terminates_at=claim.terminates_at if claim else None,
@@ -145,7 +150,9 @@ def describe(
         notice_scales_down=bool(signals.notices)
         and all(table[n].scales_down for n in signals.notices),
         voluntary=signals.is_marked and not signals.is_drained,
-        takes_pods=not (signals.is_drained or signals.tainted_by_us),
+        marked_by_condition=signals.marked_by_condition,
+        takes_pods=(signals.marked_by_condition or not signals.is_drained)
+        and not signals.tainted_by_us,
         taints=tuple(taint.key for taint in node.spec.taints),
         cordoned_at=node.cordoned_at,
     )

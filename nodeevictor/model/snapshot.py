@@ -73,6 +73,7 @@ class Node(Struct, frozen=True, kw_only=True):
     notice_reboots: bool = False
     notice_scales_down: bool = False
     voluntary: bool = False  # marked by no drainer, but by `evacuate` or a notice
+    marked_by_condition: bool = False  # and by nothing else, so only our taint keeps pods off it
     takes_pods: bool = False  # nothing keeps pods off it yet, not even our own taint
     taints: tuple[str, ...] = ()  # their keys
     cordoned_at: str = ""  # the time on its cordon's taint, which tells two cordons apart

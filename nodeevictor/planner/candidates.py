@@ -141,6 +141,10 @@ def _propose(
             return hold
         if begun and member.scheduled and _must_start_again(builder, strategy):
             builder.seeking_room.add(member.id)  # so that its place is not promised to another
+    if node.marked_by_condition:
+        builder.nodes_to_taint.add(node.name)
+        if node.takes_pods and member.scheduled and not (begun or forced):
+            return Hold(Reason.CHECKING, f"{node.name} is being tainted to keep new pods off")
     is_restart = not node.is_marked and not forced
     if is_restart and (hold := _no_restart(builder, member, node, strategy, begun=begun)):
         return hold

@@ -112,11 +112,16 @@ def _conclude(builder: DecisionBuilder) -> Decision:
         prepare=prepare,
         evict=builder.select(builder.evicting),
         delete_pvcs=discard,
-        nodes_to_taint=frozenset(n for n in nodes_to_taint if n in nodes and nodes[n].voluntary),
+        nodes_to_taint=frozenset(n for n in nodes_to_taint if _relies_on_our_taint(nodes.get(n))),
         seeks_room=tuple(sorted(builder.seeking_room)),
         drain_active=on_marked_node or bool(builder.moves),
         urgent=builder.urgent or bool(builder.moves),
     )
+
+
+def _relies_on_our_taint(node: Node | None) -> bool:
+    """Whether the node is marked, and has no cordon or drainer's taint to keep pods off it."""
+    return node is not None and (node.voluntary or node.marked_by_condition)
 
 
 def _needed_to_start(builder: DecisionBuilder) -> set[str]:
@@ -130,6 +135,7 @@ def _needed_to_start(builder: DecisionBuilder) -> set[str]:
         for member in builder.database.members.values()
         if not member.scheduled and member.storage is Storage.LOCAL and member.id not in excluded
         if (node := nodes.get(member.node or "")) and not node.annotations.evacuate
+        if not node.marked_by_condition
     }
 
 

@@ -42,8 +42,22 @@ def scheduled(event, subject=None):
         (node(cordon=True, annotations=TALOS_DRAINS | REBOOT), "x", "talos", True, 300, True),
         (node(cordon=True, annotations=TALOS), "admin", "talos", False, 300, True),
         (node(cordon=True, labels=GARDENER), "x", "gardener", False, 7200, True),
-        (node(cordon=True, labels=GARDENER, annotations=REBOOT), "x", "gardener", False, 7200, True),
-        (having(node(cordon=True, labels=GARDENER), "Terminating"), KURED, "gardener", False, 7200, True),
+        (
+            node(cordon=True, labels=GARDENER, annotations=REBOOT),
+            "x",
+            "gardener",
+            False,
+            7200,
+            True,
+        ),
+        (
+            having(node(cordon=True, labels=GARDENER), "Terminating"),
+            KURED,
+            "gardener",
+            False,
+            7200,
+            True,
+        ),
         (node(KOPS_TAINT, cordon=True, labels=KOPS), "admin", "kops", False, 900, False),
         (node(cordon=True, labels=KOPS, annotations=REBOOT), "admin", "kops", False, 900, False),
         (node(cordon=True), UPGRADER, "system-upgrade-controller", True, 900, False),
@@ -56,7 +70,7 @@ def scheduled(event, subject=None):
         (scheduled("Reboot"), "aksService", "aks", False, 1800, True),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
-)  # fmt: skip
+)
 def test_each_platform_is_known_from_the_cache(subject, user, drainer, returns, allows, forces):
     found = seen(node_transform(built_in())(subject), user)
     assert (found.drainer, found.annotations.reboots) == (drainer, returns)

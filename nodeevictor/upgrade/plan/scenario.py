@@ -109,7 +109,9 @@ def _node_of(
     # Without the mark of an autoscaler, the planner would not take its request for a drain.
     is_marked = row.scales_down if hears_drainer else bool(row.marks)
     marks = (*signals.marks, row.name) if is_marked else signals.marks
-    asked = replace(signals, cordoned=True, annotations=annotations, marks=marks)
+    asked = replace(
+        signals, cordoned=True, marked_by_condition=False, annotations=annotations, marks=marks
+    )
     requesters = [row.name] if hears_drainer else []
     return describe(node, asked, table, marked_since=None, requesters=requesters)
 

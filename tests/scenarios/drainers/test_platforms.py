@@ -49,6 +49,8 @@ async def test_a_member_leaves_a_node_that_has_the_condition_and_no_cordon(env, 
     await env.wait_reason(pod.node_name, "MarkDelay")
     await env.wait_answer(pod.name, 404)
     assert (await env.wait_successor(pod)).node_name != pod.node_name
+    await set_condition(env, pod.node_name, "DrainInProgress", "False")
+    await support.wait_taints(env.lab, pod.node_name)
 
 
 async def test_aks_is_not_left_to_fail_and_a_redeploy_shortens_its_deadline(env, nodes):
