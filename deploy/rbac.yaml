@@ -453,8 +453,8 @@ spec:
     - message: nodeevictor may run only fdbcli in the container foundationdb, and its own ceph commands in Rook's
       reason: Forbidden
       expression: |-
-        (dyn(object).container == 'foundationdb' && size(dyn(object).command) == 5 &&
-          [dyn(object).command].all(argv, [argv[0], argv[1], argv[3]] == ['fdbcli', '--timeout', '--exec'])) ||
+        (dyn(object).container == 'foundationdb' && size(dyn(object).command) == 8 &&
+          [dyn(object).command].all(argv, [argv[0], argv[1], argv[2], argv[3], argv[4], argv[6]] == ['env', '-u', 'FDB_NETWORK_OPTION_TRACE_ENABLE', 'fdbcli', '--timeout', '--exec'])) ||
         (dyn(object).container in ['rook-ceph-tools', 'rook-ceph-operator'] &&
           dyn(object).command.all(word, !word.contains(' ')) &&
           dyn(object).command.map(word, string(word)).join(' ').matches('^timeout [0-9]+ ceph (' +

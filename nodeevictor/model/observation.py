@@ -26,6 +26,9 @@ class Traits(Struct, frozen=True, kw_only=True):
     stranded_remedy: str = ""  # where deleting a stranded claim is not what brings a member back
     moves_votes: bool = False  # of an even number one has no vote, and takes that of any who leaves
     settle: float
+    # `settle` until the daemon has once seen the database healthy for this long. It is for a driver
+    # that sees a hidden failure only by comparing a reading with earlier ones.
+    first_settle: float = 0
     drain_interval: float  # between readings while something waits on one
     rest_interval: float
     return_interval: float | None = None  # while a member is restarting, if readings are quick

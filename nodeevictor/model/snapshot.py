@@ -155,6 +155,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     max_unavailable: int | None = None  # None is the whole zone
     maintenance_limit: Seconds = 1800
     settle: Seconds = 0
+    first_settle: Seconds = 0  # see `Traits`
     start_on_notice: bool = False
     delete_claims: bool = False  # also those of a node that is lost or evacuated
     delete_released_claims: bool = False  # those of a disk that we released, once its node is gone
@@ -171,6 +172,8 @@ class HealthySince(Struct, frozen=True):
     read_at: float = 0
     stable_since: float | None = None
     up_since: Mapping[str, tuple[str, float]] = {}  # member: (pod UID, time)
+    usable_at: float = 0  # the last reading that had no blocker
+    longest: float = 0  # the longest healthy stretch since the readings began
 
 
 class Database(Struct, frozen=True, kw_only=True):
@@ -192,6 +195,12 @@ class Database(Struct, frozen=True, kw_only=True):
     given_up: bool = False  # it was told to stand down whatever is at stake
     invalid: Hold | None = None  # only a forced release goes ahead
     not_synced: Hold | None = None  # our view is incomplete, so nothing is decided
+
+    @property
+    def settle(self) -> float:
+        """The time for which the database must have been healthy before its next zone opens."""
+        is_first = self.healthy_since.longest < self.rules.first_settle
+        return self.rules.first_settle if is_first else self.rules.settle
 
     @property
     def is_winding_down(self) -> bool:

@@ -138,7 +138,7 @@ class DecisionBuilder:
     def is_settled(self, observation: Observation, member_id: str) -> bool:
         """Whether the member has been up for the policy's `settle`."""
         since = self.database.healthy_since.up_since.get(member_id)
-        settle = self.database.rules.settle
+        settle = self.database.settle
         return settle == 0 or (since is not None and observation.taken_at - since[1] >= settle)
 
     def order(self, observation: Observation, moves: tuple[Move, ...]) -> Prepare:

@@ -1,5 +1,7 @@
 """Tracks how long the readings have been good, for `settle`."""
 
+from msgspec.structs import replace
+
 from nodeevictor.model.observation import Health, Observation, Traits
 from nodeevictor.model.snapshot import HealthySince
 
@@ -9,8 +11,8 @@ _MISSED_READINGS = 3
 def observe(before: HealthySince, observation: Observation, traits: Traits) -> HealthySince:
     """Return since when the database and each member have been healthy, after one more reading."""
     if observation.blocker:
-        return HealthySince(observation.taken_at)
-    if observation.taken_at - before.read_at > _MISSED_READINGS * traits.rest_interval:
+        return replace(before, read_at=observation.taken_at, stable_since=None, up_since={})
+    if observation.taken_at - before.usable_at > _MISSED_READINGS * traits.rest_interval:
         before = HealthySince()  # time that nobody watched proves nothing
     up_since = {}
     for member, member_status in observation.members.items():
@@ -21,7 +23,13 @@ def observe(before: HealthySince, observation: Observation, traits: Traits) -> H
             up_since[member] = member_status.pod_uid, since
     stable_since = observation.taken_at if before.stable_since is None else before.stable_since
     return HealthySince(
-        observation.taken_at, None if observation.degraded else stable_since, up_since
+        observation.taken_at,
+        None if observation.degraded else stable_since,
+        up_since,
+        usable_at=observation.taken_at,
+        longest=max(
+            before.longest, 0 if observation.degraded else observation.taken_at - stable_since
+        ),
     )
 
 
@@ -39,4 +47,4 @@ def has_worsened(before: Observation, after: Observation) -> bool:
 def interrupt(before: HealthySince, pod_uid: str) -> HealthySince:
     """Return the times without the member whose pod was seen to fail between two readings."""
     up_since = {member: since for member, since in before.up_since.items() if since[0] != pod_uid}
-    return HealthySince(before.read_at, before.stable_since, up_since)
+    return replace(before, up_since=up_since)

@@ -48,6 +48,6 @@ def _with_resting_reading(database: Database) -> Database:
     return replace(
         database,
         traits=replace(traits, max_reading_age=_MISSED_READINGS * traits.rest_interval),
-        rules=replace(database.rules, settle=0),
+        rules=replace(database.rules, settle=0, first_settle=0),
         disrupted_at=0,
     )

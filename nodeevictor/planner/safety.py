@@ -136,7 +136,7 @@ def _still_needed(builder: DecisionBuilder, observation: Observation, move: Move
 
 
 def _not_calm(builder: DecisionBuilder, observation: Observation) -> Hold | None:
-    since, settle = builder.database.healthy_since.stable_since, builder.database.rules.settle
+    since, settle = builder.database.healthy_since.stable_since, builder.database.settle
     too_recent = settle and (since is None or observation.taken_at - since < settle)
     return observation.degraded or (
         _too_recent(builder, "the database", since) if too_recent else None
@@ -151,7 +151,7 @@ def _settling(builder: DecisionBuilder, member: str | None) -> Hold | None:
 
 
 def _too_recent(builder: DecisionBuilder, who: str, since: float | None) -> Hold:
-    settle = builder.database.rules.settle
+    settle = builder.database.settle
     cause = f"{who} has been healthy for less than {format_duration(settle)}"
     until = "" if since is None else f", until {format_instant(since + settle)}"
     return Hold(Reason.SETTLING, cause + until)

@@ -57,8 +57,9 @@ exec:
   - fdbcli in the container foundationdb
   - its own ceph commands in Rook's
   expressions:
-  - "(dyn(object).container == 'foundationdb' && size(dyn(object).command) == 5 &&\n  [dyn(object).command].all(argv,\
-    \ [argv[0], argv[1], argv[3]] == ['fdbcli', '--timeout', '--exec']))"
+  - "(dyn(object).container == 'foundationdb' && size(dyn(object).command) == 8 &&\n  [dyn(object).command].all(argv,\
+    \ [argv[0], argv[1], argv[2], argv[3], argv[4], argv[6]] == ['env', '-u', 'FDB_NETWORK_OPTION_TRACE_ENABLE',\
+    \ 'fdbcli', '--timeout', '--exec']))"
   - "(dyn(object).container in ['rook-ceph-tools', 'rook-ceph-operator'] &&\n  dyn(object).command.all(word,\
     \ !word.contains(' ')) &&\n  dyn(object).command.map(word, string(word)).join(' ').matches('^timeout\
     \ [0-9]+ ceph (' +\n    'osd dump|osd crush dump|quorum_status|pg dump osds pgs_brief|' +\n    'osd\

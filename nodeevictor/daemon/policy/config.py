@@ -79,6 +79,7 @@ class PolicyConfig:
             max_unavailable=limit if isinstance(limit, int) else None,
             maintenance_limit=parse_duration(spec.maintenance_limit),
             settle=traits.settle if spec.settle is None else parse_duration(spec.settle),
+            first_settle=traits.first_settle if spec.settle is None else 0,
             start_on_notice=spec.start_on_notice,
             delete_claims=bool(spec.delete_claims),
             delete_released_claims=spec.delete_claims is not False and not traits.own_zones,

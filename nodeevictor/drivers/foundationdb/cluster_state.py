@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nodeevictor.drivers.common.contract import why_not_running
-from nodeevictor.drivers.foundationdb import health, lock, membership
+from nodeevictor.drivers.foundationdb import lock, membership, updates
 from nodeevictor.drivers.foundationdb.history import Record
 from nodeevictor.drivers.foundationdb.identity import Identity
 from nodeevictor.drivers.foundationdb.raw_status import Group, RawStatus
@@ -31,6 +31,7 @@ class ClusterState:
     raw_status: RawStatus
     groups: Mapping[str, Group]
     records: Mapping[str, Record]  # for the same groups
+    watched_since: float  # when the readings began
 
     @cached_property
     def replacements(self) -> list[Group]:
@@ -120,7 +121,7 @@ class ClusterState:
     @cached_property
     def operator_busy(self) -> Hold | None:
         """A hold if the operator is about to restart processes of this database."""
-        return health.operator_busy([self.raw_status.cluster, *self.raw_status.siblings])
+        return updates.operator_busy(self.raw_status)
 
     @cached_property
     def is_emptying_storage(self) -> bool:

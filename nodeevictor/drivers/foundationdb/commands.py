@@ -7,13 +7,16 @@ from dataclasses import dataclass
 
 from nodeevictor.drivers.common.contract import DriverError
 
+# The unified image sets this variable, with which every call would leave a trace file in the pod.
+PROGRAM = ("env", "-u", "FDB_NETWORK_OPTION_TRACE_ENABLE", "fdbcli")
 STATUS = "status json"
 SHOW_MAINTENANCE = "maintenance"
 END_MAINTENANCE = "maintenance off"
 IGNORE_FAILURES = "IgnoreSSFailures"  # what `datadistribution disable ssfailure` puts in the slot
 
 _RANGE_LIMIT = 10000  # getrange stops at 25 keys unless told otherwise
-_SYSTEM_KEYS = "option on ACCESS_SYSTEM_KEYS"
+# The destination of a disaster recovery is locked, and refuses any other transaction.
+_SYSTEM_KEYS = "option on ACCESS_SYSTEM_KEYS; option on LOCK_AWARE"
 _CLUSTER_ID = b"\xff/clusterId"  # 7.1's key, and the start of later versions' key
 _UID_BYTES = 16  # a protocol version comes before them
 _SPECIAL = re.compile(rb"[^A-Za-z0-9._/-]")

@@ -14,7 +14,7 @@ from nodeevictor.drivers.common.contract import (
 )
 from nodeevictor.drivers.foundationdb import actions, commands, health, lock, membership
 from nodeevictor.drivers.foundationdb.fdbcli import STATUS_SECONDS, Session
-from nodeevictor.drivers.foundationdb.history import ProcessGroupHistory
+from nodeevictor.drivers.foundationdb.history import CALM, ProcessGroupHistory
 from nodeevictor.drivers.foundationdb.identity import Identity, uses_the_slot
 from nodeevictor.drivers.foundationdb.observation import evaluate
 from nodeevictor.drivers.foundationdb.raw_status import RawStatus
@@ -44,7 +44,10 @@ class FoundationDBDriver:
         strategies=frozenset({Strategy.MAINTENANCE, Strategy.EXCLUSION}),
         sees_data=True,
         own_zones=True,
-        settle=75,
+        # The data distributor publishes its state every 5 s, so a status can be that far behind.
+        settle=10,
+        # For 65 s status hides the loss of a server that no earlier reading has shown.
+        first_settle=CALM,
         drain_interval=2,
         rest_interval=60,
         return_interval=0.2,

@@ -9,7 +9,7 @@ its data is proven rebuilt.
 
 from collections.abc import Sequence
 
-from nodeevictor.drivers.foundationdb import capacity, health
+from nodeevictor.drivers.foundationdb import capacity, health, updates
 from nodeevictor.drivers.foundationdb.cluster_state import ClusterState
 from nodeevictor.drivers.foundationdb.copying import Removal, Step
 from nodeevictor.drivers.foundationdb.identity import Identity
@@ -128,7 +128,7 @@ def _node_mates(cluster_state: ClusterState, leaving: Sequence[Move]) -> set[str
 
 
 def _stall(cluster_state: ClusterState, group: Group, removal: Removal) -> Hold | None:
-    if stopped := health.operator_stopped(cluster_state.raw_status.cluster):
+    if stopped := updates.operator_stopped(cluster_state.raw_status.cluster):
         return stopped
     step, idle = removal.step, cluster_state.raw_status.taken_at - removal.copying.advanced_at
     if step is Step.LISTED:

@@ -9,6 +9,7 @@ from nodeevictor.drivers.common.command_runner import (
     exit_error,
 )
 from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.drivers.foundationdb.commands import PROGRAM
 from nodeevictor.drivers.foundationdb.resource import CONTAINER
 
 T = TypeVar("T")
@@ -50,7 +51,7 @@ class Session:
         self._runner.distrust(self._pod())
 
     async def _run(self, command: str, seconds: int, parse: Callable[[bytes], T]) -> T:
-        pod, argv = self._pod(), ("fdbcli", "--timeout", str(seconds), "--exec", command)
+        pod, argv = self._pod(), (*PROGRAM, "--timeout", str(seconds), "--exec", command)
         # Set beforehand, so that a pod that hangs until the caller gives up is not tried first.
         self._runner.distrust(pod)
         done = await self._runner.run(pod, CONTAINER, argv, seconds=seconds, title="fdbcli")

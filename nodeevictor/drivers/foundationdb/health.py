@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterable
 
-from nodeevictor.drivers.foundationdb.resource import Cluster
-from nodeevictor.drivers.foundationdb.status import Status
+from nodeevictor.drivers.foundationdb.status import Message, Status
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.units import format_bytes, format_duration, format_names
 
 COPIES = {"single": 1, "double": 2, "triple": 3, "three_data_hall": 3}
 LONGEST_LAG = 60
-_RECOVERY_AGE = 120
+# A recovery can restart the data distributor, and with it the 60 s after which a failure shows.
+HIDDEN_BY_A_RECOVERY = 120
 _LONGEST_QUEUE = 250 * 1024 * 1024
 # With one of these, roles or the maintenance zone are silently left out.
 _UNUSABLE = {
@@ -19,13 +19,22 @@ _UNUSABLE = {
     "storage_servers_error",
     "log_servers_error",
 }
-_INCOMPLETE = {
-    "status_incomplete",
-    "unreachable_processes",
-    "unreachable_dataDistributor_worker",
-    "unreachable_ratekeeper_worker",
-}
-_ROLLING = ("IncorrectPodSpec", "IncorrectCommandLine")
+_INCOMPLETE = {"unreachable_dataDistributor_worker", "unreachable_ratekeeper_worker"}
+_SILENT_PROCESS = "Cannot retrieve all process status information"
+# What a slow status may lack. We read none of it, except the recovery, which has its own check.
+_DISPENSABLE = (
+    "Cannot retrieve all machine status information",
+    "Cannot retrieve run loop busyness",
+    "Recovery Status unavailable",
+    "Unable to retrieve consistency check settings",
+    "Unable to retrieve idempotency ID status",
+    "Unable to retrieve layer status",
+    "Unable to retrieve log ranges",
+    "Unable to retrieve version epoch information",
+    "Unknown cache statistics",
+    "Unknown mutations, conflicts, and transactions state",
+    "Unknown read state",
+)
 
 
 def unusable(status: Status) -> Hold | None:
@@ -56,7 +65,8 @@ def unusable(status: Status) -> Hold | None:
 
 def unhealthy(status: Status) -> Hold | None:
     """Return a hold if the status shows any trouble. It can miss a process that has just failed."""
-    return unusable(status) or unsteady(status) or degraded(status) or settling(status, 0)
+    hold = unusable(status) or unsteady(status) or degraded(status)
+    return hold or settling(status, 0, HIDDEN_BY_A_RECOVERY)
 
 
 def longest(holds: Iterable[Hold | None]) -> Hold | None:
@@ -72,13 +82,13 @@ def longest(holds: Iterable[Hold | None]) -> Hold | None:
     return max(timed, key=lambda each: each.until or 0, default=None)
 
 
-def settling(status: Status, now: float) -> Hold | None:
-    """Return a hold if the last recovery was too recent. `now` is when the status was received."""
+def settling(status: Status, now: float, seconds: float) -> Hold | None:
+    """Return a hold if the last recovery was under `seconds` before `now`, the status's time."""
     age = status.cluster.recovery_state.seconds_since_last_recovered
-    if age is None or not 0 <= age < _RECOVERY_AGE:
+    if age is None or not 0 <= age < seconds:
         return None
-    cause = f"the last recovery is less than {_RECOVERY_AGE} s old"
-    return Hold(Reason.SETTLING, cause, until=math.ceil(now + _RECOVERY_AGE - age))
+    cause = f"the last recovery is less than {seconds:g} s old"
+    return Hold(Reason.SETTLING, cause, until=math.ceil(now + seconds - age))
 
 
 def unsteady(status: Status) -> Hold | None:
@@ -173,34 +183,6 @@ def no_zone_to_spare(status: Status) -> Hold | None:
     return None
 
 
-def operator_stopped(cluster: Cluster) -> Hold | None:
-    """Return a hold if `spec.skip` keeps the operator from acting."""
-    if not cluster.spec.skip:
-        return None
-    cause = f"{cluster.title} has spec.skip set, so the operator does nothing"
-    return Hold(Reason.STALLED, cause, "Set spec.skip to false")
-
-
-def operator_busy(clusters: Iterable[Cluster]) -> Hold | None:
-    """Return a hold if the operator is upgrading or updating processes.
-
-    Its own restarts pass no webhook, and could take a second zone down at any time.
-    """
-    remedy = "The drain goes on once the operator has finished"
-    for cluster in clusters:
-        if hold := operator_stopped(cluster):
-            return hold
-        if cluster.spec.version != cluster.status.running_version:
-            cause = f"the operator is taking {cluster.title} to version {cluster.spec.version}"
-            return Hold(Reason.UNHEALTHY, cause, remedy)
-        for group in cluster.status.process_groups:
-            for condition in group.process_group_conditions:
-                if condition.type in _ROLLING and not group.is_marked:
-                    cause = f"the operator has yet to update {group.id} ({condition.type})"
-                    return Hold(Reason.UNHEALTHY, cause, remedy)
-    return None
-
-
 def unknown(field: str) -> Hold:
     """Return the hold for a field that the status lacks."""
     return Hold(Reason.UNREADABLE, f"status json lacks {field}")
@@ -215,8 +197,23 @@ def _messages(status: Status) -> set[str]:
 
 
 def _incomplete(status: Status) -> Hold | None:
-    found = _messages(status) & _INCOMPLETE
+    found = {each.name for each in status.cluster.messages or () if _matters(status, each)}
     return _unhealthy(f"status json reports {format_names(found)}") if found else None
+
+
+def _matters(status: Status, message: Message) -> bool:
+    """Whether the message is about a process with a role, or about something that we rely on."""
+    processes = (status.cluster.processes or {}).values()
+    if message.name == "unreachable_processes":
+        idle = {each.address for each in processes if each.roles == ()}
+        addresses = {each.address for each in message.unreachable_processes}
+        return not (addresses and addresses <= idle)
+    if message.name == "status_incomplete":
+        is_missed = any(each.roles != () and not each.locality for each in processes)
+        harmless = _DISPENSABLE if is_missed else (*_DISPENSABLE, _SILENT_PROCESS)
+        reasons = message.reasons
+        return not (reasons and all(each.description.startswith(harmless) for each in reasons))
+    return message.name in _INCOMPLETE
 
 
 def _missing_coordinators(status: Status) -> Hold | None:
@@ -231,7 +228,9 @@ def _recovering(status: Status) -> Hold | None:
     recovery = status.cluster.recovery_state
     age = recovery.seconds_since_last_recovered
     if recovery.name is None or recovery.active_generations is None:
-        return unknown("recovery_state")
+        if status.cluster.generation is None:
+            return unknown("recovery_state")
+        return _unhealthy("the last recovery has not been reported as finished")
     if recovery.name != "fully_recovered" or recovery.active_generations != 1:
         generations = f"{recovery.active_generations} active generations"
         return _unhealthy(f"a recovery has not finished ({recovery.name}, {generations})")

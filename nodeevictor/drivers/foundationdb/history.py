@@ -7,19 +7,20 @@ excluded, or until its data is proven rebuilt.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from nodeevictor.drivers.common.contract import why_not_running
 from nodeevictor.drivers.foundationdb import health, membership
 from nodeevictor.drivers.foundationdb.copying import Removal, follow
 from nodeevictor.drivers.foundationdb.identity import Identity
 from nodeevictor.drivers.foundationdb.raw_status import Disk, Group, RawStatus, find_groups
-from nodeevictor.drivers.foundationdb.status import Locality
+from nodeevictor.drivers.foundationdb.status import Locality, Recovery
 from nodeevictor.model.drain_state import Move
 
 # FoundationDB takes 60 s to declare a failure and 5 s to publish it. No setting shortens these.
+FAILURE_SHOWS_WITHIN = 65
 ABSENCE = 150
 CALM = 75
 _LONGEST_PAUSE = 180  # between readings; time that nobody watched proves nothing
@@ -33,6 +34,7 @@ class Record(Struct, frozen=True, kw_only=True):
     disk: Disk | None = None  # when it was last whole
     processes: frozenset[str] = frozenset()  # expected
     storage_ids: frozenset[str] = frozenset()  # expected
+    wiggled_ids: frozenset[str] = frozenset()  # those that the wiggle was emptying
     missing: frozenset[str] = frozenset()  # expected parts that the reading lacks
     missing_since: float | None = None  # counted outside maintenance only
     rebuilt_at: float | None = None  # when those count as rebuilt, if the database stays whole
@@ -64,10 +66,15 @@ class ProcessGroupHistory:
     records: Mapping[str, Record] = field(default_factory=dict)
     sampled_at: float | None = None  # None after a break in the readings
     stable_since: float | None = None
+    watched_since: float = 0  # a few failed readings do not move this
+    # Of the last usable reading:
+    usable_at: float = 0
+    generation: int | None = None
+    recovery: Recovery = field(default_factory=Recovery)
 
     def interrupted(self) -> "ProcessGroupHistory":
         """Return the history after a failed reading, in which every wait starts again."""
-        return ProcessGroupHistory(self.records)
+        return replace(self, sampled_at=None, stable_since=None)
 
     def emptied(self, groups: Mapping[str, Group]) -> frozenset[str]:
         """Return the drained groups that only linger in their FoundationDBCluster.
@@ -81,6 +88,25 @@ class ProcessGroupHistory:
         )
 
 
+def with_known_recovery(before: ProcessGroupHistory, raw_status: RawStatus) -> RawStatus:
+    """Return the reading with what a slow status left out about the last recovery.
+
+    An unchanged generation shows that there has been none since the reading before. Otherwise a
+    recovery of unknown age counts as having just happened.
+    """
+    state = raw_status.status.cluster
+    if state.generation is None:
+        return raw_status
+    now = state.recovery_state
+    then = before.recovery if state.generation == before.generation else Recovery()
+    age, old_age = now.seconds_since_last_recovered, then.seconds_since_last_recovered
+    if age is None or age < 0:
+        age = 0 if old_age is None else old_age + max(0, raw_status.taken_at - before.usable_at)
+    recovery = structs.replace(now if now.name else then, seconds_since_last_recovered=age)
+    state = structs.replace(state, recovery_state=recovery)
+    return replace(raw_status, status=structs.replace(raw_status.status, cluster=state))
+
+
 def merge_responses(
     before: ProcessGroupHistory, raw_status: RawStatus
 ) -> tuple[ProcessGroupHistory, dict[str, Group]]:
@@ -88,8 +114,8 @@ def merge_responses(
 
     The status must be usable.
     """
-    if before.sampled_at is not None and raw_status.taken_at - before.sampled_at > _LONGEST_PAUSE:
-        before = before.interrupted()
+    if raw_status.taken_at - before.usable_at > _LONGEST_PAUSE:
+        before = ProcessGroupHistory(before.records, watched_since=raw_status.ended_at)
     moves = [move for move in raw_status.moves if not _is_for_a_leftover_disk(move)]
     known = {move.member: _as_recorded(move) for move in moves} | dict(before.records)
     moving = {move.member for move in raw_status.moves}
@@ -104,9 +130,16 @@ def merge_responses(
         is_gone = not (group.entry or group.expected or group.processes or name in moving)
         if not (is_gone and (record.is_drained or membership.is_stray(name))):
             records[name] = record
-    return ProcessGroupHistory(records, raw_status.ended_at, count.stable_since), {
-        n: groups[n] for n in records
-    }
+    after = ProcessGroupHistory(
+        records,
+        sampled_at=raw_status.ended_at,
+        stable_since=count.stable_since,
+        watched_since=before.watched_since,
+        usable_at=raw_status.ended_at,
+        generation=raw_status.status.cluster.generation,
+        recovery=raw_status.status.cluster.recovery_state,
+    )
+    return after, {name: groups[name] for name in records}
 
 
 def _is_for_a_leftover_disk(move: Move) -> bool:
@@ -161,7 +194,9 @@ class _Count:
         processes = (before.processes | names) or frozenset({group.id})
         if not before.has_reported or not before.processes - {group.id}:
             processes = names or processes
-        storage_ids = before.storage_ids | ids
+        wiggled = self._wiggled(before, group)
+        listed = {role.id for role in group.roles("storage")}
+        storage_ids = (before.storage_ids | ids) - (wiggled - listed)
         if is_evacuated or before.is_rebuilt:
             processes, storage_ids = names, ids
         elif group.is_complete and names >= processes and all(p.excluded for p in group.processes):
@@ -184,6 +219,7 @@ class _Count:
             disk=(group.disk if group.is_complete and not missing else None) or before.disk,
             processes=processes,
             storage_ids=storage_ids,
+            wiggled_ids=wiggled & listed,
             missing=missing,
             missing_since=missing_since,
             rebuilt_at=rebuilt_at,
@@ -196,6 +232,20 @@ class _Count:
             is_rebuilt=is_rebuilt,
             removal=follow(before.removal, group, self._sample.ended_at),
         )
+
+    def _wiggled(self, before: Record, group: Group) -> frozenset[str]:
+        """The storage servers that may vanish from the group without any loss.
+
+        A server stays in the status of a running process until its data has been moved off. After
+        a restart it may have gone with its disk instead.
+        """
+        has_run_on = self._previous_at is not None and not self._is_young(group)
+        if not (has_run_on and _is_whole(before, group)) or (
+            group.is_own and why_not_running(group.pod)
+        ):
+            return frozenset()
+        named = self._sample.status.cluster.storage_wiggler.wiggle_server_ids
+        return before.wiggled_ids | (before.storage_ids - before.missing).intersection(named)
 
     def _is_a_bystander(self, group: Group) -> bool:
         """Whether the pod only borrows the cluster's label, as a shell for fdbcli may."""

@@ -4,9 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from nodeevictor.drivers.foundationdb import exclusion, health, lock, maintenance, zones
+from nodeevictor.drivers.foundationdb import exclusion, health, lock, maintenance, updates, zones
 from nodeevictor.drivers.foundationdb.cluster_state import ClusterState
-from nodeevictor.drivers.foundationdb.history import ProcessGroupHistory, merge_responses
+from nodeevictor.drivers.foundationdb.history import (
+    ProcessGroupHistory,
+    merge_responses,
+    with_known_recovery,
+)
 from nodeevictor.drivers.foundationdb.identity import uses_the_slot
 from nodeevictor.drivers.foundationdb.raw_status import RawStatus
 from nodeevictor.model.drain_state import Move, Strategy
@@ -52,7 +56,7 @@ class FoundationDBConstraint:
         evicting: Sequence[Move],
     ) -> Iterator[Hold | None]:
         cluster_state, raw_status = self.cluster_state, self.cluster_state.raw_status
-        yield health.operator_stopped(raw_status.cluster)
+        yield updates.operator_stopped(raw_status.cluster)
         yield health.distribution_stopped(raw_status.status)
         # The planner's moves are newer than the reading's, which include those that are ending.
         moves = [*leaving, *absent, *raw_status.moves]
@@ -137,8 +141,9 @@ def evaluate(before: ProcessGroupHistory, raw_status: RawStatus) -> Evaluation:
     if failure := health.unusable(raw_status.status):
         held = blocked(raw_status.taken_at, failure, size=raw_status.members.size)
         return Evaluation(before.interrupted(), replace(held, database=raw_status.database), None)
+    raw_status = with_known_recovery(before, raw_status)
     history, groups = merge_responses(before, raw_status)
-    cluster_state = ClusterState(raw_status, groups, history.records)
+    cluster_state = ClusterState(raw_status, groups, history.records, history.watched_since)
     observation = Observation(
         taken_at=raw_status.taken_at,
         constraints=(FoundationDBConstraint(cluster_state),),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nodeevictor.drivers.common.exec_commands import FixedArguments
 from nodeevictor.drivers.common.rbac import EXEC, Permissions, RawSpec, Rule
+from nodeevictor.drivers.foundationdb.commands import PROGRAM
 from nodeevictor.drivers.foundationdb.resource import CONTAINER
 
 _CLUSTERS = "foundationdbclusters", "apps.foundationdb.org"
@@ -23,5 +24,5 @@ PERMISSIONS = Permissions(
     operator_deletes_claims=True,
 )
 FDBCLI = FixedArguments(
-    f"fdbcli in the container {CONTAINER}", CONTAINER, ("fdbcli", "--timeout", None, "--exec", None)
+    f"fdbcli in the container {CONTAINER}", CONTAINER, (*PROGRAM, "--timeout", None, "--exec", None)
 )

@@ -51,11 +51,34 @@ class CoordinatorChoice(Compact, frozen=True):
     process_class: str = ""
 
 
+class TaintOption(Compact, frozen=True):
+    """A taint for which the operator replaces the groups on a node."""
+
+    key: str = ""
+
+
+class Replacements(Compact, frozen=True):
+    """The settings of the operator's automatic replacements."""
+
+    enabled: bool = True
+    taint_replacement_options: tuple[TaintOption, ...] = ()
+
+
+class AutomationOptions(Compact, frozen=True):
+    """A cluster's `automationOptions`."""
+
+    kill_processes: bool = True
+    deletion_mode: str = ""
+    replacements: Replacements = Replacements()
+
+
 class ClusterSpec(Compact, frozen=True):
     """A FoundationDBCluster's spec."""
 
     version: str = ""
     skip: bool = False
+    automation_options: AutomationOptions = AutomationOptions()
+    minimum_uptime_seconds_for_bounce: int = 0
     storage_servers_per_pod: int = 1
     log_servers_per_pod: int = 1
     labels: Labels = Labels()
@@ -82,6 +105,10 @@ class GroupStatus(Compact, frozen=True):
     exclusion_timestamp: str | None = None
     exclusion_skipped: bool = False
     process_group_conditions: tuple[GroupCondition, ...] = ()
+
+    def has(self, condition: str) -> bool:
+        """Whether the operator has noted this condition."""
+        return any(each.type == condition for each in self.process_group_conditions)
 
     @property
     def is_marked(self) -> bool:

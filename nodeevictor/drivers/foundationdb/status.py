@@ -156,16 +156,32 @@ class Configuration(_Part, frozen=True):
     logs: int | None = None
 
 
+class Subject(_Part, frozen=True):
+    """One thing that a message is about: a process, or a part that the status lacks."""
+
+    address: str = ""
+    description: str = ""
+
+
 class Message(_Part, frozen=True):
     """One problem that the status reports."""
 
     name: str = ""
+    unreachable_processes: tuple[Subject, ...] = ()
+    reasons: tuple[Subject, ...] = ()
+
+
+class Wiggler(_Part, frozen=True):
+    """The perpetual storage wiggle, which empties each storage server in turn and replaces it."""
+
+    wiggle_server_ids: tuple[str, ...] = ()
 
 
 class Database(_Part, frozen=True):
     """The section `cluster`, which the cluster controller provides."""
 
     connection_string: str = ""
+    generation: int | None = None  # rises with each recovery
     configuration: Configuration = Configuration()
     processes: dict[str, Process] | None = None
     messages: tuple[Message, ...] | None = None
@@ -174,6 +190,7 @@ class Database(_Part, frozen=True):
     qos: Qos = Qos()
     recovery_state: Recovery = Recovery()
     fault_tolerance: FaultTolerance = FaultTolerance()
+    storage_wiggler: Wiggler = Wiggler()
     maintenance_seconds_remaining: _Figure | None = None
     # These appear only when set.
     maintenance_zone: str | None = None

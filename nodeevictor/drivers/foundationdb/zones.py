@@ -22,11 +22,14 @@ from collections.abc import Sequence
 
 from nodeevictor.drivers.foundationdb import health, lock, maintenance
 from nodeevictor.drivers.foundationdb.cluster_state import ClusterState
+from nodeevictor.drivers.foundationdb.history import FAILURE_SHOWS_WITHIN
 from nodeevictor.drivers.foundationdb.identity import uses_the_slot
 from nodeevictor.drivers.foundationdb.raw_status import Group
 from nodeevictor.drivers.foundationdb.resource import LOG_CLASSES, STATEFUL_CLASSES, STORAGE
 from nodeevictor.model.drain_state import Move
 from nodeevictor.model.holds import Hold, Reason
+
+_STALE_FOR = 5  # a status can still show the data as it was this long ago
 
 
 def why_degraded(cluster_state: ClusterState) -> Hold | None:
@@ -114,14 +117,24 @@ def _failed_classes(cluster_state: ClusterState, zone: str | None) -> set[str]:
 def _unfit(cluster_state: ClusterState, zone: str | None) -> Hold | None:
     """Whether the database is steady and has its copies, but for what died in this zone."""
     status = cluster_state.raw_status.status
-    settling = health.settling(status, cluster_state.raw_status.ended_at)
+    settling = _settling(cluster_state)
     if hold := health.unsteady(status):
         return hold
-    if settling and not status.cluster.data.team_trackers:
-        return settling  # the data distributor restarts with a recovery, and reports a minute later
     if failed := _failed_classes(cluster_state, zone):
         return health.missing_copies(status, excused=1 if STORAGE in failed else 0) or settling
     return health.degraded(status) or _unexplained_healing(cluster_state) or settling
+
+
+def _settling(cluster_state: ClusterState) -> Hold | None:
+    """Return a hold while the last recovery could hide a failure.
+
+    The readings show the loss of any server that they have seen. So the long wait is only for a
+    recovery that came before the database had had its time to report the loss of any other.
+    """
+    status, now = cluster_state.raw_status.status, cluster_state.raw_status.ended_at
+    age = status.cluster.recovery_state.seconds_since_last_recovered or 0
+    was_watched = now - age >= cluster_state.watched_since + FAILURE_SHOWS_WITHIN
+    return health.settling(status, now, _STALE_FOR if was_watched else health.HIDDEN_BY_A_RECOVERY)
 
 
 def _cannot_open(cluster_state: ClusterState, zone: str | None) -> Hold | None:

@@ -30,6 +30,7 @@ class Deployment:
         self.name = self.layouts[0].name
         self.operator = Operator(lab, namespace, [x.name for x in self.layouts], backend, clock)
         self.settle = f"{math.ceil(SETTLE / clock.speed)}s"
+        self._is_fast = clock.speed > 1
         self._backend = backend
         self._image_name = f"lab/foundationdb-{namespace}-{self.name}"
 
@@ -62,7 +63,8 @@ class Deployment:
 
     def policy(self, cluster: str | None = None) -> Json:
         """The spec of a DrainPolicy, with `settle` scaled to the clock."""
-        return {"foundationdb": {"cluster": cluster or self.name}, "settle": self.settle}
+        settle = {"settle": self.settle} if self._is_fast else {}
+        return {"foundationdb": {"cluster": cluster or self.name}, **settle}
 
     def groups(self, process_class: str | None = None) -> dict[str, Group]:
         """What the operator last wrote of each group of every cluster, by ID."""

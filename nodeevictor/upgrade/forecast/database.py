@@ -140,7 +140,7 @@ class SimulatedDatabase:
         return Database(
             key=subject.key,
             traits=subject.traits,
-            rules=subject.rules,
+            rules=replace(subject.rules, first_settle=0),  # `stable_since` allows for it
             members={name: each.member for name, each in replicas.items() if each.member.pod},
             drain_state=self.drain_state,
             observation=observation,

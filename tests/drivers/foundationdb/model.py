@@ -26,14 +26,13 @@ from tests.simulation.scenario import DatabasePlan, Volume
 
 OPERATOR = "fdb-operator"
 _KIND = layout.CLUSTERS.plural
-_SPEED = 8  # of the database's and the operator's own waits. The driver's keep their length
 _SHARDS = 6
 _SHARD_BYTES = 2**28
 
 
 class _Clock(Clock):
-    def __init__(self, loop: VirtualLoop):
-        super().__init__(_SPEED)
+    def __init__(self, loop: VirtualLoop, speed: int):
+        super().__init__(speed)
         self._loop = loop
 
     def now(self) -> float:
@@ -46,14 +45,15 @@ class _Clock(Clock):
 class FoundationDB(Database):
     reading_age = 20
     floor = 2
+    speed = 8  # of the database's and the operator's own waits. The driver's keep their length
     exec_seconds = {"slow": 9, "stale": 9}
 
     def __init__(self, plan: DatabasePlan, setting: Setting):
         super().__init__(plan, setting)
         self.labels = {layout.CLUSTER_LABEL: plan.name}
-        rate = _SHARD_BYTES * 3 / plan.copy_seconds / _SPEED
+        rate = _SHARD_BYTES * 3 / plan.copy_seconds / self.speed
         self._model = database.Database(
-            _Clock(self.loop), database.Data(_SHARDS, _SHARD_BYTES, rate)
+            _Clock(self.loop, self.speed), database.Data(_SHARDS, _SHARD_BYTES, rate)
         )
         self._processes: dict[Pod, list[parts.Process]] = {}
         self._disks: dict[Disk, parts.Disk] = {}
@@ -78,14 +78,15 @@ class FoundationDB(Database):
         ).manifest(self.name, "foundationdb")
         options = wanted["spec"].setdefault("automationOptions", {})
         patience = 60 if self.plan.replaces_soon else 7200  # the latter is the operator's default
-        options["replacements"] = {"failureDetectionTimeSeconds": patience * _SPEED}
+        options["replacements"] = {"failureDetectionTimeSeconds": patience * self.speed}
         self.store.create(_KIND, self.name, wanted)
         process = Process(timer_resolutions=(0, 3))
         for run in (*(watch.run for watch in self._view.watches), self._operator.run):
             self.journal.watch(self.loop.spawn(run(), process))
 
     def driver_section(self) -> Json:
-        return {"foundationdb": {"cluster": self.name}, "settle": f"{80 // _SPEED}s"}
+        settle = {"settle": f"{80 // self.speed}s"} if self.speed > 1 else {}
+        return {"foundationdb": {"cluster": self.name}, **settle}
 
     def publish(self, connection_string: str) -> None:
         self._model.connection_string = self._model.connection_string or connection_string
@@ -94,7 +95,7 @@ class FoundationDB(Database):
         return await fdbcli.run(self._model, commands, timeout)
 
     async def run_in(self, pod: Pod, argv: Sequence[str]) -> tuple[int, bytes, bytes]:
-        call = fdbcli.Invocation.parse(argv[1:])
+        call = fdbcli.Invocation.parse(argv[argv.index("fdbcli") + 1 :])
         if call.commands.startswith("maintenance o"):
             self.journal.note(f"{self.name}: {call.commands}")
             self.journal.reach("a FoundationDB maintenance")

@@ -3,6 +3,7 @@
 import pytest
 
 from nodeevictor.cluster.permissions import Permission, missing_permissions
+from nodeevictor.drivers.foundationdb.commands import PROGRAM
 from nodeevictor.drivers.foundationdb.resource import CLUSTERS
 from nodeevictor.kube.client import connect
 from nodeevictor.kube.errors import KubeError
@@ -141,9 +142,9 @@ async def test_it_can_run_only_fdbcli_and_only_ask_for_removals(env, lab, nodes,
             await assert_refused(lab, "foundationdb", account, "PATCH", path, {"spec": spec})
         removal = {"spec": {"processGroupsToRemove": ["log-1"]}}
         assert await refusal(account, "PATCH", path, removal) == ""
-        done = await run("fdbcli", "--timeout", "5", "--exec", "maintenance")
+        done = await run(*PROGRAM, "--timeout", "5", "--exec", "maintenance")
         assert b"No ongoing maintenance" in done.stdout
-        for argv in (["true"], ["env", "--timeout", "5", "--exec", "maintenance"]):
+        for argv in (["true"], [*PROGRAM[:-1], "sh", "--timeout", "5", "--exec", "maintenance"]):
             with pytest.raises(KubeError, match="403"):
                 await run(*argv)
 

@@ -123,3 +123,13 @@ async def test_with_a_zone_for_each_node_groups_are_followed_to_their_new_zones(
         await site.assert_whole()
         zones = [each.split()[2] for each in site.commands("maintenance on")]
         assert sorted(zones) == sorted(nodes[:2])
+
+
+async def test_a_locked_database_is_drained_and_no_trace_file_is_left(lab, env, nodes, add_nodes):
+    async with guarded(env, NETWORK) as site:
+        site.fdb.database.is_locked = True
+        await add_nodes("b")
+        await site.replace(nodes[1])
+        await site.assert_whole()
+        assert site.commands("maintenance on")
+        assert site.fdb.trace_files == 0

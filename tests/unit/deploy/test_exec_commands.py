@@ -4,7 +4,8 @@ import pytest
 
 from nodeevictor.drivers.registry import DRIVERS
 
-FDBCLI = ["fdbcli", "--timeout", "30", "--exec", "status json"]
+UNTRACED = ["env", "-u", "FDB_NETWORK_OPTION_TRACE_ENABLE"]
+FDBCLI = [*UNTRACED, "fdbcli", "--timeout", "30", "--exec", "status json"]
 CEPH = ["timeout", "15", "ceph", "osd", "ok-to-stop", "1", "2", "--format=json"]
 
 
@@ -14,7 +15,8 @@ CEPH = ["timeout", "15", "ceph", "osd", "ok-to-stop", "1", "2", "--format=json"]
         ("foundationdb", "foundationdb", FDBCLI, True),
         ("foundationdb", "sidecar", FDBCLI, False),
         ("foundationdb", "foundationdb", [*FDBCLI, "more"], False),
-        ("foundationdb", "foundationdb", ["fdbbackup", *FDBCLI[1:]], False),
+        ("foundationdb", "foundationdb", [*UNTRACED, "fdbbackup", *FDBCLI[4:]], False),
+        ("foundationdb", "foundationdb", ["env", "-S", *FDBCLI[2:]], False),
         ("foundationdb", "rook-ceph-tools", CEPH, False),
         ("ceph", "rook-ceph-tools", CEPH, True),
         ("ceph", "osd", CEPH, False),

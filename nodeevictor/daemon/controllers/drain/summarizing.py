@@ -61,7 +61,9 @@ def _stable_since(database: Database, observation: Observation) -> float | None:
     latest = max(
         [healthy_since.stable_since or 0, *(at for _, at in healthy_since.up_since.values())]
     )
-    return latest if observation.taken_at - latest < database.rules.settle else None
+    if observation.taken_at - latest >= database.settle:
+        return None
+    return latest + database.settle - database.rules.settle  # a forecast adds the usual `settle`
 
 
 def speeds_of(member_decisions: Iterable[MemberDecision]) -> dict[str, float]:

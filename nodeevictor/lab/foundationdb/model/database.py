@@ -39,6 +39,7 @@ class Database:
         self.now = 0.0
         self.connection_string = ""
         self.is_configured = False
+        self.is_locked = False
         self.processes: list[Process] = []
         """Those that run, and those that the cluster has yet to notice are gone."""
         self.exclusions: set[str] = set()

@@ -97,6 +97,11 @@ class ModelFoundationDB(Deployment):
         return self.database.distributor.bytes_copied
 
     @property
+    def trace_files(self) -> int:
+        """Those that fdbcli has left in the pods."""
+        return self._image.trace_files
+
+    @property
     def recoveries(self) -> int:
         return self.database.transactions.recoveries
 

@@ -18,6 +18,7 @@ HAS_JOINED = "has-joined"
 """A command for an honest readiness probe: it passes once the pod's processes are serving."""
 _FRAME_BYTES = 4096
 _LABEL_FILE = "disk-id"
+_TRACE_VARIABLE = "FDB_NETWORK_OPTION_TRACE_ENABLE"  # set in every container of the unified image
 
 
 class ExecFault(enum.Enum):
@@ -41,6 +42,7 @@ class ModelImage:
         self.stopped: set[str] = set()
         self.exec_faults: dict[str, ExecFault] = {}
         self.commands: list[Command] = []
+        self.trace_files = 0
         self.disk_capacity = disk_capacity
         self._view = view
         self._disks: dict[str, Disk] = {}
@@ -108,8 +110,12 @@ class ModelContainer(IdleContainer):
             database = self._image.database
             database.catch_up()
             return int(not self.processes or any(p.joins_at > database.now for p in self.processes))
+        unset = []
+        if list(argv[:2]) == ["env", "-u"]:
+            unset, argv = [argv[2]], argv[3:]
         if Path(argv[0]).name != "fdbcli":
             return await super().exec(argv, stdout, stderr)
+        self._image.trace_files += _TRACE_VARIABLE not in unset
         output = await self._fdbcli(argv[1:])
         for sink, data in ((stderr, output.stderr.encode()), (stdout, output.stdout.encode())):
             for start in range(0, len(data), _FRAME_BYTES):

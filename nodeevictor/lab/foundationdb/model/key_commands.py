@@ -84,6 +84,7 @@ class KeyCommands:
         if end > b"\xff" and self._options.isdisjoint((_ACCESS, _READ)):
             raise AbortError(_OUTSIDE_RANGE)
         await self._session.wait_available()
+        self._check_lock(b"LOCK_AWARE", b"READ_LOCK_AWARE")
         return self._as_written()
 
     async def _write(self, key: bytes, value: bytes | None) -> None:
@@ -99,8 +100,13 @@ class KeyCommands:
 
     async def _flush(self) -> None:
         await self._session.wait_available()
+        self._check_lock(b"LOCK_AWARE")
         self._database.keys, self._writes = self._as_written(), {}
         self._session.say(f"Committed ({int(self._database.now * 1e6)})")
+
+    def _check_lock(self, *options: bytes) -> None:
+        if self._database.is_locked and self._options.isdisjoint(options):
+            raise AbortError("ERROR: Database is locked (1038)")
 
     def _as_written(self) -> dict[bytes, bytes]:
         merged = {**self._database.keys, **self._writes}

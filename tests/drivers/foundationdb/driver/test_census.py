@@ -102,7 +102,7 @@ def test_a_restart_between_two_readings_starts_the_settling_again():
     world = World.settled()
     world.processes("storage-3")[0]["uptime_seconds"] = -50
     world.read(60)
-    world.wait(60)
+    world.wait(8)
     assert world.reason("storage-2") is Reason.SETTLING
 
 

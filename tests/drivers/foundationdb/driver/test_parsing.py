@@ -24,6 +24,7 @@ CALLS = json.loads((RECORDED / "fdbcli.json").read_text())
 
 
 def outputs(command):
+    command = command.replace("; option on LOCK_AWARE", "")  # the recorded database had no lock
     return [call["stdout"].encode() for call in CALLS if call["exec"] == command]
 
 

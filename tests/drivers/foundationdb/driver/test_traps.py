@@ -97,13 +97,13 @@ def test_trap_08_the_zone_is_the_databases_and_never_the_nodes():
     assert world.reason("storage-4") is Reason.OTHER_ZONE_OPEN
 
 
-def test_trap_09_the_next_zone_waits_75_s_from_the_end_of_maintenance():
+def test_trap_09_the_next_zone_settles_from_the_end_of_maintenance():
     world, stopped = under_maintenance("storage-2")
     world.bring_back("storage-2", stopped["storage-2"])
     world.wait(100)
     assert world.step().finish
     world.step()
-    world.wait(70)
+    world.wait(8)
     assert world.reason("storage-3") is Reason.SETTLING
     world.wait(10)
     assert world.may_start("storage-3")
@@ -244,6 +244,7 @@ def test_trap_21_rebalancing_and_a_false_healthy_flag_hold_nothing():
 )
 def test_trap_22_a_missing_field_holds(path):
     world = World(settle=0)
+    del world.state["generation"]  # which would stand in for a missing recovery
     world.read()
     assert world.may_start("storage-2")
     *parents, field = path.split(".")
@@ -262,7 +263,7 @@ def test_trap_23_a_pod_that_the_operator_deletes_holds_the_other_zones():
     world.read()
     assert world.reason("storage-2") is Reason.MEMBER_DOWN
     world.bring_back("storage-3", stopped)
-    world.wait(70)
+    world.wait(8)
     assert world.reason("storage-2") is Reason.SETTLING
 
 

@@ -305,8 +305,6 @@ def test_a_recent_recovery_is_a_wait_of_known_length():
         Reason.SETTLING,
         pytest.approx(world.now + 60, abs=1),
     )
-    world.state["data"]["team_trackers"] = []  # the data distributor restarts with a recovery
-    assert world.read(0).degraded == degraded
 
 
 def test_a_recent_recovery_hides_no_hold_that_would_outlast_it():

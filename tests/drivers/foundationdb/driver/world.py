@@ -63,10 +63,15 @@ _HEALTHY = lean(json.loads((RECORDED / "healthy.json").read_text()))
 
 
 class World:
-    def __init__(self, status=_HEALTHY, *, storage=Storage.LOCAL, settle=75):
+    def __init__(self, status=_HEALTHY, *, storage=Storage.LOCAL, settle=None):
         self.status = lean(status)
         self.storage = storage
-        self.rules = snapshot.Rules(settle=settle, mark_delay=300)
+        traits = FoundationDBDriver.traits
+        self.rules = snapshot.Rules(
+            settle=traits.settle if settle is None else settle,
+            first_settle=traits.first_settle if settle is None else 0,
+            mark_delay=300,
+        )
         self.now = 1_800_000_000.0
         self.spec = {"version": "7.3.80"}
         self.entries, self.pods, self.nodes, self.maintenance_list = {}, {}, {}, {}
