@@ -25,8 +25,11 @@ def rehearse(
     ] = "patroni",
     volumes: Volumes = "local",
     backend: Annotated[
-        Literal["model", "real"] | None,
-        typer.Option(help="For foundationdb: a model (the default), or the fdbserver on PATH."),
+        Literal["model", "server", "real"] | None,
+        typer.Option(
+            help="For foundationdb: a model (the default), the real server under a stand-in "
+            "operator, or the real server under the real operator."
+        ),
     ] = None,
     drainer: Annotated[
         str, typer.Option(metavar="NAME", help=f"Who drains: {_DRAINERS}.")
@@ -52,6 +55,14 @@ def rehearse(
     nodes: Annotated[
         int | None, typer.Option(metavar="N", min=3, max=30, help="For foundationdb: its nodes.")
     ] = None,
+    redundancy: Annotated[
+        Literal["double", "triple"] | None,
+        typer.Option(help="For foundationdb: its mode. By default double."),
+    ] = None,
+    fault_domain: Annotated[
+        Literal["zone", "node"] | None,
+        typer.Option(help="For foundationdb: what one of its zones is. By default a cloud zone."),
+    ] = None,
     guarded_only: Annotated[
         bool, typer.Option("--guarded-only", help="Leave out the run without nodeevictor.")
     ] = False,
@@ -76,12 +87,16 @@ def rehearse(
 
     if database not in runs.DATABASES:
         fail(f"unknown database {database!r}: choose from {', '.join(runs.DATABASES)}", Exit.USAGE)
+    if database != "foundationdb" and (redundancy or fault_domain):
+        fail("--redundancy and --fault-domain are for --database foundationdb", Exit.USAGE)
     try:
         scenario = Scenario(
             drainer=drainer,
             deadline=_seconds("--deadline", deadline),
             copy_time=_seconds("--copy-time", copy_time),
             nodes=nodes,
+            redundancy=redundancy,
+            fault_domain=fault_domain,
             attempts=attempts,
             evacuate=evacuate,
             force=force,

@@ -293,6 +293,7 @@ class Lab:
             self.logs,
             pod_user(),
             self.control_plane.kubeconfig_for,
+            self.control_plane.authority.certificate,
         )
         self.kubelet = Kubelet(
             self.kube,

@@ -13,6 +13,7 @@ cloud zones in order; replacements get random numbers.
 `Deployment` has what both back ends share: the groups, their pods, the operator and fdbcli.
 `ModelFoundationDB` adds levers (stop, wipe, hold copying, break exec) and the truth (copies, lost
 shards, recoveries, zones down). `RealFoundationDB` runs the `fdbserver` on PATH, in real time.
+`OperatedFoundationDB` runs it under the real operator, whose groups have random numbers.
 
 The waits of the model and of the operator pass `speed` times faster, and so does
 `seconds_since_last_recovered`. Uptimes, maintenance seconds, time-outs and timestamps are real.
@@ -24,6 +25,7 @@ from nodeevictor.lab.foundationdb.model.database import Data
 from nodeevictor.lab.foundationdb.model.deployment import ModelFoundationDB
 from nodeevictor.lab.foundationdb.model.image import ExecFault
 from nodeevictor.lab.foundationdb.real.deployment import RealFoundationDB
+from nodeevictor.lab.foundationdb.real.operated import OperatedFoundationDB
 
 __all__ = [
     "CLUSTERS",
@@ -33,5 +35,6 @@ __all__ = [
     "FaultDomain",
     "Layout",
     "ModelFoundationDB",
+    "OperatedFoundationDB",
     "RealFoundationDB",
 ]

@@ -1,8 +1,9 @@
 """One database in the lab, on either back end: its FoundationDBClusters and their operator."""
 
+import asyncio
 import math
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Mapping, Sequence
+from typing import Protocol, Self
 
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.errors import NotFoundError
@@ -10,6 +11,7 @@ from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.foundationdb.backend import Backend, Output
 from nodeevictor.lab.foundationdb.clock import Clock
 from nodeevictor.lab.foundationdb.layout import CLUSTERS, Layout, definition
+from nodeevictor.lab.foundationdb.operator.admin import Status
 from nodeevictor.lab.foundationdb.operator.loop import Operator
 from nodeevictor.lab.foundationdb.operator.resource import Cluster, Group
 from nodeevictor.lab.objects import Object, path_of
@@ -18,43 +20,78 @@ from nodeevictor.lab.tasks import cancel
 SETTLE = 75
 
 
-class Deployment:
+class AnyOperator(Protocol):
+    """What the lab sees of an operator, whether real or a stand-in."""
+
+    @property
+    def clusters(self) -> Mapping[str, Cluster]: ...
+
+    @property
+    def status(self) -> Status:
+        """The latest reading of the database."""
+
+    @property
+    def passes(self) -> int: ...
+
+    @property
+    def journal(self) -> Sequence[str]:
+        """What it has done, in words."""
+
+    async def run(self) -> None: ...
+
+
+class BaseDeployment:
     """`async with` returns once it is healthy. Leaving stops the operator; the pods stay."""
 
     def __init__(
-        self, lab: Lab, namespace: str, layouts: Sequence[Layout], backend: Backend, clock: Clock
+        self,
+        lab: Lab,
+        namespace: str,
+        layouts: Sequence[Layout],
+        backend: Backend,
+        operator: AnyOperator,
+        speed: float = 1,
     ):
         self.lab = lab
         self.namespace = namespace
-        self.layouts = list(layouts) or [Layout()]
+        self.layouts = list(layouts)
         self.name = self.layouts[0].name
-        self.operator = Operator(lab, namespace, [x.name for x in self.layouts], backend, clock)
-        self.settle = f"{math.ceil(SETTLE / clock.speed)}s"
-        self._is_fast = clock.speed > 1
+        self.operator = operator
+        self.settle = f"{math.ceil(SETTLE / speed)}s"
+        self._is_fast = speed > 1
         self._backend = backend
         self._image_name = f"lab/foundationdb-{namespace}-{self.name}"
+        self._tasks: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
-        await install_definition(self.lab)
         self.lab.kubelet.images[self._image_name] = self._backend
-        for layout in self.layouts:
-            await self.lab.kube.call(
-                "POST",
-                CLUSTERS.path(self.namespace),
-                body=layout.manifest(self.namespace, self._image_name),
-                params={"fieldValidation": "Strict", "fieldManager": "lab"},
-            )
-        self._task = self.lab.background.spawn(self.operator.run(), "FoundationDB operator")
         try:
-            await self.wait_healthy()
+            for body in await self._install():
+                await self.lab.kube.call(
+                    "POST",
+                    CLUSTERS.path(self.namespace),
+                    body=body,
+                    params={"fieldValidation": "Strict", "fieldManager": "lab"},
+                )
+            spawn = self.lab.background.spawn
+            self._tasks.append(spawn(self.operator.run(), "FoundationDB operator"))
+            await self._wait_until_formed()
         except BaseException:
             await self.__aexit__()
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await cancel(self._task)
+        await cancel(*self._tasks)
         del self.lab.kubelet.images[self._image_name]
+
+    async def _install(self) -> Sequence[Json]:
+        """Installs what the operator needs, and returns the FoundationDBClusters to create."""
+        await install_definition(self.lab)
+        return [layout.manifest(self.namespace, self._image_name) for layout in self.layouts]
+
+    async def _wait_until_formed(self) -> None:
+        await self.wait_healthy()
 
     @property
     def labels(self) -> dict[str, str]:
@@ -136,6 +173,19 @@ class Deployment:
             and cluster.status.get("health", {}).get("available", False)
             and not group.since("MissingProcesses")
         )
+
+
+class Deployment(BaseDeployment):
+    """A database under the stand-in operator."""
+
+    operator: Operator
+
+    def __init__(
+        self, lab: Lab, namespace: str, layouts: Sequence[Layout], backend: Backend, clock: Clock
+    ):
+        layouts = layouts or [Layout()]
+        operator = Operator(lab, namespace, [x.name for x in layouts], backend, clock)
+        super().__init__(lab, namespace, layouts, backend, operator, clock.speed)
 
 
 async def install_definition(lab: Lab) -> None:

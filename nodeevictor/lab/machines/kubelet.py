@@ -122,8 +122,7 @@ class Kubelet:
                     if pod.node_name not in self._nodes_down:
                         self._admit(pod)
                 elif (runner := self._pods[uid].runner).pod != pod:
-                    runner.pod = pod
-                    runner.changed.set()
+                    runner.update(pod)
 
     def _admit(self, pod: Object) -> None:
         runner = PodRunner(

@@ -9,6 +9,7 @@ from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.errors import ConflictError, KubeError
 from nodeevictor.kube.resources import PODS
 from nodeevictor.lab.accounts import Accounts
+from nodeevictor.lab.errors import LabError
 from nodeevictor.lab.host.addresses import LOOPBACK
 from nodeevictor.lab.machines.container_runner import ContainerRunner, timestamp
 from nodeevictor.lab.machines.holds import Held
@@ -17,6 +18,7 @@ from nodeevictor.lab.machines.sandbox import Sandboxes
 from nodeevictor.lab.objects import Object, wait_for_event
 
 _RETRY_DELAY = 0.3
+_VOLUME_SYNC = 60
 
 
 class PodRunner:
@@ -44,6 +46,7 @@ class PodRunner:
             )
             for spec in pod.spec["containers"]
         ]
+        self._updated = asyncio.Event()
         self._kube = kube
         self._accounts = accounts
         self._sandboxes = sandboxes
@@ -61,9 +64,16 @@ class PodRunner:
             async with asyncio.TaskGroup() as tasks:
                 for container in self.containers:
                     tasks.create_task(container.run())
+                if any("configMap" in volume for volume in self.pod.spec.get("volumes", ())):
+                    tasks.create_task(self._sync_volumes())
                 await self._follow()
         finally:
             self._sandboxes.remove(self.pod)
+
+    def update(self, pod: Object) -> None:
+        self.pod = pod
+        self.changed.set()
+        self._updated.set()
 
     async def stop(self, grace: float) -> None:
         await asyncio.gather(*(container.stop(grace) for container in self.containers))
@@ -96,6 +106,14 @@ class PodRunner:
                 await wait_for_event(self.changed, _RETRY_DELAY)
             else:
                 await self.changed.wait()
+
+    async def _sync_volumes(self) -> None:
+        """As a kubelet does: every minute, and whenever the Pod changes."""
+        while True:
+            await wait_for_event(self._updated, _VOLUME_SYNC)
+            self._updated.clear()
+            with contextlib.suppress(KubeError, LabError):
+                await self._sandboxes.refresh(self.pod)
 
     async def _delete(self) -> None:
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": self.pod.uid}}

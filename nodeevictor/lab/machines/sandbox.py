@@ -18,6 +18,7 @@ from nodeevictor.lab.machines.volumes import Volumes
 from nodeevictor.lab.objects import SERVICE_ACCOUNTS, Object
 
 ROOT_VARIABLE = "CONTAINER_ROOT"
+_ACCOUNT_FOLDER = "var/run/secrets/kubernetes.io/serviceaccount"
 _TOKEN_SECONDS = 24 * 3600
 
 
@@ -31,6 +32,8 @@ class Sandboxes:
     logs: Path
     user: User | None
     kubeconfig_for: Callable[[Json], str]
+    authority: bytes
+    """The certificate of the API server's authority."""
 
     async def prepare(self, pod: Object, container: Json, ip: str) -> Launch:
         """Raises `LabError` or `KubeError` while something that the pod refers to is missing."""
@@ -55,6 +58,13 @@ class Sandboxes:
         log = self.logs / f"{pod.namespace}_{pod.name}_{container['name']}.log"
         return Launch(pod, container, ip, argv, env, root, log, self.user)
 
+    async def refresh(self, pod: Object) -> None:
+        """Brings the files of the pod's ConfigMap volumes up to date."""
+        for volume in pod.spec.get("volumes", ()):
+            folder = self.folder / pod.uid / "volumes" / volume["name"]
+            if "configMap" in volume and folder.exists():
+                await self._volume(pod, volume)
+
     def remove(self, pod: Object) -> None:
         shutil.rmtree(self.folder / pod.uid, ignore_errors=True)
 
@@ -71,8 +81,12 @@ class Sandboxes:
             files = await self._data(resources.SECRETS, pod, volume["secret"]["secretName"])
         elif "configMap" in volume:
             files = await self._data(resources.CONFIG_MAPS, pod, volume["configMap"]["name"])
+            files = _chosen(files, volume["configMap"])
         for name, content in files.items():
-            self._write(folder / name, content)
+            path = folder / name
+            if path.is_symlink() or not path.is_file() or path.read_bytes() != content:
+                self._make(path.parent)
+                self._write(path, content)
         return folder
 
     async def _look_up(self, pod: Object, ip: str, source: Json) -> str:
@@ -93,8 +107,13 @@ class Sandboxes:
         return {key: decode(value) for key, value in data.items()}
 
     async def _kubeconfig(self, pod: Object, root: Path) -> Path:
-        """Stands in for the token that a real pod finds at a fixed path."""
+        """Mounts the account's token, and returns a kubeconfig for programs that see no mount."""
         token = await request_token(self.kube, pod.namespace, pod.spec["serviceAccountName"], pod)
+        if (mount := root / _ACCOUNT_FOLDER).is_symlink():
+            folder = mount.resolve()
+            if folder.parent == self.folder / pod.uid / "volumes":  # the pod can change the link
+                self._write(folder / "token", token.encode())
+                self._write(folder / "ca.crt", self.authority)
         path = root / ".kubeconfig"
         self._write(path, self.kubeconfig_for({"token": token}).encode())
         return path
@@ -107,10 +126,12 @@ class Sandboxes:
         return folder
 
     def _write(self, path: Path, content: bytes) -> None:
-        path.unlink(missing_ok=True)
-        with path.open("xb") as file:  # never through a link that the pod has left there
+        draft = path.with_name(f".{path.name}.draft")  # a running program sees no half of a file
+        draft.unlink(missing_ok=True)
+        with draft.open("xb") as file:  # never through a link that the pod has left there
             file.write(content)
-        self._hand_over(path)
+        self._hand_over(draft)
+        draft.replace(path)
 
     def _hand_over(self, path: Path) -> None:
         if self.user:
@@ -124,6 +145,14 @@ async def request_token(kube: Kube, namespace: str, account: str, pod: Object | 
         spec["boundObjectRef"] = {"kind": "Pod", "name": pod.name, "uid": pod.uid}
     answer = await kube.create(SERVICE_ACCOUNTS.path(namespace, account, "token"), {"spec": spec})
     return str(answer["status"]["token"])
+
+
+def _chosen(files: dict[str, bytes], source: Json) -> dict[str, bytes]:
+    """The keys that a volume's `items` pick, under their paths. With no `items`, all of them."""
+    items = source.get("items", ())
+    if missing := [item["key"] for item in items if item["key"] not in files]:
+        raise LabError(f"{source['name']} has no key {missing[0]}")
+    return {item["path"]: files[item["key"]] for item in items} or files
 
 
 def _field(pod: Object, ip: str, path: str) -> str:

@@ -61,10 +61,10 @@ class CephDatabase:
 
 def ceph(volumes: Volumes, backend: Backend | None, scenario: Scenario | None = None) -> Database:
     chosen, is_local = scenario or Scenario(), volumes == "local"
-    if backend == "model":
+    if backend not in (None, "real"):
         raise LabError("ceph is rehearsed only with --backend real")
     if chosen.chaos:
-        raise LabError("--chaos is rehearsed only with --database patroni")
+        raise LabError("--chaos is rehearsed only with --database patroni or foundationdb")
     if chosen.nodes not in (None, len(_ZONES)):
         raise LabError("ceph is rehearsed only on 3 nodes")
     if chosen.copy_time:

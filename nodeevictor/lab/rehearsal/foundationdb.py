@@ -7,9 +7,18 @@ from nodeevictor.kube.client import Json
 from nodeevictor.kube.resources import BUDGETS
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.errors import LabError
-from nodeevictor.lab.foundationdb import Data, Layout, ModelFoundationDB, RealFoundationDB
+from nodeevictor.lab.foundationdb import (
+    Data,
+    FaultDomain,
+    Layout,
+    ModelFoundationDB,
+    OperatedFoundationDB,
+    RealFoundationDB,
+)
 from nodeevictor.lab.foundationdb.layout import HOLDS_DATA
-from nodeevictor.lab.foundationdb.real.programs import Programs
+from nodeevictor.lab.foundationdb.real.deployment import RealServers
+from nodeevictor.lab.foundationdb.real.programs import OperatorPrograms, Programs
+from nodeevictor.lab.foundationdb.redundancy import MODES
 from nodeevictor.lab.machines import volumes as storage_classes
 from nodeevictor.lab.objects import Object
 from nodeevictor.lab.rehearsal.scenario import Scenario
@@ -22,17 +31,22 @@ from nodeevictor.lab.rehearsal.subject import (
     Volumes,
 )
 
-_ZONES = ("a", "b", "c")
-_COPIES = 2
+_ZONES = "abcde"
+_MODEL_NODES = 10
 # A pod holds 3.2 GiB, which takes 160 s of the model's time to copy.
 _DATA = Data(shards=64, shard_bytes=256 * 2**20, copy_rate=20 * 2**20)
 # In real time the first node can wait 15 minutes, while the operator replaces every group.
 _REAL_DEADLINE = 1800
+_WHAT_RUNS = {
+    "model": f"a model of FoundationDB at {SPEED} times the pace",
+    "server": "real FoundationDB under a stand-in operator",
+    "real": "real FoundationDB under its real operator",
+}
 
 
 class FoundationDBDatabase:
-    def __init__(self, database: ModelFoundationDB | RealFoundationDB, policy: Json):
-        self._database = database
+    def __init__(self, database: ModelFoundationDB | RealServers, policy: Json):
+        self.deployment = database
         self._lab = database.lab
         self._exit = contextlib.AsyncExitStack()
         layout = database.layouts[0]
@@ -44,21 +58,26 @@ class FoundationDBDatabase:
 
     @property
     def labels(self) -> dict[str, str]:
-        return self._database.labels | HOLDS_DATA
+        return self.deployment.labels | HOLDS_DATA
 
     async def start(self) -> None:
-        await self._exit.enter_async_context(self._database)
+        await self._exit.enter_async_context(self.deployment)
         self._new_storage_pods()
         self._told = self._facts()
 
     def client(self) -> contextlib.AbstractAsyncContextManager[Client]:
-        return self._database.writer()
+        return self.deployment.writer()
+
+    @property
+    def zones_down(self) -> set[str]:
+        return self.deployment.zones_down
 
     async def zones_up(self) -> set[str]:
-        return set(_ZONES) - self._database.zones_down
+        zones = {group.fault_domain for group in self.deployment.groups().values()}
+        return zones - {""} - self.zones_down
 
     async def news(self) -> list[str]:
-        journal = self._database.operator.journal
+        journal = self.deployment.operator.journal
         lines = [f"the operator {line}" for line in journal[self._journal_read :]]
         self._journal_read = len(journal)
         for group in self._new_storage_pods():
@@ -69,11 +88,11 @@ class FoundationDBDatabase:
         return lines
 
     async def is_whole(self) -> bool:
-        return self._database.is_healthy()
+        return self.deployment.is_healthy()
 
     @property
     def bytes_copied(self) -> int | None:
-        database = self._database
+        database = self.deployment
         return database.bytes_copied if isinstance(database, ModelFoundationDB) else None
 
     async def close(self) -> None:
@@ -82,8 +101,8 @@ class FoundationDBDatabase:
     def _new_storage_pods(self) -> list[str]:
         """The groups that have turned Ready on a volume not seen before."""
         found = []
-        for group in self._database.groups("storage"):
-            if (pod := self._database.pod_of(group)) and pod.is_ready:
+        for group in self.deployment.groups("storage"):
+            if (pod := self.deployment.pod_of(group)) and pod.is_ready:
                 claim = self._lab.view.claims.get(f"{pod.name}-data", pod.namespace)
                 if claim and claim.uid not in self._volumes_seen:
                     self._volumes_seen.add(claim.uid)
@@ -91,20 +110,24 @@ class FoundationDBDatabase:
         return found
 
     async def _allowance(self) -> str:
-        budgets = await self._lab.kube.list_all(BUDGETS.path(self._database.namespace), Object)
+        budgets = await self._lab.kube.list_all(BUDGETS.path(self.deployment.namespace), Object)
         return "".join(
             f"; disruptions allowed: {budget.status.get('disruptionsAllowed', 0)}"
             for budget in budgets
         )
 
     def _facts(self) -> dict[str, str]:
-        database, status = self._database, self._database.operator.status
+        database, status = self.deployment, self.deployment.operator.status
         facts = {}
         if status.is_available:
             zone = database.maintenance_zone
             facts["maintenance"] = f"maintenance is {f'on for zone {zone}' if zone else 'off'}"
             if generation := status.cluster.get("generation"):
                 facts["recovery"] = f"recovered into generation {generation}"
+        if isinstance(database, OperatedFoundationDB) and (
+            tolerance := status.cluster.get("fault_tolerance")
+        ):
+            facts["tolerance"] = f"its fault tolerance is {min(tolerance.values())}"
         if isinstance(database, ModelFoundationDB):
             facts["loss"] = f"{database.lost_shards} of {_DATA.shards} shards have no copy left"
         return facts
@@ -114,46 +137,62 @@ def foundationdb(
     volumes: Volumes, backend: Backend | None, scenario: Scenario | None = None
 ) -> Database:
     """One storage pod on each node. Real servers get the smallest cluster that can lose a zone."""
-    scenario = scenario or Scenario()
-    is_real, is_local = backend == "real", volumes == "local"
-    if scenario.chaos:
-        raise LabError("--chaos is rehearsed only with --database patroni")
-    if is_real and scenario.copy_time:
+    scenario, backend = scenario or Scenario(), backend or "model"
+    is_model, is_local = backend == "model", volumes == "local"
+    if is_model and scenario.chaos:
+        raise LabError("--chaos needs real servers: use --backend real or --backend server")
+    if not is_model and scenario.copy_time:
         raise LabError("real servers copy at their own pace: --copy-time needs --backend model")
-    layout = Layout(
-        storage=scenario.nodes or (3 if is_real else 10),
-        logs=3,
-        stateless=1,
-        storage_class=storage_classes.LOCAL if is_local else storage_classes.ZONAL,
-        # As in the incident. It would copy data at a reboot, and hide who asked for an exclusion.
-        replace_tainted_after=1 if is_local and scenario.drainer == "kubectl" else None,
-    )
-    data = _DATA
+    layout = _layout(backend, scenario, is_local=is_local)
+    mode, data = MODES[layout.redundancy], _DATA
     if scenario.copy_time:
-        on_a_node = _COPIES * data.shards * data.shard_bytes / layout.storage
+        on_a_node = mode.storage_copies * data.shards * data.shard_bytes / layout.storage
         data = dataclasses.replace(data, copy_rate=on_a_node / scenario.copy_time / SPEED)
     # A scale-down starts no exclusion unless the policy asks for that strategy.
     is_scale_down = is_local and scenario.drainer == "cluster-autoscaler"
     policy = {"strategy": "Exclusion"} if is_scale_down else {}
-    if is_real:
-        Programs.find()  # before anything is downloaded or started
+    if not is_model:  # before anything is downloaded or started
+        (OperatorPrograms if backend == "real" else Programs).find()
 
-    def create(lab: Lab, namespace: str) -> FoundationDBDatabase:
-        return FoundationDBDatabase(
-            RealFoundationDB(lab, namespace, layout)
-            if is_real
-            else ModelFoundationDB(lab, namespace, layout, speed=SPEED, data=data),
-            policy,
-        )
+    def deploy(lab: Lab, namespace: str) -> ModelFoundationDB | RealServers:
+        if backend == "real":
+            return OperatedFoundationDB(lab, namespace, layout)
+        if backend == "server":
+            return RealFoundationDB(lab, namespace, layout)
+        return ModelFoundationDB(lab, namespace, layout, speed=SPEED, data=data)
 
-    what = "real FoundationDB" if is_real else f"a model of FoundationDB at {SPEED} times the pace"
     disks = "local disks" if is_local else "network volumes"
+    pods = f"{layout.storage} storage pods and their logs on {disks}"
     return Database(
-        description=f"{what}: {layout.storage} storage pods and their logs on {disks}",
-        backend="real" if is_real else "model",
+        description=f"{_WHAT_RUNS[backend]}: {pods}",
+        backend=backend,
         bundles=[],
-        node_zones=[_ZONES[index % len(_ZONES)] for index in range(layout.storage)],
-        create=create,
-        node_deadline=_REAL_DEADLINE if is_real else NODE_DEADLINE,
-        speed=1 if is_real else SPEED,
+        node_zones=[_ZONES[index % mode.coordinators] for index in range(layout.storage)],
+        create=lambda lab, namespace: FoundationDBDatabase(deploy(lab, namespace), policy),
+        node_deadline=NODE_DEADLINE if is_model else _REAL_DEADLINE,
+        speed=SPEED if is_model else 1,
+        rights_of="foundationdb" if backend == "real" else None,
+    )
+
+
+def _layout(backend: Backend, scenario: Scenario, *, is_local: bool) -> Layout:
+    mode = MODES[scenario.redundancy or "double"]
+    nodes = scenario.nodes or (_MODEL_NODES if backend == "model" else mode.coordinators)
+    if nodes < mode.coordinators:
+        raise LabError(
+            f"{mode.name} has {mode.coordinators} coordinators, each in a zone of its own, "
+            f"so it needs --nodes {mode.coordinators} or more"
+        )
+    # As in the incident. It would copy data at a reboot, and hide who asked for an exclusion.
+    # The real operator keeps its default, which is to leave cordoned nodes alone.
+    replaces_tainted = backend != "real" and is_local and scenario.drainer == "kubectl"
+    is_by_node = scenario.fault_domain == "node"
+    return Layout(
+        storage=nodes,
+        logs=mode.coordinators,
+        stateless=1,
+        redundancy=mode.name,
+        storage_class=storage_classes.LOCAL if is_local else storage_classes.ZONAL,
+        fault_domain=FaultDomain.NODE if is_by_node else FaultDomain.CLOUD_ZONE,
+        replace_tainted_after=1 if replaces_tainted else None,
     )

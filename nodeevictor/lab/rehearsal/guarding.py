@@ -5,6 +5,7 @@ from nodeevictor.kube.resources import BUDGETS, POLICIES
 from nodeevictor.lab import workloads
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.daemon import Daemon
+from nodeevictor.lab.daemon.rights import install_rights
 from nodeevictor.lab.drainers import Drainer
 from nodeevictor.lab.errors import LabError, WaitTimeoutError
 from nodeevictor.lab.objects import Object, manifest
@@ -23,8 +24,9 @@ async def apply_budget(lab: Lab, subject: LabDatabase) -> None:
     await lab.until(allows_one, "the budget allows one disruption")
 
 
-async def guard(lab: Lab, subject: LabDatabase, drainer: Drainer) -> Daemon:
-    daemon = lab.daemon(settings_for(drainer))
+async def guard(lab: Lab, subject: LabDatabase, drainer: Drainer, rights_of: str | None) -> Daemon:
+    account = await install_rights(lab, NAMESPACE, rights_of) if rights_of else None
+    daemon = lab.daemon(settings_for(drainer), kubeconfig=account)
     await daemon.start()
     await apply_policy(lab, daemon, NAMESPACE, NAME, subject.policy)
     return daemon

@@ -5,7 +5,7 @@ import re
 
 from nodeevictor.lab.drainers import Drainer
 from nodeevictor.lab.rehearsal.progress import Progress
-from nodeevictor.lab.rehearsal.subject import Client, LabDatabase, Narrator
+from nodeevictor.lab.rehearsal.subject import Client, LabDatabase, Narrator, OwnZones
 from nodeevictor.model.holds import Reason
 
 _INTERVAL = 0.25
@@ -33,7 +33,10 @@ class Observer:
         if isinstance(self._subject, Narrator):
             for line in await self._subject.news():
                 self._progress.event(line)
-        down = self._zones - await self._subject.zones_up()
+        if isinstance(self._subject, OwnZones):
+            down = self._subject.zones_down
+        else:
+            down = self._zones - await self._subject.zones_up()
         self.most_zones_down = max(self.most_zones_down, len(down))
         state = f"zones down: {', '.join(sorted(down)) or 'none'}"
         if down != self._down:

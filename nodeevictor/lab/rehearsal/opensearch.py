@@ -98,10 +98,10 @@ def opensearch(
     volumes: Volumes, backend: Backend | None, scenario: Scenario | None = None
 ) -> Database:
     chosen, is_local = scenario or Scenario(), volumes == "local"
-    if backend == "model":
+    if backend not in (None, "real"):
         raise LabError("opensearch is rehearsed only with --backend real")
     if chosen.chaos:
-        raise LabError("--chaos is rehearsed only with --database patroni")
+        raise LabError("--chaos is rehearsed only with --database patroni or foundationdb")
     if chosen.nodes not in (None, len(_ZONES)):
         raise LabError("opensearch is rehearsed only on 3 nodes")
     storage_class = storage_classes.LOCAL if is_local else storage_classes.ZONAL

@@ -89,7 +89,7 @@ def patroni(
     volumes: Volumes, backend: Backend | None, scenario: Scenario | None = None
 ) -> Database:
     chosen = scenario or Scenario()
-    if volumes != "local" or backend == "model":
+    if volumes != "local" or backend not in (None, "real"):
         raise LabError("patroni is rehearsed only with --volumes local and --backend real")
     if chosen.nodes not in (None, len(_ZONES)):
         raise LabError("patroni is rehearsed only on 3 nodes")

@@ -101,7 +101,9 @@ async def run_upgrade(
         await subject.start()
         await stack.enter_async_context(drainer)
         await guarding.apply_budget(lab, subject)
-        daemon = await guarding.guard(lab, subject, drainer) if guarded else None
+        daemon = (
+            await guarding.guard(lab, subject, drainer, database.rights_of) if guarded else None
+        )
         stage = RehearsalRun(lab, subject, drainer, daemon)
         client = await stack.enter_async_context(subject.client())
         progress.event("the database is healthy, and a client is writing")

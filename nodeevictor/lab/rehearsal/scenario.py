@@ -17,6 +17,10 @@ class Scenario:
     copy_time: float | None = None
     """What one node's data takes to copy."""
     nodes: int | None = None
+    redundancy: str | None = None
+    """FoundationDB's mode."""
+    fault_domain: str | None = None
+    """What one of FoundationDB's zones is: a cloud `zone` or a `node`."""
     attempts: int = 1
     evacuate: bool = False
     force: bool = False

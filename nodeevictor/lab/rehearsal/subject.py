@@ -10,7 +10,7 @@ from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.host.programs import Bundle
 from nodeevictor.lab.ledger import Loss
 
-Backend = Literal["model", "real"]
+Backend = Literal["model", "server", "real"]
 Volumes = Literal["local", "network"]
 NODE_DEADLINE = 300
 SPEED = 25
@@ -70,6 +70,14 @@ class Narrator(Protocol):
         """What has happened since the last call."""
 
 
+@runtime_checkable
+class OwnZones(Protocol):
+    """A subject whose zones may be other than the cloud's, such as single nodes."""
+
+    @property
+    def zones_down(self) -> set[str]: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Database:
     """A kind of database."""
@@ -84,3 +92,5 @@ class Database:
     node_deadline: float = NODE_DEADLINE
     speed: float = SPEED
     """How many times faster the drainer's own waits pass."""
+    rights_of: str | None = None
+    """A driver whose rights in the chart are all that the daemon gets. By default it gets all."""

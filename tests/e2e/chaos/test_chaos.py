@@ -16,9 +16,10 @@ from nodeevictor.cli.main import app
 from nodeevictor.kube.errors import UnreachableError
 from nodeevictor.lab.host.addresses import LOOPBACK, Addresses
 from nodeevictor.lab.objects import Object
-from nodeevictor.lab.rehearsal.chaos.invariants import Death, InvariantChecker
+from nodeevictor.lab.rehearsal.chaos.invariants import InvariantChecker
 from nodeevictor.lab.rehearsal.chaos.relay import Relay
 from nodeevictor.lab.rehearsal.chaos.schedule import Cue, Kind, schedule
+from nodeevictor.lab.rehearsal.chaos.witness import Death
 from nodeevictor.lab.rehearsal.results import Findings, Results
 from nodeevictor.model.units import format_instant
 from tests.e2e.lab.test_rehearse import SOUND

@@ -1,1 +1,1 @@
-"""Real FoundationDB servers under the stand-in kubelet and operator."""
+"""Real FoundationDB servers under the stand-in operator or the real one."""

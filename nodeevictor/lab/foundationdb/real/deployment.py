@@ -1,23 +1,35 @@
 """Real servers in the lab. Every wait takes its real time."""
 
+from collections.abc import Sequence
+
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.errors import LabError
+from nodeevictor.lab.foundationdb.backend import Backend
 from nodeevictor.lab.foundationdb.clock import Clock
-from nodeevictor.lab.foundationdb.deployment import SETTLE, Deployment
+from nodeevictor.lab.foundationdb.deployment import SETTLE, AnyOperator, BaseDeployment
 from nodeevictor.lab.foundationdb.layout import Layout
+from nodeevictor.lab.foundationdb.operator.loop import Operator
 from nodeevictor.lab.foundationdb.operator.resource import Group
 from nodeevictor.lab.foundationdb.real.image import RealImage
 from nodeevictor.lab.foundationdb.real.programs import Programs
 from nodeevictor.lab.foundationdb.real.writer import RealWriter
 
 
-class RealFoundationDB(Deployment):
-    def __init__(self, lab: Lab, namespace: str, *layouts: Layout):
+class RealServers(BaseDeployment):
+    """Real servers under either operator."""
+
+    def __init__(
+        self,
+        lab: Lab,
+        namespace: str,
+        layouts: Sequence[Layout],
+        backend: Backend,
+        operator: AnyOperator,
+    ):
         if any(layout.tls for layout in layouts):
             raise LabError("the lab runs real servers without TLS")
+        super().__init__(lab, namespace, layouts, backend, operator)
         self._clock = Clock()
-        image = RealImage(lab, Programs.find(), lab.folder / f"fdbcli-{namespace}")
-        super().__init__(lab, namespace, layouts, image, self._clock)
         self._volumes: dict[str, str] = {}
         self._emptied: dict[str, float] = {}
         """When each zone last got an empty volume in place of a full one."""
@@ -53,3 +65,13 @@ class RealFoundationDB(Deployment):
         if claim and self._volumes.setdefault(group.id, claim.uid) != claim.uid:
             self._volumes[group.id] = claim.uid
             self._emptied[group.fault_domain] = self._clock.now()
+
+
+class RealFoundationDB(RealServers):
+    """Real servers under the stand-in operator."""
+
+    def __init__(self, lab: Lab, namespace: str, *layouts: Layout):
+        layouts = layouts or (Layout(),)
+        image = RealImage(lab, Programs.find(), lab.folder / f"fdbcli-{namespace}")
+        operator = Operator(lab, namespace, [layout.name for layout in layouts], image, Clock())
+        super().__init__(lab, namespace, layouts, image, operator)

@@ -1,25 +1,23 @@
 """Runs fdbserver in each pod, and fdbcli in the pods and beside them."""
 
-import asyncio
 import contextlib
 import dataclasses
-import math
 import shlex
 from pathlib import Path
 
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.foundationdb.backend import Output
+from nodeevictor.lab.foundationdb.real.fdbcli import run_fdbcli, write_cluster_file
 from nodeevictor.lab.foundationdb.real.programs import Programs
 from nodeevictor.lab.foundationdb.servers import CLUSTER_FILE, DATA_PATH, Server, servers_of
-from nodeevictor.lab.host.processes import Process, bare_environment
 from nodeevictor.lab.machines.images import Container, Launch, ProcessImage
 
-_FLAGS = (
-    "--cache_memory=64MiB",
+SERVER_OPTIONS = (
+    "cache_memory=64MiB",
     # Small shards spread a few megabytes over every server.
-    "--knob_min_shard_bytes=200000",
+    "knob_min_shard_bytes=200000",
     # Not every file system under a temporary directory offers direct I/O.
-    "--knob_disable_posix_kernel_aio=1",
+    "knob_disable_posix_kernel_aio=1",
 )
 
 
@@ -36,13 +34,13 @@ class RealImage:
         self._connection_string = connection_string
         for path in self._cluster_files:
             with contextlib.suppress(FileNotFoundError):  # its pod is gone
-                self._write_cluster_file(path)
+                write_cluster_file(path, self._connection_string)
 
     async def start(self, launch: Launch) -> Container:
         cluster_file = launch.root / CLUSTER_FILE
         self._cluster_files.add(cluster_file)
         if self._connection_string:
-            self._write_cluster_file(cluster_file)
+            write_cluster_file(cluster_file, self._connection_string)
         # What the monitor does: wait for a cluster file, then keep each server running.
         script = [f"until [ -s {CLUSTER_FILE} ]; do sleep 0.2; done"]
         for server in servers_of(launch.pod, launch.ip, self._lab.view):
@@ -56,23 +54,8 @@ class RealImage:
         return await ProcessImage(self._programs.cli.parent).start(monitor)
 
     async def fdbcli(self, commands: str, timeout: float) -> Output:
-        limit = ("--timeout", str(math.ceil(timeout)))
-        process = await Process.start(
-            [self._programs.cli, "-C", self._folder / "fdb.cluster", *limit, "--exec", commands],
-            env=bare_environment(self._folder),
-            cwd=self._folder,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-        )
-        assert process.stdout
-        assert process.stderr
-        observation = asyncio.gather(process.stdout.read(), process.stderr.read(), process.wait())
-        try:
-            await asyncio.wait([observation], timeout=2 * timeout)
-        finally:
-            await process.kill()
-        stdout, stderr, code = await observation
-        return Output(code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+        program: list[str | Path] = [self._programs.cli, "-C", self._folder / "fdb.cluster"]
+        return await run_fdbcli(program, self._folder, commands, timeout)
 
     def _command_line(self, server: Server) -> str:
         folder = f"{DATA_PATH}/{server.number}"
@@ -86,15 +69,6 @@ class RealImage:
                 f"--logdir={folder}",
                 f"--class={server.process_class}",
                 *(f"--locality_{key}={value}" for key, value in server.locality.items()),
-                *_FLAGS,
+                *(f"--{option}" for option in SERVER_OPTIONS),
             ]
         )
-
-    def _write_cluster_file(self, path: Path) -> None:
-        """Whole or not at all, and never through a link that a pod has left there."""
-        builder = path.with_suffix(".draft")
-        builder.unlink(missing_ok=True)
-        with builder.open("x") as file:
-            file.write(f"{self._connection_string}\n")
-        builder.chmod(0o644)
-        builder.replace(path)

@@ -6,7 +6,7 @@ import itertools
 import re
 
 from nodeevictor.lab.errors import WaitTimeoutError
-from nodeevictor.lab.foundationdb.deployment import Deployment
+from nodeevictor.lab.foundationdb.deployment import BaseDeployment
 from nodeevictor.lab.ledger import Loss, WritingLedger
 
 _INTERVAL = 1
@@ -17,7 +17,7 @@ _READ_ATTEMPTS = 3
 
 
 class RealWriter(WritingLedger):
-    def __init__(self, deployment: Deployment):
+    def __init__(self, deployment: BaseDeployment):
         super().__init__(deployment.lab)
         self._deployment = deployment
         self._rows = itertools.count()  # a row in doubt is neither counted nor tried again

@@ -1,1 +1,1 @@
-"""An upgrade of real Patroni while the daemon, the control plane and the database fail."""
+"""An upgrade of a real database while the daemon, the control plane and the database fail."""

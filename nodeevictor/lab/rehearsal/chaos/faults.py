@@ -8,12 +8,11 @@ from collections import Counter
 
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.errors import LabError
-from nodeevictor.lab.objects import Object
-from nodeevictor.lab.patroni import PatroniCluster
-from nodeevictor.lab.rehearsal.chaos.invariants import Death, InvariantChecker
 from nodeevictor.lab.rehearsal.chaos.replicas import Replica, Replicas
 from nodeevictor.lab.rehearsal.chaos.schedule import Fault, Kind
+from nodeevictor.lab.rehearsal.chaos.witness import Death, Witness
 from nodeevictor.lab.rehearsal.procedure import Report
+from nodeevictor.lab.rehearsal.stage import NAMESPACE
 
 _RESTART_DELAY = 1.0
 _RECOVERY = 300
@@ -25,14 +24,12 @@ class Faults:
     def __init__(
         self,
         lab: Lab,
-        cluster: PatroniCluster,
         replicas: Replicas,
-        checker: InvariantChecker,
+        checker: Witness,
         report: Report,
     ):
         self.struck: Counter[str] = Counter()
         self._lab = lab
-        self._cluster = cluster
         self._replicas = replicas
         self._checker = checker
         self._report = report
@@ -109,9 +106,11 @@ class Faults:
         self._report("fault: compacted etcd")
 
     async def _kill_member(self, fault: Fault) -> None:
-        kubelet, namespace = self._lab.kubelet, self._cluster.namespace
+        kubelet, namespace = self._lab.kubelet, NAMESPACE
         pod, role = await self._lab.until(
-            lambda: self._member_to_kill(fault), "a member can be killed", _RECOVERY
+            lambda: self._checker.member_to_kill(is_severe=fault.is_severe),
+            "a member can be killed",
+            _RECOVERY,
         )
         with contextlib.suppress(LabError):  # it has been evicted meanwhile
             await kubelet.kill(namespace, pod.name)
@@ -124,10 +123,3 @@ class Faults:
             with contextlib.suppress(LabError):
                 await kubelet.start(namespace, pod.name)
             self._report(f"{pod.name} runs again")
-
-    async def _member_to_kill(self, fault: Fault) -> tuple[Object, str] | None:
-        path, role = ("/primary", "the leader") if fault.is_severe else ("/replica", "a replica")
-        for pod in self._checker.copies:
-            if (await self._cluster.call(pod.name, "GET", path))[0] == 200:
-                return pod, role
-        return None

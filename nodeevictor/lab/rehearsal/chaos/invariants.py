@@ -4,24 +4,14 @@ Lost rows alone would be a blunt test: none is lost until the last copy goes.
 """
 
 import asyncio
-import math
-import time
-from dataclasses import dataclass
 
 from nodeevictor.lab.objects import Object
 from nodeevictor.lab.patroni import PatroniCluster, sql
-from nodeevictor.model.units import parse_instant
+from nodeevictor.lab.rehearsal.chaos.witness import Death, deleted_at
 
 _INTERVAL = 0.1
 # A reading may be 6 s old, so a member that died more recently cannot have been known to be dead.
 UNKNOWABLE = 8.0
-
-
-@dataclass(slots=True)
-class Death:
-    pod: Object
-    began: float
-    ended: float = math.inf
 
 
 class InvariantChecker:
@@ -37,6 +27,21 @@ class InvariantChecker:
     def copies(self) -> list[Object]:
         pods = self._cluster.members().values()
         return [pod for pod in pods if pod.uid in self._whole and not pod.is_terminating]
+
+    @property
+    def nodes_reached(self) -> int:
+        return len(self.evicted)
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.copies) == self._size
+
+    async def member_to_kill(self, *, is_severe: bool) -> tuple[Object, str] | None:
+        path, role = ("/primary", "the leader") if is_severe else ("/replica", "a replica")
+        for pod in self.copies:
+            if (await self._cluster.call(pod.name, "GET", path))[0] == 200:
+                return pod, role
+        return None
 
     async def run(self) -> None:
         while True:
@@ -63,7 +68,7 @@ class InvariantChecker:
         self.fewest_copies = min(self.fewest_copies, left)
         if left < self._size - 1:
             self.violations.append(f"{pod.name} was evicted with whole copies left: {left}")
-        at = _deleted_at(pod)
+        at = deleted_at(pod)
         for death in self.deaths:
             if death.pod.uid not in self.evicted and death.began + UNKNOWABLE < at < death.ended:
                 self.violations.append(
@@ -77,11 +82,3 @@ class InvariantChecker:
                 return True
         except sql.FAILURES:
             return False
-
-
-def _deleted_at(pod: Object) -> float:
-    """By the API server, since a watch can be late."""
-    meta = pod.metadata
-    if meta.deletion_timestamp is None:
-        return time.time()
-    return parse_instant(meta.deletion_timestamp) - (meta.deletion_grace_period_seconds or 0)

@@ -28,6 +28,7 @@ class Replicas:
         self.all: list[Replica] = []
         self._lab = lab
         self._first = first
+        self._kubeconfig = first.kubeconfig
         self._turns = itertools.count()
         self._exit = contextlib.AsyncExitStack()
 
@@ -60,7 +61,7 @@ class Replicas:
         lab, plane = self._lab, self._lab.control_plane
         link = Relay(lab.addresses.take_port(), lambda: (LOOPBACK, plane.port))
         await self._exit.enter_async_context(link)
-        direct, address = lab.kubeconfig.read_text(), lab.addresses.next_pod_ip()
+        direct, address = self._kubeconfig.read_text(), lab.addresses.next_pod_ip()
         daemon.kubeconfig = lab.kubeconfig.with_name(f"kubeconfig-{link.port}")
         daemon.kubeconfig.write_text(direct.replace(plane.url, f"https://{LOOPBACK}:{link.port}"))
         daemon.webhook_url = self._first.webhook_url

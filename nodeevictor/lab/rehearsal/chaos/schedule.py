@@ -31,7 +31,7 @@ class Fault:
     delay: float
     seconds: float
     is_severe: bool
-    """It strikes every replica of the daemon and not just the leader, or Patroni's leader."""
+    """It strikes every replica of the daemon and not just the leader, or the weightiest member."""
 
 
 # One lies well within a lease of the daemon's (15 s) or Patroni's (20 s), and one outlasts it.

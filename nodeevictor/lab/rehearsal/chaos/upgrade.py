@@ -10,17 +10,22 @@ from nodeevictor.kube.resources import PODS
 from nodeevictor.kube.watch import Watch
 from nodeevictor.lab.drainers import Outcome
 from nodeevictor.lab.errors import WaitTimeoutError
+from nodeevictor.lab.foundationdb.real.deployment import RealServers
 from nodeevictor.lab.objects import Object
 from nodeevictor.lab.rehearsal.chaos.faults import Faults
+from nodeevictor.lab.rehearsal.chaos.foundationdb import FoundationDBWitness
 from nodeevictor.lab.rehearsal.chaos.invariants import InvariantChecker
 from nodeevictor.lab.rehearsal.chaos.leftovers import budget_specs, leftovers
 from nodeevictor.lab.rehearsal.chaos.replicas import Replicas
 from nodeevictor.lab.rehearsal.chaos.schedule import Cue, Fault, schedule
+from nodeevictor.lab.rehearsal.chaos.witness import Witness
+from nodeevictor.lab.rehearsal.foundationdb import FoundationDBDatabase
 from nodeevictor.lab.rehearsal.patroni import PatroniDatabase
 from nodeevictor.lab.rehearsal.procedure import Report
 from nodeevictor.lab.rehearsal.results import Findings
 from nodeevictor.lab.rehearsal.scenario import Scenario
 from nodeevictor.lab.rehearsal.stage import NAMESPACE, RehearsalRun
+from nodeevictor.lab.rehearsal.subject import LabDatabase
 from nodeevictor.lab.tasks import cancel
 
 _RETRY_AFTER = 5.0
@@ -45,21 +50,28 @@ class Chaos:
         return outcome, upgrade.attempts
 
 
+def _witness_of(subject: LabDatabase) -> Witness:
+    if isinstance(subject, PatroniDatabase):
+        return InvariantChecker(subject.cluster)
+    assert isinstance(subject, FoundationDBDatabase)
+    assert isinstance(subject.deployment, RealServers)
+    return FoundationDBWitness(subject.deployment)
+
+
 class _Upgrade:
     def __init__(self, stage: RehearsalRun, replicas: Replicas, report: Report):
-        assert isinstance(stage.subject, PatroniDatabase)
         self.attempts = 0
-        self._lab, self._drainer, self._cluster = stage.lab, stage.drainer, stage.subject.cluster
+        self._lab, self._drainer, self._subject = stage.lab, stage.drainer, stage.subject
         self._replicas = replicas
         self._report = report
-        self._checker = InvariantChecker(self._cluster)
-        self._faults = Faults(self._lab, self._cluster, replicas, self._checker, report)
+        self._checker = _witness_of(stage.subject)
+        self._faults = Faults(self._lab, replicas, self._checker, report)
         self._unsettled: list[str] = []
 
     async def run(self, faults: list[Fault]) -> Outcome:
         lab, checker = self._lab, self._checker
         budgets = await budget_specs(lab, NAMESPACE)
-        selector = ",".join(f"{key}={value}" for key, value in self._cluster.labels.items())
+        selector = ",".join(f"{key}={value}" for key, value in self._subject.labels.items())
         pods = Watch(
             lab.kube, PODS.path(NAMESPACE), Object, selector=selector, on_change=checker.pod_changed
         )
@@ -93,11 +105,11 @@ class _Upgrade:
 
     def _has_come(self, fault: Fault) -> bool:
         drainer, checker = self._drainer, self._checker
-        if len(drainer.done) > fault.node or len(checker.evicted) > fault.node:
+        if len(drainer.done) > fault.node or checker.nodes_reached > fault.node:
             return True
         if len(drainer.done) < fault.node or not drainer.draining or fault.cue is Cue.EVICTED:
             return False
-        return fault.cue is Cue.DRAINING or len(checker.copies) == self._cluster.layout.replicas
+        return fault.cue is Cue.DRAINING or checker.is_whole
 
     async def _drain_all(self) -> Outcome:
         """kubectl gives up when the API server or the webhook fails it, so it is run again."""
@@ -120,7 +132,7 @@ class _Upgrade:
                 each.daemon.check()
             left = await leftovers(self._lab, NAMESPACE, budgets)
             self._unsettled = [f"the daemon left behind {each}" for each in left]
-            if not await self._cluster.is_healthy():
+            if not await self._subject.is_whole():
                 self._unsettled.insert(0, "the database did not recover")
             return not self._unsettled
 

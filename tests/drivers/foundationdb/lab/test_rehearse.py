@@ -8,6 +8,7 @@ import sys
 import pytest
 from rich.console import Console
 
+from nodeevictor.lab.foundationdb.real.programs import PROGRAMS_VARIABLE
 from nodeevictor.lab.rehearsal.foundationdb import foundationdb
 from nodeevictor.lab.rehearsal.progress import Progress
 from nodeevictor.lab.rehearsal.runs import run_upgrade
@@ -19,7 +20,7 @@ COMMAND = [sys.executable, "-m", "nodeevictor", "rehearse"]
 BACKENDS = [
     pytest.param(["--nodes", "3"], "model", 3, id="small"),
     pytest.param([], "model", 10, marks=[pytest.mark.slow, pytest.mark.timeout(1200)], id="model"),
-    pytest.param(["--backend", "real"], "real", 3, marks=REAL_SERVER, id="real"),
+    pytest.param(["--backend", "server"], "server", 3, marks=REAL_SERVER, id="server"),
 ]
 
 
@@ -44,7 +45,7 @@ def test_on_local_disks_the_budget_loses_data_and_exclusion_loses_none(chosen, b
     assert "maintenance is on" not in upgrade
 
 
-@pytest.mark.parametrize("backend", ["model", pytest.param("real", marks=REAL_SERVER)])
+@pytest.mark.parametrize("backend", ["model", pytest.param("server", marks=REAL_SERVER)])
 async def test_on_network_volumes_each_zone_goes_under_maintenance(lab, namespace, backend):
     """Only the guarded run, with one node in each zone: the other has no loss to show."""
     storage_pods = Scenario(nodes=6 if backend == "model" else 3)
@@ -63,12 +64,14 @@ async def test_on_network_volumes_each_zone_goes_under_maintenance(lab, namespac
     ("options", "complaint"),
     [
         (["--database", "foundationdb", "--backend", "real"], "install foundationdb-server"),
+        (["--backend", "server"], "patroni is rehearsed only with"),
+        (["--redundancy", "triple"], "are for --database foundationdb"),
         (["--backend", "model"], "patroni is rehearsed only with"),
         (["--volumes", "network"], "patroni is rehearsed only with"),
     ],
 )
 def test_what_cannot_be_rehearsed_is_refused_in_one_line(tmp_path, options, complaint):
-    done = invoke("rehearse", *options, env={"PATH": str(tmp_path)})
+    done = invoke("rehearse", *options, env={"PATH": str(tmp_path), PROGRAMS_VARIABLE: ""})
 
     assert (done.exit_code, done.stdout) == (2, "")
     [line] = done.stderr.splitlines()

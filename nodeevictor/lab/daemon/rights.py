@@ -1,0 +1,41 @@
+"""Gives a daemon the account, roles and admission policies of the chart."""
+
+from pathlib import Path
+
+import yaml
+
+from nodeevictor.cluster.permissions import Permission, missing_permissions
+from nodeevictor.drivers.registry import DRIVERS
+from nodeevictor.lab.cluster import Lab
+from nodeevictor.lab.daemon import NAMESPACE
+from nodeevictor.lab.objects import manifest
+
+RBAC = Path(__file__).with_name("rbac.yaml")
+"""A link to deploy/rbac.yaml, which a wheel holds as a file."""
+_ACCOUNT = "nodeevictor"
+_GROUP = "rbac.authorization.k8s.io"
+
+
+async def install_rights(lab: Lab, namespace: str, driver: str, rbac: Path = RBAC) -> Path:
+    """Grants what a driver needs in a namespace, and returns the account's kubeconfig."""
+    await lab.install_crds()
+    await lab.apply(*filter(None, yaml.safe_load_all(rbac.read_text())))
+    info = DRIVERS[driver]
+    for role in (*([info.role_name] if info.permissions.role else []), "nodeevictor-guard"):
+        binding = manifest(
+            f"{_GROUP}/v1",
+            "RoleBinding",
+            role,
+            namespace,
+            roleRef={"apiGroup": _GROUP, "kind": "ClusterRole", "name": role},
+            subjects=[{"kind": "ServiceAccount", "name": _ACCOUNT, "namespace": NAMESPACE}],
+        )
+        await lab.apply(binding)
+    user = f"system:serviceaccount:{NAMESPACE}:{_ACCOUNT}"
+    wanted = Permission("list", "nodes"), Permission("create", "pods/eviction")
+
+    async def is_in_force() -> bool:
+        return not await missing_permissions(lab.kube, namespace, wanted, user)
+
+    await lab.until(is_in_force, "the daemon's roles are in force")
+    return await lab.kubeconfig_of(NAMESPACE, _ACCOUNT)
