@@ -12,6 +12,8 @@ import structlog
 
 from benchmarks import machine, tables
 from benchmarks.parts import PARTS, Result
+from nodeevictor.lab.errors import LabError
+from nodeevictor.lab.foundationdb.real.programs import OperatorPrograms
 
 _QUIET = 0.3  # cores
 
@@ -22,6 +24,10 @@ def main() -> int:
     failed = []
     for name in options.parts or PARTS:
         print(f"\n## {PARTS[name].title} ({name})\n", flush=True)
+        if PARTS[name].needs_operator and (lack := _what_the_operator_lacks()):
+            print(f"Skipped: {lack}.", flush=True)
+            failed += [name] if options.parts else []
+            continue
         try:
             result = _run(name, smoke=options.smoke)
         except Exception:  # the other parts are still worth their time
@@ -44,6 +50,14 @@ def _parse() -> argparse.Namespace:
     if unknown := [name for name in options.parts if name not in PARTS]:
         parser.error(f"there is no part {unknown[0]!r}: choose from {', '.join(PARTS)}")
     return options
+
+
+def _what_the_operator_lacks() -> str | None:
+    try:
+        OperatorPrograms.find()
+    except LabError as error:
+        return str(error)
+    return None
 
 
 def _run(name: str, *, smoke: bool) -> Result:

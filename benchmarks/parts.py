@@ -9,6 +9,7 @@ class Part(NamedTuple):
     module: str  # has `async def measure(smoke) -> Findings`
     title: str
     needs_quiet: bool = False
+    needs_operator: bool = False  # the real FoundationDB and its operator
 
 
 PARTS = {
@@ -19,6 +20,16 @@ PARTS = {
     "refusal": Part("benchmarks.refusal", "A held eviction through the API server", True),
     "scale": Part("benchmarks.scale.run", "A large cluster", True),
     "calls": Part("benchmarks.calls", "API calls for a repeated hold"),
+    "evacuation": Part(
+        "benchmarks.real_operator.evacuation",
+        "An evacuation under FoundationDB's real operator",
+        needs_operator=True,
+    ),
+    "maintenance": Part(
+        "benchmarks.real_operator.maintenance",
+        "Maintenance of three zones under FoundationDB's real operator",
+        needs_operator=True,
+    ),
 }
 
 
