@@ -27,10 +27,6 @@ class OperatedFoundationDB(RealServers):
         operator = RealOperator(lab, namespace, programs, isolation, image)
         super().__init__(lab, namespace, [layout], image, operator)
 
-    def policy(self, cluster: str | None = None) -> Json:
-        """The spec that `init` prints."""
-        return {"foundationdb": {"cluster": cluster or self.name}}
-
     async def wait_healthy(self, timeout: float = _TIME_TO_FORM) -> None:
         await super().wait_healthy(timeout)
 
