@@ -627,8 +627,13 @@ spec:
   matchConditions:
     - name: by-the-daemon
       expression: request.userInfo.username == 'system:serviceaccount:nodeevictor-system:nodeevictor'
+  variables:
+    - name: doNotDisrupt
+      expression: "['karpenter.sh/do-not-disrupt', 'cluster-autoscaler.kubernetes.io/scale-down-disabled']"
+    - name: taints
+      expression: "['status-taint.cluster-autoscaler.kubernetes.io/nodeevictor-emptying', 'nodeevictor.io/emptying']"
   validations:
-    - message: nodeevictor may change only its own keys on a node
+    - message: nodeevictor may change only its own keys on a node, and the autoscalers' do-not-disrupt annotations
       expression: |-
         [dyn(object).?spec.orValue({})].all(now, [dyn(oldObject).?spec.orValue({})].all(was,
           now.all(k, k == 'taints' || (k in was && was[k] == now[k])) &&
@@ -637,15 +642,19 @@ spec:
           now.all(k, k.startsWith('nodeevictor.io/') || (k in was && was[k] == now[k])) &&
           was.all(k, k.startsWith('nodeevictor.io/') || k in now))) &&
         [dyn(object).metadata.?annotations.orValue({})].all(now, [dyn(oldObject).metadata.?annotations.orValue({})].all(was,
-          now.all(k, k.startsWith('nodeevictor.io/') || (k in was && was[k] == now[k])) &&
-          was.all(k, k.startsWith('nodeevictor.io/') || k in now))) &&
+          now.all(k, k.startsWith('nodeevictor.io/') || k in variables.doNotDisrupt || (k in was && was[k] == now[k])) &&
+          was.all(k, k.startsWith('nodeevictor.io/') || k in variables.doNotDisrupt || k in now))) &&
         dyn(object).metadata.?ownerReferences == dyn(oldObject).metadata.?ownerReferences &&
         dyn(object).metadata.?finalizers == dyn(oldObject).metadata.?finalizers
+    - message: nodeevictor may only add a do-not-disrupt annotation as true, or remove one that is true
+      expression: |-
+        [object.metadata.?annotations.orValue({})].all(now, [oldObject.metadata.?annotations.orValue({})].all(was,
+          variables.doNotDisrupt.all(k, now[?k].orValue('true') == was[?k].orValue('true'))))
     - message: nodeevictor may change only its own taints, which keep pods away and evict none
       expression: |-
         [object.spec.?taints.orValue([])].all(now, [oldObject.spec.?taints.orValue([])].all(was,
-          now.all(t, t in was || (t.key.startsWith('nodeevictor.io/') && t.effect == 'NoSchedule')) &&
-          was.all(t, t in now || t.key.startsWith('nodeevictor.io/'))))
+          now.all(t, t in was || (t.key in variables.taints && t.effect == 'NoSchedule')) &&
+          was.all(t, t in now || t.key in variables.taints)))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

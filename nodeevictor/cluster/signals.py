@@ -68,7 +68,7 @@ def read_signals(node: objects.Node, table: Table, claim: NodeClaim | None = Non
     return DrainSignals(
         annotations=read_annotations(node.metadata.annotations),
         cordoned=node.spec.unschedulable,
-        tainted_by_us=any(taint.key == names.EMPTYING_TAINT for taint in node.spec.taints),
+        tainted_by_us=any(taint.key in names.EMPTYING_TAINTS for taint in node.spec.taints),
         notices=rows("notices"),
         marks=marks,
         marked_by_condition=bool(marks)
@@ -81,7 +81,7 @@ def read_signals(node: objects.Node, table: Table, claim: NodeClaim | None = Non
 
 
 def node_transform(table: Table) -> Callable[[objects.Node], objects.Node]:
-    """Return the cache transform that trims a node to what `read_signals` looks at.
+    """Return the cache transform that trims a node to what the daemon reads or sets.
 
     A node at rest then keeps no condition, so its heartbeats change nothing in the cache.
     """
@@ -94,7 +94,7 @@ def node_transform(table: Table) -> Callable[[objects.Node], objects.Node]:
     def is_sign(condition: objects.NodeCondition) -> bool:
         return any(_is_condition(sign, condition) for sign in by_type.get(condition.type, ()))
 
-    return partial(transforms.node, keep=keys, is_sign=is_sign)
+    return partial(transforms.node, keep=keys.union(names.DO_NOT_DISRUPT), is_sign=is_sign)
 
 
 def destroying_hints(signals: DrainSignals, table: Table) -> tuple[str, ...]:

@@ -21,6 +21,7 @@ from nodeevictor.daemon.controllers.cleanup import AbandonedPolicyController, Cl
 from nodeevictor.daemon.controllers.drain.controller import DrainController
 from nodeevictor.daemon.controllers.node_drain.controller import NodeDrainController
 from nodeevictor.daemon.controllers.node_drain.metric_values import MetricValueSource
+from nodeevictor.daemon.controllers.node_protection import NodeProtectionController
 from nodeevictor.daemon.controllers.permissions import PermissionController
 from nodeevictor.daemon.controllers.taints import TaintController
 from nodeevictor.daemon.controllers.webhook_config import WebhookConfigController
@@ -179,6 +180,9 @@ def build_daemon(
         ),
         "taints": lambda: TaintController(
             kube=kube, cluster=cluster, policies=policies, leadership=leadership
+        ),
+        "node_protection": lambda: NodeProtectionController(
+            kube=kube, cluster=cluster, policies=policies, events=events
         ),
         "anchor_pods": lambda: AnchorPodController(
             kube=kube,

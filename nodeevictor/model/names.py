@@ -27,7 +27,16 @@ SAVED_BUDGET = f"{GROUP}/original"
 TEMPORARY_BUDGET = f"{GROUP}/temporary"
 EVICTOR = f"{GROUP}/evictor"
 ANCHOR = f"{GROUP}/anchor"
-EMPTYING_TAINT = f"{GROUP}/emptying"
+PROTECTED = f"{GROUP}/protected"  # on a node: which of `DO_NOT_DISRUPT` the daemon has set
+DO_NOT_DISRUPT = (
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "karpenter.sh/do-not-disrupt",
+)
+# cluster-autoscaler copies a node's taints into its model of the group's next node, and so would
+# never grow the group. It leaves out the taints with this prefix.
+EMPTYING_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/nodeevictor-emptying"
+FORMER_EMPTYING_TAINT = f"{GROUP}/emptying"  # the daemon replaces it with the present one
+EMPTYING_TAINTS = (EMPTYING_TAINT, FORMER_EMPTYING_TAINT)
 FINALIZER = f"{GROUP}/drain-in-progress"
 
 ZONE_LABEL = "topology.kubernetes.io/zone"

@@ -54,7 +54,7 @@ def published_obstacles(
         name = node.metadata.name
         if read_annotations(node.metadata.annotations).paused:
             yield Obstacle("it is paused", name)
-        if not any(taint.key == names.EMPTYING_TAINT for taint in node.spec.taints):
+        if not any(taint.key in names.EMPTYING_TAINTS for taint in node.spec.taints):
             yield Obstacle("the daemon has not closed it to new pods yet", name)
     for policy in published.policies:
         if why := blind_spot(policy, published.now):

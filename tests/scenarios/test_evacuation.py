@@ -5,7 +5,7 @@ from nodeevictor.kube.client import Json
 from nodeevictor.lab.objects import manifest
 from tests.support.drain_env import zone_of
 
-EMPTYING = "nodeevictor.io/emptying"
+EMPTYING = "status-taint.cluster-autoscaler.kubernetes.io/nodeevictor-emptying"
 
 
 async def wait_tainted(env, nodes, wanted=True):
@@ -163,3 +163,17 @@ async def test_a_reboot_is_known_by_who_asks_until_someone_else_asks_too(env, la
         report = await env.wait_reason(node, "NoSafeStrategy")
         assert (report["drainer"], report["deadlineSource"]) == ("eks", "eks allows 15m")
         assert not await kured_is_done()
+
+
+async def test_a_taint_with_the_former_key_is_taken_over_or_removed(env, lab, nodes, add_nodes):
+    await env.stateful_set(storage=None)
+    evacuated, reopened = await add_nodes("a", "b")
+    for node in (evacuated, reopened):
+        await taint(env, node, "nodeevictor.io/emptying", "NoSchedule")
+    await env.annotate_node(evacuated, "evacuate", "true")
+    await env.guard()
+
+    def keys(node):
+        return [each["key"] for each in lab.view.nodes.get(node).spec.get("taints", ())]
+
+    await env.until(lambda: (keys(evacuated), keys(reopened)) == ([EMPTYING], []), "both are new")

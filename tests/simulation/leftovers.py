@@ -23,7 +23,7 @@ def leftovers(store: Store, databases: Iterable[Database]) -> Iterator[str]:
         if any(taint["key"] == names.EMPTYING_TAINT for taint in taints):
             yield f"our taint on {meta['name']}"
         for key in meta.get("annotations", ()):
-            if key.startswith(names.GROUP):
+            if key.startswith(names.GROUP) or key in names.DO_NOT_DISRUPT:
                 yield f"{key} on {meta['name']}"
     for report in store.all("nodedrains"):
         if "endedAt" not in report["status"]:
@@ -37,6 +37,8 @@ def _in_policy(database: Database) -> Iterator[str]:
     for part in ("moves", "freed", "closed"):
         if progress.get(part):
             yield f"{part} in the policy of {database.name}: {progress[part]}"
+    if losses := policy.get("status", {}).get("state", {}).get("losses"):
+        yield f"losses in the policy of {database.name}: {losses}"
     if policy["metadata"].get("finalizers") and database.uses_webhook:
         yield f"the finalizer on the policy of {database.name}"
 

@@ -73,6 +73,10 @@ def _gives_later(value: object) -> Change:
     return change
 
 
+async def _only_protects(original: Any, *arguments: object, present: bool) -> None:
+    await original(*arguments, present=True)
+
+
 def _only(kind: str, volume: Volume | None = None, **policy: object) -> Callable[[Scenario], bool]:
     def needs(scenario: Scenario) -> bool:
         first, *others = scenario.databases
@@ -270,6 +274,18 @@ MUTATIONS = {
             _only("patroni", Volume.LOCAL),
             lambda s: s.databases[0].delete_claims is None,
         ),
+        ("lose_node",),
+    ),
+    "forget-a-loss": Mutation(
+        "Leaves the other nodes open to autoscalers after a node is lost",
+        {"daemon.policy.losses.LossTracker._lost_now": _gives(())},
+        _all(_is_rough, _only("patroni", Volume.LOCAL)),
+        ("lose_node",),
+    ),
+    "keep-do-not-disrupt": Mutation(
+        "Leaves its do-not-disrupt annotations on the nodes after a rebuild",
+        {"daemon.controllers.node_protection.set_protection": _only_protects},
+        _all(_is_rough, _only("patroni")),
         ("lose_node",),
     ),
     "assume-room": Mutation(

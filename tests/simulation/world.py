@@ -18,6 +18,7 @@ from tests.simulation.faults import Faults
 from tests.simulation.invariants import Invariants
 from tests.simulation.journal import FINISHES, NO_CRASH, NOTHING_LEFT, Journal
 from tests.simulation.leftovers import leftovers
+from tests.simulation.losses import LossCheck
 from tests.simulation.prediction import Prediction
 from tests.simulation.replica import NAMESPACE, Fleet, settings_for
 from tests.simulation.scenario import DatabasePlan, Kind, Scenario, Volume
@@ -56,6 +57,7 @@ class World:
         if not scenario.reports:  # no decision reads them, and they cost more than the rest
             self.fleet.without |= {"node_drain", "policy_status"}
         self.invariants = Invariants(setting, self.databases, scenario.timer_resolutions[0])
+        self._losses = LossCheck(self)
         self.drainers: list[Drainer] = []
         self.drains_wait = False  # nobody starts on a node while the guard is being taken off
         self.is_helped = True  # people follow the remedies of holds
@@ -210,6 +212,7 @@ class World:
         for database in self.databases.values():
             database.tick()
         self.cluster.tick()
+        self._check_losses()
         if sum(replica.leadership.is_leader for replica in self.fleet.replicas) > 1:
             self.journal.reach("seconds with two leaders")
         self._steps.append(self.loop.steps)
@@ -219,6 +222,9 @@ class World:
         patience = _PATIENCE_WITH_FOUNDATIONDB if is_slow else _PATIENCE
         if self.loop.now - self._progress_at > patience:
             self._give_up(patience)
+
+    def _check_losses(self) -> None:
+        self._losses.tick()
 
     def _give_up(self, patience: int) -> None:
         lost = [name for name, each in self.databases.items() if each.is_destroyed()]

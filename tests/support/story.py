@@ -83,6 +83,9 @@ class Story(World):
     def _give_up(self, patience):
         """A script waits for as long as it says."""
 
+    def _check_losses(self):
+        """A script stops the daemon for as long as it likes."""
+
     def start_daemon(self):
         self.fleet.start()
 

@@ -73,7 +73,13 @@ class TaintController(Controller[None]):
         is_known = all(view.plan and not view.pods_unsynced for view in views)
         spare = cluster.tainted_by_us - wanted - emptying
         spare -= set() if is_known else cluster.noticed_since.keys()
-        return dict.fromkeys(missing, True) | dict.fromkeys(spare, False)
+        outdated = set(filter(self._has_former_key, cluster.tainted_by_us))
+        return dict.fromkeys(missing | outdated, True) | dict.fromkeys(spare, False)
+
+    def _has_former_key(self, name: str) -> bool:
+        node = self._cluster.nodes.get(name)
+        taints = node.spec.taints if node else ()
+        return any(taint.key == names.FORMER_EMPTYING_TAINT for taint in taints)
 
     def _awaited(self) -> set[str]:
         """Return the evacuated nodes that a crashed member may have to come back to.
@@ -101,14 +107,15 @@ class TaintController(Controller[None]):
 
 
 async def set_taint(kube: Kube, name: str, *, present: bool) -> None:
-    """Put our taint on a node, or take it off."""
+    """Put our taint on a node, or take it off. One with the former key goes in the same write."""
     path = NODES.path(name=name)
     node = await kube.find(path, Json)
     if node is None:
         return
     before = node["spec"].get("taints", [])
-    taints = [taint for taint in before if taint["key"] != names.EMPTYING_TAINT]
-    if present != (taints != before):
+    taints = [taint for taint in before if taint["key"] not in names.EMPTYING_TAINTS]
+    ours = [taint["key"] for taint in before if taint not in taints]
+    if ours != ([names.EMPTYING_TAINT] if present else []):
         taints += [{"key": names.EMPTYING_TAINT, "effect": "NoSchedule"}] if present else []
         # The list is replaced whole, so another writer's taint must conflict, not vanish.
         version = {"resourceVersion": node["metadata"]["resourceVersion"]}

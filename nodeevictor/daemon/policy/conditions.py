@@ -3,6 +3,7 @@
 from typing import Any
 
 from nodeevictor.api.policy import Condition, PolicyStatus
+from nodeevictor.daemon.policy import losses
 from nodeevictor.daemon.policy.budgets.matching import MatchedPdbs
 from nodeevictor.daemon.policy.disruptions import open_zones
 from nodeevictor.daemon.policy.view import PolicyView
@@ -29,7 +30,7 @@ def status_of(
         ("Valid", _valid(view)),
         ("Guarded", guarded(view, matched)),
         ("Healthy", _healthy(view)),
-        ("BudgetsManaged", _budgets(matched)),
+        ("BudgetsManaged", _budgets(view, matched)),
     ):
         old = before.get(name, {})
         same = old.get("status") == _STATUS[holds]
@@ -123,12 +124,13 @@ def _steady_message(view: PolicyView, message: str) -> str:
     return next((old for old in shown if wording(old) == wording(message)), message)
 
 
-def _budgets(matched: MatchedPdbs) -> Finding:
+def _budgets(view: PolicyView, matched: MatchedPdbs) -> Finding:
     left = [f"PDB {each.name} {each.left_because}" for each in matched.pdbs if each.left_because]
     if left:
         return False, "LeftAlone", "; ".join(left)
     if matched.changed:
-        return True, "Tight", f"tight for now: {format_names(matched.changed)}"
+        why = f", because {losses.describe(view)}" if view.awaits_rebuild else ""
+        return True, "Tight", f"tight for now: {format_names(matched.changed)}{why}"
     if matched.pdbs or matched.wants_temporary:
         return True, "AtRest", "a drain will tighten or create a PDB"
     return False, "NoBudget", "no PDB covers the members, and none may be created"

@@ -17,7 +17,7 @@ from nodeevictor.model.drain_state import DrainState, Move, Stage, Strategy
 from nodeevictor.model.drainers import Table
 from nodeevictor.model.node_drain import Incident
 from nodeevictor.model.observation import Health
-from nodeevictor.model.snapshot import Member, Node
+from nodeevictor.model.snapshot import Member, Node, Storage
 from nodeevictor.model.units import format_instant
 from nodeevictor.telemetry.events import Events
 from nodeevictor.telemetry.metrics import Metrics
@@ -68,7 +68,7 @@ def open_zones(view: PolicyView, drain_state: DrainState) -> list[str]:
     doomed = (
         member
         for member in _on_failing_nodes(view)
-        if member.id not in unrecovered and not _is_expected(view, member)
+        if member.id not in unrecovered and not is_expected(view, member)
     )
     zones = {each.zone for each in unrecovered.values()} | {_zone_of(view, m) for m in doomed}
     return sorted({*drain_state.open_zones, *zones})
@@ -121,7 +121,7 @@ class DisruptionTracker:
         """
         name, cluster = pod.spec.node_name, self._cluster
         member = next((m for m in before.members.values() if m.pod_uid == pod.metadata.uid), None)
-        if member is None or not name or pod.is_finished or _is_expected(before, member):
+        if member is None or not name or pod.is_finished or is_expected(before, member):
             return
         kind, how = node_failure(pod, cluster.nodes.get(name)) or ("", "")
         if kind:
@@ -147,7 +147,7 @@ class DisruptionTracker:
         freed = {disk.member for disk in before.drain_state.freed}
         for member in before.members.values():
             was_there = member.node == name and (member.scheduled or not member.scaled_down)
-            if was_there and member.id not in freed and not _is_expected(before, member):
+            if was_there and member.id not in freed and not is_expected(before, member):
                 how = f"was on {name} when that node was deleted"
                 self._report(before, member, name, "NodeLost", how)
                 if loss := self.current.unrecovered.get(member.id):
@@ -175,7 +175,7 @@ class DisruptionTracker:
         failing = {(m.pod_uid, m.node_failure): m for m in _on_failing_nodes(view)}
         for key, member in failing.items():
             is_known = key in self._warned or member.id in self.current.unrecovered
-            if not (is_known or _is_expected(view, member)):
+            if not (is_known or is_expected(view, member)):
                 zone = _zone_of(view, member)
                 message = f"{member.pod} {member.node_failure}. Zone {zone} counts as disrupted"
                 node = node_reference(self._cluster, member.node or "")
@@ -197,7 +197,8 @@ class DisruptionTracker:
             return
         self._reported.append((member.id, member.pod_uid + kind))
         zone = _zone_of(view, member) or node
-        self._set_unrecovered(member, Unrecovered(zone, member.pod_uid, self._clock()))
+        forced_off = node if kind and member.storage is not Storage.NONE else ""
+        self._set_unrecovered(member, Unrecovered(zone, member.pod_uid, self._clock(), forced_off))
         message = f"{member.pod} {how}. Zone {zone} counts as disrupted until the database recovers"
         if not kind:
             self._events.emit("Disrupted", message, view.subject)
@@ -251,7 +252,7 @@ def _zone_of(view: PolicyView, member: Member) -> str:
     return (status and status.zone) or member.zone or member.node or ""
 
 
-def _is_expected(view: PolicyView, member: Member) -> bool:
+def is_expected(view: PolicyView, member: Member) -> bool:
     """Return whether the member is empty, or goes down because of a move of ours."""
     statuses = view.observation.members if view.observation else {}
     groups = {name: each.group for name, each in statuses.items()}

@@ -11,6 +11,7 @@ from nodeevictor.daemon.policy.budgets.tracker import PdbTracker
 from nodeevictor.daemon.policy.config import PolicyConfig, parse_policy
 from nodeevictor.daemon.policy.disruptions import DisruptionTracker
 from nodeevictor.daemon.policy.freshness import Freshness
+from nodeevictor.daemon.policy.losses import LossTracker
 from nodeevictor.daemon.policy.members import MemberTracker
 from nodeevictor.daemon.policy.poller import DatabasePoller, PollerFactory
 from nodeevictor.daemon.policy.requests import EvictionRequests
@@ -63,6 +64,7 @@ class PolicyTracker:
         self.members = MemberTracker(cluster, self.namespace, state.disks, state.departed_pods)
         self.pdbs = PdbTracker(kube, cluster, clock, self.store.subject)
         self.disruptions = DisruptionTracker(cluster, clock, requests.node_named, events, metrics)
+        self._losses = LossTracker(cluster, clock, state)
         self.poller: DatabasePoller | None = None
         self._cluster = cluster
         self._clock = clock
@@ -110,6 +112,8 @@ class PolicyTracker:
         """
         if not self._is_placed:
             self._place_members()
+            # In one step, so that no view has forgotten a lost disk and lacks its loss.
+            self._losses.update(self._view_as_last_placed())
         return self._view_as_last_placed()
 
     def selects(self, pod: Pod) -> bool:
@@ -254,6 +258,8 @@ class PolicyTracker:
             disks=self.members.disks,
             departed_pods=self.members.departed_pods,
             disruptions=self.disruptions.current,
+            hosts=self._losses.hosts,
+            losses=self._losses.losses,
             plan=self._plan,
             changed=self._changed,
             crash=self._planning_crash or self._placing_crash,
@@ -358,7 +364,7 @@ class PolicyTracker:
     def _reading_repeated(self) -> None:
         """At rest, a reading that says what the last one did leaves nothing to plan or report."""
         view = self._view_as_last_placed()
-        disruptions = view.disruptions.unrecovered or view.disruptions.is_in_doubt
+        disruptions = view.disruptions.unrecovered or view.disruptions.is_in_doubt or view.losses
         awaits_a_reading = view.member_decisions or view.departed_pods or disruptions
         is_draining = view.state.drain_active or view.drain_state.moves
         is_idle = view.uses_webhook and not (awaits_a_reading or is_draining or view.crash)

@@ -42,6 +42,7 @@ class Unrecovered(Struct, frozen=True):
     zone: str
     pod_uid: str
     at: float
+    forced_off: str = ""  # its node, if the member has data and went past a hold or with that node
 
 
 class Disruptions(Struct, frozen=True, kw_only=True):

@@ -11,6 +11,7 @@ from typing import TypeVar
 from nodeevictor.api.policy import Condition
 from nodeevictor.cluster import pdb_forms
 from nodeevictor.daemon.controllers.cleanup import remove_finalizer
+from nodeevictor.daemon.controllers.node_protection import set_protection
 from nodeevictor.daemon.controllers.taints import set_taint
 from nodeevictor.daemon.policy.budgets import writes
 from nodeevictor.daemon.policy.pod_patches import patch_pod
@@ -45,15 +46,7 @@ class Remover:
         for budget in await self._list(BUDGETS, Budget):
             await self._budget(budget)
         for node in await self._list(NODES, Node):
-            if any(taint.key == names.EMPTYING_TAINT for taint in node.spec.taints):
-                untaint = functools.partial(
-                    set_taint, self._kube, node.metadata.name, present=False
-                )
-                await self.attempt(f"take our taint off node {node.metadata.name}", untaint)
-            if names.SEEN in node.metadata.annotations:
-                patch = {"metadata": {"annotations": {names.SEEN: None}}}
-                clear = functools.partial(self._kube.patch, _path(NODES, node), patch)
-                await self.attempt(f"take our note off node {node.metadata.name}", clear)
+            await self._node(node)
         for policy in policies:
             release = functools.partial(self._release, _path(POLICIES, policy))
             await self.attempt(f"let go of DrainPolicy {_key(policy)}", release)
@@ -94,6 +87,19 @@ class Remover:
                         patch_pod, self._kube, meta.namespace, meta.name, meta.uid, ours
                     ),
                 )
+
+    async def _node(self, node: Node) -> None:
+        name, annotations = node.metadata.name, node.metadata.annotations
+        if any(taint.key in names.EMPTYING_TAINTS for taint in node.spec.taints):
+            untaint = functools.partial(set_taint, self._kube, name, present=False)
+            await self.attempt(f"take our taint off node {name}", untaint)
+        if names.PROTECTED in annotations:
+            unprotect = functools.partial(set_protection, self._kube, name, present=False)
+            await self.attempt(f"take our do-not-disrupt annotations off node {name}", unprotect)
+        if names.SEEN in annotations:
+            patch = {"metadata": {"annotations": {names.SEEN: None}}}
+            clear = functools.partial(self._kube.patch, _path(NODES, node), patch)
+            await self.attempt(f"take our note off node {name}", clear)
 
     async def _budget(self, budget: Budget) -> None:
         saved, labels = pdb_forms.read_saved(budget), budget.metadata.labels

@@ -80,7 +80,7 @@ def _rule(cluster_state: ClusterState, reported: Callable[[Group], str | None]) 
 def _admits(node: Node, pod: Pod | None) -> bool:
     spec = pod.spec if pod else PodSpec()
     return spec.selects(node) and all(
-        taint.key != names.EMPTYING_TAINT
+        taint.key not in names.EMPTYING_TAINTS
         and (taint.effect == "PreferNoSchedule" or spec.tolerates(taint))
         for taint in node.spec.taints
     )

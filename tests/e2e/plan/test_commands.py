@@ -13,7 +13,7 @@ async def ours(env, node):
     found = await env.kube.get(resources.NODES.path(name=node), Json)
     keys = [*found["metadata"].get("annotations", ())]
     keys += [taint["key"] for taint in found["spec"].get("taints", ())]
-    return {key for key in keys if key.startswith(names.GROUP)}
+    return {key for key in keys if key.startswith(names.GROUP) or key == names.EMPTYING_TAINT}
 
 
 async def test_a_plan_gates_a_pipeline_and_changes_nothing(

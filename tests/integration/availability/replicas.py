@@ -128,6 +128,8 @@ async def traces(env):
             found += [
                 f"{key} on {meta['name']}"
                 for key in keys
-                if key.startswith(names.GROUP) and key not in (names.PAUSED, names.EVACUATE)
+                if key.startswith(names.GROUP)
+                or key in (names.EMPTYING_TAINT, *names.DO_NOT_DISRUPT)
+                if key not in (names.PAUSED, names.EVACUATE)
             ]
     return found

@@ -176,6 +176,7 @@ class Executor(Controller[None]):
         """Return whether the work can only report, so that no hold depends on its speed."""
         view = self._policy.view()
         is_idle = work.database is None and not (view.state.drain_active or view.state.budgets)
+        is_idle = is_idle and not view.awaits_rebuild
         return is_idle and view.uses_webhook and view.disks == view.state.disks
 
     async def _attempt(self, work: Work) -> float:
@@ -215,6 +216,7 @@ class Executor(Controller[None]):
         view = policy.view()
         is_guarding = not (view.is_deleted or view.is_observing)
         tight = decision.drain_active or (view.config.spec.gate == "Budget" and is_guarding)
+        tight = tight or view.awaits_rebuild
         if tight:
             work.version = await self._store.set_finalizer(work.version, present=True)
         await self._tidy_pods()

@@ -39,6 +39,8 @@ def state_to_store(
         pod_selector=view.pod_selector if has_driver else before.pod_selector,
         driver_state=before.driver_state if driver_state is None else dict(driver_state),
         disks=dict(view.disks),
+        hosts={member: host for member, host in view.hosts.items() if member not in view.disks},
+        losses=dict(view.losses),
         departed_pods=dict(view.departed_pods),
         budgets=budgets,
         last_request_at=requests.last_drainer_request,

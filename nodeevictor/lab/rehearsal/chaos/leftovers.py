@@ -18,7 +18,11 @@ async def leftovers(lab: Lab, namespace: str, budgets: dict[str, Json]) -> list[
         for each in await lab.kube.list_all(path, Object):
             meta, taints = each.metadata, each.spec.get("taints", ())
             keys = [*meta.labels, *meta.annotations, *meta.finalizers, *(t["key"] for t in taints)]
-            found += [f"{key} on {each.name}" for key in keys if key.startswith(names.GROUP)]
+            found += [f"{key} on {each.name}" for key in keys if _is_ours(key)]
             if each.status.get("state", {}).get("progress", {}).get("moves"):
                 found.append(f"an open move in {each.name}")
     return found
+
+
+def _is_ours(key: str) -> bool:
+    return key.startswith(names.GROUP) or key in (names.EMPTYING_TAINT, *names.DO_NOT_DISRUPT)
