@@ -112,14 +112,17 @@ class Lab:
         status = {
             "capacity": _NODE_CAPACITY,
             "allocatable": {**_NODE_CAPACITY, **(allocatable or {})},
-            **_booted(),
-            "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
-            "daemonEndpoints": {"kubeletEndpoint": {"Port": self._kubelet_port}},
+            **self._running_machine(),
         }
         metadata = {"name": name, "labels": {**place, **(labels or {})}}
         await self.kube.create(resources.NODES.path(), {"metadata": metadata, "status": status})
         self.kubelet.nodes.add(name)
         await self.until(lambda: self.view.nodes.get(name), f"the node {name} is seen")
+
+    async def adopt_node(self, name: str) -> None:
+        """Puts a machine under a Node that another program has created."""
+        await self._set_node_status(name, self._running_machine())
+        self.kubelet.nodes.add(name)
 
     async def set_allocatable(self, node: str, **amounts: str) -> None:
         await self._set_node_status(node, {"allocatable": amounts})
@@ -253,6 +256,13 @@ class Lab:
 
         plurals = ", ".join(body["spec"]["names"]["plural"] for body in definitions)
         await self.until(are_served, f"{plurals} are served")
+
+    def _running_machine(self) -> Json:
+        return {
+            **_booted(),
+            "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": self._kubelet_port}},
+        }
 
     async def _set_node_status(self, name: str, status: Json) -> None:
         await self.kube.patch(resources.NODES.path(None, name, "status"), {"status": status})

@@ -142,6 +142,10 @@ class DrainEnv:
 
     async def guard(self, name="db", **spec):
         await self.apply_policy(name, **spec)
+        await self.wait_guarded(name)
+
+    async def wait_guarded(self, name="db"):
+        """Starts the daemon, unless the test has."""
         if self.daemon is None:
             await self.start_daemon()
         await self.wait_condition("Guarded", "True", name)

@@ -78,14 +78,15 @@ class ServiceProxy:
         }
         if backends := sorted(self._backends.get(front, set()) | stale):
             backend = backends[next(self._turn) % len(backends)]
-            self._background.spawn(_forward(reader, writer, backend), "Service proxy")
+            self._background.spawn(forward(reader, writer, backend), "Service proxy")
         else:
             writer.close()
 
 
-async def _forward(
+async def forward(
     reader: asyncio.StreamReader, writer: asyncio.StreamWriter, backend: Address
 ) -> None:
+    """Relays one connection to `backend`, until either side closes it."""
     with contextlib.closing(writer), contextlib.suppress(OSError):
         answers, requests = await asyncio.open_connection(*backend)
         with contextlib.closing(requests):

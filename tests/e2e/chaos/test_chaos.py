@@ -152,14 +152,15 @@ async def test_the_lab_deletes_a_stranded_pod_even_if_its_first_try_fails(lab, e
     await env.delete_pod(pod)
     stranded = await env.wait_successor(pod, scheduled=False)
     await lab.until(lambda: stranded.uid in {p.uid for p in lab.view.pods.items.values()}, "seen")
-    delete, failures = lab.kube.delete, [UnreachableError("the API server restarts")]
+    cleaner = await lab.accounts.service_account("default", "local-storage-admin")
+    delete, failures = cleaner.delete, [UnreachableError("the API server restarts")]
 
     async def failing_once(path, options=None):
         if "/pods/" in path and failures:
             raise failures.pop()
         await delete(path, options)
 
-    monkeypatch.setattr(lab.kube, "delete", failing_once)
+    monkeypatch.setattr(cleaner, "delete", failing_once)
     await lab.destroy_node("doomed")
     await env.wait_gone(stranded)
     assert not failures
