@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from nodeevictor.kube.resources import POLICIES
 from nodeevictor.lab.errors import WaitTimeoutError
 from tests.support.story import EPHEMERAL, LOCAL, NETWORK, Story
 
@@ -315,3 +316,20 @@ async def test_a_member_may_be_replaced_under_another_name(env, lab, nodes):
     assert first.name in (await env.wait_event("AwaitingRebuild", "DrainPolicy", "web"))["message"]
     await env.wait_event("RebuildEnded", "DrainPolicy", "web")
     await wait_protected(env, [])
+
+
+async def test_a_policy_with_damaged_state_keeps_only_its_own_nodes_protected(env, lab, nodes):
+    lab.cleaner.frees_claims = False
+    *others, last = await env.stateful_set(storage="local")
+    pinned = {"nodeSelector": {"kubernetes.io/hostname": others[0].node_name}}
+    await env.stateful_set("other", replicas=1, storage="local", pod_spec=pinned)
+    await env.guard()
+    await env.guard("other")
+    await lab.destroy_node(last.node_name)
+    await wait_protected(env, [pod.node_name for pod in others])
+
+    path = POLICIES.path(env.namespace, "other", "status")
+    await env.kube.patch(path, {"status": {"state": {"version": 2}}})
+    await env.wait_condition("Valid", "False", "other", "UnreadableState")
+    await env.kube.delete(f"/apis/apps/v1/namespaces/{env.namespace}/statefulsets/db")
+    await wait_protected(env, [others[0].node_name])

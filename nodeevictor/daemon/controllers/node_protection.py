@@ -66,13 +66,19 @@ class NodeProtectionController(Controller[str]):
         views = self._policies.views()
         self._announce(views)
         wanted = _nodes_to_protect(views)
-        # A policy that cannot see its members may still want any of these nodes.
-        is_known = not any(v.damage or (v.awaits_rebuild and v.not_synced) for v in views)
-        for name in sorted(wanted | self._recorded if is_known else wanted):
+        for name in sorted(wanted.union(self._recorded.difference(*map(self._in_doubt, views)))):
             node = self._cluster.nodes.get(name)
             if node and annotation_changes(node.metadata.annotations, present=name in wanted):
                 self._wrong[name] = name in wanted
                 self.queue.add(name)
+
+    def _in_doubt(self, view: PolicyView) -> Iterable[str | None]:
+        """Return the nodes that a policy may still want protected, if it cannot tell at present."""
+        if view.damage:
+            return self._recorded if view.awaits_its_pods else _nodes_of(view)
+        if view.awaits_rebuild and view.not_synced:
+            return _nodes_of(view)
+        return ()
 
     def _announce(self, views: Iterable[PolicyView]) -> None:
         before, self._announced = self._announced, {}
@@ -88,6 +94,10 @@ class NodeProtectionController(Controller[str]):
             elif view.uid in before and not view.losses:
                 message = "no rebuild is awaited any more, so autoscalers may take its nodes again"
                 self._events.emit("RebuildEnded", message, view.subject)
+
+
+def _nodes_of(view: PolicyView) -> set[str | None]:
+    return {m.node for m in view.members.values()} | {host.node for host in view.hosts.values()}
 
 
 def _nodes_to_protect(views: list[PolicyView]) -> set[str]:
