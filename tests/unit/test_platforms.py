@@ -1,5 +1,7 @@
 """The signs, deadlines and fates of the platforms' rows, and node conditions as signs."""
 
+import json
+
 import msgspec
 import pytest
 from msgspec.structs import replace
@@ -11,6 +13,7 @@ from nodeevictor.kube.objects import Node, NodeCondition, NodeStatus
 from nodeevictor.model.drainers import built_in
 from nodeevictor.model.snapshot import Rules
 from nodeevictor.upgrade.plan.result import Outcome
+from tests.unit.fuzz.static_cluster import StaticCluster, review
 from tests.unit.plan import fleets
 from tests.unit.plan.test_assessment import NEW, OLD, THREE, paced, plan
 from tests.unit.test_signals import KURED, REBOOT, node, seen, table_from
@@ -165,3 +168,11 @@ def test_a_plan_does_not_pass_where_aks_would_refuse_a_pdb_that_is_tight_at_rest
         Outcome.UNKNOWN,
         True,
     )
+
+
+def test_a_hold_has_the_words_that_keep_ansibles_loop_going():
+    cluster = StaticCluster(is_healthy=False)
+    cluster.run(json.dumps(review()).encode())
+    [(_, body)] = cluster.answers
+    status = json.loads(body)["response"]["status"]
+    assert (status["code"], "disruption budget" in status["message"]) == (429, True)

@@ -191,8 +191,10 @@ def _response(answer: Answer) -> Json:
         return {"allowed": True, "warnings": [message] if message else []}
     status: Json = {"code": 429, "reason": "TooManyRequests", "message": message}
     if answer.outcome is Outcome.NOT_FOUND:
-        status |= {"code": 404, "reason": "NotFound"}
-    elif answer.imminent:
+        return {"allowed": False, "status": status | {"code": 404, "reason": "NotFound"}}
+    # Ansible's k8s_drain does not retry, and the usual loop round it looks for these two words.
+    status["message"] = f"{message} (Retry as for a disruption budget.)"
+    if answer.imminent:
         # kubectl then retries silently, which would hide the reason of a longer hold.
         status["details"] = {"retryAfterSeconds": 1}
     return {"allowed": False, "status": status}
