@@ -17,6 +17,7 @@ from nodeevictor.model.schema import (
     checked_duration,
     duration_schema,
 )
+from nodeevictor.model.snapshot import MAX_EXCLUDED_NODES
 from nodeevictor.model.units import parse_duration
 
 _ONE_DRIVER = f"set exactly one of {', '.join(DRIVERS)}"
@@ -52,6 +53,14 @@ class PolicyDefaults(Schema):
         description="How many members may be down at once: Zone, or a number. By default Zone "
         "where the driver sees the data; for a workload, what its PDB allows at full health, "
         "else 1.",
+    )
+    max_excluded_nodes: int = Field(
+        MAX_EXCLUDED_NODES,
+        ge=1,
+        le=10_000,
+        strict=True,
+        description="How many nodes may have members being excluded at once, in any zones. The "
+        "database's capacity limits that too, and so does maxUnavailable if it is a number.",
     )
     maintenance_limit: Duration = Field(
         "30m", description="Maintenance ends after this long, even if the members are still away."

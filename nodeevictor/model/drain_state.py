@@ -60,6 +60,18 @@ class Move(Stored, frozen=True, kw_only=True):
     forced: bool = False
     data_bytes: Count | None = None  # when it started
     released_at: Seconds | None = None
+    # It is an exclusion, and has not been given its zone's turn. An empty member never needs one.
+    keeps_serving: bool = False
+
+    @property
+    def open_zone(self) -> str | None:
+        """The zone that the move takes down, or None if it takes none."""
+        return None if self.keeps_serving and not self.forced else self.zone
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether the member is being excluded, and is meant to serve meanwhile."""
+        return self.keeps_serving and self.is_active and not self.forced
 
     @property
     def key(self) -> tuple[str, float]:
@@ -157,7 +169,7 @@ class DrainState(Stored, frozen=True, kw_only=True):
 
         There is at most one, unless a release was forced.
         """
-        return sorted({move.zone for move in self.moves if move.zone is not None})
+        return sorted({move.open_zone for move in self.moves if move.open_zone is not None})
 
     def with_prepare_state(
         self, moves: Iterable[Move], prepare_state: PrepareState

@@ -93,6 +93,11 @@ class Reason(enum.Enum):
         "The drain goes on once those members are back, or the database has healed",
     )
     MAX_UNAVAILABLE = "MaxUnavailable", _P.WAITING, "The pod goes once one of those is back"
+    MAX_EXCLUDED_NODES = (
+        "MaxExcludedNodes",
+        _P.WAITING,
+        "The exclusion starts once one of those is empty",
+    )
     ROLLING_OUT = "RollingOut", _P.WAITING, "The pod goes once the rollout leaves room for it"
     BELOW_MINIMUM = "BelowMinimum", _P.WAITING, "The pod goes once enough pods are Ready"
     TOO_FEW_COPIES = "TooFewCopies", _P.WAITING, "The pod goes once another copy is up to date"

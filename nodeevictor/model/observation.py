@@ -25,6 +25,9 @@ class Traits(Struct, frozen=True, kw_only=True):
     kept_budgets: tuple[str, ...] = ()  # by name, those of its PDBs that name no owner
     stranded_remedy: str = ""  # where deleting a stranded claim is not what brings a member back
     moves_votes: bool = False  # of an even number one has no vote, and takes that of any who leaves
+    # Each stop of a process pauses the whole database, so a node's members leave together.
+    stops_cost_recovery: bool = False
+    replaces_first: bool = False  # its operator excludes a member once the replacement runs
     settle: float
     # `settle` until the daemon has once seen the database healthy for this long. It is for a driver
     # that sees a hidden failure only by comparing a reading with earlier ones.
@@ -64,6 +67,7 @@ class MemberStatus(Struct, frozen=True, kw_only=True, gc=False):
     failed: bool = False  # so lastingly down that moving it costs nothing, if its data survives
     # It is drained, but other members may have to wait until it or its successor is up.
     needs_replacement: bool = False
+    is_emptying: bool = False  # it is down only in that it is being excluded, and it still serves
 
 
 class Rollout(Struct, frozen=True, kw_only=True):
@@ -90,7 +94,8 @@ class Constraint(Protocol):
         """Return why the members in `leaving` may not leave together, or None if they may.
 
         `leaving` is never empty. The members in `absent` have left or been allowed to, and count
-        as gone even if they still look up.
+        as gone even if they still look up. They may include exclusions in other zones, whose
+        members still serve (`Move.is_serving`), and so explain no failure.
         """
 
 

@@ -13,6 +13,8 @@ from nodeevictor.model.observation import Observation, Traits
 from nodeevictor.model.units import Seconds, format_names
 
 LEADER, REPLICAS = "Leader", "Replicas"  # the roles by which a PDB may select
+# Enough to spread an operator's fixed waits thinly, and a bound on what cannot be undone.
+MAX_EXCLUDED_NODES = 32
 
 
 class Storage(enum.IntEnum):
@@ -153,6 +155,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     mark_delay: Seconds | None = None  # None is Never
     mark_is_request: bool = False
     max_unavailable: int | None = None  # None is the whole zone
+    max_excluded_nodes: int = MAX_EXCLUDED_NODES
     maintenance_limit: Seconds = 1800
     settle: Seconds = 0
     first_settle: Seconds = 0  # see `Traits`

@@ -1,7 +1,10 @@
 """Groups candidates into units that go together or not at all, and takes each one step further."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from nodeevictor.model.drain_state import Move, Stage, Strategy
 from nodeevictor.model.holds import Hold, Reason
@@ -14,7 +17,7 @@ from nodeevictor.planner.builder import DecisionBuilder
 from nodeevictor.planner.candidates import Candidate, release
 from nodeevictor.planner.groups import group_of, groups_of
 from nodeevictor.planner.recovery import end
-from nodeevictor.planner.safety import checks
+from nodeevictor.planner.safety import checks, is_drained
 
 # A refused move keeps its zone this long, which outlasts the blip of a switchover. Then it yields.
 _PATIENCE = 30.0
@@ -41,11 +44,17 @@ class MoveBatch:
 
 def form_batches(builders: list[DecisionBuilder], candidates: list[Candidate]) -> list[MoveBatch]:
     """Group the candidates into batches, in the order in which they get their turn."""
-    batches = []
+    singles = []
     whole_nodes: dict[str, list[Candidate]] = defaultdict(list)
     for candidate in candidates:
         candidate.builder.urgent = True
         if candidate.takes_whole_node and not candidate.move.forced:
+            whole_nodes[candidate.node.name].append(candidate)
+        else:
+            singles.append(candidate)
+    batches = []
+    for candidate in singles:
+        if _goes_with(candidate, whole_nodes.get(candidate.node.name, [])):
             whole_nodes[candidate.node.name].append(candidate)
         else:
             batches.append(MoveBatch([candidate]))
@@ -57,6 +66,21 @@ def form_batches(builders: list[DecisionBuilder], candidates: list[Candidate]) -
     for candidate in (candidate for batch in batches for candidate in batch.candidates):
         candidate.builder.queue.append(candidate.move)
     return batches
+
+
+def _goes_with(candidate: Candidate, group: list[Candidate]) -> bool:
+    """Whether a member that could leave first waits for its node's others, to save a recovery."""
+    database, move = candidate.builder.database, candidate.move
+    is_limited = database.rules.max_unavailable is not None or database.budgets
+    if is_limited or not database.traits.stops_cost_recovery:
+        return False
+    if move.forced or move.strategy is Strategy.EXCLUSION:
+        return False
+    return any(
+        (each.builder, each.move.zone, each.is_recorded)
+        == (candidate.builder, move.zone, candidate.is_recorded)
+        for each in group
+    )
 
 
 def advance(batch: MoveBatch) -> None:
@@ -93,7 +117,7 @@ def advance(batch: MoveBatch) -> None:
         builder.preparing.update(move.key for move in moves)
         unprepared, forbidden = _unprepared(builder, moves), budget_refusal(builder, moves)
         _note(builder, moves, [Check(_BUDGETS, forbidden), Check(_PREPARED, unprepared)])
-        if hold := unprepared or forbidden:
+        if hold := unprepared or forbidden or _take_turn(builder, moves):
             holds[builder] = hold
     if holds:
         _hold(batch, holds)
@@ -107,6 +131,20 @@ def advance(batch: MoveBatch) -> None:
         else:
             hold = Hold(Reason.EVICTING, f"{candidate.move.pod} is about to be evicted")
             candidate.builder.report(candidate.member, candidate.node.name, hold)
+
+
+def _take_turn(builder: DecisionBuilder, moves: list[Move]) -> Hold | None:
+    """Open the zone of an excluded member that the database still counts on, as for its vote.
+
+    A refusal leaves the exclusion in place, since the member only has to wait for its turn.
+    """
+    move, observation = moves[0], builder.current_observation()
+    if not move.is_serving or (observation and is_drained(builder, observation, move.member)):
+        return None
+    if hold := _evaluate(builder, [replace(move, keeps_serving=False)], None):
+        return hold
+    builder.update(move, keeps_serving=False)
+    return None
 
 
 def _last_one_up(candidate: Candidate) -> Hold | None:
@@ -165,9 +203,12 @@ def _turn(batch: MoveBatch, started: set[str]) -> tuple[object, ...]:
     all_of, first = batch.candidates, batch.candidates[0]
     # Nodes that are evacuated at once are seen in any order, which no plan could foretell.
     marked_since = 0 if first.node.annotations.evacuate else first.node.marked_since or 0
+    # Exclusions keep the order in which they were allowed, or a later one could undo an earlier.
+    is_running = first.is_recorded and first.move.is_serving
     return (
         not first.move.forced,
         not any(each.is_recorded for each in all_of),
+        list(first.builder.moves).index(first.move.key) if is_running else math.inf,
         first.request is None,
         not first.node.annotations.evacuate,
         not any(each.move.zone == each.builder.last_zone for each in all_of),
@@ -245,9 +286,8 @@ def _shared_node(node: Node, other: DecisionBuilder, cause: str) -> Hold:
 def _early_budget_refusal(builder: DecisionBuilder, moves: list[Move]) -> Hold | None:
     """A leader is spared this check, since a PDB may select it by a label that it will lose."""
     observation = builder.database.observation
-    leaders = (
-        {name for name, each in observation.members.items() if each.leader} if observation else ()
-    )
+    statuses = observation.members if observation else {}
+    leaders = {m.member for m in moves if m.member in statuses and statuses[m.member].leader}
     fresh = [m for m in moves if m.key not in builder.moves and m.member not in leaders]
     return budget_refusal(builder, fresh)
 
@@ -286,9 +326,10 @@ def _count_as_away(batch: MoveBatch, *, only_recorded: bool) -> None:
     for candidate in batch.candidates:
         builder, move = candidate.builder, candidate.move
         if candidate.is_recorded or not only_recorded:
+            if not (candidate.is_recorded and move.is_serving):  # those are in many zones
+                builder.last_zone = move.zone or builder.last_zone
             builder.moves.setdefault(move.key, move)
             builder.absent.add(move.key)
-            builder.last_zone = move.zone or builder.last_zone
 
 
 def _hold(batch: MoveBatch, holds: dict[DecisionBuilder, Hold]) -> None:

@@ -1,16 +1,25 @@
 """One database's decision while it is being worked out."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
 
-from nodeevictor.model.drain_state import FreedDisk, Move, MoveDuration, Stage, TaintedNode
+from nodeevictor.model.drain_state import (
+    FreedDisk,
+    Move,
+    MoveDuration,
+    Stage,
+    Strategy,
+    TaintedNode,
+)
 from nodeevictor.model.holds import Hold, Phase, Reason
 from nodeevictor.model.observation import Health, Observation
 from nodeevictor.model.plan import Check, MemberDecision, Prepare
 from nodeevictor.model.snapshot import Database, Member, Snapshot, Storage
 from nodeevictor.model.units import format_duration
+from nodeevictor.planner.strategies import choose_strategy
 
 MoveKey = tuple[str, float]
 
@@ -49,6 +58,19 @@ class DecisionBuilder:
         self.last_zone = drain_state.last_zone
         self.tainted_nodes = {each.node: each for each in drain_state.tainted_nodes}
         self.durations = dict(drain_state.durations)
+
+    @cached_property
+    def nodes_to_empty(self) -> dict[str, bool]:
+        """The nodes with data that is to be excluded, each with whether it is being evacuated."""
+        observation = self.database.observation
+        statuses = observation.members if observation else {}
+        return {
+            node.name: node.annotations.evacuate
+            for member in self.database.members.values()
+            if (node := self.snapshot.nodes.get(member.node or "")) and node.is_marked
+            if member.id in statuses and statuses[member.id].health is not Health.DRAINED
+            if choose_strategy(self.database, member, node) is Strategy.EXCLUSION
+        }
 
     def update(self, move: Move, **changes: Any) -> Move:
         """Change fields of a recorded move, and return the changed move."""

@@ -121,7 +121,7 @@ def _propose(
     observation = builder.recent_observation()
     drained = isinstance(observation, Observation) and is_drained(builder, observation, member.id)
     broken = not forced and costs_nothing(builder, member.id)
-    strategy = None if forced or drained or broken else choose_strategy(database, member, node)
+    strategy = None if forced or drained or broken else _strategy(builder, member, node)
     if isinstance(strategy, Hold):
         return strategy
     if hold := claims_refusal(builder, member, strategy):
@@ -168,8 +168,24 @@ def _propose(
         draining=node.is_marked,
         forced=forced,
         data_bytes=member_status.data_bytes if member_status else None,
+        keeps_serving=strategy is Strategy.EXCLUSION,
     )
     return Candidate(builder, member, node, move, request)
+
+
+def _strategy(builder: DecisionBuilder, member: Member, node: Node) -> Strategy | Hold | None:
+    """A member with no data is excluded with the others, if its eviction would cost a recovery."""
+    database = builder.database
+    may_join = database.traits.stops_cost_recovery and member.is_excludable and node.is_marked
+    if member.storage is not Storage.NONE or not may_join:
+        return choose_strategy(database, member, node)
+    has_begun = any(
+        move.member == member.id and move.is_active and move.strategy is Strategy.EXCLUSION
+        for move in builder.moves.values()
+    )
+    emptied = builder.nodes_to_empty
+    joins = node.name in emptied or (node.annotations.evacuate and any(emptied.values()))
+    return Strategy.EXCLUSION if has_begun or joins else None
 
 
 def _no_restart(
@@ -204,7 +220,7 @@ def _no_place(builder: DecisionBuilder, member: Member) -> Hold | None:
         if observation and (obstacle := obstacle_of(builder, observation, [other.id])):
             return obstacle
         cause = f"{other.id} has yet to be scheduled"
-        zones = {move.zone for move in builder.moves.values() if move.member == other.id}
+        zones = {move.open_zone for move in builder.moves.values() if move.member == other.id}
         if zones := zones - {None, builder.zone_of(member.id)}:
             return Hold(Reason.OTHER_ZONE_OPEN, f"zone {zones.pop()} goes first, and {cause}")
         return Hold(Reason.MEMBER_DOWN, f"{cause}, and may use up the room for {member.id}")

@@ -14,6 +14,7 @@ WAITS_FOR_A_MEMBER = (
     Reason.MEMBER_DOWN,
     Reason.OTHER_ZONE_OPEN,
     Reason.MAX_UNAVAILABLE,
+    Reason.MAX_EXCLUDED_NODES,
     Reason.TOO_FEW_COPIES,
     Reason.MAINTENANCE_EXPIRED,
 )

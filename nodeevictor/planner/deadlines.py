@@ -14,6 +14,7 @@ _QUEUEING = (
     Reason.OTHER_ZONE_OPEN,
     Reason.RECOVERING,
     Reason.MAX_UNAVAILABLE,
+    Reason.MAX_EXCLUDED_NODES,
     Reason.TOO_FEW_COPIES,
     Reason.STALE_READING,
     Reason.SETTLING,
@@ -116,7 +117,10 @@ class _Forecast:
         if move.key in self._draft.moves:
             return own[0] if own else None
         before = self._opens_in.get(move.zone)
-        if reason is not Reason.OTHER_ZONE_OPEN and reason in _QUEUEING:
+        if (
+            reason not in (Reason.OTHER_ZONE_OPEN, Reason.MAX_EXCLUDED_NODES)
+            and reason in _QUEUEING
+        ):
             before = self._longest([m for m in self._draft.moves.values() if m.zone == move.zone])
         if own is None and move.strategy is not Strategy.EXCLUSION:
             own = 0, 0  # only an exclusion holds its node for long

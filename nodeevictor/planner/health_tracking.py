@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from nodeevictor.model.observation import Health, Observation, Traits
+from nodeevictor.model.observation import Health, MemberStatus, Observation, Traits
 from nodeevictor.model.snapshot import HealthySince
 
 _MISSED_READINGS = 3
@@ -16,7 +16,7 @@ def observe(before: HealthySince, observation: Observation, traits: Traits) -> H
         before = HealthySince()  # time that nobody watched proves nothing
     up_since = {}
     for member, member_status in observation.members.items():
-        if member_status.health is Health.UP:
+        if member_status.health is Health.UP or member_status.is_emptying:
             earlier = before.up_since.get(member)
             unbroken = earlier and earlier[0] == member_status.pod_uid
             since = earlier[1] if earlier and unbroken else observation.taken_at
@@ -38,10 +38,15 @@ def has_worsened(before: Observation, after: Observation) -> bool:
     if after.blocker or (after.degraded and not before.degraded):
         return True
     return after.unnamed_missing > before.unnamed_missing or any(
-        member_status.health is Health.DOWN
-        and (name not in before.members or before.members[name].health is not Health.DOWN)
+        member_status.health is Health.DOWN and _has_fallen(before.members.get(name), member_status)
         for name, member_status in after.members.items()
     )
+
+
+def _has_fallen(before: MemberStatus | None, down: MemberStatus) -> bool:
+    if before is None or before.health is not Health.DOWN:
+        return True
+    return before.is_emptying and not down.is_emptying
 
 
 def interrupt(before: HealthySince, pod_uid: str) -> HealthySince:

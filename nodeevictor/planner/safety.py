@@ -8,6 +8,7 @@ from nodeevictor.model.observation import Health, Observation
 from nodeevictor.model.plan import Check
 from nodeevictor.model.units import format_duration, format_instant, format_names
 from nodeevictor.planner.builder import DecisionBuilder
+from nodeevictor.planner.exclusions import cannot_join, is_being_emptied, is_only_copying
 from nodeevictor.planner.groups import collateral, group_of, groups_of, loses_a_copy
 from nodeevictor.planner.obstacles import (
     costs_nothing,
@@ -63,7 +64,15 @@ def checks(builder: DecisionBuilder, moves: Sequence[Move]) -> Iterator[Check]:
     yield Check("A healthy database could spare this member", impossible)
     if impossible:
         return
+    if all(map(is_only_copying, leaving)):  # it takes nothing down, so a failure need not undo it
+        yield Check("The database's own rules allow it", observation.check(leaving, absent))
+        return
     yield Check("No other zone is being drained", _zone_taken(builder, observation, leaving))
+    if leaving[0].is_serving:
+        yield Check(
+            "It can be excluded along with the others",
+            cannot_join(builder, observation, leaving[0]),
+        )
     yield Check(
         "The members in other zones are healthy", _unhealthy(builder, observation, leaving, absent)
     )
@@ -209,7 +218,7 @@ def _zone_taken(
                 )
                 return Hold(Reason.OTHER_ZONE_OPEN, cause)
     for move in builder.moves.values():
-        if move.zone not in (None, zone):
+        if move.open_zone not in (None, zone):
             state = observation.status(move).hold if move.stage is Stage.RELEASED else None
             doing = f"is leaving {move.node}" if move.is_active else "is completing its move"
             cause = state.cause if state else f"{move.member} {doing}"
@@ -268,7 +277,18 @@ def _excused(observation: Observation, leaving: Sequence[Move], absent: Sequence
         for m in leaving
         if m.member in observation.members and observation.members[m.member].group
     )
-    return groups_of(observation, [*sharing, *(move for move in absent if move.zone)])
+    # A member that is being excluded in another zone is meant to serve, so its absence is a failure.
+    away = (m for m in absent if m.open_zone or (m.zone and m.zone == leaving[0].zone))
+    return groups_of(observation, [*sharing, *away])
+
+
+def _is_opening(builder: DecisionBuilder, leaving: Move) -> bool:
+    """Whether the move is the first of its zone, or for an exclusion the first of its batch."""
+    return not any(
+        move.open_zone == leaving.zone or (leaving.is_serving and move.is_serving)
+        for move in builder.moves.values()
+        if move.key in builder.absent or (move.is_active and move.is_set_up)
+    )
 
 
 def _unhealthy(
@@ -278,11 +298,7 @@ def _unhealthy(
     absent: Sequence[Move],
 ) -> Hold | None:
     """A failure outside the zone is a second zone down."""
-    zone = leaving[0].zone
-    opening = not any(
-        move.zone == zone and (move.key in builder.absent or (move.is_active and move.is_set_up))
-        for move in builder.moves.values()
-    )
+    zone, opening = leaving[0].zone, _is_opening(builder, leaving[0])
     if observation.unnamed_missing:
         hold = Hold(Reason.MEMBER_DOWN, f"{observation.unnamed_missing} of the members have no pod")
         return explained(builder, observation, hold, ())
@@ -294,7 +310,7 @@ def _unhealthy(
             builder, observation, member
         ):
             continue
-        if not builder.is_up(observation, member):
+        if not _serves(builder, observation, member, leaving[0]):
             if where != zone:
                 member_status = observation.members.get(member)
                 if member_status is None or member_status.health is Health.UP:
@@ -310,6 +326,11 @@ def _unhealthy(
     return (_not_calm(builder, observation) if opening else None) or _settling(builder, unsettled)
 
 
+def _serves(builder: DecisionBuilder, observation: Observation, member: str, beside: Move) -> bool:
+    is_up = builder.is_up(observation, member)
+    return is_up or is_being_emptied(builder, observation, member, beside)
+
+
 def _failing(
     builder: DecisionBuilder,
     observation: Observation,
@@ -322,7 +343,11 @@ def _failing(
         elsewhere = (
             member.node != leaving[0].node and group_of(observation, member.id) not in excused
         )
-        if member.node_failure and elsewhere and builder.is_up(observation, member.id):
+        if (
+            member.node_failure
+            and elsewhere
+            and _serves(builder, observation, member.id, leaving[0])
+        ):
             return Hold(Reason.MEMBER_DOWN, f"{member.id} {member.node_failure}")
     return None
 

@@ -34,6 +34,7 @@ def budget(annotation=None):
         "state-1-emptied.json",
         "state-1-released.json",
         "state-1-losses.json",
+        "state-1-serving.json",
     ],
 )
 def test_a_policys_state_of_format_1_opens_whole(name):
@@ -65,7 +66,7 @@ def unset_fields(value, path=""):
 @pytest.mark.parametrize(
     ("name", "form"),
     [
-        ("state-1-losses.json", State),
+        ("state-1-serving.json", State),
         ("ceph-identity-1.json", CephIdentity),
         ("foundationdb-identity-2.json", Identity),
         ("request-1-restart.json", Attempt),

@@ -77,6 +77,7 @@ class PolicyConfig:
             mark_delay=None if spec.mark_delay == "Never" else parse_duration(spec.mark_delay),
             mark_is_request=spec.gate == "Budget",
             max_unavailable=limit if isinstance(limit, int) else None,
+            max_excluded_nodes=spec.max_excluded_nodes,
             maintenance_limit=parse_duration(spec.maintenance_limit),
             settle=traits.settle if spec.settle is None else parse_duration(spec.settle),
             first_settle=traits.first_settle if spec.settle is None else 0,

@@ -31,22 +31,23 @@ def shortfall(cluster_state: ClusterState, leaving: Set[int]) -> Hold | None:
             return Hold(
                 Reason.NO_CAPACITY, cause, _add_an_osd(cluster_state, leaving), wants_node=True
             )
-        near = _confines(cluster_state, pool, leaving, takers) or reach
-        if cause := _overflow(cluster_state, shedding & near, takers & near):
-            cause = f"without {who}, {cause}"
-            return Hold(
-                Reason.NO_CAPACITY, cause, _add_an_osd(cluster_state, leaving), wants_node=True
-            )
+        for near in _confines(cluster_state, pool, leaving, takers) or [reach]:
+            if cause := _overflow(cluster_state, shedding & near, takers & near):
+                remedy = _add_an_osd(cluster_state, leaving & near)
+                return Hold(Reason.NO_CAPACITY, f"without {who}, {cause}", remedy, wants_node=True)
     return None
 
 
 def _confines(
     cluster_state: ClusterState, pool: Pool, leaving: Set[int], takers: Set[int]
-) -> frozenset[int]:
-    """The domains that their data cannot leave, since each of the others has a copy already."""
+) -> list[frozenset[int]]:
+    """The domains that their data cannot leave, since each of the others has a copy already.
+
+    Room in one such domain is of no use to another, so each is judged by itself.
+    """
     crush = cluster_state.maps.crush
-    own = frozenset().union(*(each for each in crush.domains(pool) if not each.isdisjoint(leaving)))
-    return own if crush.places(pool, takers - own) < pool.size else frozenset()
+    own = [frozenset(each) for each in crush.domains(pool) if not each.isdisjoint(leaving)]
+    return [each for each in own if crush.places(pool, takers - each) < pool.size]
 
 
 def _overflow(cluster_state: ClusterState, shedding: Set[int], takers: Set[int]) -> str:

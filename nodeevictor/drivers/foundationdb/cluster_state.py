@@ -91,6 +91,8 @@ class ClusterState:
                 zone=record.zone,
                 driver_data=str(identity),
                 data_bytes=group.stored_bytes,
+                is_emptying=state is Health.DOWN
+                and not (name in self.faults or group.skips_exclusion),
             )
         return member_statuses
 

@@ -48,6 +48,8 @@ class FoundationDBDriver:
         settle=10,
         # For 65 s status hides the loss of a server that no earlier reading has shown.
         first_settle=CALM,
+        stops_cost_recovery=True,
+        replaces_first=True,
         drain_interval=2,
         rest_interval=60,
         return_interval=0.2,

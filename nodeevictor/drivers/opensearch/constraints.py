@@ -44,6 +44,11 @@ class Departure:
         """The node IDs of the leaving, absent and stopping members that are in the cluster."""
         return self.own | self._ids(self.others)
 
+    @property
+    def emptying(self) -> frozenset[str]:
+        """The node IDs of the absent members that are still being excluded."""
+        return self._ids(move.member for move in self.absent if move.is_serving)
+
     def shards(self) -> list[Shard]:
         """Return the shards that the leaving members may hold.
 
@@ -136,7 +141,9 @@ def no_room(
         others = [node for node in others if node.has_data_role]
     barred = {n.id: settings.excluded_by(n.id, n.own_name, n.attributes) for n in others}
     homes = [node for node in others if not barred[node.id]]
-    widest = max(shards, key=needs)
+    # The nodes that are being emptied already need homes too, and these would be one fewer.
+    emptying = (cluster_state.placed.get(node_id, ()) for node_id in departure.emptying)
+    widest = max([*shards, *(shard for held in emptying for shard in held)], key=needs)
     returning = {*absent, *departure.others} - {move.member for move in departure.leaving}
     wait = f"The pod goes once {format_names(returning)} is back, or a data node is added"
     if len(homes) < needs(widest):
@@ -190,8 +197,13 @@ def _no_space(departure: Departure, homes: Sequence[Node]) -> Hold | None:
         n.free_bytes is None for n in homes
     ):
         return None
-    data = sum(departure.cluster_state.nodes[node_id].stored_bytes for node_id in departure.own)
-    if data <= (free := sum(node.free_bytes or 0 for node in homes)):
+    nodes = departure.cluster_state.nodes
+    data = sum(nodes[node_id].stored_bytes for node_id in departure.own)
+    coming = sum(nodes[node_id].stored_bytes for node_id in departure.emptying)
+    if data + coming <= (free := sum(node.free_bytes or 0 for node in homes)):
         return None
+    if data <= free:
+        cause = f"the other data nodes must first take {format_bytes(coming)} of other exclusions"
+        return Hold(Reason.TOO_FEW_COPIES, cause, "The pod goes in its turn")
     cause = f"{departure.who} holds {format_bytes(data)}, and the other data nodes have "
     return Hold(Reason.NO_CAPACITY, f"{cause}{format_bytes(free)} free", "Add a data node, or disk")

@@ -39,7 +39,7 @@ class OpenSearchConstraint:
             others = [move for move in (*leaving, *absent) if move not in moves]
             return constraints.Departure(self.cluster_state, moves, others, self.stopping)
 
-        hold = self._unaccounted(leaving) or constraints.lost_quorum(departure(leaving))
+        hold = self._unaccounted(leaving) or self._lost_quorum(leaving, absent)
         # A refusal withdraws an exclusion, so what passes by itself is left to the procedure.
         if emptied := [move for move in leaving if excludes(move)]:
             unjoined = self.members.keys() - self.cluster_state.joined.keys()
@@ -63,6 +63,15 @@ class OpenSearchConstraint:
             return hold
         return paused_by_others(self.settings, self.known) or self._short_elsewhere(absent)
 
+    def _lost_quorum(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        """A node keeps its vote while it is being emptied, and is judged again before it stops."""
+        if all(move.is_serving and move.is_set_up for move in leaving):
+            return None
+        gone = [move for move in absent if not move.is_serving]
+        return constraints.lost_quorum(
+            constraints.Departure(self.cluster_state, leaving, gone, self.stopping)
+        )
+
     def _unaccounted(self, leaving: Sequence[Move]) -> Hold | None:
         for member in (
             move.member for move in leaving if move.member not in self.cluster_state.joined
@@ -78,7 +87,7 @@ class OpenSearchConstraint:
 
     def _short_elsewhere(self, absent: Sequence[Move]) -> Hold | None:
         """A copy that none of our moves took away is a second failure."""
-        ours = {move.driver_data for move in absent}
+        ours = {move.driver_data for move in absent if not move.is_serving}
         if all(
             leaver(copy) in ours for shard in self.cluster_state.short for copy in shard.missing
         ):

@@ -175,7 +175,19 @@ class SimulatedDatabase:
                     return hold
             if move.member in self.subject.no_room and not self._can_wait_for_room(move):
                 return self._no_room(move.member)
+            if hold := self._crowds_the_operator(move, absent):
+                return hold
         return None
+
+    def _crowds_the_operator(self, move: Move, absent: Sequence[Move]) -> Hold | None:
+        """Return a hold if exclusions in several zones would compete for too few replacements."""
+        running = [each for each in absent if each.is_serving]
+        other = next((each for each in running if each.zone != move.zone), None)
+        if not (other and move.is_serving and self.subject.traits.replaces_first):
+            return None
+        if not any(map(self._lacks_a_replacement, (move, *running))):
+            return None
+        return Hold(Reason.OTHER_ZONE_OPEN, f"zone {other.zone} goes first")
 
     def _can_wait_for_room(self, move: Move) -> bool:
         """Return whether a member with no room can leave, and count on its node's successor.
@@ -443,18 +455,15 @@ class SimulatedDatabase:
         if replica.to_copy:
             return
         self._set_timer(replica)
-        if has_rate and not replica.has_left and not self._zone_copies(replica):
+        if has_rate and not replica.has_left and not self._is_copying():
             replica.timer = self.now + self._rate(replica).empty_seconds
 
-    def _zone_copies(self, replica: _Replica) -> bool:
-        """Return whether any member of the replica's zone is copying data.
+    def _is_copying(self) -> bool:
+        """Return whether any member is copying data.
 
-        If one is, the measured speed already includes what the zone's empty members wait for.
+        If one is, the measured speed already includes what the empty members wait for.
         """
-        zone = replica.move.zone if replica.move else None
-        return any(
-            m.zone == zone and m.is_active and self.bytes_of(m) for m in self.drain_state.moves
-        )
+        return any(m.is_active and self.bytes_of(m) for m in self.drain_state.moves)
 
     def _set_timer(self, replica: _Replica) -> None:
         rate = self._rate(replica)

@@ -10,13 +10,19 @@ from nodeevictor.model.drain_state import PLAIN_EVICTION, Move, duration_key
 from nodeevictor.model.holds import Hold, Phase, Reason
 from nodeevictor.model.plan import MemberDecision, Plan
 from nodeevictor.model.snapshot import Node, OtherPods, Request, Snapshot
+from nodeevictor.model.units import format_names
 from nodeevictor.planner.decide import decide
 from nodeevictor.upgrade.forecast.database import SimulatedDatabase, Subject
 
 _TICK = 0.001  # what a pass really costs is part of every measured rate
 _LONGEST_PATIENCE = 45.0  # the planner gives up a zone that it has reserved within this time
 _PASSES_FOR_A_MEMBER = 40
-_FOLLOWS_FROM_ANOTHER = (Reason.SHARED_NODE, Reason.OTHER_ZONE_OPEN, Reason.CHECKING)
+_FOLLOWS_FROM_ANOTHER = (
+    Reason.SHARED_NODE,
+    Reason.OTHER_ZONE_OPEN,
+    Reason.MAX_EXCLUDED_NODES,
+    Reason.CHECKING,
+)
 
 
 class Upgrade(Struct, frozen=True, kw_only=True):
@@ -34,19 +40,28 @@ class Upgrade(Struct, frozen=True, kw_only=True):
 
 @dataclass(slots=True)
 class Step:
-    """The moves of one database in one zone, from the first until the database has recovered.
+    """The moves of one database in one zone, or its exclusions that run together in any zones.
 
-    Times are seconds from now.
+    It lasts until the database has recovered. Times are seconds from now.
     """
 
     database: str
-    zone: str | None
     start: float
     end: float | None = None
     moves: dict[str, Move] = field(default_factory=dict)
     data_bytes: int | None = 0
     is_under_way: bool = False  # it had started before the forecast began
     untimed: set[str] = field(default_factory=set)  # strategies with no rate, by `duration_key`
+
+    @property
+    def zones(self) -> set[str]:
+        """The zones of the step's members. There is none if the database loses nothing by them."""
+        return {move.zone for move in self.moves.values() if move.zone is not None}
+
+    @property
+    def zone(self) -> str | None:
+        """The step's zone, or a few words that name its zones."""
+        return format_names(self.zones) or None
 
     @property
     def is_timed(self) -> bool:
@@ -124,7 +139,7 @@ class _Run:
         self._asked: dict[str, float] = {}
         self._releases: dict[str, Release] = {}
         self._steps: list[Step] = []
-        self._open: dict[tuple[str, str | None], Step] = {}
+        self._open: dict[tuple[str, bool], Step] = {}  # by database, and whether it has a zone
         # A drain that is under way goes on, whether or not it is part of this upgrade.
         moves = [move for each in self._databases for move in each.drain_state.moves]
         for name in dict.fromkeys(move.node for move in moves if move.node in self._nodes):
@@ -205,11 +220,16 @@ class _Run:
 
     def _record(self, database: SimulatedDatabase) -> None:
         key, elapsed = database.subject.key, self._now - self._began
+        zones = {move.zone for move in database.drain_state.moves}
+        for place in ((key, True), (key, False)):
+            if (step := self._open.get(place)) and zones.isdisjoint(step.zones or {None}):
+                self._open.pop(place).end = elapsed
         for move in database.drain_state.moves:
-            if (key, move.zone) not in self._open:
-                self._open[key, move.zone] = Step(key, move.zone, elapsed)
-                self._steps.append(self._open[key, move.zone])
-            step = self._open[key, move.zone]
+            place = key, move.zone is not None
+            if place not in self._open:
+                self._open[place] = Step(key, elapsed)
+                self._steps.append(self._open[place])
+            step = self._open[place]
             if move.member not in step.moves:
                 step.moves[move.member] = move
                 step.is_under_way |= any(
@@ -220,9 +240,6 @@ class _Run:
                 step.data_bytes = (step.data_bytes or 0) + (size or 0) if known else None
                 if not database.is_timed(move):
                     step.untimed.add(duration_key(move.strategy))
-        zones = {move.zone for move in database.drain_state.moves}
-        for place in [each for each in self._open if each[0] == key and each[1] not in zones]:
-            self._open.pop(place).end = elapsed
 
     def _release(self, plan: Plan) -> bool:
         held = {v.node for each in plan.values() for v in each.member_decisions if v.holds_node}

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.summary import MemberSummary
 from nodeevictor.upgrade.forecast.database import Subject
 from nodeevictor.upgrade.forecast.run import Forecast, Upgrade
@@ -70,6 +71,8 @@ def take_sample(evidence: Evidence, upgrade: Upgrade) -> Sample:
 def _work(subject: Subject, wanted: set[str], *, one_by_one: bool) -> float:
     members, at_once = subject.summary.members, subject.rules.max_unavailable
     leaving = sum(member.node in wanted for member in members)
+    if Strategy.EXCLUSION in subject.traits.strategies:
+        at_once = min(at_once or leaving, subject.rules.max_excluded_nodes)
     rounds = 1 if one_by_one or not at_once else max(1, leaving / at_once / 10)
     return leaving * len(members) * rounds
 

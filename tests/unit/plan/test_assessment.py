@@ -68,14 +68,18 @@ def test_a_node_waits_for_the_zone_before_it_and_then_for_its_own_copy():
     assert plan(database, cluster=EKS, speed=GIB).rates[0].source == "given with --rate"
 
 
-def test_an_evacuation_finishes_each_zone_and_its_members_share_the_rate():
+def test_an_evacuation_excludes_in_all_zones_at_once_and_its_members_share_the_rate():
     nodes = ["a1", "b1", "a3", "c1"]
     database = policy(members(*nodes), drain_state=paced())
     result = plan(database, cluster=[*nodes, *NEW], nodes=nodes, evacuation=True)
-    assert [(s.nodes, round(s.seconds)) for s in result.steps] == [
+    assert [(s.zone, s.nodes, round(s.seconds)) for s in result.steps] == [
+        ("a, b, c", sorted(nodes), 2400)
+    ]
+    capped = policy(members(*nodes), drain_state=paced(), rules=Rules(max_excluded_nodes=2))
+    steps = plan(capped, cluster=[*nodes, *NEW], nodes=nodes, evacuation=True).steps
+    assert [(s.nodes, round(s.seconds)) for s in steps] == [
         (["a1", "a3"], 1200),
-        (["b1"], 600),
-        (["c1"], 600),
+        (["b1", "c1"], 1200),
     ]
     assert "removed for good" in result.irreversible[0]
 

@@ -19,10 +19,12 @@ def evacuated(name, since, **fields):
 
 def opened(*nodes):
     known = outline(members("a1", "b1", "c1"))
-    subject = Subject(key="ns/db", summary=known, traits=EXCLUDES, rules=Rules())
+    subject = Subject(
+        key="ns/db", summary=known, traits=EXCLUDES, rules=Rules(max_excluded_nodes=1)
+    )
     database = SimulatedDatabase(subject, frozenset(), NOW).view()
     snapshot = Snapshot(nodes={node.name: node for node in nodes}, databases=(database,))
-    return decide(snapshot, now=NOW)["ns/db"].drain_state.open_zones
+    return [move.zone for move in decide(snapshot, now=NOW)["ns/db"].drain_state.moves]
 
 
 def test_nothing_starts_until_all_are_closed_and_then_the_names_decide():

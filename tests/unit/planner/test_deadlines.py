@@ -6,7 +6,7 @@ import pytest
 
 from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.holds import Reason, Transfer
-from nodeevictor.model.snapshot import Deadline, Request, Storage
+from nodeevictor.model.snapshot import Deadline, Request, Rules, Storage
 from tests.unit.planner.world import EXCLUDES
 
 
@@ -43,6 +43,7 @@ def test_a_copy_that_is_too_slow_is_told_as_soon_as_its_rate_is_known(world, sto
 
 
 def test_a_node_in_the_queue_counts_the_zone_before_it(world, store):
+    store.rules = Rules(max_excluded_nodes=1)
     store.transfer = Transfer(1000, 3000, 5)
     world.drain("a1")
     world.run()

@@ -58,7 +58,7 @@ def test_two_members_of_one_node_behind_a_budget_of_one_are_blocked(world, at_mo
 
 @pytest.mark.parametrize("nodes", ["a1 a1 b1 c1", "b2 a1 b1 c1"])
 def test_a_budget_that_a_pinned_member_uses_up_is_a_circular_wait(world, nodes):
-    store = world.add("db", nodes, LOCAL, KEEPS_ITS_PODS)
+    store = world.add("db", nodes, LOCAL, KEEPS_ITS_PODS, max_excluded_nodes=1)
     world.drain("a1")
     world.run()
     world.replica("db-1").has_data = False

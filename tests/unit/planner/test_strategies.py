@@ -113,7 +113,7 @@ def test_maintenance_ends_once_the_disk_will_not_return(world):
 
 def test_an_exclusion_holds_until_the_member_is_empty(world):
     store = world.add("db", "a1 b1 c1", LOCAL, EXCLUDES)
-    world.drain("a1", "b1")
+    world.drain("a1")
     world.run()
     assert [each.excluded for each in store.replicas.values()] == [True, False, False]
     assert (world.reason("db-0"), world.evicted) == (Reason.REPLICATING, [])
@@ -128,11 +128,11 @@ def test_an_exclusion_outlives_its_drain_and_a_pause_and_says_so(world):
     world.run()
     world.paused = True
     world.run()
-    assert (world.reason("db-0"), store.drain_state.open_zones) == (Reason.PAUSED, ["a"])
+    assert (world.reason("db-0"), len(store.drain_state.moves)) == (Reason.PAUSED, 1)
     world.paused = False
     world.uncordon("a1")
     world.run()
-    assert (world.reason("db-0"), store.drain_state.open_zones) == (Reason.IRREVERSIBLE, ["a"])
+    assert (world.reason("db-0"), len(store.drain_state.moves)) == (Reason.IRREVERSIBLE, 1)
     world.replica("db-0").has_data = False
     world.stop_pod("db-0")  # by its operator
     world.run()

@@ -75,6 +75,7 @@ class Replica:
     scaled_down: bool = False
     restart: Request | None = None
     data_bytes: int | None = None
+    storage: Storage | None = None  # if it is not its store's
     extras: dict = field(default_factory=dict)  # further fields of its `Member`
 
 
@@ -85,6 +86,7 @@ class StoreRules:
     members: dict
     maintained: frozenset
     excluded: frozenset
+    empty: frozenset = frozenset()
     veto: Hold | None
     transfer: Transfer
     irreversible: bool
@@ -110,7 +112,10 @@ class StoreRules:
 
     def _unprepared(self, move):
         if move.strategy is Strategy.EXCLUSION and move.member in self.members:
-            if self.members[move.member].health is not Health.DRAINED:
+            if (
+                self.members[move.member].health is not Health.DRAINED
+                and move.member not in self.empty
+            ):
                 return Hold(Reason.REPLICATING, "copying", transfer=self.transfer)
         elif self._is_unset(move):
             return Hold(Reason.ENTERING_MAINTENANCE, "entering")
@@ -141,18 +146,24 @@ class Store:
     shares: str = ""
     transfer: Transfer = field(default_factory=lambda: Transfer(1, 2))
     irreversible: bool = True
+    emptied_votes: bool = False  # an emptied member stays up, as in OpenSearch
+    excluded_is_down: bool = False  # as FoundationDB's driver reports it
     extras: dict = field(default_factory=dict)  # further fields of its `Database`
 
     def read(self, now):
         def member_status(replica):
             drained = replica.excluded and not replica.has_data
-            health = Health.DRAINED if drained else Health.UP if replica.up else Health.DOWN
+            drained &= not (self.emptied_votes and replica.up)
+            is_emptying = self.excluded_is_down and replica.excluded and replica.up and not drained
+            is_up = replica.up and not is_emptying
+            health = Health.DRAINED if drained else Health.UP if is_up else Health.DOWN
             return MemberStatus(
                 health=health,
                 pod_uid=replica.uid,
                 zone=replica.zone,
                 detail="is down",
                 data_bytes=replica.data_bytes,
+                is_emptying=is_emptying,
             )
 
         rules = StoreRules(
@@ -163,6 +174,9 @@ class Store:
             },
             maintained=frozenset(self.maintained),
             excluded=frozenset(name for name, each in self.replicas.items() if each.excluded),
+            empty=frozenset(
+                n for n, each in self.replicas.items() if each.excluded and not each.has_data
+            ),
             veto=self.veto,
             transfer=self.transfer,
             irreversible=self.irreversible,
@@ -192,7 +206,7 @@ class Store:
                 terminating=each.terminating,
                 node=each.node,
                 zone=each.zone,
-                storage=self.storage,
+                storage=self.storage if each.storage is None else each.storage,
                 loses_data_with_pod=self.storage is Storage.EPHEMERAL,
                 restart=each.restart,
                 scaled_down=each.scaled_down,
