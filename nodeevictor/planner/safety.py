@@ -277,7 +277,7 @@ def _excused(observation: Observation, leaving: Sequence[Move], absent: Sequence
         for m in leaving
         if m.member in observation.members and observation.members[m.member].group
     )
-    # A member that is being excluded in another zone is meant to serve, so its absence is a failure.
+    # A member that is excluded in another zone is meant to serve, so its absence is a failure.
     away = (m for m in absent if m.open_zone or (m.zone and m.zone == leaving[0].zone))
     return groups_of(observation, [*sharing, *away])
 

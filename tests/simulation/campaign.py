@@ -1,10 +1,12 @@
 """Runs many seeds in worker processes, and adds up what they did."""
 
 import contextlib
+import functools
 import gc
 import itertools
 import multiprocessing
 import os
+import random
 import signal
 import time
 from collections import Counter
@@ -68,13 +70,26 @@ class Tally:
 
 
 def run_seeds(
-    seeds: Iterable[int], *, jobs: int, seconds: float | None = None
+    seeds: Iterable[int],
+    *,
+    jobs: int,
+    seconds: float | None = None,
+    database: str | None = None,
+    share: float = 1,
 ) -> Iterator[Outcome]:
-    """In the order in which they end. After `seconds`, no more are begun."""
+    """In the order in which they end. After `seconds`, no more are begun.
+
+    In `share` of the seeds, the first database is of the kind `database`.
+    """
     if seconds is not None:
         ends_at = time.monotonic() + seconds
         seeds = itertools.takewhile(lambda _: time.monotonic() < ends_at, seeds)
-    return in_workers(run_seed, seeds, jobs=jobs)
+    return in_workers(functools.partial(_run_share, database, share), seeds, jobs=jobs)
+
+
+def _run_share(database: str | None, share: float, seed: int) -> Outcome:
+    is_given = random.Random(f"share {seed}").random() < share
+    return run_seed(seed, database=database if is_given else None)
 
 
 def in_workers(work: Callable[[T], R], items: Iterable[T], *, jobs: int) -> Iterator[R]:

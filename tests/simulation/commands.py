@@ -13,6 +13,7 @@ from tests.simulation import figures
 from tests.simulation.campaign import Tally, in_workers, run_seeds
 from tests.simulation.mutations import MUTATIONS, hunt
 from tests.simulation.run import Outcome
+from tests.simulation.scenario import DATABASES
 
 _CORES = os.cpu_count() or 1
 _SHORT_TRACE = 30
@@ -31,12 +32,22 @@ def run(
     ] = None,
     jobs: Jobs = _CORES,
     keep_going: Annotated[bool, typer.Option(help="Go on after a violation.")] = False,
+    database: Annotated[
+        str | None, typer.Option(help=f"The first database: {', '.join(DATABASES)}.")
+    ] = None,
+    share: Annotated[
+        float, typer.Option(min=0, max=1, help="The share of the seeds that --database is for.")
+    ] = 1,
 ) -> None:
     """Runs seeds, and prints their figures. One seed prints its whole trace."""
+    if database not in (None, *DATABASES):
+        raise typer.BadParameter(f"{database} is not one of {', '.join(DATABASES)}")
     chosen, tally, began = _parse(seeds, is_timed=minutes is not None), Tally(), time.monotonic()
     is_replay = isinstance(chosen, range) and len(chosen) == 1
     try:
-        for outcome in run_seeds(chosen, jobs=jobs, seconds=minutes and minutes * 60):
+        for outcome in run_seeds(
+            chosen, jobs=jobs, seconds=minutes and minutes * 60, database=database, share=share
+        ):
             tally.add(outcome)
             if is_replay or outcome.violation:
                 typer.echo(describe(outcome, is_whole=is_replay))
@@ -77,7 +88,9 @@ def describe(outcome: Outcome, *, is_whole: bool) -> str:
     verdict = f"breaks the promise: {violation.promise}" if violation else "keeps every promise"
     lines = [str(outcome.scenario), *(outcome.trace if is_whole else outcome.trace[-_SHORT_TRACE:])]
     lines.append(f"Seed {seed} {verdict}. Its trace has the digest {outcome.digest}.")
-    return "\n".join(lines if is_whole else [*lines, f"Replay it: make simulate SEEDS={seed}\n"])
+    given = outcome.scenario.given_database
+    replay = f"make simulate SEEDS={seed}" + (f' ARGS="--database {given}"' if given else "")
+    return "\n".join(lines if is_whole else [*lines, f"Replay it: {replay}\n"])
 
 
 def _parse(text: str, *, is_timed: bool) -> Iterable[int]:

@@ -278,6 +278,10 @@ class Invariants:
         """A disk with no pod is released by a note in the status, and in no other way."""
         ledger, entries = self.ledgers[database.name], state.get("progress", {}).get("freed", ())
         ledger.disrupted_at, ledger.is_drain_active = ledger.evicted_at, bool(state.get("engaged"))
+        moves = state.get("progress", {}).get("moves", ())
+        copying = (m for m in moves if m.get("keepsServing") and m.get("setup") == "Done")
+        if len({move["zone"] for move in copying}) > 1:
+            self._journal.reach("exclusions in several zones at once")
         freed = {(database.member_name(each["member"]), each["nodeUid"]) for each in entries}
         for member, _ in sorted(freed - ledger.freed):
             self._journal.note(f"the disk of {member} is freed")

@@ -34,10 +34,12 @@ class Outcome:
     excuses: Counter[str]
 
 
-def run_seed(seed: int, only_faults: tuple[str, ...] = ()) -> Outcome:
+def run_seed(seed: int, only_faults: tuple[str, ...] = (), database: str | None = None) -> Outcome:
     """It replays across processes only under one PYTHONHASHSEED, which `campaign` sets."""
-    began, scenario = time.process_time(), draw(seed)
-    scenario = replace(scenario, only_faults=only_faults or scenario.only_faults)
+    began, scenario = time.process_time(), draw(seed, database)
+    scenario = replace(
+        scenario, only_faults=only_faults or scenario.only_faults, given_database=database
+    )
     with seeded(seed):
         world = World(scenario)
         with wired(world):

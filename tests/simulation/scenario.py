@@ -76,6 +76,7 @@ class Scenario:
     timer_resolutions: tuple[float, float]  # of the daemon's timers
     reports: bool  # whether NodeDrains and outlines are written
     kind: Kind = Kind.FAULTS
+    given_database: str | None = None  # the first one's kind, if it was not drawn
     only_faults: tuple[str, ...] = ()  # narrows the draw, to look for one kind of mistake
 
     def __str__(self) -> str:
@@ -132,6 +133,7 @@ _KINDS_WITHOUT_FAULTS = {
     "foundationdb": 4,
     "ceph": 3,
 }
+DATABASES = tuple(_KINDS_WITHOUT_FAULTS)
 _IN_SEVERAL_SETS = {"statefulset": 0.35, "patroni": 0.1, "hook": 0.1}
 _MAY_BE_SINGLE = ("patroni", "statefulset", "deployment")
 _SIGN_FAULTS = ("kill", "freeze", "late_events", "lying_writes", "slow_calls", "bad_readings")
@@ -141,15 +143,18 @@ PINNED = frozenset(
 ) | {10287, 10507}
 
 
-def draw(seed: int) -> Scenario:
-    """Each part has random numbers of its own, so that a new part leaves the others as they are."""
+def draw(seed: int, database: str | None = None) -> Scenario:
+    """Each part has random numbers of its own, so that a new part leaves the others as they are.
+
+    `database` is the kind of the first database, if that is not to be drawn.
+    """
     if seed in PINNED:
-        return _with_faults(seed)
+        return _with_faults(seed, database)
     if seed % 4 == 0:
-        return _planned(seed)
+        return _planned(seed, database)
     if seed % 20 in (10, 13, 19):
-        return _with_signs(seed)
-    scenario, rng = _with_faults(seed), random.Random(f"variants {seed}")
+        return _with_signs(seed, database)
+    scenario, rng = _with_faults(seed, database), random.Random(f"variants {seed}")
     databases = tuple(_variant(seed, rng, each) for each in scenario.databases)
     drains = tuple(
         replace(each, drainer="reboot", then_replaces=True)
@@ -169,9 +174,9 @@ def _variant(seed: int, rng: random.Random, plan: DatabasePlan) -> DatabasePlan:
     return plan
 
 
-def _with_signs(seed: int) -> Scenario:
+def _with_signs(seed: int, database: str | None) -> Scenario:
     rng = random.Random(f"signs {seed}")
-    scenario = _tight_cluster(seed, rng, Kind.SIGNS, share_of_defaults=0.2)
+    scenario = _tight_cluster(seed, rng, Kind.SIGNS, database, share_of_defaults=0.2)
     drains = tuple(
         DrainPlan(
             drainer=_pick(rng, _SIGNS),
@@ -198,9 +203,9 @@ def _with_signs(seed: int) -> Scenario:
     )
 
 
-def _planned(seed: int) -> Scenario:
+def _planned(seed: int, database: str | None) -> Scenario:
     rng = random.Random(f"planned {seed}")
-    scenario = _tight_cluster(seed, rng, Kind.PLAN, share_of_defaults=0.55)
+    scenario = _tight_cluster(seed, rng, Kind.PLAN, database, share_of_defaults=0.55)
     drainer = _pick(rng, _PLANNED)
     surges = {
         "kubectl": rng.choice(list(Surge)),
@@ -218,9 +223,12 @@ def _planned(seed: int) -> Scenario:
     return replace(scenario, databases=databases, drains=(drain,), reports=True)
 
 
-def _tight_cluster(seed: int, rng: random.Random, kind: Kind, share_of_defaults: float) -> Scenario:
+def _tight_cluster(
+    seed: int, rng: random.Random, kind: Kind, database: str | None, share_of_defaults: float
+) -> Scenario:
     """Few spare nodes and no autoscaler, so that a member may have no place to go."""
     kinds = [_pick(rng, _KINDS_WITHOUT_FAULTS) for _ in range(rng.choice((1, 1, 1, 2)))]
+    kinds[0] = database or kinds[0]
     is_foundationdb = "foundationdb" in kinds
     nodes = rng.randint(7, 14) if is_foundationdb else rng.choice((3, 3, 4, 4, 5, 6, 6, 7, 9))
     zones = 3 if is_foundationdb else rng.choice((1, 2, 3, 3, 3))
@@ -253,14 +261,16 @@ def _tight_cluster(seed: int, rng: random.Random, kind: Kind, share_of_defaults:
     )
 
 
-def _with_faults(seed: int) -> Scenario:
+def _with_faults(seed: int, database: str | None) -> Scenario:
     rng = random.Random(f"scenario {seed}")
-    is_dear = _FIRST_KINDS.get(seed % 20) == "ceph"  # its drains are long, so all else is small
+    given = {0: database or _FIRST_KINDS.get(seed % 20)}
+    is_dear = given[0] == "ceph"  # its drains are long, so all else is small
     is_large = seed % 9 == 0 and not is_dear
     nodes = rng.randint(LARGE + 1, MOST_NODES) if is_large else _small(rng)
     zones = rng.choice((1, 2, 3, 3, 3, 3, min(nodes, 5)))
     count = rng.choices((1, 2, 3, 4, 5), (52, 32, 10, 3, 3))[0]
-    given = {0: _FIRST_KINDS.get(seed % 20)}
+    if database == "foundationdb":
+        nodes, zones = max(nodes, 7 + seed % 6), max(zones, 3)
     count = min(count, 2) if is_dear else count
     databases = tuple(_database(rng, n, nodes, zones, given.get(n)) for n in range(count))
     drains = tuple(

@@ -73,6 +73,7 @@ class Database(Data, frozen=True, kw_only=True):
     members_up: int | None
     spare_faults: int | None
     open_zone: str | None
+    excluding: list[str]  # the nodes whose members are being excluded, which opens no zone
     read_at: str | None
     stale: str | None
     moving: list[str]  # members that are away because a drain moves them
@@ -219,6 +220,7 @@ def database_of(published: PublishedState, policy: PublishedPolicy) -> Database:
         members_up=health[Health.UP] if was_read and health else None,
         spare_faults=summary.spare_faults if summary else None,
         open_zone=policy.source.status.get("openZone"),
+        excluding=sorted({m.node for m in policy.state.drain_state.moves if m.is_serving}),
         read_at=_last_reading(published, policy),
         stale=policy.staleness(published.now) or None,
         moving=[f"{each.pod or each.id} {each.detail or 'is not up yet'}" for each in moving],

@@ -222,5 +222,11 @@ def _database(database: Database, now: float) -> list[Span]:
         healthy,
         f"{up}/{members}",
         (read, WARN if database.stale else ""),
-        f"zone {database.open_zone}" if database.open_zone else "none",
+        _draining(database),
     ]
+
+
+def _draining(database: Database) -> str:
+    zone = f"zone {database.open_zone}" if database.open_zone else ""
+    nodes = f"excluding {counted(len(database.excluding), 'node')}" if database.excluding else ""
+    return ", ".join(filter(None, (zone, nodes))) or "none"

@@ -62,7 +62,10 @@ class FoundationDB(Database):
         kube = Link(self.api, self.journal, self.rng, OPERATOR).client()
         self._view, numbers = View(kube), itertools.count(1)
         addresses = SimpleNamespace(next_pod_ip=lambda: f"10.9.0.{next(numbers)}")
-        lab: Any = SimpleNamespace(kube=kube, view=self._view, addresses=addresses)
+        accounts = SimpleNamespace(service_account=lambda *_: asyncio.sleep(0, kube))
+        lab: Any = SimpleNamespace(
+            kube=kube, view=self._view, addresses=addresses, accounts=accounts
+        )
         self._operator = Operator(lab, self.name, [self.name], cast(Any, self), self._model.clock)
         self._told = 0
 

@@ -17,7 +17,8 @@ async def test_every_node_is_replaced_with_few_recoveries_for_each_zone(lab, env
             await site.replace(node)
         # The operator's own deletions are no bypass, however late they come.
         assert not (await env.daemon.metrics())["nodeevictor_bypasses_total"]
-        assert site.marked() == {f"{kind}-{n}" for kind in ("storage", "log") for n in (1, 2, 3)}
+        with_data = {f"{kind}-{n}" for kind in ("storage", "log") for n in (1, 2, 3)}
+        assert site.marked() == with_data | {"stateless-1"}
         assert not site.commands("maintenance on")
         await site.assert_whole()
 

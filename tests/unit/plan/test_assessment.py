@@ -76,11 +76,8 @@ def test_an_evacuation_excludes_in_all_zones_at_once_and_its_members_share_the_r
         ("a, b, c", sorted(nodes), 2400)
     ]
     capped = policy(members(*nodes), drain_state=paced(), rules=Rules(max_excluded_nodes=2))
-    steps = plan(capped, cluster=[*nodes, *NEW], nodes=nodes, evacuation=True).steps
-    assert [(s.nodes, round(s.seconds)) for s in steps] == [
-        (["a1", "a3"], 1200),
-        (["b1", "c1"], 1200),
-    ]
+    in_turns = plan(capped, cluster=[*nodes, *NEW], nodes=nodes, evacuation=True)
+    assert [seconds for _, seconds, _ in held(in_turns)] == [1200, 1200, 2400, 2400]
     assert "removed for good" in result.irreversible[0]
 
 

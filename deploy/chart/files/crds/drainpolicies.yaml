@@ -443,6 +443,13 @@ spec:
                 x-kubernetes-validations:
                 - message: must be Zone, or a whole number of 1 or more
                   rule: 'type(self) == int ? self >= 1 : self.matches(''^([Zz][Oo][Nn][Ee]|[1-9][0-9]{0,8})$'')'
+              maxExcludedNodes:
+                description: How many nodes may have members being excluded at once, in any zones. The
+                  database's capacity limits that too, and so does maxUnavailable if it is a number. The
+                  default is 32. The setting policyDefaults can give another default.
+                maximum: 10000
+                minimum: 1
+                type: integer
               maintenanceLimit:
                 description: Maintenance ends after this long, even if the members are still away. The
                   default is 30m. The setting policyDefaults can give another default.

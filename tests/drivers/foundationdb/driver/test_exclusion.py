@@ -59,11 +59,12 @@ def test_a_request_that_its_author_withdraws_is_made_again_as_ours():
 
 
 @pytest.mark.parametrize("storage", [Storage.LOCAL, Storage.NETWORK])
-def test_a_group_that_the_operator_marked_is_adopted_and_keeps_its_zone_open(storage):
+def test_a_group_that_the_operator_marked_is_adopted_and_holds_no_other_exclusion(storage):
     world = World.settled(storage=storage)
     world.mark("storage-2")
     world.read()
-    assert world.reason("storage-3") is Reason.MEMBER_DOWN
+    elsewhere = Reason.REPLICATING if storage is Storage.LOCAL else Reason.MEMBER_DOWN
+    assert world.reason("storage-3") is elsewhere
     world.drain("storage-2")
     assert not world.step().prepare
     assert world.reason("storage-2") is Reason.REPLICATING

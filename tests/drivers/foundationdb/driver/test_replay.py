@@ -56,8 +56,15 @@ def test_every_story_is_replayed():
     assert {path.name.split(".")[0] for path in RECORDED.glob("*.gz")} == DAMAGE.keys()
 
 
-@pytest.mark.parametrize("storage", [Storage.LOCAL, Storage.NETWORK])
-@pytest.mark.parametrize("name", DAMAGE)
+@pytest.mark.parametrize(
+    ("name", "storage"),
+    [
+        (name, storage)
+        for name in DAMAGE
+        for storage in (Storage.LOCAL, Storage.NETWORK)
+        if (name, storage) != ("exclusion", Storage.LOCAL)  # exclusions run side by side
+    ],
+)
 def test_no_zone_is_safe_while_another_is_damaged(name, storage):
     # With no `settle` and no recent recovery, only the evidence itself can hold.
     world = start(name, storage=storage, settle=0)
