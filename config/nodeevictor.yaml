@@ -50,6 +50,10 @@ policyDefaults: {}
 # system:serviceaccount:NAMESPACE:NAME. PDBs still apply to them.
 allowedEvictors: []
 
+# User names whose DELETEs pass the webhook even during a drain, with the wildcards * and ?.
+# Those of allowedEvictors do too.
+allowedDeleters: []
+
 # Keys of taints that mark a node as a cordon does, besides those in the table of drainers.
 drainTaints: []
 
@@ -57,8 +61,9 @@ drainTaints: []
 # changes only the fields that it sets: [{name: aks, deadline: 2h}].
 drainers: []
 
-# The image of anchor pods. It needs a `sleep` command.
-anchorImage: busybox:1.37
+# The image of anchor pods, which needs a `sleep` command. By default it is the image of the
+# daemon's own pod, or busybox:1.37 if the daemon runs in none.
+anchorImage: null
 
 # How long a member is left alone after a descheduler or VPA has had it restarted. It doubles with
 # each further restart on the same day.

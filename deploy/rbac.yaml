@@ -63,7 +63,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [patch, create, delete] # create and delete: anchors
+    verbs: [patch, delete] # delete: a Pending pod whose claims have gone
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -282,7 +282,7 @@ subjects:
     name: nodeevictor
     namespace: "nodeevictor-system"
 ---
-# The Lease of the election, and the Secret with the webhook's keys.
+# The anchor pods, the Lease of the election, and the Secret with the webhook's keys.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -291,6 +291,15 @@ metadata:
   labels:
     app.kubernetes.io/name: nodeevictor
 rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create] # to probe the webhook
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create] # RBAC cannot limit a create by name
@@ -520,10 +529,12 @@ spec:
       expression: request.userInfo.username == 'system:serviceaccount:nodeevictor-system:nodeevictor'
   validations:
     # A webhook is sent each object that it matches, Secrets too.
-    - message: nodeevictor's webhook may match only evictions
+    - message: nodeevictor's webhook may match only evictions, and deletions of pods, claims and nodes
       expression: |-
         object.?webhooks.orValue([]).all(each,
-          each.?rules.orValue([]).all(rule, rule.resources == ['pods/eviction']))
+          each.?rules.orValue([]).all(rule, rule.resources == ['pods/eviction'] ||
+            rule.operations == ['DELETE'] && rule.apiGroups == [''] &&
+            rule.resources.all(kind, kind in ['pods', 'persistentvolumeclaims', 'nodes'])))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

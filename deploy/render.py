@@ -11,6 +11,7 @@ import yaml
 
 from nodeevictor.api import crds
 from nodeevictor.api.policy import PolicyDefaults
+from nodeevictor.daemon.controllers.anchor_pods.manifests import Image
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.lab.host import programs
@@ -59,7 +60,9 @@ def chart_files() -> dict[Path, str]:
 def derived_files(folder: Path) -> dict[Path, str]:
     """Return every generated file by path, with the manifests of the chart as it is on disk."""
     files = chart_files()
-    rendered = template(folder, ["--no-hooks", "--set", "crds.install=false"])
+    # kustomize would change the daemon's image, and not the one that the anchors' policy admits.
+    values = f"crds.install=false,anchorImage={Image().name}"
+    rendered = template(folder, ["--no-hooks", "--set", values])
     rights, daemon = [_NAMESPACE], []
     for source, text in re.findall(
         r"^# Source: (\S+)\n(.*?)(?=^---$|\Z)", rendered, re.MULTILINE | re.DOTALL

@@ -24,8 +24,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The image of anchor pods, which every guarded namespace must be able to pull.
-anchorImage: busybox:1.37
+# The image of anchor pods, which needs a `sleep` command. By default it is the daemon's own.
+anchorImage: ""
 
 # With one, `kubectl drain` fails whenever that replica is away.
 replicas: 2

@@ -69,16 +69,14 @@ def _to_act(spec: Mapping[str, Any], drivers: Sequence[DriverInfo]) -> Iterator[
             yield Permission(verb, "poddisruptionbudgets", "policy")
     for info in drivers:
         yield from _from_rules(info.permissions.to_act(spec), info)
-    for verb in ("create", "delete"):
-        yield Permission(
-            verb, "pods", only_for="anchors, which hold a local disk whose pod is gone"
-        )
     has_operator = any(info.permissions.operator_deletes_claims for info in drivers)
     if spec.get("deleteClaims"):
         yield Permission("delete", "persistentvolumeclaims")
+        yield Permission("delete", "pods")
     elif spec.get("deleteClaims") is None and not has_operator:
         purpose = "a member that has left a local disk, to start it afresh"
         yield Permission("delete", "persistentvolumeclaims", only_for=purpose)
+        yield Permission("delete", "pods", only_for=purpose)
 
 
 async def missing_permissions(

@@ -7,7 +7,7 @@ from nodeevictor.model import names
 ENTRY_NAME = f"evictions.{names.GROUP}"
 
 
-def own_entry(configuration: Document | None) -> Json:
-    """Return the configuration's entry for evictions, or an empty dict if it has none."""
+def own_entry(configuration: Document | None, name: str = ENTRY_NAME) -> Json:
+    """Return the configuration's entry of this name, by default that for evictions, or `{}`."""
     entries = configuration.webhooks if configuration else ()
-    return next((entry for entry in entries if entry["name"] == ENTRY_NAME), {})
+    return next((entry for entry in entries if entry["name"] == name), {})

@@ -1,6 +1,7 @@
 """Puts the daemon together, for `nodeevictor run` and `nodeevictor uninstall`."""
 
 import asyncio
+import os
 import secrets
 import signal
 import time
@@ -11,17 +12,17 @@ from typing import Any, Literal
 import structlog
 
 from nodeevictor.cluster.caches import Cluster
-from nodeevictor.daemon.admission.decide import decide
 from nodeevictor.daemon.admission.endpoint import Webhook
 from nodeevictor.daemon.admission.gate import Gate
 from nodeevictor.daemon.admission.views import Views
-from nodeevictor.daemon.controllers.anchor_pods import AnchorPodController
+from nodeevictor.daemon.controllers.anchor_pods.controller import AnchorPodController
 from nodeevictor.daemon.controllers.certificates import CertificateController
 from nodeevictor.daemon.controllers.cleanup import AbandonedPolicyController, CleanupController
 from nodeevictor.daemon.controllers.drain.controller import DrainController
 from nodeevictor.daemon.controllers.node_drain.controller import NodeDrainController
 from nodeevictor.daemon.controllers.node_drain.metric_values import MetricValueSource
 from nodeevictor.daemon.controllers.node_protection import NodeProtectionController
+from nodeevictor.daemon.controllers.other_workloads import OtherWorkloadsLister
 from nodeevictor.daemon.controllers.permissions import PermissionController
 from nodeevictor.daemon.controllers.taints import TaintController
 from nodeevictor.daemon.controllers.webhook_config import WebhookConfigController
@@ -123,12 +124,14 @@ def build_daemon(
         credential=credential,
         publish_summaries="policy_status" not in without,
     )
+    other_workloads = OtherWorkloadsLister(kube, policies)
     webhook_config = WebhookConfigController(
         kube=kube,
         cluster=cluster,
         policies=policies,
         registration=installation.registration,
         key_store=key_store,
+        other_workloads=lambda: other_workloads.samples,
         leadership=leadership,
         settings=settings,
         clock=clock,
@@ -192,12 +195,15 @@ def build_daemon(
             clock=clock,
             events=events,
             metrics=metrics,
-            image=settings.anchor_image,
+            settings=settings,
+            own_pod=os.environ.get("POD_NAME", ""),
         ),
         "abandoned_policies": lambda: AbandonedPolicyController(
             kube=kube, cluster=cluster, policies=policies
         ),
     }
+    if "webhook_config" not in without:
+        on_the_leader["other_workloads"] = lambda: other_workloads
     manager = Manager(leadership, metrics)
     manager.term_started.subscribe(policies.replan)
     manager.add_task(events.run)
@@ -234,10 +240,9 @@ def build_daemon(
         credential=credential,
         leadership=leadership,
         clock=clock,
-        allowed_evictors=settings.allowed_evictors,
+        settings=settings,
     )
     gate = Gate(
-        decide,
         views,
         kube=kube,
         requests=requests,

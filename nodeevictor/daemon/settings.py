@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from yarl import URL
 
 from nodeevictor.api.policy import PolicyDefaults
-from nodeevictor.model.drainers import Drainer
+from nodeevictor.model.drainers import Drainer, Pattern
 from nodeevictor.model.names import DEFAULT_NAMESPACE
 from nodeevictor.model.schema import LabelKey, ObjectName, Schema, nearest, problems
 from nodeevictor.model.units import parse_duration
@@ -113,9 +113,10 @@ class Settings(Schema):
         PolicyDefaults.of()
     )
     allowed_evictors: list[str] = []
+    allowed_deleters: list[Pattern] = []
     drain_taints: list[LabelKey] = []
     drainers: list[Drainer] = []
-    anchor_image: Annotated[str, Field(pattern=r"^\S+$", max_length=512)] = "busybox:1.37"
+    anchor_image: Annotated[str, Field(pattern=r"^\S+$", max_length=512)] | None = None
     restart_backoff: Seconds = 300
     observe_only: Switch = False
     request_lifetime: Annotated[Seconds, Field(ge=1)] = 600

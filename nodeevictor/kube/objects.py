@@ -276,6 +276,7 @@ class PodSpec(Compact, frozen=True):
     init_containers: tuple[Container, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     host_network: bool = False
+    priority: int = 0
     termination_grace_period_seconds: int = 30
 
     @property
@@ -323,6 +324,7 @@ class PodStatus(Compact, frozen=True):
     """A pod's status."""
 
     phase: str = ""
+    reason: str = ""
     pod_ip: str = msgspec.field(default="", name="podIP")
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()

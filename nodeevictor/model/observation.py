@@ -76,6 +76,7 @@ class Rollout(Struct, frozen=True, kw_only=True):
     subject: str  # "Deployment web"
     claim: int  # how many more members, or groups, it may take down at any moment
     outdated: frozenset[str]  # the members that it may pick
+    can_be_held: bool = False  # the webhook gates its DELETEs, and it waits when refused
 
 
 class MoveStatus(Struct, frozen=True, gc=False):

@@ -109,6 +109,7 @@ class Member(Struct, frozen=True, kw_only=True, gc=False):
     kept_out_by: str = ""  # what would keep its next pod off its node, if a restart is asked for
     scaled_down: bool = False  # no member any more, but its local disk may still be needed
     rescheduled_on_node: bool = False  # its pod was put on a marked node that another had just left
+    data_claims: tuple[str, ...] = ()  # all that hold its data
     claims: tuple[str, ...] = ()  # those that are bound to local volumes
     local_volumes: tuple[str, ...] = ()  # the volumes of those claims
     network_claims: tuple[str, ...] = ()  # the rest of its data, which is deleted with them
@@ -191,6 +192,7 @@ class Database(Struct, frozen=True, kw_only=True):
     healthy_since: HealthySince = HealthySince()
     disrupted_at: float = 0  # our last action, or the last pod seen to fail
     budgets: tuple[UnmanagedPdb, ...] = ()
+    holds_rollouts: bool = False  # the webhook can refuse a StatefulSet's DELETE of a member
     paused: bool = False
     deleted: bool = False
     disks_at_risk: bool = False  # the database still exists, and a bare disk is on a marked node

@@ -80,7 +80,10 @@ def checks(builder: DecisionBuilder, moves: Sequence[Move]) -> Iterator[Check]:
         "No other member's node is failing", _failing(builder, observation, leaving, absent)
     )
     yield Check("Enough members stay up", _too_many(builder, observation, leaving, absent))
-    if observation.rollout:
+    # A rollout that the webhook holds may be waiting for this very member to go.
+    if observation.rollout and not (
+        observation.rollout.can_be_held and builder.database.holds_rollouts
+    ):
         yield Check(
             "The rollout cannot take too many others down",
             _rolling_out(builder, observation, leaving, absent),

@@ -122,6 +122,9 @@ class Metrics:
         self.answers = counter("webhook_answers", "Answers to evictions.", "answer")
         for answer in ANSWERS:
             self.answers.labels(answer)
+        self.deletion_answers = counter("deletion_answers", "Answers to DELETEs.", "answer")
+        for answer in ("allow", "hold", "undecided"):
+            self.deletion_answers.labels(answer)
         self.answer_seconds = Histogram(
             "nodeevictor_webhook_duration_seconds",
             "Time to answer an eviction.",

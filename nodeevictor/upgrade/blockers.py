@@ -69,6 +69,8 @@ def published_obstacles(
 
 def live_obstacles(published: PublishedState, contents: Contents) -> Iterator[Obstacle]:
     """Yield the obstacles that the API server's own lists show, which no cache delays."""
+    for pod in contents.anchors():
+        yield Obstacle(f"the anchor pod {pod.metadata.name} is still there", pod.spec.node_name)
     for policy in published.policies:
         drained = {m.pod for m in policy.members if m.health is Health.DRAINED}
         for pod in contents.guarded_by(policy):

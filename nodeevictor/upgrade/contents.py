@@ -39,12 +39,12 @@ class Contents:
         return {p.metadata.namespace for p in self.pods} | {c.namespace for c in self.claims}
 
     def guarded_by(self, policy: PublishedPolicy) -> Iterator[Pod]:
-        """Yield the pods on the nodes that are the policy's members or its anchor pods."""
-        for pod in self.pods:
-            owners = {owner.uid for owner in pod.metadata.owner_references}
-            is_anchor = names.ANCHOR in pod.metadata.labels and policy.source.metadata.uid in owners
-            if is_anchor or policy.guards(pod):
-                yield pod
+        """Return the pods on the nodes that are the policy's members."""
+        return filter(policy.guards, self.pods)
+
+    def anchors(self) -> Iterator[Pod]:
+        """Return the anchor pods on the nodes."""
+        return (pod for pod in self.pods if names.ANCHOR in pod.metadata.labels)
 
 
 def claims_of(pod: Pod) -> list[str]:

@@ -73,7 +73,7 @@ async def drain_and_leave_nothing(env, lab, pods, killer):
         await env.wait_answer("db-0", 404, timeout=180)
         await env.until(lambda: "record Released" in killer.steps, "it has recorded the release")
     await env.wait_clean({"db": before["spec"]}, timeout=120)
-    await env.until(lambda: "remove finalizer" in killer.steps, "the last step has been taken")
+    await env.until(lambda: "restore values" in killer.steps, "the last step has been taken")
 
     assert set(killer.steps) >= {
         "set requested",
@@ -87,7 +87,6 @@ async def drain_and_leave_nothing(env, lab, pods, killer):
         "record Released",
         "record closed",
         "restore values",
-        "remove finalizer",
     }
     assert env.outages(dict.fromkeys(pod.name for pod in pods))[-2:] == [{"db-0"}, set()]
     assert len({pod.uid for _, pod in env.history if pod and pod.name == "db-0"}) == 2

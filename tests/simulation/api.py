@@ -54,6 +54,7 @@ class Api:
     def __init__(self, store: Store, clock: Clock):
         self.store = store
         self.admit: Callable[[Caller, Target, Json], Awaitable[Reply | None]]
+        self.admit_deletion: Callable[[Caller, Target, Json, Json], Awaitable[Reply | None]]
         self.on_write: list[Callable[[Caller, Target, Json | None, Json | None], None]] = []
         self.on_event: Callable[[Json], None] = lambda event: None
         self._clock = clock
@@ -118,6 +119,17 @@ class Api:
         else:
             self._remove(target, old)
         return 200, b"{}"
+
+    async def delete_if_admitted(self, caller: Caller, target: Target, options: Json) -> Reply:
+        """A DELETE as a client sends it. `delete` itself is past the webhook."""
+        old = self.store.get(target.kind, target.namespace, target.name)
+        if old and target.kind in ("pods", "persistentvolumeclaims", "nodes"):
+            if conflict := _conflict(old, options.get("preconditions", {})):
+                return conflict
+            if denial := await self.admit_deletion(caller, target, old, options):
+                return denial
+            options = {"preconditions": {"uid": old["metadata"]["uid"]}} | options
+        return self.delete(caller, target, options)
 
     async def evict(self, caller: Caller, target: Target, eviction: Json) -> Reply:
         """Admission comes first, so the pod may have changed by the time that it is looked up."""

@@ -122,7 +122,8 @@ class Cluster:
             "name": machine.name,
             "labels": {HOSTNAME_LABEL: machine.name, ZONE_LABEL: zone},
         }
-        status = {"allocatable": {"pods": "110"}, "nodeInfo": _boot_id(machine)}
+        status: Json = {"allocatable": {"pods": "110"}, "nodeInfo": _boot_id(machine)}
+        status["conditions"] = [{"type": "Ready", "status": "True"}]
         self.store.create("nodes", "", {"metadata": metadata, "spec": {}, "status": status})
         return machine
 

@@ -5,11 +5,14 @@ from collections.abc import Iterable, Iterator
 from nodeevictor.model import names
 from tests.simulation import budgets
 from tests.simulation.databases.base import Database
+from tests.simulation.replica import NAMESPACE
 from tests.simulation.store import Store
 
 
 def leftovers(store: Store, databases: Iterable[Database]) -> Iterator[str]:
+    with_disks = set()
     for database in databases:
+        with_disks |= {d.machine.name for p in database.pods() if (d := p.disk) and d.machine}
         yield from _in_policy(database)
         yield from _in_budgets(store, database)
         yield from database.leftovers()
@@ -18,6 +21,11 @@ def leftovers(store: Store, databases: Iterable[Database]) -> Iterator[str]:
             for key in (*meta.get("labels", ()), *meta.get("annotations", ())):
                 if key.startswith(names.GROUP):
                     yield f"{key} on the pod {meta['name']}"
+    for pod in store.all("pods", NAMESPACE):
+        if names.REQUESTED in pod["metadata"].get("annotations", ()):
+            yield f"a request on the anchor {pod['metadata']['name']}"
+        if (node := pod["spec"]["nodeName"]) not in with_disks:
+            yield f"the anchor on {node}, which has no member's disk"
     for node in store.all("nodes"):
         meta, taints = node["metadata"], node["spec"].get("taints", ())
         if any(taint["key"] == names.EMPTYING_TAINT for taint in taints):
@@ -39,16 +47,12 @@ def _in_policy(database: Database) -> Iterator[str]:
             yield f"{part} in the policy of {database.name}: {progress[part]}"
     if losses := policy.get("status", {}).get("state", {}).get("losses"):
         yield f"losses in the policy of {database.name}: {losses}"
-    if policy["metadata"].get("finalizers") and database.uses_webhook:
-        yield f"the finalizer on the policy of {database.name}"
 
 
 def _in_budgets(store: Store, database: Database) -> Iterator[str]:
     for budget in store.all(budgets.KIND, database.name):
         meta = budget["metadata"]
-        if names.ANCHOR in meta.get("labels", ()):
-            yield f"the anchors' PDB of {database.name}"
-        elif not database.uses_webhook:
+        if not database.uses_webhook:
             continue  # under gate: Budget, tight is the state of rest
         elif names.TEMPORARY_BUDGET in meta.get("labels", ()):
             yield f"the temporary PDB of {database.name}"

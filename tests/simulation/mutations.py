@@ -146,13 +146,13 @@ MUTATIONS = {
     ),
     "forget-the-disk": Mutation(
         "Answers 404 for a missing pod whose disk is still needed",
-        {"daemon.admission.decide._unreleased_disk": _gives(None)},
+        {"daemon.admission.evictions._unreleased_disk": _gives(None)},
         _all(_is_rough, _only("statefulset", Volume.LOCAL)),
         ("restart_pod",),
     ),
     "no-anchors": Mutation(
         "Places no anchor over a disk that has no pod",
-        {"daemon.policy.disks.nodes_to_anchor": _gives((set(), set()))},
+        {"daemon.policy.disks.nodes_to_anchor": _gives(frozenset())},
         _all(_is_rough, _is_parallel, _drains("karpenter"), _only("patroni", Volume.LOCAL)),
         ("restart_pod",),
     ),

@@ -155,8 +155,13 @@ class Link:
                 self._journal.reach("an eviction fenced by its pod's version")
             answer(reply)
 
+        async def delete() -> None:
+            answer(await self.api.delete_if_admitted(caller, target, body or {}))
+
         if target.subresource == "eviction":
             loop.after(delay, lambda: loop.spawn(evict()))
+        elif method == "DELETE":
+            loop.after(delay, lambda: loop.spawn(delete()))
         else:
             loop.after(delay, lambda: answer(self.api.write(caller, method, target, body, form)))
 

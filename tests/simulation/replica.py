@@ -6,15 +6,21 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import cast
 
 import msgspec
 
 from nodeevictor.cluster import lease
+from nodeevictor.daemon.admission import deletions
 from nodeevictor.daemon.admission import endpoint as webhook
 from nodeevictor.daemon.admission.gate import Answer, Outcome
-from nodeevictor.daemon.admission.table import Eviction
+from nodeevictor.daemon.admission.review import read_review
+from nodeevictor.daemon.admission.table import Deletion, Eviction, Live, Question
+from nodeevictor.daemon.admission.views import Views
 from nodeevictor.daemon.app import OptionalController, build_daemon
+from nodeevictor.daemon.policy.anchors import MARK
+from nodeevictor.daemon.policy.deleters import Deleters
 from nodeevictor.daemon.runtime.controller import run_controller
 from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.settings import Settings
@@ -138,33 +144,70 @@ class Fleet:
     async def admit(self, caller: Caller, target: Target, body: Json) -> Reply | None:
         """The API server's call to the webhook, which fails closed."""
         database = self._databases.get(target.namespace)
-        if database is None or not database.uses_webhook or database.policy is None:
+        is_guarded = database and database.uses_webhook and database.policy is not None
+        if not (is_guarded or (target.namespace == NAMESPACE and MARK in target.name)):
             return None
         if not self.replicas:
             return refuse(500, "failed calling webhook: connection refused")
         eviction = Eviction(
             namespace=target.namespace,
-            pod=target.name,
+            name=target.name,
             username=caller.user,
             token=body.get("metadata", {}).get("annotations", {}).get(names.EVICTOR, ""),
-            pod_uid=body.get("deleteOptions", {}).get("preconditions", {}).get("uid", ""),
+            grace_period=body.get("deleteOptions", {}).get("gracePeriodSeconds", 0),
+            uid=body.get("deleteOptions", {}).get("preconditions", {}).get("uid", ""),
             dry_run="dryRun" in body.get("deleteOptions", {}),
         )
+        return await self._ask(caller, target, eviction, _WEBHOOK_TIMEOUT)
+
+    async def admit_deletion(
+        self, caller: Caller, target: Target, old: Json, options: Json
+    ) -> Reply | None:
+        """The same for a DELETE, which fails closed only for an anchor and during a drain.
+
+        The stored states stand in for the registration, which the leader writes at the same time.
+        """
+        request: Json = {"uid": "", "operation": "DELETE", "resource": {"resource": target.kind}}
+        request |= {"namespace": target.namespace, "userInfo": {"username": caller.user}}
+        request |= {"options": options, "oldObject": old, "dryRun": "dryRun" in options}
+        _, deletion = read_review(msgspec.json.encode({"request": request}))
+        assert isinstance(deletion, Deletion)
+        views = cast(Views, SimpleNamespace(deleters=Deleters.of(self.settings)))
+        asked = Question(deletion, views, Live())
+        if any(row(asked) for row in deletions.TABLE[:4]):  # the registration's own conditions
+            return None
+        is_anchor = target.namespace == NAMESPACE and MARK in target.name
+        policies = self.api.store.all("drainpolicies", target.namespace)
+        policies = [each for each in policies if each["spec"].get("gate") != "Budget"]
+        if not (policies or is_anchor):
+            return None
+        states = (each.get("status", {}).get("state", {}) for each in policies)
+        is_closed = is_anchor or any(state.get("engaged") for state in states)
+        reply: Reply | None = refuse(500, "failed calling webhook: connection refused")
+        if self.replicas:
+            reply = await self._ask(caller, target, deletion, _WEBHOOK_TIMEOUT if is_closed else 3)
+        return None if reply and reply[0] == 500 and not is_closed else reply
+
+    async def _ask(
+        self, caller: Caller, target: Target, request: Eviction | Deletion, timeout: float
+    ) -> Reply | None:
         replica = self.rng.choice(self.replicas)
 
         async def judge() -> Answer:
             if caller.daemon is None:  # a replica that was frozen learns of the request only now
                 self._cluster.want(target.namespace, target.name)
-            return await webhook._answer(replica.daemon.gate, eviction, replica.daemon.metrics)
+            daemon = replica.daemon
+            return await webhook.answer_in_time(daemon.gate, request, daemon.metrics)
 
         try:
-            async with asyncio.timeout(_WEBHOOK_TIMEOUT):
+            async with asyncio.timeout(timeout):
                 answer: Answer = await asyncio.shield(self._loop.spawn(judge(), replica))
         except TimeoutError:
             return refuse(500, "failed calling webhook: context deadline exceeded")
         if answer.outcome is Outcome.ALLOW:
             return None
-        return refuse(404 if answer.outcome is Outcome.NOT_FOUND else 429, answer.message)
+        codes = {Outcome.NOT_FOUND: 404, Outcome.UNDECIDED: 500}
+        return refuse(codes.get(answer.outcome, 429), answer.message)
 
     async def call_member(self, request: HttpRequest) -> Reply:
         """Answers an HTTP request from the model of the member's database."""

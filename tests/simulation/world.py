@@ -61,7 +61,7 @@ class World:
         self.drainers: list[Drainer] = []
         self.drains_wait = False  # nobody starts on a node while the guard is being taken off
         self.is_helped = True  # people follow the remedies of holds
-        self.api.admit = self.fleet.admit
+        self.api.admit, self.api.admit_deletion = self.fleet.admit, self.fleet.admit_deletion
         self.api.on_event = self._event
         self._steps: deque[int] = deque(maxlen=_BUSY_SECONDS)
         self._progress_at = 0.0

@@ -213,8 +213,16 @@ class DrainEnv:
     async def pod(self, name):
         return await self.lab.pod(self.namespace, name)
 
+    async def anchors(self):
+        return await self.lab.pods(SYSTEM, names.ANCHOR)
+
+    async def anchor_on(self, node):
+        return await self.until(
+            lambda: self.lab.pod(SYSTEM, f"nodeevictor-anchor-{node}"), f"{node} has its anchor"
+        )
+
     async def is_untouched(self, *pods):
-        found = [await self.pod(pod.name) for pod in pods]
+        found = [await self.lab.pod(pod.namespace, pod.name) for pod in pods]
         return all(
             now is not None and now.uid == pod.uid and not now.is_terminating
             for pod, now in zip(pods, found, strict=True)
@@ -222,21 +230,32 @@ class DrainEnv:
 
     async def wait_gone(self, pod, timeout=60):
         async def is_gone():
-            now = await self.pod(pod.name)
+            now = await self.lab.pod(pod.namespace, pod.name)
             return now is None or now.uid != pod.uid
 
         await self.until(is_gone, f"{pod.name} has gone", timeout)
 
     async def wait_successor(self, pod, *, scheduled=True):
         async def found():
-            now = await self.pod(pod.name)
+            now = await self.lab.pod(pod.namespace, pod.name)
             return now if now and now.uid != pod.uid and (now.node_name or not scheduled) else None
 
         return await self.until(found, f"{pod.name} has a successor")
 
     async def delete_pod(self, pod):
-        await self.kube.delete(resources.PODS.path(self.namespace, pod.name))
+        """Past the gate, as the refusal says to do it."""
+        path = resources.PODS.path(pod.namespace, pod.name)
+        await self.annotate(path, "force-delete", pod.uid)
+        await self.kube.delete(path)
         await self.wait_gone(pod)
+
+    async def delete(self, path, *, kube=None, **options):
+        """One attempt, as (HTTP status, message)."""
+        try:
+            await (kube or self.kube).call("DELETE", path, body=options or None, attempts=1)
+        except ApiError as error:
+            return error.code, error.message
+        return 200, ""
 
     async def cordon(self, node, on=True):
         await self.kube.patch(resources.NODES.path(name=node), {"spec": {"unschedulable": on}})
@@ -250,7 +269,8 @@ class DrainEnv:
     async def evict(self, name, *, params=None, kube=None, **body):
         """One attempt, as (HTTP status, message)."""
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-        path = resources.PODS.path(self.namespace, name, "eviction")
+        namespace = SYSTEM if name.startswith("nodeevictor-") else self.namespace
+        path = resources.PODS.path(namespace, name, "eviction")
         try:
             await (kube or self.kube).call(
                 "POST", path, body=eviction | body, params=params, attempts=1
@@ -310,9 +330,10 @@ class DrainEnv:
                 for each in await self.kube.list_all(kind.path(self.namespace), Object):
                     keys = [*each.metadata.labels, *each.metadata.annotations]
                     found += [key for key in keys if key.startswith("nodeevictor.io/")]
+            for anchor in await self.anchors():
+                found += anchor.metadata.annotations.keys() & {names.REQUESTED}
             for name in policies or ("db",):
                 policy = await self.policy(name)
-                found += policy["metadata"].get("finalizers", [])
                 found += policy["status"]["state"].get("progress", {}).get("moves", [])
             return found
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from nodeevictor.kube import resources
-from nodeevictor.kube.errors import NotFoundError
+from nodeevictor.kube.errors import ApiError, NotFoundError
 from nodeevictor.kube.resources import Resource
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.daemon import NAMESPACE
@@ -87,7 +87,11 @@ async def _sweep(lab: Lab, known: set[str]) -> bool:
                 continue
             is_clean = False
             path = kind.path(item.namespace, item.name)
-            await lab.kube.delete(path, {"gracePeriodSeconds": 0})
+            try:
+                await lab.kube.delete(path, {"gracePeriodSeconds": 0})
+            except ApiError as error:
+                if "webhook" not in error.message:  # its registration has only just been deleted
+                    raise
             if item.metadata.finalizers:
                 with contextlib.suppress(NotFoundError):
                     await lab.kube.patch(path, {"metadata": {"finalizers": None}})

@@ -13,13 +13,14 @@ from types import SimpleNamespace
 import msgspec
 import structlog
 
+from nodeevictor.daemon.policy.anchors import MARK
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.model.units import format_instant
 from tests.simulation import run
 from tests.simulation.api import Caller, Target
 from tests.simulation.databases.base import Setting
 from tests.simulation.loop import current_process
-from tests.simulation.replica import Fleet
+from tests.simulation.replica import NAMESPACE, Fleet
 from tests.simulation.scenario import DatabasePlan, Volume, draw
 from tests.simulation.world import World
 
@@ -134,8 +135,15 @@ class Story(World):
     async def evict(self, name="db-0", user=ADMIN, uid=None):
         """One attempt, as (HTTP status, message)."""
         options = {"deleteOptions": {"preconditions": {"uid": uid}} if uid else {}}
-        target = Target("pods", "db", name, "eviction")
+        target = Target("pods", NAMESPACE if MARK in name else "db", name, "eviction")
         code, body = await self.api.evict(Caller(user), target, options)
+        return code, msgspec.json.decode(body).get("message", "")
+
+    async def delete(self, name, kind="pods", user=ADMIN, **options):
+        """One attempt through the webhook, as (HTTP status, message)."""
+        namespace = "" if kind == "nodes" else NAMESPACE if MARK in name else "db"
+        target = Target(kind, namespace, name)
+        code, body = await self.api.delete_if_admitted(Caller(user), target, options)
         return code, msgspec.json.decode(body).get("message", "")
 
     async def drain(self, machine, seconds=60, user=ADMIN):
@@ -214,10 +222,14 @@ class SimulatedDaemon:
 
     async def admit(self, caller, target, eviction):
         """The API server's call to the webhook."""
-        self._namespaces[target.namespace] = SimpleNamespace(
-            name=target.namespace, uses_webhook=True, policy={}, is_read_from_pods=False
-        )
+        if target.namespace != NAMESPACE:
+            self._namespaces[target.namespace] = SimpleNamespace(
+                name=target.namespace, uses_webhook=True, policy={}, is_read_from_pods=False
+            )
         return await self._fleet.admit(caller, target, eviction)
+
+    async def admit_deletion(self, *request):
+        return await self._fleet.admit_deletion(*request)
 
     async def metrics(self):
         """Every sample, keyed as `name` or `name{a="1",b="2"}` with the labels in order."""

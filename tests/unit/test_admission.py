@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodeevictor.cluster.caches import Cluster
-from nodeevictor.daemon.admission.decide import TABLE, decide
+from nodeevictor.daemon.admission.evictions import TABLE, decide
 from nodeevictor.daemon.admission.table import (
     Allow,
     Deny,
@@ -27,12 +27,14 @@ from nodeevictor.daemon.policy.results import PlanResult
 from nodeevictor.daemon.policy.view import Disruptions, Placement, PolicyView
 from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.runtime.leadership import Leadership
+from nodeevictor.daemon.settings import Settings
 from nodeevictor.daemon.webhook.probe_name import PROBE_MARK
 from nodeevictor.drivers.common.contract import DriverContext
 from nodeevictor.kube.objects import Meta, Node, Pod, Policy
 from nodeevictor.model.drain_state import DrainState, FreedDisk
 from nodeevictor.model.drainers import built_in
 from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.names import ANCHOR as ANCHOR_LABEL
 from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.snapshot import Member, Storage
 from nodeevictor.model.state import DepartedPod, State
@@ -88,7 +90,7 @@ def policy(its_pod, storage=Storage.LOCAL, *, at=None, **fields):
         disrupted_at=0,
         acting=False,
         cached_pods={"db-0": its_pod} if its_pod else {},
-        placement=Placement(members={"m": member}),
+        placement=Placement(members={"m": member}, nodes=frozenset({member.node})),
         overlap="",
         disks={},
         departed_pods={},
@@ -130,7 +132,8 @@ RELEASED = replace(
     plan=planned(Reason.RELEASED),
 )
 MOVED = policy(SUCCESSOR, Storage.NETWORK, departed_pods=LEFT)
-ANCHOR = pod(anchor_name(BARE, "uid-old"), owner=("DrainPolicy", "db", "uid-policy"))
+ANCHOR = pod(anchor_name("old"), owner=("Namespace", "own", ""), labels={ANCHOR_LABEL: "Webhook"})
+ANCHOR = replace(ANCHOR, metadata=replace(ANCHOR.metadata, namespace="own"))
 ANCHOR_NAME = ANCHOR.metadata.name
 
 
@@ -152,14 +155,14 @@ class Case:
 
 
 NOTED = (("db-0", "old"),)
-PROBE = {"pod": f"db-{PROBE_MARK}1", "dry_run": True}
+PROBE = {"name": f"db-{PROBE_MARK}1", "dry_run": True}
 OBSERVING = replace(GUARDED, is_observing=True)
 CASES = {
     "a probe": Case("probe", GUARDED, ProbeReply, DAEMON | PROBE, synced=False),
     "the daemon": Case("own_eviction", GUARDED, Allow, DAEMON, synced=False),
     "an allowed evictor": Case("allowed_evictor", GUARDED, Allow, {"username": "trusted"}),
     "an observed pod": Case("observed_pod", OBSERVING, Allow, synced=False),
-    "its neighbour": Case("observed_namespace", OBSERVING, Allow, {"pod": "web-0"}, synced=False),
+    "its neighbour": Case("observed_namespace", OBSERVING, Allow, {"name": "web-0"}, synced=False),
     "start-up": Case("caches_behind", None, Reason.NOT_SYNCED, synced=False),
     "a first request": Case("guarded_pod", GUARDED, Reason.CHECKING, records=NOTED),
     "the daemon's name with no token": Case(
@@ -191,7 +194,7 @@ CASES = {
         records=(("db-0", "new"),),
     ),
     "a pod on no node": Case("guarded_pod", policy(PENDING), Reason.NEEDS_REQUEST),
-    "another pod's UID": Case("guarded_pod", GUARDED, Reason.CHECKING, {"pod_uid": "other"}),
+    "another pod's UID": Case("guarded_pod", GUARDED, Reason.CHECKING, {"uid": "other"}),
     "a dry run": Case("guarded_pod", GUARDED, Allow, {"dry_run": True}),
     "a dry run that would be held": Case(
         "guarded_pod", replace(GUARDED, overlap="x"), Reason.INVALID_POLICY, {"dry_run": True}
@@ -200,18 +203,27 @@ CASES = {
         "anchor_pod",
         BARE,
         Reason.CHECKING,
-        {"pod": ANCHOR_NAME},
+        {"name": ANCHOR_NAME, "namespace": "own"},
         anchor=ANCHOR,
         reads="old",
         records=((ANCHOR_NAME, "old"),),
     ),
     "an anchor over a released disk": Case(
-        "anchor_pod", RELEASED, Reason.EVICTING, {"pod": ANCHOR_NAME}, anchor=ANCHOR, reads="old"
+        "anchor_pod",
+        RELEASED,
+        Reason.EVICTING,
+        {"name": ANCHOR_NAME, "namespace": "own"},
+        anchor=ANCHOR,
+        reads="old",
     ),
     "a deleted anchor": Case(
-        "missing_pod", RELEASED, NotFound, {"pod": ANCHOR_NAME}, reads="old pod"
+        "missing_pod",
+        RELEASED,
+        NotFound,
+        {"name": ANCHOR_NAME, "namespace": "own"},
+        reads="old pod",
     ),
-    "dots for a name": Case("impossible_name", GUARDED, NotFound, {"pod": ".."}),
+    "dots for a name": Case("impossible_name", GUARDED, NotFound, {"name": ".."}),
     "a missing pod": Case("missing_pod", policy(None, Storage.NETWORK), NotFound, reads="pod"),
     "a missing pod's needed disk": Case(
         "missing_pod",
@@ -266,7 +278,7 @@ CASES = {
         "unguarded_pod",
         GUARDED,
         Allow,
-        {"pod": "web-0"},
+        {"name": "web-0"},
         live_pod=STRANGER,
         new_policies={"ns/other": config("other")},
         reads="pod policies",
@@ -320,7 +332,7 @@ CASES = {
     for what, view, request, spec in (
         ("on a cordoned node", MOVED, {}, {"unschedulable": True}),
         ("under a new taint", MOVED, {}, {"taints": [{"key": "x", "effect": "NoSchedule"}]}),
-        ("that is named by its UID", MOVED, {"pod_uid": "second"}, {}),
+        ("that is named by its UID", MOVED, {"uid": "second"}, {}),
         ("on a local disk, with no drain left", policy(SUCCESSOR, departed_pods=LEFT), {}, {}),
     )
 }
@@ -334,7 +346,10 @@ class Policies(list):
     """A registry that has these views."""
 
     def views_in(self, namespace):
-        return self
+        return self if namespace == "ns" else []
+
+    def views_on(self, node):
+        return [each for each in self if node in each.placement.nodes]
 
     def policy_for(self, pod):
         return next((each for each in self if each.selects(pod)), None)
@@ -350,7 +365,7 @@ def views_of(case):
     for watch in cluster.watches:
         watch.synced = case.synced
     cluster.nodes.items = {("", name): each for name, each in NODES.items()}
-    cluster.anchors.items = {("ns", ANCHOR_NAME): case.anchor} if case.anchor else {}
+    cluster.anchors.items = {("own", ANCHOR_NAME): case.anchor} if case.anchor else {}
     cluster.drained, cluster.marked_since = {"old"}, {"old": NOW}
     policies = Policies(filter(None, [case.policy]))
     if case.row == "observed_new_pod":
@@ -364,13 +379,13 @@ def views_of(case):
         credential=credential,
         leadership=Leadership(clock, observe_only=True),
         clock=clock,
-        allowed_evictors=["trusted"],
+        settings=Settings.model_validate({"namespace": "own", "allowedEvictors": ["trusted"]}),
     )
 
 
 def ask(case):
     """Return the name of the row that answers, its verdict, and the live reads."""
-    request = Eviction(**{"namespace": "ns", "pod": "db-0", "username": "admin"} | case.request)
+    request = Eviction(**{"namespace": "ns", "name": "db-0", "username": "admin"} | case.request)
     views, live, reads = views_of(case), Live(), []
     while isinstance(verdict := decide(request, views, live), NeedLive):
         pods, nodes, policies = dict(live.pods), dict(live.nodes), live.new_policies
@@ -400,7 +415,7 @@ def test_every_row_has_a_case():
 
 
 def test_a_policy_that_is_cached_during_the_reads_holds_the_pod_and_records_nothing():
-    request = Eviction(namespace="ns", pod="db-0", username="admin")
+    request = Eviction(namespace="ns", name="db-0", username="admin")
     views = views_of(Case("", policy(None, Storage.NETWORK), None))
     verdict = decide(request, views, Live({"db-0": POD}, {}, {}))
     assert (verdict.hold.reason, verdict.requests) == (Reason.NOT_SYNCED, ())

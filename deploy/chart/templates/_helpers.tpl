@@ -67,8 +67,10 @@ securityContext:
   "webhookPort" (int .Values.webhook.port)
   "metricsPort" (int .Values.metrics.port)
   "observeOnly" .Values.observeOnly
-  "anchorImage" .Values.anchorImage
 }}
+{{- with .Values.anchorImage }}
+{{- $_ := set $ours "anchorImage" . }}
+{{- end }}
 {{- with .Values.policyDefaults }}
 {{- $_ := set $ours "policyDefaults" . }}
 {{- end }}

@@ -74,10 +74,8 @@ async def _evict_nothing(session: Session, policy: PublishedPolicy) -> str:
     would refuse it by name. Raises `ApiError` on a 403.
     """
     pod_selector = policy.state.pod_selector
-    stem = next(
-        (m.pod for m in policy.members if m.pod), pod_selector.name_prefix if pod_selector else ""
-    )
-    name = f"{stem or 'nodeevictor'}-doctor-{secrets.token_hex(4)}"
+    prefix = pod_selector.name_prefix if pod_selector else ""
+    name = f"{prefix}nodeevictor-doctor-{secrets.token_hex(4)}"
     try:
         await session.kube.call(
             "POST",

@@ -11,13 +11,12 @@ from aiohttp import web
 from yarl import URL
 
 from nodeevictor.daemon.admission.gate import Answer, Gate, Outcome, held
-from nodeevictor.daemon.admission.table import Eviction
+from nodeevictor.daemon.admission.review import read_review
+from nodeevictor.daemon.admission.table import Deletion, Eviction
 from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.webhook.key_store import KeyStore
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.errors import KubeError
-from nodeevictor.kube.objects import Compact
-from nodeevictor.model import names
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.text import one_line
@@ -28,41 +27,6 @@ _BODY_WITHIN = 3.0
 _DEADLINE = 6.0  # with the above, less than the API server's timeout
 LARGEST_BODY = 1024 * 1024
 FLOOD = 50  # calls in a second. A few times as many TLS handshakes would take a whole core
-
-
-class _Preconditions(Compact, frozen=True):
-    uid: str | None = None
-
-
-class _DeleteOptions(Compact, frozen=True):
-    dry_run: tuple[str, ...] | None = None
-    preconditions: _Preconditions | None = None
-
-
-class _Meta(Compact, frozen=True):
-    annotations: dict[str, str] | None = None
-
-
-class _Object(Compact, frozen=True):
-    metadata: _Meta | None = None
-    delete_options: _DeleteOptions | None = None
-
-
-class _User(Compact, frozen=True):
-    username: str = ""
-
-
-class _Request(Compact, frozen=True):
-    uid: str
-    name: str
-    namespace: str
-    user_info: _User = _User()
-    dry_run: bool | None = None
-    object: _Object | None = None
-
-
-class _Review(Compact, frozen=True):
-    request: _Request
 
 
 class Webhook:
@@ -117,24 +81,28 @@ class Webhook:
             return _too_large()
         try:
             async with asyncio.timeout(_BODY_WITHIN):
-                request = msgspec.json.decode(await http.read(), type=_Review).request
+                uid, request = read_review(await http.read())
         except web.HTTPRequestEntityTooLarge:
             return _too_large()
         except TimeoutError:
             return web.Response(status=408, text=f"the body took more than {_BODY_WITHIN:g} s")
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             return web.Response(status=400, text=f"not an AdmissionReview: {error}")
-        eviction = _eviction(request)
-        if self._keys.knows_token(eviction.token):
+        if isinstance(request, Eviction) and self._keys.knows_token(request.token):
             # While the keys are renewed, the leader may use another valid token than this replica.
-            eviction = dataclasses.replace(eviction, token=self._credential.token)
-        answer = await _answer(self._gate, eviction, metrics)
-        metrics.answers.labels(answer.outcome.value).inc()
-        metrics.answer_seconds.observe(time.perf_counter() - began)
+            request = dataclasses.replace(request, token=self._credential.token)
+        answer = await answer_in_time(self._gate, request, metrics)
+        if isinstance(request, Deletion):
+            metrics.deletion_answers.labels(answer.outcome.value).inc()
+        else:
+            metrics.answers.labels(answer.outcome.value).inc()
+            metrics.answer_seconds.observe(time.perf_counter() - began)
+        if answer.outcome is Outcome.UNDECIDED:  # the entry's failurePolicy then decides
+            return web.Response(status=503, text=answer.message)
         body = {
             "apiVersion": "admission.k8s.io/v1",
             "kind": "AdmissionReview",
-            "response": {"uid": request.uid, **_response(answer)},
+            "response": {"uid": uid, **_response(answer)},
         }
         return web.Response(body=msgspec.json.encode(body), content_type="application/json")
 
@@ -153,36 +121,23 @@ def _too_large() -> web.Response:
     return web.Response(status=413, text=f"the body is larger than {LARGEST_BODY // 1024} KiB")
 
 
-async def _answer(gate: Gate, eviction: Eviction, metrics: Metrics) -> Answer:
-    """Return the gate's answer, or a 429 if anything goes wrong, since drainers retry a 429."""
+async def answer_in_time(gate: Gate, request: Eviction | Deletion, metrics: Metrics) -> Answer:
+    """Return the gate's answer, even if something goes wrong.
+
+    An eviction then gets a 429, since drainers retry that. A DELETE is left undecided.
+    """
     try:
         async with asyncio.timeout(_DEADLINE):
-            return await gate.answer(eviction)
+            return await gate.answer(request)
     except (KubeError, TimeoutError) as error:
         cause = f"the daemon could not look the pod up ({str(error) or 'no answer in time'})"
-        log.warning("eviction not judged", pod=f"{eviction.namespace}/{eviction.pod}", error=cause)
+        log.warning("request not judged", name=f"{request.namespace}/{request.name}", error=cause)
         hold = Hold(Reason.NOT_SYNCED, cause)
     except Exception as error:
         log.exception("webhook crashed")
         hold = Hold(Reason.INTERNAL_ERROR, f"judging failed with {type(error).__name__}")
     metrics.errors.labels("webhook").inc()
-    return held(hold)
-
-
-def _eviction(request: _Request) -> Eviction:
-    body = request.object or _Object()
-    options = body.delete_options or _DeleteOptions()
-    annotations = (body.metadata.annotations if body.metadata else None) or {}
-    return Eviction(
-        namespace=request.namespace,
-        pod=request.name,
-        username=request.user_info.username,
-        token=annotations.get(names.EVICTOR, ""),
-        requested_by=annotations.get("requested-by", ""),
-        pod_uid=(options.preconditions.uid if options.preconditions else None) or "",
-        # `kubectl drain --dry-run=server` sets only the second.
-        dry_run=bool(request.dry_run or options.dry_run),
-    )
+    return Answer(Outcome.UNDECIDED, hold.cause) if isinstance(request, Deletion) else held(hold)
 
 
 def _response(answer: Answer) -> Json:

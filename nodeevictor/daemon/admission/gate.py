@@ -4,8 +4,10 @@ import enum
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from nodeevictor.daemon.admission import deletions, evictions
 from nodeevictor.daemon.admission.table import (
     Allow,
+    Deletion,
     Deny,
     Eviction,
     Live,
@@ -13,15 +15,18 @@ from nodeevictor.daemon.admission.table import (
     NeedLive,
     NotFound,
     ProbeReply,
+    Undecided,
     Verdict,
 )
 from nodeevictor.daemon.admission.views import Views
+from nodeevictor.daemon.policy.anchors import MARK
 from nodeevictor.daemon.policy.config import PolicyConfig, parse_policy
-from nodeevictor.daemon.policy.requests import EvictionRequests
+from nodeevictor.daemon.policy.requests import NO_DRAINER, EvictionRequests
 from nodeevictor.drivers.common.contract import DriverContext
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.objects import Node, Pod, Policy
 from nodeevictor.kube.resources import NODES, PODS, POLICIES
+from nodeevictor.model.drainers import UNKNOWN
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.telemetry.events import Events
 from nodeevictor.telemetry.metrics import Metrics
@@ -34,6 +39,7 @@ class Outcome(enum.Enum):
     NOT_FOUND = "not_found"
     HOLD = "hold"
     PROBE = "probe"
+    UNDECIDED = "undecided"
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,11 +58,10 @@ def held(hold: Hold) -> Answer:
 
 
 class Gate:
-    """The I/O around one table of answers, which `decide` applies. It has no rule of its own."""
+    """The I/O around the tables of answers. It has no rule of its own."""
 
     def __init__(
         self,
-        decide: Callable[[Eviction, Views, Live], Verdict | NeedLive],
         views: Views,
         *,
         kube: Kube,
@@ -65,7 +70,6 @@ class Gate:
         events: Events,
         metrics: Metrics,
     ):
-        self._decide = decide
         self._views = views
         self._kube = kube
         self._requests = requests
@@ -73,15 +77,15 @@ class Gate:
         self._events = events
         self._metrics = metrics
 
-    async def answer(self, eviction: Eviction) -> Answer:
-        """Return the answer to an eviction. Raises `KubeError` if a live read fails."""
+    async def answer(self, request: Eviction | Deletion) -> Answer:
+        """Return the answer to an eviction or a DELETE. Raises `KubeError` if a live read fails."""
         live = Live()
-        while isinstance(verdict := self._decide(eviction, self._views, live), NeedLive):
-            live = await self._read(verdict, eviction.namespace, live)
+        while isinstance(verdict := self._decide(request, live), NeedLive):
+            live = await self._read(verdict, request.namespace, live)
         # Nothing is awaited from here on, so the answer rests on the caches as they are now.
         match verdict:
             case Deny():
-                return held(self._record(eviction, verdict))
+                return held(self._record(request, verdict))
             case Allow(warning, event):
                 if event:
                     self._metrics.would_hold.inc()
@@ -91,14 +95,26 @@ class Gate:
                 return Answer(Outcome.NOT_FOUND, message)
             case ProbeReply(message):
                 return Answer(Outcome.PROBE, message)
+            case Undecided(cause):
+                return Answer(Outcome.UNDECIDED, cause)
 
-    def _record(self, eviction: Eviction, denial: Deny) -> Hold:
+    def _decide(self, request: Eviction | Deletion, live: Live) -> Verdict | NeedLive:
+        if isinstance(request, Deletion):
+            return deletions.decide(request, self._views, live)
+        return evictions.decide(request, self._views, live)
+
+    def _record(self, request: Eviction | Deletion, denial: Deny) -> Hold:
         """Record the denial's requests, and return the hold to answer with."""
-        namespace = eviction.namespace
-        sender = self._views.sender(eviction.username, eviction.requested_by)
+        sender = self._views.sender(request.username, request.requested_by)
+        # Rollouts and operators delete members too. Only a drainer goes for the anchor.
+        if isinstance(request, Deletion) and sender.name == UNKNOWN and MARK not in request.name:
+            sender = NO_DRAINER
         for each in denial.requests:
-            self._requests.attempted((namespace, each.name), each.pod, each.node, sender)
-        if denial.hold_if_withdrawn and self._requests.is_withdrawn((namespace, eviction.pod)):
+            key = each.namespace, each.name
+            self._requests.attempted(key, each.pod, each.node, sender, request.grace_period)
+        if denial.hold_if_withdrawn and self._requests.is_withdrawn(
+            (request.namespace, request.name)
+        ):
             return denial.hold_if_withdrawn
         return denial.hold
 
@@ -112,6 +128,20 @@ class Gate:
                 return replace(live, nodes={**live.nodes, need.name: node})
             case Lookup.POLICIES:
                 return replace(live, new_policies=await self._new_policies(namespace))
+            case Lookup.POLICY:
+                path = POLICIES.path(*need.name.split("/"))
+                policy = await self._kube.find(path, Policy, attempts=1)
+                return replace(live, policies={**live.policies, need.name: policy})
+            case Lookup.MEMBERS:
+                return replace(
+                    live, members={**live.members, need.name: await self._pods(need.name)}
+                )
+
+    async def _pods(self, key: str) -> list[Pod]:
+        view = self._views.policy(key)
+        selector = view.pod_selector.selector if view and view.pod_selector else None
+        path, query = PODS.path(key.partition("/")[0]), selector.as_query() if selector else ""
+        return await self._kube.list_all(path, Pod, selector=query, attempts=1)
 
     async def _new_policies(self, namespace: str) -> dict[str, PolicyConfig]:
         # Taken before the list, so that a policy that is cached meanwhile still counts as new.

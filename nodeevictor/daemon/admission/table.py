@@ -4,27 +4,50 @@ import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Generic, TypeVar
 
 from nodeevictor.daemon.admission.views import Views
 from nodeevictor.daemon.policy.config import PolicyConfig
 from nodeevictor.daemon.policy.view import PolicyView
-from nodeevictor.kube.objects import Node, Pod
+from nodeevictor.kube.objects import Node, Pod, Policy
 from nodeevictor.model.drainers import Drainer
 from nodeevictor.model.holds import Hold
 from nodeevictor.telemetry.events import ObjectReference
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Eviction:
-    """A caller's request to remove a pod, as the API server passes it to the webhook."""
+class Removal:
+    """A caller's request to remove an object, as the API server passes it to the webhook."""
 
     namespace: str
-    pod: str
+    name: str
     username: str
-    token: str = ""  # the daemon's own evictions carry its credential's token
-    pod_uid: str = ""  # the UID precondition, if the caller set one
+    uid: str = ""  # of an eviction: the precondition, if the caller set one
     dry_run: bool = False
+    grace_period: int = 0  # in seconds, if the caller set one
     requested_by: str = ""  # the descheduler's annotation
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Eviction(Removal):
+    """A request to evict a pod, of which it shows only the name."""
+
+    token: str = ""  # the daemon's own evictions carry its credential's token
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Deletion(Removal):
+    """A DELETE, which shows the whole object."""
+
+    kind: str  # pod, pvc or node
+    is_terminating: bool = False
+    is_forced: bool = False
+    is_ready: bool = False
+    old_pod: Pod | None = None
+    old_node: Node | None = None
+
+
+R_co = TypeVar("R_co", bound=Removal, covariant=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +62,8 @@ class Live:
     # By namespace/name, the policies that the caches did not have in this version when they were
     # listed. None until then.
     new_policies: Mapping[str, PolicyConfig] | None = None
+    policies: Mapping[str, Policy | None] = field(default_factory=dict)  # by namespace/name
+    members: Mapping[str, Sequence[Pod]] = field(default_factory=dict)  # by the policy's key
 
 
 class Lookup(enum.Enum):
@@ -47,6 +72,8 @@ class Lookup(enum.Enum):
     POD = enum.auto()
     NODE = enum.auto()
     POLICIES = enum.auto()  # all those of the request's namespace
+    POLICY = enum.auto()
+    MEMBERS = enum.auto()  # the pods of one policy
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +104,7 @@ class Allow:
 class PodRequest:
     """A request to record: the caller wants the pod of this name to leave `node`."""
 
+    namespace: str
     name: str
     pod: Pod | None
     node: str
@@ -109,14 +137,21 @@ class ProbeReply:
     message: str
 
 
-Verdict = Allow | Deny | NotFound | ProbeReply
+@dataclass(frozen=True, slots=True)
+class Undecided:
+    """Give no answer to a DELETE. It then passes at rest, and is refused during a drain."""
+
+    cause: str
+
+
+Verdict = Allow | Deny | NotFound | ProbeReply | Undecided
 
 
 @dataclass(frozen=True)
-class Question:
+class Question(Generic[R_co]):
     """A request, with all that a row may read. It lasts for one pass through a table."""
 
-    request: Eviction
+    request: R_co
     views: Views
     live: Live
 
@@ -139,10 +174,10 @@ class Question:
 
 
 # A row returns None for a request that is not its case.
-Row = Callable[[Question], Verdict | NeedLive | None]
+Row = Callable[[Question[R_co]], Verdict | NeedLive | None]
 
 
-def first_answer(table: Sequence[Row], question: Question) -> Verdict | NeedLive:
+def first_answer(table: Sequence[Row[R_co]], question: Question[R_co]) -> Verdict | NeedLive:
     """Return the answer of the first row that applies. A table's last row must always apply."""
     for row in table:
         if answer := row(question):

@@ -8,17 +8,21 @@ from nodeevictor.cluster import signals
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.cluster.references import node_reference
 from nodeevictor.daemon.policy import anchors, disks
+from nodeevictor.daemon.policy.deleters import Deleters
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.policy.requests import EvictionRequests
 from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.runtime.leadership import Leadership
+from nodeevictor.daemon.settings import Settings
 from nodeevictor.kube.objects import Node, Pod
 from nodeevictor.model import snapshot
 from nodeevictor.model.clock import Clock
+from nodeevictor.model.drain_state import Move
 from nodeevictor.model.drainers import Drainer
 from nodeevictor.model.holds import Hold
 from nodeevictor.model.snapshot import Member, Snapshot
+from nodeevictor.planner import deletions
 from nodeevictor.planner.preview import preview
 from nodeevictor.telemetry.events import ObjectReference
 
@@ -42,9 +46,11 @@ class Views:
         credential: Credential,
         leadership: Leadership,
         clock: Clock,
-        allowed_evictors: Collection[str],
+        settings: Settings,
     ):
-        self.allowed_evictors = allowed_evictors
+        self.allowed_evictors = settings.allowed_evictors
+        self.deleters = Deleters.of(settings)
+        self.own_namespace = settings.namespace
         self._cluster = cluster
         self._policies = policies
         self._requests = requests
@@ -93,21 +99,45 @@ class Views:
         """Return the oldest policy that selects the pod."""
         return self._policies.policy_for(pod)
 
-    def cached_node(self, name: str) -> Node | None:
-        """Return the cached Node of this name."""
-        return self._cluster.nodes.get(name)
+    def policies_on(self, node: str) -> Sequence[PolicyView]:
+        """Return the policies that have a member's pod or disk on the node."""
+        return self._policies.views_on(node)
+
+    def policy(self, key: str) -> PolicyView | None:
+        """Return the policy `namespace/name`."""
+        return self._policies.view(key)
 
     def node_reference(self, name: str) -> ObjectReference:
         """Return the node as the subject of an Event."""
         return node_reference(self._cluster, name)
 
     def cached_anchor(self, namespace: str, name: str) -> Pod | None:
-        """Return the cached pod of this name, if it has the label of an anchor."""
-        return self._cluster.anchors.get(name, namespace)
+        """Return the cached pod of this name, if it is an anchor."""
+        pod = self._cluster.anchors.get(name, namespace)
+        return pod if pod and anchors.is_anchor(pod) else None
 
-    def anchors_of(self, policy: PolicyView) -> Sequence[Pod]:
-        """Return the policy's anchor pods."""
-        return anchors.anchors_of(self._cluster, policy)
+    def anchor_on(self, node: str) -> Pod | None:
+        """Return the node's anchor, unless it has none or its kubelet has ended it."""
+        pod = self.cached_anchor(self.own_namespace, anchors.anchor_name(node))
+        return pod if pod and not pod.is_finished else None
+
+    def node_of_anchor(self, name: str) -> str:
+        """Return the cached node whose anchor would have this name, or an empty string."""
+        if not name.startswith(anchors.MARK):
+            return ""
+        if self._cluster.nodes.get(node := name.removeprefix(anchors.MARK)):
+            return node
+        return next((n for n in self.marked_nodes if anchors.anchor_name(n) == name), "")
+
+    def is_drained(self, node: Node) -> bool:
+        """Whether a Node, which may be newer than the cache, has a cordon or a drainer's mark."""
+        return self._cluster.signals(node).is_drained
+
+    def is_forced(self, node: Node) -> bool:
+        """Whether a Node is being drained under a `force-release` that no pause outranks."""
+        signals = self._cluster.signals(node)
+        is_paused = signals.annotations.paused
+        return signals.is_marked and signals.annotations.force_release is not None and not is_paused
 
     def is_marked(self, node: Node) -> bool:
         """Whether a Node, which may be newer than the cache, is being drained or evacuated."""
@@ -133,3 +163,24 @@ class Views:
             if each.drain_state.moves or any(m.node == member.node for m in each.members.values())
         )
         return preview(present, policy.key, member.id, now=self._clock())
+
+    def is_down(self, policy: PolicyView, member: Member) -> bool:
+        """Whether the member does not serve, so that deleting its pod takes nothing down."""
+        (database,) = self._snapshot_of([policy.key]).databases
+        return deletions.is_down(database, member, self._clock())
+
+    def deletion_refusal(
+        self,
+        policy: PolicyView,
+        member: Member,
+        *,
+        moves: Iterable[Move],
+        stopping: Collection[str],
+    ) -> Hold | None:
+        """Return why the database cannot do without this member now, if it cannot."""
+        (database,) = self._snapshot_of([policy.key]).databases
+        requested = self._requests.by_node()
+        decisions = (each for each in policy.member_decisions if each.node in requested)
+        return deletions.refusal(
+            database, member, self._clock(), moves=moves, decisions=decisions, stopping=stopping
+        )

@@ -1,7 +1,8 @@
 """Keeps the webhook registered, for the guarded pods alone. Only the leader writes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import tenacity
 
@@ -9,24 +10,25 @@ from nodeevictor.cluster.caches import Cluster
 from nodeevictor.cluster.installation import NAME
 from nodeevictor.cluster.lease import HIGHEST_EPOCH
 from nodeevictor.cluster.webhook_entry import own_entry
+from nodeevictor.daemon.policy.deleters import Deleters
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.runtime.controller import Controller, Unsubscribe
 from nodeevictor.daemon.runtime.installation import EPOCH, HOME, stamped_epoch
 from nodeevictor.daemon.runtime.leadership import Leadership
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.daemon.webhook import keys
+from nodeevictor.daemon.webhook.deletion_entries import Draining, deletion_entries
 from nodeevictor.daemon.webhook.entry import (
     build_entry,
     differences,
-    registered_prefixes,
     with_added_selectors,
-    with_prefixes,
 )
 from nodeevictor.daemon.webhook.key_store import KeyStore
+from nodeevictor.daemon.webhook.pod_names import PodNames, pod_names
 from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.errors import ApiError, ConflictError, KubeError
 from nodeevictor.kube.object_watch import ObjectWatch
-from nodeevictor.kube.objects import Named
+from nodeevictor.kube.objects import Named, Pod
 from nodeevictor.kube.resources import POLICIES, WEBHOOKS
 from nodeevictor.model import names
 from nodeevictor.model.clock import Clock
@@ -39,7 +41,14 @@ _RETRY_AFTER = 2.0
 _REPAIRS_AT_ONCE = 6  # in five minutes. More are a fight with a controller, which we slow down
 _FIGHT_PAUSE = 30.0
 
-_Needs = tuple[dict[str, list[str]], bool]  # name prefixes by namespace, and whether to fail open
+
+@dataclass(frozen=True, slots=True)
+class _Needs:
+    """What the policies ask of the registration."""
+
+    guarded: PodNames
+    draining: Draining
+    fails_open: bool
 
 
 class WebhookConfigController(Controller[None]):
@@ -61,6 +70,7 @@ class WebhookConfigController(Controller[None]):
         policies: PolicyRegistry,
         registration: ObjectWatch,
         key_store: KeyStore,
+        other_workloads: Callable[[], Mapping[str, Sequence[Pod]]],
         leadership: Leadership,
         settings: Settings,
         clock: Clock,
@@ -73,6 +83,7 @@ class WebhookConfigController(Controller[None]):
         self._policies = policies
         self._registration = registration
         self._key_store = key_store
+        self._other_workloads = other_workloads  # a sample pod of each, by namespace
         self._leadership = leadership
         self._settings = settings
         self._clock = clock
@@ -80,7 +91,8 @@ class WebhookConfigController(Controller[None]):
         self._metrics = metrics
         self.failure = ""  # why the last write failed
         self._needs: _Needs | None = None
-        self._settled: tuple[Json, list[Json]] | None = None  # our entry, and what it became
+        self._settled: tuple[list[Json], list[Json]] | None = None  # our entries, and as stored
+        self._inputs: list[object] = []  # what `_needs` was worked out from
         self._repaired_at: list[float] = []
         registration.changed.subscribe(self._note_failure_policy)
 
@@ -94,7 +106,10 @@ class WebhookConfigController(Controller[None]):
         """Why the API server could not get an answer from this replica yet, or an empty string."""
         # A follower of another release must turn ready under the leader's registration.
         is_due = self._leadership.is_leader and self._settled is None and self._registration.known
-        if (self._key_store.is_trusted or not self._present_needs()[0]) and not is_due:
+        is_usable = self._key_store.is_trusted or not any(
+            v.uses_webhook for v in self._policies.views()
+        )
+        if is_usable and not is_due:
             return ""
         return self.failure or self._registration.problem or "the webhook is not registered yet"
 
@@ -121,16 +136,36 @@ class WebhookConfigController(Controller[None]):
         return min(pause or math.inf, keys.check_interval(self._settings.certificate_lifetime))
 
     def _queue_if_needs_changed(self) -> None:
-        if self._needs != self._present_needs():
+        marked, inputs = self._cluster.marked_since, [dict(self._other_workloads())]
+        inputs_of_policies = (
+            (
+                view.config,
+                view.placement,
+                view.is_observing,
+                view.not_synced,
+                view.is_draining(marked),
+            )
+            for view in self._policies.views()
+        )
+        # Working the needs out takes long in a large cluster, and most plans change none of these.
+        before, self._inputs = self._inputs, [*inputs, *inputs_of_policies]
+        if self._needs is None or (before != self._inputs and self._needs != self._present_needs()):
             self.queue.add(None)
 
     def _present_needs(self) -> _Needs:
         views = [view for view in self._policies.views() if view.uses_webhook]
-        found: dict[str, set[str]] = {}
-        for view in views:
-            found.setdefault(view.namespace, set()).update(view.config.name_prefixes)
-        fails_open = self._settings.observe_only and all(view.is_observing for view in views)
-        return {namespace: sorted(found[namespace]) for namespace in sorted(found)}, fails_open
+        marked, others = self._cluster.marked_since, self._other_workloads()
+        busy = [view for view in views if view.holds_deletions and view.is_draining(marked)]
+        claims: dict[str, set[str]] = {}
+        for view in busy:
+            own = (name for member in view.members.values() for name in member.data_claims)
+            claims.setdefault(view.namespace, set()).update(own)
+        nodes = {node for view in busy for node in view.placement.nodes}
+        return _Needs(
+            guarded=pod_names(views, others),
+            draining=Draining(pod_names(busy, others), claims, nodes),
+            fails_open=self._settings.observe_only and all(view.is_observing for view in views),
+        )
 
     async def _register(self) -> float | None:
         """Update the registration, and return how soon to look again if nothing changes."""
@@ -139,12 +174,12 @@ class WebhookConfigController(Controller[None]):
         if not (self._cluster.policies.synced and live.known and key_store.generations):
             self._needs = None
             return None
-        self._needs = prefixes, fails_open = self._present_needs()
-        widest = with_prefixes(prefixes, registered_prefixes(own_entry(live.value)))
-        if widest == prefixes or await self._knows_every_policy():
-            return await self._register_for(prefixes, fails_open=fails_open)
         # The last leader may have guarded a policy that our watch has yet to bring.
-        return await self._register_for(widest, fails_open=fails_open) or _RETRY_AFTER
+        is_first = self._settled is None and own_entry(live.value)
+        if is_first and not await self._knows_every_policy():
+            return _RETRY_AFTER
+        self._needs = self._present_needs()
+        return await self._register_for(self._needs)
 
     async def _knows_every_policy(self) -> bool:
         def versions(policies: Iterable[Named]) -> set[tuple[str, int]]:
@@ -153,19 +188,24 @@ class WebhookConfigController(Controller[None]):
         known = versions(view.policy for view in self._policies.views())
         return versions(await self._kube.list_all(POLICIES.path(), Named)) <= known
 
-    async def _register_for(
-        self, prefixes: dict[str, list[str]], *, fails_open: bool
-    ) -> float | None:
-        key_store, live = self._key_store, self._registration
-        entry = build_entry(
+    def _entries(self, needs: _Needs) -> list[Json]:
+        if not needs.guarded.included:
+            return []
+        evictions = build_entry(
             self._settings,
-            prefixes,
-            path=key_store.to_register().path,
-            bundle=keys.bundle(key_store.generations),
-            fails_open=fails_open,
+            needs.guarded,
+            path=self._key_store.to_register().path,
+            bundle=keys.bundle(self._key_store.generations),
+            fails_open=needs.fails_open,
         )
-        ours = entry if prefixes else {}
-        wanted = [with_added_selectors(ours, own_entry(live.value))] if ours else []
+        if needs.fails_open:
+            return [evictions]
+        deleters = Deleters.of(self._settings)
+        return [evictions, *deletion_entries(evictions, needs.guarded, needs.draining, deleters)]
+
+    async def _register_for(self, needs: _Needs) -> float | None:
+        live, ours = self._registration, self._entries(needs)
+        wanted = [with_added_selectors(each, own_entry(live.value, each["name"])) for each in ours]
         found = live.value.webhooks if live.value else None
         # What an admission plug-in made of our last write is as near as we can get.
         in_order = found == wanted or self._settled == (ours, found)
@@ -175,12 +215,12 @@ class WebhookConfigController(Controller[None]):
         is_repair = not in_order and self._settled is not None and self._settled[0] == ours
         if is_repair and (pause := self._pause_before_repair()):
             return pause
-        damage = _describe(wanted, found, own_entry(live.value))
+        damage = _describe(wanted, found)
         try:
-            written = await self._write(wanted, fails_open=fails_open)
+            written = await self._write(wanted, fails_open=needs.fails_open)
         except ApiError as error:
             # Where webhooks are forbidden, `gate: Budget` alone needs none.
-            if prefixes or error.code != 403:
+            if ours or error.code != 403:
                 raise
             self._settled = ours, found or []
             return None
@@ -230,8 +270,9 @@ class WebhookConfigController(Controller[None]):
         )
 
 
-def _describe(wanted: list[Json], found: list[Json] | None, entry: Json) -> str:
-    if found is None or (wanted and not entry):
+def _describe(wanted: list[Json], found: list[Json] | None) -> str:
+    by_name = {entry["name"]: entry for entry in found or ()}
+    if found is None or any(entry["name"] not in by_name for entry in wanted):
         return "deleted the webhook"
-    fields = differences(wanted[0], entry) if wanted else []
+    fields = sorted({key for each in wanted for key in differences(each, by_name[each["name"]])})
     return f"changed the webhook's {', '.join(fields)}" if fields else "added a webhook to ours"

@@ -13,6 +13,8 @@ import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from nodeevictor.cluster.webhook_entry import own_entry
+from nodeevictor.daemon.policy.anchors import MARK
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.policy.results import ProbeResult
 from nodeevictor.daemon.policy.view import PolicyView
@@ -76,6 +78,7 @@ class WebhookProbeController(Controller[None]):
         self._clock = clock
         self._events = events
         self._turns: dict[str, _Turn] = {}  # by the UID of the policy
+        self._entry = own_entry(registration.value)
         behind_service = not settings.webhook_url
         self._patient_until = clock() + behind_service * _UNTIL_THE_SERVICE_HAS_US
 
@@ -112,6 +115,9 @@ class WebhookProbeController(Controller[None]):
         return turn is None or (view.probe is None and turn.failing_since is None)
 
     def _registration_changed(self) -> None:
+        before, self._entry = self._entry, own_entry(self._registration.value)
+        if before == self._entry:
+            return  # the entries for a DELETE change with every drain
         for turn in self._turns.values():
             turn.due_at = 0
         self.queue.add(None)
@@ -130,7 +136,10 @@ class WebhookProbeController(Controller[None]):
         prefixes = view.config.name_prefixes
         follows_a_change = turn.due_at == 0
         turn.due_at = self._clock() + self._settings.watch_period
-        failure = self._setup_problem() or await self._evict(view)
+        failure = self._setup_problem() or await self._evict(view.namespace, min(prefixes))
+        if not failure and (view.placement.anchored or view.without_pod):
+            failure = await self._evict(self._settings.namespace, MARK)
+            failure = failure and f"for the anchor pods in {self._settings.namespace}, {failure}"
         if (latest := self._latest(view)) is None:
             return
         view, now = latest, self._clock()
@@ -169,18 +178,18 @@ class WebhookProbeController(Controller[None]):
             if turn.failing_since is None:
                 turn.due_at = min(turn.due_at, now + _LONGEST_RETRY)
 
-    async def _evict(self, view: PolicyView) -> str:
+    async def _evict(self, namespace: str, prefix: str) -> str:
         """Send one probe, and return why it failed, or an empty string.
 
         The probe is a dry-run eviction of a pod that does not exist. Only our webhook answers that
         with the pod's name.
         """
-        name = f"{min(view.config.name_prefixes)}{PROBE_MARK}{secrets.token_hex(4)}"
+        name = f"{prefix}{PROBE_MARK}{secrets.token_hex(4)}"
         metadata = {"name": name, "annotations": {names.EVICTOR: self._credential.token}}
         try:
             await self._kube.call(
                 "POST",
-                PODS.path(view.namespace, name, "eviction"),
+                PODS.path(namespace, name, "eviction"),
                 body={"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata},
                 params={"dryRun": "All"},
                 attempts=1,

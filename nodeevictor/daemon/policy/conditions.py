@@ -73,6 +73,11 @@ def guarded(view: PolicyView, matched: MatchedPdbs) -> Finding:
         if view.observation is None or view.not_synced:
             return None, "NotRead", "its members have not been listed yet"
         return False, "NoMembers", "it guards no pod and no disk"
+    if view.anchor_failure:
+        return False, "AnchorFailed", view.anchor_failure
+    needs_anchors = view.placement.anchored or view.without_pod
+    if view.anchor_failure is None and needs_anchors and not _was_guarded(view):
+        return None, "PlacingAnchors", "its anchor pods have not been placed yet"
     if not view.uses_webhook:
         exposed = set() if matched.temporary else view.pods.keys() - matched.locked
         if exposed or not view.pods:
@@ -85,6 +90,11 @@ def guarded(view: PolicyView, matched: MatchedPdbs) -> Finding:
     if view.probe is None:
         return None, "Probing", "the probe has not passed yet"
     return True, "ProbePassed", "evictions reach the webhook"
+
+
+def _was_guarded(view: PolicyView) -> bool:
+    shown = view.policy.status.get("conditions", ())
+    return any((each.get("type"), each.get("status")) == ("Guarded", "True") for each in shown)
 
 
 def _valid(view: PolicyView) -> Finding:

@@ -1,17 +1,13 @@
 """Whether the database still needs a local disk that has no pod. These are functions of a view."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Set
 
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.policy.view import PolicyView
-from nodeevictor.model.drain_state import Stage
-from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Member, Node
 
 _PLAN_GOOD_FOR = 3.0
-_AWAITS_A_READING = (Reason.STALE_READING, Reason.CHECKING)
-_LEAVING = (Phase.RELEASING, Phase.RELEASED)
 
 
 def are_at_risk(view: PolicyView, marked_nodes: Container[str]) -> bool:
@@ -45,28 +41,25 @@ def is_empty(view: PolicyView, member: Member) -> bool:
 
 def nodes_to_anchor(
     view: PolicyView, cluster: Cluster, node_named: Callable[[str], Node | None], now: float
-) -> tuple[set[str], set[str]]:
-    """Return the nodes that need an anchor pod, and the nodes that only keep one that they have.
+) -> Set[str]:
+    """Return the nodes on which the policy needs an anchor pod.
 
-    Drainers ask only for pods, so a needed disk with no pod holds its node through an anchor pod.
+    These have a local disk that is not released, or a member that a drainer would skip.
     """
-    wanted: set[str] = set()
-    spared: set[str] = set()
     is_gone = view.is_deleted and not view.pods and not are_at_risk(view, cluster.marked_since)
-    if view.is_observing or view.in_own_namespace or is_gone:
-        return wanted, spared
-    if view.not_synced:
-        spared = {name for _, name in cluster.nodes.items}
-    leaving = {m.member for m in view.drain_state.moves if m.stage is not Stage.PREPARING}
-    for member in view.without_pod:
-        node = node_named(member.node or "")
-        if node is None or (not member.scheduled and is_disk_released(view, member, node, now)):
-            continue
-        if is_empty(view, member):
-            continue
-        decision = view.decision_on(member)
-        reason = decision.hold.reason if decision else None
-        # The disk of a member that we have just evicted will be released after the next reading.
-        is_going = reason in _AWAITS_A_READING or (reason and reason.phase in _LEAVING)
-        (spared if node.is_marked and member.id in leaving and is_going else wanted).add(node.name)
-    return wanted, spared
+    if view.is_observing or view.in_own_namespace or view.awaits_its_pods or is_gone:
+        return frozenset()
+    bare = {
+        node.name
+        for member in view.without_pod
+        if not member.scheduled and (node := node_named(member.node or ""))
+        if not (is_disk_released(view, member, node, now) or is_empty(view, member))
+    }
+    return view.placement.anchored | bare if bare else view.placement.anchored
+
+
+def nodes_in_doubt(view: PolicyView) -> set[str]:
+    """Return the nodes that keep their anchors because the view of the policy is incomplete."""
+    if view.is_observing or not (view.not_synced or view.awaits_its_pods):
+        return set()
+    return {disk.node for disk in view.disks.values()} | view.placement.nodes

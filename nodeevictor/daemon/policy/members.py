@@ -9,6 +9,7 @@ from nodeevictor.api.policy import PolicySpec
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.cluster.durability import LOCAL
 from nodeevictor.cluster.storage import locate, unknown_volume
+from nodeevictor.daemon.policy.anchors import is_skipped
 from nodeevictor.daemon.policy.disruptions import node_failure
 from nodeevictor.daemon.policy.view import Placement
 from nodeevictor.drivers.common.contract import ExpectedMember
@@ -106,6 +107,14 @@ class MemberTracker:
                 if member.storage is Storage.LOCAL and member.node
                 if not member.scheduled or member.terminating or pods[member.id].is_finished
             ),
+            nodes=frozenset(member.node for member in members.values() if member.node),
+            anchored=frozenset(
+                member.node
+                for member in members.values()
+                if member.node and member.scheduled and self._cluster.nodes.get(member.node)
+                if member.storage is Storage.LOCAL
+                or is_skipped(pods[member.id], self._cluster.drainers)
+            ),
             size=size,
             unknown_volume=unknown_volume(spec.volumes or {}, pods.values()),
         )
@@ -202,6 +211,7 @@ class MemberTracker:
             scaled_down=expected.is_scaled_down,
             rescheduled_on_node=pod is not None and pod.metadata.uid in self._returned,
             storage_doubt=" ".join(where.doubts[:_MOST_DOUBTS]),
+            data_claims=self._data_claims[expected.id],
             claims=tuple(where.local_claims),
             local_volumes=tuple(where.local_volumes),
             network_claims=tuple(where.network_claims),

@@ -102,6 +102,10 @@ class PolicyRegistry:
         """Return a view of each policy in the namespace, the oldest first."""
         return [tracker.view() for tracker in self._by_namespace.get(namespace, ())]
 
+    def views_on(self, node: str) -> list[PolicyView]:
+        """Return a view of each policy that has a member's pod or disk on the node."""
+        return [view for view in self.views() if node in view.placement.nodes]
+
     def view(self, key: str) -> PolicyView | None:
         """Return a view of the policy `namespace/name`, if it exists."""
         tracker = self._trackers.get(key)
@@ -136,6 +140,11 @@ class PolicyRegistry:
         """Record which RBAC grant a policy lacks, if any, and return whether that is news."""
         tracker = self._tracker_of(reviewed)
         return tracker is not None and tracker.record_missing_permissions(clause)
+
+    def record_anchor_failure(self, anchored: PolicyView, clause: str) -> bool:
+        """Record which node of a policy lacks its anchor, and return whether that is news."""
+        tracker = self._tracker_of(anchored)
+        return tracker is not None and tracker.record_anchor_failure(clause)
 
     @property
     def trackers(self) -> Mapping[str, PolicyTracker]:

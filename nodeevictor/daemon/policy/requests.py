@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from nodeevictor.cluster import signals
 from nodeevictor.cluster.caches import Cluster
+from nodeevictor.daemon.policy.anchors import anchor_name
 from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import KubeError
@@ -32,6 +33,8 @@ _CACHE_LAG = 2.0
 _CLOCKS_DIFFER = 60.0
 
 PodKey = tuple[str, str]
+# The sender of a request that says nothing of what will become of the node, such as a rollout's.
+NO_DRAINER = Drainer.model_construct(name="")
 
 
 class Attempt(Stored, frozen=True, kw_only=True):
@@ -48,6 +51,7 @@ class Attempt(Stored, frozen=True, kw_only=True):
     requesters: tuple[str, ...] = msgspec.field(name="askers", default=())
     signature: str = ""  # only in the annotation; it covers these fields, in this order
     keeps_node: bool = False  # every sender of this restart is known to evict single pods
+    grace_period: int = 0  # in seconds, if the sender has asked for one
 
 
 class EvictionRequests:
@@ -73,7 +77,9 @@ class EvictionRequests:
         self._noted_at: dict[PodKey, float] = {}
         self._noting: dict[PodKey, asyncio.Task[None]] = {}
 
-    def attempted(self, key: PodKey, pod: Pod | None, node: str, drainer: Drainer) -> None:
+    def attempted(
+        self, key: PodKey, pod: Pod | None, node: str, drainer: Drainer, grace_period: int = 0
+    ) -> None:
         """Record an eviction of the pod `key` on `node`.
 
         The webhook is waiting, so the node is looked up and the pod annotated in the background.
@@ -83,13 +89,13 @@ class EvictionRequests:
         if is_drained and drainer.node == "Stays":
             return  # a caller that evicts single pods will not finish the node's drain
         if is_drained:
-            self._renew(key, uid, node, drainer)
+            self._renew(key, uid, node, drainer, grace_period)
         elif last and last.marked and now - last.last_at < _SAME_DRAIN_WITHIN:
             # A drain that outlives its cordon must not turn into a request for a restart.
             self._attempts[key] = replace(last, last_at=now)
             return
         elif last and not last.marked and last.pod_uid == uid and may_restart(drainer):
-            self._renew(key, uid, node, drainer, marked=False)
+            self._renew(key, uid, node, drainer, grace_period, marked=False)
         elif last and now - last.last_at < _SAME_DRAIN_WITHIN and drainer.node != "Stays":
             # A caller that retries by name would restart each new pod of that name in turn, so
             # its request ends here. A descheduler picks its pods afresh and does mean the new
@@ -100,7 +106,9 @@ class EvictionRequests:
             self._noted_at.pop(key, None)
         due = now - self._noted_at.get(key, 0) >= _NOTE_EVERY
         if due and pod and (pod.spec.node_name or is_drained) and key not in self._noting:
-            self._noting[key] = asyncio.create_task(self._note(key, uid, node, drainer))
+            self._noting[key] = asyncio.create_task(
+                self._note(key, uid, node, drainer, grace_period)
+            )
 
     def describe(
         self, node: Node, request: Request | None = None, asking: Drainer | None = None
@@ -154,6 +162,16 @@ class EvictionRequests:
         """Whether a request is in force for the pod with this UID."""
         attempt = self._attempts.get(key)
         return attempt is not None and not attempt.withdrawn and attempt.pod_uid == pod_uid
+
+    def grace_period(self, key: PodKey, node: str) -> int:
+        """Return the seconds of grace that the pod's eviction was asked with, or 0 for its own.
+
+        A drainer's request for the node's anchor may arrive first, and then counts for the pod.
+        """
+        live = {k: a for k, a in self._attempts.items() if a.node == node and not a.withdrawn}
+        anchors = (attempt for (_, name), attempt in live.items() if name == anchor_name(node))
+        attempt = live.get(key) or next(anchors, None)
+        return attempt.grace_period if attempt else 0
 
     def adopt(self, pod: Pod) -> None:
         """Take over the attempt that another replica, or an earlier process, noted on the pod."""
@@ -266,7 +284,14 @@ class EvictionRequests:
             self.last_drainer_request = max(at, self.last_drainer_request or at)
 
     def _renew(
-        self, key: PodKey, uid: str, node: str, drainer: Drainer, *, marked: bool = True
+        self,
+        key: PodKey,
+        uid: str,
+        node: str,
+        drainer: Drainer,
+        grace_period: int,
+        *,
+        marked: bool = True,
     ) -> Attempt:
         """Begin or prolong an attempt. Unless `marked`, it asks for a restart of the pod."""
         now, last = self._clock(), self._attempts.get(key)
@@ -287,8 +312,11 @@ class EvictionRequests:
                 keeps_node=keeps_node,
             )
             self._announce(key)
-        known = self._cluster.nodes.get(node)
-        if marked and known and drainer.name not in self._requesters.get(known.metadata.uid, ()):
+        if attempt.grace_period != grace_period:
+            attempt = replace(attempt, grace_period=grace_period)
+            self._noted_at.pop(key, None)
+        known = self._cluster.nodes.get(node) if marked and drainer.name else None
+        if known and drainer.name not in self._requesters.get(known.metadata.uid, ()):
             self.remember_requesters({known.metadata.uid: [drainer.name]})
             self._announce(key)
         self._keep(key, attempt)
@@ -321,7 +349,9 @@ class EvictionRequests:
                 cause = "the node has rebooted, and is being drained again"
                 cluster.end_annotation(attempt.node, names.INTENT, cause)
 
-    async def _note(self, key: PodKey, uid: str, node_name: str, drainer: Drainer) -> None:
+    async def _note(
+        self, key: PodKey, uid: str, node_name: str, drainer: Drainer, grace_period: int
+    ) -> None:
         cluster = self._cluster
         try:
             attempt, is_drained = self._attempts.get(key), node_name in cluster.drained
@@ -331,11 +361,11 @@ class EvictionRequests:
                 is_drained = cluster.signals(node).is_drained
                 if drainer.node == "Stays" if is_drained else not may_restart(drainer):
                     return
-                attempt = self._renew(key, uid, node_name, drainer, marked=is_drained)
+                attempt = self._renew(key, uid, node_name, drainer, grace_period, marked=is_drained)
             elif attempt is None or attempt.node != node_name or not attempt.marked:
                 if not is_drained or drainer.node == "Stays":
                     return
-                attempt = self._renew(key, uid, node_name, drainer)
+                attempt = self._renew(key, uid, node_name, drainer, grace_period)
             if attempt.withdrawn:
                 return
             self._noted_at[key] = self._clock()

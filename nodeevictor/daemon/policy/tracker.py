@@ -9,6 +9,7 @@ from nodeevictor.cluster.caches import Cluster, NodeChange, annotations_of
 from nodeevictor.daemon.policy.budgets.matching import MatchedPdbs
 from nodeevictor.daemon.policy.budgets.tracker import PdbTracker
 from nodeevictor.daemon.policy.config import PolicyConfig, parse_policy
+from nodeevictor.daemon.policy.deleters import STATEFUL_SETS_USER, Deleters
 from nodeevictor.daemon.policy.disruptions import DisruptionTracker
 from nodeevictor.daemon.policy.freshness import Freshness
 from nodeevictor.daemon.policy.losses import LossTracker
@@ -74,6 +75,7 @@ class PolicyTracker:
         self._metrics = metrics
         self._driver_context = driver_context
         self._new_poller = new_poller
+        self._holds_rollouts = not Deleters.of(settings).pass_as(STATEFUL_SETS_USER)
 
         # What the controllers have recorded.
         self._plan: PlanResult | None = None
@@ -81,6 +83,7 @@ class PolicyTracker:
         self._planning_crash: Hold | None = None
         self._probe: ProbeResult | None = None
         self._missing_permissions = ""
+        self._anchor_failure: str | None = None
 
         # The namespace's other policies. A pod that two policies select belongs to the older.
         self._older: Sequence[PolicyTracker] = ()
@@ -185,6 +188,14 @@ class PolicyTracker:
         self.invalidate()
         return True
 
+    def record_anchor_failure(self, clause: str) -> bool:
+        """Record which node lacks its anchor pod, if any, and return whether that is news."""
+        if clause == self._anchor_failure:
+            return False
+        self._anchor_failure = clause
+        self.request_plan()
+        return True
+
     def set_neighbours(
         self, *, older: Sequence["PolicyTracker"], younger: Sequence["PolicyTracker"]
     ) -> None:
@@ -264,6 +275,8 @@ class PolicyTracker:
             changed=self._changed,
             crash=self._planning_crash or self._placing_crash,
             probe=self._probe,
+            anchor_failure=self._anchor_failure,
+            holds_rollouts=self._holds_rollouts,
             missing_permissions=self._missing_permissions,
             caches_unsynced=self._cluster.unsynced,
             is_observing=bool(leadership.standing_down) and (leadership.forced or lets_go),

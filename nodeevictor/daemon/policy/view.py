@@ -1,6 +1,6 @@
 """`PolicyView`: everything that is known about one policy at one moment."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from msgspec import Struct
 
@@ -32,6 +32,9 @@ class Placement(Struct, frozen=True, kw_only=True):
     pods: Mapping[str, Pod] = {}  # by the member's ID
     # Members with a local disk on a node, whose pod is missing, unscheduled or stopping.
     without_pod: tuple[Member, ...] = ()
+    nodes: frozenset[str] = frozenset()  # those with a member's pod or disk
+    # Those whose scheduled member has a local disk, or would be skipped by a drainer.
+    anchored: frozenset[str] = frozenset()
     size: int = 0  # how many members the database has at full health
     unknown_volume: str = ""  # says that `spec.volumes` names a volume which no pod has
 
@@ -95,9 +98,11 @@ class PolicyView(Struct, frozen=True, kw_only=True):
     changed: bool  # something has changed since that plan
     crash: Hold | None  # planning failed on this policy with an exception
     probe: ProbeResult | None  # None until the webhook has been probed
+    anchor_failure: str | None = None  # why a node lacks its anchor. None until that is known
     missing_permissions: str  # a clause that names the RBAC grant which the daemon lacks
 
     caches_unsynced: str  # why a cluster-wide cache is not current
+    holds_rollouts: bool = False  # the webhook can refuse a StatefulSet's DELETE of a member
     is_observing: bool  # the daemon has stopped guarding this policy, so it holds nothing
 
     @property
@@ -133,6 +138,11 @@ class PolicyView(Struct, frozen=True, kw_only=True):
         """
         has_pods = self.config.driver is not None and not self.in_own_namespace
         return has_pods and self.config.spec.gate == "Webhook"
+
+    @property
+    def holds_deletions(self) -> bool:
+        """Whether the webhook gates a DELETE of the policy's pods, claims and nodes in a drain."""
+        return self.uses_webhook and not self.is_observing
 
     @property
     def is_dry_run(self) -> bool:
@@ -213,6 +223,12 @@ class PolicyView(Struct, frozen=True, kw_only=True):
         remedy = self.traits.stranded_remedy if self.traits else ""
         members = (member for member in self.members.values() if member.stranded)
         return next((Hold(Reason.STRANDED_CLAIM, each.stranding, remedy) for each in members), None)
+
+    def is_draining(self, marked_nodes: Container[str]) -> bool:
+        """Return whether a member or its disk is on a marked node, or a move is on record."""
+        if self.drain_state.moves or (self.not_synced and self.state.drain_active):
+            return True
+        return any(node in marked_nodes for node in self.placement.nodes)
 
     def pod(self, name: str) -> Pod | None:
         """Return the cached pod of this name, if the database's selector matches it."""

@@ -76,7 +76,7 @@ class Remover:
             pods += await self._kube.list_all(PODS.path(namespace), Named)
         for pod in {pod.metadata.uid: pod for pod in pods}.values():
             meta = pod.metadata
-            if names.ANCHOR in meta.labels and _belongs_to_a_policy(pod):
+            if names.ANCHOR in meta.labels and _is_ours(pod):
                 # Its node may be dead, and it has nothing to shut down.
                 await self._delete("anchor pod", PODS, pod, gracePeriodSeconds=0)
             elif names.RELEASED in meta.labels or names.REQUESTED in meta.annotations:
@@ -103,7 +103,7 @@ class Remover:
 
     async def _budget(self, budget: Budget) -> None:
         saved, labels = pdb_forms.read_saved(budget), budget.metadata.labels
-        if labels.keys() & {names.TEMPORARY_BUDGET, names.ANCHOR} and _belongs_to_a_policy(budget):
+        if labels.keys() & {names.TEMPORARY_BUDGET, names.ANCHOR} and _is_ours(budget):
             await self._delete("our own PDB", BUDGETS, budget)
         elif isinstance(saved, str):
             self.failures.append(f"could not restore PDB {_key(budget)}: it {saved}")
@@ -142,9 +142,10 @@ class Remover:
             return []
 
 
-def _belongs_to_a_policy(item: Named) -> bool:
-    """Whether a DrainPolicy owns this object. Our label alone could be on anyone's."""
-    return any(owner.kind == "DrainPolicy" for owner in item.metadata.owner_references)
+def _is_ours(item: Named) -> bool:
+    """Whether the object has an owner of the daemon's choosing. Our label could be on anyone's."""
+    owners = item.metadata.owner_references
+    return any(owner.kind in ("DrainPolicy", "Namespace") for owner in owners)
 
 
 def _path(resource: Resource, item: Named) -> str:

@@ -1,28 +1,24 @@
 """Our entry in the ValidatingWebhookConfiguration, and what others may add to it. Pure."""
 
-import json
-from collections.abc import Mapping, Sequence
-
-import msgspec
-
 from nodeevictor.cluster.webhook_entry import ENTRY_NAME
+from nodeevictor.daemon.policy.anchors import MARK
 from nodeevictor.daemon.settings import Settings
+from nodeevictor.daemon.webhook.pod_names import PodNames
 from nodeevictor.kube.client import Json
 
 TIMEOUT_SECONDS = 10  # the API server's; past it a drain gets a 500 and dies
-_BY_NAME = "[request.namespace].exists(p, request.name.startsWith(p))"
 _BY_NAMESPACE = {"key": "kubernetes.io/metadata.name", "operator": "In"}
 
 
 def build_entry(
     settings: Settings,
-    prefixes: Mapping[str, Sequence[str]],
+    pods: PodNames,
     *,
     path: str,
     bundle: str,
     fails_open: bool,
 ) -> Json:
-    """Return our webhook's entry, for pods with these name prefixes in each namespace.
+    """Return the entry for evictions, of the pods with these names and of the anchor pods.
 
     It spells out the API server's defaults, so that it compares equal to what is read back.
     """
@@ -37,7 +33,8 @@ def build_entry(
             "port": settings.webhook_port,
         }
     # An objectSelector would test the Eviction's labels, not the pod's.
-    by_name = json.dumps(prefixes) + _BY_NAME
+    by_name = f"request.name.contains('{MARK}') || {pods.as_cel('request.name')}"
+    namespaces = sorted({*pods.included, settings.namespace})
     return {
         "name": ENTRY_NAME,
         "clientConfig": client,
@@ -50,7 +47,7 @@ def build_entry(
                 "scope": "*",
             }
         ],
-        "namespaceSelector": {"matchExpressions": [_BY_NAMESPACE | {"values": list(prefixes)}]},
+        "namespaceSelector": {"matchExpressions": [_BY_NAMESPACE | {"values": namespaces}]},
         "objectSelector": {},
         "matchConditions": [{"name": "guarded-name", "expression": by_name}],
         "matchPolicy": "Equivalent",
@@ -90,23 +87,6 @@ def registered_path(entry: Json) -> str:
     client = entry.get("clientConfig", {})
     address: str = client.get("url") or client.get("service", {}).get("path", "")
     return address.rpartition("/")[2]
-
-
-def registered_prefixes(entry: Json) -> dict[str, list[str]]:
-    """Return the prefixes that `build_entry` was given, or none if someone has changed them."""
-    try:
-        text = entry["matchConditions"][0]["expression"].partition(_BY_NAME)[0]
-        return msgspec.json.decode(text, type=dict[str, list[str]])
-    except (LookupError, msgspec.DecodeError):
-        return {}
-
-
-def with_prefixes(
-    ours: Mapping[str, Sequence[str]], more: Mapping[str, Sequence[str]]
-) -> dict[str, list[str]]:
-    """Return the union of two sets of name prefixes, by namespace."""
-    namespaces = sorted(ours.keys() | more.keys())
-    return {each: sorted({*ours.get(each, ()), *more.get(each, ())}) for each in namespaces}
 
 
 def selects_by_name_alone(live: Json) -> bool:

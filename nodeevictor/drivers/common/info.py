@@ -27,6 +27,8 @@ class DriverInfo:
     spec: type[Schema]  # the model of that field
     permissions: Permissions
     exec_commands: tuple[ExecCommand, ...] = ()  # all that the driver may run in a pod
+    # Patterns of the user names of operators that would get stuck if a DELETE were refused.
+    operator_users: tuple[str, ...] = ()
     discovery: Discovery
     create: Callable[[Any, DriverContext], Driver]  # takes an instance of `spec`
 

@@ -10,6 +10,11 @@ DRIVER = DriverInfo(
     spec=FoundationDBSpec,
     permissions=PERMISSIONS,
     exec_commands=(FDBCLI,),
+    # It deletes a removed group's claim even if it could not delete the pod.
+    operator_users=(
+        "system:serviceaccount:*:*fdb*operator*",
+        "system:serviceaccount:*:*foundationdb*operator*",
+    ),
     discovery=DISCOVERY,
     create=FoundationDBDriver,
 )

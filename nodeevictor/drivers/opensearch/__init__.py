@@ -9,6 +9,8 @@ DRIVER = DriverInfo(
     description="An OpenSearch or Elasticsearch cluster.",
     spec=OpenSearchSpec,
     permissions=stateful_sets_and_secret("an OpenSearch cluster needs TLS or a password"),
+    # It pauses allocation before it deletes a pod, and a drain waits for that pause to end.
+    operator_users=("system:serviceaccount:*:*opensearch-operator*",),
     discovery=DISCOVERY,
     create=OpenSearchDriver,
 )

@@ -264,4 +264,5 @@ def together(rollouts: Iterable[Rollout]) -> Rollout | None:
         subject=all_of[0].subject,
         claim=sum(each.claim for each in all_of),
         outdated=frozenset().union(*(each.outdated for each in all_of)),
+        can_be_held=all(each.can_be_held for each in all_of),
     )

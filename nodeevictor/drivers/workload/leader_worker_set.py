@@ -132,6 +132,7 @@ class ResolvedLeaderWorkerSet:
         return Rollout(
             subject=f"LeaderWorkerSet {workload.metadata.name}",
             claim=max(0, update.takes_down(replicas) - (replicas - up)),
+            can_be_held=True,
             outdated=frozenset(
                 name
                 for group, index in self._wanted_groups().items()

@@ -132,6 +132,7 @@ class ResolvedStatefulSet:
             subject=f"StatefulSet {workload.metadata.name}",
             claim=max(0, strategy.rolling_update.takes_down(len(replicas)) - down),
             outdated=frozenset(outdated),
+            can_be_held=True,
         )
 
 

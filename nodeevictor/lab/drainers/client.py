@@ -51,8 +51,8 @@ class Client:
         return self.answers[-1]
 
     async def delete(self, pod: Pod) -> None:
-        """Past every webhook and budget."""
-        with contextlib.suppress(ConflictError):  # a successor has its name
+        """Past every budget. The webhook may refuse it, or a successor may have its name."""
+        with contextlib.suppress(ApiError):
             options = {"preconditions": {"uid": pod.uid}}
             await self.kube.delete(PODS.path(pod.namespace, pod.name), options)
 

@@ -74,11 +74,11 @@ async def test_uninstall_removes_anchors_taints_and_the_budget_gates_pdbs(
     await env.guard(gate="Budget", markDelay="Never")
     await env.annotate_node(pods[1].node_name, "evacuate", "true")
     await env.until(lambda: lab.view.nodes.get(pods[1].node_name).spec.get("taints"), "a taint")
-    await env.cordon(pods[0].node_name)  # or the pod would come back, and its anchor go
-    await env.delete_pod(pods[0])
-    await env.until(lambda: lab.pods(env.namespace, names.ANCHOR), "an anchor holds its disk")
+    await env.cordon(pods[0].node_name)
+    assert await env.anchors()
     await (await uninstall("--force")).exits(0)
-    assert (await traces(env), await env.budgets()) == ([], {})
+    assert (await traces(env), await env.budgets(), await env.anchors()) == ([], {}, [])
+    assert not await env.kube.list_all(resources.BUDGETS.path("nodeevictor-system"), Json)
 
 
 async def test_uninstall_works_after_the_daemons_namespace_has_gone(env, lab, pods, uninstall):

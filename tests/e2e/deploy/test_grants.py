@@ -31,7 +31,7 @@ async def test_the_policy_holds_and_gives_the_command_that_heals_it(env, lab, no
     await env.wait_gone(pods[0])
 
 
-async def test_a_missing_right_for_anchors_is_a_warning_and_asks_little(env, lab, nodes, proxy):
+async def test_a_missing_right_for_claims_is_a_warning_and_asks_little(env, lab, nodes, proxy):
     await env.revoke(*ROLES)
     rules = [
         {"apiGroups": [right.group], "resources": [right.resource], "verbs": [right.verb]}
@@ -55,8 +55,8 @@ async def test_a_missing_right_for_anchors_is_a_warning_and_asks_little(env, lab
     await env.guard()
     event = await env.wait_event("MissingRights", "DrainPolicy", "db")
     assert event["type"] == "Warning"
-    assert "may not create/delete pods" in event["message"]
-    assert "anchors" in event["message"]
+    assert "delete pods" in event["message"]
+    assert "to start it afresh" in event["message"]
     asked = [call.body["spec"] for call in proxy.calls if call.path.endswith("accessreviews")]
     here = [each for each in asked if each["resourceAttributes"].get("namespace") == env.namespace]
     assert len(here) <= len(needed_permissions(WORKLOAD)) + 2  # and one every 30 s since

@@ -46,8 +46,9 @@ async def test_it_has_no_strong_right_where_none_was_granted(env, account):
 
 
 async def test_it_can_create_only_anchors(env, lab, account):
-    path = PODS.path(env.namespace)
-    await lab.apply(manifest("v1", "ServiceAccount", "strong", env.namespace))
+    assert "forbidden" in await refusal(account, "POST", PODS.path(env.namespace), anchor())
+    path = PODS.path(SYSTEM)
+    await lab.apply(manifest("v1", "ServiceAccount", "strong", SYSTEM))
     secret_ref = [{"secretRef": {"name": "any"}}]
     for pod in (
         anchor(labels={}),
@@ -104,8 +105,8 @@ async def test_it_can_change_only_its_own_keys_on_pods_and_nodes(env, lab, nodes
 
 
 async def test_its_webhook_and_its_secret_cannot_be_turned_to_read_secrets(env, lab, account):
-    def configuration(resource):
-        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    def configuration(resource, operation="CREATE"):
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation]}
         webhook = {
             "name": "evictions.nodeevictor.io",
             "clientConfig": {"service": {"namespace": SYSTEM, "name": "nodeevictor"}},
@@ -117,7 +118,9 @@ async def test_its_webhook_and_its_secret_cannot_be_turned_to_read_secrets(env, 
 
     await lab.apply(manifest(f"{ADMISSION}/v1", "ValidatingWebhookConfiguration", "nodeevictor"))
     path = WEBHOOKS.path(name="nodeevictor")
-    await assert_refused(lab, "webhook", account, "PATCH", path, configuration("secrets"))
+    for rule in (("secrets",), ("secrets", "DELETE"), ("pods",)):
+        await assert_refused(lab, "webhook", account, "PATCH", path, configuration(*rule))
+    assert await refusal(account, "PATCH", path, configuration("pods", "DELETE")) == ""
     assert await refusal(account, "PATCH", path, configuration("pods/eviction")) == ""
 
     named = {"name": "nodeevictor", "annotations": {"kubernetes.io/service-account.name": "other"}}

@@ -71,6 +71,7 @@ async def test_karpenters_deadline_is_its_node_claims_less_the_pods_grace(lab, e
     grace = {"terminationGracePeriodSeconds": POD_GRACE}
     pods = await env.stateful_set(storage="local", pod_spec=grace)
     async with Karpenter(group, Timing(speed=100, deadline=POD_GRACE + 8)) as karpenter:
+        await env.start_daemon(allowedDeleters=[Karpenter.user])
         await env.guard()  # which holds for ever, since it allows no rebuild
         with lab.kubelet.hold_terminating(lambda _: True):
             karpenter.start()
@@ -89,6 +90,7 @@ async def test_karpenters_deadline_is_its_node_claims_less_the_pods_grace(lab, e
 
 
 async def test_a_forced_upgrade_is_reported_and_holds_the_next_zone(lab, env, group):
+    await env.start_daemon(allowedDeleters=[Eks.user])
     async with support.foundationdb(env) as site, Eks(group, PATIENT, force=True) as eks:
         site.fdb.hold_copying()
         eks.start()

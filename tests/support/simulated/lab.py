@@ -58,7 +58,7 @@ class SimulatedLab(Lab):
         self.loop = self.journal.loop = _Loop(self.journal.crash)
         self.store = Store(self.loop.wall)
         self.api = ApiServer(self.store, self.loop.wall)
-        self.api.admit = self._admit
+        self.api.admit, self.api.admit_deletion = self._admit, self._admit_deletion
         Controllers(self.api, self.loop)
         self.kubeconfig = "lab-admin"  # a user's name stands for the file
         self.kube = self._client(self.kubeconfig)
@@ -126,10 +126,13 @@ class SimulatedLab(Lab):
 
     async def _admit(self, caller, target, eviction):
         """The webhook is called for every pod of a namespace in which a policy uses it."""
-        policies = self.store.all("drainpolicies", target.namespace)
+        policies = self.store.all("drainpolicies", target.namespace.removeprefix(SYSTEM))
         if self.daemons and any(each["spec"].get("gate") != "Budget" for each in policies):
             return await self.daemons[-1].admit(caller, target, eviction)
         return None
+
+    async def _admit_deletion(self, *request):
+        return await self.daemons[-1].admit_deletion(*request) if self.daemons else None
 
     async def _exec(self, target, argv):
         return await self.kubelet.exec(target, argv)

@@ -20,6 +20,7 @@ from nodeevictor.daemon.settings import (
 )
 from nodeevictor.daemon.webhook import keys
 from nodeevictor.daemon.webhook.entry import build_entry, registered_path, with_added_selectors
+from nodeevictor.daemon.webhook.pod_names import PodNames
 from nodeevictor.kube import certificates
 from nodeevictor.kube.errors import ConflictError
 from nodeevictor.kube.fence import check_fence, write_only_while
@@ -183,8 +184,8 @@ def test_a_supplied_certificate_is_checked_before_it_is_served():
 
 def test_added_selectors_keep_their_place_when_ours_changes():
     def entry(*namespaces):
-        prefixes = {namespace: ["db-"] for namespace in namespaces}
-        return build_entry(Settings(), prefixes, path="secret", bundle="", fails_open=False)
+        pods = PodNames(dict.fromkeys(namespaces, "^db-.*$"), {})
+        return build_entry(Settings(), pods, path="secret", bundle="", fails_open=False)
 
     (old,), (new,) = (e["namespaceSelector"]["matchExpressions"] for e in (entry("a"), entry("b")))
     theirs = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system"]}

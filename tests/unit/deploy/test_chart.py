@@ -107,6 +107,10 @@ def test_the_role_that_a_missing_right_names_has_that_right(chart):
 def test_settings_reach_the_daemon_and_a_change_restarts_it(chart, tmp_path):
     default = chart()
     assert settings_of(default, tmp_path).anchor_image == load_settings(None, {}, {}).anchor_image
+    own_image = pod_of(default)["spec"]["containers"][0]["image"]
+    assert f"== '{own_image}'" in json.dumps(
+        default["ValidatingAdmissionPolicy/nodeevictor-anchors"]
+    )
     assert not settings_of(default, tmp_path).observe_only
     objects = chart(
         observeOnly=True,

@@ -15,7 +15,11 @@ def stopping(spec, **options):
 @pytest.mark.parametrize(
     ("without", "spec", "more"),
     [
-        (WORKLOAD, WORKLOAD | {"deleteClaims": True}, {"delete persistentvolumeclaims"}),
+        (
+            WORKLOAD,
+            WORKLOAD | {"deleteClaims": True},
+            {"delete persistentvolumeclaims", "delete pods"},
+        ),
         ({"patroni": {"cluster": "a"}}, {"patroni": {"secret": "s"}}, {"get secrets"}),
         ({"hook": {"port": 1}}, {"hook": {"secret": "s"}}, {"get secrets"}),
         (

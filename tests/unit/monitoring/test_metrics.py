@@ -159,7 +159,7 @@ def test_queries_name_only_metrics_that_exist(file):
 
 
 def test_every_answer_is_counted_from_zero():
-    assert set(ANSWERS) == {outcome.value for outcome in Outcome}
+    assert set(ANSWERS) == {outcome.value for outcome in Outcome} - {"undecided"}  # of a DELETE
     assert {value(Metrics(), "webhook_answers_total", answer=each) for each in ANSWERS} == {0}
 
 

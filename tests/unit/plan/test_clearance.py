@@ -79,7 +79,7 @@ def observer():
         ("may need the disk", [policy(REBUILDING)], {"watched": (), "claims": ["data-db-0"]}),
         ("no member up", [policy(())], {"watched": (), "claims": ["data-db-0"]}),
         ("the pod db-7", [policy(MOVED)], {"pods": [pod("db-7", "a1")]}),
-        ("the pod db-nodeevictor-anchor-1", [policy(MOVED)], {"pods": [ANCHOR]}),
+        ("the anchor pod db-nodeevictor-anchor-1", [policy(MOVED)], {"pods": [ANCHOR]}),
     ],
 )
 def test_the_gate_stays_shut(cause, policies, options):

@@ -22,6 +22,7 @@ BY_LABEL = {"key": "control-plane", "operator": "DoesNotExist"}
 class View:
     uses_webhook, probe, subject = True, None, None
     config = SimpleNamespace(name_prefixes={"db-"})
+    placement, without_pod = SimpleNamespace(anchored=()), ()
 
     def __init__(self, number):
         self.key = self.uid = self.namespace = f"team-{number}"
@@ -34,7 +35,10 @@ class Site:
         self.policies = [View(number) for number in range(policies)]
         self.is_cut, self.probed, self.errors = False, Counter(), []
         self.loop = VirtualLoop(lambda *error: self.errors.append(error))
-        entry = {"namespaceSelector": {"matchExpressions": terms}}
+        entry = {
+            "name": "evictions.nodeevictor.io",
+            "namespaceSelector": {"matchExpressions": terms},
+        }
         live = SimpleNamespace(webhooks=[entry])
         self.registration = SimpleNamespace(value=live, changed=Topic())
         self.subscribe = Topic().subscribe
@@ -122,10 +126,15 @@ def test_none_waits_if_a_label_could_take_its_namespace_out():
     site.run(story)
 
 
-def test_a_change_of_the_registration_has_all_probed():
+def test_a_change_of_the_entry_for_evictions_has_all_probed():
     site = Site(MANY)
 
     async def story():
+        entries = site.registration.value.webhooks
+        entries.append({"name": "deletions.nodeevictor.io", "namespaceSelector": {}})
+        site.registration.changed.publish()
+        assert not await site.probes_in(1)
+        entries[0] = entries[0] | {"failurePolicy": "Ignore"}
         site.registration.changed.publish()
         assert len(await site.probes_in(1)) == MANY
 

@@ -130,8 +130,9 @@ async def edit_node(site, change, name=NODE):
     return set(site.placed)
 
 
-async def test_a_start_or_restart_makes_no_anchor_and_is_sent_no_unguarded_pod(site):
-    assert site.server.calls["POST pods"] == 0
+async def test_a_start_and_restart_make_each_anchor_once_and_are_sent_no_unguarded_pod(site):
+    nodes = {node for view in site.policies.views() for node in view.placement.nodes}
+    assert site.server.calls["POST pods"] == len(nodes) > 0
     assert site.server.unguarded_served == 0
     assert sum(len(view.pods) for view in site.policies.views()) == POLICIES * MEMBERS_OF_A_POLICY
 

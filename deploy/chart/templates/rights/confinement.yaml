@@ -1,15 +1,16 @@
 {{- /* What the daemon's account may do with each right that is wider than its use. */}}
 
 {{- define "nodeevictor.admission.anchors" -}}
+{{- $image := .Values.anchorImage | default (include "nodeevictor.image" .) -}}
 {{ include "nodeevictor.matching" (list "" "v1" "Namespaced" "pods" "CREATE") }}
 {{ include "nodeevictor.byTheDaemon" . }}
 validations:
   - message: nodeevictor may create no pod but an anchor
     expression: "'nodeevictor.io/anchor' in object.metadata.?labels.orValue({})"
-  - message: an anchor is one container of {{ .Values.anchorImage }} that sleeps, with no environment, port or probe
+  - message: an anchor is one container of {{ $image }} that sleeps, with no environment, port or probe
     expression: |-
       !has(object.spec.initContainers) && size(object.spec.containers) == 1 &&
-      object.spec.containers[0].image == '{{ .Values.anchorImage }}' &&
+      object.spec.containers[0].image == '{{ $image }}' &&
       object.spec.containers[0].?command.orValue([]) == ['sleep', '2147483647'] &&
       dyn(object.spec.containers[0]).all(field, field in ['name', 'image', 'imagePullPolicy',
         'command', 'resources', 'securityContext', 'terminationMessagePath',
@@ -82,10 +83,12 @@ validations:
 {{ include "nodeevictor.byTheDaemon" . }}
 validations:
   # A webhook is sent each object that it matches, Secrets too.
-  - message: nodeevictor's webhook may match only evictions
+  - message: nodeevictor's webhook may match only evictions, and deletions of pods, claims and nodes
     expression: |-
       object.?webhooks.orValue([]).all(each,
-        each.?rules.orValue([]).all(rule, rule.resources == ['pods/eviction']))
+        each.?rules.orValue([]).all(rule, rule.resources == ['pods/eviction'] ||
+          rule.operations == ['DELETE'] && rule.apiGroups == [''] &&
+          rule.resources.all(kind, kind in ['pods', 'persistentvolumeclaims', 'nodes'])))
 {{- end }}
 
 {{- define "nodeevictor.admission.secrets" -}}

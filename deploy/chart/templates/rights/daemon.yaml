@@ -51,7 +51,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeevictor}
 subjects: {{- include "nodeevictor.subject" . | nindent 2 }}
 ---
-# The Lease of the election, and the Secret with the webhook's keys.
+# The anchor pods, the Lease of the election, and the Secret with the webhook's keys.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -59,6 +59,15 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "nodeevictor.labels" . | nindent 4 }}
 rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create] # to probe the webhook
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create] # RBAC cannot limit a create by name

@@ -9,7 +9,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [patch, create, delete] # create and delete: anchors
+    verbs: [patch, delete] # delete: a Pending pod whose claims have gone
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

@@ -16,11 +16,17 @@ _ATTEMPTS = 5  # a pod that annotates itself, as Patroni's do, can win the race 
 
 
 async def evict(
-    kube: Kube, credential: Credential, namespace: str, move: Move, is_justified: Callable[[], bool]
+    kube: Kube,
+    credential: Credential,
+    namespace: str,
+    move: Move,
+    is_justified: Callable[[], bool],
+    grace_period: Callable[[], int],
 ) -> bool:
     """Evict the move's pod while `is_justified`, and return whether this call evicted it.
 
     The pod first gets the `released` label, which takes it out of our tightened PDB.
+    A `grace_period` of 0 leaves the pod its own: with none, its successor could start beside it.
     """
     try:
         for attempt in range(1, _ATTEMPTS + 1):
@@ -33,7 +39,8 @@ async def evict(
                 return False
             try:
                 path = PODS.path(namespace, move.pod, "eviction")
-                await kube.call("POST", path, body=_eviction(pod, credential), attempts=1)
+                body = _eviction(pod, credential, grace_period())
+                await kube.call("POST", path, body=body, attempts=1)
                 return True
             except NotFoundError:
                 return False
@@ -45,13 +52,14 @@ async def evict(
         await patch_pod(kube, namespace, move.pod, move.pod_uid, {"labels": {names.RELEASED: None}})
 
 
-def _eviction(pod: Pod, credential: Credential) -> Json:
+def _eviction(pod: Pod, credential: Credential, grace_period: int) -> Json:
     meta = pod.metadata
+    options: Json = {"preconditions": {"uid": meta.uid, "resourceVersion": meta.resource_version}}
+    if grace_period:
+        options["gracePeriodSeconds"] = grace_period
     return {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": meta.name, "annotations": {names.EVICTOR: credential.token}},
-        "deleteOptions": {
-            "preconditions": {"uid": meta.uid, "resourceVersion": meta.resource_version}
-        },
+        "deleteOptions": options,
     }

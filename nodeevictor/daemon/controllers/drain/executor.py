@@ -217,7 +217,8 @@ class Executor(Controller[None]):
         is_guarding = not (view.is_deleted or view.is_observing)
         tight = decision.drain_active or (view.config.spec.gate == "Budget" and is_guarding)
         tight = tight or view.awaits_rebuild
-        if tight:
+        # The finalizer is there at rest too, because a drain can begin while the daemon is down.
+        if tight or is_guarding:
             work.version = await self._store.set_finalizer(work.version, present=True)
         await self._tidy_pods()
 
@@ -266,8 +267,19 @@ class Executor(Controller[None]):
             await self._write_status(work, drain_state, budgets)
         if trouble:
             raise trouble
-        if not tight:
-            work.version = await self._store.set_finalizer(work.version, present=False)
+        if not (tight or is_guarding):
+            await self._remove_finalizer(work)
+
+    async def _remove_finalizer(self, work: Work) -> None:
+        """Let the policy go, unless a node of its members has a mark that the plan did not see."""
+        view = self._policy.view()
+        if names.FINALIZER in view.policy.metadata.finalizers and view.placement.nodes:
+            planned = {name for name, node in work.snapshot.nodes.items() if node.is_marked}
+            unmarked = view.placement.nodes - planned
+            for node in await self._kube.list_all(NODES.path(), objects.Node):
+                if node.metadata.name in unmarked and self._cluster.is_marked(node):
+                    raise ConflictError(409, "", f"node {node.metadata.name} has changed")
+        work.version = await self._store.set_finalizer(work.version, present=False)
 
     async def _stand_by(self, work: Work) -> None:
         """Do only what cannot release anything, since part of the picture is missing."""
@@ -276,8 +288,12 @@ class Executor(Controller[None]):
             return
         await self._tidy_pods()
         view = self._policy.view()
-        if drain_active or (view.damage and not view.pods_unsynced):
-            work.version = await self._store.set_finalizer(work.version, present=drain_active)
+        # A view that will never be complete must not keep a deleted policy for ever.
+        is_lasting = view.missing_permissions or not view.pods_unsynced
+        if drain_active and not view.in_own_namespace:
+            work.version = await self._store.set_finalizer(work.version, present=True)
+        elif view.is_deleted and is_lasting and (view.damage or not view.state.drain_active):
+            await self._remove_finalizer(work)
         await self._write_status(work, work.decision.drain_state, self._store.state.budgets)
 
     async def _write_status(
@@ -365,6 +381,7 @@ class Executor(Controller[None]):
                 self._policy.namespace,
                 move,
                 lambda: move.forced or self._is_justified(work),
+                partial(self._requests.grace_period, (self._policy.namespace, move.pod), move.node),
             ):
                 evicted.append(move)
                 self._narrator.record_eviction(move, work.snapshot.nodes[move.node])

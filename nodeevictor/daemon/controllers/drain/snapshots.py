@@ -51,6 +51,7 @@ def database_of(
         healthy_since=view.healthy_since,
         disrupted_at=view.disrupted_at,
         budgets=matched.unmanaged,
+        holds_rollouts=view.holds_rollouts and view.uses_webhook,
         paused=view.is_paused,
         deleted=view.is_deleted,
         disks_at_risk=disks.are_at_risk(view, cluster.marked_since),

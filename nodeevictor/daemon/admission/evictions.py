@@ -7,6 +7,7 @@ the daemon evicts such a pod itself, once the database can spare it.
 from collections.abc import Sequence
 
 from nodeevictor.cluster import fit
+from nodeevictor.daemon.admission import holds
 from nodeevictor.daemon.admission.table import (
     Allow,
     Deny,
@@ -15,7 +16,6 @@ from nodeevictor.daemon.admission.table import (
     Lookup,
     NeedLive,
     NotFound,
-    PodRequest,
     ProbeReply,
     Question,
     Row,
@@ -25,21 +25,14 @@ from nodeevictor.daemon.admission.table import (
 )
 from nodeevictor.daemon.admission.views import Views
 from nodeevictor.daemon.policy import anchors
-from nodeevictor.daemon.policy.requests import may_restart
 from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.daemon.webhook.probe_name import PROBE_MARK, probe_echo
 from nodeevictor.kube.objects import Pod
 from nodeevictor.kube.resources import can_be_a_name
-from nodeevictor.model import snapshot
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.snapshot import Member, Storage
 
-_ENDED_BY_A_REQUEST = (Reason.MARK_DELAY, Reason.DRAINER_AT_WORK, Reason.NEEDS_REQUEST)
-_WITHDRAWN = Hold(
-    Reason.WITHDRAWN,
-    "this request has ended: the node was uncordoned, or the pod has restarted",
-    "Cordon the node, or stop asking for 30 s",
-)
+Asked = Question[Eviction]
 
 
 def decide(request: Eviction, views: Views, live: Live) -> Verdict | NeedLive:
@@ -51,26 +44,26 @@ def decide(request: Eviction, views: Views, live: Live) -> Verdict | NeedLive:
     return first_answer(TABLE, Question(request, views, live))
 
 
-def probe(q: Question) -> ProbeReply | None:
+def probe(q: Asked) -> ProbeReply | None:
     """The daemon's probe of the webhook gets the reply that it looks for."""
     request = q.request
-    is_probe = request.dry_run and PROBE_MARK in request.pod
+    is_probe = request.dry_run and PROBE_MARK in request.name
     if is_probe and q.views.is_daemon(request.username, request.token):
-        return ProbeReply(probe_echo(request.pod))
+        return ProbeReply(probe_echo(request.name))
     return None
 
 
-def own_eviction(q: Question) -> Allow | None:
+def own_eviction(q: Asked) -> Allow | None:
     """The daemon's own eviction is allowed."""
     return Allow() if q.views.is_daemon(q.request.username, q.request.token) else None
 
 
-def allowed_evictor(q: Question) -> Allow | None:
+def allowed_evictor(q: Asked) -> Allow | None:
     """An eviction by a user in the setting `allowedEvictors` is allowed."""
     return Allow() if q.request.username in q.views.allowed_evictors else None
 
 
-def observed_pod(q: Question) -> Allow | None:
+def observed_pod(q: Asked) -> Allow | None:
     """A cached pod of a policy that only observes is allowed, with a warning."""
     for policy in q.gated:
         if policy.is_observing and _cached_pod(q, policy):
@@ -78,66 +71,54 @@ def observed_pod(q: Question) -> Allow | None:
     return None
 
 
-def observed_namespace(q: Question) -> Allow | None:
+def observed_namespace(q: Asked) -> Allow | None:
     """Any pod is allowed where every policy only observes, even while the caches are behind."""
     return Allow() if q.gated and not q.enforcing else None
 
 
-def caches_behind(q: Question) -> Deny | None:
+def caches_behind(q: Asked) -> Deny | None:
     """While a cluster-wide cache is behind, as at start-up, hold every pod not allowed so far."""
     return Deny(Hold(Reason.NOT_SYNCED, cause)) if (cause := q.views.unsynced) else None
 
 
-def guarded_pod(q: Question) -> Verdict | None:
+def guarded_pod(q: Asked) -> Verdict | None:
     """A cached pod of a policy is held from memory, unless it may be a successor."""
     for policy in q.enforcing:
         if (pod := _cached_pod(q, policy)) and not _may_be_successor(q, policy, pod):
-            return _hold(q, policy, pod, pod.spec.node_name)
+            return holds.for_member(q, policy, pod, pod.spec.node_name)
     return None
 
 
-def anchor_pod(q: Question) -> Verdict | NeedLive | None:
+def anchor_pod(q: Asked) -> Verdict | NeedLive | None:
     """An anchor is held while a member or a needed disk is on its node, and until it is deleted.
 
     An anchor's name stands for every member on its node, whether or not the anchor exists.
     """
-    name, views = q.request.pod, q.views
-    if anchors.MARK not in name:
+    anchor = q.views.cached_anchor(q.request.namespace, q.request.name)
+    node = anchor.spec.node_name if anchor else q.views.node_of_anchor(q.request.name)
+    if not node or (anchor is None and q.request.namespace != q.views.own_namespace):
         return None
-    anchor = views.cached_anchor(q.request.namespace, name)
-    for policy in q.enforcing:
-        for member in policy.members.values():
-            cached = views.cached_node(member.node or "")
-            if not cached or anchors.anchor_name(policy, cached.metadata.uid) != name:
-                continue
-            if policy.not_synced:
-                return Deny(policy.not_synced)
-            node = _live_node(q, cached.metadata.name)
-            if isinstance(node, NeedLive):
-                return node
-            if node and (member.scheduled or not views.is_disk_released(policy, member, node)):
-                return _hold(q, policy, anchor, node.name, member)
-    for policy in q.enforcing:
-        if anchor in views.anchors_of(policy):
-            leaving = Hold(Reason.EVICTING, f"{name} is about to be removed")
-            return Deny(policy.not_synced or leaving)
-    return None
+    if hold := holds.for_anchor(q, node, anchor):
+        return hold
+    if anchor is None:
+        return None
+    return Deny(Hold(Reason.EVICTING, f"{q.request.name} is about to be removed"))
 
 
-def impossible_name(q: Question) -> NotFound | None:
+def impossible_name(q: Asked) -> NotFound | None:
     """A name that no pod can have gets a 404, and is not looked up."""
-    if can_be_a_name(q.request.namespace) and can_be_a_name(q.request.pod):
+    if can_be_a_name(q.request.namespace) and can_be_a_name(q.request.name):
         return None
-    return NotFound(f'pods "{q.request.pod}" not found')
+    return NotFound(f'pods "{q.request.name}" not found')
 
 
-def missing_pod(q: Question) -> Verdict | NeedLive | None:
+def missing_pod(q: Asked) -> Verdict | NeedLive | None:
     """A pod that does not exist gets a 404, unless its node has a disk that is still needed.
 
     The cache may be behind, so only a live read shows that a pod is missing. Every later row is
     about the pod that this read found.
     """
-    name = q.request.pod
+    name = q.request.name
     if name not in q.live.pods:
         return NeedLive(Lookup.POD, name)
     if q.live.pods[name] is not None:
@@ -145,7 +126,7 @@ def missing_pod(q: Question) -> Verdict | NeedLive | None:
     return _hold_for_disk(q, q.enforcing, None) or NotFound(f'pods "{name}" not found')
 
 
-def new_policy(q: Question) -> Deny | NeedLive | None:
+def new_policy(q: Asked) -> Deny | NeedLive | None:
     """A pod is held if a policy that the caches did not know yet may guard it."""
     pod, owner = _live_pod(q)
     is_guarded = owner is not None and owner.uses_webhook
@@ -159,19 +140,21 @@ def new_policy(q: Question) -> Deny | NeedLive | None:
     return Deny(Hold(Reason.NOT_SYNCED, f"DrainPolicy {keys[0]} has only just changed"))
 
 
-def unguarded_pod(q: Question) -> Allow | None:
-    """A pod that no policy guards through the webhook is allowed."""
-    _, owner = _live_pod(q)
+def unguarded_pod(q: Asked) -> Allow | Deny | None:
+    """A pod that no policy guards through the webhook is allowed, unless it is a new anchor."""
+    pod, owner = _live_pod(q)
+    if anchors.is_anchor(pod):
+        return Deny(Hold(Reason.NOT_SYNCED, f"{pod.metadata.name} has only just been placed"))
     return Allow() if owner is None or not owner.uses_webhook else None
 
 
-def observed_new_pod(q: Question) -> Allow | None:
+def observed_new_pod(q: Asked) -> Allow | None:
     """An uncached pod of a policy that only observes is allowed, with a warning."""
     _, owner = _live_pod(q)
     return _let_pass(q, owner) if owner and owner.is_observing else None
 
 
-def successor(q: Question) -> Verdict | NeedLive | None:
+def successor(q: Asked) -> Verdict | NeedLive | None:
     """A new pod with the name of one that left a draining node gets a 404.
 
     The drainer is still retrying the old pod's name. The 404 ends its drain and leaves the new pod
@@ -188,20 +171,20 @@ def successor(q: Question) -> Verdict | NeedLive | None:
         return is_clear
     if not is_clear:
         return None
-    left = NotFound(f"{q.request.pod} has left the draining node")
+    left = NotFound(f"{q.request.name} has left the draining node")
     return _hold_for_disk(q, [owner], pod) or left
 
 
-def other_guarded_pod(q: Question) -> Verdict | None:
+def other_guarded_pod(q: Asked) -> Verdict | None:
     """Hold any guarded pod that no earlier row has answered for.
 
     The pod is not cached yet, or it has an evicted pod's name and the caller may really want it.
     """
     pod, owner = _live_pod(q)
-    return _hold(q, owner, pod, pod.spec.node_name) if owner else None
+    return holds.for_member(q, owner, pod, pod.spec.node_name) if owner else None
 
 
-TABLE: Sequence[Row] = (
+TABLE: Sequence[Row[Eviction]] = (
     probe,
     own_eviction,
     allowed_evictor,
@@ -220,29 +203,21 @@ TABLE: Sequence[Row] = (
 )
 
 
-def _cached_pod(q: Question, policy: PolicyView) -> Pod | None:
+def _cached_pod(q: Asked, policy: PolicyView) -> Pod | None:
     """Return the request's pod from the policy's cache, unless an older policy selects it."""
-    pod = policy.pod(q.request.pod)
+    pod = policy.pod(q.request.name)
     owner = q.views.policy_for(pod) if pod else None
     return pod if owner and owner.key == policy.key else None
 
 
-def _live_pod(q: Question) -> tuple[Pod, PolicyView | None]:
+def _live_pod(q: Asked) -> tuple[Pod, PolicyView | None]:
     """Return the pod that `missing_pod` has found, and the policy that selects it."""
-    pod = q.live.pods[q.request.pod]
+    pod = q.live.pods[q.request.name]
     assert pod is not None
     return pod, q.views.policy_for(pod)
 
 
-def _live_node(q: Question, name: str) -> snapshot.Node | NeedLive | None:
-    """Return the node as it is now, with the caller counted among its drainers."""
-    if name not in q.live.nodes:
-        return NeedLive(Lookup.NODE, name)
-    node = q.live.nodes[name]
-    return q.views.describe(node, q.sender) if node else None
-
-
-def _may_be_successor(q: Question, policy: PolicyView, pod: Pod) -> bool:
+def _may_be_successor(q: Asked, policy: PolicyView, pod: Pod) -> bool:
     """Whether the pod may have taken the name of one that left a marked node."""
     if departed := policy.departed_pods.get(pod.metadata.name):
         return departed.pod_uid != pod.metadata.uid
@@ -251,7 +226,7 @@ def _may_be_successor(q: Question, policy: PolicyView, pod: Pod) -> bool:
     return member is not None and member.node in q.views.marked_nodes
 
 
-def _is_clear_of_drains(q: Question, policy: PolicyView, pod: Pod) -> bool | NeedLive:
+def _is_clear_of_drains(q: Asked, policy: PolicyView, pod: Pod) -> bool | NeedLive:
     """Whether the eviction cannot be part of a drain of the successor's own node.
 
     An eviction names no node, so a 404 for a pod on a draining node would give that node up.
@@ -262,7 +237,7 @@ def _is_clear_of_drains(q: Question, policy: PolicyView, pod: Pod) -> bool | Nee
     departed = policy.departed_pods.get(pod.metadata.name)
     if departed is None or departed.node == name:
         return False
-    if q.request.pod_uid == pod.metadata.uid:
+    if q.request.uid == pod.metadata.uid:
         return False  # the caller means this very pod, and not the one that has left
     member = policy.member_named(pod.metadata.name)
     dies_with_node = member is None or member.storage >= Storage.EPHEMERAL
@@ -276,10 +251,10 @@ def _is_clear_of_drains(q: Question, policy: PolicyView, pod: Pod) -> bool | Nee
 
 
 def _hold_for_disk(
-    q: Question, policies: Sequence[PolicyView], pod: Pod | None
+    q: Asked, policies: Sequence[PolicyView], pod: Pod | None
 ) -> Verdict | NeedLive | None:
     """Return a hold if a 404 would end the drain of a node that has a needed local disk."""
-    name = q.request.pod
+    name = q.request.name
     # If a pod of this name has left under one policy, the other policies have no say.
     for policy in [each for each in policies if name in each.departed_pods] or policies:
         if not name.startswith(tuple(policy.config.name_prefixes)):
@@ -290,13 +265,13 @@ def _hold_for_disk(
         if isinstance(member, NeedLive):
             return member
         if member:
-            return _hold(q, policy, pod, member.node or "", member)
+            return holds.for_member(q, policy, pod, member.node or "", member)
     return None
 
 
-def _unreleased_disk(q: Question, policy: PolicyView, pod: Pod | None) -> Member | NeedLive | None:
+def _unreleased_disk(q: Asked, policy: PolicyView, pod: Pod | None) -> Member | NeedLive | None:
     """Return the member whose local disk the caller might destroy after a 404."""
-    name = q.request.pod
+    name = q.request.name
     departed = policy.departed_pods.get(name)
     for member in policy.members.values():
         if member.storage is not Storage.LOCAL or member.node is None:
@@ -306,7 +281,7 @@ def _unreleased_disk(q: Question, policy: PolicyView, pod: Pod | None) -> Member
                 continue  # the member runs elsewhere, on another disk
         elif member.scheduled or not departed or departed.node != member.node:
             continue  # any other member may be this pod's successor under a new name
-        node = _live_node(q, member.node)
+        node = holds.live_node(q, member.node)
         if isinstance(node, NeedLive):
             return node
         if node is None:
@@ -318,77 +293,12 @@ def _unreleased_disk(q: Question, policy: PolicyView, pod: Pod | None) -> Member
     return None
 
 
-def _hold(
-    q: Question, policy: PolicyView, pod: Pod | None, node: str, member: Member | None = None
-) -> Allow | Deny:
-    """Return the 429 for a pod or disk on `node`. A dry run is told what a drain would meet."""
-    name, sender = q.request.pod, q.sender
-    member = member or policy.member_named(name)
-    if q.request.dry_run:
-        if hold := _foreseen_hold(q, policy, member):
-            return Deny(hold)
-        return Allow(
-            f"guarded by DrainPolicy {policy.key}: a real drain waits for nodeevictor to evict it"
-        )
-    requests = _requests_to_record(q, policy, pod, node, member)
-
-    # The last plan was made before this request, which ends some of that plan's holds.
-    outdated = _ENDED_BY_A_REQUEST if sender.node != "Stays" else ()
-    for planned in policy.member_decisions:
-        is_its = member and (planned.member, planned.node) == (member.id, node)
-        if is_its and planned.holds_node and planned.hold.reason not in outdated:
-            return Deny(planned.hold, requests)
-    if hold := policy.not_synced or policy.invalid:
-        return Deny(hold, requests)
-    if pod and pod.is_terminating:
-        return Deny(Hold(Reason.TERMINATING, f"{name} is stopping"), requests)
-    if not node:
-        cause = f"{name} is on no node, so there is nothing to move it from"
-        hold = Hold(Reason.NEEDS_REQUEST, cause, "Delete the pod to have it made again")
-    elif node not in q.views.drained_nodes and not may_restart(sender):
-        cause = f"{sender.name} drains nodes, and no mark has been seen on {node} yet"
-        remedy = "If this lasts, cordon the node, or add the mark to the setting drainers"
-        hold = Hold(Reason.NEEDS_REQUEST, cause, remedy)
-    else:
-        cause = f"{name} is guarded by DrainPolicy {policy.key}, which has noted the request"
-        hold = Hold(Reason.CHECKING, cause, "nodeevictor evicts it as soon as that is safe")
-    return Deny(hold, requests, hold_if_withdrawn=_WITHDRAWN)
-
-
-def _requests_to_record(
-    q: Question, policy: PolicyView, pod: Pod | None, node: str, member: Member | None
-) -> tuple[PodRequest, ...]:
-    name, is_drained = q.request.pod, node in q.views.drained_nodes
-    is_for_another_pod = (
-        pod and pod.spec.node_name and q.request.pod_uid not in ("", pod.metadata.uid)
-    )
-    if not node or is_for_another_pod:
-        return ()
-    is_anchor = anchors.MARK in name and member and member.pod != name
-    if is_anchor and may_restart(q.sender) and not is_drained:
-        return ()  # there is nothing to restart; if a cordon is on its way, so is a retry
-    # With no pod to annotate, the other replicas learn of the request from the node's anchor.
-    anchor_pods = q.views.anchors_of(policy) if pod is None and is_drained else ()
-    return (
-        PodRequest(name, pod, node),
-        *(PodRequest(a.metadata.name, a, node) for a in anchor_pods if a.spec.node_name == node),
-    )
-
-
-def _let_pass(q: Question, policy: PolicyView) -> Allow:
+def _let_pass(q: Asked, policy: PolicyView) -> Allow:
     """Return the approval of a policy that only observes, with the hold that it would give."""
-    member = policy.member_named(q.request.pod)
-    hold = _foreseen_hold(q, policy, member)
+    member = policy.member_named(q.request.name)
+    hold = holds.foreseen(q, policy, member)
     why = f"{hold.reason.label}: {hold.cause}" if hold else "it would have waited for its move"
-    message = f"DrainPolicy {policy.key} would have held {q.request.pod} ({why})"
+    message = f"DrainPolicy {policy.key} would have held {q.request.name} ({why})"
     nodes = [q.views.node_reference(member.node)] if member and member.node else []
     event = None if q.request.dry_run else WouldHold(message, (policy.subject, *nodes))
     return Allow(f"{message}, but {q.views.standing_down}", event)
-
-
-def _foreseen_hold(q: Question, policy: PolicyView, member: Member | None) -> Hold | None:
-    if hold := policy.not_synced or policy.invalid:
-        return hold
-    if member is None:
-        return Hold(Reason.CHECKING, "the daemon has not seen this pod yet")
-    return q.views.foreseen_hold(policy, member)

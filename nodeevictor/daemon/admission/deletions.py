@@ -1,0 +1,235 @@
+"""The table of the webhook's answers to a DELETE of a pod, a claim or a Node. Pure.
+
+A DELETE is held only while its database has a drain in progress: a member or its disk is on a
+marked node, or a move is on record. The first row that applies gives the answer.
+"""
+
+import shlex
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from nodeevictor.daemon.admission import holds
+from nodeevictor.daemon.admission.table import (
+    Allow,
+    Deletion,
+    Deny,
+    Live,
+    Lookup,
+    NeedLive,
+    Question,
+    Row,
+    Undecided,
+    Verdict,
+    first_answer,
+)
+from nodeevictor.daemon.admission.views import Views
+from nodeevictor.daemon.policy import anchors, disks
+from nodeevictor.daemon.policy.view import PolicyView
+from nodeevictor.daemon.webhook.deletion_entries import CLUSTER_API_MACHINE, KARPENTERS_FINALIZER
+from nodeevictor.kube.objects import Node
+from nodeevictor.model import names
+from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.snapshot import Member, Storage
+from nodeevictor.model.state import StateError, decode_state
+
+Asked = Question[Deletion]
+_CHECKING = Hold(Reason.CHECKING, "the daemon has not seen this pod yet", "Try again")
+
+
+def decide(request: Deletion, views: Views, live: Live) -> Verdict | NeedLive:
+    """Return the answer to a DELETE, or the object that must be read live before one is known."""
+    answer = first_answer(TABLE, Question(request, views, live))
+    if not isinstance(answer, Deny):
+        return answer
+    where = ("-n", request.namespace) if request.namespace else ()
+    annotation = f"{names.FORCE_DELETE}={request.uid}"
+    command = shlex.join(("kubectl", *where, "annotate", request.kind, request.name, annotation))
+    way_out = f"To force it, run `{command}` and delete it again."
+    hold = replace(answer.hold, warning=f"{answer.hold.warning} {way_out}".lstrip())
+    return Deny(hold, () if request.dry_run else answer.requests)
+
+
+def allowed_deleter(q: Asked) -> Allow | None:
+    """A DELETE by a collector, or by an operator that a refusal would get stuck, is allowed."""
+    return Allow() if q.views.deleters.pass_as(q.request.username) else None
+
+
+def forced(q: Asked) -> Allow | None:
+    """An object whose `force-delete` annotation has its own UID is allowed."""
+    return Allow() if q.request.is_forced else None
+
+
+def ending(q: Asked) -> Allow | None:
+    """Anything that has been deleted already is allowed, as is a pod that runs nowhere."""
+    pod = q.request.old_pod
+    runs_nowhere = pod is not None and (pod.is_finished or not pod.spec.node_name)
+    return Allow() if q.request.is_terminating or runs_nowhere else None
+
+
+def node_on_its_way(q: Asked) -> Allow | None:
+    """A Node is allowed if it is not Ready, or if its machine's controller removes it in order.
+
+    Karpenter begins its drain with this DELETE. Cluster API sends it once the machine has gone, and
+    soon gives up.
+    """
+    if (node := q.request.old_node) is None:
+        return None
+    is_cluster_apis = CLUSTER_API_MACHINE in node.metadata.annotations and node.spec.unschedulable
+    is_karpenters = KARPENTERS_FINALIZER in node.metadata.finalizers
+    return Allow() if is_karpenters or is_cluster_apis or not q.request.is_ready else None
+
+
+def caches_behind(q: Asked) -> Undecided | None:
+    """While a cluster-wide cache is behind, the answer is that of a daemon that is down."""
+    return Undecided(cause) if (cause := q.views.unsynced) else None
+
+
+def anchor_pod(q: Asked) -> Verdict | NeedLive | None:
+    """An anchor on a node that is being drained is held for as long as its eviction would be."""
+    pod = q.request.old_pod
+    if pod is None or not anchors.is_anchor(pod):
+        return None
+    node = _live_node(q, pod.spec.node_name)
+    if isinstance(node, NeedLive):
+        return node
+    if node is None or not q.views.is_drained(node) or q.views.is_forced(node):
+        return Allow()
+    return holds.for_anchor(q, pod.spec.node_name, pod, previews=False) or Allow()
+
+
+def member_pod(q: Asked) -> Verdict | NeedLive | None:
+    """A member's pod is held on a node that is being drained, and while another zone is down."""
+    pod = q.request.old_pod
+    policy = q.views.policy_for(pod) if pod else None
+    if pod is None or policy is None or not policy.holds_deletions:
+        return None
+    node = _live_node(q, pod.spec.node_name)
+    if isinstance(node, NeedLive):
+        return node
+    if unsettled := _unless_draining(q, policy, node):
+        return unsettled
+    member = policy.member_named(pod.metadata.name)
+    if member is None or member.pod_uid != pod.metadata.uid:
+        return Deny(_CHECKING)
+    if node is None or disks.is_empty(policy, member):
+        return Allow()
+    is_down, is_drained = q.views.is_down(policy, member), q.views.is_drained(node)
+    if is_drained and (_endangers_data(q, member) or not (is_down or member.scaled_down)):
+        return holds.for_member(q, policy, pod, node.metadata.name, member, previews=False)
+    return Allow() if is_down else _unless_a_zone_is_down(q, policy, member)
+
+
+def member_claim(q: Asked) -> Verdict | NeedLive | None:
+    """A needed claim is held on a node that is being drained, and while another zone is down."""
+    name = q.request.name
+    policies = q.enforcing if q.request.kind == "pvc" else ()
+    users = ((p, m) for p in policies for m in p.members.values() if name in m.data_claims)
+    policy, member = next(users, (None, None))
+    if policy is None or member is None:
+        unlisted = next((each.not_synced for each in policies if each.awaits_its_pods), None)
+        return Undecided(unlisted.cause) if unlisted else None
+    node = _live_node(q, member.node) if member.node else None
+    if isinstance(node, NeedLive):
+        return node
+    if unsettled := _unless_draining(q, policy, node):
+        return unsettled
+    if member.stranded or member.scaled_down or _is_given_up(q, policy, member, node):
+        return Allow()
+    if node and q.views.is_drained(node):
+        cause = (
+            f"{name} has the data of {member.id}, which has not been released from {member.node}"
+        )
+        return Deny(Hold(Reason.NEEDS_REQUEST, cause, "Drain the node, and delete it afterwards"))
+    return _unless_a_zone_is_down(q, policy, member)
+
+
+def occupied_node(q: Asked) -> Verdict | NeedLive | None:
+    """A Node is held while it has a member or an unreleased disk of a database in mid-drain."""
+    node = q.request.old_node
+    for policy in q.views.policies_on(q.request.name) if node else ():
+        unsettled = _unless_draining(q, policy, node) if policy.holds_deletions else Allow()
+        if isinstance(unsettled, Allow):
+            continue
+        if unsettled:
+            return unsettled
+        for member in policy.members.values():
+            if member.node == q.request.name and not _is_given_up(q, policy, member, node):
+                what = "runs on" if member.scheduled else "has a needed disk on"
+                cause = f"{member.id} of {policy.key} {what} {member.node}, in mid-drain"
+                return Deny(Hold(Reason.NEEDS_REQUEST, cause, "Drain the node first"))
+    return None
+
+
+def unguarded(q: Asked) -> Allow:
+    """Anything else is allowed."""
+    return Allow()
+
+
+TABLE: Sequence[Row[Deletion]] = (
+    allowed_deleter,
+    forced,
+    ending,
+    node_on_its_way,
+    caches_behind,
+    anchor_pod,
+    member_pod,
+    member_claim,
+    occupied_node,
+    unguarded,
+)
+
+
+def _live_node(q: Asked, name: str) -> Node | NeedLive | None:
+    return q.live.nodes[name] if name in q.live.nodes else NeedLive(Lookup.NODE, name)
+
+
+def _unless_draining(q: Asked, policy: PolicyView, node: Node | None) -> Verdict | NeedLive | None:
+    """Return the answer at rest, or None if the database is in mid-drain and is known in full.
+
+    The node and the stored state are live, since the DELETE may follow its cordon at once.
+    """
+    if node and q.views.is_forced(node):
+        return Allow()
+    if policy.key not in q.live.policies:
+        return NeedLive(Lookup.POLICY, policy.key)
+    live = q.live.policies[policy.key]
+    if live is None:
+        return Allow()
+    try:
+        is_stored = decode_state(live.status.get("state")).drain_active
+    except StateError:
+        is_stored = False
+    is_marked = node is not None and q.views.is_marked(node)
+    if not (is_stored or is_marked or policy.is_draining(q.views.marked_nodes)):
+        return Allow()
+    return Deny(policy.not_synced) if policy.not_synced else None
+
+
+def _unless_a_zone_is_down(q: Asked, policy: PolicyView, member: Member) -> Verdict | NeedLive:
+    """Return the answer for a member that is up. The others' pods are read live."""
+    if policy.key not in q.live.members:
+        return NeedLive(Lookup.MEMBERS, policy.key)
+    running = {p.metadata.uid for p in q.live.members[policy.key] if not p.is_terminating}
+    stopping = {name for name, each in policy.members.items() if each.pod_uid not in running}
+    live = q.live.policies[policy.key]
+    moves = decode_state(live.status.get("state")).drain_state.moves if live else ()
+    hold = q.views.deletion_refusal(policy, member, moves=moves, stopping=stopping)
+    return Deny(hold) if hold else Allow()
+
+
+def _endangers_data(q: Asked, member: Member) -> bool:
+    """Whether the member's data would be lost with its pod, or left with nothing to hold it."""
+    if member.node_failure:
+        return False
+    is_bare = member.storage is Storage.LOCAL and q.views.anchor_on(member.node or "") is None
+    return member.loses_data_with_pod or member.storage is Storage.EPHEMERAL or is_bare
+
+
+def _is_given_up(q: Asked, policy: PolicyView, member: Member, node: Node | None) -> bool:
+    """Whether the member holds no needed data, or has left a disk that was released for good."""
+    if disks.is_empty(policy, member):
+        return True
+    if node is None or (member.scheduled and not member.terminating):
+        return False
+    return q.views.is_disk_released(policy, member, q.views.describe(node, q.sender))
