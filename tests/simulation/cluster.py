@@ -53,6 +53,7 @@ class Disk:
     released_at: float | None = None  # the daemon's last word that it may go
     is_given_up: bool = False  # it was released to the drainer that destroyed its node
     bare_since: float | None = None  # since when no pod has stood over it
+    needed_since: float = 0  # since it was made, or since its last release ended
 
     @property
     def is_pinning(self) -> bool:
@@ -296,6 +297,8 @@ class Cluster:
             disk = Disk(pod.namespace, pod.name, machine.zone, machine, dies_with_pod=True)
             machine.disks.append(disk)
         if disk:
+            if disk.released_at is not None or disk.bare_since is None or not disk.shards:
+                disk.needed_since = self._loop.now
             disk.released_at = disk.bare_since = None
         pod.machine, pod.disk = machine, disk
         machine.pods.append(pod)

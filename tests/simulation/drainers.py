@@ -14,6 +14,7 @@ from nodeevictor.model.holds import Phase, Reason
 from tests.simulation.api import Caller, Target
 from tests.simulation.cluster import CLAIMS, Machine, Pod
 from tests.simulation.databases.base import Database, Fate
+from tests.simulation.invariants import DELETING_DRAINER
 from tests.simulation.scenario import DrainPlan, Surge
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class DrainerProfile:
     intent: str | None = None
     restarts_pods: bool = False  # it asks for single pods, and drains nothing
     sets_unknown_taint: bool = False
+    deletes: bool = False  # it sends a DELETE for each pod in turn, and stops at a refusal
 
     @property
     def waits_for_mark_delay(self) -> bool:
@@ -48,6 +50,9 @@ class DrainerProfile:
 
 PROFILES = {
     "kubectl": DrainerProfile(user=_PEOPLE, fate=Fate(destroys=True)),
+    "kubectl --disable-eviction": DrainerProfile(
+        user=DELETING_DRAINER, fate=Fate(destroys=True), deletes=True
+    ),
     "eks": DrainerProfile(
         user="eks:node-manager",
         fate=Fate(destroys=True),
@@ -192,7 +197,8 @@ class Drainer:
             self._cluster.set_cordon(machine, is_on=True)
         await asyncio.sleep(self._world.rng.choice((0, 0, 0, 2)))
         self._check(machine, this_round)
-        listed_at = await self._drain(machine, this_round)
+        drain = self._drain_by_delete if profile.deletes else self._drain
+        listed_at = await drain(machine, this_round)
         await asyncio.sleep(self._world.rng.choice((0, 0, 1, 5)))
         self._check(machine, this_round)
         self._journal.note(f"{self.name} has drained {machine.name}")
@@ -213,6 +219,7 @@ class Drainer:
         for disk in machine.disks:  # a release serves one drain
             if disk.released_at is not None and disk.bare_since is not None:
                 disk.released_at, disk.bare_since = None, self._loop.now
+                disk.needed_since = self._loop.now
 
     def _check(self, machine: Machine, this_round: int) -> None:
         if this_round != self._round or not machine.exists:
@@ -220,7 +227,7 @@ class Drainer:
 
     async def _await_evacuation(self, machine: Machine, this_round: int) -> None:
         """As `nodeevictor evacuate --wait`, whose user drains the node if a claim is kept."""
-        while any(pod.namespace in self._world.databases for pod in machine.pods):
+        while any(p.is_anchor or p.namespace in self._world.databases for p in machine.pods):
             await asyncio.sleep(_RETRY)
             self._check(machine, this_round)
             if reason := self._rightly_blocked(machine):
@@ -264,6 +271,26 @@ class Drainer:
                     self.uncordon()
                 raise _InterruptedError
 
+    async def _drain_by_delete(self, machine: Machine, this_round: int) -> float:
+        """Its user runs it again after each refusal. Returns when it listed the node's pods."""
+        listed_at, pods = self._loop.now, list(machine.pods)
+        self._world.rng.shuffle(pods)
+        for pod in pods:
+            self._check(machine, this_round)
+            caller = Caller(self.profile.user, self._loop.now)
+            target, options = (
+                Target("pods", pod.namespace, pod.name),
+                {"preconditions": {"uid": pod.uid}},
+            )
+            code, _ = await self._world.api.delete_if_admitted(caller, target, options)
+            if code in (429, 500):
+                self._journal.reach("a drainer's DELETE refused")
+                raise _BlockedError if self._rightly_blocked(machine) else _InterruptedError
+        while any(pod in machine.pods for pod in pods):
+            await asyncio.sleep(1)
+            self._check(machine, this_round)
+        return listed_at
+
     def _renew_intent(self, machine: Machine) -> None:
         """The daemon removes one that it did not see being set, and says to set it again."""
         annotations = self._cluster.node(machine)["metadata"].get("annotations", ())
@@ -289,7 +316,8 @@ class Drainer:
         )
         message = msgspec.json.decode(body).get("message", "")
         gist = f"{code} {message.partition(':')[0]}"
-        if pod.namespace in self._world.databases and self._answers.get(pod.name) != gist:
+        is_guarded = pod.is_anchor or pod.namespace in self._world.databases
+        if is_guarded and self._answers.get(pod.name) != gist:
             self._answers[pod.name] = gist
             self._journal.note(f"{self.name} asks for {pod.name}: {code} {message[:160]}")
             if pod.is_anchor and code == 429:

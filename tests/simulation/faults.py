@@ -11,8 +11,10 @@ from tests.simulation import budgets
 from tests.simulation.api import Caller, Target
 from tests.simulation.cluster import CLAIMS, Machine, Pod
 from tests.simulation.databases.base import Database
+from tests.simulation.invariants import ROLLOUT
 from tests.simulation.loop import current_process
 from tests.simulation.replica import NAMESPACE, Replica, settings_for
+from tests.simulation.scenario import Volume
 
 if TYPE_CHECKING:
     from tests.simulation.world import World
@@ -65,6 +67,8 @@ class Faults:
             kinds = [getattr(self, f"_{rng.choice(scenario.only_faults)}") for _ in kinds]
         await asyncio.sleep(rng.choice((0, 2, 6)))
         async with asyncio.TaskGroup() as tasks:
+            if scenario.has_rollout:
+                tasks.create_task(self._strike(self._rollout))
             for kind in kinds:
                 # Short gaps, since it takes several faults at once to get past two locks.
                 await asyncio.sleep(rng.uniform(0, rng.choice((1, 1, 4, 40 if is_slow else 10))))
@@ -239,6 +243,29 @@ class Faults:
                 Caller("an operator"), Target("pods", database.name, pod.name), {}
             )
 
+    async def _rollout(self) -> None:
+        """As a StatefulSet's controller: it deletes each pod in turn, once the last is Ready."""
+        database, world = self._database(), self._world
+        plan, pods = database.plan, self._cluster.pods
+        is_stateful_set = plan.kind not in ("deployment", "foundationdb", "ceph")
+        if not (is_stateful_set and database.uses_webhook) or plan.volume is Volume.EPHEMERAL:
+            return
+        self._count("rollout", database.name)
+        for old in sorted(database.pods(), key=lambda pod: pod.name, reverse=True):
+            key, pause = (database.name, old.name), 0.5
+            while pods.get(key) is old and not old.is_terminating:
+                options = {"preconditions": {"uid": old.uid}}
+                caller = Caller(ROLLOUT, self._loop.now)
+                code, _ = await world.api.delete_if_admitted(caller, Target("pods", *key), options)
+                if code == 429:
+                    self._journal.reach("a rollout held")
+                await asyncio.sleep(pause := min(2 * pause, 8))
+            while (new := pods.get(key)) is None or new is old or not new.is_ready:
+                if world.is_drained:
+                    return
+                await asyncio.sleep(1)
+        self._journal.reach("a rollout finished")
+
     async def _uncordon(self) -> None:
         if at_work := [drainer for drainer in self._world.drainers if drainer.at_work]:
             drainer = self._rng.choice(at_work)
@@ -327,22 +354,16 @@ class Faults:
         """Drains under way go on for a while, and must be held. Then their user gives them up."""
         world, ledgers = self._world, self._invariants.ledgers
         self._standing_down = world.drains_wait = True
-        for database in databases:  # a mark that the daemon has yet to act on holds nothing
-            ledgers[database.name].must_hold = ledgers[database.name].is_drain_active
-        ends_at = self._loop.now + 15
-        while self._loop.now < ends_at:
-            for database in databases:
-                ledgers[database.name].must_hold &= world.is_mid_drain(database)
-                if ledgers[database.name].must_hold:
-                    self._journal.reach("seconds of standing down in mid-drain")
-            await asyncio.sleep(1)
         for database in databases:
-            ledgers[database.name].must_hold = False
+            ledgers[database.name].is_guard_off = True
+            if any(p.machine and p.machine.marked_since is not None for p in database.pods()):
+                self._journal.reach("standing down in mid-drain")
+        await asyncio.sleep(15)
         for drainer in world.drainers:
             drainer.uncordon()
         await world.until(is_over)
         resume()
         await world.until(world.is_guarded)
         for database in databases:
-            ledgers[database.name].must_hold = True
+            ledgers[database.name].is_guard_off = False
         self._standing_down = world.drains_wait = False

@@ -10,18 +10,21 @@ from tests.simulation.api import Caller, Target
 from tests.simulation.cluster import CLAIMS, Disk, Machine, Pod
 from tests.simulation.databases.base import Database, Setting
 from tests.simulation.journal import CLOSED, EVIDENCE, NOTHING_LEFT, ONE_ZONE
-from tests.simulation.replica import REQUEST_LIFETIME, Replica
+from tests.simulation.replica import NAMESPACE, REQUEST_LIFETIME, Replica
+
+ROLLOUT = "system:serviceaccount:kube-system:statefulset-controller"
+DELETING_DRAINER = "someone who drains with --disable-eviction"
 
 FAULT_UNSEEN = "a fault struck within a reading's age of the release"
 FAULT_AFTER = "a fault struck after the release"
 FORCED = "the release was forced"
-NO_ANCHOR = "the daemon was not there to place an anchor"
-JUST_GONE = "a pod was deleted just as the drainer listed its node"
+NO_ANCHOR = "the daemon had not run since the disk came into use, so it had no anchor yet"
+OPEN_AT_REST = "a DELETE passed while the daemon was down and had seen no drain begin"
 LABEL_LEFT = "under gate: Budget, the daemon stopped between its label and its eviction"
 NOT_RUNNING = "under gate: Budget, the pod was gone or Pending when asked for"
-STOOD_DOWN = "the daemon had stood down at rest"
 _RECOVERS_WITHIN = 7.0  # the daemon, from its start or from a fault
 _LAST_LOOK = 1.0
+_GATE_KNOWS_WITHIN = 130.0  # it goes by readings from the time at rest
 
 
 @dataclass(slots=True)
@@ -31,8 +34,8 @@ class _Ledger:
     evicted_at: float = -math.inf
     disrupted_at: float = -math.inf  # by the last eviction before the latest decision
     freed: set[tuple[str, str]] = field(default_factory=set)
-    is_drain_active: bool = False  # by the last status that was written
-    must_hold: bool = True  # not once it has rightly been let go
+    is_guard_off: bool = False  # its policy was deleted, or the daemon made observe-only
+    away: dict[str, float] = field(default_factory=dict)  # when the daemon evicted each member
 
 
 class Invariants:
@@ -48,6 +51,8 @@ class Invariants:
         self._anchor_within = 0.1 + 2 * timer_resolution  # two of the daemon's short timers
         self._labelled_by: dict[str, Caller] = {}  # by the value of the label
         self._anchor_lost_at: dict[Machine | None, float] = {}
+        self._anchor_ended_at: dict[Machine | None, float] = {}
+        self.unjudged: set[str] = set()  # UIDs of pods whose DELETE the webhook did not answer
         self._forced_until: dict[Machine | None, float] = {}  # the end of its forced drain
         self._meant: set[Disk] = set()  # about to end by the daemon's own doing
         setting.api.on_write.append(self._written)
@@ -104,25 +109,31 @@ class Invariants:
     def _why_unheld(self, database: Database, disk: Disk, listed_at: float) -> str:
         if self._was_forced(disk.machine, database, listed_at):
             return FORCED
-        if not self.ledgers[database.name].must_hold:
-            return STOOD_DOWN
-        if disk.bare_since is None or disk.bare_since > listed_at:
-            return "" if database.uses_webhook else NOT_RUNNING  # the drainer asked for the pod
-        if self._anchor_lost_at.get(disk.machine, -math.inf) >= listed_at:
-            return NOT_RUNNING
-        if listed_at < disk.bare_since + self._anchor_within:
-            return JUST_GONE
-        return NO_ANCHOR if listed_at < self.troubled_until + _RECOVERS_WITHIN else ""
+        if not database.uses_webhook:
+            was_asked_for = disk.bare_since is None or disk.bare_since > listed_at
+            if was_asked_for or self._anchor_lost_at.get(disk.machine, -math.inf) >= listed_at:
+                return NOT_RUNNING
+        if disk.bare_since is None:
+            return ""
+        had_anchor = self._anchor_ended_at.get(disk.machine, -math.inf) > disk.needed_since
+        had_time = listed_at > max(
+            disk.needed_since + self._anchor_within, self.troubled_until + _RECOVERS_WITHIN
+        )
+        return "" if had_anchor or had_time else NO_ANCHOR
 
     def _written(self, caller: Caller, target: Target, old: Json | None, new: Json | None) -> None:
         database = self._databases.get(target.namespace)
         replica = caller.daemon if isinstance(caller.daemon, Replica) else None
         if replica and target.kind == "nodes" and old and new:
             self._check_node(old, new)
+        if (target.kind, target.namespace) == ("pods", NAMESPACE) and old and new is None:
+            self._anchor_goes(self._cluster.pods[NAMESPACE, target.name], is_ours=bool(replica))
         if database is None:
             return
         if target.kind == "pods" and old and new is None:
             pod = self._cluster.pods[database.name, target.name]
+            if caller.user in (ROLLOUT, DELETING_DRAINER):
+                self._check_deletion(caller, database, pod)
             if target.subresource == "eviction" and replica is None:
                 caller = self._stands_in_for(caller, database, pod, old)
             self._pod_goes(caller, database, pod)
@@ -147,7 +158,7 @@ class Invariants:
 
     def _pod_goes(self, caller: Caller, database: Database, pod: Pod) -> None:
         replica = caller.daemon if isinstance(caller.daemon, Replica) else None
-        if pod.is_anchor or pod.machine is None:
+        if pod.machine is None:
             return
         if replica is None:
             self._journal.note(f"{caller.user} removes {pod.name} from {pod.machine.name}")
@@ -165,6 +176,7 @@ class Invariants:
             self._check_maintenance(caller, database, pod, pod.machine)
             if database.serves(pod):
                 self._check_zones(caller, database, pod)
+                self.ledgers[database.name].away[pod.name] = self._loop.now
         ledger = self.ledgers[database.name]
         ledger.evicted_at = max(ledger.evicted_at, caller.sent_at)
         if pod.disk:
@@ -172,16 +184,45 @@ class Invariants:
             if pod.disk.dies_with_pod:
                 self._meant.add(pod.disk)
 
-    def _check_held(self, caller: Caller, database: Database, pod: Pod) -> None:
-        if pod.is_anchor and not (database.uses_webhook or pod.is_running):
+    def _anchor_goes(self, pod: Pod, *, is_ours: bool) -> None:
+        """What becomes of the disks is judged with the node."""
+        self._anchor_ended_at[pod.machine] = self._loop.now
+        if not (is_ours or pod.is_running):
             self._anchor_lost_at[pod.machine] = self._loop.now
-        if pod.is_anchor or pod.machine is None:
-            return  # what becomes of its disk is judged with the node
-        what = f"{caller.user} was allowed to evict {pod.name}"
-        if not self.ledgers[database.name].must_hold:
-            self._journal.excuse(STOOD_DOWN, what)
-        elif database.uses_webhook or pod.is_running:  # no PDB holds a pod that has not started
-            self._journal.fail(CLOSED, what)
+
+    def _is_unguarded(self, database: Database, machine: Machine) -> bool:
+        """Whether its user has taken the guard off, which must not end a drain under way."""
+        return self.ledgers[database.name].is_guard_off and machine.marked_since is None
+
+    def _check_held(self, caller: Caller, database: Database, pod: Pod) -> None:
+        if pod.machine is None or self._is_unguarded(database, pod.machine):
+            return
+        if database.uses_webhook or pod.is_running:  # no PDB holds a pod that has not started
+            self._journal.fail(CLOSED, f"{caller.user} was allowed to evict {pod.name}")
+
+    def _check_deletion(self, caller: Caller, database: Database, pod: Pod) -> None:
+        """A sound member's DELETE passes neither on a drained node, nor with a zone down."""
+        machine, now, ledger = pod.machine, self._loop.now, self.ledgers[database.name]
+        if machine is None or not database.uses_webhook or self._is_unguarded(database, machine):
+            return
+        what = f"{caller.user} was allowed to delete {pod.name}"
+        is_drained = machine.marked_since is not None and machine.evacuated_until < now
+        if self._was_forced(machine, database, now):
+            self._journal.excuse(FORCED, what)
+            return
+        if is_drained and pod.uid in self.unjudged:
+            self._journal.excuse(OPEN_AT_REST, what)
+            return
+        absentees = database.absentees()
+        is_calm = database.last_hurt() < now - _GATE_KNOWS_WITHIN
+        if pod.name in (*absentees, *ledger.away) or not (is_calm and database.serves(pod)):
+            return  # it may rightly count as down
+        if is_drained and (machine.marked_since or 0) <= caller.sent_at:
+            self._journal.fail(CLOSED, f"{what} from {machine.name}, which is being drained")
+        for member, zones in absentees.items():
+            is_ours = ledger.away.get(member, math.inf) < caller.sent_at
+            if is_ours and database.zone_of(pod) not in zones:
+                self._journal.fail(ONE_ZONE, f"{what} while {member} was away for a drain")
 
     def _check_wanted(self, caller: Caller, database: Database, machine: Machine) -> None:
         """The daemon looks at the signals after its reading, and so within that reading's age."""
@@ -277,7 +318,7 @@ class Invariants:
     def _decided(self, database: Database, state: Json) -> None:
         """A disk with no pod is released by a note in the status, and in no other way."""
         ledger, entries = self.ledgers[database.name], state.get("progress", {}).get("freed", ())
-        ledger.disrupted_at, ledger.is_drain_active = ledger.evicted_at, bool(state.get("engaged"))
+        ledger.disrupted_at = ledger.evicted_at
         moves = state.get("progress", {}).get("moves", ())
         copying = (m for m in moves if m.get("keepsServing") and m.get("setup") == "Done")
         if len({move["zone"] for move in copying}) > 1:

@@ -11,6 +11,7 @@ from unittest import mock
 from msgspec.structs import replace
 
 from nodeevictor.daemon.admission.gate import Answer, Outcome
+from nodeevictor.daemon.admission.table import Allow
 from nodeevictor.drivers.common.procedures import Restart
 from nodeevictor.drivers.hook.merged_state import Finding
 from nodeevictor.drivers.hook.messages import State
@@ -128,6 +129,10 @@ def _only_restarts(original: Any, switchover: Any, *arguments: Any) -> Any:
     return Restart(switchover.members).status(*arguments)
 
 
+def _only_bare_disks(original: Any, view: Any, *arguments: Any) -> Any:
+    return original(view, *arguments) & {member.node for member in view.without_pod}
+
+
 def _without_moves(original: Any, record: Any, kube: Any, policy: Any) -> None:
     original(record, kube, policy)
     record.state = replace(record.state, drain_state=DrainState())
@@ -145,8 +150,11 @@ MUTATIONS = {
         _only("hook"),
     ),
     "forget-the-disk": Mutation(
-        "Answers 404 for a missing pod whose disk is still needed",
-        {"daemon.admission.evictions._unreleased_disk": _gives(None)},
+        "Answers 404 for a missing pod whose disk is still needed, and lets its anchor go",
+        {
+            "daemon.admission.evictions._unreleased_disk": _gives(None),
+            "daemon.admission.holds.for_anchor": _gives(Allow()),
+        },
         _all(_is_rough, _only("statefulset", Volume.LOCAL)),
         ("restart_pod",),
     ),
@@ -155,6 +163,22 @@ MUTATIONS = {
         {"daemon.policy.disks.nodes_to_anchor": _gives(frozenset())},
         _all(_is_rough, _is_parallel, _drains("karpenter"), _only("patroni", Volume.LOCAL)),
         ("restart_pod",),
+    ),
+    "late-anchors": Mutation(
+        "Places an anchor only once the member's pod has gone",
+        {"daemon.policy.disks.nodes_to_anchor": _only_bare_disks},
+        _all(_is_rough, _drains("karpenter"), _only("patroni", Volume.LOCAL)),
+        ("restart_pod", "kill"),
+    ),
+    "delete-on-a-drained-node": Mutation(
+        "Lets a DELETE take a member off a node that is being drained",
+        {"daemon.admission.views.Views.is_drained": _gives(False)},
+        _all(_drains("kubectl --disable-eviction"), _only("patroni")),
+    ),
+    "rollout-in-a-second-zone": Mutation(
+        "Lets a rollout delete a member while another zone is down for a drain",
+        {"planner.deletions.refusal": _gives(None)},
+        _all(lambda s: s.has_rollout and s.zones > 1 and s.faults < 3, _only("patroni")),
     ),
     "loose-budget": Mutation(
         "Lets a tightened PDB allow one eviction",

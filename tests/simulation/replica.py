@@ -112,6 +112,7 @@ class Fleet:
         # The simulated API server has no TLS, registration or RBAC.
         self.without: set[OptionalController] = {"certificates", "permissions", "webhook_config"}
         self.on_send: Callable[[str], None] = lambda what: None
+        self.on_fail_open: Callable[[str], None] = lambda uid: None
         self._cluster = setting.cluster
         self._loop = setting.journal.loop
         self._databases = databases
@@ -186,7 +187,10 @@ class Fleet:
         reply: Reply | None = refuse(500, "failed calling webhook: connection refused")
         if self.replicas:
             reply = await self._ask(caller, target, deletion, _WEBHOOK_TIMEOUT if is_closed else 3)
-        return None if reply and reply[0] == 500 and not is_closed else reply
+        if reply and reply[0] == 500 and not is_closed:
+            self.on_fail_open(deletion.uid)
+            return None
+        return reply
 
     async def _ask(
         self, caller: Caller, target: Target, request: Eviction | Deletion, timeout: float

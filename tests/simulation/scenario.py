@@ -77,6 +77,7 @@ class Scenario:
     reports: bool  # whether NodeDrains and outlines are written
     kind: Kind = Kind.FAULTS
     given_database: str | None = None  # the first one's kind, if it was not drawn
+    has_rollout: bool = False
     only_faults: tuple[str, ...] = ()  # narrows the draw, to look for one kind of mistake
 
     def __str__(self) -> str:
@@ -162,7 +163,23 @@ def draw(seed: int, database: str | None = None) -> Scenario:
         else each
         for each in scenario.drains
     )
-    return replace(scenario, databases=databases, drains=drains)
+    return _with_deletes(replace(scenario, databases=databases, drains=drains))
+
+
+def _with_deletes(scenario: Scenario) -> Scenario:
+    """No PDB sees a DELETE, and with the daemon down at rest, one ends an emptyDir's data."""
+    rng = random.Random(f"deletes {scenario.seed}")
+    is_gated = all(
+        each.policy.get("gate") != "Budget" and each.volume is not Volume.EPHEMERAL
+        for each in scenario.databases
+    )
+    drains = tuple(
+        replace(each, drainer="kubectl --disable-eviction")
+        if each.drainer == "kubectl" and is_gated and rng.random() < 0.6
+        else each
+        for each in scenario.drains
+    )
+    return replace(scenario, drains=drains, has_rollout=rng.random() < 0.3)
 
 
 def _variant(seed: int, rng: random.Random, plan: DatabasePlan) -> DatabasePlan:

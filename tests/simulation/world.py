@@ -63,6 +63,7 @@ class World:
         self.is_helped = True  # people follow the remedies of holds
         self.api.admit, self.api.admit_deletion = self.fleet.admit, self.fleet.admit_deletion
         self.api.on_event = self._event
+        self.fleet.on_fail_open = self.invariants.unjudged.add
         self._steps: deque[int] = deque(maxlen=_BUSY_SECONDS)
         self._progress_at = 0.0
         self._has_drained = False
@@ -92,13 +93,6 @@ class World:
             if "state" not in status or status["state"].get("observing"):
                 return False
         return not any(replica.leadership.standing_down for replica in self.fleet.replicas)
-
-    def is_mid_drain(self, database: Database) -> bool:
-        """Whether a marked node holds a member that has not been released."""
-        return any(
-            pod.machine and pod.machine.marked_since is not None and not pod.is_terminating
-            for pod in database.pods()
-        )
 
     def holds(self) -> list[str]:
         """What the daemon says of the nodes that are being drained."""
