@@ -12,6 +12,7 @@ from typing import Any, Literal
 import structlog
 
 from nodeevictor.cluster.caches import Cluster
+from nodeevictor.cluster.storage import volumes_of
 from nodeevictor.daemon.admission.endpoint import Webhook
 from nodeevictor.daemon.admission.gate import Gate
 from nodeevictor.daemon.admission.views import Views
@@ -95,7 +96,9 @@ def build_daemon(
     )
 
     def driver_context(namespace: str) -> DriverContext:
-        return DriverContext(kube, namespace, clock, cluster.each_node, transport)
+        return DriverContext(
+            kube, namespace, clock, cluster.each_node, transport, lambda p: volumes_of(p, cluster)
+        )
 
     # The registry subscribes to the caches first, so that later subscribers see current views.
     policies = PolicyRegistry(

@@ -26,6 +26,7 @@ SEEN = f"{GROUP}/seen"
 RELEASED = f"{GROUP}/released"
 SAVED_BUDGET = f"{GROUP}/original"
 TEMPORARY_BUDGET = f"{GROUP}/temporary"
+WAKE_UP = f"{GROUP}/wake-up"
 EVICTOR = f"{GROUP}/evictor"
 ANCHOR = f"{GROUP}/anchor"
 PROTECTED = f"{GROUP}/protected"  # on a node: which of `DO_NOT_DISRUPT` the daemon has set

@@ -68,6 +68,8 @@ class MemberStatus(Struct, frozen=True, kw_only=True, gc=False):
     # It is drained, but other members may have to wait until it or its successor is up.
     needs_replacement: bool = False
     is_emptying: bool = False  # it is down only in that it is being excluded, and it still serves
+    # Its operator has excluded it and calls it empty. That releases nothing, and is no incident.
+    is_removed: bool = False
 
 
 class Rollout(Struct, frozen=True, kw_only=True):
@@ -158,6 +160,8 @@ class Observation:
     degraded: Hold | None = None  # no new zone may be drained, but one that has begun may go on
     database: str = ""  # policies that report the same value drain one zone at a time between them
     spare_faults: int | None = None  # zones that could still fail, if the database says
+    nodes_needed: int = 0  # by a database in which each node is a zone
+    operator_removes: bool = False  # its operator may exclude a member and delete it, unasked
     group_size: int = 1  # members in each group. `size` still counts members, not groups
     rollout: Rollout | None = None
     warnings: tuple[str, ...] = ()  # clauses for `doctor` and `plan`. They hold nothing

@@ -148,6 +148,7 @@ class PolicySummary(Stored, frozen=True, kw_only=True):
     group_size: Annotated[int, msgspec.Meta(ge=1, le=2**31)] = 1
     unnamed_missing: Count = 0
     spare_faults: Count | None = None
+    nodes_needed: Count = 0
     database: str = ""
     budgets: tuple[UnmanagedPdb, ...] = ()
     invalid: StoredHold | None = None

@@ -434,8 +434,11 @@ def _exclusion_runs_on(
         builder.report(move, move.node, pause)
     elif pending and (is_draining or pending.reason is not Reason.REPLICATING):
         builder.report(move, move.node, pending)
-    elif not pending and not pod_is_there:
+    elif not pod_is_there and not (pending and observation):
+        # Its operator deletes the pod once it is empty, which an older reading cannot show.
         builder.report(move, move.node, Hold(Reason.CHECKING, f"{move.pod} has just gone"))
+    elif is_draining:
+        builder.report(move, move.node, Hold(Reason.CHECKING, f"{move.member} is empty"))
     else:
         cause = f"the drain has ended, but the exclusion of {move.member} cannot be undone"
         if node is None:

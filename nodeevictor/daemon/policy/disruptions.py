@@ -132,7 +132,8 @@ class DisruptionTracker:
             kind, how = "Deleted", f"was deleted while held on {name}"
         how = how or f"was deleted from {name} by someone else"
         moves = before.drain_state.moves
-        if any(m.member == member.id and m.strategy is Strategy.EXCLUSION for m in moves):
+        is_excluded = any(m.member == member.id and m.strategy is Strategy.EXCLUSION for m in moves)
+        if is_excluded or (before.observation and before.observation.operator_removes):
             # Its operator deletes it as soon as it is empty, often before we have seen that.
             self._unconfirmed.append((self._clock(), member, kind, how))
             self.current = replace(self.current, is_in_doubt=True)
@@ -160,7 +161,9 @@ class DisruptionTracker:
             at, member, kind, how = suspect
             if observation and not observation.blocker and observation.taken_at > at:
                 status = observation.members.get(member.id)
-                was_needed = status is not None and status.health is not Health.DRAINED
+                was_needed = status is not None and not (
+                    status.health is Health.DRAINED or status.is_removed
+                )
             elif self._clock() - at < _LONGEST_DOUBT:
                 continue
             else:

@@ -9,7 +9,7 @@ from nodeevictor.drivers.common.transport import (
     Transport,
 )
 from nodeevictor.kube.client import Kube
-from nodeevictor.kube.objects import Node, Pod, PodVolume
+from nodeevictor.kube.objects import Node, Pod, PodVolume, Volume
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.drain_state import Move
 from nodeevictor.model.observation import Observation, Traits
@@ -77,6 +77,7 @@ class DriverContext:
     clock: Clock
     nodes: Callable[[], Iterable[tuple[Node, bool]]]  # each node, and whether it is marked
     transport: Transport = field(default_factory=NetworkTransport)
+    volumes_of: Callable[[Pod], Sequence[Volume]] = lambda _: ()  # those bound to a pod's claims
 
 
 class Driver(Protocol):

@@ -12,6 +12,7 @@ from nodeevictor.drivers.foundationdb.resource import Cluster
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import ConflictError
 from nodeevictor.model.drain_state import Move, PrepareState
+from nodeevictor.model.names import WAKE_UP
 from nodeevictor.model.units import format_names
 
 _PATCH_ATTEMPTS = 8  # each status update by the operator is a conflict too
@@ -19,23 +20,27 @@ _KEYS_IN_A_COMMAND = 16  # the command travels in a URL
 
 
 async def update_removals(
-    kube: Kube, path: str, keep: Sequence[Move], drop: Sequence[Move]
+    kube: Kube, path: str, keep: Sequence[Move], drop: Sequence[Move], *, wake_up: str | None = None
 ) -> None:
-    """Update `processGroupsToRemove`.
+    """Update `processGroupsToRemove`, and the annotation that wakes the operator.
 
     The groups of `keep` are listed until the operator marks them, and those of `drop` are taken
-    out.
+    out. An empty `wake_up` removes the annotation, and None leaves it as it is.
     """
     for _ in range(_PATCH_ATTEMPTS):
         cluster = await kube.find(path, Cluster)
         if cluster is None:
             return
         wanted = exclusion.removal_list(cluster, keep, drop)
-        if wanted == cluster.spec.process_groups_to_remove:
+        note = cluster.wake_up if wake_up is None else wake_up
+        if (wanted, note) == (cluster.spec.process_groups_to_remove, cluster.wake_up):
             return
         # A patch replaces the whole list, so it must fail if anyone has written since.
         patch = {
-            "metadata": {"resourceVersion": cluster.metadata.resource_version},
+            "metadata": {
+                "resourceVersion": cluster.metadata.resource_version,
+                **({} if note == cluster.wake_up else {"annotations": {WAKE_UP: note or None}}),
+            },
             "spec": {"processGroupsToRemove": wanted or None},
         }
         try:

@@ -3,17 +3,19 @@
 The operator checks none of this, and a removal cannot be undone. The data must fit the disks that
 stay, at 70% full, in each region and data hall. Enough zones must remain for the storage copies,
 the logs and the coordinators. A replacement counts towards those zones only if an unmarked node
-could take it.
+could take it. The operator must also be willing: it excludes only as many groups without a running
+replacement as the database can lose zones.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from statistics import fmean
 
-from nodeevictor.drivers.foundationdb import health
+from nodeevictor.drivers.foundationdb import health, tolerance
 from nodeevictor.drivers.foundationdb.cluster_state import ClusterState, Place
-from nodeevictor.drivers.foundationdb.placement import zones_for_replacement
+from nodeevictor.drivers.foundationdb.placement import Zone, without_room, zones_for_replacement
 from nodeevictor.drivers.foundationdb.raw_status import Disk, Group
 from nodeevictor.drivers.foundationdb.resource import LOG_CLASSES
 from nodeevictor.model.holds import Hold, Reason
@@ -32,12 +34,13 @@ def shortfall(
     for place in sorted(
         {p for group in asked for p in cluster_state.data_places.get(group.id, ())}
     ):
-        if hold := outlook.storage_shortfall(place):
+        if cluster_state.keeps_data(place) and (hold := outlook.storage_shortfall(place)):
             return hold
     for group in asked:
         if group.process_class in LOG_CLASSES and (hold := outlook.log_shortfall(group)):
             return hold
-    return outlook.coordinator_shortfall()
+    limits = map(outlook.replacement_shortfall, sorted({group.process_class for group in asked}))
+    return outlook.coordinator_shortfall() or next(filter(None, limits), None)
 
 
 class _Outlook:
@@ -123,10 +126,47 @@ class _Outlook:
             return None
         classes = self._cluster_state.raw_status.cluster.coordinator_classes
         wanted = len(self._status.client.coordinators.coordinators)
-        zones = self._zones([g for g in self._staying if g.process_class in classes])
-        leaving = [group for group in self._leaving if group.process_class in classes]
-        left = len(zones) + len(self._spare_zones(zones, leaving, wanted, lambda _: True))
+        staying = (group for group in self._staying if group.process_class in classes)
+        leaving = (group for group in self._leaving if group.process_class in classes)
+        left = tolerance.at_best(
+            tolerance.zones_of(self._cluster_state, staying),
+            map(self._replacement_zones, leaving),
+            partial(tolerance.coordinator_seats, self._cluster_state),
+            wanted,
+        )
         return self._too_few("zones for coordinators", left, wanted) if left < wanted else None
+
+    def replacement_shortfall(self, process_class: str) -> Hold | None:
+        """A group that the operator has marked and will not exclude stays marked for good."""
+        cluster_state = self._cluster_state
+        kept = [
+            group
+            for group in cluster_state.groups.values()
+            if group.is_own and group.entry and not group.is_marked
+            if group.process_class == process_class
+        ]
+        going = [group for group in kept if group.id in self._names or group.is_listed]
+        accounted_for = {g.id for g in going} | {m.member for m in cluster_state.raw_status.moves}
+        new = {group.id for group in cluster_state.replacements}
+        absent = [group for group in kept if not (group.processes or group.id in accounted_for)]
+        starting = [group for group in absent if group.id in new]
+        lacking = {group.id for group in absent if group.id not in new or group.is_unschedulable}
+        if any(group.is_unschedulable for group in starting):
+            lacking |= {group.id for group in going}  # the scheduler knows better than we do
+        else:
+            unplaced = [g for g in starting if not (g.pod and g.pod.spec.node_name)]
+            no_room = without_room(cluster_state, [*unplaced, *going], self._draining)
+            lacking |= {group.id for group in no_room}
+        # The group that it excludes last counts towards those that run, unless it is dead.
+        allowed = health.copies_wanted(self._status) - 1 - any(not g.processes for g in going)
+        if len(lacking) <= max(0, allowed):
+            return None
+        cause = (
+            f"{format_names(lacking)} would have no running pod or replacement, and the operator "
+            f"excludes nothing while more than {max(0, allowed)} of a class lack one"
+        )
+        remedy = "Add a node that can take the replacements"
+        return Hold(Reason.NO_CAPACITY, cause, remedy, wants_node=True)
 
     def _zones(self, groups: Sequence[Group]) -> set[str]:
         return {zone for group in groups if (zone := group.reported_zone)}
@@ -167,12 +207,12 @@ class _Outlook:
         return spare
 
     def _new_zones(self, group: Group, suits: Callable[[Place], bool]) -> set[str]:
-        found = (
-            zones_for_replacement(self._cluster_state, group, self._draining)
-            if group.is_own
-            else ()
-        )
-        return {zone for zone, place in found if suits(place)}
+        return {zone for zone, place in self._replacement_zones(group) if suits(place)}
+
+    def _replacement_zones(self, group: Group) -> set[Zone]:
+        if not group.is_own:
+            return set()
+        return zones_for_replacement(self._cluster_state, group, self._draining)
 
     def _who(self) -> str:
         return format_names(self._names)

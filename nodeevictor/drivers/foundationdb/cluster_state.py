@@ -32,6 +32,7 @@ class ClusterState:
     groups: Mapping[str, Group]
     records: Mapping[str, Record]  # for the same groups
     watched_since: float  # when the readings began
+    wake_up: str  # see `wake_up.due`
 
     @cached_property
     def replacements(self) -> list[Group]:
@@ -72,7 +73,7 @@ class ClusterState:
             elif name in new:
                 state, detail = Health.REPLACING, why_not_running(group.pod)
             else:
-                detail = self.faults.get(name) or _departure(group)
+                detail = self.faults.get(name) or self.misaddressed.get(name) or _departure(group)
                 state = Health.DOWN if detail else Health.UP
             identity = Identity(
                 process_class=group.process_class,
@@ -92,9 +93,33 @@ class ClusterState:
                 driver_data=str(identity),
                 data_bytes=group.stored_bytes,
                 is_emptying=state is Health.DOWN
-                and not (name in self.faults or group.skips_exclusion),
+                and not (name in self.faults or name in self.misaddressed or group.skips_exclusion),
+                is_removed=group.is_marked and bool(group.entry and group.entry.is_confirmed_empty),
             )
         return member_statuses
+
+    @cached_property
+    def misaddressed(self) -> dict[str, str]:
+        """For each group that is excluded only by a removed group's address, a phrase on that.
+
+        The operator excludes a log's address too, and Kubernetes may give it to a new pod.
+        """
+        servers = self.raw_status.status.cluster.configuration.excluded_servers
+        excluded = {each.address for each in servers}
+        owners = {
+            address: group.id
+            for group in self.groups.values()
+            if group.entry and group.is_marked
+            for address in excluded.intersection(group.entry.addresses)
+        }
+        return {
+            group.id: f"has the address {process.host}, which stays excluded for "
+            f"{owners[process.host]} until the last recovery is 10 minutes old"
+            for group in self.groups.values()
+            if group.is_excluded and not (group.is_marked or group.is_listed)
+            for process in group.processes
+            if process.host in owners
+        }
 
     @cached_property
     def needed(self) -> list[Group]:
@@ -137,8 +162,15 @@ class ClusterState:
 
     @cached_property
     def has_regions(self) -> bool:
-        """Whether the database keeps its data in more than one region."""
-        return (self.raw_status.status.cluster.configuration.usable_regions or 1) > 1
+        """Whether the database has more than one region, even if only one is usable."""
+        configuration = self.raw_status.status.cluster.configuration
+        return max(configuration.usable_regions or 1, len(configuration.regions)) > 1
+
+    def keeps_data(self, place: Place) -> bool:
+        """Whether the database keeps copies there. With one usable region, the other is idle."""
+        state = self.raw_status.status.cluster
+        is_elsewhere = place.region and state.active_primary_dc not in ("", place.region)
+        return not (is_elsewhere and state.configuration.usable_regions == 1)
 
     def place_of(self, group: Group) -> Place:
         """Return the region and data hall of a process group."""

@@ -12,7 +12,7 @@ from nodeevictor.drivers.common.contract import (
     MissingDatabaseError,
     why_not_running,
 )
-from nodeevictor.drivers.foundationdb import actions, commands, health, lock, membership
+from nodeevictor.drivers.foundationdb import actions, commands, health, lock, membership, wake_up
 from nodeevictor.drivers.foundationdb.fdbcli import STATUS_SECONDS, Session
 from nodeevictor.drivers.foundationdb.history import CALM, ProcessGroupHistory
 from nodeevictor.drivers.foundationdb.identity import Identity, uses_the_slot
@@ -114,7 +114,8 @@ class FoundationDBDriver:
             session, now = self._session(members, request.moves), self._context.clock()
             await actions.take_lock(session, request.moves, owner, now)
         if any(move.strategy is Strategy.EXCLUSION for move in request.moves):
-            await actions.update_removals(self._kube, self._path, request.moves, ())
+            note = wake_up.due(self._history) or None
+            await actions.update_removals(self._kube, self._path, request.moves, (), wake_up=note)
         if storage := [move for move in request.moves if uses_the_slot(move)]:
             session = self._session(members, request.moves)
             await actions.enter_maintenance(session, storage)
@@ -122,7 +123,7 @@ class FoundationDBDriver:
     async def finish(self, request: Finish, members: Members) -> None:
         """Clear these moves' removal requests, their maintenance and their lock."""
         if any(move.strategy is Strategy.EXCLUSION for move in request.moves):
-            await actions.update_removals(self._kube, self._path, (), request.moves)
+            await actions.update_removals(self._kube, self._path, (), request.moves, wake_up="")
         storage = [move for move in request.moves if uses_the_slot(move)]
         owners = {Identity.of(move).lock_owner for move in request.moves}
         owners -= {"", *map(lock.owner_of, request.remaining)}
@@ -180,6 +181,11 @@ class FoundationDBDriver:
             locks=locks,
             moves=tuple(moves),
             nodes=tuple(self._context.nodes()),
+            volumes={
+                name: self._context.volumes_of(expected.pod)
+                for name, expected in members.by_id.items()
+                if expected.pod and expected.volumes
+            },
             database=self._database,
         )
 

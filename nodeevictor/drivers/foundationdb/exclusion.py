@@ -16,7 +16,6 @@ from nodeevictor.drivers.foundationdb.identity import Identity
 from nodeevictor.drivers.foundationdb.raw_status import Group
 from nodeevictor.drivers.foundationdb.resource import (
     LONGEST_REMOVAL_LIST,
-    STATEFUL_CLASSES,
     Cluster,
 )
 from nodeevictor.model.drain_state import Move, Strategy
@@ -121,7 +120,6 @@ def _node_mates(cluster_state: ClusterState, leaving: Sequence[Move]) -> set[str
         name
         for name, group in cluster_state.groups.items()
         if group.pod
-        and group.process_class in STATEFUL_CLASSES
         and (group.pod.spec.node_name, cluster_state.records[name].zone) in places
         and not (group.is_leaving or cluster_state.records[name].is_drained)
     }
@@ -160,9 +158,8 @@ def _obstacle(
     if removal.copying.transfer.bytes_per_second:
         return None
     for new in cluster_state.replacements:
-        conditions = new.pod.status.conditions if new.pod else ()
-        is_unschedulable = any((c.type, c.status) == ("PodScheduled", "False") for c in conditions)
-        if new.process_class == group.process_class and (is_unschedulable or idle > _START_WITHIN):
+        is_late = new.is_unschedulable or idle > _START_WITHIN
+        if new.process_class == group.process_class and is_late:
             pod = new.expected.pod_name if new.expected else new.id
             state = "is Pending" if new.pod else "has not been created"
             cause = f"the replacement pod {pod} {state}, which holds up {group.id}"

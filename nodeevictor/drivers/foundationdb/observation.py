@@ -4,7 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from nodeevictor.drivers.foundationdb import exclusion, health, lock, maintenance, updates, zones
+from nodeevictor.drivers.foundationdb import (
+    exclusion,
+    health,
+    lock,
+    maintenance,
+    tolerance,
+    updates,
+    wake_up,
+    zones,
+)
 from nodeevictor.drivers.foundationdb.cluster_state import ClusterState
 from nodeevictor.drivers.foundationdb.history import (
     ProcessGroupHistory,
@@ -67,6 +76,7 @@ class FoundationDBConstraint:
             yield exclusion.refusal(cluster_state, excluding, absent)
         if evicting:
             yield zones.cannot_spare(cluster_state, evicting, absent)
+            yield tolerance.would_be_lost(cluster_state, evicting, absent)
             yield from (zones.cannot_enter(cluster_state, move) for move in evicting)
 
 
@@ -81,15 +91,18 @@ class FoundationDBProcedure:
         hold = self._unprepared(move) if move.is_active else self._unrecovered(move)
         return MoveStatus(
             hold,
-            lapsed=maintenance.has_lapsed(self.cluster_state, move),
+            lapsed=self._has_lapsed(move),
             irreversible=self._is_irreversible(move),
         )
 
     def needs_prepare(self, request: Prepare) -> bool:
-        """Whether the removal list, the lock or the maintenance zone must be written."""
+        """Whether the FoundationDBCluster, the lock or the maintenance zone must be written."""
         raw_status = self.cluster_state.raw_status
         wanted = exclusion.removal_list(raw_status.cluster, request.moves, ())
         if wanted != raw_status.cluster.spec.process_groups_to_remove:
+            return True
+        excludes = any(move.strategy is Strategy.EXCLUSION for move in request.moves)
+        if excludes and self.cluster_state.wake_up not in ("", raw_status.cluster.wake_up):
             return True
         needs_the_lock = lock.needs_taking(request.moves, raw_status)
         return needs_the_lock or maintenance.needs_preparing(request.moves, raw_status.slot)
@@ -106,7 +119,16 @@ class FoundationDBProcedure:
     def _unrecovered(self, move: Move) -> Hold | None:
         if move.strategy is Strategy.EXCLUSION and self._is_irreversible(move):
             return exclusion.progress(self.cluster_state, move.member)
-        return maintenance.not_back(self.cluster_state, move)
+        absent = maintenance.not_back(self.cluster_state, move)
+        return absent or tolerance.not_restored(self.cluster_state, move)
+
+    def _has_lapsed(self, move: Move) -> bool:
+        """A group that is back needs no maintenance, even if its move has to go on."""
+        cluster_state = self.cluster_state
+        if maintenance.has_lapsed(cluster_state, move):
+            return True
+        is_back = not move.is_active and not maintenance.not_back(cluster_state, move)
+        return is_back and tolerance.not_restored(cluster_state, move) is not None
 
     def _is_irreversible(self, move: Move) -> bool:
         record = self.cluster_state.records.get(move.member)
@@ -143,7 +165,9 @@ def evaluate(before: ProcessGroupHistory, raw_status: RawStatus) -> Evaluation:
         return Evaluation(before.interrupted(), replace(held, database=raw_status.database), None)
     raw_status = with_known_recovery(before, raw_status)
     history, groups = merge_responses(before, raw_status)
-    cluster_state = ClusterState(raw_status, groups, history.records, history.watched_since)
+    cluster_state = ClusterState(
+        raw_status, groups, history.records, history.watched_since, wake_up.due(history)
+    )
     observation = Observation(
         taken_at=raw_status.taken_at,
         constraints=(FoundationDBConstraint(cluster_state),),
@@ -153,5 +177,8 @@ def evaluate(before: ProcessGroupHistory, raw_status: RawStatus) -> Evaluation:
         degraded=zones.why_degraded(cluster_state),
         spare_faults=raw_status.status.cluster.fault_tolerance.max_zone_failures_without_losing_data,
         database=raw_status.database,
+        nodes_needed=tolerance.nodes_needed(cluster_state),
+        operator_removes=True,
+        warnings=updates.warnings(raw_status.cluster),
     )
     return Evaluation(history, observation, history.emptied(groups))

@@ -10,7 +10,7 @@ from nodeevictor.drivers.foundationdb import commands, membership
 from nodeevictor.drivers.foundationdb.commands import Slot
 from nodeevictor.drivers.foundationdb.resource import Cluster, GroupStatus, PodDetails
 from nodeevictor.drivers.foundationdb.status import Locality, Process, Role, Status
-from nodeevictor.kube.objects import Node, Pod
+from nodeevictor.kube.objects import Node, Pod, Volume
 from nodeevictor.model.drain_state import Move
 
 
@@ -30,6 +30,7 @@ class RawStatus:
     locks: Mapping[str, int] = field(default_factory=dict)  # by owner: when each lapses
     moves: Sequence[Move] = ()
     nodes: Sequence[tuple[Node, bool]] = ()  # each with whether it is marked
+    volumes: Mapping[str, Sequence[Volume]] = field(default_factory=dict)  # by group
     database: str = ""
 
     @property
@@ -96,6 +97,12 @@ class Group:
     def is_marked(self) -> bool:
         """Whether the operator has marked the group for removal."""
         return self.entry is not None and self.entry.is_marked
+
+    @property
+    def is_unschedulable(self) -> bool:
+        """Whether the scheduler has found no node for the group's pod."""
+        conditions = self.pod.status.conditions if self.pod else ()
+        return any((each.type, each.status) == ("PodScheduled", "False") for each in conditions)
 
     @property
     def is_being_cleared_up(self) -> bool:

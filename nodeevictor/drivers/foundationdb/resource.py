@@ -4,6 +4,8 @@ import msgspec
 
 from nodeevictor.kube.objects import Compact, Identity
 from nodeevictor.kube.resources import Resource
+from nodeevictor.model.names import WAKE_UP
+from nodeevictor.model.selectors import Selector
 
 KIND = "FoundationDBCluster"
 CLUSTERS = Resource("apps.foundationdb.org/v1beta2", "foundationdbclusters")
@@ -101,6 +103,7 @@ class GroupStatus(Compact, frozen=True):
     id: str = msgspec.field(default="", name="processGroupID")
     process_class: str = ""
     fault_domain: str = ""
+    addresses: tuple[str, ...] = ()
     removal_timestamp: str | None = None
     exclusion_timestamp: str | None = None
     exclusion_skipped: bool = False
@@ -132,10 +135,16 @@ class ClusterStatus(Compact, frozen=True):
     process_groups: tuple[GroupStatus, ...] = ()
 
 
+class ClusterMetadata(Identity, frozen=True):
+    """A FoundationDBCluster's metadata."""
+
+    annotations: dict[str, str] = {}
+
+
 class Cluster(Compact, frozen=True):
     """A FoundationDBCluster."""
 
-    metadata: Identity
+    metadata: ClusterMetadata
     spec: ClusterSpec = ClusterSpec()
     status: ClusterStatus = ClusterStatus()
 
@@ -143,6 +152,11 @@ class Cluster(Compact, frozen=True):
     def title(self) -> str:
         """The cluster's kind and name, for a message."""
         return f"{KIND} {self.metadata.name}"
+
+    @property
+    def wake_up(self) -> str:
+        """The value with which we last woke the operator, or an empty string."""
+        return self.metadata.annotations.get(WAKE_UP, "")
 
     @property
     def lock_prefix(self) -> bytes:
@@ -181,10 +195,34 @@ class Container(Compact, frozen=True):
     env: tuple[Variable, ...] = ()
 
 
+class Apart(Compact, frozen=True):
+    """A term of a pod's anti-affinity, or one of its spread constraints."""
+
+    topology_key: str = ""
+    label_selector: Selector | None = None
+    when_unsatisfiable: str = ""
+
+
+class AntiAffinity(Compact, frozen=True):
+    """A pod's `podAntiAffinity`."""
+
+    required: tuple[Apart, ...] = msgspec.field(
+        default=(), name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+class Affinity(Compact, frozen=True):
+    """A pod's `affinity`."""
+
+    pod_anti_affinity: AntiAffinity = AntiAffinity()
+
+
 class PodDetails(Compact, frozen=True):
     """The parts of a pod's spec that the daemon's cache leaves out."""
 
     containers: tuple[Container, ...] = ()
+    affinity: Affinity = Affinity()
+    topology_spread_constraints: tuple[Apart, ...] = ()
 
     def process_count(self, process_class: str) -> int | None:
         """Return the pod's number of processes, which lags behind a change to the cluster's."""

@@ -148,12 +148,32 @@ class FaultTolerance(_Part, frozen=True):
     max_zone_failures_without_losing_availability: int | None = None
 
 
+class DataCenter(_Part, frozen=True):
+    """A main or a satellite data centre."""
+
+    id: str = ""
+
+
+class Region(_Part, frozen=True):
+    """One region of the configuration, whether or not it is in use."""
+
+    datacenters: tuple[DataCenter, ...] = ()
+
+
+class Exclusion(_Part, frozen=True):
+    """An entry of `excluded_servers`. One that names a locality has no address."""
+
+    address: str = ""
+
+
 class Configuration(_Part, frozen=True):
     """The database's configuration."""
 
     redundancy_mode: str | None = None
     usable_regions: int | None = None
     logs: int | None = None
+    regions: tuple[Region, ...] = ()
+    excluded_servers: tuple[Exclusion, ...] = ()
 
 
 class Subject(_Part, frozen=True):
@@ -181,6 +201,7 @@ class Database(_Part, frozen=True):
     """The section `cluster`, which the cluster controller provides."""
 
     connection_string: str = ""
+    active_primary_dc: str = ""
     generation: int | None = None  # rises with each recovery
     configuration: Configuration = Configuration()
     processes: dict[str, Process] | None = None

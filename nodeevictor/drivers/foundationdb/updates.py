@@ -32,6 +32,19 @@ def operator_busy(raw_status: RawStatus) -> Hold | None:
     return health.longest(sorted(holds, key=lambda hold: hold.reason is not Reason.STALLED))
 
 
+def warnings(cluster: Cluster) -> tuple[str, ...]:
+    """Return a warning if the operator replaces the groups of tainted nodes by itself."""
+    replacements = cluster.spec.automation_options.replacements
+    if not (replacements.enabled and replacements.taint_replacement_options):
+        return ()
+    warning = (
+        f"{cluster.title} has taintReplacementOptions, so the operator replaces the groups of "
+        "tainted nodes in its own order, with no check of capacity, even for a reboot. A drain "
+        "may have to wait for all of those. Remove the setting"
+    )
+    return (warning,)
+
+
 def _updates(cluster: Cluster, raw_status: RawStatus) -> Iterator[Hold]:
     options = cluster.spec.automation_options
     never_bounces = "" if options.kill_processes else "killProcesses: false"

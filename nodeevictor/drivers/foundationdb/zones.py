@@ -20,13 +20,13 @@ list still apply.
 from collections import Counter
 from collections.abc import Sequence
 
-from nodeevictor.drivers.foundationdb import health, lock, maintenance
+from nodeevictor.drivers.foundationdb import health, lock, maintenance, tolerance
 from nodeevictor.drivers.foundationdb.cluster_state import ClusterState
 from nodeevictor.drivers.foundationdb.history import FAILURE_SHOWS_WITHIN
 from nodeevictor.drivers.foundationdb.identity import uses_the_slot
 from nodeevictor.drivers.foundationdb.raw_status import Group
 from nodeevictor.drivers.foundationdb.resource import LOG_CLASSES, STATEFUL_CLASSES, STORAGE
-from nodeevictor.model.drain_state import Move
+from nodeevictor.model.drain_state import Move, Strategy
 from nodeevictor.model.holds import Hold, Reason
 
 _STALE_FOR = 5  # a status can still show the data as it was this long ago
@@ -79,7 +79,7 @@ def cannot_spare(
         cause = "the database keeps a single copy of its data"
         return Hold(Reason.LAST_COPY, cause, "Raise its redundancy mode to double")
     if any(group.process_class == STORAGE for group in groups):
-        excused = {move.member for move in absent}
+        excused = _evicted(absent)
         for name, fault in cluster_state.faults.items():
             if name not in excused and cluster_state.has_lost_its_disk(name):
                 # Maintenance would keep the database from noticing.
@@ -97,6 +97,11 @@ def cannot_spare(
     if log := next((group for group in groups if group.roles("log")), None):
         return _logs_at_risk(cluster_state, log, zone, absent)
     return None
+
+
+def _evicted(absent: Sequence[Move]) -> set[str]:
+    """The groups whose move explains a fault. One that is being excluded should still serve."""
+    return {move.member for move in absent if move.strategy is not Strategy.EXCLUSION}
 
 
 def _failed_classes(cluster_state: ClusterState, zone: str | None) -> set[str]:
@@ -140,7 +145,10 @@ def _settling(cluster_state: ClusterState) -> Hold | None:
 def _cannot_open(cluster_state: ClusterState, zone: str | None) -> Hold | None:
     is_excused = _failed_classes(cluster_state, zone)
     none_to_spare = None if is_excused else health.no_zone_to_spare(cluster_state.raw_status.status)
-    return health.longest([_unfit(cluster_state, zone), none_to_spare])
+    hold = health.longest([_unfit(cluster_state, zone), none_to_spare])
+    if hold and hold.until is None and not is_excused:
+        return tolerance.lost(cluster_state) or hold
+    return hold
 
 
 def _coordinators_outside(cluster_state: ClusterState, zone: str | None) -> int:
@@ -165,7 +173,7 @@ def _logs_at_risk(
         return group.process_class == STORAGE or group.process_class in LOG_CLASSES
 
     status = cluster_state.raw_status.status
-    excused = {move.member for move in absent}
+    excused, away = _evicted(absent), {move.member for move in absent}
     is_explained = any(
         cluster_state.groups[name].process_class in LOG_CLASSES
         for name in cluster_state.faults
@@ -188,7 +196,9 @@ def _logs_at_risk(
     left = {
         (cluster_state.place_of(group).hall, group.reported_zone)
         for group in near
-        if group.reported_zone != zone and can_log(group) and not group.is_excluded
+        if group.reported_zone != zone
+        and can_log(group)
+        and not (group.is_leaving or group.id in away - excused)
     }
     if (count := len({each for _, each in left})) < copies:
         cause = f"the log needs {copies} zones, and without zone {zone} only {count} could hold it"

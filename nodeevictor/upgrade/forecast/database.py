@@ -16,7 +16,7 @@ from nodeevictor.model.drain_state import (
     Strategy,
     duration_key,
 )
-from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.holds import Hold, Phase, Reason
 from nodeevictor.model.observation import (
     Health,
     MemberStatus,
@@ -101,7 +101,9 @@ class SimulatedDatabase:
     def __post_init__(self) -> None:
         summary, stored = self.subject.summary, self.subject.drain_state
         self._uids = (f"pod-{serial}" for serial in itertools.count())
-        self._why_degraded = None if stored.moves else summary.degraded
+        # A move explains some trouble, but none that only a person can end.
+        is_blocked = summary.degraded and summary.degraded.hold.reason.phase is Phase.BLOCKED
+        self._why_degraded = None if stored.moves and not is_blocked else summary.degraded
         if self._why_degraded and self._why_degraded.may_pass:
             self._why_degraded = None  # so that what lies behind it shows
         upsets = (each.until for each in (self._why_degraded, summary.blocker) if each)
@@ -447,7 +449,9 @@ class SimulatedDatabase:
         replica.member = replace(replica.member, ready=True)
         replica.member_status = replace(replica.member_status, health=Health.UP, detail="")
         replica.move, replica.up_since = None, self.now
-        self._stable_since, self._why_degraded = max(self._stable_since, self.now), None
+        self._stable_since = max(self._stable_since, self.now)
+        if self._why_degraded and self._why_degraded.hold.reason.phase is not Phase.BLOCKED:
+            self._why_degraded = None
 
     def _start_stage(self, replica: _Replica, *, copies: bool) -> None:
         has_rate = copies and self._rate(replica).bytes_per_second

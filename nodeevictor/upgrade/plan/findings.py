@@ -7,6 +7,7 @@ from functools import cached_property
 
 from msgspec import UNSET, UnsetType
 
+from nodeevictor.cluster.fit import unsuitable
 from nodeevictor.cluster.tolerations import tolerated_mark
 from nodeevictor.kube.objects import Budget
 from nodeevictor.model import names
@@ -25,6 +26,7 @@ from nodeevictor.upgrade.plan.scenario import (
     KARPENTER,
     Scenario,
     drainer_of,
+    is_lost,
     picks_its_own_order,
     returns,
 )
@@ -153,6 +155,8 @@ def blockers(evidence: Evidence, stalls: Sequence[MemberDecision]) -> list[Block
             member_decision.hold.message,
             member_decision.node,
         )
+    for key, message, nodes in _too_few_nodes(evidence):
+        add(key, Reason.NO_CAPACITY.label, message, *nodes)
     for key, reason, message, node in _blocked_now(evidence):
         add(key, reason, message, node)
     for budget, node in () if evidence.scenario.evacuation else _spent_budgets(evidence):
@@ -162,6 +166,32 @@ def blockers(evidence: Evidence, stalls: Sequence[MemberDecision]) -> list[Block
         )
         add(None, Reason.BUDGET_EXHAUSTED.label, message, node)
     return list(found.values())
+
+
+def _too_few_nodes(evidence: Evidence) -> Iterator[tuple[str, str, list[str]]]:
+    """Yield each policy whose database would be left with fewer nodes than it needs zones.
+
+    Its driver judges each node alone, and would count the same spare node for all of them.
+    """
+    published, scenario = evidence.published, evidence.scenario
+    for policy in evidence.policies:
+        needed = policy.summary.nodes_needed if policy.summary else 0
+        used = {member.node or "" for member in policy.members} if needed else set()
+        lost = [n for n in scenario.nodes if n in used and is_lost(published, scenario, n)]
+        if not lost:
+            continue
+        pods = list(evidence.contents.guarded_by(policy))
+        left = sum(
+            name in used or any(not unsuitable(pod, node, ()) for pod in pods)
+            for name, node in published.nodes.items()
+            if not is_lost(published, scenario, name)
+        )
+        if left < needed:
+            message = (
+                f"each node is a zone of the database, which needs {needed}, and {left} would be "
+                f"left. Add {counted(needed - left, 'node')} that can take its pods."
+            )
+            yield policy.key, message, lost
 
 
 def unknowns(evidence: Evidence, upgrade: Upgrade, run: Forecast) -> list[str]:

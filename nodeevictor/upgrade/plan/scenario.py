@@ -133,6 +133,16 @@ def _gets_a_successor(published: PublishedState, scenario: Scenario, name: str) 
     return row.node == "Destroyed" and not row.scales_down and row.name not in _NO_SUCCESSOR
 
 
+def is_lost(published: PublishedState, scenario: Scenario, name: str) -> bool:
+    """Return whether the upgrade takes the node away, and puts none in its place."""
+    if name not in scenario.nodes:
+        return published.is_marked(name)
+    is_made_up_for = returns(published, scenario, name) or _gets_a_successor(
+        published, scenario, name
+    )
+    return scenario.evacuation or not is_made_up_for
+
+
 def reuses_room(published: PublishedState, scenario: Scenario) -> bool:
     """Return whether each node is replaced before the next goes, so that one spare serves all."""
     return scenario.is_one_by_one and all(

@@ -18,6 +18,7 @@ from nodeevictor.lab.foundationdb.operator.loop import Operator
 from nodeevictor.lab.foundationdb.servers import servers_of
 from nodeevictor.lab.machines import volumes
 from nodeevictor.lab.objects import Object, View
+from nodeevictor.model.names import WAKE_UP
 from tests.simulation.cluster import Disk, Pod
 from tests.simulation.databases.base import Database, Setting
 from tests.simulation.loop import Process, VirtualLoop
@@ -208,6 +209,8 @@ class FoundationDB(Database):
         resource = self.store.get(_KIND, self.name, self.name) or {"spec": {}}
         for group in resource["spec"].get("processGroupsToRemove", ()):
             yield f"{group} in processGroupsToRemove"
+        if WAKE_UP in resource.get("metadata", {}).get("annotations", {}):
+            yield "the annotation that wakes the operator"
 
     def _listed(self) -> dict[str, int]:
         return decode_list(self._model.keys, self._operator.clusters[self.name].maintenance_prefix)

@@ -1,8 +1,13 @@
 """A modelled database under the real daemon, drained by the real kubectl."""
 
+import asyncio
 import contextlib
 
 from nodeevictor.lab.foundationdb import Data, ModelFoundationDB
+from nodeevictor.model.names import WAKE_UP
+from nodeevictor.upgrade.live.plan import make_plan
+from nodeevictor.upgrade.live.published import read_published
+from nodeevictor.upgrade.plan.scenario import Scenario
 
 SPEED = 50
 GIB = 1024**3
@@ -26,6 +31,12 @@ class Site:
 
     def commands(self, part):
         return [each.text for each in self.fdb.commands if part in each.text]
+
+    async def plan(self, *nodes, **how):
+        """What `plan` says, once the daemon has published its next reading."""
+        await asyncio.sleep(90)
+        published = await read_published(self.lab.kube, None)
+        return await make_plan(self.lab.kube, published, Scenario(nodes=nodes, **how))
 
     async def wait_excluded(self, group):
         await self.lab.until(
@@ -61,12 +72,14 @@ class Site:
         assert self.fdb.most_zones_down <= 1
         assert (self.fdb.maintenance_zone, self.fdb.maintenance_list) == (None, {})
         assert not any([await self.removals(name) for name in self.clusters])
+        for name in self.clusters:
+            assert WAKE_UP not in (await self.fdb.resource(name))["metadata"].get("annotations", {})
 
 
 @contextlib.asynccontextmanager
-async def guarded(env, *layouts, **options):
+async def guarded(env, *layouts, speed=SPEED, **options):
     model = ModelFoundationDB(
-        env.lab, env.namespace, *layouts, speed=SPEED, data=Data(shards=16), **options
+        env.lab, env.namespace, *layouts, speed=speed, data=Data(shards=16), **options
     )
     async with model as fdb:
         site = Site(env, fdb)

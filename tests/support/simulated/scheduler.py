@@ -83,6 +83,10 @@ class _Attempt:
             for wish in wishes.get("preferredDuringSchedulingIgnoredDuringExecution", ())
         )
         skew = sum(self._skew(name, term) for term in self._spreads(hard=False))
+        apart = self._spec.get("affinity", {}).get("podAntiAffinity", {})
+        for wish in apart.get("preferredDuringSchedulingIgnoredDuringExecution", ()):
+            term = wish["podAffinityTerm"]
+            skew += self._peers(term)[self._labels(name).get(term["topologyKey"])]
         return len(self._nodes[name]["spec"].get("taints", ())), -met, skew, len(self._on(name))
 
     def _reaches(self, claim, labels):

@@ -46,6 +46,7 @@ def summary_of(database: Database, blank: PolicySummary) -> PolicySummary:
         group_size=observation.group_size,
         unnamed_missing=observation.unnamed_missing,
         spare_faults=observation.spare_faults,
+        nodes_needed=observation.nodes_needed,
         database=observation.database,
         budgets=database.budgets,
         blocker=StoredHold.of(observation.blocker),

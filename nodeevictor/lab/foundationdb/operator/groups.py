@@ -28,6 +28,13 @@ def observe(this: Pass, imposed: Mapping[str, Set[str]]) -> None:
             group.set_conditions(present, this.clock.now())
 
 
+def outdate_config(this: Pass) -> None:
+    """After a change of coordinators, until the next pass has updated each pod's cluster file."""
+    for group in this.cluster.groups:
+        present = {each.type for each in group.conditions} | {"IncorrectConfigMap"}
+        group.set_conditions(present, this.clock.now())
+
+
 def mark_listed(this: Pass) -> None:
     """Step 1. Nothing ever takes a mark back."""
     for group in this.cluster.groups:
@@ -84,6 +91,7 @@ def _conditions(this: Pass, group: Group) -> set[str]:
         "MissingPod": not pod,
         "MissingPVC": group.has_volume and not this.claim(group),
         "PodPending": is_pending,
+        "IncorrectPodMetadata": is_pending,  # until the operator has annotated the new pod
         "PodFailing": pod and not is_pending and not pod.is_ready,
         "MissingProcesses": len(processes) < expected,
         "ProcessIsMarkedAsExcluded": any(process.get("excluded") for process in processes),
@@ -108,7 +116,7 @@ def _taint_conditions(this: Pass, group: Group) -> set[str]:
 
 
 def _reason_to_replace(this: Pass, group: Group) -> str | None:
-    if group.fault_domain == this.status.maintenance_zone:
+    if group.fault_domain == this.status.maintenance_zone and group.process_class == "storage":
         return None
     patience = this.cluster.setting(f"{_REPLACEMENTS}.failureDetectionTimeSeconds", 7200)
     for condition in _FAILURES:

@@ -15,6 +15,7 @@ from nodeevictor.lab.foundationdb.clock import Clock
 from nodeevictor.lab.foundationdb.layout import CLUSTERS
 from nodeevictor.lab.foundationdb.operator import coordinators, groups, maintenance, removal, report
 from nodeevictor.lab.foundationdb.operator.admin import Admin, Status
+from nodeevictor.lab.foundationdb.operator.backoff import Backoff
 from nodeevictor.lab.foundationdb.operator.context import Pass
 from nodeevictor.lab.foundationdb.operator.pods import Pods
 from nodeevictor.lab.foundationdb.operator.resource import Cluster
@@ -23,6 +24,7 @@ from nodeevictor.lab.foundationdb.servers import Server, servers_of
 log = structlog.get_logger()
 
 _INTERVAL, _SHORTEST_INTERVAL = 3, 0.25
+_WHILE_AWAITING_INCLUSION = 60
 _CALL_TIMEOUT, _SHORTEST_CALL_TIMEOUT = 20, 0.5
 
 
@@ -45,6 +47,7 @@ class Operator:
         """Whoever holds it keeps the operator from doing anything."""
         self._lab = lab
         self._paths = [CLUSTERS.path(namespace, name) for name in names]
+        self._backoffs = {path: Backoff(clock) for path in self._paths}
         self._backend = backend
         self._clock = clock
         self._pods = Pods(lab)
@@ -74,6 +77,9 @@ class Operator:
         if self._is_configured:
             self.status = await self.admin.status()
             self._publish(self.status.cluster.get("connection_string", self._connection_string))
+        backoff = self._backoffs[path]
+        if backoff.is_asleep(body, self._lab.view):
+            return
         cluster = Cluster(body)
         this = Pass(
             cluster, self.status, self._lab.view, self.admin, self._clock, self.journal.append
@@ -86,8 +92,14 @@ class Operator:
         await self._pods.create_missing(this)
         await maintenance.check(this)
         excluded = {group.id for group in await removal.exclude(this)}
-        if await coordinators.change_if_unfit(this, excluded) or excluded:
+        if has_changed := await coordinators.change_if_unfit(this, excluded):
+            groups.outdate_config(this)
+            await self._write_status(path, this)
+        if has_changed or excluded:
             return  # either may have caused a recovery, which the status in hand does not show
+        if removal.is_too_soon(this):
+            backoff.fail()  # the real one reports this wait as an error
+            return
         await removal.confirm(this, self._empty_since)
         await removal.include(this)
         await self._write_status(path, this)
@@ -95,6 +107,9 @@ class Operator:
             await self._pods.delete(cluster, group)
             self._last_deletion = self._clock.now()
             this.note(f"deletes {group.id}")
+        marked = [group for group in cluster.groups if group.is_marked]
+        is_done = marked and all(group.is_excluded for group in marked)
+        backoff.succeed(delay=_WHILE_AWAITING_INCLUSION if is_done else 0)
 
     async def _write_status(self, path: str, this: Pass) -> None:
         status = report.status_of(this, self._connection_string, is_configured=self._is_configured)

@@ -1,6 +1,7 @@
 """Creates and deletes the pods and claims of process groups."""
 
 import contextlib
+import random
 from collections import Counter
 from typing import Any
 
@@ -17,12 +18,17 @@ from nodeevictor.lab.objects import HOSTNAME_LABEL, ZONE_LABEL
 
 _ACCOUNT = "fdb-kubernetes-operator-controller-manager"
 
+_LONGEST_DELAY = 24
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
 
 class Pods:
     def __init__(self, lab: Lab):
         self._lab = lab
         self._preferred_zones: dict[str, str] = {}
         self._fixed_addresses: dict[str, str] = {}
+        self._delays = random.Random(0)
+        self._missing: dict[str, tuple[float, float]] = {}  # by group: since when, and the delay
 
     async def create_missing(self, this: Pass) -> None:
         cluster = this.cluster
@@ -31,8 +37,18 @@ class Pods:
                 continue
             if group.has_volume and not this.claim(group):
                 await self._create(CLAIMS.path(cluster.namespace), _claim(cluster, group))
-            if not this.pod(group):
+            if this.pod(group):
+                self._missing.pop(group.id, None)
+            elif self._is_due(this, group):
                 await self._create(PODS.path(cluster.namespace), self._pod(cluster, group))
+
+    def _is_due(self, this: Pass, group: Group) -> bool:
+        """The real one makes an evicted pod again up to 24 s later."""
+        if group.id not in self._missing:
+            delay = self._delays.uniform(0, _LONGEST_DELAY) if group.addresses else 0
+            self._missing[group.id] = this.clock.now(), delay
+        since, delay = self._missing[group.id]
+        return this.clock.age(since) >= delay
 
     async def delete(self, cluster: Cluster, group: Group) -> None:
         """A plain DELETE, which no budget sees."""
@@ -67,10 +83,10 @@ class Pods:
                 {"name": "dynamic-conf", "emptyDir": {}},
             ],
             "nodeSelector": _node_selector(cluster, group),
-            "affinity": self._affinity(cluster, group),
-            "topologySpreadConstraints": [
-                {**apart, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
-            ],
+            "affinity": {
+                "podAntiAffinity": {_PREFERRED: [{"weight": 1, "podAffinityTerm": apart}]},
+                **self._affinity(cluster, group),
+            },
         }
         metadata = _metadata(cluster, group, cluster.pod_name(group))
         image_type = cluster.setting("imageType", "unified")
@@ -96,7 +112,11 @@ class Pods:
         return [{"name": name, "value": value} for name, value in env.items() if value]
 
     def _affinity(self, cluster: Cluster, group: Group) -> Json:
-        """Prefers the cloud zone that is short of this class, so that runs are repeatable."""
+        """Prefers the cloud zone that is short of this class.
+
+        The real operator adds no such rule. It stands for the spread in the pod template of a user
+        whose fault domain is the cloud zone.
+        """
         if cluster.setting("faultDomain.key", "") != FaultDomain.CLOUD_ZONE:
             return {}
         labels = [node.metadata.labels for node in self._lab.view.nodes.items.values()]
@@ -113,7 +133,7 @@ class Pods:
         self._preferred_zones[group.id] = zone
         term = {"matchExpressions": [{"key": ZONE_LABEL, "operator": "In", "values": [zone]}]}
         preferences = [{"weight": 100, "preference": term}]
-        return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}}
+        return {"nodeAffinity": {_PREFERRED: preferences}}
 
 
 def _pod_setting(cluster: Cluster, group: Group, name: str, default: object) -> Any:

@@ -32,6 +32,12 @@ async def exclude(this: Pass) -> list[Group]:
     return batch
 
 
+def is_too_soon(this: Pass) -> bool:
+    """Whether an exclusion is to be checked, and the last recovery is too recent for that."""
+    is_due = any(group.is_marked and not group.is_excluded for group in this.cluster.groups)
+    return is_due and not this.status.is_stable(generations=10, age=CALM_TO_EXCLUDE)
+
+
 async def confirm(this: Pass, empty_since: dict[str, float]) -> None:
     """`empty_since` has, by group, when a pass first found it with nothing left to copy."""
     status, now = this.status, this.clock.now()
@@ -48,7 +54,7 @@ async def confirm(this: Pass, empty_since: dict[str, float]) -> None:
             and all(p["excluded"] and not p["roles"] for p in status.reporting[group.id])
             and now - empty_since.setdefault(group.id, now) >= _NOTICES_AFTER
             # A process that is absent from status may still hold a last copy.
-            and await this.admin.run(f"exclude {group.locality}")
+            and await this.admin.run(f"exclude {_with_addresses([group])}")
         ):
             group.exclusion_timestamp = this.timestamp()
 
@@ -84,7 +90,7 @@ async def include(this: Pass) -> None:
         gone
         and this.status.is_stable(generations=10, age=_CALM_TO_INCLUDE)
         and this.status.recovery["name"] in ("fully_recovered", "all_logs_recruited")
-        and await this.admin.run(f"include {_localities(gone)}")
+        and await this.admin.run(f"include {_with_addresses(gone)}")
     ):
         this.cluster.groups = [group for group in this.cluster.groups if group not in gone]
         this.note(f"forgets {_names(gone)}")
@@ -101,6 +107,12 @@ def _allowance(this: Pass, process_class: str) -> int:
 
 def _localities(groups: list[Group]) -> str:
     return " ".join(group.locality for group in groups)
+
+
+def _with_addresses(groups: list[Group]) -> str:
+    """A log is checked by its address too, which then stays excluded as long as its locality."""
+    addresses = (a for group in groups if group.process_class == "log" for a in group.addresses)
+    return " ".join([_localities(groups), *addresses])
 
 
 def _names(groups: list[Group]) -> str:

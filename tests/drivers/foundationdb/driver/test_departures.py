@@ -1,11 +1,13 @@
 """Groups and pods that go, return or stay in ways that the drain did not ask for."""
 
 import pytest
+from msgspec.structs import replace
 
 from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
-from tests.drivers.foundationdb.driver.world import World, excluding
+from nodeevictor.planner.decide import decide
+from tests.drivers.foundationdb.driver.world import KEY, World, excluding
 
 
 def leftover_disk():
@@ -117,3 +119,14 @@ def test_a_pod_that_is_made_anew_in_mid_exclusion_does_not_end_the_drain():
     ]
     world.evacuate("storage-2")
     assert world.evicted_within(2) == {"storage-2"}
+
+
+def test_a_reading_older_than_the_operators_deletion_calls_nothing_irreversible():
+    world = excluding("storage-2")
+    world.exclude("storage-2", emptied=True)
+    world.step()
+    world.take_down("storage-2")
+    world.marked.clear()
+    database = replace(world.database(), disrupted_at=world.now)
+    (decision,) = decide(world.snapshot(database), now=world.now)[KEY].member_decisions
+    assert decision.hold.reason is Reason.CHECKING

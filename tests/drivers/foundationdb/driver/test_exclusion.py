@@ -66,7 +66,8 @@ def test_a_group_that_the_operator_marked_is_adopted_and_holds_no_other_exclusio
     elsewhere = Reason.REPLICATING if storage is Storage.LOCAL else Reason.MEMBER_DOWN
     assert world.reason("storage-3") is elsewhere
     world.drain("storage-2")
-    assert not world.step().prepare
+    world.step()
+    assert world.removals == []
     assert world.reason("storage-2") is Reason.REPLICATING
     world.evacuate("storage-2")
     assert world.evicted_within(2) == {"storage-2"}

@@ -16,7 +16,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from nodeevictor.drivers.foundationdb import exclusion, membership
+from nodeevictor.drivers.foundationdb import exclusion, membership, wake_up
 from nodeevictor.drivers.foundationdb.driver import FoundationDBDriver
 from nodeevictor.drivers.foundationdb.history import ProcessGroupHistory
 from nodeevictor.drivers.foundationdb.identity import list_time, uses_the_slot
@@ -34,7 +34,7 @@ from nodeevictor.model import snapshot
 from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.drain_state import DrainState, PrepareState
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.names import ZONE_LABEL
+from nodeevictor.model.names import WAKE_UP, ZONE_LABEL
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.planner import health_tracking
 from nodeevictor.planner.decide import decide
@@ -76,6 +76,7 @@ class World:
         self.spec = {"version": "7.3.80"}
         self.entries, self.pods, self.nodes, self.maintenance_list = {}, {}, {}, {}
         self.siblings, self.marked, self.annotations = [], set(), Annotations()
+        self.notes, self.volumes = {}, {}
         self.returned, self.former = set(), set()
         self.drain_state, self.driver_state = DrainState(), {}
         self.restart_daemon()
@@ -217,7 +218,11 @@ class World:
     @property
     def cluster(self):
         status = {"runningVersion": "7.3.80", "processGroups": list(self.entries.values())}
-        body = {"metadata": {"name": "orders"}, "spec": self.spec, "status": status}
+        body = {
+            "metadata": {"name": "orders", "annotations": self.notes},
+            "spec": self.spec,
+            "status": status,
+        }
         return msgspec.convert(body, Cluster)
 
     @property
@@ -254,6 +259,7 @@ class World:
             maintenance_list=dict(self.maintenance_list),
             moves=self.drain_state.moves,
             nodes=[(msgspec.convert(n, objects.Node), name in self.marked) for name, n in nodes],
+            volumes=self.volumes,
             database="orders",
         )
         self.history, self.observation, emptied = evaluate(self.history, raw_status)
@@ -350,6 +356,8 @@ class World:
             )
         elif order := decision.prepare:
             self._set_removals(order.moves, ())
+            if note := wake_up.due(self.history):
+                self.notes[WAKE_UP] = note
             for move in filter(uses_the_slot, order.moves):
                 self.maintenance_list[move.member] = list_time(move)
                 self.set_maintenance(move.zone)
