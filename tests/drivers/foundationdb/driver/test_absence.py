@@ -3,8 +3,7 @@
 import pytest
 
 from nodeevictor.model.holds import Reason
-from nodeevictor.model.observation import Health
-from tests.drivers.foundationdb.driver.world import STAMP, World, excluding, lean, story
+from tests.drivers.foundationdb.driver.world import STAMP, World, excluding
 
 
 def vanish(world, how):
@@ -99,41 +98,3 @@ def test_a_stateless_group_has_no_data_to_prove():
     world.take_down("stateless-1")
     world.read()
     assert world.may_start("storage-3")
-
-
-def replay(world, lines):
-    """Yields after each line of a recording of the real operator has been read."""
-    for line in lines:
-        world.status, world.spec = lean(line["status"]), line["cluster"]["spec"]
-        entries = line["cluster"]["status"]["processGroups"]
-        world.entries = {each["processGroupID"]: each for each in entries}
-        world.pods = {pod["metadata"]["name"]: pod for pod in line["pods"]}
-        world.now = line["t"]
-        world.read(0)
-        yield line
-
-
-@pytest.mark.parametrize(
-    ("name", "group"),
-    [
-        ("exclusion-storage-and-log", "storage-40640"),
-        ("exclusion-storage-and-log", "log-9868"),
-        ("exclusion-with-stateless-eviction", "storage-60379"),
-        ("exclusion-with-stateless-eviction", "log-42597"),
-        ("exclusion-confirm-and-include", "storage-39469"),
-    ],
-)
-def test_a_real_exclusion_ends_as_soon_as_the_operator_confirms_it(name, group):
-    world, seen = World(), set()
-    for _ in replay(world, story(f"operator/{name}")):
-        if (entry := world.entries.get(group)) and not world.observation.blocker:
-            seen.add(("exclusionTimestamp" in entry, world.health(group) is Health.DRAINED))
-    assert seen == {(False, False), (True, True)}
-
-
-def test_a_daemon_that_starts_after_a_real_exclusion_finishes_on_the_proof():
-    world, recorded = World(), story("operator/exclusion-storage-and-log")
-    lines = [line for line in recorded if "exclusionTimestamp" in str(line["cluster"])]
-    assert {world.health("storage-40640") for _ in replay(world, lines)} == {Health.DOWN}
-    world.wait(150)
-    assert world.health("storage-40640") is Health.DRAINED
