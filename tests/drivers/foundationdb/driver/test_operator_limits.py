@@ -144,3 +144,12 @@ def test_the_operators_own_taint_replacement_is_warned_of():
     options = {"taintReplacementOptions": [{"key": "*"}]}
     world.spec["automationOptions"] = {"replacements": options}
     assert "taintReplacementOptions" in world.read().warnings[0]
+
+
+def test_the_drainers_node_does_not_wait_for_a_group_that_the_operator_replaces_by_itself():
+    world = World.settled()
+    world.mark("storage-4")
+    world.exclude("storage-4")
+    world.drain("log-2")
+    world.step()
+    assert world.removals == ["log-2"]
