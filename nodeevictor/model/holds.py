@@ -58,7 +58,7 @@ class Reason(enum.Enum):
     POD_RETURNS = (
         "PodReturns",
         _P.BLOCKED,
-        "Make the pod stop tolerating the node's taints, and then delete it",
+        "Make the pod stop tolerating the node's taints, and then force its deletion",
     )
     NODE_LOST = "NodeLost", _P.BLOCKED, "Its members count as down until they are rebuilt"
     ACTION_FAILED = "ActionFailed", _P.BLOCKED, _LOG

@@ -68,6 +68,18 @@ def test_the_only_copy_is_held_from_the_first_instant_of_its_cordon(volume):
         assert story.is_untouched(pod)
 
 
+def test_zalandos_operator_cannot_delete_a_cluster_of_one_on_a_cordon():
+    story = Story("patroni", size=1, volume=LOCAL)
+
+    @story.play
+    async def _():
+        pod, operator = story.pod(), "system:serviceaccount:default:postgres-operator"
+        story.cordon(pod.machine)
+        assert (await story.delete("db-0", user=operator))[0] == 429
+        await asyncio.sleep(900)
+        assert story.is_untouched(pod)
+
+
 @pytest.mark.parametrize(("volume", "answer"), [(LOCAL, 200), (NETWORK, 200), (EPHEMERAL, 429)])
 def test_a_member_that_is_down_may_be_deleted_unless_its_data_goes_with_it(volume, answer):
     story = Story(size=1, volume=volume, markDelay="Never")

@@ -245,7 +245,7 @@ def test_a_bad_row_is_refused_by_name(tmp_path, row, complaint):
 @pytest.mark.parametrize(
     ("toleration", "named"),
     [
-        ({"operator": "Exists"}, "karpenter ends their node"),
+        ({"operator": "Exists"}, "karpenter skips them"),
         ({"key": "eks.amazonaws.com/nodegroup", "value": "unschedulable"}, "that eks drains"),
         ({"operator": "Exists", "effect": "NoExecute"}, None),
         ({"key": "dedicated", "operator": "Exists"}, None),

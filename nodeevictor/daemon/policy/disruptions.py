@@ -48,7 +48,7 @@ def toleration_warning(pod: PodSpec, table: Table) -> str:
     """Return a warning if the pod tolerates a cordon or a drainer's taint, or else nothing."""
     for row in sorted(table.values(), key=lambda row: not row.skips_tolerating):
         if (taint := tolerated_mark(pod, row)) and row.skips_tolerating:
-            return f"its pods tolerate {taint}, so {row.name} ends their node without asking"
+            return f"its pods tolerate {taint}, so {row.name} skips them, and they come back"
         if taint:
             return f"its pods tolerate {taint}, so they come back to a node that {row.name} drains"
     if pod.tolerates(CORDON):

@@ -333,8 +333,8 @@ def _ways_past_the_guard(evidence: Evidence) -> Iterator[tuple[PublishedPolicy, 
             row = drainer_of(published, scenario, pod.spec.node_name)
             if row.skips_tolerating and (taint := tolerated_mark(pod.spec, row)):
                 message = (
-                    f"its pods tolerate {taint}, so {row.name} would end their node without "
-                    "asking. Remove that toleration."
+                    f"its pods tolerate {taint}, so they would come back to the node that "
+                    f"{row.name} drains, and its anchor pod would hold it. Remove that toleration."
                 )
                 yield policy, "ToleratesDrainer", message, pod.spec.node_name
 
