@@ -101,9 +101,7 @@ def _last_observation(database: Database, now: float) -> Observation | Hold:
 
 
 def _takes_down(move: Move) -> bool:
-    is_over = move.stage in (Stage.RECOVERED, Stage.WITHDRAWN)
-    is_copied_first = move.strategy is Strategy.EXCLUSION and not move.forced
-    return move.zone is not None and not (is_over or is_copied_first)
+    return move.open_zone is not None and move.stage not in (Stage.RECOVERED, Stage.WITHDRAWN)
 
 
 def _is_missed(

@@ -210,7 +210,9 @@ def _unless_a_zone_is_down(q: Asked, policy: PolicyView, member: Member) -> Verd
     """Return the answer for a member that is up. The others' pods are read live."""
     if policy.key not in q.live.members:
         return NeedLive(Lookup.MEMBERS, policy.key)
-    running = {p.metadata.uid for p in q.live.members[policy.key] if not p.is_terminating}
+    sees_data = policy.traits is not None and policy.traits.sees_data
+    pods = (pod for pod in q.live.members[policy.key] if sees_data or pod.is_ready)
+    running = {pod.metadata.uid for pod in pods if not pod.is_terminating}
     stopping = {name for name, each in policy.members.items() if each.pod_uid not in running}
     live = q.live.policies[policy.key]
     moves = decode_state(live.status.get("state")).drain_state.moves if live else ()
