@@ -82,9 +82,15 @@ class Health(Controller[None]):
             return "stopping"
         if self._election.uninstalled:
             return "nodeevictor has been uninstalled: restart this replica to guard again"
-        cause = "" if self._has_been_ready else self._startup_problem()
+        cause = "" if self._has_been_ready else self._startup_problem() or self._unlisted_pods()
         self._has_been_ready = not cause
         return cause and (self._missing_permissions or cause)
+
+    def _unlisted_pods(self) -> str:
+        """A policy whose pods cannot be listed holds them, and must not keep the others waiting."""
+        trackers = self._policies.trackers.items()
+        key = next((key for key, each in trackers if each.poller and each.poller.is_starting), "")
+        return key and f"the pods of DrainPolicy {key} have not been listed yet"
 
     def start(self) -> Iterable[Unsubscribe]:
         """Check readiness after each plan, so that a ready moment between probes is not missed."""

@@ -80,6 +80,7 @@ class Watch(Generic[T]):
         self.items: dict[tuple[str, str], T] = {}
         self.synced = False
         self.has_listed = False  # until then, that an object is missing says nothing at all
+        self.has_failed = False  # at least once
         self.problem = "not listed yet"
         self.path = path
         self._kube = kube
@@ -114,6 +115,7 @@ class Watch(Generic[T]):
                 is_news = str(error) != self.problem and not isinstance(error, ExpiredError)
                 # A list is the one way to know that we have caught up with what we missed.
                 self.synced, self._version, self.problem = False, "", str(error)
+                self.has_failed = True
                 report = log.warning if is_news else log.debug
                 report("watch interrupted", path=self.path, error=str(error))
                 failures += 1

@@ -151,6 +151,8 @@ class Observation:
     """
 
     taken_at: float  # when the reading began
+    # If not, it only explains a hold: it may be old, or rest on an earlier list of the pods.
+    is_evidence: bool = True
     constraints: tuple[Constraint, ...]
     procedures: Mapping[Strategy | None, Procedure]  # None is for a member with no storage
     members: Mapping[str, MemberStatus] = field(default_factory=dict)

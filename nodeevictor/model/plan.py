@@ -77,6 +77,8 @@ class Decision(Struct, frozen=True):
     seeks_room: tuple[str, ...] = ()  # members that go only if another node can take them
     drain_active: bool = False  # a member is on a marked node, or a zone is open
     urgent: bool = False  # something waits on the next reading
+    needs_evidence: bool = False  # that reading may be acted on, so its pods must be listed live
+    is_awaited: bool = False  # a drainer has asked for a member lately, or an evacuation wants one
 
 
 Plan = Mapping[str, Decision]

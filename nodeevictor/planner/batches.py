@@ -21,6 +21,7 @@ from nodeevictor.planner.safety import checks, is_drained
 
 # A refused move keeps its zone this long, which outlasts the blip of a switchover. Then it yields.
 _PATIENCE = 30.0
+_STILL_ASKING = 60.0  # another replica notes a retry on the pod only every 30 s
 _PASSING = (Reason.STALE_READING, Reason.SETTLING)
 _EXPLAINED_IN_FULL = 16  # members of one database, since each costs a pass over all
 _BUDGETS = "The member's PDBs allow the eviction"
@@ -48,6 +49,7 @@ def form_batches(builders: list[DecisionBuilder], candidates: list[Candidate]) -
     whole_nodes: dict[str, list[Candidate]] = defaultdict(list)
     for candidate in candidates:
         candidate.builder.urgent = True
+        candidate.builder.is_awaited |= _is_awaited(candidate)
         if candidate.takes_whole_node and not candidate.move.forced:
             whole_nodes[candidate.node.name].append(candidate)
         else:
@@ -66,6 +68,12 @@ def form_batches(builders: list[DecisionBuilder], candidates: list[Candidate]) -
     for candidate in (candidate for batch in batches for candidate in batch.candidates):
         candidate.builder.queue.append(candidate.move)
     return batches
+
+
+def _is_awaited(candidate: Candidate) -> bool:
+    request, now = candidate.request, candidate.builder.now
+    is_asked_for = request is not None and now - request.last_at < _STILL_ASKING
+    return is_asked_for or candidate.node.annotations.evacuate
 
 
 def _goes_with(candidate: Candidate, group: list[Candidate]) -> bool:
@@ -107,6 +115,8 @@ def advance(batch: MoveBatch) -> None:
         _yield_zones(batch, holds)
         return
     if stale := _without_proof(batch):
+        for builder in batch.by_database():
+            builder.lacks_proof = True
         _hold(batch, stale)
         _count_as_away(batch, only_recorded=True)
         return

@@ -22,6 +22,7 @@ from nodeevictor.model.units import format_duration
 from nodeevictor.planner.strategies import choose_strategy
 
 MoveKey = tuple[str, float]
+_MISSED_READINGS = 2
 
 
 @dataclass(eq=False)
@@ -49,6 +50,8 @@ class DecisionBuilder:
     seeking_room: set[str] = field(default_factory=set)  # members
     same_database: list["DecisionBuilder"] = field(default_factory=list)
     urgent: bool = False
+    is_awaited: bool = False
+    lacks_proof: bool = False  # a member could go, if a current reading agreed
 
     def __post_init__(self) -> None:
         drain_state = self.database.drain_state
@@ -71,6 +74,13 @@ class DecisionBuilder:
             if member.id in statuses and statuses[member.id].health is not Health.DRAINED
             if choose_strategy(self.database, member, node) is Strategy.EXCLUSION
         }
+
+    @cached_property
+    def only_holds(self) -> bool:
+        """Whether nothing has been moved or released, so that a reading is only needed to start."""
+        state, members = self.database.drain_state, self.database.members.values()
+        is_busy = state.moves or state.freed or state.released or state.completed_exclusions
+        return not (is_busy or any(member.stranded for member in members))
 
     def update(self, move: Move, **changes: Any) -> Move:
         """Change fields of a recorded move, and return the changed move."""
@@ -102,6 +112,10 @@ class DecisionBuilder:
         if observation.blocker:
             return observation.blocker
         limit = self.database.traits.max_reading_age
+        if not observation.is_evidence:
+            if not self.only_holds:
+                return Hold(Reason.STALE_READING, "the database is being read again")
+            limit = max(limit, _MISSED_READINGS * self.database.traits.rest_interval)
         if not 0 <= self.now - observation.taken_at <= limit:
             cause = f"the last reading is more than {format_duration(limit)} old"
             return Hold(Reason.STALE_READING, cause)
@@ -112,6 +126,7 @@ class DecisionBuilder:
         observation = self.recent_observation()
         if (
             isinstance(observation, Observation)
+            and observation.is_evidence
             and observation.taken_at > self.database.disrupted_at
         ):
             return observation

@@ -116,6 +116,8 @@ def _conclude(builder: DecisionBuilder) -> Decision:
         seeks_room=tuple(sorted(builder.seeking_room)),
         drain_active=on_marked_node or bool(builder.moves),
         urgent=builder.urgent or bool(builder.moves),
+        needs_evidence=builder.lacks_proof or bool(builder.moves) or not builder.only_holds,
+        is_awaited=builder.is_awaited,
     )
 
 

@@ -31,7 +31,7 @@ def is_down(database: Database, member: Member, now: float) -> bool:
     own = statuses.get(member.id)
     if member.node_failure or own is None or own.pod_uid not in ("", member.pod_uid):
         return not member.ready or bool(member.node_failure)
-    if own.health is not Health.UP:
+    if own.health is not Health.UP and not own.is_emptying:
         return True
     group = {name for name, each in statuses.items() if own.group and each.group == own.group}
     evicted = {move.member for move in database.drain_state.moves if not move.is_active}

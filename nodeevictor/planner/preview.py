@@ -1,5 +1,7 @@
 """Answers a dry run: would a real drain get this member now?"""
 
+import dataclasses
+
 from msgspec.structs import replace
 
 from nodeevictor.model.holds import Hold, Phase, Reason
@@ -44,10 +46,11 @@ _UNDER_WAY = (Phase.PREPARING, Phase.RELEASING, Phase.RELEASED)
 
 def _with_resting_reading(database: Database) -> Database:
     """A dry run must not even trigger a reading, so the last one at rest has to do."""
-    traits = database.traits
+    traits, observation = database.traits, database.observation
     return replace(
         database,
         traits=replace(traits, max_reading_age=_MISSED_READINGS * traits.rest_interval),
         rules=replace(database.rules, settle=0, first_settle=0),
+        observation=observation and dataclasses.replace(observation, is_evidence=True),
         disrupted_at=0,
     )

@@ -9,6 +9,7 @@ import math
 
 import pytest
 
+from nodeevictor.kube.resources import PODS
 from tests.scenarios.test_crashes import step_of
 from tests.simulation.mutations import Mutation
 
@@ -16,7 +17,7 @@ MAX_AGE = 5
 
 
 @contextlib.asynccontextmanager
-async def no_new_readings(proxy):
+async def no_new_readings(env, proxy):
     """Enters as soon as one reading has ended. The next ones hang before they list the pods."""
 
     async def withhold(call):
@@ -27,6 +28,8 @@ async def no_new_readings(proxy):
 
     has_listed, is_over = asyncio.Event(), asyncio.Event()
     proxy.after_read = withhold
+    # At rest the pods are listed again only once one has changed.
+    await env.annotate(PODS.path(env.namespace, "db-2"), "touched", "yes")
     await has_listed.wait()
     await asyncio.sleep(0.01)
     try:
@@ -66,14 +69,14 @@ def evicted(proxy):
 
 async def test_a_recent_reading_is_enough(env, members, proxy):
     """Which shows that the other tests hold for the reason that they name."""
-    async with no_new_readings(proxy):
+    async with no_new_readings(env, proxy):
         await env.request(members[0])
         await asyncio.sleep(2)
         assert evicted(proxy) == ["db-0"]
 
 
 async def test_an_old_reading_starts_no_move(env, members, proxy):
-    async with no_new_readings(proxy):
+    async with no_new_readings(env, proxy):
         await asyncio.sleep(MAX_AGE + 0.1)
         await env.request(members[0])
         await asyncio.sleep(1)
@@ -90,7 +93,7 @@ async def test_a_reading_that_ages_between_the_decision_and_the_eviction_evicts_
         if step_of(call) == "set released":
             await asyncio.sleep(MAX_AGE)
 
-    async with no_new_readings(proxy):
+    async with no_new_readings(env, proxy):
         proxy.after_write, proxy.stalls = answer_late, lambda call: call.path.endswith("/pods")
         await env.request(members[0])
         await env.until(lambda: "set released" in steps(proxy), "it has decided", timeout=2)
@@ -107,7 +110,7 @@ async def flap(lab, name):
 
 
 async def test_a_reading_from_before_a_member_fell_starts_no_move(env, lab, members, proxy):
-    async with no_new_readings(proxy):
+    async with no_new_readings(env, proxy):
         await flap(lab, "db-1")
         await env.request(members[0])
         await asyncio.sleep(2)
@@ -124,7 +127,7 @@ async def test_a_member_that_falls_between_the_decision_and_the_eviction_stops_i
             proxy.after_write = None
             await flap(lab, "db-1")
 
-    async with no_new_readings(proxy):
+    async with no_new_readings(env, proxy):
         proxy.after_write = flap_meanwhile
         await env.request(members[0])
         await asyncio.sleep(2)
@@ -136,7 +139,7 @@ async def test_a_member_that_falls_between_the_decision_and_the_eviction_stops_i
 async def test_a_reading_from_before_the_last_eviction_releases_no_second_member(
     env, members, proxy
 ):
-    async with no_new_readings(proxy):
+    async with no_new_readings(env, proxy):
         proxy.stalls = lambda call: call.path.endswith("/pods")  # so it sees no pod fall
         await env.request(members[0])
         await env.until(lambda: evicted(proxy), "the first is evicted", timeout=1)

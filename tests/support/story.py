@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import msgspec
 import structlog
 
+from nodeevictor.daemon.health import Health
 from nodeevictor.daemon.policy.anchors import MARK
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.model.units import format_instant
@@ -230,6 +231,16 @@ class SimulatedDaemon:
 
     async def admit_deletion(self, *request):
         return await self._fleet.admit_deletion(*request)
+
+    def why_unready(self):
+        """What /readyz would say of the caches. There is no certificate or listener to wait for."""
+        daemon = self._fleet.replicas[0].daemon
+        return Health(
+            **dict.fromkeys(("installation", "key_store", "webhook", "listener", "clock")),
+            policies=daemon.policies,
+            election=SimpleNamespace(uninstalled=False),
+            startup_problem=lambda: daemon.cluster.unsynced,
+        ).why_unready()
 
     async def metrics(self):
         """Every sample, keyed as `name` or `name{a="1",b="2"}` with the labels in order."""

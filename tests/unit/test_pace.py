@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodeevictor.daemon.policy.pace import interval
+from nodeevictor.daemon.policy.pace import Demand, interval
 from nodeevictor.model.drain_state import Stage, Strategy
 from nodeevictor.model.observation import unreadable
 from tests.support.observations import observed
@@ -33,8 +33,12 @@ EXCLUDED = SimpleNamespace(stage=Stage.RELEASED, strategy=Strategy.EXCLUSION)
 def test_only_quick_readings_of_a_restarting_zone_come_sooner(
     observation, moves, took, urgent, expected
 ):
-    assert interval(HURRIED, observation, moves, took, urgent=urgent) == expected
+    assert interval(HURRIED, observation, moves, took, Demand(urgent, urgent)) == expected
 
 
 def test_a_driver_that_does_not_ask_for_it_keeps_its_pace():
-    assert interval(STEADY, GOOD, [RESTARTING], 0.01, urgent=True) == 2
+    assert interval(STEADY, GOOD, [RESTARTING], 0.01, Demand(urgent=True, is_awaited=True)) == 2
+
+
+def test_a_hold_that_nobody_asks_about_is_read_seldom():
+    assert interval(HURRIED, GOOD, [], 0.01, Demand(urgent=True)) == 15

@@ -10,7 +10,7 @@ import structlog
 
 from nodeevictor.cluster.caches import describe_lag
 from nodeevictor.daemon.policy.freshness import Freshness
-from nodeevictor.daemon.policy.pace import interval
+from nodeevictor.daemon.policy.pace import Demand, interval
 from nodeevictor.daemon.runtime.throttle import Throttle
 from nodeevictor.drivers.common.contract import (
     Driver,
@@ -79,7 +79,9 @@ class DatabasePoller:
         self._throttle = throttle
         self._metrics = metrics
         self._watch_period = watch_period
-        self._urgent = False
+        self._demand = Demand()
+        self._listed: list[Pod] | None = None  # the last live list, kept only during a hold
+        self._listed_versions = 0  # a hash of its pods' versions
         self._asked = asyncio.Event()
         self._watch: Watch[Pod] | None = None
         self._watching: asyncio.Task[None] | None = None
@@ -99,6 +101,11 @@ class DatabasePoller:
         """Whether the pods have yet to be listed. Until then, every member seems to have none."""
         return not self._watch.has_listed if self._watch else self.observation is None
 
+    @property
+    def is_starting(self) -> bool:
+        """Whether the first attempt to fill the cache of pods has yet to succeed or fail."""
+        return self.awaits_its_pods and not (self._watch and self._watch.has_failed)
+
     def pods(self) -> list[Pod]:
         """Return the cached pods that the selector matches."""
         cached = self._watch.items.values() if self._watch else ()
@@ -108,12 +115,12 @@ class DatabasePoller:
         """Return the members that the driver expects, with their cached pods."""
         return self.driver.members(self.pods(), self.driver_state)
 
-    def set_urgent(self, urgent: bool) -> None:
-        """Switch between the short interval of a drain and the long interval at rest."""
-        if urgent and not self._urgent:
+    def set_demand(self, demand: Demand) -> None:
+        """Set how often and how thoroughly to read, and read at once if more is needed."""
+        if demand.exceeds(self._demand):
             self._asked.set()
             self._throttle.hurry(self)
-        self._urgent = urgent
+        self._demand = demand
 
     def read_soon(self) -> None:
         """Ask for a new reading, without waiting for the next interval."""
@@ -129,7 +136,7 @@ class DatabasePoller:
                 members_hash = self.members_hash
                 async with contextlib.AsyncExitStack() as turn:
                     await turn.enter_async_context(self._turn())
-                    observation = await self._read(turn.aclose)
+                    observation = await self._read(turn.aclose, was_asked)
                 is_same = members_hash == self.members_hash and _says_the_same(
                     self.observation, observation
                 )
@@ -149,7 +156,7 @@ class DatabasePoller:
                 took = self._clock() - observation.taken_at
                 await asyncio.sleep(_SHORTEST_GAP)
                 was_asked = await self._wait(
-                    interval(traits, observation, self._moves(), took, urgent=self._urgent)
+                    interval(traits, observation, self._moves(), took, self._demand)
                 )
 
     async def _wait(self, seconds: float) -> bool:
@@ -162,9 +169,9 @@ class DatabasePoller:
         return was_asked
 
     def _turn(self) -> contextlib.AbstractAsyncContextManager[None]:
-        return self._throttle.take(self, urgent=self._urgent or bool(self._moves()))
+        return self._throttle.take(self, urgent=self._demand.urgent or bool(self._moves()))
 
-    async def _read(self, end_turn: Callable[[], Awaitable[None]]) -> Observation:
+    async def _read(self, end_turn: Callable[[], Awaitable[None]], was_asked: bool) -> Observation:
         limit = self.driver.traits.read_timeout
         taken_at = self._clock()
         try:
@@ -173,9 +180,10 @@ class DatabasePoller:
                 self.is_resolved, self.absence = True, ""
                 if pod_selector != self.pod_selector:
                     self._follow(pod_selector)
-                members = self.driver.members(
-                    await self._list_pods(pod_selector), self.driver_state
-                )
+                known = None if was_asked else self._unchanged_pods()
+                is_evidence = known is None and not self._demand.is_unasked
+                pods = await self._list_pods(pod_selector) if known is None else known
+                members = self.driver.members(pods, self.driver_state)
                 check_size("the database", len(members.by_id))
                 await end_turn()  # a slow database must delay no other
                 self.driver_state = dict(members.driver_state)
@@ -186,7 +194,8 @@ class DatabasePoller:
                 self.members_hash = hash(
                     (members.size, *expected_members, *self.driver_state.items())
                 )
-                return await self.driver.read(members, self._moves(), taken_at)
+                observation = await self.driver.read(members, self._moves(), taken_at)
+                return dataclasses.replace(observation, is_evidence=is_evidence)
         except MissingDatabaseError as error:
             self.is_resolved, self.absence = False, str(error)
             cause = str(error)
@@ -205,7 +214,25 @@ class DatabasePoller:
         listed = await self._kube.list_all(
             PODS.path(self._namespace), Pod, selector=_query(pod_selector), attempts=1
         )
-        return [pod for pod in listed if pod_selector.includes(pod)]
+        pods = [pod for pod in listed if pod_selector.includes(pod)]
+        self._listed, self._listed_versions = pods if self._demand.urgent else None, _versions(pods)
+        return pods
+
+    def _unchanged_pods(self) -> list[Pod] | None:
+        """Return the pods of the last live list, if no new list is needed.
+
+        They do for a reading that nothing will be done on, while the watch shows no change.
+        """
+        if not self._demand.urgent:
+            self._listed = None
+        if self._demand.needs_evidence or self._asked.is_set() or self.unsynced:
+            return None
+        cached = self.pods()
+        if _versions(cached) != self._listed_versions:
+            return None
+        # The cache leaves out details that only an unready pod or a database's driver needs.
+        is_enough = not self.driver.traits.sees_data and all(pod.is_ready for pod in cached)
+        return cached if is_enough and not self._demand.urgent else self._listed
 
     def _follow(self, pod_selector: PodSelector | None) -> None:
         self.pod_selector = pod_selector
@@ -260,7 +287,12 @@ class PollerFactory(Protocol):
 def _says_the_same(before: Observation | None, after: Observation) -> bool:
     if before is None or after.blocker:
         return False
-    return dataclasses.replace(before, taken_at=after.taken_at) == after
+    retaken = dataclasses.replace(before, taken_at=after.taken_at, is_evidence=after.is_evidence)
+    return retaken == after
+
+
+def _versions(pods: Sequence[Pod]) -> int:
+    return hash(frozenset((pod.metadata.uid, pod.metadata.resource_version) for pod in pods))
 
 
 def _query(pod_selector: PodSelector) -> str:

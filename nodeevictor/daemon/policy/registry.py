@@ -148,7 +148,7 @@ class PolicyRegistry:
 
     @property
     def trackers(self) -> Mapping[str, PolicyTracker]:
-        """The live object of each policy, by key. Only the drain controller needs these."""
+        """The live object of each policy, by key. Only the drain controller changes these."""
         return self._trackers
 
     def record_pass(self, decisions_by_node: Mapping[str, Sequence[MemberDecision]]) -> None:

@@ -56,7 +56,7 @@ class WorkloadDriver:
             strategies=frozenset({Strategy.MAINTENANCE, Strategy.REBUILD}),
             sees_data=False,
             grouped=spec.kind == "LeaderWorkerSet",
-            settle=5,
+            settle=0,  # its readiness probe and minReadySeconds say how long a pod needs
             drain_interval=1,
             rest_interval=60,
             max_reading_age=5,

@@ -7,6 +7,7 @@ from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.snapshot import Storage
+from nodeevictor.planner import deletions
 from tests.unit.planner.world import EXCLUDES
 
 LOCAL = Storage.LOCAL
@@ -171,3 +172,10 @@ def test_before_a_reboot_it_goes_in_the_same_pass_as_the_local_disks(world, with
     while not world.evicted and world.now < 10_010:
         world.step()
     assert sorted(world.evicted) == ["db-0", "db-1"]
+
+
+def test_a_delete_does_not_take_a_member_that_is_being_emptied_for_down(world, store):
+    world.drain("a1", "b1")
+    world.run()
+    database = store.view("db")
+    assert not deletions.is_down(database, database.members["db-0"], world.now)

@@ -144,12 +144,12 @@ async def test_the_benchmarks_cluster_lacks_nothing_but_the_probe(site):
     assert [each["reason"] for each in conditions if each["status"] != "True"] == ["Probing"]
 
 
-async def test_readings_with_no_news_stay_live_and_cost_no_placing_and_no_write(site):
+async def test_readings_with_no_news_cost_no_list_of_pods_no_placing_and_no_write(site):
     await site.settle()
     before = site.server.calls.copy()
     await site.readings(4)
     calls = site.server.calls - before
-    assert calls["GET pods"] >= 4 * POLICIES
+    assert (calls["GET statefulsets"] >= 4 * POLICIES, calls["GET pods"]) == (True, 0)
     assert not site.placed
     assert not [call for call in calls if not call.startswith(("GET", "WATCH"))]
 

@@ -14,6 +14,7 @@ from nodeevictor.daemon.controllers.drain.executor import Executor, Work
 from nodeevictor.daemon.controllers.drain.other_pods import OtherPodsLister
 from nodeevictor.daemon.controllers.drain.room import RoomFinder
 from nodeevictor.daemon.controllers.drain.snapshots import database_of, needs_planner
+from nodeevictor.daemon.policy.pace import demand_of
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.policy.requests import EvictionRequests
 from nodeevictor.daemon.policy.results import PlanResult
@@ -199,7 +200,7 @@ class DrainController(Controller[None]):
                 lapsed = now - self._settings.request_lifetime
                 policy.members.forget_departed_pods(lapsed, requested)
             if policy.poller:
-                policy.poller.set_urgent(decision.urgent)
+                policy.poller.set_demand(demand_of(decision, has_losses=bool(view.losses)))
             view = policy.view()
             if self._leadership.is_leader:
                 self._narrators[key].record_events(view)
@@ -285,7 +286,11 @@ def _as_dry_run(view: PolicyView, decision: Decision) -> Decision:
         return replace(each, hold=Hold(Reason.OBSERVING, cause, warning=each.hold.warning))
 
     return Decision(
-        view.drain_state, tuple(map(reworded, decision.member_decisions)), urgent=decision.urgent
+        view.drain_state,
+        tuple(map(reworded, decision.member_decisions)),
+        urgent=decision.urgent,
+        needs_evidence=decision.needs_evidence,
+        is_awaited=decision.is_awaited,
     )
 
 

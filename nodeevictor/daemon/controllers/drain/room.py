@@ -7,7 +7,7 @@ import structlog
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.cluster.scheduling import PodToSchedule, find_room
 from nodeevictor.cluster.storage import volumes_of
-from nodeevictor.daemon.runtime.controller import Controller
+from nodeevictor.daemon.runtime.controller import Controller, Unsubscribe
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import Pod
@@ -17,6 +17,8 @@ from nodeevictor.model.clock import Clock
 log = structlog.get_logger()
 _REFRESH_AFTER = 3.0
 _GOOD_FOR = 15.0
+_LONGEST_PAUSE = 300.0
+_PATIENCE = 0.25  # of the time for which there has been no room, until the next search
 _BUSY_SHARE = 0.2  # of the time, at most, goes on looking
 
 
@@ -34,6 +36,19 @@ class RoomFinder(Controller[None]):
         self._wanted: list[Pod] = []
         self._found: dict[str, str] = {}
         self._good_until = 0.0
+        self._changed_at = 0.0  # the answers, or the nodes
+        self._due_at = 0.0  # the soonest that the cost of a search allows the next
+
+    def start(self) -> Iterable[Unsubscribe]:
+        """Subscribe to the changes of nodes and volumes, which may make room."""
+        changes = self._cluster.changes
+        return [changes.node.subscribe(self._hurry), changes.volume.subscribe(self._hurry)]
+
+    def _hurry(self, *_: object) -> None:
+        now = self._clock()
+        self._changed_at = now
+        if self._wanted:
+            self.queue.add_after(None, max(0, self._due_at - now))
 
     def why_none(self, pod_uid: str) -> str | None:
         """Return why no node has room for the pod: empty if one has, and None if not known."""
@@ -59,7 +74,7 @@ class RoomFinder(Controller[None]):
         """Search once for all the wanted pods together, since they compete for the same room."""
         if not self._wanted:
             return None
-        cluster, began = self._cluster, self._clock()
+        cluster, began, before = self._cluster, self._clock(), self._found
         pods = [PodToSchedule(p, volumes_of(p, cluster), cluster.catalog) for p in self._wanted]
         nodes = {node.metadata.name: node for node in cluster.nodes.items.values()}
         try:
@@ -70,6 +85,11 @@ class RoomFinder(Controller[None]):
             why = f"the free capacity of the nodes cannot be read ({error})"
             self._found = {each.pod.metadata.uid: why for each in pods}
         pause = max(_REFRESH_AFTER, (self._clock() - began) / _BUSY_SHARE)
+        self._due_at = self._clock() + pause
+        # Each search lists pods, and a cordon with no room can stand for weeks.
+        if self._found != before or not all(self._found.values()):
+            self._changed_at = began
+        pause = max(pause, min(_LONGEST_PAUSE, _PATIENCE * (began - self._changed_at)))
         self._good_until = self._clock() + max(_GOOD_FOR, 2 * pause)
         self.searched.publish()
         return self.min_interval + pause
