@@ -15,7 +15,7 @@ from statistics import fmean
 
 from nodeevictor.drivers.foundationdb import health, tolerance
 from nodeevictor.drivers.foundationdb.cluster_state import ClusterState, Place
-from nodeevictor.drivers.foundationdb.placement import Zone, without_room, zones_for_replacement
+from nodeevictor.drivers.foundationdb.placement import Placement, Zone
 from nodeevictor.drivers.foundationdb.raw_status import Disk, Group
 from nodeevictor.drivers.foundationdb.resource import LOG_CLASSES
 from nodeevictor.model.holds import Hold, Reason
@@ -52,7 +52,8 @@ class _Outlook:
         self._leaving = [g for g in needed if g.id in names or g.is_leaving]
         self._staying = [g for g in needed if g.processes and not (g.id in names or g.is_leaving)]
         self._storage = cluster_state.storage
-        self._draining = {g.pod.spec.node_name for g in self._leaving if g.pod and g.id in names}
+        draining = {g.pod.spec.node_name for g in self._leaving if g.pod and g.id in names}
+        self._placement = Placement(cluster_state, draining)
 
     def storage_shortfall(self, place: Place) -> Hold | None:
         def here(groups: Sequence[Group]) -> list[Group]:
@@ -115,8 +116,10 @@ class _Outlook:
             and (full := self._halls_with_two_zones(staying, leaving)) < 2
         ):
             return self._too_few("data halls with two log zones", full, 2)
-        replaced = [group for group in leaving if self._new_zones(group, is_near)]
-        left = sum(len(group.processes) or 1 for group in staying + replaced)
+        left = sum(len(group.processes) or 1 for group in staying)
+        if left < wanted:
+            replaced = (group for group in leaving if self._new_zones(group, is_near))
+            left += sum(len(group.processes) or 1 for group in replaced)
         # A database that makes do with fewer logs than configured may go on doing so.
         wanted = min(wanted, sum(len(group.processes) or 1 for group in staying + leaving))
         return self._too_few("log processes", left, wanted) if left < wanted else None
@@ -155,7 +158,7 @@ class _Outlook:
             lacking |= {group.id for group in going}  # the scheduler knows better than we do
         else:
             unplaced = [g for g in starting if not (g.pod and g.pod.spec.node_name)]
-            no_room = without_room(cluster_state, [*unplaced, *going], self._draining)
+            no_room = self._placement.without_room([*unplaced, *going])
             lacking |= {group.id for group in no_room}
         # The group that it excludes last counts towards those that run, unless it is dead.
         allowed = health.copies_wanted(self._status) - 1 - any(not g.processes for g in going)
@@ -212,7 +215,7 @@ class _Outlook:
     def _replacement_zones(self, group: Group) -> set[Zone]:
         if not group.is_own:
             return set()
-        return zones_for_replacement(self._cluster_state, group, self._draining)
+        return self._placement.zones_for_replacement(group)
 
     def _who(self) -> str:
         return format_names(self._names)

@@ -5,6 +5,9 @@ from its node.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
+
+import msgspec
 
 from nodeevictor.drivers.foundationdb.cluster_state import ClusterState, Place
 from nodeevictor.drivers.foundationdb.raw_status import Group
@@ -20,55 +23,113 @@ _Rule = Callable[[Node], str | None]
 Zone = tuple[str, Place]
 
 
-def zones_for_replacement(
-    cluster_state: ClusterState, group: Group, draining: Collection[str]
-) -> set[Zone]:
-    """Return the zones of the unmarked nodes that would take the group's replacement."""
-    nodes = _nodes_for_replacement(cluster_state, group, draining, ())
-    return _zones_of(cluster_state, group, nodes, own_zone=f"the replacement of {group.id}")
+class Placement:
+    """The forecasts for one reading, while the `draining` nodes are closed.
+
+    The pods of a class mostly share their rules, so each answer is worked out once for all of them.
+    """
+
+    def __init__(self, cluster_state: ClusterState, draining: Collection[str]):
+        self._cluster_state = cluster_state
+        self._draining = draining
+        self._free: dict[bytes, list[Node]] = {}
+        self._zones: dict[tuple[bytes, str | None], set[Zone]] = {}
+
+    def zones_for_replacement(self, group: Group) -> set[Zone]:
+        """Return the zones of the unmarked nodes that would take the group's replacement."""
+        if self._cluster_state.raw_status.cluster.spec.fault_domain.key == _ZONE_FOR_EACH_POD:
+            nodes = self._nodes_for_replacement(group, ())
+            return self._zones_of(group, nodes, own_zone=f"the replacement of {group.id}")
+        rules = _rules_of(self._cluster_state, _model_pod(self._cluster_state, group))
+        key = rules, None if self._locality_rules[0] else self._cluster_state.records[group.id].zone
+        if key not in self._zones:
+            self._zones[key] = self._zones_of(group, self._nodes_for_replacement(group, ()))
+        return self._zones[key]
+
+    def without_room(self, groups: Iterable[Group]) -> list[Group]:
+        """Return the groups whose replacements no node would take, if all are replaced at once."""
+        placed: list[tuple[Pod, Node]] = []
+        lacking = []
+        for group in groups:
+            if not (nodes := self._nodes_for_replacement(group, placed)):
+                lacking.append(group)
+            elif pod := _model_pod(self._cluster_state, group):
+                placed.append((pod, nodes[0]))
+        return lacking
+
+    def zones_for_restart(self, group: Group) -> set[Zone]:
+        """Return the zones in which the group's next pod could start, with its present volume."""
+        cluster_state = self._cluster_state
+        details = _details(cluster_state, group.pod)
+        spread = (t for t in details.topology_spread_constraints if t.when_unsatisfiable == _STRICT)
+        terms = (*details.affinity.pod_anti_affinity.required, *spread)
+        peers = [each for each in self._residents if each[1].metadata.name not in self._draining]
+        pins = [each.spec.node_terms for each in cluster_state.raw_status.volumes.get(group.id, ())]
+        nodes = [
+            node
+            for node in _apart_from(peers, terms, self._open_nodes(group.pod))
+            if all(any(term.matches(node) for term in pin) for pin in pins if pin)
+        ]
+        return self._zones_of(group, nodes)
+
+    def _nodes_for_replacement(
+        self, group: Group, placed: Sequence[tuple[Pod, Node]]
+    ) -> list[Node]:
+        pod = _model_pod(self._cluster_state, group)
+        terms = _details(self._cluster_state, pod).affinity.pod_anti_affinity.required
+        return _apart_from(placed, terms, self._free_nodes(pod, terms))
+
+    def _free_nodes(self, pod: Pod | None, terms: Sequence[Apart]) -> list[Node]:
+        key = _rules_of(self._cluster_state, pod)
+        if key not in self._free:
+            peers = self._residents if terms else ()
+            self._free[key] = _apart_from(peers, terms, self._open_nodes(pod))
+        return self._free[key]
+
+    def _open_nodes(self, pod: Pod | None) -> list[Node]:
+        # The reading can be older than the marks on the nodes that are draining.
+        return [
+            node
+            for node, is_marked in self._cluster_state.raw_status.nodes
+            if not is_marked and node.metadata.name not in self._draining and _admits(node, pod)
+        ]
+
+    @cached_property
+    def _residents(self) -> list[tuple[Pod, Node]]:
+        nodes = {node.metadata.name: node for node, _ in self._cluster_state.raw_status.nodes}
+        pods = filter(None, (group.pod for group in self._cluster_state.groups.values()))
+        return [(pod, nodes[pod.spec.node_name]) for pod in pods if pod.spec.node_name in nodes]
+
+    @cached_property
+    def _locality_rules(self) -> tuple[_Rule | None, _Rule | None, _Rule | None]:
+        """How a node gives a pod its zone, its region and its data hall."""
+        state = self._cluster_state
+        key = state.raw_status.cluster.spec.fault_domain.key
+        is_fixed = key in (_ZONE_FOR_EACH_POD, _ZONE_FOR_THE_CLUSTER)
+        return (
+            None if is_fixed else _rule(state, lambda each: each.reported_zone),
+            _place_rule(state, lambda each: state.place_of(each).region),
+            _place_rule(state, lambda each: state.place_of(each).hall),
+        )
+
+    def _zones_of(self, group: Group, nodes: Sequence[Node], own_zone: str = "") -> set[Zone]:
+        """The zones that a pod would have on these nodes. With no rule, it has its group's."""
+        found = set()
+        for node in nodes:
+            zone_of, region_of, hall_of = self._locality_rules
+            fixed = own_zone or self._cluster_state.records[group.id].zone
+            if zone := zone_of(node) if zone_of else fixed:
+                region, hall = self._cluster_state.place_of_zone(zone)
+                region = (region_of(node) or "") if region_of else region
+                hall = (hall_of(node) or "") if hall_of else hall
+                found.add((zone, Place(region, hall)))
+        return found
 
 
-def without_room(
-    cluster_state: ClusterState, groups: Iterable[Group], draining: Collection[str]
-) -> list[Group]:
-    """Return the groups whose replacements no node would take, if all are replaced at once."""
-    placed: list[tuple[Pod, Node]] = []
-    lacking = []
-    for group in groups:
-        if not (nodes := _nodes_for_replacement(cluster_state, group, draining, placed)):
-            lacking.append(group)
-        elif pod := _model_pod(cluster_state, group):
-            placed.append((pod, nodes[0]))
-    return lacking
-
-
-def zones_for_restart(
-    cluster_state: ClusterState, group: Group, draining: Collection[str]
-) -> set[Zone]:
-    """Return the zones in which the group's next pod could start, with the volume that it has."""
-    raw_status, details = cluster_state.raw_status, _details(cluster_state, group.pod)
-    spread = (t for t in details.topology_spread_constraints if t.when_unsatisfiable == _STRICT)
-    terms = (*details.affinity.pod_anti_affinity.required, *spread)
-    peers = [(pod, at) for pod, at in _residents(cluster_state) if at.metadata.name not in draining]
-    pins = [each.spec.node_terms for each in raw_status.volumes.get(group.id, ())]
-    nodes = [
-        node
-        for node in _apart_from(peers, terms, _open_nodes(cluster_state, group.pod, draining))
-        if all(any(term.matches(node) for term in pin) for pin in pins if pin)
-    ]
-    return _zones_of(cluster_state, group, nodes, own_zone=cluster_state.records[group.id].zone)
-
-
-def _nodes_for_replacement(
-    cluster_state: ClusterState,
-    group: Group,
-    draining: Collection[str],
-    placed: Sequence[tuple[Pod, Node]],
-) -> list[Node]:
-    pod = _model_pod(cluster_state, group)
-    nodes = _open_nodes(cluster_state, pod, draining)
-    terms = _details(cluster_state, pod).affinity.pod_anti_affinity.required
-    return _apart_from([*_residents(cluster_state), *placed], terms, nodes) if terms else nodes
+def _rules_of(cluster_state: ClusterState, pod: Pod | None) -> bytes:
+    """A key that is the same for pods that the same nodes would take."""
+    spec, apart = pod.spec if pod else PodSpec(), _details(cluster_state, pod).affinity
+    return msgspec.json.encode((spec.node_selector, spec.affinity, spec.tolerations, apart))
 
 
 def _model_pod(cluster_state: ClusterState, group: Group) -> Pod | None:
@@ -78,23 +139,6 @@ def _model_pod(cluster_state: ClusterState, group: Group) -> Pod | None:
 
 def _details(cluster_state: ClusterState, pod: Pod | None) -> PodDetails:
     return cluster_state.raw_status.details.get(pod.metadata.uid if pod else "") or PodDetails()
-
-
-def _open_nodes(
-    cluster_state: ClusterState, pod: Pod | None, draining: Collection[str]
-) -> list[Node]:
-    # The reading can be older than the marks on the nodes that are `draining`.
-    return [
-        node
-        for node, is_marked in cluster_state.raw_status.nodes
-        if not is_marked and node.metadata.name not in draining and _admits(node, pod)
-    ]
-
-
-def _residents(cluster_state: ClusterState) -> list[tuple[Pod, Node]]:
-    nodes = {node.metadata.name: node for node, _ in cluster_state.raw_status.nodes}
-    pods = filter(None, (group.pod for group in cluster_state.groups.values()))
-    return [(pod, nodes[pod.spec.node_name]) for pod in pods if pod.spec.node_name in nodes]
 
 
 def _apart_from(
@@ -107,30 +151,6 @@ def _apart_from(
         taken = {at.metadata.labels.get(key) for at in near} - {None}
         nodes = [node for node in nodes if node.metadata.labels.get(key) not in taken]
     return nodes
-
-
-def _zones_of(
-    cluster_state: ClusterState, group: Group, nodes: Sequence[Node], *, own_zone: str | None
-) -> set[Zone]:
-    """The zones that a pod would have on these nodes. `own_zone` is for a zone for each pod."""
-    if not nodes:
-        return set()
-    key = cluster_state.raw_status.cluster.spec.fault_domain.key
-    fixed, zone_of = cluster_state.records[group.id].zone, None
-    if key == _ZONE_FOR_EACH_POD:
-        fixed = own_zone
-    elif key != _ZONE_FOR_THE_CLUSTER:
-        zone_of = _rule(cluster_state, lambda each: each.reported_zone)
-    region_of = _place_rule(cluster_state, lambda each: cluster_state.place_of(each).region)
-    hall_of = _place_rule(cluster_state, lambda each: cluster_state.place_of(each).hall)
-    found = set()
-    for node in nodes:
-        if zone := zone_of(node) if zone_of else fixed:
-            region, hall = cluster_state.place_of_zone(zone)
-            region = (region_of(node) or "") if region_of else region
-            hall = (hall_of(node) or "") if hall_of else hall
-            found.add((zone, Place(region, hall)))
-    return found
 
 
 def _place_rule(cluster_state: ClusterState, reported: Callable[[Group], str]) -> _Rule | None:

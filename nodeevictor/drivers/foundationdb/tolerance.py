@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from nodeevictor.drivers.foundationdb import health
 from nodeevictor.drivers.foundationdb.cluster_state import ClusterState
-from nodeevictor.drivers.foundationdb.placement import Zone, zones_for_restart
+from nodeevictor.drivers.foundationdb.placement import Placement, Zone
 from nodeevictor.drivers.foundationdb.raw_status import Group
 from nodeevictor.drivers.foundationdb.resource import LOG_CLASSES, STORAGE
 from nodeevictor.model.drain_state import Move, Strategy
@@ -80,15 +80,19 @@ def would_be_lost(
         return None
     moves = (m for m in (*evicting, *absent) if m.strategy is not Strategy.EXCLUSION)
     draining = {move.node for move in moves if move.draining}
+    placement = Placement(cluster_state, draining)
 
     def is_moving(group: Group) -> bool:
         return group.pod is not None and group.pod.spec.node_name in draining
 
     def choice(group: Group) -> set[Zone]:
-        return zones_for_restart(cluster_state, group, draining) or zones_of(cluster_state, [group])
+        return placement.zones_for_restart(group) or zones_of(cluster_state, [group])
 
     excluding = {move.member for move in absent if move.strategy is Strategy.EXCLUSION}
     for need in _needs(cluster_state):
+        others = (g for g in need.groups if not (g.is_leaving or g.id in excluding or is_moving(g)))
+        if _span_enough(cluster_state, others, need):
+            continue
         groups = [g for g in need.groups if not (g.is_leaving or g.id in excluding)]
         moving = [group for group in groups if is_moving(group)]
         kept = zones_of(cluster_state, (group for group in groups if not is_moving(group)))
@@ -174,6 +178,16 @@ def _needs(cluster_state: ClusterState) -> Iterator[_Need]:
     # A storage process serves as a log where no other can.
     log_copies = max((each.log_replication_factor or 0 for each in status.cluster.logs), default=0)
     yield _Need("zones for logs", of_classes(LOG_CLASSES | {STORAGE}), log_copies + 1)
+
+
+def _span_enough(cluster_state: ClusterState, groups: Iterable[Group], need: _Need) -> bool:
+    """In a large database the first few groups do, and this is asked for every move."""
+    zones: set[Zone] = set()
+    for group in groups:
+        zones |= zones_of(cluster_state, [group])
+        if need.count(zones) >= need.wanted:
+            return True
+    return False
 
 
 def _best_to_move(cluster_state: ClusterState, groups: Sequence[Group]) -> Group | None:
