@@ -19,6 +19,7 @@ from nodeevictor.daemon.admission.views import Views
 from nodeevictor.daemon.controllers.anchor_pods.controller import AnchorPodController
 from nodeevictor.daemon.controllers.certificates import CertificateController
 from nodeevictor.daemon.controllers.cleanup import AbandonedPolicyController, CleanupController
+from nodeevictor.daemon.controllers.deletion_notes import DeletionNoteController
 from nodeevictor.daemon.controllers.drain.controller import DrainController
 from nodeevictor.daemon.controllers.node_drain.controller import NodeDrainController
 from nodeevictor.daemon.controllers.node_drain.metric_values import MetricValueSource
@@ -201,6 +202,7 @@ def build_daemon(
             settings=settings,
             own_pod=os.environ.get("POD_NAME", ""),
         ),
+        "deletion_notes": lambda: DeletionNoteController(kube, policies, clock),
         "abandoned_policies": lambda: AbandonedPolicyController(
             kube=kube, cluster=cluster, policies=policies
         ),
@@ -249,6 +251,7 @@ def build_daemon(
         views,
         kube=kube,
         requests=requests,
+        read_soon=policies.read_soon,
         driver_context=driver_context,
         events=events,
         metrics=metrics,

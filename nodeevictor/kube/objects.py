@@ -18,6 +18,7 @@ Annotations = TypedDict(
         "nodeevictor.io/deadline": str,
         "nodeevictor.io/force-release": str,
         "nodeevictor.io/requested": str,
+        "nodeevictor.io/deleting": str,
         "nodeevictor.io/original": str,
         "nodeevictor.io/storage": str,
         "leaderworkerset.sigs.k8s.io/size": str,

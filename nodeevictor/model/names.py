@@ -22,6 +22,7 @@ CONFIRM = f"{GROUP}/confirm"
 
 # Set by the daemon.
 REQUESTED = f"{GROUP}/requested"
+DELETING = f"{GROUP}/deleting"
 SEEN = f"{GROUP}/seen"
 RELEASED = f"{GROUP}/released"
 SAVED_BUDGET = f"{GROUP}/original"

@@ -24,7 +24,9 @@ def is_down(database: Database, member: Member, now: float) -> bool:
     own_moves = (move for move in database.drain_state.moves if move.member == member.id)
     if any(move.stage is Stage.RELEASED and _takes_down(move) for move in own_moves):
         return True  # it counts as down until its move has ended
-    observation = _last_observation(database, now)
+    traits = database.traits
+    limit = _MISSED_READINGS * traits.rest_interval + traits.read_timeout
+    observation = _last_observation(database, now, limit)
     if isinstance(observation, Hold):
         return not member.ready or bool(member.node_failure)
     statuses = observation.members
@@ -53,7 +55,7 @@ def refusal(
 
     `moves` and `stopping`, the IDs of members whose pods are going, are from live reads.
     """
-    observation = _last_observation(database, now)
+    observation = _last_observation(database, now, database.traits.max_reading_age)
     if isinstance(observation, Hold):
         return observation
     zone = _zone_of(database, observation, member.id)
@@ -75,7 +77,11 @@ def refusal(
     if observation.unnamed_missing:
         cause = f"{observation.unnamed_missing} of the members have no pod, in mid-drain"
         return Hold(Reason.MEMBER_DOWN, cause, _AFTERWARDS)
-    # A drain that waits only for a reading goes first, or both would start at the same moment.
+    if degraded := observation.degraded:
+        return Hold(
+            degraded.reason, f"{degraded.cause}, in mid-drain", "Try again once it is whole"
+        )
+    # A drain that waits only for a reading goes first, so that a rollout cannot starve it.
     for each in decisions:
         reason = each.hold.reason
         is_next = reason in _ABOUT_TO_GO or reason.phase in (Phase.PREPARING, Phase.RELEASING)
@@ -90,10 +96,9 @@ def refusal(
     return None
 
 
-def _last_observation(database: Database, now: float) -> Observation | Hold:
-    """A reading from the time at rest will do: the moves show what a drain has done since."""
-    observation, limit = database.observation, _MISSED_READINGS * database.traits.rest_interval
-    if observation is None or now - observation.taken_at > limit + database.traits.read_timeout:
+def _last_observation(database: Database, now: float, limit: float) -> Observation | Hold:
+    observation = database.observation
+    if observation is None or now - observation.taken_at > limit:
         return Hold(Reason.STALE_READING, "the database has not been read lately", "Try again")
     if blocker := observation.blocker:
         return Hold(blocker.reason, blocker.cause, "Try again once that has passed")

@@ -67,6 +67,27 @@ async def test_two_databases_share_the_anchor_of_a_node_until_both_have_left(env
     assert await env.is_untouched(anchor)
 
 
+async def test_a_policy_whose_pods_cannot_be_listed_keeps_only_its_own_anchors(
+    env, lab, nodes, add_nodes, proxy
+):
+    await env.stateful_set("other", replicas=1, storage="local")
+    pods = await env.stateful_set(storage="local")
+    await add_nodes("a", "b", "c")
+    await env.start_daemon_behind(proxy)
+    await env.guard("other")
+    await env.guard(strategy="Rebuild")
+    kept = await env.anchor_on((await env.pod("other-0")).node_name)
+    await env.daemon.kill()
+    read = lab.api.read
+    lab.api.read = lambda target, params: (
+        (403, b"{}") if "app=other" in params.get("labelSelector", "") else read(target, params)
+    )
+    await env.daemon.start()
+    node = next(pod.node_name for pod in pods if pod.node_name != kept.node_name)
+    assert await (await lab.drain(node)).wait(300) == 0
+    assert await env.is_untouched(kept)
+
+
 async def test_a_disk_keeps_its_hold_when_its_pod_goes_while_the_daemon_is_down(env, lab, nodes):
     (pod,) = await env.stateful_set(replicas=1, storage="local")
     await env.guard()

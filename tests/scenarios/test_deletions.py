@@ -90,6 +90,8 @@ def test_a_member_that_is_down_may_be_deleted_unless_its_data_goes_with_it(volum
         story.model.crash(story.pod(), 600, wipes=False)
         await asyncio.sleep(10)
         assert (await story.delete("db-0"))[0] == answer
+        await asyncio.sleep(10)
+        assert not story.warnings("Bypassed")
 
 
 @pytest.mark.parametrize("dry_run", [False, True])
@@ -223,6 +225,116 @@ def test_a_released_disks_claim_and_node_may_be_deleted():
         assert await story.drain(machine, 300) == ""
         assert await story.delete("data-db-0", CLAIMS) == PASSES
         assert await story.delete(machine.name, "nodes") == PASSES
+
+
+def test_a_disk_that_was_released_for_a_reboot_may_not_be_deleted():
+    story = Story(size=1, volume=LOCAL)
+
+    @story.play
+    async def _():
+        machine = story.pod().machine
+        story.annotate(machine, "intent", "reboot")
+        assert await story.drain(machine) == ""
+        assert (await story.delete("data-db-0", CLAIMS))[0] == 429
+        assert (await story.delete(machine.name, "nodes"))[0] == 429
+
+
+def test_an_evacuated_node_holds_its_only_copy_too():
+    story = Story(size=1, volume=EPHEMERAL, strategy="Rebuild")
+
+    @story.play
+    async def _():
+        story.annotate(story.pod().machine, "evacuate", "true")
+        await asyncio.sleep(10)
+        assert is_refused(await story.delete("db-0", user=ROLLOUT), "LastCopy")
+
+
+def test_a_pause_outranks_a_forced_release():
+    story = Story(size=1, volume=EPHEMERAL, strategy="Rebuild")
+
+    @story.play
+    async def _():
+        paused = {"metadata": {"annotations": {"nodeevictor.io/paused": "true"}}}
+        story.store.patch("drainpolicies", "db", "p", paused)
+        story.cordon(story.pod().machine)
+        story.annotate(story.pod().machine, "force-release", "incident 7")
+        await asyncio.sleep(5)
+        assert is_refused(await story.delete("db-0"), "Paused")
+
+
+def test_a_daemon_that_is_starting_holds_a_pod_on_a_cordoned_node():
+    story = Story(size=1, volume=EPHEMERAL)
+
+    @story.play
+    async def _():
+        story.kill_daemon()
+        story.cordon(story.pod().machine)
+        story.start_daemon()
+        assert is_refused(await story.delete("db-0"), "NotSynced")
+
+
+def test_a_member_that_is_ready_and_empty_holds_the_rollout():
+    story = Story("opensearch", size=4, volume=EPHEMERAL, markDelay="Never", strategy="Rebuild")
+
+    @story.play
+    async def _():
+        story.model.plan = dataclasses.replace(story.model.plan, copy_seconds=900)
+        story.cordon(story.pod().machine)
+        old = story.pod("db-1")
+        assert await story.delete("db-1", user=ROLLOUT) == PASSES
+        await story.wait(
+            lambda: story.pod("db-1") not in (None, old) and story.pod("db-1").is_ready
+        )
+        await asyncio.sleep(30)
+        assert (await story.delete("db-2", user=ROLLOUT))[0] == 429
+
+
+def test_a_crash_that_no_pod_shows_holds_a_delete_beside_a_cordon():
+    story = Story("patroni", markDelay="Never")
+
+    @story.play
+    async def _():
+        story.cordon(story.pod().machine)
+        story.model.crash(story.pod("db-1"), 600, wipes=False)
+        await asyncio.sleep(7)  # the age up to which a reading counts
+        for _ in range(20):
+            assert (await story.delete("db-2", dryRun=["All"]))[0] == 429
+            await asyncio.sleep(1)
+
+
+@pytest.mark.parametrize("kind", ["pods", CLAIMS])
+def test_of_two_deletes_at_the_same_moment_only_one_passes(kind):
+    story = Story(markDelay="Never")
+
+    @story.play
+    async def _():
+        story.start_daemon()
+        story.cordon(story.pod().machine)
+        await asyncio.sleep(5)
+        first, second = (f"{'data-' * (kind == CLAIMS)}db-{n}" for n in (1, 2))
+        answers = await asyncio.gather(story.delete(first, kind), story.delete(second, kind))
+        assert sorted(code for code, _ in answers) == [200, 429]
+        await asyncio.sleep(30)
+        assert not story.model.policy["metadata"].get("annotations")
+        if kind == CLAIMS:  # its pod runs on, so that copy is still about to go
+            refused = first if answers[0][0] == 429 else second
+            assert (await story.delete(refused, kind))[0] == 429
+
+
+@pytest.mark.parametrize("offset", [n / 50 for n in range(-2, 14)] + [0.5, 1])
+def test_a_delete_and_a_release_at_the_same_moment_take_one_zone_down(offset):
+    story = Story(markDelay="20s")
+
+    @story.play
+    async def _():
+        pods = story.pod(), story.pod("db-1")
+        story.cordon(pods[0].machine)
+        story.model._keep_pod = lambda member: None
+        story.fleet.leader.link.lags["pods"] = 2, story.loop.now + 60
+        await asyncio.sleep(20 + offset)
+        await story.delete("db-1", user=ROLLOUT)
+        await asyncio.sleep(30)
+        assert sum(story.is_untouched(pod) for pod in pods) == 1
 
 
 def test_a_copy_that_leaves_every_member_serving_holds_no_rollout():

@@ -45,6 +45,8 @@ def _in_policy(database: Database) -> Iterator[str]:
     for part in ("moves", "freed", "closed"):
         if progress.get(part):
             yield f"{part} in the policy of {database.name}: {progress[part]}"
+    if names.DELETING in policy["metadata"].get("annotations", ()):
+        yield f"the note of a DELETE on the policy of {database.name}"
     if losses := policy.get("status", {}).get("state", {}).get("losses"):
         yield f"losses in the policy of {database.name}: {losses}"
 

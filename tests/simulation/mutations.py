@@ -172,7 +172,7 @@ MUTATIONS = {
     ),
     "delete-on-a-drained-node": Mutation(
         "Lets a DELETE take a member off a node that is being drained",
-        {"daemon.admission.views.Views.is_drained": _gives(False)},
+        {"daemon.admission.deletions._unless_draining": _gives(Allow())},
         _all(_drains("kubectl --disable-eviction"), _only("patroni")),
     ),
     "rollout-in-a-second-zone": Mutation(

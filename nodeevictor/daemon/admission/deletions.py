@@ -80,26 +80,33 @@ def node_on_its_way(q: Asked) -> Allow | None:
     return Allow() if is_karpenters or is_cluster_apis or not q.request.is_ready else None
 
 
-def caches_behind(q: Asked) -> Undecided | None:
-    """While a cluster-wide cache is behind, the answer is that of a daemon that is down."""
-    return Undecided(cause) if (cause := q.views.unsynced) else None
+def caches_behind(q: Asked) -> Verdict | NeedLive | None:
+    """While a cluster-wide cache is behind, only what is on a marked node is known to be held."""
+    if not (cause := q.views.unsynced):
+        return None
+    pod = q.request.old_pod
+    node = _live_node(q, pod.spec.node_name) if pod else q.request.old_node
+    if isinstance(node, NeedLive):
+        return node
+    is_marked = node is not None and q.views.is_marked(node)
+    return Deny(Hold(Reason.NOT_SYNCED, cause)) if is_marked else Undecided(cause)
 
 
 def anchor_pod(q: Asked) -> Verdict | NeedLive | None:
-    """An anchor on a node that is being drained is held for as long as its eviction would be."""
+    """An anchor on a marked node is held for as long as its eviction would be."""
     pod = q.request.old_pod
     if pod is None or not anchors.is_anchor(pod):
         return None
     node = _live_node(q, pod.spec.node_name)
     if isinstance(node, NeedLive):
         return node
-    if node is None or not q.views.is_drained(node) or q.views.is_forced(node):
+    if node is None or not q.views.is_marked(node) or q.views.is_forced(node):
         return Allow()
     return holds.for_anchor(q, pod.spec.node_name, pod, previews=False) or Allow()
 
 
 def member_pod(q: Asked) -> Verdict | NeedLive | None:
-    """A member's pod is held on a node that is being drained, and while another zone is down."""
+    """A member's pod is held on a marked node, and while another zone is down."""
     pod = q.request.old_pod
     policy = q.views.policy_for(pod) if pod else None
     if pod is None or policy is None or not policy.holds_deletions:
@@ -114,14 +121,14 @@ def member_pod(q: Asked) -> Verdict | NeedLive | None:
         return Deny(_CHECKING)
     if node is None or disks.is_empty(policy, member):
         return Allow()
-    is_down, is_drained = q.views.is_down(policy, member), q.views.is_drained(node)
-    if is_drained and (_endangers_data(q, member) or not (is_down or member.scaled_down)):
+    is_down, is_marked = q.views.is_down(policy, member), q.views.is_marked(node)
+    if is_marked and (_endangers_data(q, member) or not (is_down or member.scaled_down)):
         return holds.for_member(q, policy, pod, node.metadata.name, member, previews=False)
     return Allow() if is_down else _unless_a_zone_is_down(q, policy, member)
 
 
 def member_claim(q: Asked) -> Verdict | NeedLive | None:
-    """A needed claim is held on a node that is being drained, and while another zone is down."""
+    """A needed claim is held on a marked node, and while another zone is down."""
     name = q.request.name
     policies = q.enforcing if q.request.kind == "pvc" else ()
     users = ((p, m) for p in policies for m in p.members.values() if name in m.data_claims)
@@ -136,7 +143,7 @@ def member_claim(q: Asked) -> Verdict | NeedLive | None:
         return unsettled
     if member.stranded or member.scaled_down or _is_given_up(q, policy, member, node):
         return Allow()
-    if node and q.views.is_drained(node):
+    if node and q.views.is_marked(node):
         cause = (
             f"{name} has the data of {member.id}, which has not been released from {member.node}"
         )
@@ -207,17 +214,30 @@ def _unless_draining(q: Asked, policy: PolicyView, node: Node | None) -> Verdict
 
 
 def _unless_a_zone_is_down(q: Asked, policy: PolicyView, member: Member) -> Verdict | NeedLive:
-    """Return the answer for a member that is up. The others' pods are read live."""
+    """Return the answer for a member that is up, from a new reading and the others' live pods."""
+    if not q.views.is_read_lately(policy) and policy.key not in q.live.databases:
+        return NeedLive(Lookup.DATABASE, policy.key)
     if policy.key not in q.live.members:
         return NeedLive(Lookup.MEMBERS, policy.key)
     sees_data = policy.traits is not None and policy.traits.sees_data
     pods = (pod for pod in q.live.members[policy.key] if sees_data or pod.is_ready)
     running = {pod.metadata.uid for pod in pods if not pod.is_terminating}
-    stopping = {name for name, each in policy.members.items() if each.pod_uid not in running}
     live = q.live.policies[policy.key]
-    moves = decode_state(live.status.get("state")).drain_state.moves if live else ()
-    hold = q.views.deletion_refusal(policy, member, moves=moves, stopping=stopping)
-    return Deny(hold) if hold else Allow()
+    assert live is not None
+    noted = live.metadata.annotations.get(names.DELETING)
+
+    def is_stopping(other: Member) -> bool:
+        deleted = (q.views.is_claim_deleted(policy.namespace, name) for name in other.data_claims)
+        is_noted = other.pod_uid == noted
+        return (
+            other.pod_uid not in running or is_noted or (q.request.kind == "pvc" and any(deleted))
+        )
+
+    stopping = {name for name, each in policy.members.items() if is_stopping(each)}
+    moves = decode_state(live.status.get("state")).drain_state.moves
+    if hold := q.views.deletion_refusal(policy, member, moves=moves, stopping=stopping):
+        return Deny(hold)
+    return Allow(note=None if q.request.dry_run else (live, member.pod_uid or q.request.uid))
 
 
 def _endangers_data(q: Asked, member: Member) -> bool:
@@ -234,4 +254,6 @@ def _is_given_up(q: Asked, policy: PolicyView, member: Member, node: Node | None
         return True
     if node is None or (member.scheduled and not member.terminating):
         return False
-    return q.views.is_disk_released(policy, member, q.views.describe(node, q.sender))
+    described = q.views.describe(node, q.sender)
+    for_good = replace(described, annotations=replace(described.annotations, reboots=False))
+    return q.views.is_disk_released(policy, member, for_good)

@@ -1,5 +1,6 @@
 """Answers a request by a table: makes the live reads that it asks for, and records the result."""
 
+import asyncio
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -24,12 +25,17 @@ from nodeevictor.daemon.policy.config import PolicyConfig, parse_policy
 from nodeevictor.daemon.policy.requests import NO_DRAINER, EvictionRequests
 from nodeevictor.drivers.common.contract import DriverContext
 from nodeevictor.kube.client import Kube
+from nodeevictor.kube.errors import ConflictError
 from nodeevictor.kube.objects import Node, Pod, Policy
 from nodeevictor.kube.resources import NODES, PODS, POLICIES
+from nodeevictor.model import names
 from nodeevictor.model.drainers import UNKNOWN
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.telemetry.events import Events
 from nodeevictor.telemetry.metrics import Metrics
+
+_READING_WITHIN = 2.0  # less than the timeout of the entry that fails open
+_LOOKS_FOR_A_READING = 40
 
 
 class Outcome(enum.Enum):
@@ -66,6 +72,7 @@ class Gate:
         *,
         kube: Kube,
         requests: EvictionRequests,
+        read_soon: Callable[[str], None],
         driver_context: Callable[[str], DriverContext],
         events: Events,
         metrics: Metrics,
@@ -73,6 +80,7 @@ class Gate:
         self._views = views
         self._kube = kube
         self._requests = requests
+        self._read_soon = read_soon
         self._driver_context = driver_context
         self._events = events
         self._metrics = metrics
@@ -82,6 +90,8 @@ class Gate:
         live = Live()
         while isinstance(verdict := self._decide(request, live), NeedLive):
             live = await self._read(verdict, request.namespace, live)
+        if isinstance(verdict, Allow) and verdict.note and not await self._note(*verdict.note):
+            return await self.answer(request)  # the endpoint's deadline ends this
         # Nothing is awaited from here on, so the answer rests on the caches as they are now.
         match verdict:
             case Deny():
@@ -97,6 +107,19 @@ class Gate:
                 return Answer(Outcome.PROBE, message)
             case Undecided(cause):
                 return Answer(Outcome.UNDECIDED, cause)
+
+    async def _note(self, policy: Policy, pod_uid: str) -> bool:
+        """Note an allowed DELETE on its policy, and return whether the policy was unchanged."""
+        meta = policy.metadata
+        change = {
+            "resourceVersion": meta.resource_version,
+            "annotations": {names.DELETING: pod_uid},
+        }
+        try:
+            await self._kube.patch(POLICIES.path(meta.namespace, meta.name), {"metadata": change})
+        except ConflictError:
+            return False
+        return True
 
     def _decide(self, request: Eviction | Deletion, live: Live) -> Verdict | NeedLive:
         if isinstance(request, Deletion):
@@ -132,6 +155,14 @@ class Gate:
                 path = POLICIES.path(*need.name.split("/"))
                 policy = await self._kube.find(path, Policy, attempts=1)
                 return replace(live, policies={**live.policies, need.name: policy})
+            case Lookup.DATABASE:
+                self._read_soon(need.name)
+                for _ in range(_LOOKS_FOR_A_READING):
+                    await asyncio.sleep(_READING_WITHIN / _LOOKS_FOR_A_READING)
+                    view = self._views.policy(need.name)
+                    if view is None or self._views.is_read_lately(view):
+                        break
+                return replace(live, databases=live.databases | {need.name})
             case Lookup.MEMBERS:
                 return replace(
                     live, members={**live.members, need.name: await self._pods(need.name)}

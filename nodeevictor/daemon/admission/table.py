@@ -64,6 +64,7 @@ class Live:
     new_policies: Mapping[str, PolicyConfig] | None = None
     policies: Mapping[str, Policy | None] = field(default_factory=dict)  # by namespace/name
     members: Mapping[str, Sequence[Pod]] = field(default_factory=dict)  # by the policy's key
+    databases: frozenset[str] = frozenset()  # the policies whose next reading has been waited for
 
 
 class Lookup(enum.Enum):
@@ -74,6 +75,7 @@ class Lookup(enum.Enum):
     POLICIES = enum.auto()  # all those of the request's namespace
     POLICY = enum.auto()
     MEMBERS = enum.auto()  # the pods of one policy
+    DATABASE = enum.auto()  # a new reading, which arrives in the policy's view
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +100,8 @@ class Allow:
 
     warning: str = ""
     would_hold: WouldHold | None = None
+    # The policy that must still be at this version, and the UID of the pod to note on it first.
+    note: tuple[Policy, str] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache, partial
 
 from nodeevictor.cluster import signals
-from nodeevictor.cluster.caches import Cluster
+from nodeevictor.cluster.caches import Cluster, annotations_of
 from nodeevictor.cluster.references import node_reference
 from nodeevictor.daemon.policy import anchors, disks
 from nodeevictor.daemon.policy.deleters import Deleters
@@ -129,15 +129,25 @@ class Views:
             return node
         return next((n for n in self.marked_nodes if anchors.anchor_name(n) == name), "")
 
-    def is_drained(self, node: Node) -> bool:
-        """Whether a Node, which may be newer than the cache, has a cordon or a drainer's mark."""
-        return self._cluster.signals(node).is_drained
-
     def is_forced(self, node: Node) -> bool:
         """Whether a Node is being drained under a `force-release` that no pause outranks."""
         signals = self._cluster.signals(node)
-        is_paused = signals.annotations.paused
-        return signals.is_marked and signals.annotations.force_release is not None and not is_paused
+        is_paused = signals.annotations.paused or annotations_of(self._cluster.own_namespace).paused
+        is_paused |= any(each.is_paused for each in self.policies_on(node.metadata.name))
+        is_forced = signals.annotations.force_release is not None
+        return signals.is_marked and is_forced and not is_paused
+
+    def is_claim_deleted(self, namespace: str, name: str) -> bool:
+        """Whether a cached claim has been deleted, and lasts only as long as its pod."""
+        claim = self._cluster.claims.get(name, namespace)
+        return claim is not None and claim.metadata.deletion_timestamp is not None
+
+    def is_read_lately(self, policy: PolicyView) -> bool:
+        """Whether the policy's last reading is recent enough to let a member go."""
+        observation, traits = policy.observation, policy.traits
+        if observation is None or traits is None:
+            return False
+        return self._clock() - observation.taken_at <= traits.max_reading_age
 
     def is_marked(self, node: Node) -> bool:
         """Whether a Node, which may be newer than the cache, is being drained or evacuated."""
@@ -179,8 +189,7 @@ class Views:
     ) -> Hold | None:
         """Return why the database cannot do without this member now, if it cannot."""
         (database,) = self._snapshot_of([policy.key]).databases
-        requested = self._requests.by_node()
-        decisions = (each for each in policy.member_decisions if each.node in requested)
+        decisions = policy.member_decisions
         return deletions.refusal(
             database, member, self._clock(), moves=moves, decisions=decisions, stopping=stopping
         )

@@ -11,6 +11,7 @@ from nodeevictor.cluster.installation import NAME
 from nodeevictor.cluster.lease import HIGHEST_EPOCH
 from nodeevictor.cluster.webhook_entry import own_entry
 from nodeevictor.daemon.policy.deleters import Deleters
+from nodeevictor.daemon.policy.disks import nodes_in_doubt
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.runtime.controller import Controller, Unsubscribe
 from nodeevictor.daemon.runtime.installation import EPOCH, HOME, stamped_epoch
@@ -160,10 +161,11 @@ class WebhookConfigController(Controller[None]):
         for view in busy:
             own = (name for member in view.members.values() for name in member.data_claims)
             claims.setdefault(view.namespace, set()).update(own)
-        nodes = {node for view in busy for node in view.placement.nodes}
+        nodes = {node for view in busy for node in (*view.placement.nodes, *nodes_in_doubt(view))}
+        is_partial = any(view.not_synced for view in busy)
         return _Needs(
             guarded=pod_names(views, others),
-            draining=Draining(pod_names(busy, others), claims, nodes),
+            draining=Draining(pod_names(busy, others), claims, nodes, is_partial),
             fails_open=self._settings.observe_only and all(view.is_observing for view in views),
         )
 

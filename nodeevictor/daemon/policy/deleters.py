@@ -7,7 +7,8 @@ from nodeevictor.daemon.settings import Settings
 from nodeevictor.drivers.registry import DRIVERS
 
 _CONTROLLER = "system:serviceaccount:kube-system:"
-STATEFUL_SETS_USER = f"{_CONTROLLER}statefulset-controller"
+# A StatefulSet's controller. It is the second on a cluster whose controllers share one account.
+ROLLOUT_USERS = (f"{_CONTROLLER}statefulset-controller", "system:kube-controller-manager")
 _BUILT_IN = (
     # Whatever these delete is going anyway, and a refusal would only leave it stuck.
     f"{_CONTROLLER}pod-garbage-collector",
@@ -20,8 +21,6 @@ _BUILT_IN = (
     f"{_CONTROLLER}machine-controller-manager",
     # A Deployment with the strategy Recreate makes no pod until all the old ones have gone.
     f"{_CONTROLLER}replicaset-controller",
-    # All of Kubernetes' controllers, where they have no accounts of their own.
-    "system:kube-controller-manager",
 )
 
 

@@ -62,4 +62,5 @@ def nodes_in_doubt(view: PolicyView) -> set[str]:
     """Return the nodes that keep their anchors because the view of the policy is incomplete."""
     if view.is_observing or not (view.not_synced or view.awaits_its_pods):
         return set()
-    return {disk.node for disk in view.disks.values()} | view.placement.nodes
+    stored = {disk.node for disk in view.disks.values()} | {h.node for h in view.hosts.values()}
+    return stored | view.placement.nodes

@@ -128,7 +128,7 @@ class DisruptionTracker:
             how = f"was deleted, since it {how}"
         elif name in cluster.drained and self._is_overdue(before, member):
             kind, how = "ForcedUpgrade", f"was deleted from {name} when its drainer ran out of time"
-        elif name in cluster.marked_since:
+        elif name in cluster.marked_since and _was_held(before, member):
             kind, how = "Deleted", f"was deleted while held on {name}"
         how = how or f"was deleted from {name} by someone else"
         moves = before.drain_state.moves
@@ -244,6 +244,13 @@ def _has_recovered(view: PolicyView, member: str, loss: Unrecovered) -> bool:
     is_failing = member in view.members and view.members[member].node_failure
     is_back = status.health is Health.UP and status.pod_uid != loss.pod_uid and not is_failing
     return is_back or status.health is Health.DRAINED
+
+
+def _was_held(view: PolicyView, member: Member) -> bool:
+    """Whether a DELETE of this member on a marked node is one that the webhook refuses."""
+    status = view.observation.members.get(member.id) if view.observation else None
+    is_down = not member.ready or (status is not None and status.health is Health.DOWN)
+    return member.loses_data_with_pod or not (is_down or member.scaled_down)
 
 
 def _on_failing_nodes(view: PolicyView) -> list[Member]:

@@ -19,6 +19,7 @@ class Freshness:
     def __init__(self, clock: Clock):
         self.invalidated: Topic[[]] = Topic()  # a new reading is needed
         self.is_acting = False
+        self._awaits_a_delete = False
         self._clock = clock
         self._disrupted_at = 0.0
         self._evicting: Collection[str] = ()
@@ -29,14 +30,21 @@ class Freshness:
 
         It is infinite during an action, since no reading describes a database that is changing.
         """
-        return math.inf if self.is_acting else self._disrupted_at
+        return math.inf if self.is_acting or self._awaits_a_delete else self._disrupted_at
 
     def is_current(self, taken_at: float, max_age: float) -> bool:
         """Return whether a reading that began at `taken_at` can still justify an action.
 
         The action that is under way does not count as a disruption until it ends.
         """
-        return self._clock() - taken_at <= max_age and self._disrupted_at < taken_at
+        is_recent = self._clock() - taken_at <= max_age
+        return is_recent and self._disrupted_at < taken_at and not self._awaits_a_delete
+
+    def await_delete(self, *, is_pending: bool) -> None:
+        """Record whether a DELETE that the webhook has allowed may yet take a member down."""
+        was_pending, self._awaits_a_delete = self._awaits_a_delete, is_pending
+        if was_pending and not is_pending:
+            self.invalidate()
 
     def invalidate(self) -> None:
         """Make every reading that has begun by now count for nothing, and ask for a new one."""

@@ -131,6 +131,11 @@ class PolicyRegistry:
         """Ask for a planning pass."""
         self.needs_plan.publish()
 
+    def read_soon(self, key: str) -> None:
+        """Ask for a new reading of a policy's database."""
+        if tracker := self._trackers.get(key):
+            tracker.read_soon()
+
     def record_probe(self, probed: PolicyView, result: ProbeResult) -> bool:
         """Record the outcome of a policy's webhook probe, and return whether it is news."""
         tracker = self._tracker_of(probed)

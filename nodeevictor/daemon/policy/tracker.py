@@ -9,7 +9,7 @@ from nodeevictor.cluster.caches import Cluster, NodeChange, annotations_of
 from nodeevictor.daemon.policy.budgets.matching import MatchedPdbs
 from nodeevictor.daemon.policy.budgets.tracker import PdbTracker
 from nodeevictor.daemon.policy.config import PolicyConfig, parse_policy
-from nodeevictor.daemon.policy.deleters import STATEFUL_SETS_USER, Deleters
+from nodeevictor.daemon.policy.deleters import ROLLOUT_USERS, Deleters
 from nodeevictor.daemon.policy.disruptions import DisruptionTracker
 from nodeevictor.daemon.policy.freshness import Freshness
 from nodeevictor.daemon.policy.losses import LossTracker
@@ -25,6 +25,7 @@ from nodeevictor.drivers.common.contract import DriverContext, ExpectedMember
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.objects import Pod, Policy
 from nodeevictor.kube.topics import Topic
+from nodeevictor.model import names
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Hold, Reason
@@ -75,7 +76,7 @@ class PolicyTracker:
         self._metrics = metrics
         self._driver_context = driver_context
         self._new_poller = new_poller
-        self._holds_rollouts = not Deleters.of(settings).pass_as(STATEFUL_SETS_USER)
+        self._holds_rollouts = not any(map(Deleters.of(settings).pass_as, ROLLOUT_USERS))
 
         # What the controllers have recorded.
         self._plan: PlanResult | None = None
@@ -101,6 +102,7 @@ class PolicyTracker:
         self.config = self._parse(None)
         self._replace_poller()
         self._remember_requests()
+        self._note_delete()
 
     @property
     def changed(self) -> bool:
@@ -206,6 +208,7 @@ class PolicyTracker:
     def policy_changed(self, policy: Policy) -> None:
         """Take in a new version of the policy object."""
         self.store.adopt(policy)
+        self._note_delete()
         if not self._leadership.is_leader:  # the leader may have seen what we have missed
             self.members.remember(self.store.state.disks, self.store.state.departed_pods)
             self._remember_requests()
@@ -395,6 +398,10 @@ class PolicyTracker:
         if new:
             self._requests.adopt(new)
         self.invalidate()
+
+    def _note_delete(self) -> None:
+        annotations = self.store.policy.metadata.annotations
+        self.freshness.await_delete(is_pending=bool(annotations.get(names.DELETING)))
 
     def _remember_requests(self) -> None:
         self._requests.remember_drainer(self.store.state.last_request_at)

@@ -8,6 +8,7 @@ from nodeevictor.cluster.caches import annotations_of
 from nodeevictor.daemon.policy.config import PolicyConfig, Problem
 from nodeevictor.daemon.policy.results import PlanResult, ProbeResult
 from nodeevictor.kube.objects import Pod, Policy
+from nodeevictor.model import names
 from nodeevictor.model.drain_state import DrainState
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.node_drain import Incident
@@ -129,6 +130,11 @@ class PolicyView(Struct, frozen=True, kw_only=True):
     def is_paused(self) -> bool:
         """Whether the policy itself has the pause annotation."""
         return annotations_of(self.policy).paused
+
+    @property
+    def deleting(self) -> str:
+        """The UID of the member's pod whose DELETE the webhook has just allowed, if any."""
+        return self.policy.metadata.annotations.get(names.DELETING, "")
 
     @property
     def uses_webhook(self) -> bool:

@@ -128,6 +128,8 @@ class Remover:
         kept = {key: value for key, value in policy.get("status", {}).items() if key == "state"}
         status = kept | {"conditions": [condition.as_json()]}
         await self._kube.replace(f"{path}/status", policy | {"status": status})
+        if names.DELETING in policy["metadata"].get("annotations", ()):
+            await self._kube.patch(path, {"metadata": {"annotations": {names.DELETING: None}}})
         await remove_finalizer(self._kube, await self._kube.get(path, Policy))
 
     async def _delete(self, kind: str, resource: Resource, item: Named, **options: object) -> None:

@@ -41,6 +41,7 @@ class Draining:
     pods: PodNames
     claims: Mapping[str, Collection[str]]  # by namespace
     nodes: Collection[str]
+    is_partial: bool  # some members are not listed yet, so any claim there may be theirs
 
 
 def deletion_entries(
@@ -53,7 +54,7 @@ def deletion_entries(
     # An anchor is all that holds a disk if a drain begins while the daemon is down.
     closed = _by_resource(
         pods=f"{_NAME}.contains('{MARK}') || {draining.pods.as_cel(_NAME)}",
-        claims=_among_claims(draining.claims),
+        claims=_among_claims(draining),
         nodes=_among(draining.nodes),
     )
     known = _by_resource(pods=guarded.as_cel(_NAME), claims="true", nodes="true")
@@ -95,8 +96,9 @@ def _among(nodes: Collection[str]) -> str:
     return f"{_NAME} in {json.dumps(sorted(nodes))}" if nodes else "false"
 
 
-def _among_claims(claims: Mapping[str, Collection[str]]) -> str:
+def _among_claims(draining: Draining) -> str:
+    claims = draining.claims
     keys = sorted(f"{namespace}/{name}" for namespace, each in claims.items() for name in each)
-    if len(keys) > _MOST_NAMES:
+    if len(keys) > _MOST_NAMES or draining.is_partial:
         return f"request.namespace in {json.dumps(sorted(claims))}"
     return f"request.namespace + '/' + {_NAME} in {json.dumps(keys)}" if keys else "false"

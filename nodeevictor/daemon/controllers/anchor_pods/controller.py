@@ -92,6 +92,7 @@ class AnchorPodController(Controller[None]):
         self._image: Image | None = None
         self._settled: list[object] | None = None  # the needs at the last run
         self._failures: dict[Place, _Failure] = {}
+        self._budget_failure = ""
         self._created_at: dict[Place, float] = {}  # until the anchor is seen running
         self._deleted: set[str] = set()  # UIDs, until the cache shows it
         self._made_way_at: dict[str, float] = {}  # by node
@@ -129,7 +130,8 @@ class AnchorPodController(Controller[None]):
         noted = (
             names.REQUESTED in p.metadata.annotations for p in self._cluster.anchors.items.values()
         )
-        return _LOOK_EVERY if self._failures or self._created_at or bare or any(noted) else None
+        is_pending = self._failures or self._budget_failure or self._created_at
+        return _LOOK_EVERY if is_pending or bare or any(noted) else None
 
     def _unsettle(self) -> None:
         self._settled = None
@@ -230,12 +232,12 @@ class AnchorPodController(Controller[None]):
     def _report(self, wanted: set[Place], *, untried: Sequence[Place]) -> None:
         """Tell each policy whether its anchors stand, which its `Guarded` condition shows."""
         for view in self._policies.views():
-            if view.anchor_failure == "" and not self._failures:
+            if view.anchor_failure == "" and not (self._failures or self._budget_failure):
                 continue
             places = set(self._places_of(view))
             if view.not_synced or not places <= wanted or not places.isdisjoint(untried):
                 continue
-            message = ""
+            message = self._budget_failure if places and not view.uses_webhook else ""
             if failed := sorted(places & self._failures.keys()):
                 cause = self._failures[failed[0]].cause
                 message = f"node {failed[0][0]} has no anchor pod to hold it: {cause}"
@@ -258,7 +260,7 @@ class AnchorPodController(Controller[None]):
         """Return an anchor that nothing needs at this very moment."""
         cluster, views = self._cluster, self._policies.views()
         self._deleted &= {pod.metadata.uid for pod in cluster.anchors.items.values()}
-        if cluster.unsynced or any(view.awaits_its_pods and view.pod_selector for view in views):
+        if cluster.unsynced:
             return None
         needed = self._wanted() | {
             (node, view.config.spec.gate) for view in views for node in disks.nodes_in_doubt(view)
@@ -307,9 +309,14 @@ class AnchorPodController(Controller[None]):
     async def _keep_budget(self, home: Named, *, is_needed: bool) -> None:
         """Keep the PDB over the anchors of `gate: Budget`, and no PDB that selects no anchor."""
         cluster, namespace = self._cluster, self._settings.namespace
+        self._budget_failure = ""
         if is_needed and cluster.budgets.get(BUDGET_NAME, namespace) is None:
-            with contextlib.suppress(ConflictError):
+            try:
                 await self._kube.create(BUDGETS.path(namespace), manifests.budget(home))
+            except ConflictError:
+                pass  # our cache has yet to show it
+            except KubeError as error:
+                self._budget_failure = f"no PDB holds its anchor pods: {error}"
         for (where, name), budget in list(cluster.budgets.items.items()):
             label = budget.metadata.labels.get(names.ANCHOR)
             if (
