@@ -285,8 +285,9 @@ def test_a_member_that_is_ready_and_empty_holds_the_rollout():
         await story.wait(
             lambda: story.pod("db-1") not in (None, old) and story.pod("db-1").is_ready
         )
-        await asyncio.sleep(30)
-        assert (await story.delete("db-2", user=ROLLOUT))[0] == 429
+        await asyncio.sleep(130)
+        code, message = await story.delete("db-2", user=ROLLOUT)
+        assert (code, "shard copies" in message) == (429, True), message
 
 
 def test_a_crash_that_no_pod_shows_holds_a_delete_beside_a_cordon():
@@ -295,6 +296,7 @@ def test_a_crash_that_no_pod_shows_holds_a_delete_beside_a_cordon():
     @story.play
     async def _():
         story.cordon(story.pod().machine)
+        await asyncio.sleep(3)
         story.model.crash(story.pod("db-1"), 600, wipes=False)
         await asyncio.sleep(7)  # the age up to which a reading counts
         for _ in range(20):
