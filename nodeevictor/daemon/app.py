@@ -233,7 +233,7 @@ def build_daemon(
     policies.subscribe(time_holds)
     metrics.replica = Replica(
         is_leader=lambda: leadership.is_leader,
-        stands_down=lambda: bool(leadership.standing_down),
+        stands_down=lambda: not leadership.is_enforcing,
         figures=gauges.values,
         clock=clock,
     )

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.drain_state import DrainState, Strategy
 from nodeevictor.model.holds import Hold
+from nodeevictor.model.mode import Mode
 from nodeevictor.model.observation import Observation, Traits
 from nodeevictor.model.units import Seconds, format_names
 
@@ -196,8 +197,8 @@ class Database(Struct, frozen=True, kw_only=True):
     paused: bool = False
     deleted: bool = False
     disks_at_risk: bool = False  # the database still exists, and a bare disk is on a marked node
-    standing_down: str = ""  # why the daemon starts nothing new
-    given_up: bool = False  # it was told to stand down whatever is at stake
+    mode: Mode = Mode.ENFORCING
+    forced: bool = False  # the daemon is being uninstalled whatever is at stake
     invalid: Hold | None = None  # only a forced release goes ahead
     not_synced: Hold | None = None  # our view is incomplete, so nothing is decided
 
@@ -208,14 +209,14 @@ class Database(Struct, frozen=True, kw_only=True):
         return self.rules.first_settle if is_first else self.rules.settle
 
     @property
-    def is_winding_down(self) -> bool:
+    def starts_no_move(self) -> bool:
         """Whether the policy or the daemon is being removed, so that no new move starts."""
-        return self.deleted or bool(self.standing_down)
+        return self.deleted or self.mode is not Mode.ENFORCING
 
     @property
     def is_abandoned(self) -> bool:
         """Whether the guard ends its moves without waiting for the database to recover."""
-        return self.given_up or self.is_gone
+        return self.forced or self.is_gone
 
     @property
     def is_gone(self) -> bool:

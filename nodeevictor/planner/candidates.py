@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nodeevictor.model.drain_state import FreedDisk, Move, PrepareState, Stage, Strategy
 from nodeevictor.model.holds import Hold, Reason
+from nodeevictor.model.mode import Mode
 from nodeevictor.model.observation import Observation
 from nodeevictor.model.snapshot import Member, Node, Request, Storage
 from nodeevictor.planner import signals
@@ -104,8 +105,8 @@ def _standstill(builder: DecisionBuilder, node: Node) -> Hold | None:
     if database.deleted:
         cause = f"DrainPolicy {database.key} is being deleted, so it starts nothing"
         return Hold(Reason.POLICY_DELETED, cause)
-    if database.standing_down:
-        return Hold(Reason.STANDING_DOWN, f"{database.standing_down}, so it starts nothing")
+    if database.mode is not Mode.ENFORCING:
+        return Hold(Reason.STANDING_DOWN, f"{database.mode}, so it starts nothing")
     return database.invalid
 
 

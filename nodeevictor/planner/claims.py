@@ -192,7 +192,7 @@ def _may_delete(builder: DecisionBuilder, observation: Observation, member: Memb
 def _may_start(builder: DecisionBuilder, member: Member) -> bool:
     """A policy that is winding down waits for its last move, which waits for this claim."""
     is_ours = any(move.member == member.id for move in builder.moves.values())
-    return is_ours or not builder.database.is_winding_down
+    return is_ours or not builder.database.starts_no_move
 
 
 def _is_evacuated(builder: DecisionBuilder, member: Member) -> bool:

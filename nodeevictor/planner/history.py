@@ -132,5 +132,5 @@ def close_nodes(builder: DecisionBuilder) -> None:
         if (node := nodes.get(name))
         and node.uid == closed.node_uid
         and (node.noticed_since is not None or not closed.for_notice)
-        and not (node.annotations.reopened or builder.database.is_winding_down)
+        and not (node.annotations.reopened or builder.database.starts_no_move)
     }

@@ -23,7 +23,7 @@ def review(builder: DecisionBuilder) -> None:
             _await_recovery(builder, move)
         elif not move.is_active:
             end(builder, move, move.stage)
-        elif builder.database.given_up:
+        elif builder.database.forced:
             end(builder, move, Stage.WITHDRAWN)
 
 

@@ -92,7 +92,7 @@ class World:
                 return False
             if "state" not in status or status["state"].get("observing"):
                 return False
-        return not any(replica.leadership.standing_down for replica in self.fleet.replicas)
+        return all(replica.leadership.is_enforcing for replica in self.fleet.replicas)
 
     def holds(self) -> list[str]:
         """What the daemon says of the nodes that are being drained."""

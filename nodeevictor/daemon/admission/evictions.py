@@ -301,4 +301,4 @@ def _let_pass(q: Asked, policy: PolicyView) -> Allow:
     message = f"DrainPolicy {policy.key} would have held {q.request.name} ({why})"
     nodes = [q.views.node_reference(member.node)] if member and member.node else []
     event = None if q.request.dry_run else WouldHold(message, (policy.subject, *nodes))
-    return Allow(f"{message}, but {q.views.standing_down}", event)
+    return Allow(f"{message}, but {q.views.mode}", event)

@@ -21,6 +21,7 @@ from nodeevictor.model.clock import Clock
 from nodeevictor.model.drain_state import Move
 from nodeevictor.model.drainers import Drainer
 from nodeevictor.model.holds import Hold
+from nodeevictor.model.mode import Mode
 from nodeevictor.model.snapshot import Member, Snapshot
 from nodeevictor.planner import deletions
 from nodeevictor.planner.preview import preview
@@ -66,9 +67,9 @@ class Views:
         return self._cluster.unsynced
 
     @property
-    def standing_down(self) -> str:
-        """Why the daemon starts nothing new, or an empty string."""
-        return self._leadership.standing_down
+    def mode(self) -> Mode:
+        """Whether the daemon guards as usual, is being removed, or only observes."""
+        return self._leadership.mode
 
     @property
     def drained_nodes(self) -> Collection[str]:

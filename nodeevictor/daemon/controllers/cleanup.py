@@ -97,7 +97,7 @@ class CleanupController(Controller[None]):
             return {}
         recorded = node.metadata.annotations.get(names.SEEN)
         drain_active = (view.state.drain_active for view in self._policies.views())
-        if self._leadership.standing_down and recorded is None and not any(drain_active):
+        if not self._leadership.is_enforcing and recorded is None and not any(drain_active):
             return {}  # a daemon that only observes changes nothing
         changes: dict[str, str | None] = dict.fromkeys(cluster.single_use.ended_on(name))
         return changes | ({names.SEEN: record} if record != recorded else {})

@@ -66,7 +66,7 @@ class TaintController(Controller[None]):
             if view.observation and view.observation.blocker:
                 emptying -= {m.node for m in view.without_pod if not m.scheduled}
         wanted = closed.union(*(view.nodes_to_taint for view in views))
-        if not self._leadership.standing_down or any(view.state.drain_active for view in views):
+        if self._leadership.is_enforcing or any(view.state.drain_active for view in views):
             wanted |= cluster.evacuated - self._awaited()
         missing = (wanted | (emptying - cluster.drained)) - cluster.tainted_by_us
         # Until every policy has been planned, a taint may be one that it will want.

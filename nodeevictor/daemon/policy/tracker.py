@@ -241,7 +241,7 @@ class PolicyTracker:
         """Return a view whose members are as they were before the change that is being handled."""
         store, poller, leadership = self.store, self.poller, self._leadership
         never_guarded = store.state.counter == 0 and not store.damage
-        lets_go = leadership.lets_go and (store.state.observing or never_guarded)
+        stops_holding = leadership.stops_holding and (store.state.observing or never_guarded)
         database: dict[str, Any] = {}
         if poller:
             database = {
@@ -282,7 +282,7 @@ class PolicyTracker:
             holds_rollouts=self._holds_rollouts,
             missing_permissions=self._missing_permissions,
             caches_unsynced=self._cluster.unsynced,
-            is_observing=bool(leadership.standing_down) and (leadership.forced or lets_go),
+            is_observing=leadership.forced or stops_holding,
         )
 
     def _place_members(self) -> None:

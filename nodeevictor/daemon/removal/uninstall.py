@@ -24,7 +24,7 @@ from nodeevictor.daemon.removal.sweep import Remover
 from nodeevictor.daemon.runtime.controller import run_controller
 from nodeevictor.daemon.runtime.election import Election
 from nodeevictor.daemon.runtime.installation import HOME, Installation
-from nodeevictor.daemon.runtime.leadership import OBSERVE_ONLY, Leadership
+from nodeevictor.daemon.runtime.leadership import Leadership
 from nodeevictor.daemon.settings import Settings, with_published_marks
 from nodeevictor.daemon.webhook import keys
 from nodeevictor.kube.client import Kube
@@ -33,6 +33,7 @@ from nodeevictor.kube.object_watch import Document, ObjectWatch
 from nodeevictor.kube.objects import Named
 from nodeevictor.kube.resources import NAMESPACES, POLICIES, WEBHOOKS
 from nodeevictor.model.clock import Clock
+from nodeevictor.model.mode import Mode
 from nodeevictor.model.units import format_duration
 from nodeevictor.telemetry.metrics import Metrics
 
@@ -65,7 +66,7 @@ async def installed_settings(kube: Kube, settings: Settings) -> Settings:
     notes = lease.metadata.annotations if lease else {}
     if leases.MARKS in notes:
         settings = with_published_marks(settings, notes[leases.MARKS])
-    if notes.get(leases.STANDING_DOWN) == OBSERVE_ONLY:
+    if notes.get(leases.STANDING_DOWN) == Mode.OBSERVE_ONLY:
         settings = settings.model_copy(update={"observe_only": True})
     return settings
 

@@ -5,9 +5,7 @@ import math
 from nodeevictor.cluster.lease import UninstallRequest
 from nodeevictor.kube.topics import Topic
 from nodeevictor.model.clock import Clock
-
-OBSERVE_ONLY = "the daemon is observe-only"
-UNINSTALLING = "nodeevictor is being uninstalled"
+from nodeevictor.model.mode import Mode
 
 
 class Leadership:
@@ -18,8 +16,7 @@ class Leadership:
 
     def __init__(self, clock: Clock, *, observe_only: bool = False):
         self.epoch = 0  # grows with each change of leader, and is stored with each policy's state
-        self.standing_down = ""  # why no new drain is begun, as a clause, or empty
-        self.lets_go = False  # whether a policy with no drain to finish stops holding
+        self.mode = Mode.ENFORCING
         self.forced = False  # whether to stop holding even while a marked node has needed data
         self.changed: Topic[[]] = Topic()
         self._clock = clock
@@ -34,6 +31,19 @@ class Leadership:
         The answer turns false by the clock alone, so ask right before each action.
         """
         return self._clock() < self._until
+
+    @property
+    def is_enforcing(self) -> bool:
+        """Whether the daemon takes on new drains."""
+        return self.mode is Mode.ENFORCING
+
+    @property
+    def stops_holding(self) -> bool:
+        """Whether a policy with no drain to finish holds nothing any more.
+
+        An uninstall may yet meet a drain and give up, so all hold until it deletes the webhook.
+        """
+        return self.mode is Mode.OBSERVE_ONLY or self.forced
 
     def lead(self, epoch: int, *, until: float) -> None:
         """Record that this replica leads in this epoch, until the given time."""
@@ -50,10 +60,8 @@ class Leadership:
 
     def obey(self, request: UninstallRequest | None) -> None:
         """Record what `nodeevictor uninstall` asks for, or that there is no such request."""
-        why = OBSERVE_ONLY if self._observe_only else UNINSTALLING if request else ""
-        forced = request is not None and request.forced
-        # An uninstall may yet meet a drain and give up, so all hold until it deletes the webhook.
-        lets_go = self._observe_only or forced
-        if (why, forced, lets_go) != (self.standing_down, self.forced, self.lets_go):
-            self.standing_down, self.forced, self.lets_go = why, forced, lets_go
+        mode = Mode.STOPPING if request else Mode.ENFORCING
+        wanted = Mode.OBSERVE_ONLY if self._observe_only else mode, bool(request and request.forced)
+        if wanted != (self.mode, self.forced):
+            self.mode, self.forced = wanted
             self.changed.publish()

@@ -1,12 +1,14 @@
 """Procedures that drivers share. Does no I/O."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from nodeevictor.drivers.common.copying import STALLS_AFTER, Copying
 from nodeevictor.model.drain_state import Move
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.observation import Health, MemberStatus, MoveStatus
 from nodeevictor.model.plan import Prepare
+from nodeevictor.model.units import format_duration
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,3 +65,38 @@ class Switchover:
     def successor(self, successors: Sequence[str]) -> str | None:
         """Return the first of the planner's successors that is electable."""
         return next((member for member in successors if member in self.electable), None)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DrainUntilEmpty:
+    """The procedure in which the database copies a member's data away before the member leaves."""
+
+    members: Mapping[str, MemberStatus]
+    # By member that the database is excluding: what is left to do, or "" if nothing is.
+    excluding: Mapping[str, str]
+    copying: Mapping[str, Copying]  # by member
+    taken_at: float = field(compare=False)
+
+    def status(self, move: Move, successors: Sequence[str]) -> MoveStatus:
+        """Return a status that holds until the member is empty, and later until it is back."""
+        if not move.is_active:
+            return Restart(self.members).status(move, successors)
+        return MoveStatus(self._awaited_copy(move.member))
+
+    def needs_prepare(self, request: Prepare) -> bool:
+        """Whether a member that is to leave has not been excluded yet."""
+        return any(move.is_active and move.member not in self.excluding for move in request.moves)
+
+    def _awaited_copy(self, member: str) -> Hold | None:
+        pending, copying = self.excluding.get(member), self.copying.get(member)
+        is_drained = member in self.members and self.members[member].health is Health.DRAINED
+        if is_drained and not pending:
+            return None
+        if pending is None:
+            return Hold(Reason.REPLICATING, f"the database is being asked to exclude {member}")
+        transfer = copying.transfer if copying else None
+        if copying and copying.has_stalled(self.taken_at):
+            cause = f"no data has left {member} for {format_duration(STALLS_AFTER)}"
+            return Hold(Reason.STALLED, f"{cause}: {pending}", transfer=transfer)
+        why = "" if transfer and transfer.bytes_left else f": {pending}"
+        return Hold(Reason.REPLICATING, f"{member} is being excluded{why}", transfer=transfer)

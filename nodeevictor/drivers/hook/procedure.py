@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from nodeevictor.drivers.common.copying import STALLS_AFTER, Copying
-from nodeevictor.drivers.common.procedures import Restart
+from msgspec.structs import replace
+
+from nodeevictor.drivers.common.copying import Copying
+from nodeevictor.drivers.common.procedures import DrainUntilEmpty, Restart
 from nodeevictor.drivers.hook.merged_state import MergedState
 from nodeevictor.drivers.hook.moves import excludes, move_id, reported
-from nodeevictor.model.drain_state import Move, PrepareState, Strategy
+from nodeevictor.model.drain_state import Move, PrepareState, Stage, Strategy
 from nodeevictor.model.holds import Hold, Reason
-from nodeevictor.model.observation import Health, MemberStatus, MoveStatus
+from nodeevictor.model.observation import MemberStatus, MoveStatus
 from nodeevictor.model.plan import Prepare
-from nodeevictor.model.units import format_duration
 
 RETRY_AFTER = 2.0
 RENEW_AFTER = 60.0
@@ -93,16 +94,11 @@ class HookProcedure:
         return move.is_active and move.member == self.merged.leader and not successors
 
     def _unexcluded(self, move: Move) -> Hold | None:
-        member, listing = move.member, reported(self.merged, move)
-        is_drained = member in self.members and self.members[member].health is Health.DRAINED
-        if is_drained and not (listing and listing.pending):
-            return None
-        if listing is None:
-            return Hold(Reason.REPLICATING, f"the database is being asked to exclude {member}")
-        copying = self.copying.get(move_id(move))
-        transfer = copying.transfer if copying else None
-        if copying and copying.has_stalled(self.taken_at):
-            cause = f"no data has left {member} for {format_duration(STALLS_AFTER)}"
-            return Hold(Reason.STALLED, f"{cause}: {listing.pending}", transfer=transfer)
-        why = "" if transfer and transfer.bytes_left else f": {listing.pending}"
-        return Hold(Reason.REPLICATING, f"{member} is being excluded{why}", transfer=transfer)
+        listing, copying = reported(self.merged, move), self.copying.get(move_id(move))
+        exclusion = DrainUntilEmpty(
+            members=self.members,
+            excluding={move.member: listing.pending} if listing else {},
+            copying={move.member: copying} if copying else {},
+            taken_at=self.taken_at,
+        )
+        return exclusion.status(replace(move, stage=Stage.PREPARING), ()).hold

@@ -82,7 +82,11 @@ def test_only_a_forced_uninstall_lets_policies_go(
 ):
     role = Leadership(time.time, observe_only=observe_only)
     role.obey(asked)
-    assert (bool(role.standing_down), role.lets_go, role.forced) == (stands_down, lets_go, forced)
+    assert (not role.is_enforcing, role.stops_holding, role.forced) == (
+        stands_down,
+        lets_go,
+        forced,
+    )
 
 
 @pytest.mark.parametrize("text", ["", "true", "{}", '{"by": 1}', "[" * 100_000], ids=len)

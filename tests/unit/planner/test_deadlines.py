@@ -6,6 +6,7 @@ import pytest
 
 from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.holds import Reason, Transfer
+from nodeevictor.model.mode import Mode
 from nodeevictor.model.snapshot import Deadline, Request, Rules, Storage
 from tests.unit.planner.world import EXCLUDES
 
@@ -151,7 +152,10 @@ def test_a_closed_node_is_not_left_behind(world, store, how):
     world.step(10)
     assert store.drain_state.tainted_nodes
     world.nodes["a1"].annotations = Annotations(reopened=how == "reopened")
-    store.extras |= {"deleted": how == "deleted", "standing_down": how * (how == "standing down")}
+    store.extras |= {
+        "deleted": how == "deleted",
+        "mode": Mode.STOPPING if how == "standing down" else Mode.ENFORCING,
+    }
     if how == "node gone":
         del world.nodes["a1"]
     world.step()

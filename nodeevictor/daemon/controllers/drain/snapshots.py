@@ -11,6 +11,7 @@ from nodeevictor.daemon.policy.budgets.matching import MatchedPdbs
 from nodeevictor.daemon.policy.tracker import PolicyTracker
 from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.daemon.runtime.leadership import Leadership
+from nodeevictor.model.mode import Mode
 from nodeevictor.model.snapshot import Database, Member, Request
 
 
@@ -31,7 +32,7 @@ def database_of(
         return None
     matched = MatchedPdbs() if view.crash else policy.match_pdbs()
     # A dry run shows what a daemon that still guards would do.
-    standing_down = "" if view.is_dry_run else leadership.standing_down
+    mode = Mode.ENFORCING if view.is_dry_run else leadership.mode
     members = {
         name: replace(
             member,
@@ -55,8 +56,8 @@ def database_of(
         paused=view.is_paused,
         deleted=view.is_deleted,
         disks_at_risk=disks.are_at_risk(view, cluster.marked_since),
-        standing_down=standing_down,
-        given_up=bool(standing_down) and leadership.forced,
+        mode=mode,
+        forced=mode is not Mode.ENFORCING and leadership.forced,
         invalid=view.invalid,
         not_synced=view.not_synced,
     )

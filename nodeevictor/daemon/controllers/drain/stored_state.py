@@ -47,5 +47,5 @@ def state_to_store(
         requesters=requests.requesters(nodes),
         forced_nodes=(),
         epoch=leadership.epoch,
-        observing=view.is_observing or (leadership.lets_go and not may_have_a_drain),
+        observing=view.is_observing or (leadership.stops_holding and not may_have_a_drain),
     )
