@@ -145,6 +145,9 @@ async def test_it_can_run_only_fdbcli_and_only_ask_for_removals(env, lab, nodes,
             await assert_refused(lab, "foundationdb", account, "PATCH", path, {"spec": spec})
         removal = {"spec": {"processGroupsToRemove": ["log-1"]}}
         assert await refusal(account, "PATCH", path, removal) == ""
+        for value in ("now", None):
+            wake_up = {"metadata": {"annotations": {"nodeevictor.io/wake-up": value}}}
+            assert await refusal(account, "PATCH", path, wake_up) == ""
         done = await run(*PROGRAM, "--timeout", "5", "--exec", "maintenance")
         assert b"No ongoing maintenance" in done.stdout
         for argv in (["true"], [*PROGRAM[:-1], "sh", "--timeout", "5", "--exec", "maintenance"]):
