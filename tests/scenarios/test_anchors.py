@@ -135,6 +135,24 @@ async def test_a_policy_is_not_guarded_while_a_kubelet_refuses_its_anchor(env, l
     await env.wait_condition("Guarded", "True")
 
 
+async def test_a_forced_anchor_is_replaced_unless_its_node_is_being_deleted(env, pods):
+    node = pods[0].node_name
+    await env.guard()
+    await env.cordon(node)
+    first = await env.anchor_on(node)
+    await env.delete_pod(first)
+    second = await env.wait_successor(first)
+    await env.lab.wait_ready(first.namespace, 3)
+
+    path = resources.NODES.path(name=node)
+    await env.kube.patch(path, {"metadata": {"finalizers": ["karpenter.sh/termination"]}})
+    await env.kube.delete(path)
+    await env.delete_pod(second)
+    assert "past the gate" in (await env.wait_condition("Guarded", "False"))["message"]
+    assert await env.is_untouched(*pods)
+    assert node not in [anchor.node_name for anchor in await env.anchors()]
+
+
 async def test_an_anchor_that_an_earlier_release_left_stays_for_its_drain(env, lab, pods):
     node = pods[0].node_name
     await env.apply_policy()

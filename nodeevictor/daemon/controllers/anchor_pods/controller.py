@@ -51,6 +51,7 @@ class _Failure:
     at: float
     pod_uid: str = ""
     made_way: bool = False
+    is_final: bool = False
 
 
 class AnchorPodController(Controller[None]):
@@ -94,6 +95,7 @@ class AnchorPodController(Controller[None]):
         self._failures: dict[Place, _Failure] = {}
         self._budget_failure = ""
         self._created_at: dict[Place, float] = {}  # until the anchor is seen running
+        self._standing: dict[Place, str] = {}  # UIDs, until they end or we delete them
         self._deleted: set[str] = set()  # UIDs, until the cache shows it
         self._made_way_at: dict[str, float] = {}  # by node
         self._looked_at: dict[str, float] = {}  # by node: the last look for a lack of room
@@ -114,6 +116,7 @@ class AnchorPodController(Controller[None]):
         self._settled, wanted = self._needs(), self._wanted()
         self._failures = {place: each for place, each in self._failures.items() if place in wanted}
         self._created_at = {place: at for place, at in self._created_at.items() if place in wanted}
+        self._note_forced(wanted)
         bare = {m.node for view in self._policies.views() for m in view.without_pod}
         due = [place for place in wanted if self._is_due(place, is_bare=place[0] in bare)]
         due.sort(key=lambda place: (place[0] not in bare, place))
@@ -159,6 +162,22 @@ class AnchorPodController(Controller[None]):
     def _anchor_at(self, place: Place) -> Pod | None:
         return self._cluster.anchors.get(anchor_name(*place), self._settings.namespace)
 
+    def _note_forced(self, wanted: set[Place]) -> None:
+        """Give up an anchor that has been deleted past the gate from a Node that is being deleted.
+
+        Karpenter ends such a node once it has no pods. If the user lets it delete anchors, a new
+        one each time would keep it from ever finishing.
+        """
+        before, self._standing = self._standing, {}
+        for place in wanted:
+            pod, node = self._anchor_at(place), self._cluster.nodes.get(place[0])
+            if pod and not pod.is_terminating:
+                if not pod.is_finished and pod.metadata.uid not in self._deleted:
+                    self._standing[place] = pod.metadata.uid
+            elif place in before and node and node.metadata.deletion_timestamp:
+                cause = "it was deleted past the gate, and the Node is being deleted"
+                self._failures[place] = _Failure(cause, self._clock(), is_final=True)
+
     def _is_due(self, place: Place, *, is_bare: bool) -> bool:
         """Whether to create this anchor now. It also notes how an existing one fares."""
         pod, now, node = self._anchor_at(place), self._clock(), place[0]
@@ -175,6 +194,8 @@ class AnchorPodController(Controller[None]):
             elif now - created_at > _RETRY_AFTER:  # a kubelet would have refused it by now
                 self._failures.pop(place, None)
                 self._created_at.pop(place, None)
+            return False
+        if failure and failure.is_final:
             return False
         if pod and pod.is_finished and not (failure and failure.pod_uid == pod.metadata.uid):
             why = f" ({pod.status.reason})" if pod.status.reason else ""
@@ -301,6 +322,7 @@ class AnchorPodController(Controller[None]):
 
     async def _delete(self, pod: Pod) -> None:
         meta = pod.metadata
+        self._standing = {place: uid for place, uid in self._standing.items() if uid != meta.uid}
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}}
         with contextlib.suppress(ConflictError):
             await self._kube.delete(PODS.path(meta.namespace, meta.name), options)
