@@ -141,6 +141,19 @@ def test_nothing_of_a_second_zone_goes_until_the_first_has_recovered(kind):
         assert await story.delete("db-1", user=ROLLOUT) == PASSES
 
 
+def test_a_scheduler_that_preempts_with_no_back_off_is_slowed_down():
+    story = Story()
+
+    @story.play
+    async def _():
+        await take_zone_down(story)
+        began = story.loop.now
+        for _ in range(20):
+            answer = await story.delete("db-1", user="system:kube-scheduler")
+            assert is_refused(answer, "OtherZoneOpen")
+        assert story.loop.now - began >= 10
+
+
 @pytest.mark.parametrize("behind", ["pods", "drainpolicies"])
 def test_of_two_deletes_beside_a_cordon_only_the_first_passes(behind):
     story = Story(markDelay="Never")

@@ -25,6 +25,9 @@ from nodeevictor.telemetry.metrics import Metrics
 log = structlog.get_logger()
 _BODY_WITHIN = 3.0
 _DEADLINE = 6.0  # with the above, less than the API server's timeout
+# The scheduler repeats a refused preemption at once, some 40 times a second, so its refusal comes
+# late. A Retry-After would stall a scheduler that preempts in its main loop ten times as long.
+_SCHEDULER, _SCHEDULERS_PAUSE = "system:kube-scheduler", 0.5
 LARGEST_BODY = 1024 * 1024
 FLOOD = 50  # calls in a second. A few times as many TLS handshakes would take a whole core
 
@@ -128,7 +131,7 @@ async def answer_in_time(gate: Gate, request: Eviction | Deletion, metrics: Metr
     """
     try:
         async with asyncio.timeout(_DEADLINE):
-            return await gate.answer(request)
+            answer = await gate.answer(request)
     except (KubeError, TimeoutError) as error:
         cause = f"the daemon could not look the pod up ({str(error) or 'no answer in time'})"
         log.warning("request not judged", name=f"{request.namespace}/{request.name}", error=cause)
@@ -136,6 +139,10 @@ async def answer_in_time(gate: Gate, request: Eviction | Deletion, metrics: Metr
     except Exception as error:
         log.exception("webhook crashed")
         hold = Hold(Reason.INTERNAL_ERROR, f"judging failed with {type(error).__name__}")
+    else:
+        if answer.outcome is Outcome.HOLD and request.username == _SCHEDULER:
+            await asyncio.sleep(_SCHEDULERS_PAUSE)
+        return answer
     metrics.errors.labels("webhook").inc()
     return Answer(Outcome.UNDECIDED, hold.cause) if isinstance(request, Deletion) else held(hold)
 
