@@ -1,7 +1,8 @@
 """How long Karpenter waits for a node's pods, by its NodeClaims and NodePools.
 
-With a `terminationGracePeriod`, Karpenter deletes each pod, past any gate, once only the pod's own
-grace period is left. A NodeClaim gets the value from its NodePool or the provider, and keeps it.
+With a `terminationGracePeriod`, Karpenter deletes each pod once only the pod's own grace period is
+left. The webhook can refuse that, but the member then has too little time to stop. A NodeClaim gets
+the value from its NodePool or the provider, and keeps it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -72,7 +73,7 @@ class Limit:
     @property
     def shortfall(self) -> str:
         """The message for a limit that leaves no time at all, with its remedy."""
-        return f"{self.terms}, so Karpenter deletes them at once, past the guard. {REMEDY}"
+        return f"{self.terms}, so Karpenter tries to delete them at once. {REMEDY}"
 
 
 REMEDY = (

@@ -1,11 +1,14 @@
 """The checks that the stand-in autoscalers make before they touch a node."""
 
+import time
+
 import msgspec
 import pytest
 
 from nodeevictor.kube.objects import Budget
 from nodeevictor.lab.drainers import karpenter
 from nodeevictor.lab.drainers.pods import Pod
+from nodeevictor.model.units import format_instant
 
 KEY = "karpenter.sh/disrupted"
 
@@ -38,6 +41,19 @@ def budget(allowed, *, namespace="db", app="db"):
 )
 def test_karpenter_skips_a_pod_that_tolerates_its_taint(toleration, is_skipped):
     assert (karpenter.awaited([pod(tolerations=[toleration])]) == []) is is_skipped
+
+
+@pytest.mark.parametrize(("late_by", "is_awaited"), [(-30, True), (30, True), (90, False)])
+def test_karpenter_gives_a_pod_that_does_not_stop_one_more_minute(late_by, is_awaited):
+    stopping = pod(deletionTimestamp=format_instant(time.time() - late_by))
+    assert bool(karpenter.awaited([stopping])) is is_awaited
+
+
+def test_karpenter_asks_for_a_critical_pod_last():
+    critical, other = pod(), pod(name="web")
+    critical.spec["priorityClassName"] = "system-cluster-critical"
+    assert karpenter.first_to_go([critical, other]) == [other]
+    assert karpenter.first_to_go([critical]) == [critical]
 
 
 @pytest.mark.parametrize(

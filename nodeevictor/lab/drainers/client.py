@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from nodeevictor.kube.client import Json, Kube
-from nodeevictor.kube.errors import ApiError, ConflictError
+from nodeevictor.kube.errors import ApiError, ConflictError, NotFoundError
 from nodeevictor.kube.objects import Budget
 from nodeevictor.kube.resources import BUDGETS, NODES, PODS
 from nodeevictor.lab.drainers.pods import Pod
@@ -50,11 +50,19 @@ class Client:
         self.answers.append(Answer(pod.name, pod.node_name, code, message, time.time()))
         return self.answers[-1]
 
-    async def delete(self, pod: Pod) -> None:
-        """Past every budget. The webhook may refuse it, or a successor may have its name."""
-        with contextlib.suppress(ApiError):
-            options = {"preconditions": {"uid": pod.uid}}
-            await self.kube.delete(PODS.path(pod.namespace, pod.name), options)
+    async def delete(self, pod: Pod, grace_period: int | None = None) -> str | None:
+        """Past every budget. Returns the refusal, if the webhook holds the pod."""
+        options: Json = {"preconditions": {"uid": pod.uid}}
+        if grace_period is not None:
+            options["gracePeriodSeconds"] = grace_period
+        try:
+            path = PODS.path(pod.namespace, pod.name)
+            await self.kube.call("DELETE", path, body=options, attempts=1)
+        except (ConflictError, NotFoundError):  # it has gone, and a successor may have its name
+            pass
+        except ApiError as error:
+            return error.message
+        return None
 
     async def is_gone(self, pod: Pod) -> bool:
         now = await self.kube.find(PODS.path(pod.namespace, pod.name), Object)

@@ -9,11 +9,14 @@ from nodeevictor.kube.resources import NODES
 from nodeevictor.lab.drainers import client, node_claims
 from nodeevictor.lab.drainers.drainer import Drainer
 from nodeevictor.lab.drainers.pods import Pod, zero_budget
+from nodeevictor.lab.objects import Object
 
 TAINT = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _POLL = 10
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 10
+_STUCK = 60  # a pod that is this late in stopping is waited for no longer
+_CRITICAL = ("system-cluster-critical", "system-node-critical")
 
 
 class Karpenter(Drainer):
@@ -53,14 +56,18 @@ class Karpenter(Drainer):
             budgets = await self._client.budgets()
             blockers = []
             for node in nodes:
-                pods = await self._client.pods_on(node)
-                # With a grace period, drift ignores what the pods have to say.
-                if self.deadline or not (cause := blocker(pods, budgets)):
+                if not (cause := await self._blocker(node, budgets)):
                     return node
                 blockers.append(cause)
             self._complaint = f"DisruptionBlocked: {blockers[0]}"
             await self._wait_to_retry(_POLL)
         raise self._failure(f"no node could be disrupted: {self._complaint}")
+
+    async def _blocker(self, node: str, budgets: Sequence[Budget]) -> str | None:
+        if _objects(await self._client.kube.get(NODES.path(name=node), Object)):
+            return f"{node} has the annotation {DO_NOT_DISRUPT}"
+        # With a grace period, drift ignores what the pods have to say.
+        return None if self.deadline else blocker(await self._client.pods_on(node), budgets)
 
     async def _disrupt(self, node: str, *, on: bool) -> None:
         await self._client.taint(node, TAINT, on=on)
@@ -88,28 +95,47 @@ class Karpenter(Drainer):
         await self.claims.remove(node)
 
     async def _empty(self, node: str, ends_at: float) -> None:
-        """Lists the pods afresh each time, so no answer but the pod's absence ends its wait."""
-        pause = _FIRST_RETRY
-        while time.time() < ends_at and (pods := awaited(await self._client.pods_on(node))):
-            running = {pod.name for pod in pods if not pod.is_terminating}
-            self._refusals = {
-                name: said for name, said in self._refusals.items() if name in running
-            }
-            for pod in pods:
-                if pod.is_terminating:
-                    continue
-                if time.time() >= ends_at - pod.grace_period:
-                    self._report(f"deleting {pod.name}, whose grace period reaches the deadline")
-                    await self._client.delete(pod)
-                elif not _objects(pod):
+        """Lists the pods afresh each time. Only their absence ends its wait, even at a deadline."""
+        pause, queued = _FIRST_RETRY, set[str]()
+        while pods := awaited(await self._client.pods_on(node)):
+            running = [pod for pod in pods if not pod.is_terminating]
+            names = {pod.name for pod in running}
+            self._refusals = {name: said for name, said in self._refusals.items() if name in names}
+            if await self._delete_expiring(pods, ends_at):
+                queued |= {pod.uid for pod in first_to_go(pods) if not _objects(pod)}
+            for pod in running:
+                if pod.uid in queued:
                     precondition = {"deleteOptions": {"preconditions": {"uid": pod.uid}}}
                     await self._evict(pod, client.eviction_of(pod) | precondition)
             await self._wait_to_retry(pause)
             pause = min(2 * pause, _LONGEST_RETRY)
 
+    async def _delete_expiring(self, pods: Sequence[Pod], ends_at: float) -> bool:
+        """Gives each pod only the time that is left. Stops at a refusal, and then returns False."""
+        for pod in pods:
+            left = ends_at - time.time()
+            if left > pod.grace_period or (pod.is_terminating and pod.due_to_stop <= ends_at):
+                continue
+            if refusal := await self._client.delete(pod, max(int(left), 1)):
+                self._refusals[pod.name] = refusal
+                return False
+            if not pod.is_terminating:
+                self._report(f"deleted {pod.name}, whose grace period reaches the deadline")
+        return True
+
 
 def awaited(pods: Sequence[Pod]) -> list[Pod]:
-    return [pod for pod in pods if not pod.is_finished and not pod.tolerates(TAINT)]
+    return [
+        pod
+        for pod in pods
+        if not (pod.is_finished or pod.tolerates(TAINT) or time.time() > pod.due_to_stop + _STUCK)
+    ]
+
+
+def first_to_go(pods: Sequence[Pod]) -> list[Pod]:
+    """A critical pod is not asked for until the others have gone."""
+    others = [pod for pod in pods if pod.spec.get("priorityClassName") not in _CRITICAL]
+    return others or list(pods)
 
 
 def blocker(pods: Sequence[Pod], budgets: Sequence[Budget]) -> str | None:
@@ -125,5 +151,5 @@ def blocker(pods: Sequence[Pod], budgets: Sequence[Budget]) -> str | None:
     return None
 
 
-def _objects(pod: Pod) -> bool:
-    return pod.metadata.annotations.get(DO_NOT_DISRUPT) == "true"
+def _objects(pod_or_node: Object) -> bool:
+    return pod_or_node.metadata.annotations.get(DO_NOT_DISRUPT) == "true"

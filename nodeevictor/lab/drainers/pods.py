@@ -1,10 +1,12 @@
 """What drainers ask about a pod."""
 
+import math
 from collections.abc import Sequence
 
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.objects import Budget
 from nodeevictor.lab.objects import Metadata, Object
+from nodeevictor.model.units import parse_instant
 
 
 class OwnedMetadata(Metadata):
@@ -26,6 +28,12 @@ class Pod(Object):
     @property
     def grace_period(self) -> int:
         return int(self.spec["terminationGracePeriodSeconds"])
+
+    @property
+    def due_to_stop(self) -> float:
+        """The Unix time at which its grace period ends, which is never if it is not terminating."""
+        stamp = self.metadata.deletion_timestamp
+        return parse_instant(stamp) if stamp else math.inf
 
     def tolerates(self, taint: Json) -> bool:
         return any(_covers(each, taint) for each in self.spec.get("tolerations", ()))

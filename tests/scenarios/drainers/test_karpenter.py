@@ -3,7 +3,7 @@
 import asyncio
 
 from nodeevictor.lab.drainers import Karpenter, Timing
-from nodeevictor.lab.drainers.karpenter import TAINT
+from nodeevictor.lab.drainers.karpenter import DO_NOT_DISRUPT, TAINT
 from tests.scenarios.drainers import support
 
 
@@ -55,3 +55,31 @@ async def test_with_the_opt_in_drift_alone_moves_a_member(env, group):
         assert (await env.wait_successor(going)).node_name == "spare"
         assert await env.is_untouched(*others)
         assert karpenter.answers == []
+
+
+async def test_past_its_grace_period_it_waits_for_a_held_member(env, group):
+    pods = await env.stateful_set(storage="local")
+    async with Karpenter(group, Timing(deadline=60)) as karpenter:
+        await env.guard()  # which holds for ever, since it allows no rebuild
+        attempt = karpenter.start()
+        node = await support.wait_draining(karpenter)
+        await asyncio.sleep(300)
+        assert (karpenter.draining, karpenter.done) == (node, [])
+        assert karpenter.complaint.startswith("NoSafeStrategy")
+        assert await env.is_untouched(*pods)
+
+        await env.apply_policy(strategy="Rebuild")
+        assert (await attempt).failure is None
+    assert support.most_down(env, pods) == 1
+
+
+async def test_after_forcing_one_node_it_waits_for_the_rebuild(lab, env, group):
+    lab.cleaner.frees_claims = False  # so the member stays down
+    pods = await env.stateful_set(storage="local")
+    await env.start_daemon(allowedDeleters=[Karpenter.user])
+    async with Karpenter(group, Timing(deadline=60, patience=300)) as karpenter:
+        await env.guard()
+        outcome = await karpenter.run()
+    [forced] = outcome.done
+    assert DO_NOT_DISRUPT in outcome.failure
+    assert await env.is_untouched(*(pod for pod in pods if pod.node_name != forced))
