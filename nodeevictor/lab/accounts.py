@@ -2,9 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+
+import aiohttp
 
 from nodeevictor.kube.client import Kube
+from nodeevictor.kube.credentials import load_credentials
 
 Connect = Callable[[str, Sequence[str]], contextlib.AbstractAsyncContextManager[Kube]]
 
@@ -36,3 +40,11 @@ class Accounts:
                 connecting = self._connect(user, (*groups, _ALL_RIGHTS))
                 self._clients[user] = await self._exit.enter_async_context(connecting)
         return self._clients[user]
+
+
+@contextlib.asynccontextmanager
+async def impersonate(kubeconfig: Path, user: str, groups: Sequence[str]) -> AsyncIterator[Kube]:
+    """As `kubectl --as`. A certificate would not do, since its name has at most 64 characters."""
+    headers = [("Impersonate-User", user), *(("Impersonate-Group", group) for group in groups)]
+    async with aiohttp.ClientSession(headers=headers) as session:
+        yield Kube(session, kubeconfig, await load_credentials(kubeconfig, None))

@@ -1,6 +1,7 @@
 """The lab: a real control plane, with stand-ins for the machines under it."""
 
 import contextlib
+import functools
 import itertools
 import shutil
 import ssl
@@ -15,7 +16,7 @@ from nodeevictor.api import crds
 from nodeevictor.kube import certificates, resources
 from nodeevictor.kube.client import Json, connect
 from nodeevictor.lab import waiting
-from nodeevictor.lab.accounts import Accounts
+from nodeevictor.lab.accounts import Accounts, impersonate
 from nodeevictor.lab.control_plane import ControlPlane
 from nodeevictor.lab.daemon import NAMESPACE, Daemon
 from nodeevictor.lab.daemon.launcher import Launcher
@@ -282,9 +283,7 @@ class Lab:
         await self.control_plane.start()
         self.kubeconfig = self.control_plane.kubeconfig
         self.kube = await self._exit.enter_async_context(connect(self.kubeconfig))
-        self.accounts = Accounts(
-            lambda user, groups: connect(self.kubeconfig_of_user(user, groups))
-        )
+        self.accounts = Accounts(functools.partial(impersonate, self.kubeconfig))
         self._exit.push_async_callback(self.accounts.close)
 
     async def _start_stand_ins(self) -> None:
