@@ -106,6 +106,7 @@ class ReleasedDisk(Stored, frozen=True, kw_only=True):
     node_uid: str
     volumes: tuple[str, ...]  # so that a later disk of the same member is not taken for it
     pod_uid: str = ""  # of the pod that was leaving it
+    was_emptied: bool = False  # by an exclusion
 
 
 class TaintedNode(Stored, frozen=True, kw_only=True):

@@ -31,16 +31,24 @@ def released_disks(builder: DecisionBuilder) -> tuple[ReleasedDisk, ...]:
     disks = {disk.member: disk for disk in kept}
     freed = {(disk.member, disk.node_uid) for disk in builder.freed if not disk.for_reboot_only}
     evicted = {(m.member, m.node_uid) for m in builder.moves.values() if _gives_up_disk(builder, m)}
+    emptied = {
+        (move.member, move.node_uid)
+        for move in builder.moves.values()
+        if move.strategy is Strategy.EXCLUSION and not move.forced
+        if move.stage in (Stage.RELEASING, Stage.RELEASED)
+    }
     for name, uid in sorted(freed | evicted):
         member = builder.database.members.get(name)
         node = builder.snapshot.nodes.get(member.node or "") if member else None
         if member and member.local_volumes and node and node.uid == uid:
+            was_emptied = name in disks and disks[name].was_emptied
             disks[name] = ReleasedDisk(
                 member=name,
                 node=node.name,
                 node_uid=uid,
                 volumes=member.local_volumes,
                 pod_uid=member.pod_uid if member.scheduled else "",
+                was_emptied=was_emptied or (name, uid) in emptied,
             )
     return tuple(disks.values()) if builder.database.rules.delete_released_claims else ()
 
@@ -83,6 +91,7 @@ def to_discard(builder: DecisionBuilder) -> tuple[str, ...]:
         and _may_delete(builder, observation, member)
         if not member.claims
         or is_drained(builder, observation, member.id)
+        or _was_emptied(builder, member)
         or _can_be_rebuilt(builder, observation, member)
     )
 
@@ -170,6 +179,17 @@ def _was_released(builder: DecisionBuilder, member: Member) -> bool:
         disk.member == member.id
         and disk.node not in builder.snapshot.nodes
         and _is_still_released(builder, disk)
+        for disk in builder.database.drain_state.released
+    )
+
+
+def _was_emptied(builder: DecisionBuilder, member: Member) -> bool:
+    """Whether an exclusion emptied the member's disk, which has since gone with its node.
+
+    Once the exclusion is lifted, the database may only say that the member is down.
+    """
+    return member.stranded and any(
+        disk.member == member.id and disk.was_emptied and _is_still_released(builder, disk)
         for disk in builder.database.drain_state.released
     )
 

@@ -3,13 +3,15 @@
 from aiohttp import web
 
 from nodeevictor.kube import resources
+from nodeevictor.lab.objects import manifest
 from tests.support.drain_env import SYSTEM
 
 
 async def test_an_unguarded_pod_is_allowed_and_a_missing_one_is_not_found(env, pods):
-    neighbours = await env.stateful_set("db-cache", storage=None)  # shares the name prefix
+    spec = {"containers": [{"name": "main", "image": "any"}]}
+    await env.lab.apply(manifest("v1", "Pod", "db-7", env.namespace, spec=spec))  # by name alone
     await env.guard()
-    assert (await env.evict(neighbours[0].name))[0] == 201
+    assert (await env.evict("db-7"))[0] == 201
     assert (await env.evict("db-9"))[0] == 404
 
 

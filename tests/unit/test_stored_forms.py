@@ -35,6 +35,7 @@ def budget(annotation=None):
         "state-1-released.json",
         "state-1-losses.json",
         "state-1-serving.json",
+        "state-1-was-emptied.json",
     ],
 )
 def test_a_policys_state_of_format_1_opens_whole(name):
@@ -66,10 +67,10 @@ def unset_fields(value, path=""):
 @pytest.mark.parametrize(
     ("name", "form"),
     [
-        ("state-1-serving.json", State),
+        ("state-1-was-emptied.json", State),
         ("ceph-identity-1.json", CephIdentity),
         ("foundationdb-identity-2.json", Identity),
-        ("request-1-restart.json", Attempt),
+        ("request-1-grace.json", Attempt),
         ("sighting-1.json", Sighting),
     ],
 )

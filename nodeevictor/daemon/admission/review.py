@@ -46,8 +46,8 @@ class _Resource(Compact, frozen=True):
 
 class _Request(Compact, frozen=True):
     uid: str
-    name: str = ""  # a DeleteCollection has none
-    namespace: str = ""
+    name: str | None = None  # a DeleteCollection has none
+    namespace: str | None = None
     operation: str = ""
     resource: _Resource = _Resource()
     user_info: _User = _User()
@@ -66,7 +66,7 @@ def read_review(body: bytes) -> tuple[str, Eviction | Deletion]:
     request = msgspec.json.decode(body, type=_Review).request
     if request.operation == "DELETE":
         return request.uid, _deletion(request)
-    if not (request.name and request.namespace):
+    if request.name is None or request.namespace is None:
         raise msgspec.ValidationError("an eviction needs a name and a namespace")
     return request.uid, _eviction(request)
 
@@ -76,8 +76,8 @@ def _eviction(request: _Request) -> Eviction:
     options = body.delete_options or _DeleteOptions()
     annotations = (body.metadata.annotations if body.metadata else None) or {}
     return Eviction(
-        namespace=request.namespace,
-        name=request.name,
+        namespace=request.namespace or "",
+        name=request.name or "",
         username=request.user_info.username,
         token=annotations.get(names.EVICTOR, ""),
         requested_by=annotations.get("requested-by", ""),
@@ -94,7 +94,7 @@ def _deletion(request: _Request) -> Deletion:
     meta, conditions = old.metadata or _Meta(), old.status.conditions if old.status else ()
     return Deletion(
         kind=kind,
-        namespace=request.namespace,
+        namespace=request.namespace or "",
         name=meta.name,
         uid=meta.uid,
         username=request.user_info.username,

@@ -94,7 +94,8 @@ async def entry(kube):
 
 
 async def edit_entry(kube, **changes):
-    await kube.patch(REGISTRATION, {"webhooks": [await entry(kube) | changes]})
+    first, *others = (await kube.get(REGISTRATION, Json))["webhooks"]
+    await kube.patch(REGISTRATION, {"webhooks": [first | changes, *others]})
 
 
 async def registered_keys(kube):
@@ -119,7 +120,8 @@ async def traces(env):
     found += [
         e["metadata"]["name"] for e in await kube.list_all(resources.NODE_DRAINS.path(), Json)
     ]
-    paths = [kind.path(env.namespace) for kind in (resources.PODS, resources.BUDGETS)]
+    kinds = resources.PODS, resources.BUDGETS
+    paths = [kind.path(each) for kind in kinds for each in (env.namespace, names.DEFAULT_NAMESPACE)]
     for path in (*paths, resources.POLICIES.path(env.namespace), resources.NODES.path()):
         for each in await kube.list_all(path, Json):
             meta, taints = each["metadata"], each["spec"].get("taints", ())

@@ -10,7 +10,7 @@ from tests.integration.security.attempts import refusal
 
 async def test_the_kustomization_is_the_chart_and_the_api_server_takes_it(env, lab, chart):
     built = list(yaml.safe_load_all((await lab.kubectl("kustomize", str(render.DEPLOY))).stdout))
-    rendered = chart("--no-hooks")
+    rendered = chart("--no-hooks", anchorImage="busybox:1.37")
     for each in built:
         if each["kind"] != "Namespace":
             twin = rendered.pop(f"{each['kind']}/{each['metadata']['name']}")

@@ -66,7 +66,7 @@ async def test_it_fails_closed_for_guarded_names_alone(env, lab, pods):
     assert (await env.evict(others[0].name))[0] == 201
     assert await env.is_untouched(pods[0])
     selector = (await registration(env))["namespaceSelector"]
-    assert selector["matchExpressions"][0]["values"] == [env.namespace]
+    assert selector["matchExpressions"][0]["values"] == [SYSTEM, env.namespace]
 
 
 async def test_a_call_to_another_path_or_a_bad_body_has_no_effect(env, pods):

@@ -38,8 +38,10 @@ async def test_it_has_no_strong_right_where_none_was_granted(env, account):
         Permission("patch", "validatingwebhookconfigurations", ADMISSION, "another"),
         Permission("create", "validatingwebhookconfigurations", ADMISSION),
     )
-    for namespace in ("", "kube-system", SYSTEM):
+    for namespace in ("", "kube-system"):
         assert await missing_permissions(account, namespace, strong) == strong
+    at_home = set(strong) - set(await missing_permissions(account, SYSTEM, strong))
+    assert {each.resource for each in at_home} == {"pods", "pods/eviction"}  # for the anchors
     granted = set(strong) - set(await missing_permissions(account, env.namespace, strong))
     assert Permission("create", "pods/eviction") in granted
     assert Permission("list", "secrets") not in granted

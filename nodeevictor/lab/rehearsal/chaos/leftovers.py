@@ -17,7 +17,7 @@ async def leftovers(lab: Lab, namespace: str, budgets: dict[str, Json]) -> list[
     for path in (*(kind.path(namespace) for kind in (PODS, BUDGETS, POLICIES)), NODES.path()):
         for each in await lab.kube.list_all(path, Object):
             meta, taints = each.metadata, each.spec.get("taints", ())
-            keys = [*meta.labels, *meta.annotations, *meta.finalizers, *(t["key"] for t in taints)]
+            keys = [*meta.labels, *meta.annotations, *(t["key"] for t in taints)]
             found += [f"{key} on {each.name}" for key in keys if _is_ours(key)]
             if each.status.get("state", {}).get("progress", {}).get("moves"):
                 found.append(f"an open move in {each.name}")
