@@ -116,6 +116,7 @@ async def test_a_forced_upgrade_is_reported_and_holds_the_next_zone(lab, env, gr
         assert (await env.wait_event("Bypassed", "Node", node))["type"] == "Warning"
         following = await support.wait_draining(eks)
         await env.wait_reason(following, "OtherZoneOpen", "MemberDown", "StrandedClaim")
-        # A storage pod and a log pod, each counted once though its node went too.
-        assert (await env.daemon.metrics())["nodeevictor_bypasses_total"] in (1, 2)
+        # Each pod that was being excluded is counted once, though its node went too.
+        bypassed = {incident["pod"] for incident in (await env.report(node))["incidents"]}
+        assert (await env.daemon.metrics())["nodeevictor_bypasses_total"] == len(bypassed)
         assert not site.marked() & support.data_groups_on(site.fdb, following)

@@ -14,7 +14,7 @@ async def test_every_node_is_marked_but_only_the_zone_that_is_asked_for_moves(la
     async with support.foundationdb(env, markDelay="5s") as site:
         fdb, old = site.fdb, list(group.nodes)
         originals = await lab.pods(env.namespace)
-        homes = {each: node for node in old for each in support.data_groups_on(fdb, node)}
+        homes = {each: node for node in old for each in fdb.groups_on(node)}
         story = fdb.operator.journal
         fdb.hold_copying()
         async with Eks(group, TIMING, seed=1, report=story.append) as eks:

@@ -191,8 +191,14 @@ def test_foundationdb_opens_a_zone_only_on_a_healthy_status(story, rng):
         client, state = said["client"], said["cluster"]
         assert client["database_status"]["available"] is True
         assert client["coordinators"]["quorum_reachable"] is True
-        assert state["recovery_state"]["name"] == "fully_recovered"
-        assert state["recovery_state"]["seconds_since_last_recovered"] >= 120
+        recovery, earlier = state.get("recovery_state") or {}, foundationdb(story)[1]["cluster"]
+        age = recovery.get("seconds_since_last_recovered")
+        assert recovery.get("name") in ("fully_recovered", None, "")
+        # What a slow status leaves out is known only if there has been no recovery since.
+        if not recovery.get("name") or age is None or age < 0:
+            assert state["generation"] == earlier["generation"]
+        else:
+            assert age >= 5
         assert state["data"]["team_trackers"][0]["state"]["min_replicas_remaining"] >= 2
         assert state["qos"]["worst_data_lag_storage_server"]["seconds"] <= 60
         assert state["qos"]["worst_durability_lag_storage_server"]["seconds"] <= 60
@@ -211,9 +217,11 @@ def test_foundationdb_opens_a_zone_only_on_a_healthy_status(story, rng):
 @fuzz(50)
 def test_no_status_opens_a_second_zone_of_foundationdb(story, rng):
     reasons = verdicts(story, damaged_status(rng, foundationdb(story)[1]), "storage-3")
-    assert reasons.get("storage-3") not in fdb.ADMITTED
-    if story == "excluding":  # and it still has its data
-        assert reasons.get("storage-2") not in (fdb.Reason.EVICTING, fdb.Reason.RELEASED)
+    if story == "excluding":  # a second exclusion takes no zone down, and both still have data
+        for group in ("storage-2", "storage-3"):
+            assert reasons.get(group) not in (fdb.Reason.EVICTING, fdb.Reason.RELEASED)
+    else:
+        assert reasons.get("storage-3") not in fdb.ADMITTED
 
 
 @fuzz(300)

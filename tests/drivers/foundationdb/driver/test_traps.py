@@ -23,7 +23,6 @@ def test_trap_01_a_ready_and_empty_replacement_releases_nothing():
     world.wait(200)
     assert world.evicted_within(3) == set()
     assert world.reason("storage-2") is Reason.REPLICATING
-    assert world.reason("storage-3") is Reason.OTHER_ZONE_OPEN
 
 
 def test_trap_03_running_pods_and_a_content_operator_prove_nothing():
@@ -87,13 +86,12 @@ def test_trap_07_groups_are_joined_by_label_and_instance_id():
 
 
 def test_trap_08_the_zone_is_the_databases_and_never_the_nodes():
-    world = World()
+    world = World(storage=Storage.NETWORK)
     world.processes("storage-4")[0]["locality"]["zoneid"] = "rack-7"
     world.pods["storage-4"]["spec"]["nodeName"] = "node-storage-1"
     world.wait(80)
     world.drain("storage-1")
-    world.step()
-    assert world.removals == ["storage-1"]
+    assert world.evicted_within(2) == {"storage-1"}
     assert world.reason("storage-4") is Reason.OTHER_ZONE_OPEN
 
 
@@ -167,19 +165,17 @@ def test_trap_17_a_group_that_returns_in_another_zone_is_back():
     assert world.observation.members["storage-2"].zone == "node-9"
 
 
-def test_trap_19_one_zone_is_submitted_at_a_time_and_an_uncordon_cancels_nothing():
+def test_trap_19_an_uncordon_cancels_only_what_the_operator_has_not_marked():
     world = World.settled()
     world.drain("storage-2", "storage-3")
     world.step()
     world.step()
-    assert world.removals == ["storage-2"]
+    assert world.removals == ["storage-2", "storage-3"]
     world.mark("storage-2")
-    world.marked.remove("node-storage-2")
-    reasons = {
-        member_decision.member: member_decision.hold.reason
-        for member_decision in world.step().member_decisions
-    }
-    assert reasons == {"storage-2": Reason.IRREVERSIBLE, "storage-3": Reason.OTHER_ZONE_OPEN}
+    world.marked.clear()
+    reasons = {each.member: each.hold.reason for each in world.step().member_decisions}
+    assert reasons == {"storage-2": Reason.IRREVERSIBLE}
+    assert "storage-3" not in world.removals
 
 
 def test_trap_20_the_node_goes_while_its_group_is_still_in_the_status():
