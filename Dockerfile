@@ -20,6 +20,8 @@ RUN python -m venv --without-pip /opt/nodeevictor \
 FROM ${BASE}
 COPY --from=build /opt/nodeevictor /opt/nodeevictor
 ENV PATH=/opt/nodeevictor/bin:$PATH PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
+# Each watch reserves 256 KiB and touches little of it, which is free only in a mapping of its own.
+ENV MALLOC_MMAP_THRESHOLD_=32768
 # A number, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 EXPOSE 8443 8080

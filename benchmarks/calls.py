@@ -25,13 +25,13 @@ _READS = ("get", "list")
 
 
 async def measure(smoke: bool = False) -> Findings:
-    """Two drains side by side, which differ only in how often they ask."""
+    """Three drains side by side, which differ only in how often they ask."""
     repeats = 1 if smoke else 3
     async with stage.new_lab() as lab:
         audit = await _start_audit(lab)
         await lab.daemon(kubeconfig=lab.kubeconfig_of_user(_USER)).start()
-        often, seldom = await asyncio.gather(
-            *(held_pods(lab, name, guarded=True) for name in ("often", "seldom"))
+        often, seldom, _ = await asyncio.gather(
+            *(held_pods(lab, name, guarded=True) for name in ("often", "seldom", "never"))
         )
         windows = []
         async with asyncio.TaskGroup() as tasks:
@@ -62,7 +62,7 @@ async def measure(smoke: bool = False) -> Findings:
         Figure(
             "Other writes in 30 s, for each held node",
             "",
-            [sum(n for to, n in each.items() if to not in pods) / 2 for each in writes],
+            [sum(n for to, n in each.items() if to not in pods) / 3 for each in writes],
         ),
     ]
     for name, held, pause in (("often", often, _OFTEN), ("seldom", seldom, _SELDOM)):
@@ -72,6 +72,15 @@ async def measure(smoke: bool = False) -> Findings:
         ]
         what = f"Reads of the database's objects in 30 s, with {len(held) * _WINDOW / pause:,.0f}"
         figures.append(Figure(f"{what} holds", "", counts))
+    unasked = [
+        [c for c in calls if c["verb"] in _READS and _about(c).get("namespace") == "never"]
+        for calls in windows
+    ]
+    lists = [sum(_about(c)["resource"] == "pods" for c in calls) for calls in unasked]
+    figures += [
+        Figure("Lists of pods in 30 s, once nobody asks", "", lists, at_most=0),
+        Figure("All reads in 30 s, once nobody asks", "", [len(calls) for calls in unasked]),
+    ]
     return Findings(figures)
 
 

@@ -14,6 +14,8 @@ class Part(NamedTuple):
 
 PARTS = {
     "upgrade": Part("benchmarks.upgrade", "A whole upgrade of the FoundationDB model"),
+    "copying": Part("benchmarks.copying", "An evacuation of the FoundationDB model"),
+    "workload": Part("benchmarks.workload", "A workload beside a plain PDB"),
     "patroni": Part("benchmarks.patroni", "A whole upgrade of real Patroni"),
     "reaction": Part("benchmarks.reaction", "From safe to evicted"),
     "webhook": Part("benchmarks.webhook", "The webhook at 500 requests a second", True),

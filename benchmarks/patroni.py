@@ -41,7 +41,7 @@ async def measure(smoke: bool = False) -> Findings:
         ours, theirs = [], []
         for _, runs in itertools.product(range(repeats), (ours, theirs)):
             if runs is ours:
-                await stage.guard(lab, _NAMESPACE, {"patroni": {"cluster": NAME}})
+                await stage.guard(lab, _NAMESPACE, {"patroni": {"cluster": NAME}}, rest=10)
             old, nodes = nodes, await _add_nodes(lab, zones)
             runs.append(await _upgrade(lab, cluster, old))
             await cluster.wait_healthy()

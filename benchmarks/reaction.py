@@ -18,16 +18,21 @@ from nodeevictor.lab.machines.images import IdleContainer, Launch
 from nodeevictor.lab.objects import Object
 
 _RECOVERY = (0.3, 1.3)  # seconds. As wide as any driver's polling, so that no phase is favoured
-_KINDS = {"workload": "A pod turns Ready (`workload`)", "hook": "A sidecar says Up (`hook`)"}
+_KINDS = {"workload": "A pod turns Ready (`workload`)", "hook": "A member has settled (`hook`)"}
+_SETTLE = 10.0  # the hook's default
 _serial = itertools.count(1)
 
 
 async def measure(smoke: bool = False) -> Findings:
-    members, repeats = (6, 1) if smoke else (21, 3)
+    # Each member of a hook's database must settle first, so there are fewer.
+    sizes = (
+        {"workload": (6, 1), "hook": (3, 1)} if smoke else {"workload": (21, 3), "hook": (11, 1)}
+    )
     async with stage.new_lab() as lab:
         await lab.daemon().start()
 
         async def repeat(kind: str) -> list[list[float]]:
+            members, repeats = sizes[kind]
             database = _Database(lab, kind, members)
             await database.start()
             return [await database.move() for _ in range(repeats)]
@@ -98,7 +103,7 @@ class _Database:
 
     def _evicted(self, pod: Object, at: float) -> None:
         if self._safe_at is not None and not self._down:
-            self._delays.append(at - self._safe_at)
+            self._delays.append(at - self._safe_at - _SETTLE * self._is_hook)
         self._down.add(pod.name)
         if not self._is_hook:
             self._unready[pod.name] = self._lab.kubelet.hold_unready(

@@ -42,8 +42,10 @@ async def add_pool(lab: Lab, name: str, zones: Sequence[str], pool: str) -> Node
     return group
 
 
-async def guard(lab: Lab, namespace: str, spec: Json, *, healthy: bool = True) -> None:
-    spec = {**spec, "settle": "0s"}
+async def guard(
+    lab: Lab, namespace: str, spec: Json, *, healthy: bool = True, rest: float = 0
+) -> None:
+    """`rest` lets the daemon see the database healthy for a while, as before any real upgrade."""
     await lab.apply(manifest(POLICIES.api_version, "DrainPolicy", NAME, namespace, spec=spec))
 
     async def is_guarded() -> bool:
@@ -52,17 +54,19 @@ async def guard(lab: Lab, namespace: str, spec: Json, *, healthy: bool = True) -
         return found == ["True", str(healthy)]
 
     await lab.until(is_guarded, f"the policy in {namespace} is Guarded", 180)
+    await asyncio.sleep(rest)
 
 
-async def add_budget(lab: Lab, namespace: str, labels: dict[str, str], members: int) -> None:
-    """A PDB of one."""
-    await lab.apply(workloads.budget(NAME, namespace, labels, minAvailable=members - 1))
+async def add_budget(
+    lab: Lab, namespace: str, labels: dict[str, str], members: int, allowed: int = 1
+) -> None:
+    await lab.apply(workloads.budget(NAME, namespace, labels, minAvailable=members - allowed))
 
     async def is_counted() -> bool:
         status = (await lab.kube.get(BUDGETS.path(namespace, NAME), Object)).status
-        return status.get("disruptionsAllowed") == 1
+        return status.get("disruptionsAllowed") == allowed
 
-    await lab.until(is_counted, f"the budget in {namespace} allows one")
+    await lab.until(is_counted, f"the budget in {namespace} allows {allowed}")
 
 
 async def drain(lab: Lab, node: str, *, retry: float = EAGER) -> None:

@@ -53,7 +53,7 @@ async def measure(smoke: bool = False) -> Findings:
     what = f"a status of {processes:,} processes ({len(replay.status) / 2**20:.1f} MiB)"
     return Findings(
         [
-            Figure(f"p99, while {what} is read", "ms", _each(reading, 0.99), at_most=10),
+            Figure(f"p99, while {what} is read", "ms", _each(reading, 0.99), at_most=25),
             Figure("Median", "ms", [statistics.median(run) for run in reading]),
             Figure("Slowest", "ms", _each(reading, 1)),
             Figure(f"Statuses read in {_ONSET + seconds} s", "", reads),

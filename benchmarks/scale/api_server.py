@@ -44,6 +44,7 @@ class ApiServer:
         self.application = web.Application(client_max_size=3 * 1024 * 1024)
         self.application.router.add_get("/bench/tally", self._tally)
         self.application.router.add_post("/bench/{change:status|label|taint}", self._change_a_node)
+        self.application.router.add_get("/version", self._version)
         self.application.router.add_route("*", "/{path:.*}", self._serve)
         self._store = store
         self._session = session
@@ -75,8 +76,13 @@ class ApiServer:
         self._touch_next_node(request.match_info["change"])
         return _json({})
 
+    async def _version(self, _: web.Request) -> web.Response:
+        return _json({"major": "1", "minor": "33"})
+
     async def _tally(self, _: web.Request) -> web.Response:
         counts = {"settled": len(self._settled), "unguarded_served": self.unguarded_served}
+        anchors = self._store.collections["pods"].by_namespace["nodeevictor-system"]
+        counts["unanchored"] = self._store.nodes - len(anchors)
         return _json({"calls": self.calls, **counts})
 
     async def _serve(self, request: web.Request) -> web.StreamResponse:
@@ -153,6 +159,8 @@ class ApiServer:
         stored = self._store.get(plural, meta["namespace"], meta["name"])
         if stored is None:
             meta["uid"] = str(uuid.uuid4())
+            if plural == "pods":
+                body = objects.started(body)
         elif method == "POST" or meta.get("resourceVersion") not in (
             None,
             stored["metadata"]["resourceVersion"],

@@ -211,6 +211,16 @@ def pod(namespace: str, app: str, ordinal: int, node_number: int) -> Json:
     return _object("Pod", name, namespace, meta=meta, spec=spec, status=status)
 
 
+def started(anchor: Json) -> Json:
+    """The pod as it is once admission has filled it in, and its kubelet has started it."""
+    meta, like = anchor["metadata"], pod("", anchor["metadata"]["name"], 0, 0)
+    status = like["status"] | {"containerStatuses": like["status"]["containerStatuses"][:1]}
+    filled = _object(
+        "Pod", meta["name"], meta["namespace"], meta=meta, spec=anchor["spec"], status=status
+    )
+    return anchor | filled
+
+
 def claim_and_volume(namespace: str, app: str, ordinal: int, node_number: int) -> tuple[Json, Json]:
     name = f"data-{app}-{ordinal}"
     uid = _uid(f"PersistentVolumeClaim/{namespace}/{name}")

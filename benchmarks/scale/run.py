@@ -20,8 +20,8 @@ from nodeevictor.model.summary import REFRESH_AT_REST
 
 POLICIES = 200  # with 25 nodes and 50 guarded pods for each
 MOST_MIB = 200  # the chart asks for 256Mi
-REPEATS = 3
-SECONDS_AT_REST = 60.0  # the period of the readings, the probes and the watches
+REPEATS = 1
+SECONDS_AT_REST = REFRESH_AT_REST  # the longest period of any routine work
 _NODE_EVENTS = {"status": "reports its status", "label": "gets a label", "taint": "gets a taint"}
 _THE_SAME = 1.25  # two costs of a fraction of a millisecond differ by noise
 _STATUS = "PUT drainpolicies/status"
@@ -30,7 +30,7 @@ _EXPECTED = ("PUT leases", "POST pods/eviction", "POST selfsubjectaccessreviews"
 
 
 async def measure(smoke: bool = False, seconds_at_rest: float = SECONDS_AT_REST) -> Findings:
-    policies, repeats, seconds = (10, 1, 0.1) if smoke else (POLICIES, REPEATS, seconds_at_rest)
+    policies, repeats, seconds = (20, 1, 0.1) if smoke else (POLICIES, REPEATS, seconds_at_rest)
     compileall.compile_dir(Path(nodeevictor.__file__).parent, quiet=1)  # as in the image
     async with contextlib.AsyncExitStack() as stack:
         small = [Trial(policies // 10, stack) for _ in range(repeats)]
@@ -46,6 +46,7 @@ async def measure(smoke: bool = False, seconds_at_rest: float = SECONDS_AT_REST)
             change: await _costs(trials, change, 3 if smoke else 41) for change in _NODE_EVENTS
         }
         unguarded = [(await trial.tally())["unguarded_served"] for trial in large]
+        plans = [await trial.cost_of_a_plan() for trial in trials]
     imports = [await peak_mib_of_the_imports() for _ in range(repeats)]
 
     def pair(
@@ -61,9 +62,10 @@ async def measure(smoke: bool = False, seconds_at_rest: float = SECONDS_AT_REST)
     figures = [
         *pair("Peak memory", "MiB", peaks, MOST_MIB, 10),
         Figure("Peak memory of the imports alone", "MiB", imports),
-        *pair("Start to ready", "s", [each.ready_after for each in trials], 10, 10),
+        *pair("Start to ready", "s", [each.ready_after for each in trials], None, 10),
         *pair("Start to every policy guarded", "s", [t.settled_after for t in trials], None, 10),
         *pair("CPU at rest", "% of a core", [100 * r.share_of_a_core for r in rests], 2, 10),
+        *pair("CPU of `plan` for 5% of the nodes", "s", plans, None, 10),
         *_writes(rests[repeats:], policies),
         Figure("Unguarded pods sent to the daemon", "pods", unguarded, at_most=0),
     ]

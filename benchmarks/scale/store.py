@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 import msgspec
 
@@ -24,6 +24,7 @@ class Entry:
     labels: Mapping[str, str]
     encode: Callable[[], bytes]
     is_unguarded: bool = False
+    node: str = ""  # a pod's
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +38,8 @@ class Query:
     def matches(self, entry: Entry) -> bool:
         if self.namespace not in ("", entry.namespace):
             return False
-        if self.fields and self.fields != f"metadata.name={entry.name}":
+        own = (f"metadata.name={entry.name}", f"spec.nodeName={entry.node}", "spec.nodeName!=")
+        if self.fields and self.fields not in own:
             return False
         for term in filter(None, self.labels.split(",")):
             key, equals, value = term.partition("=")
@@ -71,8 +73,10 @@ class Store:
         for policy in range(policies):
             namespace, labels = _namespace(policy), objects.selector(f"web-{policy}")
             for n in range(UNGUARDED_FOR_A_POLICY):
-                encode = partial(_unguarded_pod, namespace, f"web-{policy}", n, n % self.nodes)
-                self._keep("pods", Entry(namespace, f"web-{policy}-{n}", labels, encode, True))
+                place = (policy * UNGUARDED_FOR_A_POLICY + n) % self.nodes
+                encode = partial(_unguarded_pod, namespace, f"web-{policy}", n, place)
+                name, node = f"web-{policy}-{n}", objects.node_name(place)
+                self._keep("pods", Entry(namespace, name, labels, encode, True, node))
 
     def get(self, plural: str, namespace: str, name: str) -> Json | None:
         entry = self.collections[plural].by_namespace[namespace].get(name)
@@ -99,11 +103,22 @@ class Store:
 
 def _entry(content: Json) -> Entry:
     meta, encoded = content["metadata"], msgspec.json.encode(content)
-    return Entry(meta.get("namespace", ""), meta["name"], meta.get("labels", {}), lambda: encoded)
+    place, node = (meta.get("namespace", ""), meta["name"]), content.get("spec", {}).get("nodeName")
+    return Entry(*place, meta.get("labels", {}), lambda: encoded, node=node or "")
 
 
 def _unguarded_pod(namespace: str, app: str, ordinal: int, node: int) -> bytes:
-    return msgspec.json.encode(objects.pod(namespace, app, ordinal, node))
+    """A copy of the first under another name, since building so many would take minutes."""
+    encoded, uid = _first_pod(namespace, app)
+    encoded = encoded.replace(f'"{app}-0"'.encode(), f'"{app}-{ordinal}"'.encode())
+    encoded = encoded.replace(uid.encode(), f"{uid[:-8]}{ordinal:08}".encode())
+    return encoded.replace(objects.node_name(0).encode(), objects.node_name(node).encode())
+
+
+@cache
+def _first_pod(namespace: str, app: str) -> tuple[bytes, str]:
+    pod = objects.pod(namespace, app, 0, 0)
+    return msgspec.json.encode(pod), pod["metadata"]["uid"]
 
 
 def _namespace(policy: int) -> str:

@@ -5,12 +5,15 @@ import base64
 import contextlib
 import json
 import math
+import os
 import re
+import resource
 import socket
 import ssl
 import sys
 import tempfile
 import time
+from asyncio.subprocess import PIPE
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -20,13 +23,16 @@ from typing import Any
 import aiohttp
 
 from benchmarks.figures import percentile
+from benchmarks.scale import objects
+from benchmarks.scale.store import NODES_FOR_A_POLICY
 
 DAEMON = (sys.executable, "-m", "nodeevictor")
 _IMPORTS = """
 import nodeevictor.cli.main, nodeevictor.daemon.app, uvloop
 print(open("/proc/self/status").read())
 """
-_START_WITHIN = 400.0
+_ROOT = Path(__file__).parents[2]
+_START_WITHIN = 600.0
 _POLL = 0.05
 _CHECK_EVERY = 10.0  # the kubelet's two probes
 _FAILURES_IN_A_ROW = 3  # as the kubelet allows
@@ -53,7 +59,7 @@ class Trial:
     async def start_the_api_server(self) -> None:
         command = (sys.executable, "-m", "benchmarks.scale.api_server", str(self.policies))
         server = await self._stack.enter_async_context(
-            _running(*command, str(self._kubeconfig), stdout=asyncio.subprocess.PIPE)
+            _running(*command, str(self._kubeconfig), stdout=PIPE)
         )
         assert server.stdout is not None
         if not await server.stdout.readline():
@@ -67,7 +73,7 @@ class Trial:
         )
 
     async def start_the_daemon(self, command: Sequence[str] = DAEMON) -> None:
-        """Returns once every policy's status says that it is guarded and healthy."""
+        """Returns once every policy's status says guarded and healthy, and the anchors stand."""
         webhook_port, metrics_port = _free_ports(2)
         self._monitoring = f"http://127.0.0.1:{metrics_port}"
         flags = ["--kubeconfig", str(self._kubeconfig), "--metrics-port", str(metrics_port)]
@@ -75,7 +81,7 @@ class Trial:
         log = self._stack.enter_context((self._folder / "log").open("wb"))
         began = time.monotonic()
         self.daemon = await self._stack.enter_async_context(
-            _running(*command, "run", *flags, stderr=log)
+            _running(*command, "run", *flags, stderr=log, env=os.environ | _malloc_of_the_image())
         )
         await self._until("ready", lambda: self._answers("readyz"))
         self.ready_after = time.monotonic() - began
@@ -108,6 +114,18 @@ class Trial:
             costs.append(self.cpu_seconds() - before)
         return percentile(costs, 0.25)
 
+    async def cost_of_a_plan(self, command: Sequence[str] = DAEMON) -> float:
+        """The CPU seconds of `plan` for a twentieth of the nodes, which EKS drains in turn."""
+        nodes = map(objects.node_name, range(self.policies * NODES_FOR_A_POLICY // 20))
+        flags = ["--kubeconfig", str(self._kubeconfig), "--recovery", "60s", "--output", "json"]
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        async with _running(*command, "plan", *nodes, *flags, stdout=PIPE) as process:
+            output, _ = await process.communicate()
+        result = json.loads(output or "{}")
+        if not result.get("steps") or result["blockers"]:
+            raise RuntimeError(f"plan did not get to the end: {output[:3000].decode()}")
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
     def cpu_seconds(self) -> float:
         # The clock that clock_getcpuclockid(3) would give, which Python does not offer.
         return time.clock_gettime(~self.daemon.pid << 3 | 2)
@@ -123,7 +141,8 @@ class Trial:
         return Counter((await self.tally())["calls"])
 
     async def _is_settled(self) -> bool:
-        return bool((await self.tally())["settled"] == self.policies)
+        tally = await self.tally()
+        return tally["settled"] == self.policies and not tally["unanchored"]
 
     async def _answers(self, page: str) -> bool:
         with contextlib.suppress(aiohttp.ClientConnectionError):
@@ -147,9 +166,13 @@ class Trial:
 
 async def peak_mib_of_the_imports() -> float:
     """What the daemon takes before it has read anything."""
-    async with _running(sys.executable, "-c", _IMPORTS, stdout=asyncio.subprocess.PIPE) as process:
+    async with _running(sys.executable, "-c", _IMPORTS, stdout=PIPE) as process:
         status, _ = await process.communicate()
     return _peak_mib(status.decode())
+
+
+def _malloc_of_the_image() -> dict[str, str]:
+    return dict(re.findall(r"(MALLOC_\w+)=(\w+)", (_ROOT / "Dockerfile").read_text()))
 
 
 def _peak_mib(status: str) -> float:
@@ -158,8 +181,7 @@ def _peak_mib(status: str) -> float:
 
 @contextlib.asynccontextmanager
 async def _running(*command: str, **streams: Any) -> AsyncIterator[asyncio.subprocess.Process]:
-    root = Path(__file__).parents[2]
-    process = await asyncio.create_subprocess_exec(*command, cwd=root, **streams)
+    process = await asyncio.create_subprocess_exec(*command, cwd=_ROOT, **streams)
     try:
         yield process
     finally:

@@ -145,6 +145,7 @@ class Cluster:
             objects.Pod,
             selector=names.ANCHOR,
             on_change=lambda old, new: self.changes.anchor.publish(new),
+            condense=transforms.pod,
             **shared,
         )
         self.watches: tuple[Watch[Any], ...] = (

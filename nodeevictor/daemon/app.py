@@ -98,7 +98,13 @@ def build_daemon(
 
     def driver_context(namespace: str) -> DriverContext:
         return DriverContext(
-            kube, namespace, clock, cluster.each_node, transport, lambda p: volumes_of(p, cluster)
+            kube,
+            namespace,
+            clock,
+            cluster.each_node,
+            transport,
+            lambda p: volumes_of(p, cluster),
+            marked=lambda: cluster.marked_since,
         )
 
     # The registry subscribes to the caches first, so that later subscribers see current views.

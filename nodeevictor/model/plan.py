@@ -78,6 +78,7 @@ class Decision(Struct, frozen=True):
     drain_active: bool = False  # a member is on a marked node, or a zone is open
     urgent: bool = False  # something waits on the next reading
     needs_evidence: bool = False  # that reading may be acted on, so its pods must be listed live
+    settles_at: float | None = None  # a reading that begins then may end a hold
     is_awaited: bool = False  # a drainer has asked for a member lately, or an evacuation wants one
 
 

@@ -51,7 +51,10 @@ class DecisionBuilder:
     same_database: list["DecisionBuilder"] = field(default_factory=list)
     urgent: bool = False
     is_awaited: bool = False
+    settles_at: float | None = None
     lacks_proof: bool = False  # a member could go, if a current reading agreed
+    # The last answer of `successors`, after the members and zones of the moves that it was for.
+    _successors: tuple[object, object, tuple[str, ...]] = None, None, ()
 
     def __post_init__(self) -> None:
         drain_state = self.database.drain_state
@@ -186,6 +189,8 @@ class DecisionBuilder:
         """Return the members that are up and stay, the best place for leadership first."""
         leaving = {move.member for move in self.moves.values()}
         open_zones = {move.zone for move in self.moves.values()}
+        if self._successors[:2] == (leaving, open_zones):  # each move of a batch asks
+            return self._successors[2]
 
         def exposure(member: Member) -> tuple[bool, bool, bool, str]:
             node = self.snapshot.nodes.get(member.node or "")
@@ -198,4 +203,6 @@ class DecisionBuilder:
             for member in self.database.members.values()
             if member.id not in leaving and self.is_up(observation, member.id)
         ]
-        return tuple(member.id for member in sorted(staying, key=exposure))
+        found = tuple(member.id for member in sorted(staying, key=exposure))
+        self._successors = leaving, open_zones, found
+        return found

@@ -117,6 +117,7 @@ def _conclude(builder: DecisionBuilder) -> Decision:
         drain_active=on_marked_node or bool(builder.moves),
         urgent=builder.urgent or bool(builder.moves),
         needs_evidence=builder.lacks_proof or bool(builder.moves) or not builder.only_holds,
+        settles_at=builder.settles_at,
         is_awaited=builder.is_awaited,
     )
 

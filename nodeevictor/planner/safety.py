@@ -165,6 +165,8 @@ def _settling(builder: DecisionBuilder, member: str | None) -> Hold | None:
 def _too_recent(builder: DecisionBuilder, who: str, since: float | None) -> Hold:
     settle = builder.database.settle
     cause = f"{who} has been healthy for less than {format_duration(settle)}"
+    if since is not None and since + settle > builder.now:
+        builder.settles_at = min(since + settle, builder.settles_at or since + settle)
     until = "" if since is None else f", until {format_instant(since + settle)}"
     return Hold(Reason.SETTLING, cause + until)
 
@@ -379,13 +381,16 @@ def _too_many(
     departing: Sequence[Move],
     absent: Sequence[Move],
 ) -> Hold | None:
+    limit = builder.database.rules.max_unavailable
+    loses_copies = any(loses_a_copy(builder, observation, move) for move in (*departing, *absent))
+    if limit is None and not loses_copies:
+        return None
     leaving, others_down = (
         groups_of(observation, departing),
         _others_down(builder, observation, departing, absent),
     )
     unavailable = len(others_down) + len(leaving)
 
-    limit = builder.database.rules.max_unavailable
     if (
         limit is not None
         and unavailable > limit
@@ -399,7 +404,7 @@ def _too_many(
             }
         return explained(builder, observation, Hold(Reason.MAX_UNAVAILABLE, cause), down)
 
-    if any(loses_a_copy(builder, observation, move) for move in (*departing, *absent)):
+    if loses_copies:
         healthy, _ = _groups(builder, observation)
         copies = min(
             len(healthy - leaving - others_down), _size(builder, observation) - unavailable

@@ -5,7 +5,9 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from nodeevictor.kube.resources import STATEFUL_SETS
 from tests.scenarios.test_freshness import evicted
+from tests.simulation.mutations import MUTATIONS
 
 
 def lists_pods(call):
@@ -58,7 +60,9 @@ async def test_an_earlier_list_releases_nothing_while_the_watch_hides_a_failure(
     env, lab, pods, add_nodes, proxy
 ):
     await add_nodes("a", "b", "c")
-    await env.guard(settle="20s")
+    slow = {"spec": {"minReadySeconds": 20}}
+    await env.kube.patch(STATEFUL_SETS.path(env.namespace, "db"), slow)
+    await env.guard()
     await env.request(pods[0])
     await env.wait_reason(pods[0].node_name, "Settling")
     await asyncio.sleep(5)
@@ -66,6 +70,13 @@ async def test_an_earlier_list_releases_nothing_while_the_watch_hides_a_failure(
     with lab.kubelet.hold_unready("db-1"):
         await asyncio.sleep(25)
         assert await env.is_untouched(pods[0])
+
+
+async def test_a_daemon_that_acts_on_an_earlier_list_is_caught(env, lab, pods, add_nodes, proxy):
+    script = test_an_earlier_list_releases_nothing_while_the_watch_hides_a_failure
+    with MUTATIONS["act-on-an-old-list"].applied(), pytest.raises(AssertionError):
+        await script(env, lab, pods, add_nodes, proxy)
+    assert evicted(proxy) == ["db-0"]
 
 
 async def test_a_lack_of_room_is_looked_into_ever_less_until_a_node_comes(
@@ -92,6 +103,20 @@ async def test_by_default_the_next_pod_goes_as_soon_as_the_last_is_ready(
         assert await env.is_untouched(pods[1])
     await env.wait_ready(3)
     await is_evicted_at_once(env, proxy, "db-1")
+
+
+@pytest.mark.parametrize("settle", [3.2, 3.7])
+async def test_a_settle_lasts_no_longer_than_it_says(env, lab, pods, add_nodes, proxy, settle):
+    await add_nodes("a", "b", "c")
+    await env.guard(settle=f"{settle}s")
+    with lab.kubelet.hold_unready("db-1"):
+        await env.wait_ready(2)
+        await env.request(pods[0])
+        assert await env.is_untouched(pods[0])
+    await asyncio.sleep(settle)
+    assert not evicted(proxy)
+    await asyncio.sleep(0.25)
+    assert evicted(proxy) == ["db-0"]
 
 
 @pytest.mark.parametrize("is_refused", [False, True])

@@ -1,6 +1,7 @@
 """Breaks the daemon's safety rules one at a time, to show that the simulation notices."""
 
 import contextlib
+import dataclasses
 import itertools
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
@@ -113,6 +114,10 @@ async def _last_good_reading(original: Any, poller: Any, *arguments: Any) -> Any
     if observation.blocker and observation.blocker.reason is Reason.UNREADABLE and before:
         return type(before)(**vars(before) | {"taken_at": observation.taken_at})
     return observation
+
+
+async def _always_evidence(original: Any, poller: Any, *arguments: Any) -> Any:
+    return dataclasses.replace(await original(poller, *arguments), is_evidence=True)
 
 
 def _up_if_it_answers(original: Any, name: str, own: Any, views: Any) -> Any:
@@ -251,6 +256,17 @@ MUTATIONS = {
         "Counts only its own evictions as zones that are down",
         {f"{_SAFETY}._unhealthy": _gives(None)},
         _all(_is_rough, _is_parallel, _only("patroni"), lambda s: s.databases[0].size > 3),
+        ("crash_member",),
+    ),
+    "act-on-an-old-list": Mutation(
+        "Evicts on a reading that took its pods from an earlier list",
+        {"daemon.policy.poller.DatabasePoller._read": _always_evidence},
+        _all(
+            _is_rough,
+            _is_parallel,
+            _only("patroni", settle="0s"),
+            lambda s: s.databases[0].copy_seconds > 4,
+        ),
         ("crash_member",),
     ),
     "no-allowance": Mutation(

@@ -35,6 +35,7 @@ from nodeevictor.planner import health_tracking
 from nodeevictor.telemetry.metrics import Metrics
 
 log = structlog.get_logger()
+_TIMER_SLACK = 0.005  # a timer may fire a little early
 _SHORTEST_GAP = 0.05  # bounds the cost of a pod that never stops changing
 
 
@@ -83,6 +84,7 @@ class DatabasePoller:
         self._listed: list[Pod] | None = None  # the last live list, kept only during a hold
         self._listed_versions = 0  # a hash of its pods' versions
         self._asked = asyncio.Event()
+        self._alarm: asyncio.TimerHandle | None = None
         self._watch: Watch[Pod] | None = None
         self._watching: asyncio.Task[None] | None = None
 
@@ -125,6 +127,15 @@ class DatabasePoller:
     def read_soon(self) -> None:
         """Ask for a new reading, without waiting for the next interval."""
         self._asked.set()
+
+    def read_at(self, at: float | None) -> None:
+        """Ask for a reading just after this time, in place of any that was asked for before."""
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm = None
+        if at is not None:
+            delay = at - self._clock() + _TIMER_SLACK
+            self._alarm = asyncio.get_running_loop().call_later(delay, self.read_soon)
 
     async def run(self) -> None:
         """Watch the pods and read the database until cancelled."""

@@ -55,6 +55,7 @@ class PolicyRegistry:
         self.decisions_by_node: Mapping[str, Sequence[MemberDecision]] = {}  # of the last pass
         self.last_pass_at = clock()
         self._planned: Topic[[]] = Topic()
+        self._views_of_pass: list[PolicyView] | None = None  # while its subscribers are called
         self._cluster = cluster
         self._clock = clock
         self._requests = requests
@@ -96,6 +97,8 @@ class PolicyRegistry:
 
     def views(self) -> list[PolicyView]:
         """Return a view of every policy."""
+        if self._views_of_pass is not None:
+            return list(self._views_of_pass)
         return [tracker.view() for tracker in self._trackers.values()]
 
     def views_in(self, namespace: str) -> list[PolicyView]:
@@ -159,7 +162,12 @@ class PolicyRegistry:
     def record_pass(self, decisions_by_node: Mapping[str, Sequence[MemberDecision]]) -> None:
         """Record the end of a planning pass, and call the subscribers."""
         self.decisions_by_node = decisions_by_node
-        self._planned.publish()
+        # A dozen subscribers each look at every policy, and they only queue work.
+        self._views_of_pass = self.views()
+        try:
+            self._planned.publish()
+        finally:
+            self._views_of_pass = None
         self.last_pass_at = self._clock()
 
     async def run(self) -> None:

@@ -1,6 +1,6 @@
 """What the daemon asks of a driver."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -78,6 +78,7 @@ class DriverContext:
     nodes: Callable[[], Iterable[tuple[Node, bool]]]  # each node, and whether it is marked
     transport: Transport = field(default_factory=NetworkTransport)
     volumes_of: Callable[[Pod], Sequence[Volume]] = lambda _: ()  # those bound to a pod's claims
+    marked: Callable[[], Container[str]] = frozenset  # the names of the marked nodes
 
 
 class Driver(Protocol):

@@ -51,8 +51,8 @@ class DatabaseNamer:
         return self._name
 
     def _is_any_marked(self, names: Collection[str]) -> bool:
-        nodes = self._context.nodes()
-        return any(is_marked and node.metadata.name in names for node, is_marked in nodes)
+        marked = self._context.marked()
+        return any(name in marked for name in names)
 
     async def _families(self, ours: Collection[str]) -> list[Family]:
         parts: list[Part] = []

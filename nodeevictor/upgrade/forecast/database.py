@@ -1,7 +1,7 @@
 """One database in a forecast: it does as the planner says, in the time that its rates predict."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -156,6 +156,16 @@ class SimulatedDatabase:
             deleted=subject.deleted,
             invalid=summary.invalid.hold if summary.invalid else None,
             not_synced=summary.not_synced.hold if summary.not_synced else None,
+        )
+
+    def is_idle(self, marked: Container[str | None]) -> bool:
+        """Return whether the planner would have nothing to decide while these nodes are marked."""
+        state = self.drain_state
+        if state.moves or state.freed or state.released or state.tainted_nodes:
+            return False
+        members = (each.member for each in self._replicas.values())
+        return not (
+            state.completed_exclusions or any(m.node in marked or m.stranded for m in members)
         )
 
     def check(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:

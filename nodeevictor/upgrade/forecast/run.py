@@ -135,6 +135,7 @@ class _Run:
             name: replace(node, marked_since=None, request=None, deadline=None, noticed_since=None)
             for name, node in upgrade.nodes.items()
         }
+        self._marked: set[str | None] = set()
         self._waiting = list(upgrade.wanted)
         self._asked: dict[str, float] = {}
         self._releases: dict[str, Release] = {}
@@ -154,8 +155,10 @@ class _Run:
         for _ in range(_PASSES_FOR_A_MEMBER * (members + len(self._waiting) + 1)):
             self._ask_for_more()
             before = [database.drain_state for database in self._databases]
-            plan = decide(self._snapshot(), now=self._now)
-            for database in self._databases:
+            # In a large cluster, most databases have nothing on the nodes that are being drained.
+            busy = [each for each in self._databases if not each.is_idle(self._marked)]
+            plan = decide(self._snapshot(busy), now=self._now)
+            for database in busy:
                 database.obey(plan[database.subject.key])
                 self._record(database)
             is_news = self._release(plan) or before != [
@@ -196,6 +199,7 @@ class _Run:
     def _mark(self, name: str, *, evacuates: bool) -> None:
         node = self._nodes[name]
         annotations = node.annotations
+        self._marked.add(name)
         self._nodes[name] = replace(
             node,
             marked_since=self._now if node.marked_since is None else node.marked_since,
@@ -207,13 +211,13 @@ class _Run:
             else annotations,
         )
 
-    def _snapshot(self) -> Snapshot:
+    def _snapshot(self, databases: Sequence[SimulatedDatabase]) -> Snapshot:
         for name, since in self._asked.items():
             if not self._nodes[name].voluntary:
                 self._nodes[name] = replace(self._nodes[name], request=Request(since, self._now))
         return Snapshot(
             nodes=self._nodes,
-            databases=tuple(database.view() for database in self._databases),
+            databases=tuple(database.view() for database in databases),
             last_request_at=self._now,
             paused=self._upgrade.paused,
         )
@@ -251,6 +255,7 @@ class _Run:
             self._releases[name] = Release(asked_at, self._now - self._began, is_timed)
             if not self._nodes[name].voluntary:
                 node = self._nodes.pop(name)
+                self._marked.discard(name)
                 returns = node.annotations.reboots or name in self._upgrade.returning
                 if returns:
                     self._nodes[name] = replace(node, marked_since=None, request=None)

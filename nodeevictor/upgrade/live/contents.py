@@ -1,12 +1,13 @@
 """Reads the pods and local volumes that are on some nodes at this moment."""
 
 import asyncio
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 from nodeevictor.cluster.storage import is_node_local, nodes_of
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Kube
-from nodeevictor.kube.objects import Compact, Identity, Pod, Volume, VolumeSpec
+from nodeevictor.kube.objects import Compact, Identity, Node, Pod, Volume, VolumeSpec
 from nodeevictor.upgrade.contents import Contents, LocalClaim
 from nodeevictor.upgrade.live.listing import list_objects
 from nodeevictor.upgrade.live.volumes import read_catalog
@@ -29,6 +30,25 @@ class _ClaimedVolume(Compact, frozen=True):
     status: _VolumeStatus = _VolumeStatus()
 
 
+class _NodeIndex:
+    """Nodes by their labels, so that no volume has to be tried against all of them."""
+
+    def __init__(self, nodes: Sequence[Node]):
+        self._nodes = nodes
+        self._by_label: dict[tuple[str, str], list[Node]] = defaultdict(list)
+        for node in nodes:
+            for label in node.metadata.labels.items():
+                self._by_label[label].append(node)
+
+    def near(self, volume: Volume) -> Sequence[Node]:
+        """Return some nodes that include all those which can reach the volume."""
+        terms = volume.spec.node_terms
+        for each in terms[0].match_expressions if len(terms) == 1 else ():
+            if each.operator == "In" and len(each.values) == 1:
+                return self._by_label.get((each.key, each.values[0]), ())
+        return self._nodes
+
+
 async def read_contents(kube: Kube, published: PublishedState, nodes: Collection[str]) -> Contents:
     """Return the pods and local claims that are on the nodes now."""
     queries = [f"spec.nodeName={name}" for name in nodes]
@@ -37,7 +57,7 @@ async def read_contents(kube: Kube, published: PublishedState, nodes: Collection
     lists = await asyncio.gather(
         *(list_objects(kube, resources.PODS, Pod, fields=q) for q in queries)
     )
-    present = [published.nodes[name] for name in nodes if name in published.nodes]
+    present = _NodeIndex([published.nodes[name] for name in nodes if name in published.nodes])
     catalog = await read_catalog(kube, published.nodes.values())
     volumes, unclaimed = {}, []
     claims: list[LocalClaim] = []
@@ -49,7 +69,8 @@ async def read_contents(kube: Kube, published: PublishedState, nodes: Collection
         elif is_bound:
             volumes[claim.namespace, claim.name] = volume
         if claim and is_node_local(volume, catalog):
-            homes = (node.metadata.name for node in nodes_of(volume, present) or ())
+            homes = (node.metadata.name for node in nodes_of(volume, present.near(volume)) or ())
             claims += (LocalClaim(claim.namespace, claim.name, home, is_bound) for home in homes)
-    pods = [pod for found in lists for pod in found if pod.spec.node_name in nodes]
+    wanted = set(nodes)
+    pods = [pod for found in lists for pod in found if pod.spec.node_name in wanted]
     return Contents(pods, volumes, claims, unclaimed, catalog)

@@ -8,6 +8,7 @@ from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.planner import deletions
+from tests.simulation.mutations import Mutation
 from tests.unit.planner.world import EXCLUDES
 
 LOCAL = Storage.LOCAL
@@ -179,3 +180,43 @@ def test_a_delete_does_not_take_a_member_that_is_being_emptied_for_down(world, s
     world.run()
     database = store.view("db")
     assert not deletions.is_down(database, database.members["db-0"], world.now)
+
+
+def _gives_none(original, *arguments):
+    return None
+
+
+def _excuses_every_move(original, observation, leaving, absent):
+    return original(observation, leaving, [replace(m, keeps_serving=False) for m in absent])
+
+
+# Few seeds reach the moments in which these rules matter, so the scripts above must catch them.
+MUTATIONS = {
+    "an emptied voter skips its turn": (
+        {"planner.batches._take_turn": _gives_none},
+        test_emptied_members_that_still_vote_go_one_zone_at_a_time_and_stay_excluded,
+    ),
+    "there is no cap": (
+        {"planner.safety.cannot_join": _gives_none},
+        test_the_cap_counts_nodes_and_frees_a_place_when_one_is_empty,
+    ),
+    "replacements are assumed to have room": (
+        {"planner.exclusions._no_room": _gives_none},
+        lambda world: test_an_operator_gets_a_second_zone_only_with_room_for_all(
+            world, "db-1", "x"
+        ),
+    ),
+    "an exclusion excuses its member's failure": (
+        {"planner.safety._excused": _excuses_every_move},
+        lambda world: test_another_zone_may_go_down_only_while_the_excluded_member_serves(
+            world, world.add("db", "a1 b1 c1 d1 e1", LOCAL, EXCLUDES), has_failed=True
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("does", MUTATIONS)
+def test_a_planner_that_breaks_a_rule_of_batches_is_caught(world, does):
+    changes, script = MUTATIONS[does]
+    with Mutation(does, changes).applied(), pytest.raises(AssertionError):
+        script(world)

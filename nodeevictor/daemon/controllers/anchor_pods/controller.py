@@ -39,6 +39,7 @@ _MAKES_WAY_FOR = 20.0  # the scheduler's longest back-off is 10 s
 _MAKES_WAY_EVERY = 300.0
 _STARTS_WITHIN = 120.0
 _AT_ONCE = 16
+_IN_A_RUN = 8 * _AT_ONCE  # each run looks at every member, so a large cluster must not need many
 
 Place = tuple[str, str]  # a node's name, and the gate of the policies that its anchor serves
 
@@ -122,13 +123,15 @@ class AnchorPodController(Controller[None]):
         due.sort(key=lambda place: (place[0] not in bare, place))
         try:
             await self._keep_budget(home, is_needed=any(gate == "Budget" for _, gate in wanted))
-            await asyncio.gather(*(self._create(home, place) for place in due[:_AT_ONCE]))
-            self._report(wanted, untried=due[_AT_ONCE:])
+            for start in range(0, min(len(due), _IN_A_RUN), _AT_ONCE):
+                places = due[start : start + _AT_ONCE]
+                await asyncio.gather(*(self._create(home, place) for place in places))
+            self._report(wanted, untried=due[_IN_A_RUN:])
             await self._delete_spare()
             await self._make_way()
         except ConflictError:
             return 0
-        if len(due) > _AT_ONCE or self._first_spare():
+        if len(due) > _IN_A_RUN or self._first_spare():
             return 0
         noted = (
             names.REQUESTED in p.metadata.annotations for p in self._cluster.anchors.items.values()

@@ -201,6 +201,7 @@ class DrainController(Controller[None]):
                 policy.members.forget_departed_pods(lapsed, requested)
             if policy.poller:
                 policy.poller.set_demand(demand_of(decision, has_losses=bool(view.losses)))
+                policy.poller.read_at(decision.settles_at)
             view = policy.view()
             if self._leadership.is_leader:
                 self._narrators[key].record_events(view)
