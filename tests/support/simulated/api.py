@@ -37,10 +37,11 @@ class ApiServer(Api):
             name = {"metadata": {"name": f"event-{next(self._numbers):06}"}}
             event = self.store.create("events", target.namespace, merged(body, name))
             return 201, msgspec.json.encode(event)
+        is_new = not self.store.get(target.kind, target.namespace, target.name)
+        if target.kind == "pods" and (method == "POST" or ("apply" in form and is_new)):
+            body = merged(_POD_DEFAULTS, body)
         if "apply" in form:
             body, form = self._as_patch(target, body), "apply, as a merge"
-        elif method == "POST" and target.kind == "pods":
-            body = merged(_POD_DEFAULTS, body)
         elif method == "POST" and target.kind == "nodes":
             body = {"spec": {}} | body
         reply = super().write(caller, method, target, body, form)
