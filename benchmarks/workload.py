@@ -1,14 +1,15 @@
-"""A workload of nine pods under `kubectl drain`, beside the same behind a plain PDB.
+"""A workload of nine pods under `kubectl drain`, beside a plain PDB and rollout-operator.
 
 All contenders run at once, each on nodes of its own, so that they share the machine's noise.
 """
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from benchmarks import stage
+from benchmarks import rollout_operator, stage
 from benchmarks.figures import Figure, Findings
 from benchmarks.stage import NAME, POOL, ZONES, BenchmarkError
 from nodeevictor.kube.client import Json
@@ -16,6 +17,7 @@ from nodeevictor.lab import workloads
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.machines import volumes
 from nodeevictor.lab.machines.images import IdleContainer, Launch, Sink
+from nodeevictor.lab.objects import ZONE_LABEL
 
 _IMAGE = "lab/passes-its-probe"
 _WORKLOAD = {"workload": {"kind": "StatefulSet", "name": NAME}}
@@ -28,32 +30,36 @@ class Contender(NamedTuple):
     policy: Json | None = None
 
 
-_CONTENDERS = (
-    Contender("one", "Guarded", False, _WORKLOAD),
-    Contender("pdb-one", "Behind a PDB of one", False),
-    Contender("zone", "Guarded by zone", True, _WORKLOAD | {"maxUnavailable": "Zone"}),
-    # It lets a zone go at once as well, but does nothing to keep a second one up.
-    Contender("pdb-zone", "Behind a PDB of a zone's size", True),
-)
+_ONE = Contender("one", "Guarded", False, _WORKLOAD)
+_PDB = Contender("pdb", "Behind a PDB of one", False)
+_ZONE = Contender("zone", "Guarded by zone", True, _WORKLOAD | {"maxUnavailable": "Zone"})
+_ROLLOUT = Contender("rollout", "Behind rollout-operator, by zone", True)
 
 
 async def measure(smoke: bool = False) -> Findings:
     members, ready_after, repeats = (3, 1, 1) if smoke else (9, 5, 3)
-    async with stage.new_lab() as lab:
+    if not (program := rollout_operator.find()):
+        print(f"{rollout_operator.PROGRAM} is not on PATH, so it is left out.\n", flush=True)
+    contenders = [_ONE, _PDB, _ZONE, *([_ROLLOUT] if program else [])]
+    async with stage.new_lab() as lab, contextlib.AsyncExitStack() as stack:
         await lab.daemon().start()
         lab.kubelet.images[_IMAGE] = _Image()
-        sites = [_Site(lab, each, members) for each in _CONTENDERS]
+        sites = [_Site(lab, each, members) for each in contenders]
         await asyncio.gather(*(site.start(ready_after) for site in sites))
+        if program:
+            guarding = rollout_operator.guarding(lab, program, _ROLLOUT.namespace)
+            await stack.enter_async_context(guarding)
         rounds = [await asyncio.gather(*(s.upgrade() for s in sites)) for _ in range(repeats)]
-    times = list(zip(*rounds, strict=True))
-    ratios = [[a / b for a, b in zip(*pair, strict=True)] for pair in (times[:2], times[2:])]
-    return Findings(
-        [
-            Figure("Against a PDB of one", "x", ratios[0], at_most=None if smoke else 1),
-            Figure("By zone, against a PDB of a zone's size", "x", ratios[1]),
-            *(Figure(each.title, "s", took) for each, took in zip(_CONTENDERS, times, strict=True)),
-        ]
-    )
+    times = dict(zip((each.title for each in contenders), zip(*rounds, strict=True), strict=True))
+
+    def ratio(what: str, ours: Contender, theirs: Contender) -> Figure:
+        pairs = zip(times[ours.title], times[theirs.title], strict=True)
+        return Figure(what, "x", [a / b for a, b in pairs], at_most=None if smoke else 1)
+
+    figures = [ratio("Against a PDB of one", _ONE, _PDB)]
+    if program:
+        figures.append(ratio("By zone, against rollout-operator", _ZONE, _ROLLOUT))
+    return Findings([*figures, *(Figure(title, "s", took) for title, took in times.items())])
 
 
 class _Container(IdleContainer):
@@ -78,22 +84,37 @@ class _Site:
         lab, namespace, members = self._lab, self._namespace, self._members
         await lab.create_namespace(namespace)
         self._nodes = await self._add_nodes()
-        probe = {"exec": {"command": ["true"]}, "initialDelaySeconds": ready_after}
-        await lab.apply(
-            workloads.stateful_set(
-                NAME,
-                namespace,
-                members,
-                storage_class=volumes.ZONAL,
-                container={"image": _IMAGE, "readinessProbe": probe},
-                pod_spec={"nodeSelector": {POOL: namespace}},
-            )
-        )
+        if self._contender is _ROLLOUT:  # it needs a StatefulSet for each zone
+            for zone in ZONES:
+                name = f"{NAME}-zone-{zone}"
+                labels = {"name": name, **rollout_operator.GROUP}
+                size = members // len(ZONES)
+                body = self._stateful_set(name, size, ready_after, labels, {ZONE_LABEL: zone})
+                body["metadata"]["labels"] = labels
+                body["spec"]["updateStrategy"] = {"type": "OnDelete"}
+                await lab.apply(body)
+        else:
+            await lab.apply(self._stateful_set(NAME, members, ready_after, {"app": NAME}, {}))
         await lab.wait_ready(namespace, members)
-        allowed = members // len(ZONES) if self._contender.by_zone else 1
-        await stage.add_budget(lab, namespace, {"app": NAME}, members, allowed)
+        if self._contender is not _ROLLOUT:
+            allowed = members // len(ZONES) if self._contender.by_zone else 1
+            await stage.add_budget(lab, namespace, {"app": NAME}, members, allowed)
         if policy := self._contender.policy:
             await stage.guard(lab, namespace, policy)
+
+    def _stateful_set(
+        self, name: str, size: int, ready_after: int, labels: dict[str, str], nodes: dict[str, str]
+    ) -> Json:
+        probe = {"exec": {"command": ["true"]}, "initialDelaySeconds": ready_after}
+        return workloads.stateful_set(
+            name,
+            self._namespace,
+            size,
+            storage_class=volumes.ZONAL,
+            labels=labels,
+            container={"image": _IMAGE, "readinessProbe": probe},
+            pod_spec={"nodeSelector": {POOL: self._namespace, **nodes}},
+        )
 
     async def upgrade(self) -> float:
         """The seconds until the last of three drains, one after another, has ended."""

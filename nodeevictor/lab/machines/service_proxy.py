@@ -88,9 +88,18 @@ async def forward(
 ) -> None:
     """Relays one connection to `backend`, until either side closes it."""
     with contextlib.closing(writer), contextlib.suppress(OSError):
-        answers, requests = await asyncio.open_connection(*backend)
-        with contextlib.closing(requests):
-            await asyncio.gather(_copy(reader, requests), _copy(answers, writer))
+        await join(reader, writer, *await asyncio.open_connection(*backend))
+
+
+async def join(
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+    answers: asyncio.StreamReader,
+    requests: asyncio.StreamWriter,
+) -> None:
+    """Relays between two connections, until either side closes its own."""
+    with contextlib.closing(writer), contextlib.closing(requests):
+        await asyncio.gather(_copy(reader, requests), _copy(answers, writer))
 
 
 async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
