@@ -178,7 +178,7 @@ class HealthySince(Struct, frozen=True):
     stable_since: float | None = None
     up_since: Mapping[str, tuple[str, float]] = {}  # member: (pod UID, time)
     usable_at: float = 0  # the last reading that had no blocker
-    longest: float = 0  # the longest healthy stretch since the readings began
+    longest: float = 0  # the longest healthy stretch with no member down, since the readings began
 
 
 class Database(Struct, frozen=True, kw_only=True):

@@ -73,6 +73,9 @@ def refusal(
         its_zone = _zone_of(database, observation, other)
         if is_elsewhere(other, its_zone) and _is_missed(database, observation, other, stopping):
             place = f" in zone {its_zone}" if its_zone else ""
+            if other in observation.members and observation.members[other].is_emptying:
+                cause = f"{other}{place} is being excluded"
+                return Hold(Reason.OTHER_ZONE_OPEN, cause, "Try again once it is empty")
             return Hold(Reason.MEMBER_DOWN, f"{other}{place} is not up, in mid-drain", _AFTERWARDS)
     if observation.unnamed_missing:
         cause = f"{observation.unnamed_missing} of the members have no pod, in mid-drain"

@@ -22,14 +22,18 @@ def observe(before: HealthySince, observation: Observation, traits: Traits) -> H
             since = earlier[1] if earlier and unbroken else observation.taken_at
             up_since[member] = member_status.pod_uid, since
     stable_since = observation.taken_at if before.stable_since is None else before.stable_since
+    # A failed zone may be excused from `degraded`, so the members are asked as well.
+    is_whole = not observation.degraded and all(
+        name in up_since or each.health is not Health.DOWN
+        for name, each in observation.members.items()
+    )
+    whole_since = max([stable_since, *(since for _, since in up_since.values())])
     return HealthySince(
         observation.taken_at,
         None if observation.degraded else stable_since,
         up_since,
         usable_at=observation.taken_at,
-        longest=max(
-            before.longest, 0 if observation.degraded else observation.taken_at - stable_since
-        ),
+        longest=max(before.longest, observation.taken_at - whole_since if is_whole else 0),
     )
 
 

@@ -28,6 +28,7 @@ class CephDriver:
         budget_keeper=rook.KIND,
         kept_budgets=("rook-ceph-mon-pdb",),
         stranded_remedy="Purge such an OSD with Rook's purge job. A monitor is replaced for you",
+        # The state of a placement group passes through its OSD and the manager, each 5 s late.
         settle=15,
         drain_interval=3,
         rest_interval=60,

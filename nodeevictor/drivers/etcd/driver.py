@@ -44,7 +44,7 @@ class EtcdDriver:
             strategies=frozenset({Strategy.MAINTENANCE, *rebuild}),
             sees_data=True,
             stranded_remedy="" if rebuild else _REPLACE_BY_HAND,
-            settle=10,
+            settle=5,  # etcd itself trusts a peer only after it has been connected for this long
             drain_interval=0.5,
             rest_interval=30,
             max_reading_age=8,

@@ -9,7 +9,7 @@ replacement as the database can lose zones.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from statistics import fmean
 
@@ -34,13 +34,18 @@ def shortfall(
     for place in sorted(
         {p for group in asked for p in cluster_state.data_places.get(group.id, ())}
     ):
-        if cluster_state.keeps_data(place) and (hold := outlook.storage_shortfall(place)):
+        if cluster_state.keeps_data(place) and (hold := outlook.storage_shortfall(place, leaving)):
             return hold
     for group in asked:
         if group.process_class in LOG_CLASSES and (hold := outlook.log_shortfall(group)):
             return hold
     limits = map(outlook.replacement_shortfall, sorted({group.process_class for group in asked}))
     return outlook.coordinator_shortfall() or next(filter(None, limits), None)
+
+
+def _usable(room: Mapping[str | None, float], live: float, copies: int) -> float:
+    """A zone never holds more than one copy, however large it is."""
+    return sum(min(_FULLEST * each, math.ceil(live / copies)) for each in room.values())
 
 
 class _Outlook:
@@ -55,7 +60,7 @@ class _Outlook:
         draining = {g.pod.spec.node_name for g in self._leaving if g.pod and g.id in names}
         self._placement = Placement(cluster_state, draining)
 
-    def storage_shortfall(self, place: Place) -> Hold | None:
+    def storage_shortfall(self, place: Place, asked: Collection[str]) -> Hold | None:
         def here(groups: Sequence[Group]) -> list[Group]:
             return [group for group in groups if place in places.get(group.id, ())]
 
@@ -80,16 +85,21 @@ class _Outlook:
         # A replacement's disk counts only where the data has nowhere else to go.
         for zone in spare:
             room[zone] += sum(disks[g.id].capacity for g in leaving if g.id in disks) / len(spare)
-        # A zone never holds more than one copy, however large it is.
-        usable = sum(min(_FULLEST * each, math.ceil(live / copies)) for each in room.values())
-        if usable < live:
-            return Hold(
-                Reason.NO_CAPACITY,
-                f"without {self._who()}, the storage servers{where} could take "
-                f"{format_bytes(usable)} of {format_bytes(live)} when {_FULLEST:.0%} full",
-                "Add storage processes, or give them larger disks",
-            )
-        return None
+        if (usable := _usable(room, live, copies)) >= live:
+            return None
+        others = [group for group in leaving if group.id in disks and group.id not in asked]
+        for group in others:
+            room[group.reported_zone] += disks[group.id].capacity
+        if _usable(room, live, copies) >= live:
+            names = format_names(group.id for group in others)
+            cause = f"the data needs the room that the replacements of {names} will bring"
+            return Hold(Reason.TOO_FEW_COPIES, cause, "The pod goes in its turn")
+        return Hold(
+            Reason.NO_CAPACITY,
+            f"without {self._who()}, the storage servers{where} could take "
+            f"{format_bytes(usable)} of {format_bytes(live)} when {_FULLEST:.0%} full",
+            "Add storage processes, or give them larger disks",
+        )
 
     def log_shortfall(self, example: Group) -> Hold | None:
         place_of = self._cluster_state.place_of

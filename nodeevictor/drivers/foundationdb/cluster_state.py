@@ -31,7 +31,7 @@ class ClusterState:
     raw_status: RawStatus
     groups: Mapping[str, Group]
     records: Mapping[str, Record]  # for the same groups
-    watched_since: float  # when the readings began
+    watched_since: float  # see `history._watched_since`
     wake_up: str  # see `wake_up.due`
 
     @cached_property

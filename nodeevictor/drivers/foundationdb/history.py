@@ -66,7 +66,7 @@ class ProcessGroupHistory:
     records: Mapping[str, Record] = field(default_factory=dict)
     sampled_at: float | None = None  # None after a break in the readings
     stable_since: float | None = None
-    watched_since: float = 0  # a few failed readings do not move this
+    watched_since: float = 0  # see `_watched_since`; a few failed readings do not move this
     # Of the last usable reading:
     usable_at: float = 0
     generation: int | None = None
@@ -134,12 +134,25 @@ def merge_responses(
         records,
         sampled_at=raw_status.ended_at,
         stable_since=count.stable_since,
-        watched_since=before.watched_since,
+        watched_since=_watched_since(before, raw_status),
         usable_at=raw_status.ended_at,
         generation=raw_status.status.cluster.generation,
         recovery=raw_status.status.cluster.recovery_state,
     )
     return after, {name: groups[name] for name in records}
+
+
+def _watched_since(before: ProcessGroupHistory, raw_status: RawStatus) -> float:
+    """The start of the first stretch in which the loss of a server would have shown, and did not.
+
+    From its end on, the readings have seen every server that holds data.
+    """
+    if before.usable_at >= before.watched_since + FAILURE_SHOWS_WITHIN:
+        return before.watched_since
+    if health.missing_copies(raw_status.status) or raw_status.slot.zone is not None:
+        return raw_status.ended_at
+    age = raw_status.status.cluster.recovery_state.seconds_since_last_recovered or 0
+    return max(before.watched_since, raw_status.ended_at - age)
 
 
 def _is_for_a_leftover_disk(move: Move) -> bool:

@@ -56,10 +56,11 @@ def awaiting(moves: Iterable[Move]) -> list[Move]:
 def rival(moves: Sequence[Move], keys: Keys, own: str, now: float) -> Hold | None:
     """Return a hold if another daemon has the lock.
 
-    Once we have won the lock, another key can only be that of a daemon that is giving way.
+    Once we have won the lock, another key can only be that of a daemon that is giving way. Only a
+    move that renews our key shows that we won it, since any other may have outlasted its own.
     """
     if keys.get(own, 0) > now and any(
-        owner_of(m) and m.prepare_state is PrepareState.DONE for m in moves
+        m.prepare_state is PrepareState.DONE for m in awaiting(moves)
     ):
         return None
     others = {owner: at for owner, at in keys.items() if owner != own and at > now}

@@ -72,7 +72,7 @@ class FoundationDBConstraint:
         yield maintenance.held_by_others(moves, raw_status)
         yield lock.held_by_others(moves, raw_status)
         if excluding:
-            yield zones.cannot_exclude(cluster_state, excluding[0].zone)
+            yield zones.cannot_exclude(cluster_state, excluding[0])
             yield exclusion.refusal(cluster_state, excluding, absent)
         if evicting:
             yield zones.cannot_spare(cluster_state, evicting, absent)

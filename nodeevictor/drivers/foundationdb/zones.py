@@ -8,7 +8,7 @@ groups therefore need to pass only these:
 
 - Each exclusion: the database's state, copies, load and operator.
 - Setting maintenance: the same, and fault tolerance.
-- A storage server: the data has all its copies.
+- A storage server: the data has all its copies, and none is moving to restore redundancy.
 - A coordinator: most coordinators answer from outside the zone.
 - A log: enough log zones of its region lie outside the zone.
 
@@ -26,7 +26,7 @@ from nodeevictor.drivers.foundationdb.history import FAILURE_SHOWS_WITHIN
 from nodeevictor.drivers.foundationdb.identity import uses_the_slot
 from nodeevictor.drivers.foundationdb.raw_status import Group
 from nodeevictor.drivers.foundationdb.resource import LOG_CLASSES, STATEFUL_CLASSES, STORAGE
-from nodeevictor.model.drain_state import Move, Strategy
+from nodeevictor.model.drain_state import Move, PrepareState, Strategy
 from nodeevictor.model.holds import Hold, Reason
 
 _STALE_FOR = 5  # a status can still show the data as it was this long ago
@@ -47,12 +47,18 @@ def why_degraded(cluster_state: ClusterState) -> Hold | None:
     return _cannot_open(cluster_state, zone)
 
 
-def cannot_exclude(cluster_state: ClusterState, zone: str | None) -> Hold | None:
-    """Return why no group of this zone may be excluded now.
+def cannot_exclude(cluster_state: ClusterState, move: Move) -> Hold | None:
+    """Return why this group may not be excluded now.
 
     A removal is final, so each is checked afresh, however long ago the zone's drain began.
     """
-    return cluster_state.operator_busy or _unfit(cluster_state, zone)
+    # The planner stops asking about the other zones once a request is made, but it can be undone.
+    is_repeated = move.prepare_state is PrepareState.DONE
+    for name, fault in cluster_state.faults.items() if is_repeated else ():
+        is_stateful = cluster_state.groups[name].process_class in STATEFUL_CLASSES
+        if is_stateful and cluster_state.records[name].zone not in (None, move.zone):
+            return Hold(Reason.MEMBER_DOWN, f"{name} {fault}")
+    return cluster_state.operator_busy or _unfit(cluster_state, move.zone)
 
 
 def cannot_enter(cluster_state: ClusterState, move: Move) -> Hold | None:
@@ -85,7 +91,7 @@ def cannot_spare(
                 # Maintenance would keep the database from noticing.
                 return Hold(Reason.MEMBER_DOWN, f"{name} {fault}")
     if any(group.roles("storage") for group in groups) and (
-        hold := health.missing_copies(status) or _unexplained_healing(cluster_state)
+        hold := health.missing_copies(status) or _healing(cluster_state)
     ):
         return hold
 
@@ -127,7 +133,8 @@ def _unfit(cluster_state: ClusterState, zone: str | None) -> Hold | None:
         return hold
     if failed := _failed_classes(cluster_state, zone):
         return health.missing_copies(status, excused=1 if STORAGE in failed else 0) or settling
-    return health.degraded(status) or _unexplained_healing(cluster_state) or settling
+    healing = None if cluster_state.is_emptying_storage else _healing(cluster_state)
+    return health.degraded(status) or healing or settling
 
 
 def _settling(cluster_state: ClusterState) -> Hold | None:
@@ -210,8 +217,11 @@ def _logs_at_risk(
     return None
 
 
-def _unexplained_healing(cluster_state: ClusterState) -> Hold | None:
-    """Two copies that end up in one zone, as when a pod moves, show in no other figure."""
-    if not health.is_healing(cluster_state.raw_status.status) or cluster_state.is_emptying_storage:
+def _healing(cluster_state: ClusterState) -> Hold | None:
+    """Two copies that end up in one zone, as when a pod moves, show in no other figure.
+
+    An exclusion shows in the same way and would hide that, so no storage server stops beside one.
+    """
+    if not health.is_healing(cluster_state.raw_status.status):
         return None
     return Hold(Reason.UNHEALTHY, "the database is still moving data to restore its redundancy")

@@ -39,7 +39,7 @@ class HookDriver:
         self.traits = Traits(
             strategies=frozenset(map(Strategy, spec.strategies)),
             sees_data=True,
-            settle=10,
+            settle=10,  # nothing is known of how long this database can hide a failure
             drain_interval=0.5,
             rest_interval=30,
             return_interval=0.2,

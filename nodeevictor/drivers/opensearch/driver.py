@@ -59,7 +59,7 @@ class OpenSearchDriver:
         strategies=frozenset(Strategy),
         sees_data=True,
         moves_votes=True,
-        settle=10,
+        settle=10,  # a node that hangs looks well until a follower check has waited this long
         drain_interval=2,
         rest_interval=30,
         max_reading_age=15,

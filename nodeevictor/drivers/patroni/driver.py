@@ -48,7 +48,7 @@ class PatroniDriver:
     traits = Traits(
         strategies=frozenset({Strategy.MAINTENANCE, Strategy.REBUILD}),
         sees_data=True,
-        settle=10,
+        settle=10,  # Patroni acts on a failure once in each `loop_wait`, which is this by default
         drain_interval=0.5,
         rest_interval=30,
         max_reading_age=6,

@@ -49,14 +49,15 @@ class Site:
         assert await drain.wait(120) == 0
         await self.lab.destroy_node(drain.args[1])
 
-    async def replace(self, node):
-        """Drains and ends the node. Fails if that takes more recoveries than its pods explain."""
-        before, has_stateless = self.fdb.recoveries, "stateless-1" in self.fdb.groups_on(node)
+    async def replace(self, node, most=3):
+        """Drains and ends the node. Fails if that takes more recoveries than `most`.
+
+        By default those are the pods' leaving, a change of coordinators, and a log's return.
+        """
+        before = self.fdb.recoveries
         await self.finish(await self.lab.drain(node))
         await self.wait_at_rest()
-        # The log leaves, the coordinators change, and a log is recruited in its place. A
-        # stateless pod leaves and returns. Those that coincide make one recovery.
-        assert 1 <= self.fdb.recoveries - before <= 3 + 2 * has_stateless
+        assert 1 <= self.fdb.recoveries - before <= most
 
     async def wait_at_rest(self):
         async def no_move_is_left():

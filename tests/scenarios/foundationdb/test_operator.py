@@ -82,3 +82,18 @@ async def test_a_group_that_the_operator_replaces_by_itself_is_no_incident(
         await lab.until(lambda: not site.fdb.groups_on(nodes[1]), "the node is empty", 600)
         await asyncio.sleep(90)
         assert not {"Bypassed", "Disrupted"} & await event_reasons(lab)
+
+
+async def test_the_exclusion_of_a_node_costs_one_recovery_and_warns_of_nothing(
+    lab, env, nodes, add_nodes
+):
+    async with guarded(env, speed=1) as site:
+        await add_nodes("a", "b", "c")
+        node = site.fdb.node_of("stateless-1")
+        await asyncio.sleep(90)
+        drain = await lab.drain(node)
+        await lab.until(lambda: not site.fdb.groups_on(node), "the node is empty", 900)
+        await site.finish(drain)
+        await site.assert_whole()
+        assert site.fdb.recoveries == 1
+        assert not {"Irreversible", "Bypassed", "Disrupted"} & await event_reasons(lab)

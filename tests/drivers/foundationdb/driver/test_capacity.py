@@ -46,7 +46,7 @@ def test_the_groups_of_one_zone_are_judged_as_a_sum():
     world.drain("storage-1", "storage-4")
     world.step()
     assert world.removals == ["storage-1"]
-    assert world.reason("storage-4") is Reason.NO_CAPACITY
+    assert "the room that the replacements of storage-1" in world.hold("storage-4").cause
 
 
 def test_each_data_hall_needs_its_own_room():
