@@ -7,12 +7,11 @@ import pytest
 from aiohttp import web
 
 from nodeevictor.cluster.lease import UNINSTALL
-from nodeevictor.daemon.runtime.installation import EPOCH
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Json, connect
 from nodeevictor.kube.errors import ConflictError
 from nodeevictor.model import names
-from tests.integration.availability.replicas import LEASE, REGISTRATION, entry, hold_drain, traces
+from tests.integration.availability.replicas import LEASE, entry, hold_drain, traces
 from tests.support.drain_env import SYSTEM
 
 
@@ -84,8 +83,8 @@ async def test_a_new_leader_keeps_the_webhook_of_a_policy_that_it_has_not_heard_
     async def guarded_names():
         return (await entry(env.kube))["matchConditions"][0]["expression"]
 
-    async def has_stamped():
-        return (await env.kube.get(REGISTRATION, Json))["metadata"]["annotations"][EPOCH] == "2"
+    def lists():
+        return sum(c.path == resources.POLICIES.path() and not c.is_watch for c in proxy.calls)
 
     async def is_listed():
         return "other-" in await guarded_names()
@@ -100,10 +99,15 @@ async def test_a_new_leader_keeps_the_webhook_of_a_policy_that_it_has_not_heard_
     await env.apply_policy("other")
     await env.until(is_listed, "the leader has registered the new policy")
     await leader.stop()
-    await env.until(has_stamped, "the next leader has written the registration")
+    before = lists()
+    await env.until(
+        lambda: lists() > before + 1, "the next leader has twice found its cache behind"
+    )
     assert "other-" in await guarded_names()
 
-    await env.kube.delete(resources.POLICIES.path(env.namespace, "other"))
+    other = resources.POLICIES.path(env.namespace, "other")
+    await env.kube.patch(other, {"metadata": {"finalizers": None}})
+    await env.kube.delete(other)
     await env.until(is_dropped, "the deleted policy's pods are let go")
 
 
