@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from nodeevictor.kube.resources import POLICIES
+from nodeevictor.kube.resources import NODES, POLICIES
 from nodeevictor.lab.errors import WaitTimeoutError
 from tests.support.story import EPHEMERAL, LOCAL, NETWORK, Story
 
@@ -295,6 +295,18 @@ async def test_a_shared_node_stays_protected_until_both_databases_are_whole(env,
     await wait_protected(env, left)
     await env.kube.delete(f"/apis/apps/v1/namespaces/{env.namespace}/statefulsets/other")
     await wait_protected(env, [])
+
+
+async def test_a_taint_that_lingers_over_a_ready_pod_is_no_loss(env, lab, nodes):
+    taint = {"key": "node.kubernetes.io/not-ready", "effect": "NoExecute"}
+    toleration = {**taint, "operator": "Exists", "tolerationSeconds": 300}
+    pods = await env.stateful_set(pod_spec={"tolerations": [toleration]})
+    await env.guard()
+    await env.kube.patch(NODES.path(name=pods[0].node_name), {"spec": {"taints": [taint]}})
+    await asyncio.sleep(4)
+    await env.kube.patch(NODES.path(name=pods[0].node_name), {"spec": {"taints": None}})
+    with pytest.raises(WaitTimeoutError, match="has an Event AwaitingRebuild"):
+        await env.wait_event("AwaitingRebuild", "DrainPolicy", "db")
 
 
 async def test_a_member_with_no_data_is_no_loss(env, lab, nodes):

@@ -25,7 +25,7 @@ from nodeevictor.telemetry.metrics import Metrics
 _KEPT = 100
 _CLOCKS_DIFFER = 2.0
 _LONGEST_DOUBT = 60.0
-_NODE_IS_DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+NODE_IS_DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 def node_failure(pod: Pod, node: objects.Node | None) -> tuple[str, str] | None:
@@ -36,7 +36,7 @@ def node_failure(pod: Pod, node: objects.Node | None) -> tuple[str, str] | None:
     for taint in node.spec.taints:
         if taint.effect != "NoExecute":
             continue
-        if taint.key in _NODE_IS_DOWN:
+        if taint.key in NODE_IS_DOWN:
             return "NodeLost", f"is on {name}, which is {taint.key.rpartition('/')[2]}"
         tolerations = [each for each in pod.spec.tolerations if each.tolerates(taint)]
         if not tolerations or any(each.toleration_seconds is not None for each in tolerations):

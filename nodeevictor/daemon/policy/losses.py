@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.policy import disks
-from nodeevictor.daemon.policy.disruptions import is_expected
+from nodeevictor.daemon.policy.disruptions import NODE_IS_DOWN, is_expected
 from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.drain_state import Stage, Strategy
@@ -57,7 +57,8 @@ class LossTracker:
             if is_gone and not _was_given_up(view, name, host):
                 yield name, host.node
         for member in view.members.values():
-            if member.node_failure and _has_data(view, member) and not is_expected(view, member):
+            is_failing = member.node_failure and not self._is_back(member)
+            if is_failing and _has_data(view, member) and not is_expected(view, member):
                 yield member.id, member.node or ""
         for name, unrecovered in view.disruptions.unrecovered.items():
             if unrecovered.forced_off:
@@ -67,6 +68,15 @@ class LossTracker:
                 now = view.members.get(move.member)
                 if _has_data(view, now) if now else move.member in self.hosts:
                     yield move.member, move.node
+
+    def _is_back(self, member: Member) -> bool:
+        """Return whether the pod is Ready under a taint that outlasts a reboot by some seconds.
+
+        Kubernetes takes Ready from the pods of a node that is really down.
+        """
+        node = self._cluster.nodes.get(member.node or "")
+        taints = node.spec.taints if node else ()
+        return member.ready and any(taint.key in NODE_IS_DOWN for taint in taints)
 
     def _hosts_now(self, view: PolicyView) -> dict[str, Host]:
         return {

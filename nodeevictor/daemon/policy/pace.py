@@ -38,6 +38,8 @@ def interval(
     traits: Traits, observation: Observation, moves: Sequence[Move], took: float, demand: Demand
 ) -> float:
     """Return the seconds until the next reading. `took` is the last reading's duration."""
+    if demand.needs_evidence and not demand.urgent:  # to see a lost member's return
+        return min(traits.rest_interval, _UNASKED)
     if not demand.urgent:
         failed = observation.blocker is not None
         return min(traits.rest_interval, _RETRY_AT_REST) if failed else traits.rest_interval
