@@ -226,9 +226,9 @@ class Lab:
         env: Mapping[str, str] | None = None,
         kubeconfig: Path | None = None,
     ) -> Daemon:
-        """A daemon that is not started yet."""
+        """A daemon that is not started yet. By default it has every right, under its own name."""
         daemon = Daemon(
-            kubeconfig=kubeconfig or self.kubeconfig,
+            kubeconfig=kubeconfig or self.kubeconfig_of_user("lab-daemon"),
             settings=settings or {},
             env=env or {},
             log_file=self.logs / f"daemon-{next(self._serial)}.log",

@@ -109,6 +109,15 @@ def test_one_refused_delete_starts_the_move(dry_run):
         assert not story.warnings("Bypassed")
 
 
+def test_a_daemon_outside_the_cluster_may_delete_its_own_anchor(monkeypatch):
+    monkeypatch.setattr("tests.simulation.replica.USER", "someone-with-a-kubeconfig")
+    story = Story(size=1, volume=LOCAL)
+
+    @story.play
+    async def _():
+        assert await story.drain(story.pod().machine, user=KURED) == ""
+
+
 def test_a_rollouts_request_does_not_make_a_reboot_into_a_replacement():
     story = Story(size=1, volume=LOCAL)
 

@@ -97,6 +97,8 @@ def anchor_pod(q: Asked) -> Verdict | NeedLive | None:
     pod = q.request.old_pod
     if pod is None or not anchors.is_anchor(pod):
         return None
+    if q.request.username == q.views.own_username:  # outside the cluster, it has no account
+        return Allow()
     node = _live_node(q, pod.spec.node_name)
     if isinstance(node, NeedLive):
         return node

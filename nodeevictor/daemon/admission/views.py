@@ -51,6 +51,7 @@ class Views:
     ):
         self.allowed_evictors = settings.allowed_evictors
         self.deleters = Deleters.of(settings)
+        self.own_username = credential.username
         self.own_namespace = settings.namespace
         self._cluster = cluster
         self._policies = policies
