@@ -28,7 +28,8 @@ class Isolation:
                 words += ["--symlink", entry.readlink(), entry]
             elif entry.is_dir() and entry.name not in _NOT_SHARED:
                 words += ["--ro-bind", entry, entry]
-        words += ["--dev", "/dev", "--ro-bind", "/proc", "/proc", "--tmpfs", "/tmp"]
+        # FoundationDB names its threads by writing to /proc, and fails if it cannot.
+        words += ["--dev", "/dev", "--bind", "/proc", "/proc", "--tmpfs", "/tmp"]
         words += ["--ro-bind", self.etc, "/etc"]
         for folder in self.programs:
             words += ["--ro-bind", folder, folder]
