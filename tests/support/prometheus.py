@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -20,6 +21,12 @@ ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "deploy" / "chart" / "files" / "alerts.yaml"
 DASHBOARD = ALERTS.with_name("dashboard.json")
 PROMETHEUS = programs.Bundle("prometheus", ("prometheus==2.34.0",))
+BOARD = json.loads(DASHBOARD.read_text())
+VARIABLES = {"$cluster": "lab", "$policy": ".*", "$__range": "1h", "$__rate_interval": "5s"}
+
+
+def filled_in(query):
+    return re.sub(r"\$\w+", lambda found: VARIABLES[found[0]], query)
 
 
 def promtool(*args, stdin=""):

@@ -125,6 +125,7 @@ groups:
           unless on (cluster, namespace, policy) (
             nodeevictor_policy_info{gate="Budget"}
             or nodeevictor_zone_open
+            or nodeevictor_copy_left_bytes
             or nodeevictor_hold_age_seconds < 12 * 3600
           )
         for: 30m

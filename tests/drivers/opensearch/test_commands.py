@@ -20,6 +20,7 @@ from nodeevictor.lab.machines.images import IdleContainer
 from nodeevictor.lab.objects import manifest
 from nodeevictor.model import names
 from tests.drivers.opensearch.recording import LABELS, NAMES, OWN, Replay, merge
+from tests.support.drain_env import ROLES
 from tests.support.user import User, invoke
 
 IMAGE = "lab/recorded-opensearch"
@@ -92,7 +93,7 @@ async def test_from_init_to_an_eviction(lab, env, nodes):
 
         await lab.until(found, f"{command[0]} says: {words}")
 
-    await env.revoke("nodeevictor-patroni", "nodeevictor-hook")  # these get Secrets too
+    await env.revoke(*(role for role in ROLES if role != "nodeevictor-guard"))
     await store_password("mistaken")
     image.replay.scene["settings"]["transient"]["cluster.routing.allocation.exclude._name"] = "old"
     await env.apply_policy("logs", opensearch=section | {"port": port})

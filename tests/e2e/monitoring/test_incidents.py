@@ -7,7 +7,7 @@ import yaml
 
 from nodeevictor.kube.resources import WEBHOOKS
 from tests.e2e.monitoring.replicas import report, start_replicas
-from tests.support.prometheus import scraping
+from tests.support.prometheus import BOARD, filled_in, scraping
 
 WHY = "<script>alert('INC-7')</script> [bold]"
 
@@ -44,6 +44,8 @@ async def test_two_replicas_tell_each_incident_once(lab, env, add_nodes, tmp_pat
         await wait_for('ALERTS{alertname="NodeevictorWebhookFailsOpen"}')
         await wait_for("nodeevictor_webhook_fails_open == 0")
         await wait_for("sum(nodeevictor_evictions_total) == 1")
+        (timeline,) = (each for each in BOARD["panels"] if each["title"] == "Zone timeline")
+        await wait_for(filled_in(timeline["targets"][0]["expr"]))
         for name in ("leader", "bypasses_total", "forced_releases_total", "budgets_tightened"):
             assert await value(f"sum(nodeevictor_{name})") == 1, name
         assert await value("count(nodeevictor_certificate_expiry_timestamp_seconds > time())") == 2

@@ -1,6 +1,7 @@
 """A plan against what then happens, with the model of FoundationDB."""
 
 import asyncio
+import re
 import time
 
 import pytest
@@ -12,21 +13,31 @@ MIB = 2**20
 
 
 class Diary:
-    """The zones in the order that the daemon stored their opening, and when the last closed."""
+    """The zones of the moves that the daemon stored together, in order, and when the last ended."""
 
     def __init__(self, env, name):
         self.zones, self.closed_at = [], None
-        self._scene, self._name = env, name
+        self._env, self._name = env, name
 
     async def follow(self, until):
-        async def is_over():
-            status = (await self._scene.policy(self._name))["status"]
-            if zone := status.get("openZone"):
-                self.zones += [zone] if self.zones[-1:] != [zone] else []
-                self.closed_at = time.monotonic()
-            return until() and not zone
+        before = set()
 
-        await self._scene.until(is_over, "the upgrade ends", 600)
+        async def is_over():
+            nonlocal before
+            moves = (await self._env.state(self._name)).get("progress", {}).get("moves", ())
+            if zones := {move["zone"] for move in moves}:
+                if zones.isdisjoint(before):
+                    self.zones.append(set())
+                self.zones[-1] |= zones
+                self.closed_at = time.monotonic()
+            before = zones
+            return until() and not zones
+
+        await self._env.until(is_over, "the upgrade ends", 600)
+
+
+def zones_of(plan):
+    return [set(re.findall(r"\b[abc]\b", step["zone"])) for step in plan["steps"]]
 
 
 async def rehearse(env, add_nodes, person, zones, *, copy_rate, first, rest, drains=False):
@@ -70,8 +81,7 @@ async def test_the_order_of_a_plan_is_the_order_that_happens(env, add_nodes, per
         env, add_nodes, person, "abc", copy_rate=200 * MIB, first=1, rest=(2, 0)
     )
     print(f"planned {plan['seconds']} s, took {seconds:.1f} s")
-    assert [step["zone"] for step in plan["steps"]] == zones
-    assert sorted(zones) == ["a", "c"]
+    assert zones_of(plan) == zones == [{"a", "c"}]
     assert "the last one moved" in plan["rates"][0]["source"]
 
 
@@ -87,5 +97,5 @@ async def test_once_a_rate_is_known_the_time_is_within_a_quarter(
         env, add_nodes, person, zones, copy_rate=5 * MIB, first=1, rest=rest, drains=drains
     )
     print(f"planned {plan['seconds']} s, took {seconds:.1f} s, in the order {order}")
-    assert [step["zone"] for step in plan["steps"]] == order
+    assert zones_of(plan) == order
     assert abs(plan["seconds"] - seconds) <= seconds / 4

@@ -136,6 +136,7 @@ CASES = {
             DB,
         ),
         Case("a drain is waiting", {TIGHT: 1, COPYING: COUNTING}, 60),
+        Case("a long copy", {TIGHT: 1, series("copy_left_bytes", node="n", **DB): 1}, 60),
         Case("a zone is recovering", {TIGHT: 1, series("zone_open", zone="a", **DB): 1}, 60),
         Case(
             "the budget is the gate", {TIGHT: 1, series("policy_info", gate="Budget", **DB): 1}, 60

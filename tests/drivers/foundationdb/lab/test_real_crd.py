@@ -44,10 +44,10 @@ async def create_strictly(lab, body):
 
 def is_kept(written, stored):
     """The server may add defaults, but must drop and change nothing."""
+    if isinstance(written, dict):  # one that only removes keys may leave nothing
+        return all(is_kept(item, (stored or {}).get(key)) for key, item in written.items())
     if stored is None:
         return written is None
-    if isinstance(written, dict):
-        return all(is_kept(item, stored.get(key)) for key, item in written.items())
     if isinstance(written, list):
         return len(written) == len(stored) and all(map(is_kept, written, stored))
     return written == stored
