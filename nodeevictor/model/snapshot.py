@@ -178,7 +178,8 @@ class HealthySince(Struct, frozen=True):
     stable_since: float | None = None
     up_since: Mapping[str, tuple[str, float]] = {}  # member: (pod UID, time)
     usable_at: float = 0  # the last reading that had no blocker
-    longest: float = 0  # the longest healthy stretch with no member down, since the readings began
+    whole_since: float | None = None  # with no member down, and nothing but a wait amiss
+    longest: float = 0  # the longest such stretch since the readings began
 
 
 class Database(Struct, frozen=True, kw_only=True):

@@ -15,6 +15,7 @@ from nodeevictor.model.units import format_duration, format_names
 from nodeevictor.planner.budgets import budget_refusal
 from nodeevictor.planner.builder import DecisionBuilder
 from nodeevictor.planner.candidates import Candidate, release
+from nodeevictor.planner.exclusions import awaits_places
 from nodeevictor.planner.groups import group_of, groups_of
 from nodeevictor.planner.recovery import end
 from nodeevictor.planner.safety import checks, is_drained
@@ -113,6 +114,10 @@ def advance(batch: MoveBatch) -> None:
     if holds or batch.obstacle:
         _hold(batch, _copying(first, holds) or holds)
         _yield_zones(batch, holds)
+        return
+    if waiting := awaits_places(first.builder, first.move):
+        first.builder.lacks_proof = True  # so that the reading is taken meanwhile
+        _hold(batch, {first.builder: waiting})
         return
     if stale := _without_proof(batch):
         for builder in batch.by_database():

@@ -55,6 +55,26 @@ def cannot_join(builder: DecisionBuilder, observation: Observation, move: Move) 
     return Hold(Reason.OTHER_ZONE_OPEN, f"{first}, since {cause}", remedy) if cause else None
 
 
+def awaits_places(builder: DecisionBuilder, move: Move) -> Hold | None:
+    """Return a hold for the first exclusion of a batch, until it is known which others can join.
+
+    If it went ahead, an operator would pay its waits once for it and once more for the others.
+    """
+    is_first = not any(each.strategy is Strategy.EXCLUSION for each in builder.moves.values())
+    if not (move.is_serving and is_first and builder.database.traits.replaces_first):
+        return None
+    queued = [each for each in builder.queue if each.is_serving]
+    if all(each.zone == move.zone for each in queued):
+        return None
+    database = builder.database
+    nodes = list(dict.fromkeys(each.node for each in queued))[: database.rules.max_excluded_nodes]
+    members = [database.members[each.member] for each in queued if each.node in nodes]
+    builder.seeking_room.update(member.id for member in members)
+    if any(member.scheduled and member.no_room is None for member in members):
+        return Hold(Reason.CHECKING, "places are being looked for the replacements")
+    return None
+
+
 def _drainer_waits(builder: DecisionBuilder, move: Move, elsewhere: list[Move]) -> str:
     """Copies share their speed, so one that nobody waits for must not use up a drainer's time."""
 

@@ -1,7 +1,10 @@
 """Tracks how long the readings have been good, for `settle`."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
+from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health, MemberStatus, Observation, Traits
 from nodeevictor.model.snapshot import HealthySince
 
@@ -11,7 +14,9 @@ _MISSED_READINGS = 3
 def observe(before: HealthySince, observation: Observation, traits: Traits) -> HealthySince:
     """Return since when the database and each member have been healthy, after one more reading."""
     if observation.blocker:
-        return replace(before, read_at=observation.taken_at, stable_since=None, up_since={})
+        return replace(
+            before, read_at=observation.taken_at, stable_since=None, whole_since=None, up_since={}
+        )
     if observation.taken_at - before.usable_at > _MISSED_READINGS * traits.rest_interval:
         before = HealthySince()  # time that nobody watched proves nothing
     up_since = {}
@@ -22,19 +27,34 @@ def observe(before: HealthySince, observation: Observation, traits: Traits) -> H
             since = earlier[1] if earlier and unbroken else observation.taken_at
             up_since[member] = member_status.pod_uid, since
     stable_since = observation.taken_at if before.stable_since is None else before.stable_since
-    # A failed zone may be excused from `degraded`, so the members are asked as well.
-    is_whole = not observation.degraded and all(
-        name in up_since or each.health is not Health.DOWN
-        for name, each in observation.members.items()
+    whole_since = _whole_since(before, observation, up_since)
+    stretch = (
+        0 if whole_since is None or observation.degraded else observation.taken_at - whole_since
     )
-    whole_since = max([stable_since, *(since for _, since in up_since.values())])
     return HealthySince(
         observation.taken_at,
         None if observation.degraded else stable_since,
         up_since,
         usable_at=observation.taken_at,
-        longest=max(before.longest, observation.taken_at - whole_since if is_whole else 0),
+        whole_since=whole_since,
+        longest=max(before.longest, stretch),
     )
+
+
+def _whole_since(
+    before: HealthySince, observation: Observation, up_since: Mapping[str, tuple[str, float]]
+) -> float | None:
+    """A wait that the driver asks for is no trouble, so it runs beside the first settle.
+
+    A failed zone may be excused from `degraded`, so the members are asked as well.
+    """
+    if observation.degraded and observation.degraded.reason is not Reason.SETTLING:
+        return None
+    members = observation.members.items()
+    if any(each.health is Health.DOWN and name not in up_since for name, each in members):
+        return None
+    began = observation.taken_at if before.whole_since is None else before.whole_since
+    return max([began, *(since for _, since in up_since.values())])
 
 
 def has_worsened(before: Observation, after: Observation) -> bool:

@@ -134,7 +134,8 @@ def test_an_operator_gets_a_second_zone_only_with_room_for_all(world, lacking, n
     world.replica(lacking).extras["no_room"] = no_room
     world.drain("a1", "b1")
     world.run()
-    assert (excluded(store), world.plan["db"].seeks_room) == (["a1"], ("db-0", "db-1"))
+    first = [] if no_room is None else ["a1"]  # it waits for the search, so that both can go
+    assert (excluded(store), world.plan["db"].seeks_room) == (first, ("db-0", "db-1"))
     world.replica(lacking).extras.clear()
     world.run()
     assert excluded(store) == ["a1", "b1"]

@@ -42,7 +42,7 @@ def test_a_recovery_soon_after_the_daemon_started_is_waited_out_in_full():
     world = World()
     world.wait(50)
     recover(world)
-    assert seconds_until_free(world) == 120 + 75
+    assert seconds_until_free(world) == 120 + 10
 
 
 @pytest.mark.parametrize("is_read", [False, True])

@@ -19,10 +19,10 @@ def test_no_zone_opens_with(trouble):
     assert world.reason("storage-2") is Reason.UNHEALTHY
 
 
-def test_a_zone_opens_195_s_after_a_recovery():
+def test_a_new_daemon_opens_a_zone_130_s_after_a_recovery():
     world = World()
     world.state["recovery_state"]["seconds_since_last_recovered"] = 0
-    world.wait(190)
+    world.wait(125)
     assert world.reason("storage-2") is Reason.SETTLING
     world.wait(10)
     assert world.may_start("storage-2")
