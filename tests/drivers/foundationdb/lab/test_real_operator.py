@@ -1,6 +1,7 @@
 """Real servers under the real operator, with the chart's rights and the default policy."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -15,44 +16,51 @@ from tests.drivers.foundationdb.lab.real_server import REAL_OPERATOR, TAKES_LONG
 
 pytestmark = REAL_OPERATOR
 REHEARSE = ["rehearse", "--database", "foundationdb", "--backend", "real", "--guarded-only"]
+TRIPLE = "--redundancy triple --fault-domain node"
 
 
 def long(options):
     return pytest.param(options, marks=TAKES_LONG)
 
 
-def rehearse(options):
-    command = [sys.executable, "-m", "nodeevictor", *REHEARSE, "--json", *options.split()]
-    done = subprocess.run(command, capture_output=True, text=True)
-    print(done.stderr, done.stdout)
-    assert done.returncode == 0
-    run = json.loads(done.stdout)["guarded"]
-    assert run["acknowledged"] > run["lost"] == 0
-    assert run["targetsDone"] == run["nodes"]
-    return run, done.stderr
+@pytest.fixture
+def rehearse(tmp_path):
+    def run(options):
+        story = tmp_path / "story.txt"
+        flags = [*REHEARSE, "--json", "--logs", tmp_path, *options.split()]
+        with story.open("w") as errors:
+            command = [sys.executable, "-m", "nodeevictor", *flags]
+            done = subprocess.run(command, stdout=subprocess.PIPE, stderr=errors, text=True)
+        print(story.read_text(), done.stdout)
+        assert done.returncode == 0
+        run = json.loads(done.stdout)["guarded"]
+        assert run["acknowledged"] > run["lost"] == 0
+        assert run["targetsDone"] == run["nodes"]
+        return run, story.read_text()
+
+    return run
 
 
 @pytest.mark.parametrize(
-    "options",
-    ["--evacuate", long("--drainer eks"), long("--redundancy triple --fault-domain node")],
+    "options", [long("--drainer eks"), "--evacuate", long(f"{TRIPLE} --evacuate")]
 )
-def test_on_local_disks_the_daemon_has_every_group_excluded_and_no_zone_goes_down(options):
+def test_on_local_disks_every_group_is_excluded_and_no_zone_goes_down(rehearse, options):
     run, story = rehearse(options)
     assert run["mostZonesDown"] == 0
     assert story.count("listed for removal") >= 2 * run["nodes"]
     assert "its own replacement" not in story
 
 
-@pytest.mark.parametrize("options", [long("--drainer eks"), long("--drainer kured"), ""])
-def test_on_network_volumes_one_zone_is_down_at_a_time_and_no_data_moves(options):
+@pytest.mark.parametrize("options", ["", long("--drainer eks-minimal"), long(TRIPLE)])
+def test_on_network_volumes_one_zone_is_down_at_a_time_and_no_data_moves(rehearse, options):
     run, story = rehearse(f"--volumes network {options}")
     assert run["mostZonesDown"] == 1
-    assert all(f"maintenance is on for zone {zone}" in story for zone in "abc")
+    assert len(set(re.findall(r"maintenance is on for zone (\S+)", story))) == run["nodes"]
     assert "the operator marks" not in story
 
 
 @TAKES_LONG
-def test_an_upgrade_under_faults_finishes_and_breaks_no_promise():
+def test_an_upgrade_under_faults_finishes_and_breaks_no_promise(rehearse):
     _, story = rehearse("--volumes network --chaos")
     assert "a log pod" in story
     assert "killed the API server" in story
