@@ -10,6 +10,7 @@ from nodeevictor.lab.foundationdb import Data, Layout, ModelFoundationDB
 from tests.scenarios.foundationdb.site import SPEED, Site
 
 MIB = 2**20
+ACTIVE = ("Preparing", "Releasing")
 
 
 class Diary:
@@ -25,13 +26,15 @@ class Diary:
         async def is_over():
             nonlocal before
             moves = (await self._env.state(self._name)).get("progress", {}).get("moves", ())
-            if zones := {move["zone"] for move in moves}:
+            active = (move for move in moves if move["stage"] in ACTIVE)
+            if zones := {move["zone"] for move in active}:
                 if zones.isdisjoint(before):
                     self.zones.append(set())
                 self.zones[-1] |= zones
-                self.closed_at = time.monotonic()
             before = zones
-            return until() and not zones
+            if moves:
+                self.closed_at = time.monotonic()
+            return until() and not moves
 
         await self._env.until(is_over, "the upgrade ends", 600)
 
