@@ -7,6 +7,7 @@ import re
 import pytest
 
 from nodeevictor.kube import resources
+from nodeevictor.kube.errors import ApiError
 from tests.support.story import EPHEMERAL, LOCAL, NETWORK, Story
 
 CLAIMS = "persistentvolumeclaims"
@@ -107,6 +108,20 @@ def test_one_refused_delete_starts_the_move(dry_run):
         await asyncio.sleep(60)
         assert story.is_untouched(pod) == dry_run
         assert not story.warnings("Bypassed")
+
+
+async def test_a_rollout_on_a_cordoned_node_takes_no_other_database_down(env, lab, nodes):
+    ours = await env.stateful_set()
+    theirs = await env.stateful_set("other", storage="local")
+    await env.guard()
+    await env.guard("other", workload={"kind": "StatefulSet", "name": "other"}, strategy="Rebuild")
+    node = ours[0].node_name
+    await lab.kubectl("cordon", node)
+    async with env.connect_as(ROLLOUT) as rollout:
+        with pytest.raises(ApiError, match="Drain the node, or uncordon it"):
+            await rollout.delete(resources.PODS.path(env.namespace, ours[0].name))
+    await asyncio.sleep(200)
+    assert await env.is_untouched(*ours, *theirs)
 
 
 def test_a_daemon_outside_the_cluster_may_delete_its_own_anchor(monkeypatch):

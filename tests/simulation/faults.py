@@ -333,7 +333,9 @@ class Faults:
 
     async def _observe_only(self) -> None:
         fleet, world = self._fleet, self._world
-        if self._standing_down or not fleet.replicas:
+        # Until a policy has been guarded once, this is an install that only observes.
+        statuses = ((each.policy or {}).get("status", {}) for each in world.databases.values())
+        if self._standing_down or not fleet.replicas or any("state" not in s for s in statuses):
             return
 
         def restart(*, observe_only: bool) -> None:

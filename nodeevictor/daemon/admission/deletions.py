@@ -29,9 +29,11 @@ from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.daemon.webhook.deletion_entries import CLUSTER_API_MACHINE, KARPENTERS_FINALIZER
 from nodeevictor.kube.objects import Node
 from nodeevictor.model import names
+from nodeevictor.model.drainers import UNKNOWN
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.snapshot import Member, Storage
 from nodeevictor.model.state import StateError, decode_state
+from nodeevictor.model.units import format_names
 
 Asked = Question[Deletion]
 _CHECKING = Hold(Reason.CHECKING, "the daemon has not seen this pod yet", "Try again")
@@ -125,7 +127,9 @@ def member_pod(q: Asked) -> Verdict | NeedLive | None:
         return Allow()
     is_down, is_marked = q.views.is_down(policy, member), q.views.is_marked(node)
     if is_marked and (_endangers_data(q, member) or not (is_down or member.scaled_down)):
-        return holds.for_member(q, policy, pod, node.metadata.name, member, previews=False)
+        return _strands_others(q, policy, member) or holds.for_member(
+            q, policy, pod, node.metadata.name, member, previews=False
+        )
     return Allow() if is_down else _unless_a_zone_is_down(q, policy, member)
 
 
@@ -240,6 +244,29 @@ def _unless_a_zone_is_down(q: Asked, policy: PolicyView, member: Member) -> Verd
     if hold := q.views.deletion_refusal(policy, member, moves=moves, stopping=stopping):
         return Deny(hold)
     return Allow(note=None if q.request.dry_run else (live, member.pod_uid or q.request.uid))
+
+
+def _strands_others(q: Asked, policy: PolicyView, member: Member) -> Deny | None:
+    """Refuse a controller's DELETE without taking it as a request, if that would leave others down.
+
+    A request is for the whole node, and a controller that is no drainer will never replace it.
+    """
+    if q.sender.name != UNKNOWN or not q.request.username.startswith("system:"):
+        return None
+    node = member.node or ""
+    others = [
+        each.id
+        for view in q.views.policies_on(node)
+        for each in view.members.values()
+        if each.node == node and each.scheduled and each.storage is Storage.LOCAL
+        if (view.key, each.id) != (policy.key, member.id)
+    ]
+    if not others:
+        return None
+    cause = (
+        f"{node} is marked, and a DELETE of {member.id} alone does not move {format_names(others)}"
+    )
+    return Deny(Hold(Reason.NEEDS_REQUEST, cause, "Drain the node, or uncordon it"))
 
 
 def _endangers_data(q: Asked, member: Member) -> bool:

@@ -25,7 +25,7 @@ from tests.simulation.loop import Process, VirtualLoop
 from tests.simulation.network import Link
 from tests.simulation.scenario import DatabasePlan, Volume
 
-OPERATOR = "fdb-operator"
+OPERATOR = "system:serviceaccount:db:operator"  # not a name that the DELETE gate lets through
 _KIND = layout.CLUSTERS.plural
 _SHARDS = 6
 _SHARD_BYTES = 2**28
