@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tests.simulation.world import World
 
 RUN_AGAIN = "under gate: Budget, a planned drain had to be run again"
+REBOOTED = "under gate: Budget, a crash in mid-drain was taken for the reboot, until an uncordon"
 _RETRY = 3.0
 _KUBECTL_TIMEOUT = 30.0
 _PEOPLE = "kubernetes-admin"
@@ -341,6 +342,9 @@ class Drainer:
                 self._break_circle(database, member_decision.hold.remedy)
             if not database.uses_webhook:
                 self._drain_out_of_turn(member_decision.hold.remedy)
+                if "has rebooted, and its drain is over" in member_decision.hold.cause:
+                    self._journal.excuse(REBOOTED, machine.name)  # the daemon sees no eviction
+                    return reason
             is_blocked = reason.phase is Phase.BLOCKED
             if is_blocked and reason in database.obstacles(machine, self.profile.fate):
                 self._journal.note(

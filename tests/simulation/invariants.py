@@ -214,7 +214,10 @@ class Invariants:
             self._journal.excuse(OPEN_AT_REST, what)
             return
         absentees = database.absentees()
-        is_calm = database.last_hurt() < now - _GATE_KNOWS_WITHIN
+        is_calm = (
+            database.last_hurt(pod.name) < now - _GATE_KNOWS_WITHIN
+            and database.last_hurt() < now - database.reading_age - _LAST_LOOK
+        )
         if pod.name in (*absentees, *ledger.away) or not (is_calm and database.serves(pod)):
             return  # it may rightly count as down
         if is_drained and (machine.marked_since or 0) <= caller.sent_at:
