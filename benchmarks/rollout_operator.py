@@ -28,6 +28,7 @@ async def guarding(lab: Lab, program: str, namespace: str) -> AsyncIterator[None
     port, log = lab.addresses.take_port(), lab.logs / f"{PROGRAM}.log"
     home = lab.folder / PROGRAM
     home.mkdir()
+    log.unlink(missing_ok=True)  # it tells when the program has started
     budget = {"maxUnavailablePercentage": 100, "selector": {"matchLabels": GROUP}}
     await lab.install_definitions(_definition())
     await lab.apply(
