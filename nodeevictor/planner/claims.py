@@ -184,11 +184,11 @@ def _was_released(builder: DecisionBuilder, member: Member) -> bool:
 
 
 def _was_emptied(builder: DecisionBuilder, member: Member) -> bool:
-    """Whether an exclusion emptied the member's disk, which has since gone with its node.
+    """Whether an exclusion emptied the member's disk, whose node has since gone or stayed closed.
 
     Once the exclusion is lifted, the database may only say that the member is down.
     """
-    return member.stranded and any(
+    return (member.stranded or _is_evacuated(builder, member)) and any(
         disk.member == member.id and disk.was_emptied and _is_still_released(builder, disk)
         for disk in builder.database.drain_state.released
     )
@@ -205,7 +205,7 @@ def _may_delete(builder: DecisionBuilder, observation: Observation, member: Memb
         return is_stuck or _is_evacuated(builder, member)
     if rules.delete_released_claims and _is_evacuated(builder, member):
         # An empty disk is no loss, so it need not wait.
-        return is_drained(builder, observation, member.id)
+        return is_drained(builder, observation, member.id) or _was_emptied(builder, member)
     return is_stuck and _was_released(builder, member)
 
 

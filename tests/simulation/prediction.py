@@ -3,6 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING
 
+from nodeevictor.model import names
 from nodeevictor.upgrade.live.plan import make_plan
 from nodeevictor.upgrade.live.published import read_published
 from nodeevictor.upgrade.plan.result import Outcome, Result
@@ -120,5 +121,6 @@ class Prediction:
             entry and (entry.body["spec"].get("nodeName"), entry.body.get("status"))
             for entry in (change.old, change.new)
         )
-        if before != after:
+        body = next(entry for entry in (change.new, change.old) if entry).body
+        if before != after and names.ANCHOR not in body["metadata"].get("labels", ()):
             self._changed_at = self._loop.now
