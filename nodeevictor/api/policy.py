@@ -99,6 +99,13 @@ class PolicyDefaults(Schema):
             return value
         raise ValueError(_MAX_UNAVAILABLE)
 
+    @field_validator("max_excluded_nodes", mode="before")
+    @classmethod
+    def _read_max_excluded_nodes(cls, value: object) -> object:
+        """The settings give every value as text."""
+        is_number = isinstance(value, str) and re.fullmatch("[0-9]{1,9}", value)
+        return int(str(value)) if is_number else value
+
     @field_validator("maintenance_limit")
     @classmethod
     def _check_maintenance_limit(cls, value: str) -> str:

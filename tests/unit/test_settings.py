@@ -159,6 +159,7 @@ def test_a_switch_is_read_from_the_environment(text, value):
         ("policyDefaults: {settle: 0}", 'policyDefaults: {settle: "0"}'),
         ('policyDefaults: {deleteClaims: "false"}', "policyDefaults: {deleteClaims: false}"),
         ('policyDefaults: {maxUnavailable: "2"}', "policyDefaults: {maxUnavailable: 2}"),
+        ('policyDefaults: {maxExcludedNodes: "8"}', "policyDefaults: {maxExcludedNodes: 8}"),
         ("policyDefaults:\n#  markDelay: Never", ""),
     ],
 )
