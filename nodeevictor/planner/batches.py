@@ -1,7 +1,7 @@
 """Groups candidates into units that go together or not at all, and takes each one step further."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -65,7 +65,8 @@ def form_batches(builders: list[DecisionBuilder], candidates: list[Candidate]) -
         obstacle = _same_database(group) or _other_members(builders, group) or _other_pods(group)
         batches.append(MoveBatch(group, obstacle))
     started = {move.node for builder in builders for move in builder.moves.values()}
-    batches.sort(key=lambda batch: _turn(batch, started))
+    leaders = Counter(each.node.name for each in candidates if _is_leader(each))
+    batches.sort(key=lambda batch: _turn(batch, started, leaders))
     for candidate in (candidate for batch in batches for candidate in batch.candidates):
         candidate.builder.queue.append(candidate.move)
     return batches
@@ -209,12 +210,14 @@ def _note(builder: DecisionBuilder, moves: list[Move], made: list[Check]) -> Non
         builder.checks[move.member] = tuple(by_name.values())
 
 
-def _turn(batch: MoveBatch, started: set[str]) -> tuple[object, ...]:
-    def is_leader(candidate: Candidate) -> bool:
-        observation = candidate.builder.database.observation
-        member_status = observation.members.get(candidate.member.id) if observation else None
-        return member_status is not None and member_status.leader
+def _is_leader(candidate: Candidate) -> bool:
+    observation = candidate.builder.database.observation
+    member_status = observation.members.get(candidate.member.id) if observation else None
+    return member_status is not None and member_status.leader
 
+
+def _turn(batch: MoveBatch, started: set[str], leaders: Counter[str]) -> tuple[object, ...]:
+    """Databases that share nodes take them in one order, or each could wait for the other's."""
     all_of, first = batch.candidates, batch.candidates[0]
     # Nodes that are evacuated at once are seen in any order, which no plan could foretell.
     marked_since = 0 if first.node.annotations.evacuate else first.node.marked_since or 0
@@ -228,9 +231,10 @@ def _turn(batch: MoveBatch, started: set[str]) -> tuple[object, ...]:
         not first.node.annotations.evacuate,
         not any(each.move.zone == each.builder.last_zone for each in all_of),
         first.node.name not in started,
-        any(is_leader(each) for each in all_of),  # last, so that leadership moves once
+        leaders[first.node.name],  # last, so that leadership moves once
         first.request.first_at if first.request else marked_since,
         first.node.name,
+        any(map(_is_leader, all_of)),
         first.builder.database.key,
         first.member.id,
     )

@@ -21,7 +21,7 @@ from tests.simulation.signs import UNHARMED
 FIXED_RANGE = range(60)
 WITH_FOUNDATIONDB_IN_MAINTENANCE = (219, 246)  # which the range lacks
 KEPT_WITHOUT_FAULTS = {830: Kind.SIGNS, 1239: Kind.SIGNS} | dict.fromkeys(
-    (2048, 3060, 3372, 4024, 4136, 11684, 12044, 20016, 22244, 70372), Kind.PLAN
+    (2048, 3060, 3372, 4024, 4136, 11684, 12044, 20016, 22244, 70372, 90168), Kind.PLAN
 )
 KEPT = [
     int(line.split()[0])
