@@ -51,6 +51,7 @@ class Disk:
     exists: bool = True
     shards: set[int] = field(default_factory=set)
     released_at: float | None = None  # the daemon's last word that it may go
+    was_released: bool = False  # before a reboot, and no pod has used it since
     is_given_up: bool = False  # it was released to the drainer that destroyed its node
     bare_since: float | None = None  # since when no pod has stood over it
     needed_since: float = 0  # since it was made, or since its last release ended
@@ -300,6 +301,7 @@ class Cluster:
             if disk.released_at is not None or disk.bare_since is None or not disk.shards:
                 disk.needed_since = self._loop.now
             disk.released_at = disk.bare_since = None
+            disk.was_released = False
         pod.machine, pod.disk = machine, disk
         machine.pods.append(pod)
         placed: Json = {"spec": {"nodeName": machine.name}, "status": {"phase": "Pending"}}

@@ -220,7 +220,7 @@ class Drainer:
         for disk in machine.disks:  # a release serves one drain
             if disk.released_at is not None and disk.bare_since is not None:
                 disk.released_at, disk.bare_since = None, self._loop.now
-                disk.needed_since = self._loop.now
+                disk.needed_since, disk.was_released = self._loop.now, True
 
     def _check(self, machine: Machine, this_round: int) -> None:
         if this_round != self._round or not machine.exists:

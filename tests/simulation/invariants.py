@@ -281,7 +281,9 @@ class Invariants:
     def _claim_goes(self, caller: Caller, replica: Replica, database: Database, name: str) -> None:
         self._journal.note(f"{replica.name} deletes the claim {name}")
         disk = self._cluster.disks.get((database.name, name))
-        is_stranded = disk is not None and not disk.exists and disk.released_at is not None
+        rebuilds = database.plan.policy.get("strategy") == "Rebuild"  # even where a node reboots
+        is_released = disk and (disk.released_at is not None or (rebuilds and disk.was_released))
+        is_stranded = disk is not None and not disk.exists and is_released
         may_delete = database.plan.delete_claims
         is_empty = disk is not None and not disk.shards and database.plan.excludes
         if not (is_stranded or is_empty if may_delete is None else may_delete):
