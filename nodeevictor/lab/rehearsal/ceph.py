@@ -24,7 +24,7 @@ class CephDatabase:
     def __init__(self, lab: Lab, namespace: str, *, is_local: bool):
         self.cluster = CephCluster(lab, namespace, is_local=is_local)
         self.labels = self.cluster.labels
-        self.policy: Json = self.cluster.policy | {"settle": "5s"}
+        self.policy: Json = self.cluster.policy
         self._exit = contextlib.AsyncExitStack()
         self._journal_read = 0
         self._down: set[str] = set()

@@ -30,7 +30,7 @@ class OpenSearchDatabase:
     def __init__(self, lab: Lab, namespace: str, storage_class: str, scenario: Scenario):
         self.cluster = OpenSearchCluster(lab, "logs", namespace, storage_class=storage_class)
         self.labels = self.cluster.labels
-        self.policy: Json = {"opensearch": self.cluster.section, "settle": "3s"}
+        self.policy: Json = {"opensearch": self.cluster.section}
         if scenario.evacuate:
             self.policy["deleteClaims"] = True
         if scenario.drainer == "cluster-autoscaler" and storage_class == storage_classes.LOCAL:

@@ -42,7 +42,7 @@ class PatroniDatabase:
         self._exit = contextlib.AsyncExitStack()
         self.members = self.cluster.layout.replicas
         self.labels = self.cluster.labels
-        self.policy: Json = {"patroni": {"cluster": _NAME}, "settle": "3s"}
+        self.policy: Json = {"patroni": {"cluster": _NAME}}
         if scenario.evacuate:
             self.policy["deleteClaims"] = True
 
