@@ -1,5 +1,6 @@
 """Keeps autoscalers off a database's other nodes while it awaits the rebuild of a lost member."""
 
+import asyncio
 from collections.abc import Iterable, Iterator, Mapping
 
 from nodeevictor.cluster.caches import Cluster
@@ -14,6 +15,8 @@ from nodeevictor.model import names
 from nodeevictor.model.drain_state import Stage
 from nodeevictor.model.snapshot import Storage
 from nodeevictor.telemetry.events import Events
+
+_REMOVE_EVERY = 5.0
 
 
 class NodeProtectionController(Controller[str]):
@@ -34,6 +37,7 @@ class NodeProtectionController(Controller[str]):
         self._events = events
         self._recorded: set[str] = set()  # the nodes that have our record
         self._wrong: dict[str, bool] = {}  # by node: whether it should be protected
+        self._removed_at: dict[str, float] = {}  # by node
         self._announced: dict[str, set[str]] = {}  # by a policy's UID: its lost members
 
     def start(self) -> Iterable[Unsubscribe]:
@@ -45,10 +49,23 @@ class NodeProtectionController(Controller[str]):
             self._policies.subscribe(self._find_work),
         ]
 
-    async def reconcile(self, key: str) -> None:
-        """Protect one node, or stop protecting it."""
-        if key in self._wrong:
-            await set_protection(self._kube, key, present=self._wrong[key])
+    async def reconcile(self, key: str) -> float | None:
+        """Protect one node, or stop protecting it.
+
+        A leader that has yet to learn of its successor may disagree, so removals are spaced out.
+        """
+        if (present := self._wrong.get(key)) is None:
+            return None
+        if not present:
+            now = asyncio.get_running_loop().time()
+            self._removed_at = {
+                n: t for n, t in self._removed_at.items() if now - t < _REMOVE_EVERY
+            }
+            if key in self._removed_at:
+                return _REMOVE_EVERY
+            self._removed_at[key] = now
+        await set_protection(self._kube, key, present=present)
+        return None
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if old:

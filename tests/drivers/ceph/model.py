@@ -285,6 +285,8 @@ class Ceph(Database):
         """As Rook: the new one joins, and only then is the old one removed."""
         monitors = self._monitors()
         failed = [d for d in monitors if d.idle_for > _MONITOR_TIMEOUT or not d.disk.exists]
+        if not failed and len(monitors) > _MONITORS:  # the old one has come back after all
+            failed = monitors[-1:]
         if not failed:
             return
         never_joined = [daemon for daemon in failed if not self._is_needed(daemon)]
