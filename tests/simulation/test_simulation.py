@@ -20,7 +20,7 @@ from tests.simulation.signs import UNHARMED
 
 FIXED_RANGE = range(60)
 WITH_FOUNDATIONDB_IN_MAINTENANCE = (219, 246)  # which the range lacks
-KEPT_WITHOUT_FAULTS = {830: Kind.SIGNS, 1239: Kind.SIGNS} | dict.fromkeys(
+KEPT_AS_DRAWN = {830: Kind.SIGNS, 1239: Kind.SIGNS, 100306: Kind.FAULTS} | dict.fromkeys(
     (2048, 3060, 3372, 4024, 4136, 11684, 12044, 20016, 22244, 70372, 90168), Kind.PLAN
 )
 KEPT = [
@@ -75,8 +75,8 @@ def test_a_seed_replays_exactly_in_any_process_and_after_any_other_seed():
 
 
 def test_the_seeds_that_were_picked_for_their_scenario_are_pinned():
-    assert {*KEPT, *WITH_FOUNDATIONDB_IN_MAINTENANCE} - set(KEPT_WITHOUT_FAULTS) == PINNED
-    assert {seed: draw(seed).kind for seed in KEPT_WITHOUT_FAULTS} == KEPT_WITHOUT_FAULTS
+    assert {*KEPT, *WITH_FOUNDATIONDB_IN_MAINTENANCE} - set(KEPT_AS_DRAWN) == PINNED
+    assert {seed: draw(seed).kind for seed in KEPT_AS_DRAWN} == KEPT_AS_DRAWN
 
 
 def test_each_kind_of_seed_draws_every_value_of_delete_claims():
