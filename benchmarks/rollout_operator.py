@@ -12,6 +12,7 @@ from nodeevictor.lab.host.addresses import LOOPBACK
 from nodeevictor.lab.host.processes import bare_environment, last_line
 from nodeevictor.lab.objects import manifest
 from tests.support import own_network
+from tests.support.definitions import define
 
 PROGRAM = "rollout-operator"
 GROUP = {"rollout-group": NAME}  # the label of each zone's StatefulSet, and of its pods
@@ -30,7 +31,7 @@ async def guarding(lab: Lab, program: str, namespace: str) -> AsyncIterator[None
     home.mkdir()
     log.unlink(missing_ok=True)  # it tells when the program has started
     budget = {"maxUnavailablePercentage": 100, "selector": {"matchLabels": GROUP}}
-    await lab.install_definitions(_definition())
+    await define(lab, f"{_API}/v1", _KIND)
     await lab.apply(
         manifest(f"{_API}/v1", _KIND, NAME, namespace, spec=budget), _webhook(namespace, port)
     )
@@ -53,19 +54,6 @@ async def guarding(lab: Lab, program: str, namespace: str) -> AsyncIterator[None
 
         await lab.until(has_started, f"{PROGRAM} has started")
         yield
-
-
-def _definition() -> Json:
-    plural = f"{_KIND.lower()}s"
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": _API,
-        "scope": "Namespaced",
-        "names": {"kind": _KIND, "plural": plural},
-        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-    }
-    kind = "CustomResourceDefinition"
-    return manifest("apiextensions.k8s.io/v1", kind, f"{plural}.{_API}", spec=spec)
 
 
 def _webhook(namespace: str, port: int) -> Json:
