@@ -217,7 +217,10 @@ def _is_leader(candidate: Candidate) -> bool:
 
 
 def _turn(batch: MoveBatch, started: set[str], leaders: Counter[str]) -> tuple[object, ...]:
-    """Databases that share nodes take them in one order, or each could wait for the other's."""
+    """Return the key that sorts a batch into its place in the queue.
+
+    Databases that share nodes take them in one order, or each could wait for the other's.
+    """
     all_of, first = batch.candidates, batch.candidates[0]
     # Nodes that are evacuated at once are seen in any order, which no plan could foretell.
     marked_since = 0 if first.node.annotations.evacuate else first.node.marked_since or 0

@@ -175,7 +175,10 @@ def _propose(
 
 
 def _strategy(builder: DecisionBuilder, member: Member, node: Node) -> Strategy | Hold | None:
-    """A member with no data is excluded with the others, if its eviction would cost a recovery."""
+    """Return the strategy for a member, or the hold that keeps it from having one.
+
+    A member with no data is excluded with the others, if its eviction would cost a recovery.
+    """
     database = builder.database
     may_join = database.traits.stops_cost_recovery and member.is_excludable and node.is_marked
     if member.storage is not Storage.NONE or not may_join:

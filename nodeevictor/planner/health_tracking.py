@@ -44,8 +44,9 @@ def observe(before: HealthySince, observation: Observation, traits: Traits) -> H
 def _whole_since(
     before: HealthySince, observation: Observation, up_since: Mapping[str, tuple[str, float]]
 ) -> float | None:
-    """A wait that the driver asks for is no trouble, so it runs beside the first settle.
+    """Return since when the database has been healthy with its members up, if it is.
 
+    A wait that the driver asks for is no trouble, so it runs beside the first settle.
     A failed zone may be excused from `degraded`, so the members are asked as well.
     """
     if observation.degraded and observation.degraded.reason is not Reason.SETTLING:
