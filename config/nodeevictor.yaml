@@ -65,6 +65,10 @@ drainers: []
 # daemon's own pod, or busybox:1.37 if the daemon runs in none.
 anchorImage: null
 
+# The most nodes, in the whole cluster, whose members' data may be copied at once, by exclusions or
+# rebuilds. By default only each policy's own limits apply.
+maxCopyingNodes: null
+
 # How long a member is left alone after a descheduler or VPA has had it restarted. It doubles with
 # each further restart on the same day.
 restartBackoff: 5m

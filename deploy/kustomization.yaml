@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - chart/files/crds/drainpolicies.yaml
   - chart/files/crds/nodedrains.yaml
+  - chart/files/crds/nodeupgrades.yaml
   - rbac.yaml
   - daemon.yaml
 patches:

@@ -9,14 +9,15 @@ from pydantic import BaseModel
 from nodeevictor.api.policy import PolicyDefaults, PolicySpec, PolicyStatus
 from nodeevictor.model import names
 from nodeevictor.model.node_drain import NodeDrainStatus
+from nodeevictor.model.node_upgrade import KIND, NodeUpgradeSpec, NodeUpgradeStatus
 
 Json = dict[str, Any]
 _HEADER = "# Generated from the models in nodeevictor/model by `make crds`. Do not edit.\n"
 
 
 def definitions() -> list[Json]:
-    """Return the CustomResourceDefinitions of DrainPolicy and NodeDrain."""
-    return [_drain_policy(), _node_drain()]
+    """Return the CustomResourceDefinitions of DrainPolicy, NodeDrain and NodeUpgrade."""
+    return [_drain_policy(), _node_drain(), _node_upgrade()]
 
 
 def render(definition: Json) -> str:
@@ -86,6 +87,28 @@ def _node_drain() -> Json:
         ],
     }
     return _definition("NodeDrain", "nodedrains", "Cluster", version)
+
+
+def _node_upgrade() -> Json:
+    version = {
+        "schema": _root(
+            "Upgrades a set of nodes from start to end.",
+            {"spec": _structural(NodeUpgradeSpec), "status": _structural(NodeUpgradeStatus)},
+            required=["spec"],
+        ),
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": [
+            _column("Phase", ".status.phase"),
+            _column("Reason", ".status.reason"),
+            _column("Done", ".status.nodesDone", "integer"),
+            _column("Nodes", ".status.nodesTotal", "integer"),
+            _column("Bytes left", ".status.bytesLeft", "integer"),
+            _column("Estimate", ".status.estimate"),
+            _column("Age", ".metadata.creationTimestamp", "date"),
+            _column("Message", ".status.message") | {"priority": 1},
+        ],
+    }
+    return _definition(KIND, "nodeupgrades", "Cluster", version)
 
 
 def _definition(kind: str, plural: str, scope: str, version: Json) -> Json:

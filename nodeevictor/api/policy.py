@@ -7,13 +7,13 @@ from pydantic import Field, WithJsonSchema, create_model, field_validator, model
 
 from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.model import names
+from nodeevictor.model.conditions import Condition
 from nodeevictor.model.schema import (
     Duration,
     LabelKey,
     NumberAsText,
     ObjectName,
     Schema,
-    Timestamp,
     checked_duration,
     duration_schema,
 )
@@ -169,24 +169,14 @@ class PolicySpec(_DriverSections):
         return self
 
 
-class Condition(Schema):
-    """One condition of a policy, in the form that Kubernetes uses."""
-
-    type: str = Field(description="Valid, Guarded, Healthy or BudgetsManaged.")
-    status: Literal["True", "False", "Unknown"] = Field(description="Whether it holds.")
-    reason: str = Field(description="The cause, in one word.")
-    message: str = Field(description="The cause, for people.")
-    last_transition_time: Timestamp = Field(description="When the status last changed.")
-    observed_generation: int = Field(description="The generation that it was judged for.")
-
-
 class PolicyStatus(Schema):
     """Written by the daemon."""
 
     observed_generation: int | None = Field(None, description="The generation last acted on.")
     conditions: list[Condition] | None = Field(
         None,
-        description="Guarded is true if it is valid, has members, and evictions reach the gate.",
+        description="Valid, Guarded, Healthy and BudgetsManaged. Guarded is true if it is valid, "
+        "has members, and evictions reach the gate.",
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
     driver: str | None = Field(None, description="The kind of database.")

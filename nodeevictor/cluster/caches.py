@@ -10,6 +10,7 @@ from nodeevictor.cluster.durability import Catalog, is_shared
 from nodeevictor.cluster.node_claims import NODE_POOL_LABEL, NodeClaims
 from nodeevictor.cluster.signals import DrainSignals, node_transform, read_signals
 from nodeevictor.cluster.single_use import SingleUseAnnotations
+from nodeevictor.cluster.upgrades import NodeUpgrades
 from nodeevictor.kube import objects, resources, transforms
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.topics import Topic
@@ -64,6 +65,7 @@ class Cluster:
         self.evacuated: set[str] = set()
         self.drainers = drainers
         self.node_claims = NodeClaims(kube, watch_period, self._read_again)
+        self.upgrades = NodeUpgrades(kube, watch_period)
         self.single_use = SingleUseAnnotations(clock)
         self.forced: set[str] = set()
         self.paused: set[str] = set()

@@ -280,6 +280,7 @@ def build_daemon(
         essential_tasks=(
             *(watch.run for watch in cluster.watches),
             cluster.node_claims.run,
+            cluster.upgrades.watch.run,
             policies.run,
             drain.run_workers,
         ),

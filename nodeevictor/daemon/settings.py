@@ -117,6 +117,9 @@ class Settings(Schema):
     drain_taints: list[LabelKey] = []
     drainers: list[Drainer] = []
     anchor_image: Annotated[str, Field(pattern=r"^\S+$", max_length=512)] | None = None
+    max_copying_nodes: (
+        Annotated[int, BeforeValidator(_not_a_boolean), Field(ge=1, strict=False)] | None
+    ) = None
     restart_backoff: Seconds = 300
     observe_only: Switch = False
     request_lifetime: Annotated[Seconds, Field(ge=1)] = 600

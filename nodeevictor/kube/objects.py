@@ -491,3 +491,11 @@ class NodeDrain(Named, frozen=True):
     """A NodeDrain. Its status is left untyped, since a newer release may have written it."""
 
     status: dict[str, Any] = {}
+
+
+class NodeUpgrade(Named, frozen=True):
+    """A NodeUpgrade. It is left untyped, so that a bad one cannot break the watch on all."""
+
+    metadata: NodeMeta
+    spec: dict[str, Any] = {}
+    status: dict[str, Any] = {}

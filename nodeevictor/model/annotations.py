@@ -33,6 +33,9 @@ class Annotations(Struct, frozen=True):
     replaced: bool = False  # likewise, `intent` is not reboot
     pause_reason: str = ""
     rebooted: bool = False  # the reboot that `intent` announced has happened
+    upgrade: str = ""  # the NodeUpgrade that keeps the node closed
+    is_upgrade_turn: bool = False  # that upgrade is emptying it, so `evacuate` is true
+    evacuate_to: str = ""  # the label selector of the only nodes that its members may land on
     replacing_platform: str = ""  # the node's platform, if it replaces nodes whatever `intent` says
 
 
@@ -74,13 +77,18 @@ def read_annotations(annotations: Mapping[str, str]) -> Annotations:
     if evacuate not in _TRUE | _FALSE:
         warn(names.EVACUATE, "which is neither true nor false, so it is ignored")
 
+    upgrade = annotations.get(names.UPGRADE, "")
+    is_upgrade_turn = bool(upgrade) and annotations.get(names.UPGRADE_TURN) == "true"
     return Annotations(
+        upgrade=upgrade,
+        is_upgrade_turn=is_upgrade_turn,
+        evacuate_to=annotations.get(names.EVACUATE_TO, "").strip(),
         paused=paused not in _FALSE,
         reboots=intent == "reboot",
         force_release=why,
         deadline=deadline,
         warnings=tuple(warnings),
-        evacuate=evacuate in _TRUE,
+        evacuate=evacuate in _TRUE or is_upgrade_turn,
         reopened=names.EVACUATE in annotations and evacuate in _FALSE,
         replaced=names.INTENT in annotations and intent != "reboot",
         pause_reason=" ".join(annotations.get(names.PAUSE_REASON, "").split())[:_LONGEST_QUOTE],

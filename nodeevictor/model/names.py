@@ -16,6 +16,9 @@ FORCE_DELETE = f"{GROUP}/force-delete"
 DISPOSABLE = f"{GROUP}/disposable"
 STORAGE = f"{GROUP}/storage"
 CREDENTIALS = f"{GROUP}/credentials"
+EVACUATE_TO = f"{GROUP}/evacuate-to"  # a label selector
+APPROVED = f"{GROUP}/approved"  # on a NodeUpgrade: its UID
+RESUME = f"{GROUP}/resume"  # on a NodeUpgrade: its `status.halt.id`
 
 # Set by `evacuate --wait`.
 CONFIRM = f"{GROUP}/confirm"
@@ -30,6 +33,9 @@ TEMPORARY_BUDGET = f"{GROUP}/temporary"
 WAKE_UP = f"{GROUP}/wake-up"
 EVICTOR = f"{GROUP}/evictor"
 ANCHOR = f"{GROUP}/anchor"
+PLACEHOLDER = f"{GROUP}/placeholder"
+UPGRADE = f"{GROUP}/upgrade"  # on a node: the name of the NodeUpgrade that keeps it closed
+UPGRADE_TURN = f"{GROUP}/upgrade-turn"  # "true" once that upgrade has begun to empty the node
 PROTECTED = f"{GROUP}/protected"  # on a node: which of `DO_NOT_DISRUPT` the daemon has set
 DO_NOT_DISRUPT = (
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
@@ -41,5 +47,6 @@ EMPTYING_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/nodeevictor-empt
 FORMER_EMPTYING_TAINT = f"{GROUP}/emptying"  # the daemon replaces it with the present one
 EMPTYING_TAINTS = (EMPTYING_TAINT, FORMER_EMPTYING_TAINT)
 FINALIZER = f"{GROUP}/drain-in-progress"
+UPGRADE_FINALIZER = f"{GROUP}/upgrade-in-progress"
 
 ZONE_LABEL = "topology.kubernetes.io/zone"

@@ -21,6 +21,7 @@ _REPEAT_AFTER = 300.0
 _LONGEST_MESSAGE = 1000
 _API_VERSIONS = {
     "DrainPolicy": names.API_VERSION,
+    "NodeUpgrade": names.API_VERSION,
     "ValidatingWebhookConfiguration": WEBHOOKS.api_version,
 }
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from nodeevictor.api.policy import Condition
 from nodeevictor.cluster import lease
 from nodeevictor.cluster.signals import read_signals
 from nodeevictor.kube.object_watch import Document
 from nodeevictor.kube.objects import Node, Pod, Policy
 from nodeevictor.model import drainers, names
 from nodeevictor.model.annotations import Annotations, read_annotations
+from nodeevictor.model.conditions import Condition
 from nodeevictor.model.node_drain import NodeDrainStatus
 from nodeevictor.model.observation import Health
 from nodeevictor.model.state import FORMAT_VERSION, State, StateError, decode_state

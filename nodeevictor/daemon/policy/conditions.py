@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from nodeevictor.api.policy import Condition, PolicyStatus
+from nodeevictor.api.policy import PolicyStatus
 from nodeevictor.daemon.policy import losses
 from nodeevictor.daemon.policy.budgets.matching import MatchedPdbs
 from nodeevictor.daemon.policy.disruptions import open_zones
 from nodeevictor.daemon.policy.view import PolicyView
+from nodeevictor.model.conditions import Condition
 from nodeevictor.model.drain_state import DrainState
 from nodeevictor.model.observation import Health
 from nodeevictor.model.units import format_instant, format_names

@@ -8,7 +8,6 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from nodeevictor.api.policy import Condition
 from nodeevictor.cluster import pdb_forms
 from nodeevictor.daemon.controllers.cleanup import remove_finalizer
 from nodeevictor.daemon.controllers.node_protection import set_protection
@@ -21,6 +20,7 @@ from nodeevictor.kube.objects import Budget, Named, Node, Policy
 from nodeevictor.kube.resources import BUDGETS, NODE_DRAINS, NODES, PODS, POLICIES, Resource
 from nodeevictor.model import names
 from nodeevictor.model.clock import Clock
+from nodeevictor.model.conditions import Condition
 from nodeevictor.model.units import format_instant
 
 T = TypeVar("T")

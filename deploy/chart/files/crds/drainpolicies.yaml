@@ -58,7 +58,7 @@ spec:
                         maxProperties: 16
                         minProperties: 1
                         type: object
-                        description: Labels that every member's pod has.
+                        description: Labels that must all be there.
                         additionalProperties:
                           maxLength: 63
                           pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
@@ -104,7 +104,7 @@ spec:
                         maxItems: 16
                         minItems: 1
                         type: array
-                        description: Tests that every member's pod passes.
+                        description: Tests that must all pass.
                     type: object
                     x-kubernetes-validations:
                     - message: must require a label, with matchLabels, In or Exists
@@ -500,10 +500,10 @@ spec:
                 description: The generation last acted on.
               conditions:
                 items:
-                  description: One condition of a policy, in the form that Kubernetes uses.
+                  description: One condition, in the form that Kubernetes uses.
                   properties:
                     type:
-                      description: Valid, Guarded, Healthy or BudgetsManaged.
+                      description: What the condition is about.
                       type: string
                     status:
                       description: Whether it holds.
@@ -534,7 +534,8 @@ spec:
                   - observedGeneration
                   type: object
                 type: array
-                description: Guarded is true if it is valid, has members, and evictions reach the gate.
+                description: Valid, Guarded, Healthy and BudgetsManaged. Guarded is true if it is valid,
+                  has members, and evictions reach the gate.
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map

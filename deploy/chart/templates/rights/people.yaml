@@ -52,7 +52,7 @@ rules:
   resources: [poddisruptionbudgets]
   verbs: [get, list, watch]
 - apiGroups: [nodeevictor.io]
-  resources: [drainpolicies, nodedrains]
+  resources: [drainpolicies, nodedrains, nodeupgrades]
   verbs: [get, list, watch]
 - apiGroups: [apps.foundationdb.org]
   resources: [foundationdbclusters]

@@ -1,0 +1,1 @@
+"""The platforms that add an upgrade's new nodes and remove its old ones."""
