@@ -45,6 +45,19 @@ class HoldFigures:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class UpgradeFigures:
+    """The values of one NodeUpgrade's gauges. None is a value that is not known."""
+
+    upgrade: str
+    phase: str | None = None
+    stalled: bool = False
+    nodes_done: int | None = None
+    nodes_total: int | None = None
+    bytes_left: int | None = None
+    estimate: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class MetricValues:
     """All the values from which the cluster's gauges are computed, at one scrape."""
 
@@ -52,10 +65,11 @@ class MetricValues:
     decisions_by_node: Mapping[str, Sequence[MemberDecision]] = field(default_factory=dict)
     holds: Sequence[HoldFigures] = ()
     pauses: Sequence[tuple[str, str]] = ()  # scope and name
+    upgrades: Sequence[UpgradeFigures] = ()
 
 
 def cluster_gauges(figures: MetricValues | None) -> Iterator[GaugeMetricFamily]:
-    """Yield the gauges of nodes, holds and policies. With None, as on a follower, all are empty."""
+    """Yield the gauges of the cluster. With None, as on a follower, all are empty."""
     known = figures or MetricValues()
     by_node = known.decisions_by_node.values()
     phases = Tally(min(each, key=lambda v: v.precedence).hold.reason.phase for each in by_node)
@@ -74,6 +88,7 @@ def cluster_gauges(figures: MetricValues | None) -> Iterator[GaugeMetricFamily]:
     yield from _holds(held, known.holds)
     yield from _copies(held)
     yield from _policies(known.policies)
+    yield from _upgrades(known.upgrades)
     yield gauge(
         "paused",
         "1 for each paused node, policy or namespace.",
@@ -185,3 +200,21 @@ def _policies(policies: Sequence[PolicyFigures]) -> Iterator[GaugeMetricFamily]:
         ("budgets_tightened", "tight_budgets", "PDBs that are tightened or temporary."),
     ):
         yield gauge(name, text, ["policy"], [([p.policy], getattr(p, attribute)) for p in policies])
+
+
+def _upgrades(upgrades: Sequence[UpgradeFigures]) -> Iterator[GaugeMetricFamily]:
+    yield gauge(
+        "upgrade_phase",
+        "1 for the present phase of each NodeUpgrade.",
+        ["upgrade", "phase"],
+        [([each.upgrade, each.phase], 1) for each in upgrades if each.phase],
+    )
+    for name, attribute, text in (
+        ("stalled", "stalled", "1 while a person must act for the upgrade to go on."),
+        ("nodes", "nodes_total", "The upgrade's nodes in all."),
+        ("nodes_done", "nodes_done", "The upgrade's nodes that are done."),
+        ("left_bytes", "bytes_left", "Local data that the upgrade has yet to move."),
+        ("estimate_timestamp_seconds", "estimate", "When the whole upgrade should end."),
+    ):
+        samples = [([each.upgrade], getattr(each, attribute)) for each in upgrades]
+        yield gauge(f"upgrade_{name}", text, ["upgrade"], samples)

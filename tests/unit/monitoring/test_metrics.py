@@ -10,7 +10,7 @@ from nodeevictor.daemon.controllers.node_drain.hold_ages import HoldAges
 from nodeevictor.model.drain_state import DrainState, Move, Stage
 from nodeevictor.model.holds import Hold, Reason, Transfer
 from nodeevictor.model.plan import MemberDecision
-from nodeevictor.telemetry.gauges import HoldFigures, MetricValues, PolicyFigures
+from nodeevictor.telemetry.gauges import HoldFigures, MetricValues, PolicyFigures, UpgradeFigures
 from nodeevictor.telemetry.metrics import ANSWERS, ERROR_SOURCES, Metrics, Replica
 from tests.support.prometheus import ALERTS, DASHBOARD, ROOT, promtool
 
@@ -38,6 +38,11 @@ FIGURES = MetricValues(
         for age in (9, 5)
     ],
     pauses=[("node", "n3")],
+    upgrades=[
+        UpgradeFigures(
+            upgrade="may", phase="Running", nodes_done=1, nodes_total=3, bytes_left=7, estimate=99
+        )
+    ],
 )
 
 

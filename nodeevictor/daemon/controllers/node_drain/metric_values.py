@@ -1,9 +1,11 @@
-"""Works out the values of the metrics on policies, holds and pauses."""
+"""Works out the values of the metrics on policies, holds, pauses and upgrades."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 
 from nodeevictor.cluster.caches import Cluster, annotations_of
+from nodeevictor.cluster.upgrades import NodeUpgrade
 from nodeevictor.daemon.controllers.node_drain.hold_ages import HoldAges
 from nodeevictor.daemon.policy.conditions import guarded
 from nodeevictor.daemon.policy.disruptions import open_zones
@@ -11,7 +13,8 @@ from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.holds import Reason
-from nodeevictor.telemetry.gauges import MetricValues, PolicyFigures
+from nodeevictor.model.units import parse_instant
+from nodeevictor.telemetry.gauges import MetricValues, PolicyFigures, UpgradeFigures
 
 
 class MetricValueSource:
@@ -45,6 +48,7 @@ class MetricValueSource:
             },
             holds=[hold for hold in self._ages.figures(now) if exists(hold.node)],
             pauses=list(self._pauses()),
+            upgrades=[upgrade_figures(each) for each in self._cluster.upgrades.by_name.values()],
         )
 
     def _pauses(self) -> Iterator[tuple[str, str]]:
@@ -73,3 +77,23 @@ class MetricValueSource:
             spare_faults=observation.spare_faults if observation else None,
             tight_budgets=len(matched.changed),
         )
+
+
+def upgrade_figures(upgrade: NodeUpgrade) -> UpgradeFigures:
+    """Return the values of a NodeUpgrade's gauges, from its status."""
+    status = upgrade.status
+    if status is None:  # no controller acts on a status that cannot be read
+        return UpgradeFigures(upgrade=upgrade.name, stalled=True)
+    has_nodes = status.nodes_total > 0  # they are fixed only when it starts
+    estimate = None
+    with contextlib.suppress(ValueError):  # one bad status must not fail the whole scrape
+        estimate = parse_instant(status.estimate or "")
+    return UpgradeFigures(
+        upgrade=upgrade.name,
+        phase=status.phase,
+        stalled=any(c.type == "Stalled" and c.status == "True" for c in status.conditions),
+        nodes_done=status.nodes_done if has_nodes else None,
+        nodes_total=status.nodes_total if has_nodes else None,
+        bytes_left=status.bytes_left,
+        estimate=estimate,
+    )
