@@ -2,9 +2,12 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+
+if TYPE_CHECKING:
+    from nodeevictor.kube.objects import Named
 
 _PATIENCE = 3.0
 
@@ -36,7 +39,29 @@ def policy_names(ctx: typer.Context, incomplete: str) -> list[str]:
     return _names(ctx, POLICIES.path(ctx.params.get("namespace")), incomplete)
 
 
+def nodes_and_policies(ctx: typer.Context, incomplete: str) -> list[str]:
+    """Return the nodes, and the policies as namespace/name, that start with what has been typed."""
+    from nodeevictor.kube.resources import POLICIES
+
+    keys = (f"{e.metadata.namespace}/{e.metadata.name}" for e in _objects(ctx, POLICIES.path()))
+    return node_names(ctx, incomplete) + sorted(key for key in keys if key.startswith(incomplete))
+
+
+def node_labels(ctx: typer.Context, incomplete: str) -> list[str]:
+    """Return the nodes' labels, as key=value, that start with what has been typed."""
+    from nodeevictor.kube.resources import NODES
+
+    labels = (node.metadata.labels.items() for node in _objects(ctx, NODES.path()))
+    terms = {f"{key}={value}" for pairs in labels for key, value in pairs}
+    return sorted(term for term in terms if term.startswith(incomplete))
+
+
 def _names(ctx: typer.Context, path: str, incomplete: str) -> list[str]:
+    names = {each.metadata.name for each in _objects(ctx, path)}
+    return sorted(name for name in names if name.startswith(incomplete))
+
+
+def _objects(ctx: typer.Context, path: str) -> Sequence["Named"]:
     import asyncio
     import io
 
@@ -49,6 +74,5 @@ def _names(ctx: typer.Context, path: str, incomplete: str) -> list[str]:
 
     # An error would land in the middle of the line being typed.
     with contextlib.suppress(typer.Exit, TimeoutError), contextlib.redirect_stderr(io.StringIO()):
-        found = session.run(ctx.params.get("kubeconfig"), ctx.params.get("context"), fetch)
-        return sorted({e.metadata.name for e in found if e.metadata.name.startswith(incomplete)})
+        return session.run(ctx.params.get("kubeconfig"), ctx.params.get("context"), fetch)
     return []

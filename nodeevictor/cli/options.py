@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from nodeevictor.cli.completion import node_names
+from nodeevictor.cli.completion import node_labels, node_names
 from nodeevictor.cli.exits import Exit, fail
 
 Format = Literal["json", "yaml"]
@@ -21,6 +21,13 @@ def checked_namespace(ctx: typer.Context, name: str | None) -> str | None:
     if not is_name and not ctx.resilient_parsing:
         fail(f"{(name or '')[:70]!r} cannot be the name of a namespace", Exit.USAGE)
     return name if name and is_name else None
+
+
+def _checked_selector(ctx: typer.Context, text: str | None) -> str | None:
+    """An empty selector, as from a variable that is not set, would mean every node."""
+    if text is not None and not text.strip(", \t\n") and not ctx.resilient_parsing:
+        fail("--selector is empty: give some labels, as in pool=old", Exit.USAGE)
+    return text
 
 
 def parsed(flag: str, text: str | None, parse: Callable[[str], float]) -> float | None:
@@ -44,6 +51,17 @@ def parse_speed(text: str) -> float:
 Nodes = Annotated[
     list[str] | None,
     typer.Argument(metavar="NODE", help="The nodes' names.", autocompletion=node_names),
+]
+OnlyNodes = Annotated[
+    str | None,
+    typer.Option(
+        "--selector",
+        "-l",
+        metavar="SELECTOR",
+        callback=_checked_selector,
+        autocompletion=node_labels,
+        help="Only the nodes that have these labels, or whose upgrade chose them by these.",
+    ),
 ]
 Kubeconfig = Annotated[
     str | None,

@@ -1,11 +1,14 @@
 """A report for the terminal."""
 
 import math
+from datetime import UTC, datetime
 
+from nodeevictor.cli.on_call.upgrade_lines import describe_summary
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page, Span
 from nodeevictor.model.holds import Phase
-from nodeevictor.model.units import format_bytes, format_duration
+from nodeevictor.model.units import format_bytes, format_duration, parse_instant
 from nodeevictor.telemetry.report.account import IncidentAccount, NodeAccount, Report
+from nodeevictor.telemetry.report.upgrades import UpgradeAccount, UpgradeNodeAccount
 
 # Where several phases share a cell, the later one here is drawn.
 _SIGNS = {
@@ -26,11 +29,16 @@ _DATE = "%Y-%m-%d %H:%M:%S"
 def lay_out(report: Report) -> Page:
     """Return the report as a page of text."""
     page = Page()
+    for upgrade in report.upgrades:
+        _upgrade(page, upgrade, report.generated_at.timestamp())
+        page.gap()
     style = BAD if report.incidents else GOOD if report.is_clean else WARN
     page.line((report.headline, style if report.nodes else ""))
     if report.unreadable:
         names = ", ".join(report.unreadable)
         page.line((f"Left out, because their NodeDrains cannot be read: {names}", WARN))
+    for note in report.notes:
+        page.line((note, WARN))
     if report.started_at is None:
         return page
     page.line(f"{report.period}: {format_duration(report.seconds)}")
@@ -48,6 +56,34 @@ def lay_out(report: Report) -> Page:
             [(h.reason, str(h.nodes), format_duration(h.seconds)) for h in report.holds],
         )
     return page
+
+
+def _upgrade(page: Page, upgrade: UpgradeAccount, now: float) -> None:
+    describe_summary(page, upgrade, now)
+    if upgrade.nodes:
+        page.gap()
+        heads = "NODE", "ZONE", "STEP", "TURN BEGAN (UTC)", "TOOK"
+        page.table(heads, map(_upgrade_node, upgrade.nodes), indent=2)
+    page.gap()
+    for each in upgrade.history:
+        user = f" by {each.user}" if each.user else ""
+        stamp = f"{_date(each.time)}  "
+        said = (each.reason, STRONG), f"{user}: {each.message}"
+        page.line((stamp, FAINT), *said, indent=2, hang=len(stamp))
+
+
+def _upgrade_node(node: UpgradeNodeAccount) -> list[Span]:
+    took = "-"
+    if node.started_at and node.done_at:
+        seconds = parse_instant(node.done_at) - parse_instant(node.started_at)
+        took = format_duration(max(1, seconds))
+    step = node.step + (" (canary)" if node.canary else "")
+    began = _date(node.started_at) if node.started_at else "-"
+    return [node.name, node.zone or "-", step, began, took]
+
+
+def _date(instant: str) -> str:
+    return f"{datetime.fromtimestamp(parse_instant(instant), UTC):{_DATE}}"
 
 
 def _incidents(page: Page, heading: str, incidents: list[IncidentAccount]) -> None:

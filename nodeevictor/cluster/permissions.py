@@ -11,6 +11,7 @@ from nodeevictor.drivers.common.rbac import Rule
 from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.resources import Resource
+from nodeevictor.model import names
 
 GUARD_ROLE = "nodeevictor-guard"
 _OWN_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews")
@@ -31,6 +32,13 @@ class Permission:
 
     def __str__(self) -> str:
         return f"{self.verb} {self.resource}"
+
+
+UPGRADE_PERMISSIONS = (  # in the whole cluster, and only for NodeUpgrades
+    *(Permission(verb, "nodeupgrades", names.GROUP) for verb in ("get", "list", "watch", "patch")),
+    Permission("update", "nodeupgrades/status", names.GROUP),
+    Permission("list", "statefulsets", "apps"),
+)
 
 
 def needed_permissions(

@@ -1,4 +1,4 @@
-"""What the daemon has published, decoded: DrainPolicies, NodeDrains and its Lease."""
+"""What the daemon has published, decoded: our resources and its Lease."""
 
 import contextlib
 import functools
@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from nodeevictor.cluster import lease
 from nodeevictor.cluster.signals import read_signals
+from nodeevictor.cluster.upgrades import NodeUpgrade
 from nodeevictor.kube.object_watch import Document
 from nodeevictor.kube.objects import Node, Pod, Policy
 from nodeevictor.model import drainers, names
@@ -131,6 +132,8 @@ class PublishedState:
     nodes: Mapping[str, Node]
     drains: Mapping[str, NodeDrainStatus]  # none from an earlier node of the same name
     annotations: Annotations  # on the daemon's namespace
+    upgrades: Sequence[NodeUpgrade] = ()  # only after `with_upgrades`
+    upgrades_problem: str = ""  # a clause, if they could not be read
 
     @functools.cached_property
     def drainers(self) -> drainers.Table:
@@ -144,6 +147,19 @@ class PublishedState:
     def policy(self, key: str) -> PublishedPolicy | None:
         """Return the policy with this namespace/name, or None."""
         return next((policy for policy in self.policies if policy.key == key), None)
+
+    def upgrade_of(self, node: str) -> NodeUpgrade | None:
+        """Return the upgrade that the node belongs to or, if it has gone, belonged to."""
+        return self._upgrades_by_node.get(node)
+
+    @functools.cached_property
+    def _upgrades_by_node(self) -> Mapping[str, NodeUpgrade]:
+        return {
+            node.name: upgrade
+            for upgrade in sorted(self.upgrades, key=lambda e: e.source.metadata.creation_timestamp)
+            for node in (upgrade.status.nodes if upgrade.status else ())
+            if node.name not in self.nodes or self.nodes[node.name].metadata.uid == node.uid
+        }
 
     def is_marked(self, name: str) -> bool:
         """Return whether the node has a cordon, taint or annotation that announces a drain."""

@@ -13,6 +13,7 @@ from nodeevictor.cli.doctor import (
     gate,
     marks,
     rights,
+    upgrades,
     volumes,
 )
 from nodeevictor.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Topic
@@ -64,6 +65,7 @@ async def examine(session: Session, own: str | None, namespace: str | None) -> l
             marks.check(published, target),
             Topic.MARKS.found(OK, "no mark, pause or annotation has been left standing"),
         ),
+        *await upgrades.check(session, published),
     ]
 
 

@@ -27,6 +27,7 @@ class Topic(enum.StrEnum):
     VOLUMES = "volumes"
     DEADLINES = "deadlines"
     MARKS = "marks"
+    UPGRADES = "upgrades"
 
     def found(self, result: Result, message: str, command: str | None = None) -> "Finding":
         """Return a finding on this topic."""

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from nodeevictor.cli import options
-from nodeevictor.cli.completion import node_names, policy_names
+from nodeevictor.cli.completion import node_names, nodes_and_policies, policy_names
 from nodeevictor.cli.exits import Exit, fail
 
 _LONGEST_REASON = 200  # the daemon reads no more
@@ -38,6 +38,7 @@ def status(
     watch: Annotated[
         bool, typer.Option("--watch", "-w", help="Keep it up to date until Ctrl-C.")
     ] = False,
+    selector: options.OnlyNodes = None,
     namespace: options.Namespace = None,
     output: options.Output = None,
     daemon_namespace: options.DaemonNamespace = None,
@@ -46,8 +47,8 @@ def status(
 ) -> None:
     """Show which nodes are held, why, and for how long.
 
-    Lists each draining node with its progress, estimate and deadline, the most urgent first, and
-    then each database with its open zone. It says when the daemon is down or a figure is stale.
+    Lists each NodeUpgrade and each draining node with its progress and estimate, and then each
+    database with its open zone. It says when the daemon is down or a figure is stale.
 
     Exits 0 whether or not a node is held, and 3 if the daemon is down.
     """
@@ -55,31 +56,43 @@ def status(
     from nodeevictor.cli.on_call import status_screen
 
     show = status_screen.watch if watch else status_screen.show
-    raise typer.Exit(
-        session.run(kubeconfig, context, lambda s: show(s, daemon_namespace, namespace, output))
-    )
+    scope = status_screen.Scope(daemon_namespace, namespace, selector)
+    raise typer.Exit(session.run(kubeconfig, context, lambda s: show(s, scope, output)))
 
 
 def explain(
-    node: Node,
+    subject: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[NODE|NAMESPACE/POLICY]",
+            help="A node, or a database's DrainPolicy.",
+            autocompletion=nodes_and_policies,
+        ),
+    ] = None,
+    policy: Policy = None,
+    namespace: PolicyNamespace = None,
     output: options.Output = None,
     daemon_namespace: options.DaemonNamespace = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
 ) -> None:
-    """Show every check behind a node's hold, and what to do.
+    """Show every check behind a node's hold, or how a database stands.
 
-    For each database on the node, gives the reading and its age, and the checks that passed and
-    failed. It ends with the next step, as a command to paste.
+    For a node, gives each database's reading, the checks that passed and failed, and the next step.
+    For a database, gives its members by zone, its conditions, moves and holds, and what a drain
+    would meet now.
 
-    Exits 0 whether or not the node is held, and 3 if the daemon is down.
+    Exits 0 whether or not anything is held, and 3 if the daemon is down.
     """
+    if (subject is None) == (policy is None):
+        fail("give a NODE, a NAMESPACE/POLICY, or --policy NAME", Exit.USAGE)
     from nodeevictor.cli import session
     from nodeevictor.cli.on_call import explanation
 
+    asked = explanation.Subject(subject or policy or "", policy is not None, namespace)
     raise typer.Exit(
         session.run(
-            kubeconfig, context, lambda s: explanation.show(s, daemon_namespace, node, output)
+            kubeconfig, context, lambda s: explanation.show(s, daemon_namespace, asked, output)
         )
     )
 

@@ -1,6 +1,8 @@
 """The lines that `status` and `explain` both print."""
 
-from nodeevictor.cli.on_call.overview import Daemon, Drain
+from collections.abc import Sequence
+
+from nodeevictor.cli.on_call.overview import Daemon, Database, Drain, Step
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page, Span
 from nodeevictor.cli.session import Target
 from nodeevictor.cli.text import sentence
@@ -8,6 +10,7 @@ from nodeevictor.model.holds import Phase
 from nodeevictor.model.units import ago, counted, format_bytes, format_duration, parse_instant
 
 _LABEL_WIDTH = 10
+_MOST_FINDINGS = 5
 _STYLES: dict[str, str] = {Phase.BLOCKED: BAD, Phase.RELEASING: GOOD, Phase.RELEASED: GOOD}
 
 
@@ -59,6 +62,8 @@ def describe_drain(page: Page, drain: Drain, now: float) -> None:
     if drain.policies:
         zone = f", zone {drain.zone}" if drain.zone else ""
         field(page, "Database", ", ".join(drain.policies) + zone)
+    if drain.upgrade:
+        field(page, "Upgrade", drain.upgrade)
     own = f"{drain.policies[0]}: " if len(drain.policies) == 1 else ""
     field(page, "Why", drain.message.removeprefix(own))
     if drain.held and drain.started_at:
@@ -69,6 +74,38 @@ def describe_drain(page: Page, drain: Drain, now: float) -> None:
         field(page, "", (drain.advice, WARN))
     if drain.note:
         field(page, "Note", drain.note)
+
+
+def describe_reading(page: Page, database: Database, findings: Sequence[str], now: float) -> None:
+    """Add the database's last reading, its age, and what it found wrong."""
+    field(page, "Last read", _reading(database, now))
+    if database.stale:
+        field(page, "Stale", (database.stale, WARN))
+    for finding in findings[:_MOST_FINDINGS]:
+        field(page, "", (finding, WARN))
+    if (more := len(findings) - _MOST_FINDINGS) > 0:
+        field(page, "", f"and {more} more, which -o yaml lists")
+
+
+def describe_steps(page: Page, steps: Sequence[Step]) -> None:
+    """Add commands to paste, each under its purpose. The first stands out."""
+    for step in steps:
+        page.gap()
+        page.line((f"{step.purpose}:", STRONG if step is steps[0] else ""))
+        page.command(step.command, indent=2)
+
+
+def _reading(database: Database, now: float) -> str:
+    if database.read_at is None:
+        return "none yet"
+    facts = []
+    if database.members_up is not None:
+        facts.append(f"{database.members_up} of {database.members} members up")
+    if database.spare_faults is not None:
+        facts.append(f"it can afford to lose {counted(database.spare_faults, 'more zone')}")
+    zone = f"zone {database.open_zone}" if database.open_zone else "no zone"
+    facts.append(f"{zone} is being drained")
+    return f"{ago(parse_instant(database.read_at), now)}: {', '.join(facts)}"
 
 
 def _progress(page: Page, drain: Drain) -> list[Span]:
@@ -84,10 +121,15 @@ def _progress(page: Page, drain: Drain) -> list[Span]:
 def _estimate(drain: Drain, now: float) -> str:
     if drain.estimate is None:
         return "none while it is paused" if drain.phase == Phase.PAUSED else "none yet"
-    left = parse_instant(drain.estimate) - now
+    return time_left(drain.estimate, now)
+
+
+def time_left(estimate: str, now: float) -> str:
+    """Return how long it is until an estimated end, and when that is."""
+    left = parse_instant(estimate) - now
     if left < 1:
         return f"was due {ago(now + left, now)}"
-    return f"about {format_duration(left)} more, at {clock(drain.estimate, now)}"
+    return f"about {format_duration(left)} more, at {clock(estimate, now)}"
 
 
 def _deadline(drain: Drain, now: float) -> list[Span]:

@@ -1,27 +1,32 @@
 """What `explain` prints: the daemon's own checks, as it published them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from nodeevictor.cli import screen
 from nodeevictor.cli.exits import Exit
-from nodeevictor.cli.nodes import named_node
-from nodeevictor.cli.on_call import drain_lines, overview
+from nodeevictor.cli.nodes import named_node, named_policy
+from nodeevictor.cli.on_call import database_explanation, drain_lines, overview, upgrade_lines
 from nodeevictor.cli.on_call.drain_lines import field
 from nodeevictor.cli.on_call.next_steps import next_steps, with_first_step
-from nodeevictor.cli.on_call.overview import Daemon, Database, Drain, Pause, Step
+from nodeevictor.cli.on_call.overview import Daemon, Database, Drain, Pause, Step, Upgrade
 from nodeevictor.cli.options import Format
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page
 from nodeevictor.cli.session import Session, Target
 from nodeevictor.model.holds import Phase
 from nodeevictor.model.node_drain import CheckResult, MemberOutlook
-from nodeevictor.model.observation import Health
 from nodeevictor.model.printed import Data
-from nodeevictor.model.units import ago, counted, format_instant, format_names, parse_instant
-from nodeevictor.upgrade.live.published import read_published
-from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
+from nodeevictor.model.units import ago, format_instant, format_names, parse_instant
+from nodeevictor.upgrade.live.published import read_published, with_upgrades
+from nodeevictor.upgrade.published import PublishedState
 
-_MOST_FINDINGS = 5
 _MOST_CHANGES = 4
+_STEPS = {
+    "Queued": "It is closed to new pods, and waits for its turn.",
+    "Emptying": "Its members are being moved off.",
+    "Empty": "It is empty, and its platform is removing it.",
+    "Done": "It is done.",
+}
 
 
 class Check(Data, frozen=True, kw_only=True):
@@ -72,25 +77,52 @@ class Explanation(Data, frozen=True, kw_only=True):
     node: str
     daemon: Daemon
     drain: Drain | None
+    upgrade_name: str | None  # known from the node, even if the upgrade cannot be read
+    upgrade: Upgrade | None
     pauses: list[Pause]
     databases: list[DatabaseHolds]
     timeline: list[Change]
     next: list[Step]
 
 
-async def show(session: Session, own: str | None, node: str, output: Format | None) -> Exit:
-    """Print the explanation for one node, and return the exit code."""
-    explanation = explain(await read_published(session.kube, own), node, session.target)
-    if output:
-        screen.emit(explanation, output)
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """What the user asked to have explained."""
+
+    name: str
+    is_policy: bool
+    namespace: str | None
+
+    def means_a_policy(self, published: PublishedState) -> bool:
+        """Return whether it names a policy. A name alone means a node, if there is such a node."""
+        if self.is_policy or self.namespace or "/" in self.name.removeprefix("node/"):
+            return True
+        name = self.name.removeprefix("node/")
+        is_node = name in published.nodes or name in published.drains or published.upgrade_of(name)
+        return not is_node and any(self.name in (p.key, p.name) for p in published.policies)
+
+
+async def show(session: Session, own: str | None, subject: Subject, output: Format | None) -> Exit:
+    """Print the explanation for one node or one database, and return the exit code."""
+    published = await with_upgrades(session.kube, await read_published(session.kube, own))
+    answer: Explanation | database_explanation.DatabaseExplanation
+    if subject.means_a_policy(published):
+        policy = named_policy(published, subject.name, subject.namespace)
+        answer = await database_explanation.read(session, published, policy)
+        page = database_explanation.page_of(answer, session.target)
     else:
-        page_of(explanation, session.target).show()
-    return Exit.CLUSTER if explanation.daemon.running is False else Exit.OK
+        answer = explain(published, subject.name, session.target)
+        page = page_of(answer, session.target)
+    if output:
+        screen.emit(answer, output)
+    else:
+        page.show()
+    return Exit.CLUSTER if answer.daemon.running is False else Exit.OK
 
 
 def explain(published: PublishedState, node: str, target: Target) -> Explanation:
     """Return why the node is held and what to do about it. An unknown node ends the command."""
-    if node not in published.drains:  # a report outlives its node
+    if node not in published.drains and not published.upgrade_of(node):  # both outlive their node
         node = named_node(published, node).metadata.name
     drain, report = overview.drain_of(published, node), published.open_drain(node)
     if drain and not drain.held and node in published.nodes and not published.is_marked(node):
@@ -101,11 +133,14 @@ def explain(published: PublishedState, node: str, target: Target) -> Explanation
     }
     changes = published.drains[node].timeline if drain and drain.started_at else []
     since = drain.started_at if drain and drain.started_at else ""
+    upgrade = published.upgrade_of(node)
     return Explanation(
         time=format_instant(published.now),
         node=node,
         daemon=overview.daemon_of(published),
         drain=drain and with_first_step(published, drain, target),
+        upgrade_name=overview.upgrade_named_on(published, node),
+        upgrade=upgrade_lines.upgrade_of(upgrade, target) if upgrade else None,
         pauses=overview.pauses_over(published, [node], keys),
         databases=[_database_holds(published, node, key, members) for key in sorted(keys)],
         timeline=[Change(time=e.time, reason=e.reason) for e in changes if e.time >= since],
@@ -122,7 +157,7 @@ def _database_holds(
     return DatabaseHolds(
         policy=key,
         reading=overview.database_of(published, policy) if policy else None,
-        findings=list(_findings(policy)) if policy else [],
+        findings=list(overview.findings_of(policy)) if policy else [],
         pods=pods,
         members=own,
     )
@@ -147,15 +182,6 @@ def _check(result: CheckResult, member: MemberOutlook) -> Check:
     return kind(name=result.name, passed=result.passed, detail=result.detail)
 
 
-def _findings(policy: PublishedPolicy) -> Iterator[str]:
-    if summary := policy.summary:
-        objections = summary.invalid, summary.not_synced, summary.blocker, summary.degraded
-        yield from (each.cause for each in objections if each)
-        for member in summary.members if not summary.blocker else ():
-            if member.health in (Health.DOWN, Health.REPLACING) and not member.scaled_down:
-                yield f"{member.pod or member.id} {member.detail or 'is not up yet'}"
-
-
 def page_of(explanation: Explanation, target: Target) -> Page:
     """Return the explanation as a page of text."""
     page, now, drain = Page(), parse_instant(explanation.time), explanation.drain
@@ -165,6 +191,10 @@ def page_of(explanation: Explanation, target: Target) -> Page:
     else:
         has = "" if explanation.databases else ", and has no guarded member"
         page.line((explanation.node, STRONG), f" is not being drained{has}.")
+        if explanation.upgrade_name:
+            steps = explanation.upgrade.nodes if explanation.upgrade else {}
+            said = (_STEPS[step] for step, nodes in steps.items() if explanation.node in nodes)
+            field(page, "Upgrade", " ".join([f"It belongs to {explanation.upgrade_name}.", *said]))
     for pause in explanation.pauses:
         if not (drain and pause.reason and pause.reason in drain.message):
             field(page, "Paused", (f"{pause.subject}: {pause.reason or 'no reason given'}", WARN))
@@ -175,10 +205,10 @@ def page_of(explanation: Explanation, target: Target) -> Page:
     for holds in explanation.databases:
         page.gap()
         _describe_holds(page, holds, drain, now)
-    for step in explanation.next:
+    if explanation.upgrade:
         page.gap()
-        page.line((f"{step.purpose}:", STRONG if step is explanation.next[0] else ""))
-        page.command(step.command, indent=2)
+        upgrade_lines.describe_upgrade(page, explanation.upgrade, now)
+    drain_lines.describe_steps(page, explanation.next)
     return page
 
 
@@ -189,13 +219,7 @@ def _describe_holds(page: Page, holds: DatabaseHolds, drain: Drain | None, now: 
         f" ({observation.driver})" if observation and observation.driver else "",
     )
     if observation:
-        field(page, "Last read", _summary(observation, now))
-        if observation.stale:
-            field(page, "Stale", (observation.stale, WARN))
-    for finding in holds.findings[:_MOST_FINDINGS]:
-        field(page, "", (finding, WARN))
-    if (more := len(holds.findings) - _MOST_FINDINGS) > 0:
-        field(page, "", f"and {more} more, which -o yaml lists")
+        drain_lines.describe_reading(page, observation, holds.findings, now)
     if not holds.members:
         field(page, "Members", ", ".join(holds.pods))
 
@@ -205,19 +229,6 @@ def _describe_holds(page: Page, holds: DatabaseHolds, drain: Drain | None, now: 
         alike.setdefault((member.reason, outcomes), []).append(member)
     for members in alike.values():
         _describe_members(page, members, drain, now)
-
-
-def _summary(observation: Database, now: float) -> str:
-    if observation.read_at is None:
-        return "none yet"
-    facts = []
-    if observation.members_up is not None:
-        facts.append(f"{observation.members_up} of {observation.members} members up")
-    if observation.spare_faults is not None:
-        facts.append(f"it can afford to lose {counted(observation.spare_faults, 'more zone')}")
-    zone = f"zone {observation.open_zone}" if observation.open_zone else "no zone"
-    facts.append(f"{zone} is being drained")
-    return f"{ago(parse_instant(observation.read_at), now)}: {', '.join(facts)}"
 
 
 def _describe_members(

@@ -2,18 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import msgspec
 
 from nodeevictor.cli.session import Target
+from nodeevictor.model import names
 from nodeevictor.model.annotations import read_annotations
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.node_drain import NodeDrainStatus
 from nodeevictor.model.observation import Health
 from nodeevictor.model.printed import Data
 from nodeevictor.model.units import format_instant, parse_instant
+from nodeevictor.telemetry.report.upgrades import UpgradeSummary
 from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
+from nodeevictor.upgrade.trust import blind_spot, is_tied_to
 
 UNREPORTED = "Unreported"  # in place of a phase and a reason
 # Nobody has asked for these nodes, and an upgrade marks every old node at once.
@@ -110,7 +113,15 @@ class Drain(Data, frozen=True, kw_only=True):
     late: bool = False
     advice: str | None = None  # on a deadline that will be missed
     note: str | None = None
+    upgrade: str | None = None  # the NodeUpgrade that the node belongs to
     next: Step | None = None  # none if it goes on by itself
+
+
+class Upgrade(UpgradeSummary, frozen=True, kw_only=True):
+    """One NodeUpgrade, with its nodes and the command that it waits for."""
+
+    nodes: dict[str, list[str]]  # by their step
+    next: Step | None
 
 
 class Incident(Data, frozen=True, kw_only=True):
@@ -132,31 +143,49 @@ class Overview(Data, frozen=True, kw_only=True):
     databases: list[Database]
     pauses: list[Pause]
     incidents: list[Incident]  # of the last day, the newest first
+    upgrades: list[Upgrade] = []  # the unfinished ones first
+    upgrades_problem: str | None = None  # why they could not be read
+    selected: bool = False  # it shows only the nodes of a selector
 
 
-def overview_of(published: PublishedState, namespace: str | None) -> Overview:
-    """Return the drains, databases, pauses and incidents of one namespace, or of all."""
+def overview_of(
+    published: PublishedState, namespace: str | None, nodes: Collection[str] | None = None
+) -> Overview:
+    """Return the drains, databases, pauses and incidents of one namespace, or of all.
+
+    With `nodes`, it has only what concerns them.
+    """
 
     def is_wanted(policies: Sequence[str]) -> bool:
         return not namespace or any(key.startswith(f"{namespace}/") for key in policies)
 
-    drains = (
-        drain_of(published, name)
-        for name in published.drains.keys() | published.policies_by_node.keys()
-    )
+    known = published.drains.keys() | published.policies_by_node.keys()
+    shown = known if nodes is None else known.intersection(nodes)
+    drains = (drain_of(published, name) for name in shown)
     incidents = [
         Incident(time=e.time, node=node, kind=e.kind, policy=e.policy, message=e.message)
         for node, drain in published.drains.items()
+        if node in shown
         for e in drain.incidents or ()
         if is_wanted([e.policy]) and published.now - parse_instant(e.time) < _INCIDENTS_FOR
     ]
-    current = (d for d in drains if d and is_wanted(d.policies) and _is_current(published, d))
+    current = [d for d in drains if d and is_wanted(d.policies) and _is_current(published, d)]
+    policies, pauses = published.policies, pauses_of(published)
+    if nodes is not None:
+        # A database whose members are not all known may have one on these nodes.
+        named = {key for drain in current for key in drain.policies}
+        policies = [
+            policy
+            for policy in policies
+            if policy.key in named or is_tied_to(policy, nodes) or blind_spot(policy, published.now)
+        ]
+        pauses = pauses_over(published, sorted(nodes), [policy.key for policy in policies])
     return Overview(
         time=format_instant(published.now),
         daemon=daemon_of(published),
         nodes=sorted(current, key=_urgency),
-        databases=[database_of(published, policy) for policy in published.policies],
-        pauses=pauses_of(published),
+        databases=[database_of(published, policy) for policy in policies],
+        pauses=pauses,
         incidents=sorted(incidents, key=lambda each: each.time, reverse=True),
     )
 
@@ -228,6 +257,24 @@ def database_of(published: PublishedState, policy: PublishedPolicy) -> Database:
     )
 
 
+def findings_of(policy: PublishedPolicy) -> Iterator[str]:
+    """Yield what the last reading found wrong with the database."""
+    if summary := policy.summary:
+        objections = summary.invalid, summary.not_synced, summary.blocker, summary.degraded
+        yield from (each.cause for each in objections if each)
+        for member in summary.members if not summary.blocker else ():
+            if member.health in (Health.DOWN, Health.REPLACING) and not member.scaled_down:
+                yield f"{member.pod or member.id} {member.detail or 'is not up yet'}"
+
+
+def upgrade_named_on(published: PublishedState, node: str) -> str | None:
+    """Return the name of the node's upgrade. Its annotation shows that without the upgrade too."""
+    if upgrade := published.upgrade_of(node):
+        return upgrade.name
+    found = published.nodes.get(node)
+    return found.metadata.annotations.get(names.UPGRADE) if found else None
+
+
 def _last_reading(published: PublishedState, policy: PublishedPolicy) -> str | None:
     """Return the latest time at which the summary or a NodeDrain says the database was read."""
     summary = policy.summary
@@ -261,6 +308,7 @@ def drain_of(published: PublishedState, node: str) -> Drain | None:
             reason=UNREPORTED,
             message=message,
             policies=tenants,
+            upgrade=upgrade_named_on(published, node),
         )
     if report is None:
         return None
@@ -271,7 +319,8 @@ def drain_of(published: PublishedState, node: str) -> Drain | None:
     )
     policies = [published.policy(key) for key in drain.policies]
     is_observed = bool(policies) and all(each and each.state.observing for each in policies)
-    return msgspec.structs.replace(drain, observed=is_observed)
+    upgrade = upgrade_named_on(published, node)
+    return msgspec.structs.replace(drain, observed=is_observed, upgrade=upgrade)
 
 
 def without_warning(message: str) -> tuple[str, str | None]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NoReturn
 
 import typer
@@ -13,7 +14,8 @@ from rich.live import Live
 
 from nodeevictor.cli import screen
 from nodeevictor.cli.exits import Exit
-from nodeevictor.cli.on_call import drain_lines
+from nodeevictor.cli.nodes import Selection, select
+from nodeevictor.cli.on_call import drain_lines, upgrade_lines
 from nodeevictor.cli.on_call.drain_lines import command_field, field
 from nodeevictor.cli.on_call.next_steps import with_first_step
 from nodeevictor.cli.on_call.overview import MERELY_MARKED, Database, Drain, Overview, overview_of
@@ -25,7 +27,8 @@ from nodeevictor.kube.errors import KubeError
 from nodeevictor.model.holds import Phase
 from nodeevictor.model.text import one_line
 from nodeevictor.model.units import ago, counted, parse_instant
-from nodeevictor.upgrade.live.published import read_published
+from nodeevictor.upgrade.live.published import read_published, with_upgrades
+from nodeevictor.upgrade.published import PublishedState
 
 _MOST_INCIDENTS = 3
 _MOST_MOVING = 3
@@ -34,11 +37,18 @@ _INTERVAL = 1.0
 _REST_FACTOR = 10  # a large cluster takes long to list, and is then asked less often
 
 
-async def show(
-    session: Session, own: str | None, namespace: str | None, output: Format | None
-) -> Exit:
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Where the daemon runs, and which part of the cluster to show."""
+
+    daemon_namespace: str | None = None
+    namespace: str | None = None
+    selector: str | None = None
+
+
+async def show(session: Session, scope: Scope, output: Format | None) -> Exit:
     """Print the status once, and return the exit code."""
-    overview = await _read(session, own, namespace)
+    overview = await _read(session, scope, is_first=True)
     if output:
         screen.emit(overview, output)
     else:
@@ -46,16 +56,14 @@ async def show(
     return Exit.CLUSTER if overview.daemon.running is False else Exit.OK
 
 
-async def watch(
-    session: Session, own: str | None, namespace: str | None, output: Format | None
-) -> NoReturn:
+async def watch(session: Session, scope: Scope, output: Format | None) -> NoReturn:
     """Print the status whenever it changes, until the command is interrupted.
 
     Only a failure of the first read ends it, since the API server may restart in the very upgrade
     that is being watched.
     """
     began = time.monotonic()
-    overview, trouble = await _read(session, own, namespace), ""
+    overview, trouble = await _read(session, scope, is_first=True), ""
     redraws = Page().console.is_interactive and not output
     with _in_place(session.target) if redraws else _appended(session.target, output) as draw:
         while True:
@@ -63,16 +71,42 @@ async def watch(
             await asyncio.sleep(min(30, max(_INTERVAL, _REST_FACTOR * (time.monotonic() - began))))
             began = time.monotonic()
             try:
-                overview, trouble = await _read(session, own, namespace), ""
+                overview, trouble = await _read(session, scope, is_first=False), ""
             except KubeError as error:
                 began, trouble = time.monotonic(), describe(error)
 
 
-async def _read(session: Session, own: str | None, namespace: str | None) -> Overview:
-    published = await read_published(session.kube, own, namespace)
-    overview = overview_of(published, namespace)
-    nodes = [with_first_step(published, drain, session.target) for drain in overview.nodes]
-    return replace(overview, nodes=nodes)
+async def _read(session: Session, scope: Scope, *, is_first: bool) -> Overview:
+    published = await read_published(session.kube, scope.daemon_namespace, scope.namespace)
+    published, selection = await with_upgrades(session.kube, published), None
+    if scope.selector:
+        selection = await select(session, scope.selector, published.upgrades)
+        if is_first:  # later, the nodes may all have been replaced
+            selection.require(scope.selector)
+    return status_of(published, session.target, scope.namespace, selection)
+
+
+def status_of(
+    published: PublishedState,
+    target: Target,
+    namespace: str | None = None,
+    selection: Selection | None = None,
+) -> Overview:
+    """Return the overview with the upgrades, and with the commands that are waited for."""
+    overview = overview_of(published, namespace, selection.nodes if selection else None)
+    upgrades = [
+        upgrade_lines.upgrade_of(each, target)
+        for each in published.upgrades
+        if selection is None or each.name in selection.upgrades
+    ]
+    upgrades = [each for each in upgrades if each.concerns(namespace)]
+    return replace(
+        overview,
+        nodes=[with_first_step(published, drain, target) for drain in overview.nodes],
+        upgrades=sorted(upgrades, key=lambda each: (each.has_succeeded, each.name)),
+        upgrades_problem=published.upgrades_problem or None,
+        selected=selection is not None,
+    )
 
 
 _Draw = Callable[[Overview, str], None]
@@ -129,6 +163,7 @@ def page_of(overview: Overview, target: Target, trouble: str = "") -> Page:
     page.line(*_headline(overview, held), (f"  {drain_lines.clock(overview.time, now)}", FAINT))
     _pauses(page, overview, target)
     _incidents(page, overview, now)
+    _upgrades(page, overview, now)
 
     idle = [drain for drain in held if drain.reason in MERELY_MARKED or not drain.started_at]
     brief = {drain.node for drain in idle} if len(idle) > _IDLE_IN_FULL else set()
@@ -148,6 +183,8 @@ def page_of(overview: Overview, target: Target, trouble: str = "") -> Page:
     page.gap()
     if overview.databases:
         _databases(page, overview.databases, now)
+    elif overview.selected:
+        page.line("No guarded database has a member on these nodes.")
     else:
         page.line("No DrainPolicy guards a database. This prints one for each:")
         page.command(target.command("nodeevictor", "init"), indent=2)
@@ -162,6 +199,8 @@ def _headline(overview: Overview, held: Sequence[Drain]) -> list[Span]:
         spans.append((f" {observed} would be, if the daemon were not observe-only.", WARN))
     if blocked := sum(drain.phase == Phase.BLOCKED for drain in held):
         spans.append((f" {counted(blocked, 'needs', 'need')} you.", BAD))
+    if waiting := sum(upgrade.needs_a_person for upgrade in overview.upgrades):
+        spans.append((f" {counted(waiting, 'upgrade needs', 'upgrades need')} you.", BAD))
     if overview.daemon.running:
         spans.append(" The daemon is running.")
     return spans
@@ -188,11 +227,35 @@ def _incidents(page: Page, overview: Overview, now: float) -> None:
         page.line(f"{when}, {each.policy} ({each.kind}): {each.message}", indent=2, hang=2)
 
 
+def _upgrades(page: Page, overview: Overview, now: float) -> None:
+    if overview.upgrades_problem:
+        page.gap()
+        page.line((sentence(overview.upgrades_problem), WARN))
+    for upgrade in (each for each in overview.upgrades if not each.has_succeeded):
+        page.gap()
+        upgrade_lines.describe_upgrade(page, upgrade, now)
+    rows: list[list[Span]] = [
+        [
+            each.name,
+            upgrade_lines.state_of(each),
+            f"{each.nodes_done}/{each.nodes_total}",
+            ago(parse_instant(each.ended_at), now) if each.ended_at else "-",
+            each.message,
+        ]
+        for each in overview.upgrades
+        if each.has_succeeded
+    ]
+    if rows:
+        page.gap()
+        page.table(("UPGRADE", "STATE", "NODES", "ENDED", "OUTCOME"), rows)
+
+
 def _brief(drain: Drain, now: float) -> list[Span]:
     since = drain.ended_at or drain.started_at
     style = drain_lines.state_of(drain)[1]
     when = ago(parse_instant(since), now) if since else "-"
-    return [drain.node, (drain.reason, style), when, ", ".join(drain.policies) or "-"]
+    upgrade = f" (upgrade {drain.upgrade})" if drain.upgrade else ""
+    return [drain.node, (drain.reason, style), when, (", ".join(drain.policies) or "-") + upgrade]
 
 
 def _databases(page: Page, databases: Sequence[Database], now: float) -> None:

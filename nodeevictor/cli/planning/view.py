@@ -35,7 +35,7 @@ def draw_plan(page: Page, result: Result, now: float) -> None:
     page.line((result.method, STRONG))
     if result.read_at:
         page.line((f"The oldest reading is from {ago(parse_instant(result.read_at), now)}", FAINT))
-    _draw_steps(page, result)
+    draw_steps(page, result)
     if result.nodes:
         page.gap()
         has_limits = any(node.deadline_seconds is not None for node in result.nodes)
@@ -49,20 +49,25 @@ def draw_plan(page: Page, result: Result, now: float) -> None:
         page.table(heads, map(_spare_row, result.spare_capacity), indent=_INDENT)
     _section(page, "Notes", result.notes)
     _section(page, "Cannot be undone", result.irreversible, WARN)
-    _section(page, "Unknown", result.unknowns if result.nodes else (), WARN)
-    _draw_blockers(page, result)
+    draw_obstacles(page, result)
     _section(page, "To make room", [_to_add(s) for s in result.spare_capacity if s.nodes_to_add])
+    draw_conclusion(page, result)
+
+
+def draw_conclusion(page: Page, result: Result) -> None:
+    """Add the line that says whether it would finish."""
     page.gap()
     page.line((f"{result.summary}.", _STYLES.get(result.outcome, BAD)))
     if result.outcome is Outcome.LATE:
         page.line("Empty the nodes first, which has no deadline: see plan --evacuate.")
 
 
-def _draw_steps(page: Page, result: Result) -> None:
-    """Add a table of steps for each database, since the databases move side by side."""
-    for policy in dict.fromkeys(step.policy for step in result.steps):
-        page.gap()
-        page.line((policy, STRONG))
+def draw_steps(page: Page, result: Result, only: str | None = None) -> None:
+    """Add a table of steps for each database, or for `only` one. They move side by side."""
+    for policy in dict.fromkeys(s.policy for s in result.steps if only in (None, s.policy)):
+        if not only:
+            page.gap()
+            page.line((policy, STRONG))
         steps = (step for step in result.steps if step.policy == policy)
         rows = [
             [
@@ -79,7 +84,9 @@ def _draw_steps(page: Page, result: Result) -> None:
         page.table(["#", "ZONE", "STRATEGY", "TO COPY", "TIME", "NODES"], rows, indent=_INDENT)
 
 
-def _draw_blockers(page: Page, result: Result) -> None:
+def draw_obstacles(page: Page, result: Result) -> None:
+    """Add what is not known, and the blockers."""
+    _section(page, "Unknown", result.unknowns if result.nodes else (), WARN)
     if result.blockers:
         page.gap()
         page.line(("Blockers", BAD))

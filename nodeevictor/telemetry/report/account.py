@@ -5,6 +5,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from nodeevictor.telemetry.report.upgrades import UpgradeAccount
+
 RELEASED, FORCED, BYPASSED = "Released", "ForcedRelease", "Bypassed"
 _FATES = {FORCED: "forced", BYPASSED: "bypassed", "NodeLost": "lost", "Withdrawn": "withdrawn"}
 
@@ -85,6 +87,8 @@ class Report(_Part, frozen=True, kw_only=True):
     forced_releases: list[IncidentAccount]
     bypasses: list[IncidentAccount]
     unreadable: list[str]  # NodeDrains that were left out
+    upgrades: list[UpgradeAccount] = []  # the newest first
+    notes: list[str] = []  # what else was left out, and why
 
     @property
     def nodes(self) -> list[NodeAccount]:

@@ -75,6 +75,20 @@ def build_report(
     )
 
 
+def held_by(status: Mapping[str, Any], namespace: str) -> bool:
+    """Return whether a NodeDrain names a database of this namespace, or cannot be read.
+
+    A drain that has ended lists no members, but each entry of its timeline begins with a policy.
+    """
+    try:
+        drain = NodeDrainStatus.model_validate(status, extra="ignore")
+    except ValueError:
+        return True
+    named = [each.policy for each in drain.members] + [e.policy for e in drain.incidents or ()]
+    named += [entry.message for entry in drain.timeline]
+    return any(text.startswith(f"{namespace}/") for text in named)
+
+
 def _node(name: str, status: NodeDrainStatus, now: float) -> NodeAccount:
     ended = parse_instant(status.ended_at) if status.ended_at else None
     deadline = parse_instant(status.deadline) if status.deadline else None

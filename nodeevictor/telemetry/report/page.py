@@ -8,7 +8,7 @@ import jinja2
 
 from nodeevictor import __version__
 from nodeevictor.model.text import one_line
-from nodeevictor.model.units import format_bytes, format_duration
+from nodeevictor.model.units import format_bytes, format_duration, parse_instant
 from nodeevictor.telemetry.report.account import Report
 
 _TICK_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
@@ -43,6 +43,7 @@ def render_page(
         "duration": format_duration,
         "clock": lambda moment: moment.strftime(clock),
         "date": lambda moment: f"{moment:%Y-%m-%d %H:%M:%S} UTC",
+        "moment": lambda instant: datetime.fromtimestamp(parse_instant(instant), UTC),
         "offset": lambda moment: _share(moment.timestamp() - start, length),
         "share": _share,
     }

@@ -1,7 +1,8 @@
-"""Reads what the daemon has published: DrainPolicies, NodeDrains and its Lease."""
+"""Reads what the daemon has published: our resources and its Lease."""
 
 import asyncio
 import contextlib
+import dataclasses
 import email.utils
 import time
 from collections.abc import Sequence
@@ -9,7 +10,8 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 
 from nodeevictor.cluster.installation import LEASES, NAME
-from nodeevictor.kube import resources
+from nodeevictor.cluster.upgrades import NodeUpgrade
+from nodeevictor.kube import objects, resources
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.object_watch import Document
@@ -17,7 +19,7 @@ from nodeevictor.kube.objects import Named, Node, NodeDrain, Policy
 from nodeevictor.model import names
 from nodeevictor.model.annotations import Annotations, read_annotations
 from nodeevictor.model.node_drain import NodeDrainStatus
-from nodeevictor.upgrade.errors import UnknownNameError
+from nodeevictor.upgrade.errors import MissingCrdError, UnknownNameError
 from nodeevictor.upgrade.live.listing import ATTEMPTS, list_objects
 from nodeevictor.upgrade.published import (
     PublishedDaemon,
@@ -64,7 +66,7 @@ async def read_published(
     """
     policies = await read_policies(kube, namespace)
     own = await daemon_namespace(kube, own, policies)
-    now = await _server_time(kube)
+    now = await server_time(kube)
     nodes, reports, daemon, annotations = await asyncio.gather(
         list_objects(kube, resources.NODES, Node),
         list_objects(kube, resources.NODE_DRAINS, NodeDrain),
@@ -82,6 +84,28 @@ async def read_published(
     return PublishedState(now, daemon, policies, by_name, drains, annotations)
 
 
+async def read_upgrades(kube: Kube) -> tuple[list[NodeUpgrade], str]:
+    """Return the NodeUpgrades, and a clause if the caller may not read them.
+
+    Drains work without them, so neither that nor a missing CRD is an error.
+    """
+    try:
+        found = await list_objects(kube, resources.NODE_UPGRADES, objects.NodeUpgrade)
+    except MissingCrdError:
+        return [], ""
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return [], "you may not list nodeupgrades, so none is shown"
+    return [NodeUpgrade.of(each) for each in found], ""
+
+
+async def with_upgrades(kube: Kube, published: PublishedState) -> PublishedState:
+    """Return the state with the NodeUpgrades, which only the commands that show them read."""
+    upgrades, problem = await read_upgrades(kube)
+    return dataclasses.replace(published, upgrades=upgrades, upgrades_problem=problem)
+
+
 async def read_daemon(kube: Kube, namespace: str, now: float) -> PublishedDaemon:
     """Return what the daemon's Lease shows, or that the caller may not read the Lease."""
     try:
@@ -94,7 +118,8 @@ async def read_daemon(kube: Kube, namespace: str, now: float) -> PublishedDaemon
     return evaluate_lease(found, namespace, now)
 
 
-async def _server_time(kube: Kube) -> float:
+async def server_time(kube: Kube) -> float:
+    """Return the API server's time, or ours if it gives none."""
     async with kube.stream("GET", "/version") as response:
         with contextlib.suppress(ValueError):
             return email.utils.parsedate_to_datetime(response.headers.get("Date", "")).timestamp()

@@ -61,7 +61,7 @@ def test_the_flags_are_kubectls():
     assert [name for name in ON_A_CLUSTER if not flags(name) >= {"--kubeconfig", "--context"}] == []
     reporting = ("status", "explain", "plan", "init", "doctor", "report")
     assert [name for name in reporting if not flags(name) >= {"-o", "--output"}] == []
-    namespaced = ("status", "pause", "resume", "init", "doctor")
+    namespaced = ("status", "pause", "resume", "init", "doctor", "report", "explain")
     assert [name for name in namespaced if not flags(name) >= {"-n", "--namespace"}] == []
 
 
@@ -111,6 +111,10 @@ def test_a_server_that_does_not_answer_gets_one_line(tmp_path):
         (["resume", "a", "--all"], "exactly one of"),
         (["pause", "--all", "-n", "db"], "-n goes only with --policy"),
         (["pause", "a", "--reason", "x" * 201], "201 characters, and may have 200"),
+        (["status", "-l", " "], "--selector is empty"),
+        (["report", "-l", ""], "--selector is empty"),
+        (["explain"], "give a NODE"),
+        (["explain", "a", "--policy", "db"], "give a NODE"),
         (["status", "-n", ".."], "'..' cannot be the name of a namespace"),
     ],
 )
