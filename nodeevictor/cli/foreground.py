@@ -18,7 +18,7 @@ Volumes = Annotated[
         case_sensitive=False, help="Disks that die with their node, or volumes that outlive it."
     ),
 ]
-_LAB_MODULES = ("asyncpg", "rattler")
+_LAB_MODULES = ("asyncpg", "botocore", "rattler")
 
 
 def require_lab(command: str) -> None:

@@ -1,10 +1,14 @@
 """Background tasks whose failures are not lost."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
 
+from nodeevictor.kube.errors import ApiError, KubeError
 from nodeevictor.lab.errors import LabError
+
+T = TypeVar("T")
+_LONGEST_OUTAGE = 120
 
 
 class Background:
@@ -34,6 +38,19 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self._failure = self._failure or (task.get_name(), error)
+
+
+async def despite_outages(work: Callable[[], Awaitable[T]]) -> T:
+    """Does the work again after an outage of the API server, as a cloud's own machinery would."""
+    for _ in range(_LONGEST_OUTAGE):
+        try:
+            return await work()
+        except KubeError as error:
+            # One that is starting also answers 403, until it has read the roles.
+            if isinstance(error, ApiError) and error.code not in (403, 429) and error.code < 500:
+                raise
+        await asyncio.sleep(1)
+    return await work()
 
 
 async def cancel(*tasks: asyncio.Task[Any]) -> None:

@@ -14,6 +14,7 @@ RBAC = Path(__file__).with_name("rbac.yaml")
 """A link to deploy/rbac.yaml, which a wheel holds as a file."""
 _ACCOUNT = "nodeevictor"
 _GROUP = "rbac.authorization.k8s.io"
+_EVICT = Permission("create", "pods/eviction")
 
 
 async def install_rights(lab: Lab, namespace: str, driver: str, rbac: Path = RBAC) -> Path:
@@ -22,20 +23,33 @@ async def install_rights(lab: Lab, namespace: str, driver: str, rbac: Path = RBA
     await lab.apply(*filter(None, yaml.safe_load_all(rbac.read_text())))
     info = DRIVERS[driver]
     for role in (*([info.role_name] if info.permissions.role else []), "nodeevictor-guard"):
-        binding = manifest(
-            f"{_GROUP}/v1",
-            "RoleBinding",
-            role,
-            namespace,
-            roleRef={"apiGroup": _GROUP, "kind": "ClusterRole", "name": role},
-            subjects=[{"kind": "ServiceAccount", "name": _ACCOUNT, "namespace": NAMESPACE}],
-        )
-        await lab.apply(binding)
+        await _bind(lab, role, namespace)
+    await _wait_for(lab, namespace, Permission("list", "nodes"), _EVICT)
+    return await lab.kubeconfig_of(NAMESPACE, _ACCOUNT)
+
+
+async def enable_eks(lab: Lab) -> None:
+    """Adds what the chart's value `eks.enabled` grants."""
+    await _bind(lab, "nodeevictor-eks", "")
+    await _wait_for(lab, "", _EVICT)
+
+
+async def _bind(lab: Lab, role: str, namespace: str) -> None:
+    binding = manifest(
+        f"{_GROUP}/v1",
+        "RoleBinding" if namespace else "ClusterRoleBinding",
+        role,
+        namespace,
+        roleRef={"apiGroup": _GROUP, "kind": "ClusterRole", "name": role},
+        subjects=[{"kind": "ServiceAccount", "name": _ACCOUNT, "namespace": NAMESPACE}],
+    )
+    await lab.apply(binding)
+
+
+async def _wait_for(lab: Lab, namespace: str, *wanted: Permission) -> None:
     user = f"system:serviceaccount:{NAMESPACE}:{_ACCOUNT}"
-    wanted = Permission("list", "nodes"), Permission("create", "pods/eviction")
 
     async def is_in_force() -> bool:
         return not await missing_permissions(lab.kube, namespace, wanted, user)
 
     await lab.until(is_in_force, "the daemon's roles are in force")
-    return await lab.kubeconfig_of(NAMESPACE, _ACCOUNT)
