@@ -14,8 +14,9 @@ RUN python -m venv --without-pip /opt/build \
 # The import compiles what the daemon loads, which is a small part of the Kubernetes client.
 RUN python -m venv --without-pip /opt/nodeevictor \
  && python -m pip --python /opt/nodeevictor install --quiet --no-compile \
-      --only-binary :all: -c constraints.txt dist/*.whl \
- && /opt/nodeevictor/bin/python -I -c "import nodeevictor.cli.main, nodeevictor.daemon.app"
+      --only-binary :all: -c constraints.txt "$(echo dist/*.whl)[eks]" \
+ && /opt/nodeevictor/bin/python -I -c "import nodeevictor.cli.main, nodeevictor.daemon.app" \
+ && /opt/nodeevictor/bin/python -I -c "import botocore.session"
 
 FROM ${BASE}
 COPY --from=build /opt/nodeevictor /opt/nodeevictor

@@ -54,6 +54,18 @@ rules:
     resourceNames: [nodeevictor]
     verbs: [get, list, watch, create, patch, delete]
 ---
+# Drains the old node group before a NodeUpgrade deletes it. The value eks.enabled binds it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeevictor-eks
+  labels:
+    app.kubernetes.io/name: nodeevictor
+rules:
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+---
 # Grant this in each namespace that has a DrainPolicy:
 #   kubectl -n db create rolebinding nodeevictor-guard --clusterrole nodeevictor-guard \
 #     --serviceaccount nodeevictor-system:nodeevictor

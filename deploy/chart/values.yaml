@@ -67,6 +67,14 @@ podLabels: {}
 podAnnotations: {}
 extraEnv: []
 
+serviceAccount:
+  # For IRSA: {eks.amazonaws.com/role-arn: ARN}. EKS Pod Identity needs none.
+  annotations: {}
+
+eks:
+  # Let the daemon evict any pod, as a NodeUpgrade must before it deletes an EKS node group.
+  enabled: false
+
 networkPolicy:
   enabled: false
   # Who may reach each port, as NetworkPolicy peers. Empty means anyone, since no selector can

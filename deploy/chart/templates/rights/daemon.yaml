@@ -4,6 +4,9 @@ metadata:
   name: nodeevictor
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "nodeevictor.labels" . | nindent 4 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
