@@ -41,6 +41,14 @@ logLevel: info
 # json, console, or auto: console on a terminal and JSON elsewhere.
 logFormat: auto
 
+# Send notifications to the URL under the key `url` of this Secret, in the daemon's namespace. It is
+# read for each message. docs/notifications.md says what is sent.
+notificationSecret: null
+# json or slack.
+notificationFormat: json
+# The cluster's name in each notification.
+clusterName: ""
+
 # Defaults for every DrainPolicy that does not set these fields itself: markDelay, settle,
 # maintenanceLimit, maxUnavailable, startOnNotice, deleteClaims and zoneLabel. With
 # {markDelay: Never}, a cordon alone moves nothing anywhere in the cluster.

@@ -13,6 +13,8 @@ policyDefaults: {}
 
 # More of the daemon's settings, as in config/nodeevictor.yaml.
 #   settings: {logLevel: debug, drainTaints: [example.com/retiring]}
+# With notificationSecret, the chart also lets the daemon read that Secret.
+#   settings: {notificationSecret: slack-webhook, notificationFormat: slack, clusterName: prod}
 settings: {}
 
 image:

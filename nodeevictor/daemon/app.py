@@ -24,6 +24,8 @@ from nodeevictor.daemon.controllers.drain.controller import DrainController
 from nodeevictor.daemon.controllers.node_drain.controller import NodeDrainController
 from nodeevictor.daemon.controllers.node_drain.metric_values import MetricValueSource
 from nodeevictor.daemon.controllers.node_protection import NodeProtectionController
+from nodeevictor.daemon.controllers.notifications.controller import NotificationController
+from nodeevictor.daemon.controllers.notifications.receiver import Post, post_json
 from nodeevictor.daemon.controllers.other_workloads import OtherWorkloadsLister
 from nodeevictor.daemon.controllers.permissions import PermissionController
 from nodeevictor.daemon.controllers.taints import TaintController
@@ -60,7 +62,13 @@ log = structlog.get_logger()
 
 # The controllers that a daemon can be built without. No drain depends on one of them.
 OptionalController = Literal[
-    "certificates", "node_drain", "permissions", "policy_status", "webhook_config", "webhook_probe"
+    "certificates",
+    "node_drain",
+    "notifications",
+    "permissions",
+    "policy_status",
+    "webhook_config",
+    "webhook_probe",
 ]
 
 
@@ -71,6 +79,7 @@ def build_daemon(
     *,
     credential: Credential,
     transport: Transport,
+    post: Post = post_json,
     without: Collection[OptionalController] = (),
 ) -> Daemon:
     """Create every part of a replica, and connect them. This does no I/O."""
@@ -237,6 +246,19 @@ def build_daemon(
             metrics.errors.labels("report").inc()
 
     policies.subscribe(time_holds)
+    if settings.notification_secret and "notifications" not in without:
+        manager.add_for_leader(
+            lambda: NotificationController(
+                kube=kube,
+                cluster=cluster,
+                policies=policies,
+                holds=gauges.holds,
+                settings=settings,
+                clock=clock,
+                metrics=metrics,
+                post=post,
+            )
+        )
     metrics.replica = Replica(
         is_leader=lambda: leadership.is_leader,
         stands_down=lambda: not leadership.is_enforcing,
@@ -327,7 +349,7 @@ async def uninstall(
         _steady_clock(),
         transport=NetworkTransport(),
         credential=await _identify(kube),
-        without=("certificates", "permissions", "webhook_config", "webhook_probe"),
+        without=("certificates", "notifications", "permissions", "webhook_config", "webhook_probe"),
     )
     await Uninstaller(
         kube=kube,

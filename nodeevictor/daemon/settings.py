@@ -73,9 +73,7 @@ def _as_in_a_policy(defaults: object) -> object:
 
 def _not_our_own(name: str) -> str:
     if name == "nodeevictor":
-        raise ValueError(
-            "that is the daemon's own Secret; use another name, such as nodeevictor-tls"
-        )
+        raise ValueError("that is the daemon's own Secret; use another name")
     return name
 
 
@@ -108,6 +106,10 @@ class Settings(Schema):
         "info"
     )
     log_format: Annotated[Literal["auto", "json", "console"], _ANY_CASE] = "auto"
+
+    notification_secret: Annotated[ObjectName, AfterValidator(_not_our_own)] | None = None
+    notification_format: Annotated[Literal["json", "slack"], _ANY_CASE] = "json"
+    cluster_name: Annotated[str, Field(max_length=100)] = ""
 
     policy_defaults: Annotated[PolicyDefaults, BeforeValidator(_as_in_a_policy)] = (
         PolicyDefaults.of()

@@ -18,6 +18,7 @@ ERROR_SOURCES = (
     "anchor",
     "certificate",
     "lease",
+    "notification",
     "planning",
     "reading",
     "registration",
@@ -143,6 +144,7 @@ class Metrics:
         self.would_hold = counter(
             "would_hold", "Evictions that passed only because the daemon is observe-only."
         )
+        self.notifications = counter("notifications", "Notifications that were delivered.")
         self.errors = _Errors(counter("errors", "Failures, by what failed.", "source"), leads)
         self.registry.register(self)
 

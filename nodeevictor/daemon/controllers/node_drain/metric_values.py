@@ -14,7 +14,7 @@ from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.units import parse_instant
-from nodeevictor.telemetry.gauges import MetricValues, PolicyFigures, UpgradeFigures
+from nodeevictor.telemetry.gauges import HoldFigures, MetricValues, PolicyFigures, UpgradeFigures
 
 
 class MetricValueSource:
@@ -46,10 +46,15 @@ class MetricValueSource:
                 for node, decisions in self._policies.decisions_by_node.items()
                 if exists(node)
             },
-            holds=[hold for hold in self._ages.figures(now) if exists(hold.node)],
+            holds=self.holds(),
             pauses=list(self._pauses()),
             upgrades=[upgrade_figures(each) for each in self._cluster.upgrades.by_name.values()],
         )
+
+    def holds(self) -> list[HoldFigures]:
+        """Return the ages of the holds on nodes that exist."""
+        figures = self._ages.figures(self._clock())
+        return [hold for hold in figures if self._cluster.nodes.get(hold.node)]
 
     def _pauses(self) -> Iterator[tuple[str, str]]:
         if annotations_of(self._cluster.own_namespace).paused:
