@@ -35,19 +35,19 @@ async def check(session: Session, published: PublishedState) -> list[Finding]:
     unfinished = [each for each in upgrades if not each.has_succeeded]
     rights = await _rights(session, published.daemon.note("user"), is_needed=bool(unfinished))
     findings = [*rights, *_waiting(unfinished)]
-    return findings or [_found(OK, "the daemon can run a NodeUpgrade, and none waits for a person")]
+    return findings or [_found(OK, "the CRD is installed, and no upgrade waits for a person")]
 
 
 async def _rights(session: Session, user: str, *, is_needed: bool) -> list[Finding]:
-    unknown = [_found(SKIP, "the CRD is installed, but the daemon's rights could not be reviewed")]
+    """Return a finding if the daemon lacks a right. The check `rights` says if none is reviewed."""
     if not user.startswith("system:serviceaccount:"):
-        return unknown
+        return []
     try:
         missing = await missing_permissions(session.kube, "", UPGRADE_PERMISSIONS, user)
     except ApiError as error:
         if error.code != 403:
             raise
-        return unknown
+        return []
     lacks = f"{user} may not {', '.join(map(str, missing))}"
     message = f"{lacks}, so no upgrade can run. Apply this release's roles"
     return [_found(FAIL if is_needed else WARN, message)] if missing else []
