@@ -43,8 +43,8 @@ def upgrade(uid="u1", annotations=None, **status):
     return NodeUpgrade.of(msgspec.convert(body, objects.NodeUpgrade))
 
 
-def stalled(status="True"):
-    said = {"reason": "Room", "message": "Add a node.", "lastTransitionTime": format_instant(T0)}
+def stalled(status="True", reason="Room"):
+    said = {"reason": reason, "message": "Add a node.", "lastTransitionTime": format_instant(T0)}
     return [{"type": "Stalled", "status": status, "observedGeneration": 1, **said}]
 
 
@@ -127,9 +127,21 @@ def test_a_restart_repeats_no_stall_though_it_resets_its_age(reason, told_as, at
     assert second.told == {}
 
 
-def test_a_stalled_upgrade_speaks_for_its_blocked_nodes():
-    assert held(["n1"], HOUR, upgrades={"n1": upgrade(conditions=stalled())}) == []
-    assert [each.upgrade for each in held(["n1"], HOUR, upgrades={"n1": upgrade()})] == ["may"]
+@pytest.mark.parametrize(
+    ("waits_for", "hold", "told"),
+    [
+        ("Room", Reason.NO_ROOM, ["Room"]),
+        ("Emptying", Reason.LAST_COPY, ["LastCopy"]),
+        ("Emptying", Reason.PAUSED, ["Emptying"]),
+        ("PlatformError", Reason.LAST_COPY, ["PlatformError", "LastCopy"]),
+    ],
+)
+def test_an_upgrade_and_its_drains_tell_each_cause_once(waits_for, hold, told):
+    may = upgrade(reason=waits_for, conditions=stalled(reason=waits_for), startedAt=None)
+    found = [*findings.of_upgrade(may, T0 + 600), *held(["n1"], 600, hold, upgrades={"n1": may})]
+    assert [(each.reason, each.upgrade) for each in findings.without_repeats(found)] == [
+        (reason, "may") for reason in told
+    ]
 
 
 @pytest.mark.parametrize(("seconds", "count"), [(20, 0), (900, 1)])

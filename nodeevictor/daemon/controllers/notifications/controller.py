@@ -78,7 +78,7 @@ class NotificationController(Controller[None]):
             self._schedule = Schedule(await self._record.load(), self._clock())
             await self._receiver.check()
         schedule, now = self._schedule, self._clock()
-        schedule.update(self._findings(now), now)
+        schedule.update(findings.without_repeats(list(self._findings(now))), now)
         if due := schedule.due(now) if now >= self._resume_at else []:
             await self._send(schedule, due, now)
         await self._record.save(schedule.told)

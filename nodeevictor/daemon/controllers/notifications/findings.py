@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from nodeevictor.cluster.upgrades import NodeUpgrade
 from nodeevictor.model.conditions import Condition
-from nodeevictor.model.holds import Phase
+from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.node_drain import Incident
 from nodeevictor.model.node_upgrade import NodeUpgradeStatus
 from nodeevictor.model.plan import MemberDecision
@@ -53,12 +53,11 @@ def of_upgrade(upgrade: NodeUpgrade, now: float) -> Iterator[Finding]:
         ended_at = _instant(status.ended_at)
         if now - ended_at < _UPGRADE_IS_NEWS_FOR:
             took = format_duration(ended_at - (started_at or ended_at))
-            message = f"It took {took} for {nodes}. {status.message}"
-            yield finding(Kind.FINISHED, "Succeeded", message)
+            yield finding(Kind.FINISHED, "Succeeded", f"It took {took}: {status.message}")
         return
     if now - started_at < _UPGRADE_IS_NEWS_FOR and not upgrade.is_deleted:
         yield finding(Kind.STARTED, "Started", f"It has {nodes} to upgrade.")
-    done = f"{status.nodes_done} of {nodes} done. " if status.nodes_total else ""
+    done = f"{status.nodes_done} of {nodes} done: " if status.nodes_total else ""
     if (status.phase, status.reason) == ("Waiting", "Approval") and not upgrade.is_approved:
         yield finding(Kind.NEEDS_APPROVAL, "Approval", done + status.message)
     if halt := status.halt:
@@ -94,12 +93,14 @@ def of_drains(
     fallback = {(d.node, d.database): d for d in decisions}
     blocked = {d.database for d in decisions if d.hold.reason.phase is Phase.BLOCKED}
     for hold in holds:
-        place, upgrade = (hold.node, hold.policy), upgrades.get(hold.node)
+        place = hold.node, hold.policy
         if not (decision := held.get((*place, hold.reason)) or fallback.get(place)):
             continue
+        status = upgrades[hold.node].status if hold.node in upgrades else None
+        if hold.reason is Reason.NO_ROOM and status and status.reason == "Room":
+            continue  # the upgrade waits for new nodes, and stalls by itself if none come
         if hold.reason.phase is Phase.BLOCKED:
-            is_told_by_upgrade = upgrade and upgrade.status and _stall(upgrade.status)
-            if hold.age >= BLOCKED_FOR and not is_told_by_upgrade:
+            if hold.age >= BLOCKED_FOR:
                 yield finding(Kind.STALLED, hold.reason.label, decision)
         elif (hold.progress_age or 0) >= NO_PROGRESS_FOR and hold.policy not in blocked:
             yield finding(Kind.STALLED, "NoProgress", decision)
@@ -121,6 +122,16 @@ def of_incidents(
                 policy=incident.policy,
                 happened_at=happened_at,
             )
+
+
+def without_repeats(findings: Sequence[Finding]) -> list[Finding]:
+    """Leave out the stall of an upgrade if those of its drains, which say more, explain it."""
+    explained = {each.upgrade for each in findings if each.kind is Kind.STALLED and each.node}
+    return [
+        each
+        for each in findings
+        if (each.kind, each.reason) != (Kind.STALLED, "Emptying") or each.upgrade not in explained
+    ]
 
 
 def _stall(status: NodeUpgradeStatus) -> Condition | None:

@@ -8,7 +8,7 @@ from nodeevictor.daemon.controllers.notifications.findings import NO_PROGRESS_FO
 from nodeevictor.model.units import counted, format_names
 from nodeevictor.telemetry.notifications import Kind, Notification
 
-# How long a drain's finding waits, so that it can pass, or others like it can join its message.
+# How long a finding waits, so that it can pass, or others like it can join its message.
 _WAIT = {Kind.STALLED: 30.0, Kind.DEADLINE_AT_RISK: 30.0, Kind.FORCED: 5.0}
 # The least time between two messages of one group.
 _INTERVAL = {Kind.STALLED: 900.0, Kind.DEADLINE_AT_RISK: 300.0, Kind.FORCED: 60.0}
@@ -62,7 +62,7 @@ class Schedule:
     def due(self, now: float) -> list[Finding]:
         """Return the findings of the next message, or none if no message is due."""
         for finding, found_at in self._untold.values():
-            group, wait = _group(finding), _WAIT[finding.kind] if finding.node else 0
+            group, wait = _group(finding), _WAIT.get(finding.kind, 0)
             if now >= max(found_at + wait, self._quiet_until.get(group, now)):
                 return [each for each, _ in self._untold.values() if _group(each) == group]
         return []
