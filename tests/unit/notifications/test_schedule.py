@@ -29,7 +29,7 @@ def sent(found_at, seconds=HOUR, *, schedule=None, start=0):
 
 
 def held(nodes, age, reason=Reason.NO_ROOM, *, policy="db/a", warning="", upgrades=None):
-    hold = Hold(reason, "why", warning=warning)
+    hold = Hold(reason, "why", warning=warning, wants_node=reason is Reason.NO_ROOM)
     decisions = [MemberDecision(policy, node, f"pod-{node}", node, hold) for node in nodes]
     ages = {"policy": policy, "reason": reason, "age": age, "progress_age": age}
     holds = [HoldFigures(node=node, **ages) for node in nodes]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from nodeevictor.cluster.upgrades import NodeUpgrade
 from nodeevictor.model.conditions import Condition
-from nodeevictor.model.holds import Phase, Reason
+from nodeevictor.model.holds import Phase
 from nodeevictor.model.node_drain import Incident
 from nodeevictor.model.node_upgrade import NodeUpgradeStatus
 from nodeevictor.model.plan import MemberDecision
@@ -97,7 +97,7 @@ def of_drains(
         if not (decision := held.get((*place, hold.reason)) or fallback.get(place)):
             continue
         status = upgrades[hold.node].status if hold.node in upgrades else None
-        if hold.reason is Reason.NO_ROOM and status and status.reason == "Room":
+        if decision.hold.wants_node and status and status.reason == "Room":
             continue  # the upgrade waits for new nodes, and stalls by itself if none come
         if hold.reason.phase is Phase.BLOCKED:
             if hold.age >= BLOCKED_FOR:
