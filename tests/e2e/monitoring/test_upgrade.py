@@ -55,7 +55,8 @@ async def test_every_panel_has_data_and_the_report_tells_the_upgrade(lab, env, t
                 for target in panel.get("targets", ())
                 if not await prometheus.between(filled_in(target["expr"]), began, time.time())
             ]
-            assert empty == ["Zone timeline"]  # an exclusion takes no zone down
+            # An exclusion takes no zone down, and test_node_upgrade.py has the NodeUpgrade.
+            assert set(empty) == {"Zone timeline", "Phase", "Nodes done", "Upgrade ends in"}
             choices = {}
             for each in BOARD["templating"]["list"]:
                 if asked := re.fullmatch(r"label_values\((.*), (\w+)\)", each["query"]):
