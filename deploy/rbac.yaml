@@ -4,6 +4,16 @@ kind: Namespace
 metadata:
   name: nodeevictor-system
 ---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: nodeevictor-placeholder
+  labels:
+    app.kubernetes.io/name: nodeevictor
+value: -10 # the lowest for which cluster-autoscaler adds a node
+preemptionPolicy: Never
+description: A NodeUpgrade's placeholder pods ask an autoscaler for a node, and give way to other pods.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -364,8 +374,11 @@ spec:
     - name: by-the-daemon
       expression: request.userInfo.username == 'system:serviceaccount:nodeevictor-system:nodeevictor'
   validations:
-    - message: nodeevictor may create no pod but an anchor
-      expression: "'nodeevictor.io/anchor' in object.metadata.?labels.orValue({})"
+    - message: nodeevictor may create no pod but an anchor, or a placeholder of its own PriorityClass
+      expression: |-
+        'nodeevictor.io/anchor' in object.metadata.?labels.orValue({}) ||
+        'nodeevictor.io/placeholder' in object.metadata.?labels.orValue({}) &&
+        object.spec.?priorityClassName.orValue('') == 'nodeevictor-placeholder'
     - message: an anchor is one container of busybox:1.37 that sleeps, with no environment, port or probe
       expression: |-
         !has(object.spec.initContainers) && size(object.spec.containers) == 1 &&
@@ -411,9 +424,11 @@ spec:
     - name: by-the-daemon
       expression: request.userInfo.username == 'system:serviceaccount:nodeevictor-system:nodeevictor'
   validations:
-    - message: nodeevictor may delete only anchors, and pods that are on no node
+    - message: nodeevictor may delete only anchors, its placeholders, and pods that are on no node
       expression: |-
         'nodeevictor.io/anchor' in oldObject.metadata.?labels.orValue({}) ||
+        'nodeevictor.io/placeholder' in oldObject.metadata.?labels.orValue({}) &&
+        oldObject.spec.?priorityClassName.orValue('') == 'nodeevictor-placeholder' ||
         !has(oldObject.spec.nodeName)
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -11,7 +11,7 @@ import yaml
 
 from nodeevictor.api import crds
 from nodeevictor.api.policy import PolicyDefaults
-from nodeevictor.daemon.controllers.anchor_pods.manifests import Image
+from nodeevictor.daemon.policy.sleeping_pods import Image
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.lab.host import programs

@@ -93,6 +93,10 @@ certManager:
   # An issuer that fills in ca.crt. By default the chart makes a private authority.
   issuerRef: {}
 
+karpenter:
+  # Let the daemon delete NodeClaims, which a NodeUpgrade with `platform: {karpenter: {}}` needs.
+  deleteNodeClaims: false
+
 # ValidatingAdmissionPolicies for what RBAC cannot say. docs/security.md says what each prevents.
 admissionPolicies:
   anchors: true

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from nodeevictor.kube.objects import Affinity, Compact, Container, Node, NodeTerm, Pod, PodSpec
+from nodeevictor.model import names
 from nodeevictor.model.selectors import Selector
 
 _QUANTITY = re.compile(r"([0-9.]+(?:[eE][-+]?[0-9]{1,2})?)([numkMGTPE]|[KMGTPE]i)?")
@@ -52,6 +53,7 @@ class _Spec(PodSpec, frozen=True):
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
     topology_spread_constraints: tuple[_Term, ...] = ()
+    preemption_policy: str = ""
 
 
 class FullPod(Pod, frozen=True):
@@ -117,15 +119,23 @@ def crowded(
 
 def lacking(pod: FullPod, allocatable: Mapping[str, str], residents: Sequence[FullPod]) -> str:
     """Return the resource or host port that a node lacks for the pod, or an empty string."""
+    staying = [each for each in residents if not (each.is_finished or _gives_way(each, pod))]
     ports = _host_ports(pod)
-    if ports and any(ports & _host_ports(each) for each in residents if not each.is_finished):
+    if ports and any(ports & _host_ports(each) for each in staying):
         return "a host port that is in use"
-    others = [_requests(each) for each in residents if not each.is_finished]
-    for name, wanted in _requests(pod).items():
+    others = [requests_of(each) for each in staying]
+    for name, wanted in requests_of(pod).items():
         used = sum(each.get(name, 0) for each in others)
         if wanted and used + wanted > _quantity(allocatable.get(name, "0")) * (1 + 1e-9):
             return f"too little {name}" if name != "pods" else "too many pods"
     return ""
+
+
+def _gives_way(resident: FullPod, pod: FullPod) -> bool:
+    """Whether the resident is a placeholder pod that the pod would preempt."""
+    can_preempt = pod.spec.preemption_policy != "Never"
+    is_lower = resident.spec.priority < pod.spec.priority
+    return names.PLACEHOLDER in resident.metadata.labels and is_lower and can_preempt
 
 
 def _selects(term: _Term, pod: Pod) -> bool:
@@ -141,7 +151,8 @@ def _host_ports(pod: FullPod) -> set[_Port]:
     return {port for each in pod.spec.containers for port in each.ports if port.host_port}
 
 
-def _requests(pod: FullPod) -> dict[str, float]:
+def requests_of(pod: FullPod) -> dict[str, float]:
+    """Return how much of each resource the scheduler sets aside for the pod."""
     total = {"pods": 1.0}
     sidecars = [each for each in pod.spec.init_containers if each.restart_policy == "Always"]
     for container in (*pod.spec.containers, *sidecars):

@@ -14,10 +14,11 @@ from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.objects import Compact, Identity, PodCondition
 from nodeevictor.kube.resources import NODE_CLAIMS
 from nodeevictor.kube.watch import Watch
+from nodeevictor.model import names
 from nodeevictor.model.units import parse_instant
 
 log = structlog.get_logger()
-NODE_POOL_LABEL = "karpenter.sh/nodepool"
+NODE_POOL_LABEL = names.NODE_POOL_LABEL
 _LONGEST_RETRY = 60.0
 
 _Annotations = TypedDict(

@@ -10,11 +10,10 @@ from nodeevictor.drivers.common.info import DriverInfo
 from nodeevictor.drivers.common.rbac import Rule
 from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.kube.client import Json, Kube
-from nodeevictor.kube.resources import Resource
+from nodeevictor.kube.resources import OWN_ACCESS_REVIEWS, Resource
 from nodeevictor.model import names
 
 GUARD_ROLE = "nodeevictor-guard"
-_OWN_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews")
 _REVIEWS = Resource("authorization.k8s.io/v1", "subjectaccessreviews")
 _ACCOUNT = "system:serviceaccount:"
 
@@ -116,7 +115,9 @@ async def _is_allowed(kube: Kube, namespace: str, permission: Permission, user: 
     }
     if user:
         question |= {"user": user, "groups": _groups_of(user)}
-    answer = await kube.create((_REVIEWS if user else _OWN_REVIEWS).path(), {"spec": question})
+    answer = await kube.create(
+        (_REVIEWS if user else OWN_ACCESS_REVIEWS).path(), {"spec": question}
+    )
     return bool(answer["status"]["allowed"])
 
 

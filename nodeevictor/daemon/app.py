@@ -28,6 +28,7 @@ from nodeevictor.daemon.controllers.notifications.controller import Notification
 from nodeevictor.daemon.controllers.notifications.receiver import Post, post_json
 from nodeevictor.daemon.controllers.other_workloads import OtherWorkloadsLister
 from nodeevictor.daemon.controllers.permissions import PermissionController
+from nodeevictor.daemon.controllers.placeholder_pods.controller import PlaceholderPodController
 from nodeevictor.daemon.controllers.taints import TaintController
 from nodeevictor.daemon.controllers.webhook_config import WebhookConfigController
 from nodeevictor.daemon.controllers.webhook_probe import WebhookProbeController
@@ -214,6 +215,16 @@ def build_daemon(
             clock=clock,
             events=events,
             metrics=metrics,
+            settings=settings,
+            own_pod=os.environ.get("POD_NAME", ""),
+        ),
+        "placeholder_pods": lambda: PlaceholderPodController(
+            kube=kube,
+            cluster=cluster,
+            policies=policies,
+            leadership=leadership,
+            clock=clock,
+            events=events,
             settings=settings,
             own_pod=os.environ.get("POD_NAME", ""),
         ),

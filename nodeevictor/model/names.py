@@ -33,7 +33,9 @@ TEMPORARY_BUDGET = f"{GROUP}/temporary"
 WAKE_UP = f"{GROUP}/wake-up"
 EVICTOR = f"{GROUP}/evictor"
 ANCHOR = f"{GROUP}/anchor"
-PLACEHOLDER = f"{GROUP}/placeholder"
+PLACEHOLDER = f"{GROUP}/placeholder"  # on a placeholder pod: the UID of the old node
+NEW_NODE = f"{GROUP}/new-node"  # on a placeholder pod: its node was added for it
+PLACEHOLDER_FOR = f"{GROUP}/placeholder-for"  # on a placeholder pod: the members that lack room
 UPGRADE = f"{GROUP}/upgrade"  # on a node: the name of the NodeUpgrade that keeps it closed
 UPGRADE_TURN = f"{GROUP}/upgrade-turn"  # "true" once that upgrade has begun to empty the node
 PROTECTED = f"{GROUP}/protected"  # on a node: which of `DO_NOT_DISRUPT` the daemon has set
@@ -50,3 +52,4 @@ FINALIZER = f"{GROUP}/drain-in-progress"
 UPGRADE_FINALIZER = f"{GROUP}/upgrade-in-progress"
 
 ZONE_LABEL = "topology.kubernetes.io/zone"
+NODE_POOL_LABEL = "karpenter.sh/nodepool"

@@ -19,6 +19,7 @@ ERROR_SOURCES = (
     "certificate",
     "lease",
     "notification",
+    "placeholder",
     "planning",
     "reading",
     "registration",

@@ -2,8 +2,9 @@
 
 import msgspec
 
-from nodeevictor.daemon.controllers.anchor_pods.manifests import Image, anchor
+from nodeevictor.daemon.controllers.anchor_pods.manifests import anchor
 from nodeevictor.daemon.policy.anchors import anchor_name, is_anchor
+from nodeevictor.daemon.policy.sleeping_pods import Image
 from nodeevictor.kube.objects import Meta, Named, Node, Pod
 from nodeevictor.model import names
 from nodeevictor.model.drainers import built_in

@@ -4,12 +4,11 @@ from typing import TypeVar
 
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import ApiError
-from nodeevictor.kube.resources import NODE_CLAIMS, Resource
+from nodeevictor.kube.resources import NODE_CLAIMS, NODE_POOLS, Resource
 from nodeevictor.upgrade.karpenter import Claim, GracePeriods, Pool
 from nodeevictor.upgrade.live.listing import list_objects
 
 T = TypeVar("T")
-NODE_POOLS = Resource(NODE_CLAIMS.api_version, "nodepools")
 
 
 async def read_grace_periods(kube: Kube) -> GracePeriods:

@@ -72,6 +72,31 @@ async def test_it_can_create_only_anchors(env, lab, account):
     assert await refusal(account, "POST", path, anchor()) == ""
 
 
+async def test_a_placeholder_is_as_harmless_as_an_anchor_and_has_no_other_priority(
+    env, lab, nodes, account
+):
+    path, labels = PODS.path(SYSTEM), {"nodeevictor.io/placeholder": "1"}
+    lowest = {"priorityClassName": "nodeevictor-placeholder"}
+    for pod in (
+        anchor(labels),
+        anchor(labels, priorityClassName="system-node-critical"),
+        anchor({}, **lowest),
+        anchor(labels, container={"image": "another"}, **lowest),
+        anchor(labels, hostNetwork=True, **lowest),
+    ):
+        await assert_refused(lab, "anchors", account, "POST", path, pod)
+
+    made = await account.create(path, anchor(labels, nodeName=nodes[0], **lowest))
+    assert (made["spec"]["priority"], made["spec"]["preemptionPolicy"]) == (-10, "Never")
+    await account.delete(PODS.path(SYSTEM, "anchor"), {"gracePeriodSeconds": 0})
+
+    # The label, which the account may set on any pod, does not let it delete that pod.
+    (member,) = await env.stateful_set(replicas=1, storage=None)
+    theirs = PODS.path(env.namespace, member.name)
+    await account.patch(theirs, {"metadata": {"labels": labels}})
+    await assert_refused(lab, "deletions", account, "DELETE", theirs)
+
+
 async def test_it_can_change_only_its_own_keys_on_pods_and_nodes(env, lab, nodes, account):
     (member,) = await env.stateful_set(replicas=1, storage=None)
     pod, node = PODS.path(env.namespace, member.name), NODES.path(name=nodes[0])

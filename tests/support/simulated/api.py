@@ -37,6 +37,8 @@ class ApiServer(Api):
             name = {"metadata": {"name": f"event-{next(self._numbers):06}"}}
             event = self.store.create("events", target.namespace, merged(body, name))
             return 201, msgspec.json.encode(event)
+        if target.kind == "selfsubjectaccessreviews":
+            return 201, msgspec.json.encode({"status": {"allowed": True}})
         is_new = not self.store.get(target.kind, target.namespace, target.name)
         if target.kind == "pods" and (method == "POST" or ("apply" in form and is_new)):
             body = merged(_POD_DEFAULTS, body)

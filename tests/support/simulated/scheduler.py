@@ -9,6 +9,7 @@ from tests.support.simulated.api import CLAIMS, VOLUMES, claims_of, is_terminati
 
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _UNSCHEDULABLE = {
     "type": "PodScheduled",
     "status": "False",
@@ -35,6 +36,14 @@ def toleration(pod, taint):
     return None
 
 
+def selects(pod, labels):
+    """Whether a node with these labels meets the pod's node selector and node affinity."""
+    required = pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED, {})
+    return pod["spec"].get("nodeSelector", {}).items() <= labels.items() and any(
+        _matches(term, labels) for term in required.get("nodeSelectorTerms", [{}])
+    )
+
+
 class _Attempt:
     def __init__(self, store, pod):
         self._store, self._pod, self._spec = store, pod, pod["spec"]
@@ -48,6 +57,8 @@ class _Attempt:
     def place(self):
         has_claims = all(claim and not is_terminating(claim) for claim in self._claims)
         fitting = [name for name in self._nodes if has_claims and self._fits(name)]
+        if has_claims and not fitting:
+            fitting = self._preempt()
         if not fitting:
             self._change({"status": {"conditions": [_UNSCHEDULABLE]}})
             return
@@ -58,20 +69,35 @@ class _Attempt:
                 self._store.patch(CLAIMS, self._namespace, claim["metadata"]["name"], choice)
         self._change({"spec": {"nodeName": best}, "status": {"conditions": None}})
 
+    def _preempt(self):
+        """Ends the pods of a lower priority on one node, if that makes room. Returns that node."""
+        everyone, priority = self._placed, self._spec.get("priority", 0)
+        for name in self._nodes:
+            victims = [pod for pod in self._on(name) if pod["spec"].get("priority", 0) < priority]
+            self._placed = [pod for pod in everyone if pod not in victims]
+            if victims and self._fits(name):
+                for meta in (pod["metadata"] for pod in victims):
+                    self._store.remove("pods", meta["namespace"], meta["name"])
+                return [name]
+            self._placed = everyone
+        return []
+
     def _fits(self, name):
         node, labels = self._nodes[name], self._labels(name)
         taints = [t for t in node["spec"].get("taints", ()) if t["effect"] != "PreferNoSchedule"]
         taints += [CORDON] if node["spec"].get("unschedulable") else []
-        apart = self._spec.get("affinity", {}).get("podAntiAffinity", {})
         return (
             all(toleration(self._pod, taint) for taint in taints)
-            and self._spec.get("nodeSelector", {}).items() <= labels.items()
+            and selects(self._pod, labels)
             and all(self._reaches(claim, labels) for claim in self._claims)
             and sum(map(_cpu, [self._pod, *self._on(name)]))
             <= float(node["status"]["allocatable"]["cpu"])
+            and not any(self._peers(t)[labels[t["topologyKey"]]] for t in _apart(self._pod))
             and not any(
-                self._peers(term)[labels[term["topologyKey"]]]
-                for term in apart.get("requiredDuringSchedulingIgnoredDuringExecution", ())
+                _selector_of(term, pod)(self._pod)
+                for pod in self._on(name)
+                if not is_terminating(pod)
+                for term in _apart(pod)
             )
             and all(self._skew(name, term) < term["maxSkew"] for term in self._spreads(hard=True))
         )
@@ -107,13 +133,11 @@ class _Attempt:
 
     def _peers(self, term):
         """How many pods that the term selects are in each of its domains."""
-        selector = msgspec.convert(term["labelSelector"], Selector)
+        selects_pod = _selector_of(term, self._pod)
         return Counter(
             self._labels(pod["spec"]["nodeName"]).get(term["topologyKey"])
             for pod in self._placed
-            if pod["metadata"]["namespace"] == self._namespace
-            and not is_terminating(pod)
-            and selector.matches(pod["metadata"].get("labels", {}))
+            if selects_pod(pod)
         )
 
     def _on(self, name):
@@ -124,6 +148,21 @@ class _Attempt:
 
     def _change(self, changes):
         self._store.patch("pods", self._namespace, self._name, changes)
+
+
+def _apart(pod):
+    return pod["spec"].get("affinity", {}).get("podAntiAffinity", {}).get(_REQUIRED, ())
+
+
+def _selector_of(term, owner):
+    """The test of whether a term of the pod `owner` selects another pod."""
+    selector = msgspec.convert(term["labelSelector"], Selector)
+    namespaces = term.get("namespaces", [owner["metadata"]["namespace"]])
+    return lambda pod: (
+        pod["metadata"]["namespace"] in namespaces
+        and not is_terminating(pod)
+        and selector.matches(pod["metadata"].get("labels", {}))
+    )
 
 
 def _matches(term, labels):

@@ -168,7 +168,8 @@ def test_the_options_for_pods_reach_the_daemon_and_the_hook(chart):
         assert {key: pod[key] for key in shared} == shared
         assert pod["containers"][0]["image"] == "mirror/nodeevictor:7"
         assert pod["priorityClassName"] == "theirs"
-    assert not any(name.startswith("PriorityClass") for name in objects)
+    classes = [name for name in objects if name.startswith("PriorityClass")]
+    assert classes == ["PriorityClass/nodeevictor-placeholder"]
     assert daemon["spec"]["hostNetwork"]
     assert objects["Deployment/nodeevictor"]["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
     for selector in (
@@ -245,3 +246,15 @@ def test_the_threat_model_names_each_security_test_and_no_other():
     code = "".join(file.read_text() for file in root.glob("tests/*/security/test_*.py"))
     named = re.findall(r"`(test_\w+)`", (root / "docs" / "security.md").read_text())
     assert set(named) == set(re.findall(r"def (test_\w+)", code))
+
+
+def test_the_right_to_delete_node_claims_is_given_only_when_asked_for(chart):
+    asked = chart(karpenter={"deleteNodeClaims": True})
+    added = asked.keys() - chart().keys()
+    assert added == {
+        "ClusterRole/nodeevictor-karpenter",
+        "ClusterRoleBinding/nodeevictor-karpenter",
+    }
+    assert asked["ClusterRole/nodeevictor-karpenter"]["rules"] == [
+        {"apiGroups": ["karpenter.sh"], "resources": ["nodeclaims"], "verbs": ["delete"]}
+    ]

@@ -5,8 +5,11 @@
 {{ include "nodeevictor.matching" (list "" "v1" "Namespaced" "pods" "CREATE") }}
 {{ include "nodeevictor.byTheDaemon" . }}
 validations:
-  - message: nodeevictor may create no pod but an anchor
-    expression: "'nodeevictor.io/anchor' in object.metadata.?labels.orValue({})"
+  - message: nodeevictor may create no pod but an anchor, or a placeholder of its own PriorityClass
+    expression: |-
+      'nodeevictor.io/anchor' in object.metadata.?labels.orValue({}) ||
+      'nodeevictor.io/placeholder' in object.metadata.?labels.orValue({}) &&
+      object.spec.?priorityClassName.orValue('') == 'nodeevictor-placeholder'
   - message: an anchor is one container of {{ $image }} that sleeps, with no environment, port or probe
     expression: |-
       !has(object.spec.initContainers) && size(object.spec.containers) == 1 &&
@@ -36,9 +39,11 @@ validations:
 {{ include "nodeevictor.matching" (list "" "v1" "Namespaced" "pods" "DELETE") }}
 {{ include "nodeevictor.byTheDaemon" . }}
 validations:
-  - message: nodeevictor may delete only anchors, and pods that are on no node
+  - message: nodeevictor may delete only anchors, its placeholders, and pods that are on no node
     expression: |-
       'nodeevictor.io/anchor' in oldObject.metadata.?labels.orValue({}) ||
+      'nodeevictor.io/placeholder' in oldObject.metadata.?labels.orValue({}) &&
+      oldObject.spec.?priorityClassName.orValue('') == 'nodeevictor-placeholder' ||
       !has(oldObject.spec.nodeName)
 {{- end }}
 

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import structlog
 import tenacity
@@ -13,16 +13,17 @@ import tenacity
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.controllers.anchor_pods import manifests
 from nodeevictor.daemon.controllers.anchor_pods.crowding import is_in_the_way
-from nodeevictor.daemon.controllers.anchor_pods.manifests import BUDGET_NAME, Image
+from nodeevictor.daemon.controllers.anchor_pods.manifests import BUDGET_NAME
 from nodeevictor.daemon.policy import disks
 from nodeevictor.daemon.policy.anchors import anchor_name, is_anchor
 from nodeevictor.daemon.policy.pod_patches import patch_pod
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.policy.requests import EvictionRequests
+from nodeevictor.daemon.policy.sleeping_pods import Image, read_image
 from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.daemon.runtime.controller import Controller, Unsubscribe
 from nodeevictor.daemon.settings import Settings
-from nodeevictor.kube.client import Json, Kube
+from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import ApiError, ConflictError, KubeError
 from nodeevictor.kube.objects import Named, Pod
 from nodeevictor.kube.resources import BUDGETS, PODS
@@ -245,12 +246,7 @@ class AnchorPodController(Controller[None]):
 
     async def _own_image(self) -> Image:
         if self._image is None:
-            image = Image()
-            if self._own_pod:
-                path = PODS.path(self._settings.namespace, self._own_pod)
-                pod = await self._kube.find(path, Json)
-                image = Image.of_pod(pod) if pod else image
-            self._image = replace(image, name=self._settings.anchor_image or image.name)
+            self._image = await read_image(self._kube, self._settings, self._own_pod)
         return self._image
 
     def _report(self, wanted: set[Place], *, untried: Sequence[Place]) -> None:
