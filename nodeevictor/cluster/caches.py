@@ -63,6 +63,7 @@ class Cluster:
         self.noticed_since: dict[str, float] = {}
         self.drained: set[str] = set()  # marked by a drainer, and not just evacuated
         self.evacuated: set[str] = set()
+        self.upgraded: set[str] = set()  # those of a NodeUpgrade, in their turn or not
         self.drainers = drainers
         self.node_claims = NodeClaims(kube, watch_period, self._read_again)
         self.upgrades = NodeUpgrades(kube, watch_period)
@@ -295,6 +296,7 @@ class Cluster:
         for nodes, belongs in (
             (self.drained, signals and signals.is_drained),
             (self.evacuated, signals and signals.annotations.evacuate),
+            (self.upgraded, signals and signals.annotations.upgrade),
             (self.forced, signals and signals.annotations.force_release is not None),
             (self.paused, signals and signals.annotations.paused),
             (self.tainted_by_us, signals and signals.tainted_by_us),

@@ -87,3 +87,13 @@ class NodeUpgrades:
         if after:
             self.by_name[after.name] = after
         self.changed.publish(before, after)
+
+
+async def set_finalizer(kube: Kube, upgrade: objects.NodeUpgrade, *, present: bool) -> None:
+    """Put our finalizer on a NodeUpgrade, or take it off."""
+    meta = upgrade.metadata
+    if present != (names.UPGRADE_FINALIZER in meta.finalizers):
+        others = [each for each in meta.finalizers if each != names.UPGRADE_FINALIZER]
+        finalizers = [*others, names.UPGRADE_FINALIZER] if present else others
+        changes = {"resourceVersion": meta.resource_version, "finalizers": finalizers}
+        await kube.patch(NODE_UPGRADES.path(name=meta.name), {"metadata": changes})

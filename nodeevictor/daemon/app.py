@@ -24,6 +24,9 @@ from nodeevictor.daemon.controllers.drain.controller import DrainController
 from nodeevictor.daemon.controllers.node_drain.controller import NodeDrainController
 from nodeevictor.daemon.controllers.node_drain.metric_values import MetricValueSource
 from nodeevictor.daemon.controllers.node_protection import NodeProtectionController
+from nodeevictor.daemon.controllers.node_upgrade.clearance import Clearance
+from nodeevictor.daemon.controllers.node_upgrade.controller import NodeUpgradeController
+from nodeevictor.daemon.controllers.node_upgrade.steps import Surroundings
 from nodeevictor.daemon.controllers.notifications.controller import NotificationController
 from nodeevictor.daemon.controllers.notifications.receiver import Post, post_json
 from nodeevictor.daemon.controllers.other_workloads import OtherWorkloadsLister
@@ -202,7 +205,7 @@ def build_daemon(
             kube=kube, cluster=cluster, policies=policies, requests=requests, clock=clock
         ),
         "taints": lambda: TaintController(
-            kube=kube, cluster=cluster, policies=policies, leadership=leadership
+            kube=kube, cluster=cluster, policies=policies, leadership=leadership, clock=clock
         ),
         "node_protection": lambda: NodeProtectionController(
             kube=kube, cluster=cluster, policies=policies, events=events
@@ -227,6 +230,26 @@ def build_daemon(
             events=events,
             settings=settings,
             own_pod=os.environ.get("POD_NAME", ""),
+        ),
+        "node_upgrade": lambda: NodeUpgradeController(
+            Surroundings(
+                kube=kube,
+                cluster=cluster,
+                policies=policies,
+                requests=requests,
+                leadership=leadership,
+                clock=clock,
+                clearance=Clearance(
+                    kube=kube,
+                    cluster=cluster,
+                    policies=policies,
+                    leadership=leadership,
+                    clock=clock,
+                    summary_of=drain.summary,
+                ),
+            ),
+            events,
+            settings.namespace,
         ),
         "deletion_notes": lambda: DeletionNoteController(kube, policies, clock),
         "abandoned_policies": lambda: AbandonedPolicyController(

@@ -61,6 +61,12 @@ class Reason(enum.Enum):
         "Make the pod stop tolerating the node's taints, and then force its deletion",
     )
     NODE_LOST = "NodeLost", _P.BLOCKED, "Its members count as down until they are rebuilt"
+    UPGRADE_HALTED = "UpgradeHalted", _P.BLOCKED, "Resume the NodeUpgrade"
+    WINDOW_TOO_SHORT = (
+        "WindowTooShort",
+        _P.BLOCKED,
+        "Lengthen a window, or move it now with nodeevictor evacuate",
+    )
     ACTION_FAILED = "ActionFailed", _P.BLOCKED, _LOG
     INTERNAL_ERROR = "InternalError", _P.BLOCKED, _LOG
 
@@ -98,6 +104,9 @@ class Reason(enum.Enum):
         _P.WAITING,
         "The exclusion starts once one of those is empty",
     )
+    MAX_COPYING_NODES = "MaxCopyingNodes", _P.WAITING, "The move starts once one of those is done"
+    OUTSIDE_WINDOW = "OutsideWindow", _P.WAITING, "The move starts in a window that has time for it"
+    WAITING_FOR_TURN = "WaitingForTurn", _P.WAITING, "The move starts in the node's turn"
     ROLLING_OUT = "RollingOut", _P.WAITING, "The pod goes once the rollout leaves room for it"
     BELOW_MINIMUM = "BelowMinimum", _P.WAITING, "The pod goes once enough pods are Ready"
     TOO_FEW_COPIES = "TooFewCopies", _P.WAITING, "The pod goes once another copy is up to date"

@@ -51,5 +51,6 @@ EMPTYING_TAINTS = (EMPTYING_TAINT, FORMER_EMPTYING_TAINT)
 FINALIZER = f"{GROUP}/drain-in-progress"
 UPGRADE_FINALIZER = f"{GROUP}/upgrade-in-progress"
 
+HOSTNAME_LABEL = "kubernetes.io/hostname"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 NODE_POOL_LABEL = "karpenter.sh/nodepool"

@@ -1,7 +1,7 @@
 """The NodeUpgrade resource. Its CRD is generated from these models."""
 
 import zoneinfo
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -177,6 +177,7 @@ class PlatformUpdate(Schema):
     """The latest attempt of a platform that drains the nodes itself."""
 
     attempt: int = Field(description="Its number, from 1. It is stored before the call.")
+    started_at: Timestamp = Field(description="When it was decided on.")
     id: str = Field("", description="The platform's ID for it, once that is known.")
     ended_at: Timestamp | None = Field(None, description="When it was seen to have ended.")
     succeeded: bool | None = Field(None, description="True if it ended with success.")
@@ -213,6 +214,8 @@ class NodeUpgradeStatus(Schema):
     nodes_to_add: list[NodesToAdd] | None = Field(None, description="The room that it waits for.")
     halt: Halt | None = Field(None, description="Why it is Halted.")
     armed_at: Timestamp | None = Field(None, description="Only a later loss trips the breaker.")
+    closed_at: Timestamp | None = Field(None, description="When its nodes were closed to new pods.")
+    progress_at: Timestamp | None = Field(None, description="When something was last seen to move.")
     canary_passed_at: Timestamp | None = Field(None, description="When the rest was let go on.")
     update: PlatformUpdate | None = Field(None, description="The platform's own update.")
     databases: list[str] = Field(
@@ -222,7 +225,3 @@ class NodeUpgradeStatus(Schema):
     history: list[HistoryEntry] = Field(
         default_factory=list, description="What has happened, oldest first."
     )
-
-    def changed(self, **fields: Any) -> Self:
-        """Return a copy with these fields replaced."""
-        return self.model_copy(update=fields)

@@ -69,6 +69,10 @@ class Schema(BaseModel):
         """Build an instance from Python field names. Input from users has the camel-case ones."""
         return cls.model_validate(fields, by_name=True)
 
+    def changed(self, **fields: Any) -> typing.Self:
+        """Return a copy with these fields replaced."""
+        return self.model_copy(update=fields)
+
     def as_json(self) -> dict[str, Any]:
         """Return the JSON form, without the fields that are None."""
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)

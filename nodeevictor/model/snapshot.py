@@ -58,6 +58,16 @@ class OtherPods(Struct, frozen=True):
     unaccounted: tuple[str, ...] = ()  # guarded, by a policy that cannot list its members yet
 
 
+class Limits(Struct, frozen=True, kw_only=True):
+    """What a NodeUpgrade, or an evacuation's destination, allows on one node at this moment."""
+
+    standstill: Hold | None = None  # as a pause on the node
+    start: Hold | None = None  # no move starts, and those that have begun go on
+    window_ends_at: float | None = None
+    longest_window: float = 0
+    bind_drainers: bool = False  # `start` and the window also apply to a drainer's request
+
+
 class Node(Struct, frozen=True, kw_only=True):
     """A node as the planner sees it: who wants it drained, and what will become of it."""
 
@@ -80,6 +90,7 @@ class Node(Struct, frozen=True, kw_only=True):
     takes_pods: bool = False  # nothing keeps pods off it yet, not even our own taint
     taints: tuple[str, ...] = ()  # their keys
     cordoned_at: str = ""  # the time on its cordon's taint, which tells two cordons apart
+    limits: Limits = Limits()
 
     @property
     def is_marked(self) -> bool:
@@ -242,4 +253,5 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     databases: tuple[Database, ...]
     timing: Timing = Timing()
     last_request_at: float | None = None  # by any drainer, anywhere
+    max_copying_nodes: int | None = None
     paused: bool = False

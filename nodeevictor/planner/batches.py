@@ -17,6 +17,7 @@ from nodeevictor.planner.builder import DecisionBuilder
 from nodeevictor.planner.candidates import Candidate, release
 from nodeevictor.planner.exclusions import awaits_places
 from nodeevictor.planner.groups import group_of, groups_of
+from nodeevictor.planner.limits import start_refusal
 from nodeevictor.planner.recovery import end
 from nodeevictor.planner.safety import checks, is_drained
 
@@ -93,7 +94,7 @@ def _goes_with(candidate: Candidate, group: list[Candidate]) -> bool:
     )
 
 
-def advance(batch: MoveBatch) -> None:
+def advance(batch: MoveBatch, builders: list[DecisionBuilder]) -> None:
     """Take a batch one step further, or record why it is held.
 
     A batch that passes the safety rules is first recorded, then prepared in the database, and
@@ -115,6 +116,9 @@ def advance(batch: MoveBatch) -> None:
     if holds or batch.obstacle:
         _hold(batch, _copying(first, holds) or holds)
         _yield_zones(batch, holds)
+        return
+    if limit := start_refusal(batch.candidates, builders):
+        _hold(batch, dict.fromkeys(batch.by_database(), limit))
         return
     if waiting := awaits_places(first.builder, first.move):
         first.builder.lacks_proof = True  # so that the reading is taken meanwhile

@@ -98,7 +98,7 @@ def _is_wanted_off(builder: DecisionBuilder, member: Member, node: Node) -> bool
 
 def _standstill(builder: DecisionBuilder, node: Node) -> Hold | None:
     database = builder.database
-    if paused := signals.standstill(builder.snapshot, database, node):
+    if paused := signals.standstill(builder.snapshot, database, node) or node.limits.standstill:
         return paused
     if node.annotations.force_release is not None:
         return None
@@ -134,6 +134,9 @@ def _propose(
         return Hold(Reason.NEEDS_REQUEST, cause, f"Uncordon it, so that {member.id} can start")
     if not begun and not forced and (hold := _earlier_move(builder, member, broken=broken)):
         return hold
+    is_limited = (request is None or node.limits.bind_drainers) and node.is_marked
+    if is_limited and node.limits.start and not (begun or forced or drained):
+        return node.limits.start
     if request is None and not forced:
         runs_on = drained or (begun and strategy is Strategy.EXCLUSION)
         if not runs_on and (hold := _stays_down(builder, member, node, strategy)):

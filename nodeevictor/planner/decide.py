@@ -39,7 +39,7 @@ def decide(snapshot: Snapshot, *, now: float) -> Plan:
             review(builder)
             candidates += find_candidates(builder)
     for batch in form_batches(builders, candidates):
-        advance(batch)
+        advance(batch, builders)
     for builder in builders:
         if not builder.database.not_synced:
             confirm_freed_disks(builder)

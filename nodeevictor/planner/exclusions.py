@@ -71,7 +71,7 @@ def awaits_places(builder: DecisionBuilder, move: Move) -> Hold | None:
     members = [database.members[each.member] for each in queued if each.node in nodes]
     builder.seeking_room.update(member.id for member in members)
     if any(member.scheduled and member.no_room is None for member in members):
-        return Hold(Reason.CHECKING, "places are being looked for the replacements")
+        return Hold(Reason.CHECKING, "the daemon is looking for room for the replacements")
     return None
 
 

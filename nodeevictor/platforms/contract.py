@@ -84,5 +84,9 @@ class Platform:
         return ""
 
     async def cancel(self) -> str:
-        """Undo what can be undone, because the NodeUpgrade was deleted before it had succeeded."""
+        """Undo what can be undone, because the NodeUpgrade was deleted before it had succeeded.
+
+        The emptied nodes are opened to pods once this is done, so it waits for any that it has
+        begun to delete.
+        """
         return ""

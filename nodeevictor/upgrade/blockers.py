@@ -38,12 +38,17 @@ def involved(published: PublishedState, nodes: Collection[str]) -> set[str]:
 
 
 def published_obstacles(
-    published: PublishedState, nodes: Collection[str], watched: Collection[str]
+    published: PublishedState,
+    nodes: Collection[str],
+    watched: Collection[str],
+    *,
+    are_closed: bool = True,
 ) -> Iterator[Obstacle]:
     """Yield the obstacles that the daemon's published status shows.
 
     `watched` has the keys of every policy that was ever seen to be involved. Such a database must
-    be healthy as well, since it may still need a disk that a member left behind.
+    be healthy as well, since it may still need a disk that a member left behind. With
+    `are_closed`, each node must have our taint.
     """
     if problem := daemon_problem(published):
         yield Obstacle(problem)
@@ -54,7 +59,7 @@ def published_obstacles(
         name = node.metadata.name
         if read_annotations(node.metadata.annotations).paused:
             yield Obstacle("it is paused", name)
-        if not any(taint.key in names.EMPTYING_TAINTS for taint in node.spec.taints):
+        if are_closed and not any(taint.key in names.EMPTYING_TAINTS for taint in node.spec.taints):
             yield Obstacle("the daemon has not closed it to new pods yet", name)
     for policy in published.policies:
         if why := blind_spot(policy, published.now):

@@ -1,4 +1,4 @@
-"""Keeps autoscalers off a database's other nodes while it awaits the rebuild of a lost member."""
+"""Keeps autoscalers off a database's other nodes after a loss, and off a halted upgrade's."""
 
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping
@@ -82,12 +82,22 @@ class NodeProtectionController(Controller[str]):
             return
         views = self._policies.views()
         self._announce(views)
-        wanted = _nodes_to_protect(views)
-        for name in sorted(wanted.union(self._recorded.difference(*map(self._in_doubt, views)))):
+        wanted = _nodes_to_protect(views, self._nodes_of_halted_upgrades())
+        doubts = [*map(self._in_doubt, views)]
+        doubts += [] if self._cluster.upgrades.watch.synced else [self._cluster.upgraded]
+        for name in sorted(wanted.union(self._recorded.difference(*doubts))):
             node = self._cluster.nodes.get(name)
             if node and annotation_changes(node.metadata.annotations, present=name in wanted):
                 self._wrong[name] = name in wanted
                 self.queue.add(name)
+
+    def _nodes_of_halted_upgrades(self) -> set[str]:
+        upgrades = self._cluster.upgrades.by_name.values()
+        halted = (each.status for each in upgrades if each.status and not each.is_deleted)
+        waiting = (node for status in halted if status.halt for node in status.nodes)
+        return {
+            n.name for n in waiting if n.step in ("Queued", "Emptying")
+        } & self._cluster.upgraded
 
     def _in_doubt(self, view: PolicyView) -> Iterable[str | None]:
         """Return the nodes that a policy may still want protected, if it cannot tell at present."""
@@ -117,8 +127,8 @@ def _nodes_of(view: PolicyView) -> set[str | None]:
     return {m.node for m in view.members.values()} | {host.node for host in view.hosts.values()}
 
 
-def _nodes_to_protect(views: list[PolicyView]) -> set[str]:
-    wanted = {
+def _nodes_to_protect(views: list[PolicyView], halted: set[str]) -> set[str]:
+    wanted = halted | {
         member.node
         for view in views
         if view.awaits_rebuild

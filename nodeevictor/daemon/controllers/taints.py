@@ -4,12 +4,15 @@ from collections.abc import Iterable
 
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.policy import disks
+from nodeevictor.daemon.policy.closed_nodes import destinations, needed_by_members
 from nodeevictor.daemon.policy.registry import PolicyRegistry
+from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.daemon.runtime.controller import Controller, Unsubscribe
 from nodeevictor.daemon.runtime.leadership import Leadership
 from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.resources import NODES
 from nodeevictor.model import names
+from nodeevictor.model.clock import Clock
 from nodeevictor.model.drain_state import Move, Strategy, TaintedNode
 
 
@@ -22,13 +25,20 @@ class TaintController(Controller[None]):
     failure_message = "taint not changed"
 
     def __init__(
-        self, *, kube: Kube, cluster: Cluster, policies: PolicyRegistry, leadership: Leadership
+        self,
+        *,
+        kube: Kube,
+        cluster: Cluster,
+        policies: PolicyRegistry,
+        leadership: Leadership,
+        clock: Clock,
     ):
         super().__init__()
         self._kube = kube
         self._cluster = cluster
         self._policies = policies
         self._leadership = leadership
+        self._clock = clock
 
     def start(self) -> Iterable[Unsubscribe]:
         """Look at the taints after each plan."""
@@ -67,7 +77,7 @@ class TaintController(Controller[None]):
                 emptying -= {m.node for m in view.without_pod if not m.scheduled}
         wanted = closed.union(*(view.nodes_to_taint for view in views))
         if self._leadership.is_enforcing or any(view.state.drain_active for view in views):
-            wanted |= cluster.evacuated - self._awaited()
+            wanted |= (cluster.evacuated - self._awaited()) | self._closed_for_others(views)
         missing = (wanted | (emptying - cluster.drained)) - cluster.tainted_by_us
         # Until every policy has been planned, a taint may be one that it will want.
         is_known = all(view.plan and not view.pods_unsynced for view in views)
@@ -75,6 +85,12 @@ class TaintController(Controller[None]):
         spare -= set() if is_known else cluster.noticed_since.keys()
         outdated = set(filter(self._has_former_key, cluster.tainted_by_us))
         return dict.fromkeys(missing | outdated, True) | dict.fromkeys(spare, False)
+
+    def _closed_for_others(self, views: list[PolicyView]) -> set[str]:
+        """Return the nodes that are not being emptied, and on which no moving member may land."""
+        cluster = self._cluster
+        closed = (cluster.upgraded - cluster.evacuated) | destinations(cluster, views).outside
+        return closed - needed_by_members(cluster, views, closed, self._clock())
 
     def _has_former_key(self, name: str) -> bool:
         node = self._cluster.nodes.get(name)

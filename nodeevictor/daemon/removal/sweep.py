@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from nodeevictor.cluster import pdb_forms
+from nodeevictor.cluster.upgrades import set_finalizer
 from nodeevictor.daemon.controllers.cleanup import remove_finalizer
 from nodeevictor.daemon.controllers.node_protection import set_protection
 from nodeevictor.daemon.controllers.taints import set_taint
@@ -16,8 +17,16 @@ from nodeevictor.daemon.policy.budgets import writes
 from nodeevictor.daemon.policy.pod_patches import patch_pod
 from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.errors import ConflictError, KubeError, NotFoundError
-from nodeevictor.kube.objects import Budget, Named, Node, Policy
-from nodeevictor.kube.resources import BUDGETS, NODE_DRAINS, NODES, PODS, POLICIES, Resource
+from nodeevictor.kube.objects import Budget, Named, Node, NodeUpgrade, Policy
+from nodeevictor.kube.resources import (
+    BUDGETS,
+    NODE_DRAINS,
+    NODE_UPGRADES,
+    NODES,
+    PODS,
+    POLICIES,
+    Resource,
+)
 from nodeevictor.model import names
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.conditions import Condition
@@ -50,6 +59,9 @@ class Remover:
         for policy in policies:
             release = functools.partial(self._release, _path(POLICIES, policy))
             await self.attempt(f"let go of DrainPolicy {_key(policy)}", release)
+        for upgrade in await self._list(NODE_UPGRADES, NodeUpgrade):
+            release = functools.partial(self._release_upgrade, _path(NODE_UPGRADES, upgrade))
+            await self.attempt(f"let go of NodeUpgrade {_key(upgrade)}", release)
         for report in await self._list(NODE_DRAINS, Named):
             await self._delete("NodeDrain", NODE_DRAINS, report)
 
@@ -96,8 +108,8 @@ class Remover:
         if names.PROTECTED in annotations:
             unprotect = functools.partial(set_protection, self._kube, name, present=False)
             await self.attempt(f"take our do-not-disrupt annotations off node {name}", unprotect)
-        if names.SEEN in annotations:
-            patch = {"metadata": {"annotations": {names.SEEN: None}}}
+        if notes := annotations.keys() & {names.SEEN, names.UPGRADE, names.UPGRADE_TURN}:
+            patch = {"metadata": {"annotations": dict.fromkeys(notes)}}
             clear = functools.partial(self._kube.patch, _path(NODES, node), patch)
             await self.attempt(f"take our note off node {name}", clear)
 
@@ -131,6 +143,10 @@ class Remover:
         if names.DELETING in policy["metadata"].get("annotations", ()):
             await self._kube.patch(path, {"metadata": {"annotations": {names.DELETING: None}}})
         await remove_finalizer(self._kube, await self._kube.get(path, Policy))
+
+    async def _release_upgrade(self, path: str) -> None:
+        """Remove an upgrade's finalizer. It stays as a record, and goes on after a new install."""
+        await set_finalizer(self._kube, await self._kube.get(path, NodeUpgrade), present=False)
 
     async def _delete(self, kind: str, resource: Resource, item: Named, **options: object) -> None:
         options["preconditions"] = {"uid": item.metadata.uid}

@@ -1,5 +1,6 @@
 """Gathers the evidence for a plan from the cluster, and has it judged. It writes nothing."""
 
+import asyncio
 from collections.abc import Sequence
 
 from nodeevictor.cluster.scheduling import find_room
@@ -12,6 +13,7 @@ from nodeevictor.upgrade.live.karpenter import read_grace_periods
 from nodeevictor.upgrade.live.listing import list_objects
 from nodeevictor.upgrade.live.volumes import read_unguarded
 from nodeevictor.upgrade.plan.assessment import assess, cannot_tell, why_no_plan
+from nodeevictor.upgrade.plan.destination import Closing, nodes_to_close, shut_out
 from nodeevictor.upgrade.plan.findings import Evidence
 from nodeevictor.upgrade.plan.result import Result
 from nodeevictor.upgrade.plan.scenario import Scenario, searches_for_room, worst_placements
@@ -27,9 +29,14 @@ async def make_plan(kube: Kube, published: PublishedState, scenario: Scenario) -
     no_room = await _search_for_room(kube, published, scenario, contents)
     contested = [] if no_room else await _search_at_worst(kube, published, scenario, contents)
     unguarded, periods = await read_unguarded(kube, published), await read_grace_periods(kube)
-    return assess(
-        Evidence(published, scenario, contents, budgets, no_room, unguarded, periods, contested)
+    closing = Closing()
+    if closed := nodes_to_close(published, scenario, contents):
+        bystanders = await read_contents(kube, published, closed)
+        closing = Closing(closed, shut_out(published, scenario, closed, bystanders.pods))
+    evidence = Evidence(
+        published, scenario, contents, budgets, no_room, unguarded, periods, contested, closing
     )
+    return await asyncio.to_thread(assess, evidence)  # in the daemon, the webhook must go on
 
 
 async def read_why_no_plan(kube: Kube, published: PublishedState, nodes: Sequence[str]) -> str:

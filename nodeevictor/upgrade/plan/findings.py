@@ -21,6 +21,7 @@ from nodeevictor.model.units import counted, format_duration, format_names
 from nodeevictor.upgrade.contents import Contents, claims_of
 from nodeevictor.upgrade.forecast.run import Forecast, Upgrade
 from nodeevictor.upgrade.karpenter import GracePeriods, Limit
+from nodeevictor.upgrade.plan.destination import Closing
 from nodeevictor.upgrade.plan.result import Advice, Blocker
 from nodeevictor.upgrade.plan.scenario import (
     KARPENTER,
@@ -49,6 +50,7 @@ class Evidence:
     unguarded: Sequence[UnguardedClaim] = ()
     grace_periods: GracePeriods = field(default_factory=GracePeriods)
     contested: Sequence[str] = ()  # pods whose only room the scheduler may give to another pod
+    closing: Closing = field(default_factory=Closing)
 
     @cached_property
     def policies(self) -> list[PublishedPolicy]:
@@ -108,7 +110,7 @@ class Evidence:
         return sum(
             name not in self.scenario.nodes
             and self.zone_of(name) == zone
-            and not published.is_marked(name)
+            and not is_lost(published, self.scenario, name)
             for name in published.nodes
         )
 
@@ -148,6 +150,13 @@ def blockers(evidence: Evidence, stalls: Sequence[MemberDecision]) -> list[Block
             add(None, "GracePeriodTooShort", f"{limit.shortfall}.", node)
     for claim, nodes in _doomed_claims(evidence):
         add(None, "UnguardedData", f"{claim.description}.", *nodes, advice=Advice.GUARD_THE_DATA)
+    if shut_out := evidence.closing.shut_out:
+        message = (
+            f"{format_names(evidence.closing.nodes)} could take a member, and would be closed "
+            f"while members move, so {format_names(shut_out)} could not start again meanwhile. "
+            "Give the database a node selector that leaves those nodes out, or name no destination."
+        )
+        add(None, "DestinationShutsOut", message, *evidence.scenario.nodes)
     for member_decision in stalls:
         add(
             member_decision.database,
@@ -283,6 +292,11 @@ def irreversible(evidence: Evidence, upgrade: Upgrade) -> list[str]:
 def notes(evidence: Evidence, upgrade: Upgrade) -> list[str]:
     """Return a clause for each warning or assumption that does not change the outcome."""
     found: list[str] = []
+    if closed := evidence.closing.nodes:
+        found.append(
+            f"{format_names(closed)} will take no new pods while members move, since a member "
+            "could land there, outside the destination"
+        )
     for policy in evidence.policies:
         if not (summary := policy.summary) or not summary.rules:
             continue

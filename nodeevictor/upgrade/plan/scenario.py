@@ -14,6 +14,7 @@ from nodeevictor.model import names
 from nodeevictor.model.drainers import UNKNOWN, Drainer
 from nodeevictor.model.holds import Phase
 from nodeevictor.model.schema import nearest
+from nodeevictor.model.selectors import Selector
 from nodeevictor.model.snapshot import Node
 from nodeevictor.upgrade.contents import Contents
 from nodeevictor.upgrade.errors import UnknownNameError
@@ -23,7 +24,6 @@ from nodeevictor.upgrade.forecast.run import Upgrade
 from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
 KARPENTER = "karpenter"  # its row in the table of drainers
-_HOSTNAME = "kubernetes.io/hostname"
 # These take a node away whether or not another has come.
 _NO_SUCCESSOR = ("node-termination-handler", "aks-auto-drain")
 _MARKS_ALL_FIRST = ("eks",)
@@ -42,6 +42,7 @@ class Scenario:
     deadline: float | None = None  # seconds for each node
     speed: float | None = None  # bytes a second
     recovery: float | None = None
+    to: Selector | None = None  # the only nodes on which members may land
 
     @property
     def is_one_by_one(self) -> bool:
@@ -119,7 +120,7 @@ def _node_of(
 def is_replaced_first(published: PublishedState, scenario: Scenario, name: str) -> bool:
     """Return whether a new node would be added in this node's place before its drain."""
     if scenario.evacuation or scenario.surge is not None:
-        return bool(scenario.surge) and not scenario.evacuation
+        return bool(scenario.surge)
     # A platform brings its new nodes before it asks for an old one, so no more are on their way.
     is_held = published.is_marked(name) or published.open_drain(name) is not None
     return not is_held and _gets_a_successor(published, scenario, name)
@@ -136,11 +137,18 @@ def _gets_a_successor(published: PublishedState, scenario: Scenario, name: str) 
 def is_lost(published: PublishedState, scenario: Scenario, name: str) -> bool:
     """Return whether the upgrade takes the node away, and puts none in its place."""
     if name not in scenario.nodes:
-        return published.is_marked(name)
+        return published.is_marked(name) or is_outside(published, scenario, name)
+    if scenario.evacuation:
+        return not scenario.surge
     is_made_up_for = returns(published, scenario, name) or _gets_a_successor(
         published, scenario, name
     )
-    return scenario.evacuation or not is_made_up_for
+    return not is_made_up_for
+
+
+def is_outside(published: PublishedState, scenario: Scenario, name: str) -> bool:
+    """Return whether the upgrade has a destination, and this node is not in it."""
+    return bool(scenario.to and not scenario.to.matches(published.nodes[name].metadata.labels))
 
 
 def reuses_room(published: PublishedState, scenario: Scenario) -> bool:
@@ -166,7 +174,11 @@ def searches_for_room(
     needy = [_needing_room(published, scenario, name, some) for name, some in by_node.items()]
     is_reused, marked = (
         reuses_room(published, scenario),
-        set(filter(published.is_marked, published.nodes)),
+        {
+            n
+            for n in published.nodes
+            if published.is_marked(n) or is_outside(published, scenario, n)
+        },
     )
     batches = needy if is_reused else [[each for some in needy for each in some]]
     for batch in filter(None, batches):
@@ -218,7 +230,7 @@ def _needing_room(
 def _suits_the_successor(published: PublishedState, pod: Pod) -> bool:
     """Return whether the pod selects a node that differs from its own only in name."""
     node, other = published.nodes[pod.spec.node_name], f"successor-of-{pod.spec.node_name}"
-    labels = node.metadata.labels | {_HOSTNAME: other}
+    labels = node.metadata.labels | {names.HOSTNAME_LABEL: other}
     successor = replace(node, metadata=replace(node.metadata, name=other, labels=labels))
     return pod.spec.selects(successor)
 

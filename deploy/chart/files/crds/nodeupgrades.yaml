@@ -388,6 +388,14 @@ spec:
                 format: date-time
                 type: string
                 description: Only a later loss trips the breaker.
+              closedAt:
+                format: date-time
+                type: string
+                description: When its nodes were closed to new pods.
+              progressAt:
+                format: date-time
+                type: string
+                description: When something was last seen to move.
               canaryPassedAt:
                 format: date-time
                 type: string
@@ -398,6 +406,10 @@ spec:
                   attempt:
                     description: Its number, from 1. It is stored before the call.
                     type: integer
+                  startedAt:
+                    description: When it was decided on.
+                    format: date-time
+                    type: string
                   id:
                     default: ''
                     description: The platform's ID for it, once that is known.
@@ -415,6 +427,7 @@ spec:
                     type: integer
                 required:
                 - attempt
+                - startedAt
                 type: object
               databases:
                 description: The DrainPolicies that have had a member on its nodes.

@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from nodeevictor.cluster.caches import Cluster, annotations_of
 from nodeevictor.daemon.controllers.drain.events import AnnotationWarner, HoldNarrator
 from nodeevictor.daemon.controllers.drain.executor import Executor, Work
+from nodeevictor.daemon.controllers.drain.limits import LimitsNow
 from nodeevictor.daemon.controllers.drain.other_pods import OtherPodsLister
 from nodeevictor.daemon.controllers.drain.room import RoomFinder
 from nodeevictor.daemon.controllers.drain.snapshots import database_of, needs_planner
+from nodeevictor.daemon.controllers.drain.summarizing import blank_summary, summary_of
 from nodeevictor.daemon.policy.pace import demand_of
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.policy.requests import EvictionRequests
@@ -32,6 +34,7 @@ from nodeevictor.model.clock import Clock
 from nodeevictor.model.holds import Hold, Phase, Reason
 from nodeevictor.model.plan import Decision, MemberDecision, Plan
 from nodeevictor.model.snapshot import Snapshot, Timing
+from nodeevictor.model.summary import PolicySummary
 from nodeevictor.planner.decide import decide
 from nodeevictor.telemetry.events import Events
 from nodeevictor.telemetry.metrics import Metrics
@@ -107,6 +110,8 @@ class DrainController(Controller[None]):
         return [
             self._policies.needs_plan.subscribe(replan),
             self._policies.removed.subscribe(self._forget),
+            self._cluster.upgrades.changed.subscribe(lambda old, new: replan()),
+            self._cluster.upgrades.listed.subscribe(replan),
             self._other_pods.listed.subscribe(replan),
             self._room.searched.subscribe(replan),
             changes.synced.subscribe(warner.check_namespace),
@@ -142,10 +147,12 @@ class DrainController(Controller[None]):
         named |= {move.node for each in databases for move in each.drain_state.moves}
         named |= {tainted.node for each in databases for tainted in each.drain_state.tainted_nodes}
         named |= {disk.node for each in databases for disk in each.drain_state.released}
-        requested = requests.by_node()
+        requested, limits = requests.by_node(), LimitsNow(cluster, self._policies, self._clock())
         nodes = {
             name: replace(
-                requests.describe(node, requested.get(name)), other_pods=self._other_pods.on(name)
+                requests.describe(node, requested.get(name)),
+                other_pods=self._other_pods.on(name),
+                limits=limits.of(node),
             )
             for name in named
             if name and (node := cluster.nodes.get(name))
@@ -160,8 +167,15 @@ class DrainController(Controller[None]):
                 restart_backoff=settings.restart_backoff,
             ),
             last_request_at=requests.last_drainer_request,
+            max_copying_nodes=settings.max_copying_nodes,
             paused=annotations_of(cluster.own_namespace).paused,
         )
+
+    def summary(self, key: str) -> PolicySummary:
+        """Return what an existing policy's `status.outline` would say of its members right now."""
+        view = self._policies.trackers[key].view()
+        blank = blank_summary(view, self._clock(), self._settings.namespace)
+        return next((summary_of(each, blank) for each in self.snapshot([key]).databases), blank)
 
     def _plan(self) -> None:
         now, trackers = self._clock(), self._policies.trackers

@@ -8,7 +8,12 @@ import structlog
 from msgspec.structs import replace
 
 from nodeevictor.cluster.caches import Cluster
-from nodeevictor.daemon.controllers.drain.summarizing import speeds_of, summary_of, with_refusals
+from nodeevictor.daemon.controllers.drain.summarizing import (
+    blank_summary,
+    speeds_of,
+    summary_of,
+    with_refusals,
+)
 from nodeevictor.daemon.policy.disruptions import toleration_warnings
 from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.model import names
@@ -17,7 +22,6 @@ from nodeevictor.model.drain_state import DrainState, Strategy
 from nodeevictor.model.drainers import built_in
 from nodeevictor.model.snapshot import Database
 from nodeevictor.model.summary import (
-    FORMAT_VERSION,
     LONGEST_TOKEN,
     REFRESH_AT_REST,
     PolicySummary,
@@ -115,12 +119,8 @@ class SummaryPublisher:
 
     def _fresh(self, view: PolicyView, *, is_moving: bool) -> PolicySummary:
         known = built_in()
-        blank = PolicySummary(
-            version=FORMAT_VERSION,
-            written_at=round(self._clock(), 3),
-            daemon_namespace=self._daemon_namespace,
-            invalid=StoredHold.of(view.invalid),
-            not_synced=StoredHold.of(view.not_synced),
+        blank = replace(
+            blank_summary(view, self._clock(), self._daemon_namespace),
             warnings=tuple(toleration_warnings(view, self._cluster.drainers)),
             confirms=self._confirmed_tokens(view),
             speeds=speeds_of(view.member_decisions),

@@ -6,16 +6,34 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.model.drain_state import Move, Stage, Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health, Observation
 from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.snapshot import Database, Storage
-from nodeevictor.model.summary import MemberSummary, PolicySummary, Refusal, StoredHold
+from nodeevictor.model.summary import (
+    FORMAT_VERSION,
+    MemberSummary,
+    PolicySummary,
+    Refusal,
+    StoredHold,
+)
 
 _MOST_NODES_ASKED = 32  # each question costs the driver a pass over all its members
 _PASSING = (Reason.CHECKING, Reason.STALE_READING, Reason.SETTLING, Reason.ROLLING_OUT)
 _NUMBERS = re.compile(r"[0-9]+")
+
+
+def blank_summary(view: PolicyView, now: float, daemon_namespace: str) -> PolicySummary:
+    """Return a summary that says only whether the policy can be relied on."""
+    return PolicySummary(
+        version=FORMAT_VERSION,
+        written_at=round(now, 3),
+        daemon_namespace=daemon_namespace,
+        invalid=StoredHold.of(view.invalid),
+        not_synced=StoredHold.of(view.not_synced),
+    )
 
 
 def summary_of(database: Database, blank: PolicySummary) -> PolicySummary:
