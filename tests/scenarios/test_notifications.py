@@ -10,12 +10,14 @@ from aiohttp import web
 
 from nodeevictor.daemon.controllers.notifications.receiver import Answer, DeliveryError
 from nodeevictor.kube import resources
+from nodeevictor.kube.client import Json
 from nodeevictor.model.units import format_instant
 from tests.simulation import replica
-from tests.support.receiver import SETTINGS, TOKEN, secret_with
+from tests.support.receiver import SETTINGS, TOKEN, secret_with, upgrade_of
 
 URL = f"https://receiver.test/{TOKEN}"
 FAILURES = 'nodeevictor_errors_total{source="notification"}'
+UPGRADE = resources.NODE_UPGRADES.path(name="may")
 RECORD = "/configmaps/nodeevictor-notifications"
 
 
@@ -190,3 +192,58 @@ async def test_a_record_that_cannot_be_kept_stops_no_message(env, lab, pods, cha
     await asyncio.sleep(120)
     assert channel.kinds == ["Forced"]
     assert "notifications may be repeated" in env.daemon.log
+
+
+async def wait_phase(env, phase):
+    async def found():
+        upgrade = await env.kube.get(UPGRADE, Json)
+        return upgrade if upgrade.get("status", {}).get("phase") == phase else None
+
+    return await env.until(found, f"the upgrade is {phase}", 300)
+
+
+async def test_an_upgrade_s_news_outlasts_crashes_and_is_told_once(env, lab, nodes, pods, channel):
+    async def crash_before(kind):
+        """The receiver hangs on this message, and the daemon dies while it waits."""
+        await env.until(lambda: not channel.answers, f"{kind} is being sent", 300)
+        cut_off = channel.attempts[-1][2]
+        await env.daemon.kill()
+        await env.daemon.start()
+        told = await channel.wait(kind)
+        assert (cut_off["kind"], cut_off["id"]) == (kind, told["id"])
+        return told["message"]
+
+    await env.start_daemon(**SETTINGS)
+    await env.guard()
+    channel.answers = [Answer(200), None]
+    await lab.apply(upgrade_of("may", nodes, canary={"approve": True}))
+    assert (await crash_before("NeedsApproval")).startswith("1 of 3 nodes done: ")
+
+    channel.answers = [None]
+    waiting = (await wait_phase(env, "Waiting"))["status"]["nodes"][-1]["name"]
+    await env.annotate_node(waiting, "force-release", "ticket 42")
+    await env.annotate_node(waiting, "evacuate", "true")
+    message = await crash_before("Halted")
+    assert "ticket 42" in message
+
+    halted = await wait_phase(env, "Halted")
+    channel.answers = [None]
+    await env.annotate(UPGRADE, "resume", halted["status"]["halt"]["id"])
+    await env.annotate(UPGRADE, "approved", halted["metadata"]["uid"])
+    assert "3 nodes emptied" in await crash_before("Finished")
+    await asyncio.sleep(30)
+    assert channel.kinds == ["Started", "NeedsApproval", "Halted", "Finished"]
+
+
+async def test_the_end_is_told_though_the_upgrade_is_deleted_at_once(
+    env, lab, nodes, pods, channel
+):
+    await env.start_daemon(**SETTINGS)
+    await env.guard()
+    channel.answers = [Answer(429, "90")]
+    await lab.apply(upgrade_of("may", nodes[:1]))
+    await wait_phase(env, "Succeeded")
+    await env.kube.delete(UPGRADE)
+    await env.until(lambda: not lab.store.all("nodeupgrades"), "the upgrade has gone")
+    assert channel.messages == []
+    assert (await channel.wait("Finished", 120))["upgrade"] == "may"

@@ -1,4 +1,4 @@
-"""A webhook's receiver: a real HTTP server on loopback, and the Secret that names it."""
+"""For tests of notifications: a real receiver on loopback, its Secret, and an upgrade to tell."""
 
 import asyncio
 import base64
@@ -9,6 +9,7 @@ from aiohttp import web
 
 from nodeevictor.lab.host.addresses import LOOPBACK
 from nodeevictor.lab.objects import manifest
+from nodeevictor.model import names
 from tests.support.drain_env import SYSTEM
 
 TOKEN = "T0-B0-s3cret"  # in each URL, and to be found nowhere else
@@ -19,6 +20,12 @@ def secret_with(url, key="url"):
     secret = manifest("v1", "Secret", "webhook")
     secret["metadata"]["namespace"] = SYSTEM
     return secret | {"data": {key: base64.b64encode(url.encode()).decode()}}
+
+
+def upgrade_of(name, nodes, **spec):
+    among = {"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}
+    spec["nodes"] = {"matchExpressions": [among]}
+    return manifest(names.API_VERSION, "NodeUpgrade", name) | {"spec": spec}
 
 
 @contextlib.asynccontextmanager
