@@ -39,6 +39,13 @@ def policy_names(ctx: typer.Context, incomplete: str) -> list[str]:
     return _names(ctx, POLICIES.path(ctx.params.get("namespace")), incomplete)
 
 
+def upgrade_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    """Return the names of the NodeUpgrades that start with what has been typed."""
+    from nodeevictor.kube.resources import NODE_UPGRADES
+
+    return _names(ctx, NODE_UPGRADES.path(), incomplete)
+
+
 def nodes_and_policies(ctx: typer.Context, incomplete: str) -> list[str]:
     """Return the nodes, and the policies as namespace/name, that start with what has been typed."""
     from nodeevictor.kube.resources import POLICIES

@@ -21,6 +21,7 @@ from nodeevictor.cli.rehearse import rehearse
 from nodeevictor.cli.report import report
 from nodeevictor.cli.run import run
 from nodeevictor.cli.uninstall import uninstall
+from nodeevictor.cli.upgrading.command import upgrade
 
 # typer checks an absent --help with pydantic, whose import doubles the time of a command's own.
 _NO_HELP = {"help": False}
@@ -55,6 +56,7 @@ def _options(
 app.command()(on_call.status)
 app.command()(on_call.explain)
 app.command()(plan)
+app.command()(upgrade)
 app.command()(evacuate)
 app.command()(on_call.pause)
 app.command()(on_call.resume)

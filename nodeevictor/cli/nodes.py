@@ -11,6 +11,7 @@ from nodeevictor.kube.errors import ApiError
 from nodeevictor.kube.objects import Named, Node
 from nodeevictor.model.label_selector import LabelSelector, parse_selector
 from nodeevictor.model.schema import nearest
+from nodeevictor.model.selectors import Selector
 from nodeevictor.model.units import format_names
 from nodeevictor.upgrade.published import PublishedPolicy, PublishedState
 
@@ -86,6 +87,24 @@ async def select(session: Session, selector: str, upgrades: Iterable[NodeUpgrade
             continue
         chosen.add(upgrade.name)
     return Selection(frozenset(nodes), frozenset(chosen))
+
+
+def parsed_selector(flag: str, text: str) -> LabelSelector:
+    """Return a flag's selector, or end the command if it is none."""
+    try:
+        return parse_selector(text)
+    except ValueError as error:
+        fail(f"{flag}: {error}", Exit.USAGE)
+
+
+def check_destination(published: PublishedState, to: Selector, leaving: Sequence[str]) -> None:
+    """End the command unless --to matches some node, and none of those that members leave."""
+    matching = {name for name, node in published.nodes.items() if to.matches(node.metadata.labels)}
+    if not matching:
+        fail(f"--to: no node matches {to.as_query()}", Exit.USAGE)
+    if both := matching.intersection(leaving):
+        cause = f"{to.as_query()} matches {format_names(both)}, which would be evacuated"
+        fail(f"--to: {cause}", Exit.USAGE)
 
 
 def terms_of(selector: LabelSelector) -> set[tuple[str, str, frozenset[str]]]:

@@ -63,6 +63,15 @@ OnlyNodes = Annotated[
         help="Only the nodes that have these labels, or whose upgrade chose them by these.",
     ),
 ]
+Destination = Annotated[
+    str | None,
+    typer.Option(
+        "--to",
+        metavar="SELECTOR",
+        autocompletion=node_labels,
+        help="Members may land only on the nodes that have these labels.",
+    ),
+]
 Kubeconfig = Annotated[
     str | None,
     typer.Option("--kubeconfig", metavar="FILE", help="By default $KUBECONFIG or ~/.kube/config."),

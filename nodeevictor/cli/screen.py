@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterable, Sequence
@@ -21,6 +22,17 @@ GOOD, WARN, BAD, FAINT, STRONG = "green", "yellow", "bold red", "dim", "bold"
 _WIDEST = 100
 _NARROWEST = 20
 _GAP = 2
+
+
+class _Dumper(yaml.SafeDumper):
+    """A dumper that also quotes what only kubectl reads as a number or a boolean: 1e3, 09, y."""
+
+
+_Dumper.add_implicit_resolver(
+    "!not-text",
+    re.compile(r"([yYnN]|0[oOxXbB][0-9a-fA-F_]+|[0-9][0-9_.:]*([eE][-+]?[0-9]+)?)$"),
+    list("yYnN0123456789"),
+)
 
 
 class Page:
@@ -104,7 +116,7 @@ def emit(data: object, output: Format) -> None:
     if output == "json":
         typer.echo(json.dumps(plain, indent=2))
     else:
-        typer.echo(yaml.safe_dump(plain, sort_keys=False, width=float("inf")), nl=False)
+        typer.echo(yaml.dump(plain, Dumper=_Dumper, sort_keys=False, width=float("inf")), nl=False)
 
 
 def confirm(question: str, *, yes: bool) -> None:

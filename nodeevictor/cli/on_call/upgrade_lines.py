@@ -1,6 +1,6 @@
 """What the commands show of a NodeUpgrade, and the command that it waits for."""
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from nodeevictor.cli.on_call import drain_lines
 from nodeevictor.cli.on_call.drain_lines import command_field, field
@@ -9,9 +9,11 @@ from nodeevictor.cli.screen import BAD, GOOD, STRONG, WARN, Page, Span
 from nodeevictor.cli.session import Target
 from nodeevictor.cli.text import sentence
 from nodeevictor.cluster.upgrades import NodeUpgrade
+from nodeevictor.model import names
 from nodeevictor.model.units import ago, format_duration, format_names, parse_instant
 from nodeevictor.telemetry.report.upgrades import UpgradeSummary, summary_of
 
+_DAEMONS_ADVICE = " To go on, run: "
 _STYLES = {"Running": "", "Succeeded": GOOD, "Halted": BAD}
 
 
@@ -20,14 +22,24 @@ def upgrade_of(upgrade: NodeUpgrade, target: Target) -> Upgrade:
     summary, steps = summary_of(upgrade.source), dict[str, list[str]]()
     for node in upgrade.status.nodes if upgrade.status else ():
         steps.setdefault(node.step, []).append(node.name)
-    return Upgrade(**asdict(summary), nodes=steps, next=_next_step(upgrade, summary, target))
+    step = _next_step(upgrade, summary, target)
+    if step:  # whose command, unlike the daemon's, has the user's --context
+        summary = replace(summary, message=summary.message.partition(_DAEMONS_ADVICE)[0])
+    return Upgrade(**asdict(summary), nodes=steps, next=step)
+
+
+def is_resumed(upgrade: NodeUpgrade) -> bool:
+    """Return whether someone has resumed a halted upgrade, which the daemon has yet to see."""
+    halt = upgrade.status.halt if upgrade.status else None
+    asked = upgrade.source.metadata.annotations.get(names.RESUME, "").strip()
+    return halt is not None and asked == halt.id
 
 
 def _next_step(upgrade: NodeUpgrade, summary: UpgradeSummary, target: Target) -> Step | None:
     resume = target.command("nodeevictor", "resume", f"upgrade/{upgrade.name}")
     if summary.deleted:
         return None
-    if summary.phase == "Halted":
+    if summary.phase == "Halted" and not is_resumed(upgrade):
         return Step(purpose="Once you know that the databases are safe, go on", command=resume)
     if summary.phase == "Paused" and upgrade.annotations.paused:
         return Step(purpose="When the pause may end, go on", command=resume)

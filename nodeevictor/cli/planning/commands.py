@@ -5,11 +5,18 @@ from typing import Annotated
 import typer
 
 from nodeevictor.cli import options
+from nodeevictor.cli.completion import node_labels
 from nodeevictor.cli.exits import Exit, fail
 
 _Selector = Annotated[
     str | None,
-    typer.Option("--selector", "-l", metavar="SELECTOR", help="The nodes that have these labels."),
+    typer.Option(
+        "--selector",
+        "-l",
+        metavar="SELECTOR",
+        autocompletion=node_labels,
+        help="The nodes that have these labels.",
+    ),
 ]
 
 
@@ -27,6 +34,7 @@ def plan(
     evacuation: Annotated[
         bool, typer.Option("--evacuate", help="Plan `evacuate` instead of a drain.")
     ] = False,
+    to: options.Destination = None,
     together: Annotated[
         bool, typer.Option("--together", help="All nodes are drained at once, not one by one.")
     ] = False,
@@ -65,10 +73,12 @@ def plan(
     _check_choice(nodes, selector)
     if evacuation and (drainer or together or reboot or surge is not None):
         fail("--evacuate has no drainer: drop --drainer, --together, --reboot, --surge", Exit.USAGE)
+    if to is not None and not evacuation:
+        fail("--to needs --evacuate: only an evacuation chooses where members land", Exit.USAGE)
 
     from nodeevictor.cli import screen, session
     from nodeevictor.cli.advice import with_advice
-    from nodeevictor.cli.nodes import choose_nodes
+    from nodeevictor.cli.nodes import check_destination, choose_nodes, parsed_selector
     from nodeevictor.cli.planning.view import draw_plan, exit_code
     from nodeevictor.model.units import parse_duration
     from nodeevictor.upgrade.live.plan import make_plan
@@ -78,11 +88,16 @@ def plan(
     limit = options.parsed("--deadline", deadline, parse_duration)
     speed = options.parsed("--rate", rate, options.parse_speed)
     back_in = options.parsed("--recovery", recovery, parse_duration)
+    destination = None if to is None else parsed_selector("--to", to).as_selector()
 
     async def work(connected: session.Session) -> Exit:
         found = await read_published(connected.kube, daemon_namespace)
+        chosen = await choose_nodes(connected, found, nodes, selector)
+        if destination:
+            check_destination(found, destination, chosen)
         scenario = Scenario(
-            nodes=await choose_nodes(connected, found, nodes, selector),
+            nodes=chosen,
+            to=destination,
             evacuation=evacuation,
             together=together,
             drainer=drainer,
@@ -107,6 +122,7 @@ def plan(
 def evacuate(
     nodes: options.Nodes = None,
     selector: _Selector = None,
+    to: options.Destination = None,
     yes: options.Yes = False,
     wait: Annotated[
         bool, typer.Option("--wait", help="Exit 0 only once the nodes hold no guarded data.")
@@ -126,32 +142,42 @@ def evacuate(
     """Move every guarded member off some nodes, with no deadline.
 
     Shows the plan and what cannot be undone, asks, annotates the nodes, and follows the progress.
-    In a pipe it follows to the end only with --wait. The evacuation outlives the command.
+    In a pipe it follows to the end only with --wait. The evacuation outlives the command. With
+    --to, every other node that could take a member is closed to new pods while members move.
 
     Exits 0 once it has begun, or with --wait once fresh readings show that the nodes hold no
     guarded data; 1 if it was declined, cancelled or out of time, or the nodes hold local data that
-    no policy guards; and 3 if the daemon is not acting.
+    no policy guards, or --cancel finds that an upgrade owns a node; and 3 if the daemon is not
+    acting.
     """
     _check_choice(nodes, selector)
-    if cancel and wait:
-        fail("--cancel cannot go with --wait", Exit.USAGE)
+    if cancel and (wait or to is not None):
+        fail(f"--cancel cannot go with {'--wait' if wait else '--to'}", Exit.USAGE)
     if timeout is not None and not wait:
         fail("--timeout needs --wait", Exit.USAGE)
 
     from nodeevictor.cli import session
-    from nodeevictor.cli.nodes import choose_nodes
+    from nodeevictor.cli.nodes import choose_nodes, parsed_selector
     from nodeevictor.cli.planning import procedure
     from nodeevictor.model.units import parse_duration
     from nodeevictor.upgrade.live.published import read_published
 
     # 0 is never, as for kubectl.
     seconds = options.parsed("--timeout", timeout, parse_duration) or None
+    if to is not None:
+        parsed_selector("--to", to)
 
     async def work(connected: session.Session) -> None:
         found = await read_published(connected.kube, daemon_namespace)
         chosen = await choose_nodes(connected, found, nodes, selector)
         order = procedure.Order(
-            nodes=chosen, selector=selector, yes=yes, wait=wait, timeout=seconds, output=output
+            nodes=chosen,
+            selector=selector,
+            to=to and to.strip(),
+            yes=yes,
+            wait=wait,
+            timeout=seconds,
+            output=output,
         )
         await (procedure.cancel if cancel else procedure.evacuate)(connected, found, order)
 

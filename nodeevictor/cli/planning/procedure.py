@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nodeevictor.cli.advice import GUARD_THE_DATA, with_advice
 from nodeevictor.cli.exits import Exit, fail
+from nodeevictor.cli.nodes import check_destination, parsed_selector
 from nodeevictor.cli.options import Format
 from nodeevictor.cli.planning.progress import ProgressPrinter, reported
 from nodeevictor.cli.planning.view import draw_plan
@@ -13,14 +15,15 @@ from nodeevictor.cli.screen import GOOD, WARN, Page, confirm, emit
 from nodeevictor.cli.session import Session, describe
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.model import names
+from nodeevictor.model.annotations import Annotations, read_annotations
 from nodeevictor.model.drain_state import Strategy
+from nodeevictor.model.selectors import Selector
 from nodeevictor.model.units import counted, format_duration, format_names
 from nodeevictor.upgrade.live.evacuation import (
     AbandonedError,
     EvacuationWaiter,
     annotate,
     in_waves,
-    is_evacuated,
 )
 from nodeevictor.upgrade.live.plan import make_plan, read_why_no_plan
 from nodeevictor.upgrade.plan.result import Outcome, Result
@@ -36,6 +39,7 @@ class Order:
 
     nodes: list[str]
     selector: str | None
+    to: str | None = None
     yes: bool
     wait: bool
     timeout: float | None
@@ -44,19 +48,24 @@ class Order:
 
 async def evacuate(session: Session, published: PublishedState, order: Order) -> None:
     """Show the plan, ask, annotate the nodes, and follow the evacuation."""
+    has = _annotations(published, order.nodes)
+    destination = _destination(published, order, has)
     if problem := await read_why_no_plan(session.kube, published, order.nodes):
         fail(f"nothing was changed: {problem}", Exit.CLUSTER)
     page = Page(stderr=order.output is not None)
-    scenario = Scenario(nodes=order.nodes, evacuation=True)
+    scenario = Scenario(nodes=order.nodes, evacuation=True, to=destination)
     plan = with_advice(await make_plan(session.kube, published, scenario))
     draw_plan(page, plan, published.now)
     page.gap()
     page.show()
-    if new := [name for name in order.nodes if not is_evacuated(published.nodes[name])]:
-        anyway = "" if plan.outcome is Outcome.FINISHES else " all the same"
-        question = f"Close {counted(len(new), 'node')} to new pods, and move the members{anyway}?"
+    if new := [n for n in has if not has[n].evacuate or order.to not in (None, has[n].evacuate_to)]:
+        how = f" to {order.to}" if order.to else ""
+        how += "" if plan.outcome is Outcome.FINISHES else " all the same"
+        question = f"Close {counted(len(new), 'node')} to new pods, and move the members{how}?"
         confirm(question, yes=order.yes)
-        await _set(session, published, in_waves(new, plan), {names.EVACUATE: "true"})
+        # With no --to, this removes a destination that an earlier evacuation left behind.
+        changes = {names.EVACUATE: "true", names.EVACUATE_TO: order.to}
+        await _set(session, published, in_waves(new, plan), changes)
     page.line(f"Evacuating {format_names(order.nodes)}. It goes on if this command ends.")
     page.show()
 
@@ -79,8 +88,12 @@ async def evacuate(session: Session, published: PublishedState, order: Order) ->
 
 async def cancel(session: Session, published: PublishedState, order: Order) -> None:
     """Remove the `evacuate` annotation. This starts nothing, so it needs no daemon or consent."""
-    nodes = [name for name in order.nodes if is_evacuated(published.nodes[name])]
-    await _set(session, published, [nodes], {names.EVACUATE: None, names.CONFIRM: None})
+    has = _annotations(published, order.nodes)
+    owned = {name: each.upgrade for name, each in has.items() if each.is_upgrade_turn}
+    nodes = [name for name, each in has.items() if each.evacuate and name not in owned]
+    stale = [name for name, each in has.items() if each.evacuate_to and not each.evacuate]
+    removed = dict.fromkeys((names.EVACUATE, names.EVACUATE_TO, names.CONFIRM))
+    await _set(session, published, [nodes + stale], removed)
     excluding = [
         {"policy": policy.key, "member": move.member, "node": move.node}
         for policy in published.policies
@@ -88,13 +101,48 @@ async def cancel(session: Session, published: PublishedState, order: Order) -> N
         if move.node in nodes and move.strategy is Strategy.EXCLUSION and move.is_set_up
     ]
     if order.output:
-        emit({"cancelled": nodes, "exclusions": excluding}, order.output)
-        return
-    page = Page()
-    if not nodes:
-        page.line(f"Nothing to cancel: no evacuation of {format_names(order.nodes)} is under way.")
+        emit({"cancelled": nodes, "exclusions": excluding, "upgrades": owned}, order.output)
     else:
+        _show_cancelled(published, nodes, [name for name in has if name not in owned], excluding)
+    if owned:
+        first = min(owned.values())
+        its_own = format_names(name for name in owned if owned[name] == first)
+        pause = session.target.command("nodeevictor", "pause", f"upgrade/{first}")
+        delete = session.target.command("kubectl", "delete", "nodeupgrade", first)
+        cause = f"the upgrade {first} owns {its_own}, and goes on"
+        fail(f"not cancelled: {cause}. To stop it, run {pause}, or {delete}", Exit.NO)
+
+
+def _annotations(published: PublishedState, nodes: list[str]) -> dict[str, Annotations]:
+    return {name: read_annotations(published.nodes[name].metadata.annotations) for name in nodes}
+
+
+def _destination(
+    published: PublishedState, order: Order, has: Mapping[str, Annotations]
+) -> Selector | None:
+    """Return the destination to plan for: --to, or else the one that all the nodes have already."""
+    if order.to is None:
+        standing = {each.evacuate_to if each.evacuate else "" for each in has.values()}
+        text = standing.pop() if len(standing) == 1 else ""
+        return parsed_selector(names.EVACUATE_TO, text).as_selector() if text else None
+    for name, each in has.items():
+        if each.is_upgrade_turn:
+            fail(f"--to: the upgrade {each.upgrade} owns {name}, so set its spec.to", Exit.USAGE)
+    destination = parsed_selector("--to", order.to).as_selector()
+    check_destination(published, destination, order.nodes)
+    return destination
+
+
+def _show_cancelled(
+    published: PublishedState, nodes: list[str], asked: list[str], excluding: list[dict[str, str]]
+) -> None:
+    page = Page()
+    if nodes:
         page.line(f"Cancelled the evacuation of {format_names(nodes)}. What has moved stays moved.")
+    elif asked:
+        page.line(f"Nothing to cancel: no evacuation of {format_names(asked)} is under way.")
+    if queued := [name for name, each in _annotations(published, asked).items() if each.upgrade]:
+        page.line((f"An upgrade keeps {format_names(queued)} closed, and will empty it.", WARN))
     for each in excluding:
         page.line(
             f"- {each['policy']}: if the exclusion of {each['member']} has begun, it goes on to "

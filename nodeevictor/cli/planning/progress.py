@@ -15,7 +15,7 @@ _BLIP = 2.0
 _FIGURES = re.compile(r"(?<![\w-])[0-9.]+ ?([KMGT]iB|B|s|min|h)\b")
 _STYLES = {Phase.BLOCKED.value: BAD, Phase.PAUSED.value: WARN}
 _FLEETING = (Reason.CHECKING.label, Reason.STALE_READING.label)
-_STAMP_WIDTH = len("00:00:00Z ")
+STAMP_WIDTH = len("00:00:00Z ")
 _BAR_WIDTH = 10
 
 
@@ -25,13 +25,41 @@ def reported(published: PublishedState, node: str) -> NodeDrainStatus | None:
     return drain if drain and drain.reason not in _FLEETING else None
 
 
+class ChangeLog:
+    """Adds a line with the time whenever a subject has news, and its figures now and then."""
+
+    def __init__(self, page: Page):
+        self._page = page
+        self._said: dict[str, tuple[str, str, float]] = {}  # by subject: gist, words and when
+
+    def say(self, at: float, subject: str, *spans: Span) -> None:
+        """Add the line, unless it repeats the subject's last one. Its middle spans are figures."""
+        texts = [span if isinstance(span, str) else span[0] for span in spans]
+        gist, words, now = _FIGURES.sub("", texts[0] + texts[-1]), "".join(texts), time.monotonic()
+        old_gist, old_words, then = self._said.get(subject, ("", "", 0))
+        if gist == old_gist and (words == old_words or now - then < _FIGURES_EVERY):
+            return
+        self._said[subject] = gist, words, now
+        lead: list[Span] = [(subject, STRONG), " "] if subject else []
+        self.line(at, *lead, *spans)
+
+    def line(self, at: float, *spans: Span) -> None:
+        """Add a line with the time."""
+        stamp = format_instant(at).partition("T")[2]
+        self._page.line((stamp, FAINT), " ", *spans, hang=STAMP_WIDTH)
+
+    def forget(self, subject: str) -> None:
+        """Have the subject's next line added, whatever it says."""
+        self._said.pop(subject, None)
+
+
 class ProgressPrinter:
     """Prints a line for a node whenever its state changes, and its figures now and then."""
 
     def __init__(self, page: Page, waiter: EvacuationWaiter):
         self._page = page
         self._waiter = waiter
-        self._said: dict[str, tuple[str, str, float]] = {}  # by subject: gist, words and when
+        self._log = ChangeLog(page)
         self._unexplained: dict[str, float] = {}  # since when a node has had no lasting report
 
     def show(self) -> None:
@@ -56,7 +84,7 @@ class ProgressPrinter:
         if general:
             self._say("", "Waiting", f": {'; '.join(general)}.")
         else:
-            self._said.pop("", None)
+            self._log.forget("")
         self._page.show()
 
     def _of_drain(self, drain: NodeDrainStatus) -> list[Span]:
@@ -67,12 +95,4 @@ class ProgressPrinter:
         return [*spans, f": {drain.message}"]
 
     def _say(self, subject: str, *spans: Span) -> None:
-        texts = [span if isinstance(span, str) else span[0] for span in spans]
-        gist, words, now = _FIGURES.sub("", texts[0] + texts[-1]), "".join(texts), time.monotonic()
-        old_gist, old_words, then = self._said.get(subject, ("", "", 0))
-        if gist == old_gist and (words == old_words or now - then < _FIGURES_EVERY):
-            return
-        self._said[subject] = gist, words, now
-        stamp = format_instant(self._waiter.published.now).partition("T")[2]
-        lead: list[Span] = [(subject, STRONG), " "] if subject else []
-        self._page.line((stamp, FAINT), " ", *lead, *spans, hang=_STAMP_WIDTH)
+        self._log.say(self._waiter.published.now, subject, *spans)

@@ -17,7 +17,7 @@ from nodeevictor.model.units import format_names
 from nodeevictor.upgrade import blockers
 from nodeevictor.upgrade.blockers import Obstacle
 from nodeevictor.upgrade.live.contents import read_contents
-from nodeevictor.upgrade.live.listing import ATTEMPTS
+from nodeevictor.upgrade.live.listing import ATTEMPTS, Refusals
 from nodeevictor.upgrade.live.published import read_published
 from nodeevictor.upgrade.live.volumes import read_unguarded
 from nodeevictor.upgrade.plan.result import Result
@@ -27,7 +27,6 @@ from nodeevictor.upgrade.trust import blind_spot, daemon_problem
 _SHORTEST_PAUSE = 0.5
 _LONGEST_PAUSE = 5.0
 _BUSY_SHARE = 0.2  # of the time, at most, goes on reading the cluster
-_REFUSALS_PASS_WITHIN = 15.0  # an API server that has just started knows no roles yet
 _TOKEN_GOOD_FOR = 180.0  # twice the longest that a reading may take
 
 
@@ -36,7 +35,7 @@ class AbandonedError(Exception):
 
 
 def is_evacuated(node: Node) -> bool:
-    """Return whether the node has the `evacuate` annotation."""
+    """Return whether the node has the `evacuate` annotation, or its turn in an upgrade."""
     return read_annotations(node.metadata.annotations).evacuate
 
 
@@ -87,7 +86,7 @@ class EvacuationWaiter:
         self._asked: tuple[Node, float] | None = None  # where the token is, and since when
         self._is_token_set = False
         self._unguarded: list[Obstacle] | None = None  # as last looked for
-        self._refused_since: float | None = None
+        self._refusals = Refusals()
 
     async def follow(self, show: Callable[[], None], until: Callable[[], bool]) -> None:
         """Poll until no obstacle is left or `until()` is true. Calls `show` after each poll."""
@@ -115,13 +114,10 @@ class EvacuationWaiter:
         try:
             found = await self._look()
         except (UnreachableError, ApiError) as error:
-            if isinstance(error, ApiError) and error.code in (401, 403):
-                self._refused_since = self._refused_since or time.monotonic()
-                if time.monotonic() - self._refused_since > _REFUSALS_PASS_WITHIN:
-                    raise
+            self._refusals.raise_if_lasting(error)
             self._asked = None
             return [Obstacle(self._describe(error))]
-        self._refused_since = None
+        self._refusals.clear()
         return found
 
     async def _look(self) -> list[Obstacle]:

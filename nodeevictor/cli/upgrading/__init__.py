@@ -1,0 +1,1 @@
+"""`nodeevictor upgrade`: makes a NodeUpgrade, and follows it."""
