@@ -46,6 +46,13 @@ def rehearse(
     evacuate: Annotated[
         bool, typer.Option("--evacuate", help="Evacuate the old nodes before the upgrade.")
     ] = False,
+    upgrade: Annotated[
+        bool, typer.Option("--upgrade", help="With --drainer eks: a NodeUpgrade does it all.")
+    ] = False,
+    method: Annotated[
+        Literal["Replace", "Update"] | None,
+        typer.Option(help="The method of --upgrade. By default Replace."),
+    ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="The drainer goes ahead at its deadline.")
     ] = False,
@@ -89,6 +96,8 @@ def rehearse(
         fail(f"unknown database {database!r}: choose from {', '.join(runs.DATABASES)}", Exit.USAGE)
     if database != "foundationdb" and (redundancy or fault_domain):
         fail("--redundancy and --fault-domain are for --database foundationdb", Exit.USAGE)
+    if method and not upgrade:
+        fail("--method is for --upgrade", Exit.USAGE)
     try:
         scenario = Scenario(
             drainer=drainer,
@@ -101,6 +110,7 @@ def rehearse(
             evacuate=evacuate,
             force=force,
             chaos=chaos,
+            method=(method or "Replace") if upgrade else None,
         )
         chosen = runs.DATABASES[database](volumes, backend, scenario)
     except LabError as error:

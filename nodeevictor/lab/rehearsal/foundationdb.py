@@ -51,7 +51,7 @@ class FoundationDBDatabase:
         self._exit = contextlib.AsyncExitStack()
         layout = database.layouts[0]
         self.members = layout.storage + layout.logs
-        self.policy: Json = database.policy() | policy
+        self.policy: Json = {k: v for k, v in (database.policy() | policy).items() if v is not None}
         self._volumes_seen: set[str] = set()
         self._journal_read = 0
         self._told: dict[str, str] = {}
@@ -94,6 +94,12 @@ class FoundationDBDatabase:
     def bytes_copied(self) -> int | None:
         database = self.deployment
         return database.bytes_copied if isinstance(database, ModelFoundationDB) else None
+
+    @property
+    def times_copied(self) -> float | None:
+        copies = MODES[self.deployment.layouts[0].redundancy].storage_copies
+        copied = self.bytes_copied
+        return copied and copied / (copies * _DATA.shards * _DATA.shard_bytes)
 
     async def close(self) -> None:
         await self._exit.aclose()
@@ -139,8 +145,8 @@ def foundationdb(
     """One storage pod on each node. Real servers get the smallest cluster that can lose a zone."""
     scenario, backend = scenario or Scenario(), backend or "model"
     is_model, is_local = backend == "model", volumes == "local"
-    if is_model and scenario.chaos:
-        raise LabError("--chaos needs real servers: use --backend real or --backend server")
+    if is_model and scenario.chaos and not scenario.method:
+        raise LabError("--chaos needs real servers, or --upgrade: use --backend real or server")
     if not is_model and scenario.copy_time:
         raise LabError("real servers copy at their own pace: --copy-time needs --backend model")
     layout = _layout(backend, scenario, is_local=is_local)
@@ -150,7 +156,9 @@ def foundationdb(
         data = dataclasses.replace(data, copy_rate=on_a_node / scenario.copy_time / SPEED)
     # A scale-down starts no exclusion unless the policy asks for that strategy.
     is_scale_down = is_local and scenario.drainer == "cluster-autoscaler"
-    policy = {"strategy": "Exclusion"} if is_scale_down else {}
+    policy: Json = {"strategy": "Exclusion"} if is_scale_down else {}
+    if scenario.method:
+        policy["settle"] = None  # not scaled to the model's clock, but as `init` prints it
     if not is_model:  # before anything is downloaded or started
         (OperatorPrograms if backend == "real" else Programs).find()
 
@@ -171,7 +179,7 @@ def foundationdb(
         create=lambda lab, namespace: FoundationDBDatabase(deploy(lab, namespace), policy),
         node_deadline=NODE_DEADLINE if is_model else _REAL_DEADLINE,
         speed=SPEED if is_model else 1,
-        rights_of="foundationdb" if backend == "real" else None,
+        rights_of="foundationdb" if backend == "real" or scenario.method else None,
     )
 
 

@@ -3,9 +3,10 @@
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.resources import BUDGETS, POLICIES
 from nodeevictor.lab import workloads
+from nodeevictor.lab.aws import EksService
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.daemon import Daemon
-from nodeevictor.lab.daemon.rights import install_rights
+from nodeevictor.lab.daemon.rights import enable_eks, install_rights
 from nodeevictor.lab.drainers import Drainer
 from nodeevictor.lab.errors import LabError, WaitTimeoutError
 from nodeevictor.lab.objects import Object, manifest
@@ -24,9 +25,18 @@ async def apply_budget(lab: Lab, subject: LabDatabase) -> None:
     await lab.until(allows_one, "the budget allows one disruption")
 
 
-async def guard(lab: Lab, subject: LabDatabase, drainer: Drainer, rights_of: str | None) -> Daemon:
+async def guard(
+    lab: Lab,
+    subject: LabDatabase,
+    drainer: Drainer,
+    rights_of: str | None,
+    eks: EksService | None = None,
+) -> Daemon:
     account = await install_rights(lab, NAMESPACE, rights_of) if rights_of else None
-    daemon = lab.daemon(settings_for(drainer), kubeconfig=account)
+    if account and eks:
+        await enable_eks(lab)
+    env = eks.front.environment if eks else None
+    daemon = lab.daemon(settings_for(drainer), env=env, kubeconfig=account)
     await daemon.start()
     await apply_policy(lab, daemon, NAMESPACE, NAME, subject.policy)
     return daemon

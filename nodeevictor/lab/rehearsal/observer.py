@@ -3,9 +3,9 @@
 import asyncio
 import re
 
-from nodeevictor.lab.drainers import Drainer
 from nodeevictor.lab.rehearsal.progress import Progress
-from nodeevictor.lab.rehearsal.subject import Client, LabDatabase, Narrator, OwnZones
+from nodeevictor.lab.rehearsal.stage import NAMESPACE, RehearsalRun
+from nodeevictor.lab.rehearsal.subject import Client, Narrator, OwnZones
 from nodeevictor.model.holds import Reason
 
 _INTERVAL = 0.25
@@ -13,16 +13,28 @@ _FLEETING = (Reason.CHECKING.label, Reason.STALE_READING.label)
 
 
 class Observer:
-    def __init__(self, subject: LabDatabase, client: Client, drainer: Drainer, progress: Progress):
+    def __init__(self, stage: RehearsalRun, client: Client, progress: Progress):
         self.most_zones_down = 0
-        self._subject = subject
+        self._view = stage.lab.view
+        self._subject = stage.subject
         self._client = client
-        self._drainer = drainer
+        self._drainer = stage.drainer
         self._progress = progress
-        self._zones = set(drainer.group.zones)
+        self._zones = set(stage.drainer.group.zones)
         self._down: set[str] = set()
         self._draining: str | None = None
         self._refusals: set[str] = set()
+        self._first_places = self._places_now()
+        self._places = set(self._first_places)
+
+    @property
+    def moves_per_member(self) -> float:
+        """How often a member's pod started on a new node, on average."""
+        return len(self._places - self._first_places) / self._subject.members
+
+    def _places_now(self) -> set[tuple[str, str]]:
+        pods = self._view.addressed_pods(NAMESPACE, self._subject.labels)
+        return {(name, pod.node_name) for name, pod in pods.items()}
 
     async def run(self) -> None:
         while True:
@@ -30,6 +42,7 @@ class Observer:
             await asyncio.sleep(_INTERVAL)
 
     async def look(self) -> None:
+        self._places |= self._places_now()
         if isinstance(self._subject, Narrator):
             for line in await self._subject.news():
                 self._progress.event(line)

@@ -8,18 +8,20 @@ from nodeevictor.lab.drainers import Outcome
 from nodeevictor.lab.errors import WaitTimeoutError
 from nodeevictor.lab.node_group import NodeGroup
 from nodeevictor.lab.objects import Object
+from nodeevictor.lab.rehearsal import node_upgrade
 from nodeevictor.lab.rehearsal.scenario import Scenario
-from nodeevictor.lab.rehearsal.stage import NAMESPACE, RehearsalRun
+from nodeevictor.lab.rehearsal.stage import NAMESPACE, RehearsalRun, Report
 from nodeevictor.lab.waiting import until
 from nodeevictor.model import names
 
-Report = Callable[[str], None]
 Procedure = Callable[[RehearsalRun, Scenario, Report], Awaitable[tuple[Outcome, int]]]
 _POLL = 0.5
 
 
 async def carry_out(stage: RehearsalRun, scenario: Scenario, report: Report) -> tuple[Outcome, int]:
     """Returns the last attempt's outcome, and how many were made."""
+    if stage.eks:
+        return await node_upgrade.carry_out(stage, scenario, report)
     drainer = stage.drainer
     if scenario.evacuate and stage.daemon and (failure := await _evacuate(stage, report)):
         report(failure)

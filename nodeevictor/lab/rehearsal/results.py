@@ -22,6 +22,9 @@ class Run(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     targets_done: int
     attempts: int
     bytes_copied: int | None
+    times_copied: float | None = None
+    """`bytes_copied`, over what the database stores."""
+    moves_per_member: float = 0
     most_zones_down: int
     seconds: float
     failure: str | None
@@ -43,11 +46,14 @@ class Results(msgspec.Struct, frozen=True):
     guarded: Run
     drainer: str = "kubectl"
     chaos: Findings | None = None
+    method: str | None = None
+    """That of the NodeUpgrade, if one ran the guarded upgrade."""
 
     @property
     def title(self) -> str:
         drainer = "" if self.drainer == "kubectl" else f", {self.drainer}"
-        return f"{self.database} ({self.backend}){drainer}, seed {self.seed}"
+        method = f" ({self.method})" if self.method else ""
+        return f"{self.database} ({self.backend}){drainer}{method}, seed {self.seed}"
 
     @property
     def shortcoming(self) -> str | None:
@@ -58,6 +64,8 @@ class Results(msgspec.Struct, frozen=True):
         if run.targets_done < run.targets:
             what = DRAINERS[self.drainer].achievement.lower()
             return f"the guarded run ended with {run.targets_done} of {run.targets} {what}"
+        if self.method and run.failure:
+            return run.failure
         if self.chaos and self.chaos.violations:
             return "; ".join(self.chaos.violations)
         return None
@@ -78,6 +86,10 @@ def figures(results: Results) -> dict[str, Callable[[Run], str]]:
     }
     if results.guarded.bytes_copied is not None:
         rows["Data copied"] = lambda run: format_bytes(run.bytes_copied or 0)
+    if results.guarded.times_copied is not None:
+        rows["Times the data was copied"] = lambda run: f"{run.times_copied or 0:.2f}"
+    if results.method:
+        rows["Moves of each member"] = lambda run: f"{run.moves_per_member:.2f}"
     if chaos := results.chaos:
         rows["Faults"] = lambda _: str(sum(chaos.faults.values()))
         rows["Fewest whole copies"] = lambda _: str(chaos.fewest_copies)

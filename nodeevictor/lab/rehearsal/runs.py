@@ -10,8 +10,9 @@ from pathlib import Path
 from rich.console import Console
 
 from nodeevictor.drivers.registry import DRIVERS
+from nodeevictor.lab.aws import EksService
 from nodeevictor.lab.cluster import Lab
-from nodeevictor.lab.drainers import Timing
+from nodeevictor.lab.drainers import Eks, Timing
 from nodeevictor.lab.host import programs
 from nodeevictor.lab.node_group import NodeGroup
 from nodeevictor.lab.rehearsal import guarding, procedure
@@ -21,7 +22,7 @@ from nodeevictor.lab.rehearsal.progress import Progress
 from nodeevictor.lab.rehearsal.results import Results, Run
 from nodeevictor.lab.rehearsal.scenario import Scenario
 from nodeevictor.lab.rehearsal.stage import NAMESPACE, RehearsalRun, RunObserver
-from nodeevictor.lab.rehearsal.subject import Database
+from nodeevictor.lab.rehearsal.subject import CountsCopies, Database
 from nodeevictor.lab.tasks import cancel
 
 # A driver can be rehearsed if this package has a module of its name, with a function of its name.
@@ -72,7 +73,14 @@ async def rehearse(
                 carry_out=chaos.carry_out if scenario.chaos else procedure.carry_out,
             )
     return Results(
-        name, database.backend, seed, unguarded, guarded, scenario.drainer, chaos.findings
+        name,
+        database.backend,
+        seed,
+        unguarded,
+        guarded,
+        scenario.drainer,
+        chaos.findings,
+        scenario.method,
     )
 
 
@@ -101,15 +109,18 @@ async def run_upgrade(
         await subject.start()
         await stack.enter_async_context(drainer)
         await guarding.apply_budget(lab, subject)
-        daemon = (
-            await guarding.guard(lab, subject, drainer, database.rights_of) if guarded else None
-        )
-        stage = RehearsalRun(lab, subject, drainer, daemon)
+        daemon = eks = None
+        if guarded and scenario.method:
+            assert isinstance(drainer, Eks)
+            eks = await stack.enter_async_context(EksService(drainer, progress.event))
+        if guarded:
+            daemon = await guarding.guard(lab, subject, drainer, database.rights_of, eks)
+        stage = RehearsalRun(lab, subject, drainer, daemon, eks)
         client = await stack.enter_async_context(subject.client())
         progress.event("the database is healthy, and a client is writing")
         for run_observer in observers:
             await stack.enter_async_context(run_observer(stage))
-        observer = Observer(subject, client, drainer, progress)
+        observer = Observer(stage, client, progress)
         observing = lab.background.spawn(observer.run(), "observer")
         stack.push_async_callback(cancel, observing)
         started = time.monotonic()
@@ -120,6 +131,7 @@ async def run_upgrade(
         await cancel(observing)
         await observer.look()
         bytes_copied = subject.bytes_copied
+        times_copied = subject.times_copied if isinstance(subject, CountsCopies) else None
     count = f"{loss.rows:,} of {len(client.acknowledged):,} acknowledged rows are lost"
     progress.event(count if loss.is_readable else f"the database cannot be read: {count}")
     return Run(
@@ -133,6 +145,8 @@ async def run_upgrade(
         targets_done=len(outcome.done),
         attempts=attempts,
         bytes_copied=bytes_copied,
+        times_copied=times_copied and round(times_copied, 2),
+        moves_per_member=round(observer.moves_per_member, 2),
         most_zones_down=observer.most_zones_down,
         seconds=round(seconds, 1),
         failure=outcome.failure,

@@ -25,6 +25,8 @@ class Scenario:
     evacuate: bool = False
     force: bool = False
     chaos: bool = False
+    method: str | None = None
+    """That of the NodeUpgrade, if one runs the upgrade: Replace or Update."""
 
     def __post_init__(self) -> None:
         if self.drainer not in DRAINERS:
@@ -36,9 +38,24 @@ class Scenario:
             raise LabError(f"{self.drainer} has no deadline, so --deadline does not apply")
         if self.evacuate and not self.kind.replaces_nodes:
             raise LabError(f"{self.drainer} replaces no node, so there is nothing to --evacuate")
-        if self.chaos and (self.drainer != "kubectl" or self.evacuate):
-            raise LabError("--chaos drains with kubectl, and takes no --drainer or --evacuate")
-        if self.chaos and (self.deadline or self.attempts > 1):
+        if self.method:
+            self._check_upgrade()
+        elif self.chaos:
+            self._check_chaos()
+
+    def _check_upgrade(self) -> None:
+        if self.drainer not in ("eks", "eks-taint"):
+            raise LabError("--upgrade needs --drainer eks or eks-taint")
+        if self.force or self.evacuate or self.attempts > 1:
+            raise LabError("--upgrade works alone, and takes no --force, --evacuate or --attempts")
+
+    def _check_chaos(self) -> None:
+        if self.drainer != "kubectl" or self.evacuate:
+            raise LabError(
+                "--chaos drains with kubectl, and takes no --evacuate, "
+                "nor a --drainer without --upgrade"
+            )
+        if self.deadline or self.attempts > 1:
             raise LabError("--chaos retries by itself, and takes no --deadline or --attempts")
 
     @property
@@ -54,4 +71,6 @@ class Scenario:
             said.append(f"The drainer {then} after {format_duration(self.deadline)} on one node")
         if self.copy_time:
             said.append(f"One node's data takes about {format_duration(self.copy_time)} to copy")
+        if self.method:
+            said.append(f"A NodeUpgrade runs the guarded upgrade, by the method {self.method}")
         return said

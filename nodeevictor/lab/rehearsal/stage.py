@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from nodeevictor.lab.aws import EksService
 from nodeevictor.lab.cluster import Lab
 from nodeevictor.lab.daemon import Daemon
 from nodeevictor.lab.drainers import Drainer
@@ -11,7 +12,8 @@ from nodeevictor.lab.rehearsal.subject import LabDatabase
 
 NAMESPACE = "db"
 NAME = "rehearsal"
-"""Of the budget and of the DrainPolicy."""
+"""Of the budget, the DrainPolicy and the NodeUpgrade."""
+Report = Callable[[str], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,8 @@ class RehearsalRun:
     drainer: Drainer
     daemon: Daemon | None
     """None in the unguarded run."""
+    eks: EksService | None = None
+    """Where a NodeUpgrade runs the upgrade."""
 
 
 RunObserver = Callable[[RehearsalRun], contextlib.AbstractAsyncContextManager[object]]

@@ -78,6 +78,15 @@ class OwnZones(Protocol):
     def zones_down(self) -> set[str]: ...
 
 
+@runtime_checkable
+class CountsCopies(Protocol):
+    """A subject that may know how much it stores."""
+
+    @property
+    def times_copied(self) -> float | None:
+        """The bytes that were copied, over those that it stores in all their replicas."""
+
+
 @dataclass(frozen=True, slots=True)
 class Database:
     """A kind of database."""

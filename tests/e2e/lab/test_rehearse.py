@@ -91,6 +91,10 @@ async def test_the_budget_alone_loses_rows_and_the_guard_loses_none(temp, tmp_pa
         (["--nodes", "4"], "patroni is rehearsed only on 3 nodes"),
         (["--force"], "kubectl cannot be forced: --force is for eks"),
         (["--drainer", "descheduler", "--deadline", "1m"], "descheduler has no deadline"),
+        (["--upgrade"], "--upgrade needs --drainer eks"),
+        (["--drainer", "eks", "--method", "Update"], "--method is for --upgrade"),
+        (["--drainer", "eks", "--upgrade", "--force"], "takes no --force"),
+        (["--drainer", "eks", "--chaos"], "nor a --drainer without --upgrade"),
         (["--drainer", "kured", "--evacuate"], "kured replaces no node"),
         (
             ["--database", "foundationdb", "--backend", "real", "--copy-time", "9s"],
@@ -148,6 +152,16 @@ SOUND = Run(
 def test_only_a_drainer_that_finishes_with_no_loss_passes(drainer, change, shortcoming):
     guarded = msgspec.structs.replace(SOUND, **change)
     assert Results("patroni", "real", 0, SOUND, guarded, drainer).shortcoming == shortcoming
+
+
+def test_a_node_upgrade_must_also_succeed_and_shows_its_copies():
+    run = msgspec.structs.replace(SOUND, times_copied=1.5, moves_per_member=2, failure="Halted")
+    results = Results("foundationdb", "model", 0, None, run, "eks", method="Update")
+    assert results.shortcoming == "Halted"
+    console = Console(width=100, record=True)
+    print_table(results, console)
+    table = " ".join(console.export_text().replace("│", " ").split())
+    assert "Times the data was copied 1.50 Moves of each member 2.00" in table
 
 
 def test_the_table_names_what_the_drainer_did():

@@ -11,8 +11,7 @@ from nodeevictor.lab.errors import LabError
 from nodeevictor.lab.rehearsal.chaos.replicas import Replica, Replicas
 from nodeevictor.lab.rehearsal.chaos.schedule import Fault, Kind
 from nodeevictor.lab.rehearsal.chaos.witness import Death, Witness
-from nodeevictor.lab.rehearsal.procedure import Report
-from nodeevictor.lab.rehearsal.stage import NAMESPACE
+from nodeevictor.lab.rehearsal.stage import NAMESPACE, Report
 
 _RESTART_DELAY = 1.0
 _RECOVERY = 300

@@ -5,6 +5,7 @@ Status is no witness here, since it hides a dead server for a minute.
 
 import asyncio
 
+from nodeevictor.lab.foundationdb import ModelFoundationDB
 from nodeevictor.lab.foundationdb.layout import CLASS_LABEL, GROUP_LABEL
 from nodeevictor.lab.foundationdb.real.deployment import RealServers
 from nodeevictor.lab.foundationdb.redundancy import MODES
@@ -18,7 +19,7 @@ UNKNOWABLE = 25.0
 
 
 class FoundationDBWitness:
-    def __init__(self, database: RealServers):
+    def __init__(self, database: ModelFoundationDB | RealServers):
         layout = database.layouts[0]
         self.deaths: list[Death] = []
         self.evicted: set[str] = set()

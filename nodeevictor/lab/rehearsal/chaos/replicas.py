@@ -36,7 +36,8 @@ class Replicas:
         try:
             await self._first.stop()
             await self._exit.enter_async_context(Relay(self._first.webhook_port, self._next))
-            for daemon in (self._first, self._lab.daemon(self._first.settings)):
+            second = self._lab.daemon(self._first.settings, env=self._first.env)
+            for daemon in (self._first, second):
                 await self._start(daemon)
             for replica in self.all:
                 await replica.daemon.wait_ready()
