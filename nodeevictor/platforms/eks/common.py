@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.objects import Node
 from nodeevictor.model.node_upgrade import Eks
+from nodeevictor.model.units import format_names
 from nodeevictor.platforms.contract import Platform, PlatformContext, PlatformError
-from nodeevictor.platforms.eks.aws import NOT_FOUND, Aws, AwsError
-from nodeevictor.platforms.eks.groups import group_blockers, selection_blockers, some
+from nodeevictor.platforms.eks.aws import NOT_FOUND, AwsError, call_aws
+from nodeevictor.platforms.eks.groups import group_blockers, selection_blockers
 from nodeevictor.platforms.eks.nodes import InstanceNode, nodes_of
 
 
@@ -38,7 +39,6 @@ class EksPlatform(Platform):
     def __init__(self, spec: Eks, context: PlatformContext):
         super().__init__(context)
         self._spec = spec
-        self._aws = Aws()
 
     async def blockers(self, nodes: Sequence[Node], others: Sequence[Node]) -> list[str]:
         """Return why the group cannot be upgraded. A call that fails is a blocker too."""
@@ -54,8 +54,8 @@ class EksPlatform(Platform):
                 # Clusters often have groups of one name, and a mistake must not delete another's.
                 found.append(
                     f"the node group {spec.nodegroup} has instances with no Node here, "
-                    f"{some(unknown)}: check that this cluster is {spec.cluster}, and that they "
-                    "have joined it"
+                    f"{format_names(unknown)}: check that this cluster is {spec.cluster}, "
+                    "and that they have joined it"
                 )
             elif machines.nodes and not machines.instances:
                 found.append(
@@ -77,7 +77,7 @@ class EksPlatform(Platform):
         return {"clusterName": self._spec.cluster, "nodegroupName": group}
 
     async def _cluster(self) -> Json:
-        answer = await self._aws.call("eks:DescribeCluster", {"name": self._spec.cluster})
+        answer = await call_aws("eks:DescribeCluster", {"name": self._spec.cluster})
         return dict(answer["cluster"])
 
     async def _version(self) -> str:
@@ -85,7 +85,7 @@ class EksPlatform(Platform):
 
     async def _group(self, name: str) -> Json | None:
         try:
-            answer = await self._aws.call("eks:DescribeNodegroup", self._naming(name))
+            answer = await call_aws("eks:DescribeNodegroup", self._naming(name))
         except AwsError as error:
             if error.code != NOT_FOUND:
                 raise
@@ -98,7 +98,7 @@ class EksPlatform(Platform):
         instances: set[str] = set()
         for each in group.get("resources", {}).get("autoScalingGroups", ()):
             request = {"AutoScalingGroupNames": [each["name"]]}
-            answer = await self._aws.call("autoscaling:DescribeAutoScalingGroups", request)
+            answer = await call_aws("autoscaling:DescribeAutoScalingGroups", request)
             instances |= {
                 instance["InstanceId"]
                 for scaling_group in answer["AutoScalingGroups"]

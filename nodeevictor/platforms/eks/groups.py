@@ -8,6 +8,7 @@ from nodeevictor.kube.client import Json
 from nodeevictor.kube.objects import Node
 from nodeevictor.model import names
 from nodeevictor.model.node_upgrade import Eks
+from nodeevictor.model.units import format_names
 
 GROUP_LABEL = "eks.amazonaws.com/nodegroup"
 UPGRADE_TAG = f"{names.GROUP}/upgrade-uid"
@@ -20,7 +21,6 @@ _NOT_WITH_A_TEMPLATE = ("diskSize", "remoteAccess")
 _LONGEST_NAME = 63
 _MOST_TAGS = 50
 _LAST_WITH_AL2 = (1, 32)
-_NAMED = 3
 
 
 def request_token(uid: str, purpose: str) -> str:
@@ -68,12 +68,6 @@ def state_of(group: Json) -> str:
     return f"{state} ({said})" if said else state
 
 
-def some(items: Sequence[str]) -> str:
-    """Return the first few items as text, with a count of the rest."""
-    shown, rest = ", ".join(sorted(items)[:_NAMED]), len(items) - _NAMED
-    return f"{shown} and {rest} more" if rest > 0 else shown
-
-
 def is_in_group(node: Node, group: str) -> bool:
     """Return whether a node has the label that EKS gives to the nodes of this group."""
     return node.metadata.labels.get(GROUP_LABEL) == group
@@ -81,11 +75,11 @@ def is_in_group(node: Node, group: str) -> bool:
 
 def selection_blockers(spec: Eks, nodes: Sequence[Node], others: Sequence[Node]) -> Iterator[str]:
     """Yield how the upgrade's nodes differ from the group's, since EKS takes the group whole."""
-    advice = f"select {GROUP_LABEL}={spec.nodegroup}"
+    group = f"the node group {spec.nodegroup}: select {GROUP_LABEL}={spec.nodegroup}"
     if extra := [n.metadata.name for n in nodes if not is_in_group(n, spec.nodegroup)]:
-        yield f"spec.nodes selects {some(extra)} outside the node group {spec.nodegroup}: {advice}"
+        yield f"spec.nodes selects {format_names(extra)} outside {group}"
     if missed := [n.metadata.name for n in others if is_in_group(n, spec.nodegroup)]:
-        yield f"spec.nodes leaves out {some(missed)} of the node group {spec.nodegroup}: {advice}"
+        yield f"spec.nodes leaves out {format_names(missed)} of {group}"
 
 
 def group_blockers(spec: Eks, cluster: Json, group: Json) -> Iterator[str]:

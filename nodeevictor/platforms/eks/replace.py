@@ -1,5 +1,6 @@
 """The method Replace: a copy of the node group at the new version, and then the old one's end."""
 
+import math
 import time
 from collections.abc import Sequence
 
@@ -9,11 +10,12 @@ from nodeevictor.kube.client import Json
 from nodeevictor.kube.objects import Node, Pod, Taint
 from nodeevictor.model import names
 from nodeevictor.model.node_upgrade import Eks
+from nodeevictor.model.units import format_names, parse_instant
 from nodeevictor.platforms.contract import PlatformContext, PlatformError
 from nodeevictor.platforms.eks import groups
-from nodeevictor.platforms.eks.aws import NOT_FOUND, AwsError
+from nodeevictor.platforms.eks.aws import NOT_FOUND, AwsError, call_aws
 from nodeevictor.platforms.eks.common import EksPlatform, Machines
-from nodeevictor.platforms.eks.groups import some, state_of
+from nodeevictor.platforms.eks.groups import state_of
 from nodeevictor.platforms.eks.nodes import (
     InstanceNode,
     belongs_to_its_node,
@@ -42,12 +44,10 @@ class EksReplace(EksPlatform):
     def __init__(self, spec: Eks, context: PlatformContext):
         super().__init__(spec, context)
         self._copy_name = groups.copy_name(spec.nodegroup, context.uid)
-        self._has_old_gone = False
-        self._first_seen: dict[str, set[str]] = {}  # by node: its pods as its drain began
 
     def will_delete(self, node: Node) -> bool:
-        """Return whether the node is in the old group, and not in a later one of that name."""
-        return not self._has_old_gone and groups.is_in_group(node, self._spec.nodegroup)
+        """Return whether the node is in the old group, as far as its label tells."""
+        return groups.is_in_group(node, self._spec.nodegroup)
 
     async def add_nodes(self) -> str:
         """Create the copy, and return what it waits for until all its nodes are Ready."""
@@ -67,8 +67,7 @@ class EksReplace(EksPlatform):
         if copy is None or copy["status"] not in _SERVING:
             problem = state_of(copy) if copy else self._no_such_group(self._copy_name)
             raise PlatformError(f"{problem}, so {self._spec.nodegroup} is kept")
-        if old is None or not _replaces(copy, old):
-            self._has_old_gone = True
+        if old is None or not _replaces(copy, old):  # a later group may have the same name
             return ""
         if old["status"] == "DELETE_FAILED":
             raise PlatformError(f"{state_of(old)}: mend that, and delete the group")
@@ -78,8 +77,12 @@ class EksReplace(EksPlatform):
         if unknown := machines.without_node:
             return _unknown_instances(old, unknown)
         if still_open := [n.metadata.name for n in machines.nodes if not self._is_closed(n)]:
-            return f"new pods can still land on {some(still_open)}"
-        return await self._drain(old, machines) or await self._delete(old, machines) or _going(old)
+            return f"new pods can still land on {format_names(still_open)}"
+        began = copy["createdAt"].timestamp()
+        awaited = await self._drain(old, machines, began) or await self._delete(
+            old, machines, began
+        )
+        return awaited or _going(old)
 
     async def cancel(self) -> str:
         """Delete the copy if nothing uses it and the old group is intact, and else leave it."""
@@ -106,7 +109,7 @@ class EksReplace(EksPlatform):
             tied += tied_to_group(await pods_on(kube, node), node, self._copy_name)
         if tied:
             found.append(
-                f"{some(tied)} could not run on the group's copy, which has another "
+                f"{format_names(tied)} could not run on the group's copy, which has another "
                 f"{groups.GROUP_LABEL}: select a label of your own, or use the method Update"
             )
         return found
@@ -137,39 +140,37 @@ class EksReplace(EksPlatform):
             version=await self._version(),
             nodes=len((await self._machines(old)).instances),
         )
-        return dict((await self._aws.call("eks:CreateNodegroup", request))["nodegroup"])
+        return dict((await call_aws("eks:CreateNodegroup", request))["nodegroup"])
 
-    async def _drain(self, group: Json, machines: Machines) -> str:
+    async def _drain(self, group: Json, machines: Machines, began: float) -> str:
         """Evict the pods of the next nodes, as many at once as the group's own update would."""
         batch: dict[str, list[Pod]] = {}
         for node in machines.nodes:
             if len(batch) == groups.most_unavailable(group):
                 break
-            if pods := await self._pods_to_drain(node):
+            if pods := await self._pods_to_drain(node, began):
                 batch[node.metadata.name] = pods
         if not batch:
             return ""
         pods = [pod for each in batch.values() for pod in each]
         if not (staying := [pod for pod in pods if not pod.is_terminating]):
-            return f"pods are stopping: {some([name_of(pod) for pod in pods])}"
+            return f"pods are stopping: {format_names([name_of(pod) for pod in pods])}"
         # A pod whose data is on its node could not start again, and the node would stay anyway.
         if why := await self.context.why_not_clear(list(batch)):
             return why
-        for node_name, each in batch.items():
-            self._first_seen.setdefault(node_name, {pod.metadata.uid for pod in each})
         refusals = [await evict(self.context.kube, pod) for pod in staying]
-        return next(filter(None, refusals), f"draining {some(list(batch))}")
+        return next(filter(None, refusals), f"draining {format_names(list(batch))}")
 
-    async def _pods_to_drain(self, node: InstanceNode) -> list[Pod]:
+    async def _pods_to_drain(self, node: InstanceNode, began: float) -> list[Pod]:
         """Return the pods that must leave a node before it is deleted.
 
-        Two kinds would keep a drain from ever ending, and are left to EKS: a pod that tolerates
-        our taint and has come back, and one that a dead kubelet cannot stop.
+        Two kinds would keep a drain from ever ending, and are left to EKS's own: a pod that
+        tolerates our taint and has come since the upgrade `began`, and one that a dead kubelet
+        cannot stop.
         """
-        first_seen = self._first_seen.get(node.metadata.name)
 
         def has_come_back(pod: Pod) -> bool:
-            is_new = first_seen is not None and pod.metadata.uid not in first_seen
+            is_new = parse_instant(pod.metadata.creation_timestamp) > began
             return is_new and pod.spec.tolerates(_OUR_TAINT)
 
         return [
@@ -191,19 +192,19 @@ class EksReplace(EksPlatform):
             return _unknown_instances(copy, machines.without_node)
         return await self._why_occupied(machines)
 
-    async def _why_occupied(self, machines: Machines) -> str:
+    async def _why_occupied(self, machines: Machines, began: float = math.inf) -> str:
         for node in machines.nodes:
-            if pods := await self._pods_to_drain(node):
+            if pods := await self._pods_to_drain(node, began):
                 return f"{name_of(pods[0])} runs on {node.metadata.name}"
         return ""
 
-    async def _delete(self, group: Json, machines: Machines) -> str:
+    async def _delete(self, group: Json, machines: Machines, began: float = math.inf) -> str:
         """Delete a group if a fresh check shows that it is clear, and else return why not."""
         name = group["nodegroupName"]
         if why := await self.context.why_not_clear(machines.names):
             return why
         # The check took time, and EKS deletes by name with no precondition.
-        if why := await self._why_occupied(machines):
+        if why := await self._why_occupied(machines, began):
             return why
         send_by = time.monotonic() + _CHECK_LASTS
         now = await self._group(name)
@@ -211,7 +212,7 @@ class EksReplace(EksPlatform):
         if not is_same or not (await self._machines(group)).instances <= machines.instances:
             return f"the node group {name} changed while it was checked"
         try:
-            await self._aws.call("eks:DeleteNodegroup", self._naming(name), send_by=send_by)
+            await call_aws("eks:DeleteNodegroup", self._naming(name), send_by=send_by)
         except AwsError as error:
             if error.code != NOT_FOUND:  # as it is for the retry of a call whose answer was lost
                 raise
@@ -228,6 +229,6 @@ def _going(group: Json) -> str:
 
 def _unknown_instances(group: Json, instances: Sequence[str]) -> str:
     return (
-        f"the node group {group['nodegroupName']} has instances with no Node, {some(instances)}, "
-        "whose disks cannot be checked: let them join, or terminate them"
+        f"the node group {group['nodegroupName']} has instances with no Node, "
+        f"{format_names(instances)}, whose disks cannot be checked: let them join, or end them"
     )

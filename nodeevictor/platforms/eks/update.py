@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.objects import Node
 from nodeevictor.platforms.contract import Update, UpdateOutcome
-from nodeevictor.platforms.eks.aws import IN_USE, AwsError
+from nodeevictor.platforms.eks.aws import IN_USE, AwsError, call_aws
 from nodeevictor.platforms.eks.common import EksPlatform
 from nodeevictor.platforms.eks.groups import request_token
 
@@ -28,7 +28,7 @@ class EksUpdate(EksPlatform):
             "clientRequestToken": request_token(self.context.uid, f"update/{attempt}"),
         }
         try:
-            answer = await self._aws.call("eks:UpdateNodegroupVersion", request)
+            answer = await call_aws("eks:UpdateNodegroupVersion", request)
         except AwsError as error:
             # EKS forgets a token in time, so the update that is in the way may be this very one.
             if error.code == IN_USE and (running := await self._running_update(version)):
@@ -47,7 +47,7 @@ class EksUpdate(EksPlatform):
     async def _update_ids(self) -> AsyncIterator[str]:
         request = {"name": self._spec.cluster, "nodegroupName": self._spec.nodegroup}
         while True:
-            page = await self._aws.call("eks:ListUpdates", request)
+            page = await call_aws("eks:ListUpdates", request)
             for each in page.get("updateIds", ()):
                 yield each
             if not page.get("nextToken"):
@@ -57,7 +57,7 @@ class EksUpdate(EksPlatform):
     async def _describe(self, update_id: str) -> Json:
         spec = self._spec
         request = {"name": spec.cluster, "nodegroupName": spec.nodegroup, "updateId": update_id}
-        return dict((await self._aws.call("eks:DescribeUpdate", request))["update"])
+        return dict((await call_aws("eks:DescribeUpdate", request))["update"])
 
 
 def state_of_update(update: Json) -> Update:

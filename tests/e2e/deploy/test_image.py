@@ -104,6 +104,7 @@ async def test_the_entry_point_guards_unprivileged_and_writes_no_file(built, env
     installed = {each.stem.lower().replace("-", "==") for each in packages.glob("*.dist-info")}
     assert installed - set(pins) == {f"nodeevictor=={__version__}"}
     assert not any((packages / name).exists() for name in ("nodeevictor/lab", "pip", "rattler"))
+    assert (packages / "botocore").is_dir()
 
     (packages / "sitecustomize.py").write_text(READ_ONLY)
     (built.root / "ca.crt").write_bytes(lab.control_plane.authority.certificate)

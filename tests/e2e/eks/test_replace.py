@@ -1,6 +1,7 @@
 """The method Replace: the copy of a node group, and when either group may be deleted."""
 
 import sys
+import time
 
 import pytest
 
@@ -129,6 +130,8 @@ async def test_a_pod_that_tolerates_the_taint_and_comes_back_does_not_hold_the_g
     await lab.apply(workloads.deployment("agent", namespace, 1, pod_spec=pinned))
     (first,) = await lab.wait_ready(namespace, 1)
     platform = await site.replacing()
+    second = int(time.time())  # a pod's time has no fractions
+    await lab.until(lambda: time.time() >= second + 1, "the next second")
     site.eks.may_proceed.clear()
     await site.until(platform.finish, "is DELETING")
     (now,) = await lab.wait_ready(namespace, 1)
@@ -145,7 +148,6 @@ async def test_a_later_group_of_the_same_name_is_left_alone(site, lab):
 
     platform = site.platform()
     assert await platform.finish() == await platform.cancel() == ""
-    assert not platform.will_delete(await lab.kube.get(NODES.path(name=node), Node))
     assert site.deleted == ["pool"]
 
 

@@ -6,7 +6,7 @@ from nodeevictor.lab import workloads
 from nodeevictor.lab.aws import Fault
 from nodeevictor.lab.aws.eks import CLUSTER, VERSION
 from nodeevictor.platforms.contract import PlatformError, UpdateOutcome
-from nodeevictor.platforms.eks.aws import Aws
+from nodeevictor.platforms.eks.aws import call_aws
 
 
 async def ended(site, attempt):
@@ -60,5 +60,5 @@ async def test_an_attempt_is_found_again_by_its_token_or_else_by_the_list(site):
 )
 async def test_the_lab_refuses_force_and_what_the_model_forbids(site, action, more, refusal):
     with pytest.raises(PlatformError, match=refusal):
-        await Aws().call(action, {"clusterName": CLUSTER, "nodegroupName": "pool"} | more)
+        await call_aws(action, {"clusterName": CLUSTER, "nodegroupName": "pool"} | more)
     assert not site.old.updates

@@ -12,7 +12,7 @@ from nodeevictor.kube.fence import write_only_while
 from nodeevictor.lab.aws import Fault, Front, RefusalError
 from nodeevictor.lab.errors import LabError
 from nodeevictor.platforms.contract import PlatformError
-from nodeevictor.platforms.eks.aws import Aws
+from nodeevictor.platforms.eks.aws import call_aws
 from tests.support.aws import point_botocore_at
 
 GROUP = {"clusterName": "lab", "nodegroupName": "db"}
@@ -30,8 +30,8 @@ async def front(monkeypatch):
 async def test_a_call_survives_throttling_and_a_lost_answer_and_leaves_the_loop_free(front):
     front.inject(Fault.THROTTLE, "DescribeNodegroup")
     front.inject(Fault.LOST_ANSWER, "DeleteNodegroup")
-    aws = Aws()  # the front shares this loop, so a call that blocked it would get no answer
-    answers = await asyncio.gather(aws.call(READ, GROUP), aws.call(WRITE, GROUP))
+    # The front shares this loop, so a call that blocked it would get no answer.
+    answers = await asyncio.gather(call_aws(READ, GROUP), call_aws(WRITE, GROUP))
     assert [each["nodegroup"] for each in answers] == [GROUP, GROUP]
     assert front.struck.total() == len(front.requests("DeleteNodegroup")) == 2
 
@@ -39,10 +39,9 @@ async def test_a_call_survives_throttling_and_a_lost_answer_and_leaves_the_loop_
 async def test_a_replica_that_stops_leading_sends_no_retry_of_a_write_and_still_reads(front):
     async def lead_until_throttled():
         write_only_while(lambda: not front.struck)
-        aws = Aws()
         with pytest.raises(ConflictError, match="does not lead"):
-            await aws.call(WRITE, GROUP)
-        await aws.call(READ, GROUP)
+            await call_aws(WRITE, GROUP)
+        await call_aws(READ, GROUP)
 
     front.inject(Fault.THROTTLE, "DeleteNodegroup")
     await asyncio.create_task(lead_until_throttled())
@@ -51,7 +50,7 @@ async def test_a_replica_that_stops_leading_sends_no_retry_of_a_write_and_still_
 
 async def test_a_write_is_not_sent_once_its_check_is_stale(front):
     with pytest.raises(PlatformError, match="while its check was fresh"):
-        await Aws().call(WRITE, GROUP, send_by=time.monotonic())
+        await call_aws(WRITE, GROUP, send_by=time.monotonic())
     assert front.calls == []
 
 
@@ -67,14 +66,14 @@ async def test_a_write_is_not_sent_once_its_check_is_stale(front):
 async def test_a_wrong_setting_is_named(front, monkeypatch, setting, value, cause):
     monkeypatch.setenv(setting, value or "")
     with pytest.raises(PlatformError, match=cause) as failure:
-        await Aws().call(READ, GROUP)
+        await call_aws(READ, GROUP)
     assert front.environment["AWS_SECRET_ACCESS_KEY"] not in str(failure.value)
 
 
 async def test_without_botocore_a_call_names_the_extra(front, monkeypatch):
     monkeypatch.setitem(sys.modules, "botocore", None)
     with pytest.raises(PlatformError, match=r"nodeevictor\[eks\]"):
-        await Aws().call(READ, GROUP)
+        await call_aws(READ, GROUP)
 
 
 def test_the_platforms_do_not_import_botocore():
@@ -98,6 +97,6 @@ async def test_the_front_fails_when_its_own_answer_breaks_the_model(
     front.inject(Fault.LOST_ANSWER, "DescribeNodegroup")
     front.inject(Fault.DENY, "DescribeNodegroup")  # which ends botocore's retries
     with pytest.raises(PlatformError, match="AccessDenied"):
-        await Aws().call(READ, GROUP)
+        await call_aws(READ, GROUP)
     with pytest.raises(LabError, match=mistake):
         await front.__aexit__()

@@ -144,7 +144,7 @@ def test_only_an_update_that_failed_by_its_drains_is_tried_again(status, codes, 
 
 def test_the_iam_policy_names_the_calls_and_what_eks_checks_of_a_creator():
     code = "".join(file.read_text() for file in ROOT.glob("nodeevictor/platforms/eks/*.py"))
-    calls = re.findall(r'_aws\.call\(\s*("[\w:]+")?', code)
+    calls = re.findall(r'await call_aws\(\s*("[\w:]+")?', code)
     assert all(calls), "name each action where it is called"
     checked = {"eks:TagResource", "ec2:DescribeSubnets"}
     checked |= {"iam:PassRole", "iam:GetRole", "iam:ListAttachedRolePolicies"}
