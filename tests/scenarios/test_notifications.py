@@ -206,6 +206,7 @@ async def test_an_upgrade_s_news_outlasts_crashes_and_is_told_once(env, lab, nod
     async def crash_before(kind):
         """The receiver hangs on this message, and the daemon dies while it waits."""
         await env.until(lambda: not channel.answers, f"{kind} is being sent", 300)
+        await asyncio.sleep(2)
         cut_off = channel.attempts[-1][2]
         await env.daemon.kill()
         await env.daemon.start()
@@ -223,16 +224,16 @@ async def test_an_upgrade_s_news_outlasts_crashes_and_is_told_once(env, lab, nod
     waiting = (await wait_phase(env, "Waiting"))["status"]["nodes"][-1]["name"]
     await env.annotate_node(waiting, "force-release", "ticket 42")
     await env.annotate_node(waiting, "evacuate", "true")
-    message = await crash_before("Halted")
-    assert "ticket 42" in message
+    assert "ticket 42" in await crash_before("Halted")
 
+    await channel.wait("Forced")  # which only the daemon that died had seen
     halted = await wait_phase(env, "Halted")
     channel.answers = [None]
     await env.annotate(UPGRADE, "resume", halted["status"]["halt"]["id"])
     await env.annotate(UPGRADE, "approved", halted["metadata"]["uid"])
     assert "3 nodes emptied" in await crash_before("Finished")
     await asyncio.sleep(30)
-    assert channel.kinds == ["Started", "NeedsApproval", "Halted", "Finished"]
+    assert sorted(channel.kinds) == ["Finished", "Forced", "Halted", "NeedsApproval", "Started"]
 
 
 async def test_the_end_is_told_though_the_upgrade_is_deleted_at_once(

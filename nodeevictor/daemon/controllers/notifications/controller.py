@@ -10,9 +10,10 @@ from nodeevictor.cluster.caches import Cluster
 from nodeevictor.cluster.upgrades import NodeUpgrade
 from nodeevictor.daemon.controllers.notifications import findings
 from nodeevictor.daemon.controllers.notifications.findings import Finding
+from nodeevictor.daemon.controllers.notifications.incidents import StoredIncidents
 from nodeevictor.daemon.controllers.notifications.receiver import DeliveryError, Post, Receiver
 from nodeevictor.daemon.controllers.notifications.record import DeliveryRecord
-from nodeevictor.daemon.controllers.notifications.schedule import Schedule
+from nodeevictor.daemon.controllers.notifications.schedule import LINES_SHOWN, Schedule
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.runtime.controller import Controller, Unsubscribe
 from nodeevictor.daemon.settings import Settings
@@ -20,7 +21,7 @@ from nodeevictor.kube.client import Kube
 from nodeevictor.model.clock import Clock
 from nodeevictor.telemetry.gauges import HoldFigures
 from nodeevictor.telemetry.metrics import Metrics
-from nodeevictor.telemetry.notifications import FORMS
+from nodeevictor.telemetry.notifications import FORMS, Kind
 
 log = structlog.get_logger()
 _LOOK_EVERY = 5.0
@@ -62,6 +63,7 @@ class NotificationController(Controller[None]):
             metrics=metrics,
         )
         self._record = DeliveryRecord(kube, settings.namespace, clock, metrics)
+        self._stored = StoredIncidents(kube)
         self._schedule: Schedule | None = None
         self._resume_at = 0.0  # as the receiver's `Retry-After` has asked
         # A pipeline may delete an upgrade the moment that it succeeds.
@@ -77,12 +79,20 @@ class NotificationController(Controller[None]):
         if self._schedule is None:
             self._schedule = Schedule(await self._record.load(), self._clock())
             await self._receiver.check()
-        schedule, now = self._schedule, self._clock()
-        schedule.update(findings.without_repeats(list(self._findings(now))), now)
-        if due := schedule.due(now) if now >= self._resume_at else []:
-            await self._send(schedule, due, now)
+            await self._stored.read()
+        schedule = self._schedule
+        if (due := self._due(schedule)) and due[0].kind is Kind.FORCED:
+            await self._stored.read({each.node for each in due[:LINES_SHOWN]})  # for the users
+            due = self._due(schedule)
+        if due:
+            await self._send(schedule, due, self._clock())
         await self._record.save(schedule.told)
         return 0 if due else _LOOK_EVERY
+
+    def _due(self, schedule: Schedule) -> list[Finding]:
+        now = self._clock()
+        schedule.update(findings.without_repeats(list(self._findings(now))), now)
+        return schedule.due(now) if now >= self._resume_at else []
 
     async def _send(self, schedule: Schedule, due: Sequence[Finding], now: float) -> None:
         notification = schedule.notification(due, now)
@@ -116,7 +126,9 @@ class NotificationController(Controller[None]):
         for upgrade in (*self._deleted, *upgrades):
             yield from findings.of_upgrade(upgrade, now)
         views = [view for view in self._policies.views() if not view.is_observing]
-        incidents = (each for view in views for each in view.disruptions.recent)
+        seen = (each for view in views for each in view.disruptions.recent)
+        # Of those with one key the last counts: the latest, and then the stored one.
+        incidents = sorted((*seen, *self._stored), key=lambda each: each[1].time)
         yield from findings.of_incidents(incidents, by_node, now)
         decisions = [each for view in views for each in view.member_decisions]
         yield from findings.of_drains(decisions, self._holds(), by_node)

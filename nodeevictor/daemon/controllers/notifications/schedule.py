@@ -16,7 +16,7 @@ _AFTER_A_FAILURE = 300.0
 _OVER_AFTER = 60.0  # a finding that has been gone for this long is news if it comes back
 # A restart resets the ages of holds, so a stall that was told takes this long to be found again.
 _FOUND_AGAIN_WITHIN = NO_PROGRESS_FOR + 600
-_LINES_SHOWN = 5
+LINES_SHOWN = 5
 _UPGRADE_TITLES = {
     Kind.STARTED: "has started",
     Kind.NEEDS_APPROVAL: "needs approval",
@@ -75,8 +75,8 @@ class Schedule:
         name = " ".join([*sorted(each.key for each in findings), str(since)])
         nodes = sorted({each.node for each in findings} - {""})
         upgrades = {each.upgrade for each in findings}
-        lines = [each.message for each in findings[:_LINES_SHOWN]]
-        if rest := findings[_LINES_SHOWN:]:
+        lines = [each.message for each in findings[:LINES_SHOWN]]
+        if rest := findings[LINES_SHOWN:]:
             lines.append(f"And {len(rest)} more, on {format_names({each.node for each in rest})}.")
         if nodes:
             command = "report --since 1h" if first.kind is Kind.FORCED else f"explain {first.node}"
