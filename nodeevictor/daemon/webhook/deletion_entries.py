@@ -17,8 +17,9 @@ from nodeevictor.model import names
 IN_A_DRAIN, AT_REST = f"deletions.{names.GROUP}", f"deletions-at-rest.{names.GROUP}"
 KARPENTERS_FINALIZER = "karpenter.sh/termination"
 CLUSTER_API_MACHINE = "cluster.x-k8s.io/machine"
-_TIMEOUT_AT_REST = 3  # for this long, a daemon that hangs delays each DELETE
-_MOST_NAMES = 1000  # an expression may have 100,000 characters
+TIMEOUT_AT_REST = 3  # for this long, a daemon that hangs delays each DELETE
+_MOST_NAMES = 1000  # the API server goes through the list at each DELETE
+_LONGEST_EXPRESSION = 99_000  # it refuses one of more than 100,000 characters
 _NAME = "oldObject.metadata.name"
 
 # These repeat the first rows of the table of answers, for when the daemon is down.
@@ -51,12 +52,7 @@ def deletion_entries(
 
     They call the same address, for the same namespaces, as the entry for `evictions`.
     """
-    # An anchor is all that holds a disk if a drain begins while the daemon is down.
-    closed = _by_resource(
-        pods=f"{_NAME}.contains('{MARK}') || {draining.pods.as_cel(_NAME)}",
-        claims=_among_claims(draining),
-        nodes=_among(draining.nodes),
-    )
+    closed = _in_a_drain(draining)
     known = _by_resource(pods=guarded.as_cel(_NAME), claims="true", nodes="true")
     shared = {
         "caller": f"!request.userInfo.username.matches({json.dumps(deleters.pattern)})",
@@ -80,9 +76,36 @@ def deletion_entries(
             AT_REST,
             shared | {"guarded": known, "at-rest": f"!({closed})"},
             failurePolicy="Ignore",
-            timeoutSeconds=_TIMEOUT_AT_REST,
+            timeoutSeconds=TIMEOUT_AT_REST,
         ),
     ]
+
+
+def _in_a_drain(draining: Draining) -> str:
+    """Return the test for the entry that fails closed.
+
+    If the names do not fit, it matches whole namespaces or every node, so it never matches less.
+    """
+    # An anchor is all that holds a disk if a drain begins while the daemon is down.
+    is_anchor = f"{_NAME}.contains('{MARK}')"
+    tests = {
+        "pods": f"{is_anchor} || {draining.pods.as_cel(_NAME)}",
+        "claims": _among_claims(draining),
+        "nodes": _among(draining.nodes),
+    }
+    broader = {
+        "pods": f"{is_anchor} || {_in_namespaces(draining.pods.included)}",
+        "claims": _in_namespaces(draining.claims),
+        "nodes": "true",
+    }
+    for kind in sorted(tests, key=lambda kind: -len(tests[kind])):
+        if len(_by_resource(**tests)) > _LONGEST_EXPRESSION:
+            tests[kind] = broader[kind]
+    return _by_resource(**tests)
+
+
+def _in_namespaces(namespaces: Collection[str]) -> str:
+    return f"request.namespace in {json.dumps(sorted(namespaces))}"
 
 
 def _by_resource(*, pods: str, claims: str, nodes: str) -> str:
@@ -100,5 +123,5 @@ def _among_claims(draining: Draining) -> str:
     claims = draining.claims
     keys = sorted(f"{namespace}/{name}" for namespace, each in claims.items() for name in each)
     if len(keys) > _MOST_NAMES or draining.is_partial:
-        return f"request.namespace in {json.dumps(sorted(claims))}"
+        return _in_namespaces(claims)
     return f"request.namespace + '/' + {_NAME} in {json.dumps(keys)}" if keys else "false"
