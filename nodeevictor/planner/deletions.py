@@ -29,6 +29,8 @@ def is_down(database: Database, member: Member, now: float) -> bool:
     observation = _last_observation(database, now, limit)
     if isinstance(observation, Hold):
         return not member.ready or bool(member.node_failure)
+    if member.ready and now - observation.taken_at > traits.max_reading_age:
+        return bool(member.node_failure)  # it may have come up since
     statuses = observation.members
     own = statuses.get(member.id)
     if member.node_failure or own is None or own.pod_uid not in ("", member.pod_uid):

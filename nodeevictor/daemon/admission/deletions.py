@@ -5,7 +5,7 @@ marked node, or a move is on record. The first row that applies gives the answer
 """
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -42,8 +42,29 @@ _CHECKING = Hold(Reason.CHECKING, "the daemon has not seen this pod yet", "Try a
 def decide(request: Deletion, views: Views, live: Live) -> Verdict | NeedLive:
     """Return the answer to a DELETE, or the object that must be read live before one is known."""
     answer = first_answer(TABLE, Question(request, views, live))
-    if not isinstance(answer, Deny):
-        return answer
+    return _with_way_out(request, answer) if isinstance(answer, Deny) else answer
+
+
+def without_live_reads(request: Deletion, views: Views, live: Live, cause: str) -> Deny | None:
+    """Return the refusal of a DELETE whose live reads failed, if a drain is known to concern it.
+
+    The registration trails the start of a drain. Until it follows, no answer lets the DELETE pass.
+    """
+    q, pod = Question(request, views, live), request.old_pod
+    if pod:
+        policies = list(filter(None, [views.policy_for(pod)]))
+    elif request.old_node:
+        policies = list(views.policies_on(request.name))
+    else:
+        policies = [policy for policy, _ in _users_of_claim(q)]
+    nodes = filter(None, (request.old_node, *live.nodes.values()))
+    is_marked = any(map(views.is_marked, nodes))
+    if not any(each.holds_deletions and (is_marked or _may_drain(q, each)) for each in policies):
+        return None
+    return _with_way_out(request, Deny(Hold(Reason.NOT_SYNCED, cause, "Try again")))
+
+
+def _with_way_out(request: Deletion, answer: Deny) -> Deny:
     where = ("-n", request.namespace) if request.namespace else ()
     annotation = f"{names.FORCE_DELETE}={request.uid}"
     command = shlex.join(("kubectl", *where, "annotate", request.kind, request.name, annotation))
@@ -123,9 +144,15 @@ def member_pod(q: Asked) -> Verdict | NeedLive | None:
     member = policy.member_named(pod.metadata.name)
     if member is None or member.pod_uid != pod.metadata.uid:
         return Deny(_CHECKING)
-    if node is None or disks.is_empty(policy, member):
+    if node is None:
         return Allow()
     is_down, is_marked = q.views.is_down(policy, member), q.views.is_marked(node)
+    # A member that has come up, or been included again, since the last reading is needed.
+    may_be_needed = (is_down and member.ready) or disks.is_empty(policy, member)
+    if may_be_needed and policy.key not in q.live.databases:
+        return NeedLive(Lookup.DATABASE, policy.key)
+    if _is_empty(q, policy, member):
+        return Allow()
     if is_marked and (_endangers_data(q, member) or not (is_down or member.scaled_down)):
         return _strands_others(q, policy, member) or holds.for_member(
             q, policy, pod, node.metadata.name, member, previews=False
@@ -137,8 +164,7 @@ def member_claim(q: Asked) -> Verdict | NeedLive | None:
     """A needed claim is held on a marked node, and while another zone is down."""
     name = q.request.name
     policies = q.enforcing if q.request.kind == "pvc" else ()
-    users = ((p, m) for p in policies for m in p.members.values() if name in m.data_claims)
-    policy, member = next(users, (None, None))
+    policy, member = next(_users_of_claim(q), (None, None))
     if policy is None or member is None:
         unlisted = next((each.not_synced for each in policies if each.awaits_its_pods), None)
         return Undecided(unlisted.cause) if unlisted else None
@@ -147,8 +173,10 @@ def member_claim(q: Asked) -> Verdict | NeedLive | None:
         return node
     if unsettled := _unless_draining(q, policy, node):
         return unsettled
-    if member.stranded or member.scaled_down or _is_given_up(q, policy, member, node):
+    if member.stranded or member.scaled_down:
         return Allow()
+    if given_up := _if_given_up(q, policy, member, node):
+        return given_up
     if node and q.views.is_marked(node):
         cause = (
             f"{name} has the data of {member.id}, which has not been released from {member.node}"
@@ -167,7 +195,12 @@ def occupied_node(q: Asked) -> Verdict | NeedLive | None:
         if unsettled:
             return unsettled
         for member in policy.members.values():
-            if member.node == q.request.name and not _is_given_up(q, policy, member, node):
+            if member.node != q.request.name:
+                continue
+            given_up = _if_given_up(q, policy, member, node)
+            if isinstance(given_up, NeedLive):
+                return given_up
+            if not given_up:
                 what = "runs on" if member.scheduled else "has a needed disk on"
                 cause = f"{member.id} of {policy.key} {what} {member.node}, in mid-drain"
                 return Deny(Hold(Reason.NEEDS_REQUEST, cause, "Drain the node first"))
@@ -210,13 +243,29 @@ def _unless_draining(q: Asked, policy: PolicyView, node: Node | None) -> Verdict
     if live is None:
         return Allow()
     try:
-        is_stored = decode_state(live.status.get("state")).drain_active
-    except StateError:
-        is_stored = False
-    is_marked = node is not None and q.views.is_marked(node)
-    if not (is_stored or is_marked or policy.is_draining(q.views.marked_nodes)):
+        decode_state(live.status.get("state"))
+    except StateError as error:  # it may record a zone that is down
+        return Deny(replace(policy, damage=str(error)).invalid or _CHECKING)
+    if not (_may_drain(q, policy) or (node and q.views.is_marked(node))):
         return Allow()
     return Deny(policy.not_synced) if policy.not_synced else None
+
+
+def _may_drain(q: Asked, policy: PolicyView) -> bool:
+    """Whether the caches or the live policy show a drain, or a state that cannot rule one out."""
+    if policy.is_draining(q.views.marked_nodes):
+        return True
+    if (live := q.live.policies.get(policy.key)) is None:
+        return bool(policy.damage)
+    try:
+        return decode_state(live.status.get("state")).drain_active
+    except StateError:
+        return True
+
+
+def _users_of_claim(q: Asked) -> Iterator[tuple[PolicyView, Member]]:
+    for policy in q.enforcing if q.request.kind == "pvc" else ():
+        yield from ((policy, m) for m in policy.members.values() if q.request.name in m.data_claims)
 
 
 def _unless_a_zone_is_down(q: Asked, policy: PolicyView, member: Member) -> Verdict | NeedLive:
@@ -250,6 +299,8 @@ def _strands_others(q: Asked, policy: PolicyView, member: Member) -> Deny | None
     """Refuse a controller's DELETE without taking it as a request, if that would leave others down.
 
     A request is for the whole node, and a controller that is no drainer will never replace it.
+    A service account that runs `kubectl drain --disable-eviction` looks just like an operator, and
+    may stop at this refusal before it comes to the anchor. So the hold says what it must do.
     """
     if q.sender.name != UNKNOWN or not q.request.username.startswith("system:"):
         return None
@@ -266,7 +317,11 @@ def _strands_others(q: Asked, policy: PolicyView, member: Member) -> Deny | None
     cause = (
         f"{node} is marked, and a DELETE of {member.id} alone does not move {format_names(others)}"
     )
-    return Deny(Hold(Reason.NEEDS_REQUEST, cause, "Drain the node, or uncordon it"))
+    remedy = (
+        f"Drain the node, or uncordon it. If {q.request.username} is draining it, have it evict "
+        "the pods, or add it to the setting drainers"
+    )
+    return Deny(Hold(Reason.NEEDS_REQUEST, cause, remedy))
 
 
 def _endangers_data(q: Asked, member: Member) -> bool:
@@ -277,12 +332,19 @@ def _endangers_data(q: Asked, member: Member) -> bool:
     return member.loses_data_with_pod or member.storage is Storage.EPHEMERAL or is_bare
 
 
-def _is_given_up(q: Asked, policy: PolicyView, member: Member, node: Node | None) -> bool:
-    """Whether the member holds no needed data, or has left a disk that was released for good."""
-    if disks.is_empty(policy, member):
-        return True
-    if node is None or (member.scheduled and not member.terminating):
-        return False
-    described = q.views.describe(node, q.sender)
-    for_good = replace(described, annotations=replace(described.annotations, reboots=False))
-    return q.views.is_disk_released(policy, member, for_good)
+def _is_empty(q: Asked, policy: PolicyView, member: Member) -> bool:
+    return disks.is_empty(policy, member) and q.views.is_read_lately(policy)
+
+
+def _if_given_up(
+    q: Asked, policy: PolicyView, member: Member, node: Node | None
+) -> Allow | NeedLive | None:
+    """Allow it if the member has left a disk that was released for good, or has no needed data."""
+    if node and (member.terminating or not member.scheduled):
+        described = q.views.describe(node, q.sender)
+        for_good = replace(described, annotations=replace(described.annotations, reboots=False))
+        if q.views.is_disk_released(policy, member, for_good):
+            return Allow()
+    if disks.is_empty(policy, member) and policy.key not in q.live.databases:
+        return NeedLive(Lookup.DATABASE, policy.key)
+    return Allow() if _is_empty(q, policy, member) else None

@@ -23,9 +23,10 @@ from nodeevictor.daemon.admission.views import Views
 from nodeevictor.daemon.policy.anchors import MARK
 from nodeevictor.daemon.policy.config import PolicyConfig, parse_policy
 from nodeevictor.daemon.policy.requests import NO_DRAINER, EvictionRequests
+from nodeevictor.daemon.webhook.deletion_entries import TIMEOUT_AT_REST
 from nodeevictor.drivers.common.contract import DriverContext
 from nodeevictor.kube.client import Kube
-from nodeevictor.kube.errors import ConflictError
+from nodeevictor.kube.errors import ConflictError, KubeError
 from nodeevictor.kube.objects import Node, Pod, Policy
 from nodeevictor.kube.resources import NODES, PODS, POLICIES
 from nodeevictor.model import names
@@ -34,7 +35,8 @@ from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.telemetry.events import Events
 from nodeevictor.telemetry.metrics import Metrics
 
-_READING_WITHIN = 2.0  # less than the timeout of the entry that fails open
+_DELETE_WITHIN = TIMEOUT_AT_REST - 0.5  # so that the entry that fails open still gets the answer
+_READING_WITHIN = 2.0
 _LOOKS_FOR_A_READING = 40
 
 
@@ -87,11 +89,10 @@ class Gate:
 
     async def answer(self, request: Eviction | Deletion) -> Answer:
         """Return the answer to an eviction or a DELETE. Raises `KubeError` if a live read fails."""
-        live = Live()
-        while isinstance(verdict := self._decide(request, live), NeedLive):
-            live = await self._read(verdict, request.namespace, live)
-        if isinstance(verdict, Allow) and verdict.note and not await self._note(*verdict.note):
-            return await self.answer(request)  # the endpoint's deadline ends this
+        if isinstance(request, Deletion):
+            verdict = await self._judge_deletion(request)
+        else:
+            verdict = await self._judge_eviction(request)
         # Nothing is awaited from here on, so the answer rests on the caches as they are now.
         match verdict:
             case Deny():
@@ -108,6 +109,32 @@ class Gate:
             case Undecided(cause):
                 return Answer(Outcome.UNDECIDED, cause)
 
+    async def _judge_eviction(self, request: Eviction) -> Verdict:
+        live = Live()
+        while isinstance(verdict := evictions.decide(request, self._views, live), NeedLive):
+            live = await self._read(verdict, request.namespace, live)
+        return verdict
+
+    async def _judge_deletion(self, request: Deletion) -> Verdict:
+        live = Live()
+        try:
+            async with asyncio.timeout(_DELETE_WITHIN):
+                while True:
+                    verdict = deletions.decide(request, self._views, live)
+                    note = verdict.note if isinstance(verdict, Allow) else None
+                    if isinstance(verdict, NeedLive):
+                        live = await self._read(verdict, request.namespace, live)
+                    elif note is None or await self._note(*note):
+                        return verdict
+                    else:
+                        live = Live(databases=live.databases)
+        except (KubeError, TimeoutError) as error:
+            cause = f"the daemon could not check this DELETE ({str(error) or 'no answer in time'})"
+            if (refusal := deletions.without_live_reads(request, self._views, live, cause)) is None:
+                raise
+            self._metrics.errors.labels("webhook").inc()
+            return refusal
+
     async def _note(self, policy: Policy, pod_uid: str) -> bool:
         """Note an allowed DELETE on its policy, and return whether the policy was unchanged."""
         meta = policy.metadata
@@ -120,11 +147,6 @@ class Gate:
         except ConflictError:
             return False
         return True
-
-    def _decide(self, request: Eviction | Deletion, live: Live) -> Verdict | NeedLive:
-        if isinstance(request, Deletion):
-            return deletions.decide(request, self._views, live)
-        return evictions.decide(request, self._views, live)
 
     def _record(self, request: Eviction | Deletion, denial: Deny) -> Hold:
         """Record the denial's requests, and return the hold to answer with."""
@@ -156,17 +178,24 @@ class Gate:
                 policy = await self._kube.find(path, Policy, attempts=1)
                 return replace(live, policies={**live.policies, need.name: policy})
             case Lookup.DATABASE:
-                self._read_soon(need.name)
-                for _ in range(_LOOKS_FOR_A_READING):
-                    await asyncio.sleep(_READING_WITHIN / _LOOKS_FOR_A_READING)
-                    view = self._views.policy(need.name)
-                    if view is None or self._views.is_read_lately(view):
-                        break
+                await self._await_reading(need.name)
                 return replace(live, databases=live.databases | {need.name})
             case Lookup.MEMBERS:
                 return replace(
                     live, members={**live.members, need.name: await self._pods(need.name)}
                 )
+
+    async def _await_reading(self, key: str) -> None:
+        """Ask for a new reading of a policy's database, and wait a short while for it."""
+        before = self._views.policy(key)
+        self._read_soon(key)
+        for _ in range(_LOOKS_FOR_A_READING):
+            await asyncio.sleep(_READING_WITHIN / _LOOKS_FOR_A_READING)
+            view = self._views.policy(key)
+            if view is None or before is None:
+                return
+            if view.observation is not before.observation and self._views.is_read_lately(view):
+                return
 
     async def _pods(self, key: str) -> list[Pod]:
         view = self._views.policy(key)

@@ -156,7 +156,8 @@ class WebhookConfigController(Controller[None]):
     def _present_needs(self) -> _Needs:
         views = [view for view in self._policies.views() if view.uses_webhook]
         marked, others = self._cluster.marked_since, self._other_workloads()
-        busy = [view for view in views if view.holds_deletions and view.is_draining(marked)]
+        # A state that cannot be read may record a drain.
+        busy = [v for v in views if v.holds_deletions and (v.damage or v.is_draining(marked))]
         claims: dict[str, set[str]] = {}
         for view in busy:
             own = (name for member in view.members.values() for name in member.data_claims)
