@@ -114,6 +114,7 @@ class AnchorPodController(Controller[None]):
         """Create the missing anchors first, and then delete those that nothing needs."""
         home = self._cluster.own_namespace
         if self._cluster.unsynced or home is None:
+            self._unsettle()  # this run takes the place of any that was due later
             return None
         self._settled, wanted = self._needs(), self._wanted()
         self._failures = {place: each for place, each in self._failures.items() if place in wanted}
