@@ -7,7 +7,7 @@ units: one member, or all those that stay down until their node is gone.
 
 from collections import defaultdict
 
-from nodeevictor.model.drain_state import DrainState, PrepareState, Stage, Strategy
+from nodeevictor.model.drain_state import DrainState, Move, PrepareState, Stage, Strategy
 from nodeevictor.model.holds import Hold
 from nodeevictor.model.plan import Decision, Finish, Plan
 from nodeevictor.model.snapshot import Node, Snapshot, Storage
@@ -19,6 +19,7 @@ from nodeevictor.planner.deadlines import with_outlook
 from nodeevictor.planner.deadlocks import name_deadlocks
 from nodeevictor.planner.history import restarts
 from nodeevictor.planner.recovery import confirm_freed_disks, departure, review
+from nodeevictor.planner.safety import is_drained
 from nodeevictor.planner.signals import as_seen_by
 
 
@@ -131,7 +132,9 @@ def _needed_to_start(builder: DecisionBuilder) -> set[str]:
     """Nothing says that a node with a mere notice will go, so a member must get back on it."""
     nodes = builder.snapshot.nodes
     excluded = {
-        move.member for move in builder.moves.values() if move.strategy is Strategy.EXCLUSION
+        move.member
+        for move in builder.moves.values()
+        if move.strategy is Strategy.EXCLUSION and not _is_kept_from_data(builder, move)
     }
     return {
         node.name
@@ -140,6 +143,13 @@ def _needed_to_start(builder: DecisionBuilder) -> set[str]:
         if (node := nodes.get(member.node or "")) and not node.annotations.evacuate
         if not node.marked_by_condition
     }
+
+
+def _is_kept_from_data(builder: DecisionBuilder, move: Move) -> bool:
+    """Whether an excluded member that is not empty yet has a pod, which the copy may need."""
+    member, observation = builder.database.members.get(move.member), builder.database.observation
+    is_empty = observation is not None and is_drained(builder, observation, move.member)
+    return move.stage is Stage.PREPARING and bool(member and member.pod_uid) and not is_empty
 
 
 def _is_at_risk(node: Node | None) -> bool:

@@ -71,10 +71,11 @@ class TaintController(Controller[None]):
         # While a node waits for its drainer to retry, a member must be able to return to its disk.
         for view in views if closed else ():
             closed -= {m.node for m in view.without_pod if not disks.is_empty(view, m)}
-        # A database that is down may need the vote of a member that is being excluded.
+        # A member that is being excluded may have a vote or a copy that the database lacks.
         for view in views if emptying else ():
             if view.observation and view.observation.blocker:
                 emptying -= {m.node for m in view.without_pod if not m.scheduled}
+            emptying -= {m.node for m in view.without_pod if disks.is_kept_from_data(view, m)}
         wanted = closed.union(*(view.nodes_to_taint for view in views))
         if self._leadership.is_enforcing or any(view.state.drain_active for view in views):
             wanted |= (cluster.evacuated - self._awaited()) | self._closed_for_others(views)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Set
 
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.policy.view import PolicyView
+from nodeevictor.model.drain_state import Stage
 from nodeevictor.model.observation import Health
 from nodeevictor.model.snapshot import Member, Node
 
@@ -37,6 +38,17 @@ def is_empty(view: PolicyView, member: Member) -> bool:
     """Return whether the last reading proved that the member holds no data that is needed."""
     status = view.observation.members.get(member.id) if view.observation else None
     return status is not None and status.health is Health.DRAINED
+
+
+def is_kept_from_data(view: PolicyView, member: Member) -> bool:
+    """Return whether the member is Pending, before its exclusion has emptied its disk."""
+    is_emptying = any(
+        move.member == member.id and move.stage is Stage.PREPARING
+        for move in view.drain_state.moves
+    )
+    return (
+        is_emptying and bool(member.pod_uid) and not member.scheduled and not is_empty(view, member)
+    )
 
 
 def nodes_to_anchor(
