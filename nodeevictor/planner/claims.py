@@ -184,11 +184,13 @@ def _was_released(builder: DecisionBuilder, member: Member) -> bool:
 
 
 def _was_emptied(builder: DecisionBuilder, member: Member) -> bool:
-    """Whether an exclusion emptied the member's disk, whose node has since gone or stayed closed.
+    """Whether an exclusion emptied the member's disk, whose node has since gone or stayed cordoned.
 
-    Once the exclusion is lifted, the database may only say that the member is down.
+    Once the exclusion is lifted, the database may only say that the member is down. A cordon's
+    time shows that no pod has come back to the disk meanwhile. Our own taint has no time.
     """
-    return (member.stranded or _is_evacuated(builder, member)) and any(
+    is_cordoned = any(disk.member == member.id and disk.cordoned_at for disk in builder.freed)
+    return (member.stranded or (is_cordoned and _is_evacuated(builder, member))) and any(
         disk.member == member.id and disk.was_emptied and _is_still_released(builder, disk)
         for disk in builder.database.drain_state.released
     )

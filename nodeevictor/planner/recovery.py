@@ -7,6 +7,7 @@ from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.observation import Observation
 from nodeevictor.model.snapshot import Member, Storage
 from nodeevictor.planner.builder import DecisionBuilder
+from nodeevictor.planner.claims import claim_will_go
 from nodeevictor.planner.history import close_nodes, measure
 from nodeevictor.planner.safety import is_drained, refusal
 from nodeevictor.planner.signals import live_request, standstill
@@ -111,7 +112,7 @@ def _await_recovery(builder: DecisionBuilder, move: Move) -> None:
         end(builder, move, Stage.RECOVERED)
     elif observation and not (status := observation.status(move)).hold:
         measure(builder, move)
-        if _awaits_a_retry(builder, observation, move):
+        if _awaits_a_retry(builder, observation, move) or _awaits_its_claim(builder, move):
             builder.update(move, zone=None)
         else:
             if move.is_set_up and status.undo_on_return:
@@ -150,6 +151,20 @@ def _awaits_a_retry(builder: DecisionBuilder, observation: Observation, move: Mo
         and not member.scheduled
         and is_drained(builder, observation, member.id)
     )
+
+
+def _awaits_its_claim(builder: DecisionBuilder, move: Move) -> bool:
+    """Whether an evacuation has yet to delete the claim of the disk that this exclusion emptied.
+
+    Only while the exclusion lasts does the disk stay empty, and can a reading prove that.
+    """
+    member = builder.database.members.get(move.member)
+    node = builder.snapshot.nodes.get(move.node)
+    if member is None or node is None or move.strategy is not Strategy.EXCLUSION:
+        return False
+    is_freed = member.node == node.name and not builder.holds_node(member)
+    will_go = claim_will_go(builder, member, node, move.strategy) and not member.claims_obstacle
+    return is_freed and will_go and not builder.database.invalid
 
 
 def _disk_is_doomed(builder: DecisionBuilder, move: Move) -> bool:
