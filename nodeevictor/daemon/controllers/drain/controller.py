@@ -81,7 +81,7 @@ class DrainController(Controller[None]):
         self._events = events
         self._metrics = metrics
         self._other_pods = OtherPodsLister(kube, clock, policies)
-        self._room = RoomFinder(kube, cluster, clock)
+        self._room = RoomFinder(kube, cluster, policies, clock)
         self._new_executor = partial(
             Executor,
             kube=kube,

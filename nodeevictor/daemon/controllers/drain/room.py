@@ -7,6 +7,7 @@ import structlog
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.cluster.scheduling import PodToSchedule, find_room
 from nodeevictor.cluster.storage import volumes_of
+from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.runtime.controller import Controller, Unsubscribe
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import KubeError
@@ -27,11 +28,12 @@ class RoomFinder(Controller[None]):
 
     min_interval = _REFRESH_AFTER / 10
 
-    def __init__(self, kube: Kube, cluster: Cluster, clock: Clock):
+    def __init__(self, kube: Kube, cluster: Cluster, policies: PolicyRegistry, clock: Clock):
         super().__init__()
         self.searched: Topic[[]] = Topic()
         self._kube = kube
         self._cluster = cluster
+        self._policies = policies
         self._clock = clock
         self._wanted: list[Pod] = []
         self._found: dict[str, str] = {}
@@ -70,6 +72,12 @@ class RoomFinder(Controller[None]):
         if any(self.why_none(pod.metadata.uid) is None for pod in self._wanted):
             self.queue.add(None)
 
+    def _closing(self) -> set[str]:
+        """Return the marked nodes, and those that the daemon may taint because of a notice."""
+        eager = (view for view in self._policies.views() if view.config.spec.start_on_notice)
+        used = {node for view in eager for node in view.placement.nodes}
+        return set(self._cluster.marked_since) | (used & self._cluster.noticed_since.keys())
+
     async def reconcile(self, key: None) -> float | None:
         """Search once for all the wanted pods together, since they compete for the same room."""
         if not self._wanted:
@@ -78,7 +86,7 @@ class RoomFinder(Controller[None]):
         pods = [PodToSchedule(p, volumes_of(p, cluster), cluster.catalog) for p in self._wanted]
         nodes = {node.metadata.name: node for node in cluster.nodes.items.values()}
         try:
-            marked, volumes = set(cluster.marked_since), cluster.volumes.items.values()
+            marked, volumes = self._closing(), cluster.volumes.items.values()
             self._found = await find_room(self._kube, pods, nodes, marked, volumes)
         except KubeError as error:
             log.warning("room not looked for", error=str(error))
