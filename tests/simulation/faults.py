@@ -327,6 +327,8 @@ class Faults:
         database = self._database()
         if self._standing_down or self._invariants.paused_since:
             return
+        if "state" not in (database.policy or {}).get("status", {}):
+            return  # no daemon has written to it yet, so none can have set the finalizer
         self._count("policy deleted", database.name)
         self._world.api.delete(Caller("someone"), Target("drainpolicies", database.name, "p"), {})
         await self._stand_down([database], lambda: database.policy is None, database.create_policy)

@@ -290,7 +290,8 @@ class Executor(Controller[None]):
         view = self._policy.view()
         # A view that will never be complete must not keep a deleted policy for ever.
         is_lasting = view.missing_permissions or not view.pods_unsynced
-        if drain_active and not view.in_own_namespace:
+        is_guarding = not (view.is_deleted or view.is_observing)
+        if (drain_active or is_guarding) and not view.in_own_namespace:
             work.version = await self._store.set_finalizer(work.version, present=True)
         elif view.is_deleted and is_lasting and (view.damage or not view.state.drain_active):
             await self._remove_finalizer(work)
