@@ -117,6 +117,15 @@ def crowded(
     return ""
 
 
+def exclude_each_other(pod: FullPod, other: FullPod) -> bool:
+    """Return whether an anti-affinity keeps two pods of one namespace off the same node."""
+    return any(
+        term.topology_key == "kubernetes.io/hostname" and _selects(term, second)
+        for first, second in ((pod, other), (other, pod))
+        for term in _apart(first)
+    )
+
+
 def lacking(pod: FullPod, allocatable: Mapping[str, str], residents: Sequence[FullPod]) -> str:
     """Return the resource or host port that a node lacks for the pod, or an empty string."""
     staying = [each for each in residents if not (each.is_finished or _gives_way(each, pod))]

@@ -75,6 +75,7 @@ class Refusal(Stored, frozen=True, kw_only=True):
     node: str = ""
     strategy: Strategy
     stored_hold: StoredHold = msgspec.field(name="objection")
+    others_away: bool = False  # it is for the node's last member, while the others are still down
 
 
 class MemberSummary(Stored, frozen=True, kw_only=True):

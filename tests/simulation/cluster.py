@@ -102,6 +102,7 @@ class Cluster:
         self.on_disk_end: Callable[[Disk], None] = lambda disk: None  # that of a pod or a claim
         self.is_tight = False  # pods state their anti-affinity, and it alone keeps them apart
         self.has_autoscaler = True
+        self.karpenter_zones: set[str | None] = set()  # where it launches one for a Pending pod
         self.store = store
         self._journal = journal
         self._loop = journal.loop
@@ -328,7 +329,12 @@ class Cluster:
             occupied = {member.machine for member in members if not member.is_anchor}
             fitting = [machine for machine in in_reach if machine not in occupied]
         if not fitting:
-            if self.has_autoscaler and self._loop.now - pod.created_at > _AUTOSCALER_WAITS:
+            is_tied_there = (
+                pod.namespace,
+                pod.claim,
+            ) in self.disks and zone in self.karpenter_zones
+            gets_one = self.has_autoscaler or is_tied_there
+            if gets_one and self._loop.now - pod.created_at > _AUTOSCALER_WAITS:
                 zones = sorted({machine.zone for machine in self.machines.values()})
                 return self.add_machine(zone or min(zones, key=lambda each: in_zone[each]))
             return None

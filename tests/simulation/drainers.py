@@ -402,6 +402,8 @@ class Drainer:
         ):
             self._surged.add(machine)
             cluster.add_machine(machine.zone).succeeds = machine
+            if self.name == "karpenter":
+                cluster.karpenter_zones.add(machine.zone)
         if profile.fate.destroys:
             machine.doomed_since = self._loop.now
         if profile.intent:

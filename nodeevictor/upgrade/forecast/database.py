@@ -110,7 +110,9 @@ class SimulatedDatabase:
         self._stable_since = max(each or _LONG_AGO for each in (summary.stable_since, *upsets))
         objections = self._why_degraded, summary.blocker, *(r.stored_hold for r in summary.refusals)
         self._ends = {each.until for each in objections if each and each.until}
-        self._refusals = {(r.zone, r.node, r.strategy): r.stored_hold for r in summary.refusals}
+        self._refusals = {
+            (r.zone, r.node, r.strategy, r.others_away): r.stored_hold for r in summary.refusals
+        }
         moves = {move.member: move for move in stored.moves}
         self._replicas = {m.id: self._replica(m, moves.get(m.id)) for m in summary.members}
         # A move whose member has been removed has only its clean-up left.
@@ -179,17 +181,36 @@ class SimulatedDatabase:
                 continue
             is_with_others = any(m.zone == move.zone and m.node != move.node for m in absent)
             for node in (move.node, "") if is_with_others else (move.node,):
-                strategy = move.strategy or Strategy.MAINTENANCE
-                if not self._replicas[move.member].member.is_excludable:
-                    strategy = Strategy.EXCLUSION if strategy is Strategy.REBUILD else strategy
-                hold = self._standing(self._refusals.get((move.zone or "", node, strategy)))
+                hold = self._refusal(move, node, others_away=False)
                 if hold and not (hold.wants_node and move.node in self.surging):
                     return hold
+            if hold := self._waits_for_its_own_node(move, absent):
+                return hold
             if move.member in self.subject.no_room and not self._can_wait_for_room(move):
                 return self._no_room(move.member)
             if hold := self._crowds_the_operator(move, absent):
                 return hold
         return None
+
+    def _refusal(self, move: Move, node: str, *, others_away: bool) -> Hold | None:
+        strategy = move.strategy or Strategy.MAINTENANCE
+        if strategy is Strategy.REBUILD and not self._replicas[move.member].member.is_excludable:
+            strategy = Strategy.EXCLUSION
+        return self._standing(self._refusals.get((move.zone or "", node, strategy, others_away)))
+
+    def _waits_for_its_own_node(self, move: Move, absent: Sequence[Move]) -> Hold | None:
+        """Return a hold if the member waits for others that stay down until its node is done."""
+        subject = self.subject
+        hold = self._refusal(move, move.node, others_away=True)
+        if hold is None:
+            return None
+        on_node = [m for m in subject.summary.members if m.node == move.node]
+        with_data = [m for m in on_node if m.storage is not Storage.NONE] or on_node
+        others = {m.id for m in with_data} - {move.member}
+        if not others <= subject.awaiting & {each.member for each in absent}:
+            return None
+        cause = f"{self._no_room(min(others)).cause}, and {move.member} cannot follow: {hold.cause}"
+        return Hold(Reason.NO_ROOM, cause, wants_node=True)
 
     def _crowds_the_operator(self, move: Move, absent: Sequence[Move]) -> Hold | None:
         """Return a hold if exclusions in several zones would compete for too few replacements."""

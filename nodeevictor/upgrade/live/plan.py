@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
+from nodeevictor.cluster.fit import FullPod
 from nodeevictor.cluster.scheduling import find_room
 from nodeevictor.kube import resources
 from nodeevictor.kube.client import Kube
@@ -17,6 +18,7 @@ from nodeevictor.upgrade.plan.destination import Closing, nodes_to_close, shut_o
 from nodeevictor.upgrade.plan.findings import Evidence
 from nodeevictor.upgrade.plan.result import Result
 from nodeevictor.upgrade.plan.scenario import Scenario, searches_for_room, worst_placements
+from nodeevictor.upgrade.plan.successors import contests
 from nodeevictor.upgrade.published import PublishedState
 
 
@@ -68,7 +70,14 @@ async def _search_at_worst(
             found = await find_room(kube, [*free, *tied], published.nodes, shut, contents.unclaimed)
             metas = (each.pod.metadata for each in tied)
             contested += [f"{meta.namespace}/{meta.name}" for meta in metas if found[meta.uid]]
-    return contested
+    for namespace in sorted(contents.namespaces() & {p.namespace for p in published.policies}):
+        pods = await kube.list_all(resources.PODS.path(namespace), FullPod)
+        for each in contests(published, scenario, contents, {p.metadata.uid: p for p in pods}):
+            rivals, closed = each.rivals, each.closed
+            found = await find_room(kube, rivals, published.nodes, closed, contents.unclaimed)
+            if any(found.values()):
+                contested += [f"{namespace}/{tied.pod.metadata.name}" for tied in each.tied]
+    return list(dict.fromkeys(contested))
 
 
 def _in_plain_words(why: str) -> str:

@@ -317,7 +317,7 @@ def notes(evidence: Evidence, upgrade: Upgrade) -> list[str]:
             found.append(f"{policy.key}: its smallest {smallest} were judged only by zone")
     found += (
         f"{each.key}: no other node can take {format_names(each.awaiting)}, so each stays down "
-        "until its node's successor is Ready"
+        "until its node is back, or its node's successor is Ready"
         for each in upgrade.databases
         if each.awaiting
     )

@@ -15,7 +15,7 @@ from nodeevictor.model.drainers import UNKNOWN, Drainer
 from nodeevictor.model.holds import Phase
 from nodeevictor.model.schema import nearest
 from nodeevictor.model.selectors import Selector
-from nodeevictor.model.snapshot import Node
+from nodeevictor.model.snapshot import Node, Storage
 from nodeevictor.upgrade.contents import Contents
 from nodeevictor.upgrade.errors import UnknownNameError
 from nodeevictor.upgrade.forecast.database import Subject
@@ -186,6 +186,11 @@ def searches_for_room(
         if is_reused and not marks_all_first(published, scenario, name):
             closed = marked | {name}  # a pod may pass through a node whose turn is yet to come
         yield sorted(batch, key=lambda each: not _is_tied(each)), closed
+    # A node returns only once its last member has left, which may wait for the first to be back.
+    for name, some in by_node.items():
+        crowded = [each for each in some if _shares_its_node(published, each.pod)]
+        if crowded and not scenario.evacuation and returns(published, scenario, name):
+            yield crowded, marked | {name}
 
 
 def worst_placements(
@@ -208,6 +213,16 @@ def worst_placements(
 
 def _is_tied(to_schedule: PodToSchedule) -> bool:
     return bool(lasting_affinities(to_schedule.volumes, to_schedule.catalog))
+
+
+def _shares_its_node(published: PublishedState, pod: Pod) -> bool:
+    """Return whether the pod has no local disk, and its database has another member on its node."""
+    for policy in published.policies:
+        members = policy.summary.members if policy.summary and policy.guards(pod) else ()
+        here = {each.pod: each for each in members if each.node == pod.spec.node_name}
+        if len(here) > 1 and (own := here.get(pod.metadata.name)):
+            return own.storage is not Storage.LOCAL
+    return False
 
 
 def _is_replaced(policy: PublishedPolicy, pod: Pod) -> bool:
@@ -236,7 +251,7 @@ def _suits_the_successor(published: PublishedState, pod: Pod) -> bool:
 
 
 def _can_await_a_successor(published: PublishedState, scenario: Scenario, pod: Pod) -> bool:
-    """Return whether a pod with nowhere to go can stay Pending until its node is replaced.
+    """Return whether a pod with nowhere to go can stay Pending until its node is done.
 
     The daemon evicts such a pod when a drainer asks for it, but not in an evacuation.
     """
@@ -244,6 +259,8 @@ def _can_await_a_successor(published: PublishedState, scenario: Scenario, pod: P
     drain = published.open_drain(name)
     if scenario.evacuation or (drain and drain.phase == Phase.BLOCKED.value):
         return False
+    if returns(published, scenario, name):
+        return True
     return _gets_a_successor(published, scenario, name) and _suits_the_successor(published, pod)
 
 

@@ -112,9 +112,9 @@ def with_refusals(summary: PolicySummary, observation: Observation) -> PolicySum
         if len(nodes) > 1:
             asked[zone, ""] = [member for members in nodes for member in members]
     refusals = [
-        Refusal(zone=zone, node=node, strategy=strategy, stored_hold=stored_hold)
+        Refusal(zone=zone, node=node, strategy=strategy, stored_hold=hold, others_away=others_away)
         for (zone, node), members in asked.items()
-        for strategy, stored_hold in _objections(summary, observation, members)
+        for strategy, hold, others_away in _objections(summary, observation, members)
     ]
     unasked = max(0, len(places) - _MOST_NODES_ASKED)
     return replace(summary, refusals=tuple(refusals), is_probed=True, unasked=unasked)
@@ -136,16 +136,20 @@ def _in_turn(places: Mapping[tuple[str, str], list[MemberSummary]]) -> list[tupl
 
 def _objections(
     summary: PolicySummary, observation: Observation, members: list[MemberSummary]
-) -> Iterator[tuple[Strategy, StoredHold]]:
+) -> Iterator[tuple[Strategy, StoredHold, bool]]:
     leaving = [member for member in members if member.storage is not Storage.NONE] or members
+    others: list[MemberSummary] = []
     # Members that can start elsewhere leave their node in turn, so one of them is the test.
     if len({m.node for m in members}) == 1 and all(m.storage is not Storage.LOCAL for m in leaving):
-        leaving = leaving[:1]
+        leaving, others = leaving[:1], leaving[1:]
     for strategy in sorted(summary.traits.strategies if summary.traits else ()):
-        hold = observation.check([_move(member, strategy, observation) for member in leaving], ())
-        is_fleeting = hold and hold.reason in _PASSING and hold.until is None
-        if not is_fleeting and (stored_hold := StoredHold.of(hold)):
-            yield strategy, stored_hold
+        moves = [_move(member, strategy, observation) for member in leaving]
+        # If they find no other node, those that have left are still down at the last one's turn.
+        for away in ([], others) if others else ([],):
+            hold = observation.check(moves, [_move(each, strategy, observation) for each in away])
+            is_fleeting = hold and hold.reason in _PASSING and hold.until is None
+            if not is_fleeting and (stored_hold := StoredHold.of(hold)):
+                yield strategy, stored_hold, bool(away)
 
 
 def _move(member: MemberSummary, strategy: Strategy, observation: Observation) -> Move:
