@@ -20,14 +20,22 @@ from tests.simulation.signs import UNHARMED
 
 FIXED_RANGE = range(60)
 WITH_FOUNDATIONDB_IN_MAINTENANCE = (219, 246)  # which the range lacks
-KEPT_AS_DRAWN = {830: Kind.SIGNS, 1239: Kind.SIGNS, 100306: Kind.FAULTS} | dict.fromkeys(
-    (2048, 3060, 3372, 4024, 4136, 11684, 12044, 20016, 22244, 70372, 90168), Kind.PLAN
-)
-KEPT = [
-    int(line.split()[0])
+KEPT_AS_DRAWN = {
+    **dict.fromkeys((830, 1239, 122133), Kind.SIGNS),
+    **dict.fromkeys((100306, 110185, 110611, 110662, 110726), Kind.FAULTS),
+    **dict.fromkeys((2048, 3060, 3372, 4024, 4136, 11684, 12044, 20016, 22244), Kind.PLAN),
+    **dict.fromkeys((70372, 90168, 110436, 120360), Kind.PLAN),
+}
+_KEPT_LINES = [
+    line.split()
     for line in Path(__file__).with_name("kept-seeds.txt").read_text().splitlines()
     if not line.startswith("#")
 ]
+# Each seed with the database that it was given, if any.
+KEPT = {
+    int(seed): word.removeprefix("--database=") if word.startswith("--database=") else None
+    for seed, word, *_ in _KEPT_LINES
+}
 
 
 def simulate(*arguments, **environment):
@@ -37,10 +45,12 @@ def simulate(*arguments, **environment):
 
 def test_the_fixed_range_and_the_kept_seeds_keep_every_promise():
     tally = Tally()
-    seeds = {*FIXED_RANGE, *WITH_FOUNDATIONDB_IN_MAINTENANCE, *KEPT}
-    for outcome in run_seeds(sorted(seeds), jobs=1):
-        assert outcome.violation is None, describe(outcome, is_whole=False)
-        tally.add(outcome)
+    given = dict.fromkeys((*FIXED_RANGE, *WITH_FOUNDATIONDB_IN_MAINTENANCE)) | KEPT
+    for database in dict.fromkeys(given.values()):
+        seeds = sorted(seed for seed in given if given[seed] == database)
+        for outcome in run_seeds(seeds, jobs=1, database=database):
+            assert outcome.violation is None, describe(outcome, is_whole=False)
+            tally.add(outcome)
 
     # A model that had stopped draining or breaking anything would pass too.
     assert tally.evictions > tally.seeds
