@@ -170,7 +170,7 @@ class ApiServer:
             body = stored | {"status": body["status"]}
         elif method == "PATCH":
             body = _merged(stored, body)
-        if plural == "drainpolicies":
+        if plural == "drainpolicies" and "status" in body:  # the finalizer comes before it
             conditions = body["status"]["conditions"]
             is_settled = all(each["status"] == "True" for each in conditions)
             (self._settled.add if is_settled else self._settled.discard)(meta["name"])
