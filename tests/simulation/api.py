@@ -176,4 +176,4 @@ def _replaced(old: Json, body: Json, target: Target) -> Json:
 def _is_due_to_go(target: Target, body: Json) -> bool:
     meta = body["metadata"]
     is_free = "deletionTimestamp" in meta and not meta.get("finalizers")
-    return is_free and target.kind == "drainpolicies"
+    return is_free and target.kind in ("drainpolicies", "nodeupgrades")

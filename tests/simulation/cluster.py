@@ -228,7 +228,8 @@ class Cluster:
             if name := spec.get("nodeName"):
                 pod.machine = self.machines.get(name) or Machine(name, "", False, exists=False)
                 pod.machine.pods.append(pod)
-            self._await(pod, 0)
+            # A placeholder fits only a node that is yet to come, which a member then takes.
+            self._await(pod, math.inf if names.PLACEHOLDER in meta.get("labels", ()) else 0)
         elif change.new is None:
             self._forget(self.pods.pop(key))
         elif "deletionTimestamp" in meta and not (pod := self.pods[key]).is_terminating:

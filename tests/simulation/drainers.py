@@ -103,7 +103,7 @@ PROFILES = {
 }
 
 
-class _InterruptedError(Exception):
+class AttemptEndedError(Exception):
     """The attempt has ended, and the drainer will start again."""
 
 
@@ -175,7 +175,7 @@ class Drainer:
                 self._may_resume = lambda: True
                 await self._attempt(machine)
                 break
-            except _InterruptedError:
+            except AttemptEndedError:
                 await asyncio.sleep(self._world.rng.choice((1, 4, 12)))
             except _BlockedError:
                 break
@@ -224,7 +224,7 @@ class Drainer:
 
     def _check(self, machine: Machine, this_round: int) -> None:
         if this_round != self._round or not machine.exists:
-            raise _InterruptedError
+            raise AttemptEndedError
 
     async def _await_evacuation(self, machine: Machine, this_round: int) -> None:
         """As `nodeevictor evacuate --wait`, whose user drains the node if a claim is kept."""
@@ -252,7 +252,7 @@ class Drainer:
                 p for p, code in zip(unanswered, codes, strict=True) if code in (429, 500)
             ]
             if profile.lists_once and 500 in codes and not profile.rolls_back:
-                raise _InterruptedError
+                raise AttemptEndedError
             if not profile.lists_once:
                 listed_at, unanswered = loop.now, list(machine.pods)
             if not unanswered and not any(pod in machine.pods for pod in stopping):
@@ -264,13 +264,13 @@ class Drainer:
                 raise _BlockedError
             if not self._world.is_helped and self._asks_only_for_successors(machine, unanswered):
                 self._journal.excuse(RUN_AGAIN, machine.name)
-                raise _InterruptedError
+                raise AttemptEndedError
             if loop.now > gives_up_at:
                 if profile.rolls_back:
                     self._journal.note(f"{self.name} runs out of time, and rolls back")
                     self._journal.reach("an upgrade rolled back")
                     self.uncordon()
-                raise _InterruptedError
+                raise AttemptEndedError
 
     async def _drain_by_delete(self, machine: Machine, this_round: int) -> float:
         """Its user runs it again after each refusal. Returns when it listed the node's pods."""
@@ -286,7 +286,7 @@ class Drainer:
             code, _ = await self._world.api.delete_if_admitted(caller, target, options)
             if code in (429, 500):
                 self._journal.reach("a drainer's DELETE refused")
-                raise _BlockedError if self._rightly_blocked(machine) else _InterruptedError
+                raise _BlockedError if self._rightly_blocked(machine) else AttemptEndedError
         while any(pod in machine.pods for pod in pods):
             await asyncio.sleep(1)
             self._check(machine, this_round)

@@ -15,6 +15,7 @@ FINISHES = "4 it finishes"
 NOTHING_LEFT = "5 nothing left behind"
 NO_HARM = "6 it does no harm"
 TRUE_ANSWER = "7 a green light is true"
+WITHIN_LIMITS = "an upgrade keeps to its limits"
 NO_CRASH = "no unhandled error or busy loop"
 
 

@@ -24,7 +24,9 @@ def leftovers(store: Store, databases: Iterable[Database]) -> Iterator[str]:
     for pod in store.all("pods", NAMESPACE):
         if names.REQUESTED in pod["metadata"].get("annotations", ()):
             yield f"a request on the anchor {pod['metadata']['name']}"
-        if (node := pod["spec"]["nodeName"]) not in with_disks:
+        if names.PLACEHOLDER in pod["metadata"]["labels"]:
+            yield f"the placeholder {pod['metadata']['name']}"
+        elif (node := pod["spec"]["nodeName"]) not in with_disks:
             yield f"the anchor on {node}, which has no member's disk"
     for node in store.all("nodes"):
         meta, taints = node["metadata"], node["spec"].get("taints", ())

@@ -16,12 +16,13 @@ from nodeevictor.daemon.admission.table import Allow
 from nodeevictor.drivers.common.procedures import Restart
 from nodeevictor.drivers.hook.merged_state import Finding
 from nodeevictor.drivers.hook.messages import State
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.drain_state import DrainState
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
 from tests.simulation import run
 from tests.simulation.journal import NO_CRASH
-from tests.simulation.scenario import Kind, Scenario, Surge, Volume, draw
+from tests.simulation.scenario import Kind, Scenario, Surge, UpgradePlan, Volume, draw
 
 Change = Callable[..., Any]  # is given the original function, and then its arguments
 _MOST_SEEDS = 400
@@ -147,7 +148,37 @@ def _without_finalizer(original: Any, record: Any, version: str, *, present: boo
     return original(record, version, present=False)
 
 
+def _upgrade(test: Callable[[UpgradePlan], object]) -> Callable[[Scenario], bool]:
+    def needs(scenario: Scenario) -> bool:
+        is_quick = all(each.kind not in ("foundationdb", "ceph") for each in scenario.databases)
+        return is_quick and bool(scenario.upgrade and test(scenario.upgrade))
+
+    return needs
+
+
+def _without_a_cap(original: Any, spec: Any, *arguments: Any, **options: Any) -> Any:
+    return original(spec.changed(max_nodes=1000), *arguments, **options)
+
+
+def _without_windows(original: Any, limits_now: Any, limits: Any, *_: Any) -> Any:
+    return limits
+
+
+async def _all_clear(original: Any, clearance: Any, nodes: Any, *_: Any, **__: Any) -> Any:
+    return set(nodes), []
+
+
+async def _only_annotates(original: Any, kube: Any, cluster: Any, name: str, wanted: Any) -> None:
+    await original(kube, cluster, name, dict.fromkeys(cluster.upgraded, False) | dict(wanted))
+
+
+def _never_paused(original: Any, source: Any) -> Any:
+    return dataclasses.replace(original(source), annotations=Annotations())
+
+
 _SAFETY = "planner.safety"
+_UPGRADE = "daemon.controllers.node_upgrade"
+_LIMITS = "daemon.controllers.drain.limits.LimitsNow"
 MUTATIONS = {
     "approve-while-starting": Mutation(
         "Approves evictions until its caches are filled",
@@ -363,5 +394,72 @@ MUTATIONS = {
         {"upgrade.plan.scenario.is_replaced_first": _gives(False)},
         lambda s: s.drains[0].surge is Surge.BEFORE and s.nodes < 6,
         kind=Kind.PLAN,
+    ),
+    "upgrade-has-no-cap": Mutation(
+        "An upgrade empties all its nodes at once",
+        {f"{_UPGRADE}.turns.next_turns": _without_a_cap},
+        _upgrade(lambda u: u.max_nodes == 1 and not u.canary),
+        kind=Kind.UPGRADE,
+    ),
+    "upgrade-overruns-its-window": Mutation(
+        "An upgrade gives turns only in a window, but lets their moves start after it",
+        {
+            f"{_LIMITS}._with_windows": _without_windows,
+            f"{_UPGRADE}.record.Record.requeue": _gives(None),
+        },
+        _upgrade(lambda u: u.windows and u.max_nodes > 2),
+        kind=Kind.UPGRADE,
+    ),
+    "upgrade-skips-the-soak": Mutation(
+        "An upgrade goes on as soon as its canary is done",
+        {f"{_UPGRADE}.turns.parse_duration": _gives(0)},
+        _upgrade(lambda u: u.canary and u.soak and not u.approve),
+        kind=Kind.UPGRADE,
+    ),
+    "upgrade-approves-itself": Mutation(
+        "An upgrade waits for no approval",
+        {"cluster.upgrades.NodeUpgrade.is_approved": _gives(True)},
+        _upgrade(lambda u: u.canary and u.approve),
+        kind=Kind.UPGRADE,
+    ),
+    "upgrade-ignores-its-pause": Mutation(
+        "An upgrade goes on while it is paused",
+        {"cluster.upgrades.NodeUpgrade.of": _never_paused},
+        _upgrade(lambda u: u.whim == "pause"),
+        kind=Kind.UPGRADE,
+    ),
+    "upgrade-has-no-breaker": Mutation(
+        "An upgrade goes on after a node is lost",
+        {f"{_UPGRADE}.steps.what_trips": _gives(None)},
+        _all(_is_rough, _upgrade(lambda u: u.max_nodes < 3)),
+        ("lose_node",),
+        kind=Kind.UPGRADE,
+    ),
+    "upgrade-checks-nothing": Mutation(
+        "An upgrade takes a node with no member's pod for clear",
+        {f"{_UPGRADE}.clearance.Clearance.check": _all_clear},
+        _upgrade(lambda u: u.platform == "Karpenter"),
+        kind=Kind.UPGRADE,
+    ),
+    "upgrade-overlooks-unguarded-data": Mutation(
+        "An upgrade looks for unguarded data only before it starts",
+        {f"{_UPGRADE}.clearance.read_unguarded": _gives_later([])},
+        _upgrade(lambda u: u.whim == "stranger" and u.platform != "Update"),
+        kind=Kind.UPGRADE,
+    ),
+    "upgrade-leaves-nodes-open": Mutation(
+        "An upgrade closes a node only in its turn, so members move twice",
+        {
+            "daemon.controllers.taints.TaintController._closed_for_others": _gives(set()),
+            f"{_LIMITS}._unready": _gives(None),
+        },
+        _upgrade(lambda u: u.max_nodes == 1 and not u.has_destination),
+        kind=Kind.UPGRADE,
+    ),
+    "upgrade-keeps-its-nodes": Mutation(
+        "A deleted upgrade leaves its nodes closed",
+        {f"{_UPGRADE}.controller.set_annotations": _only_annotates},
+        _upgrade(lambda u: u.whim == "delete" and u.windows == ()),
+        kind=Kind.UPGRADE,
     ),
 }

@@ -15,8 +15,12 @@ from unittest import mock
 
 import structlog
 
+from nodeevictor.daemon.controllers.node_upgrade import steps
+from nodeevictor.model.node_upgrade import PlatformSpec
+from nodeevictor.platforms.contract import Platform, PlatformContext
 from tests.simulation.journal import Violation
 from tests.simulation.scenario import Scenario, draw
+from tests.simulation.upgrades.user import UpgradeUser
 from tests.simulation.world import World
 
 
@@ -81,8 +85,14 @@ def wired(world: World) -> Iterator[None]:
         world.journal.crash(f"the daemon logged: {entry['event']}", sys.exception())
         raise structlog.DropEvent
 
+    def platform_for(spec: PlatformSpec | None, context: PlatformContext) -> Platform:
+        (user,) = (each for each in world.drainers if isinstance(each, UpgradeUser))
+        return user.platform(context)
+
     with contextlib.ExitStack() as stack:
         stack.callback(structlog.configure, **structlog.get_config())
+        if world.scenario.upgrade:  # the simulation's platforms, in place of the clouds
+            stack.enter_context(mock.patch.object(steps, "platform_for", platform_for))
         only_errors = structlog.make_filtering_bound_logger(logging.ERROR)
         structlog.configure(processors=[logged], wrapper_class=only_errors)
         yield

@@ -21,6 +21,7 @@ class Kind(enum.StrEnum):
     FAULTS = "drains under faults"
     SIGNS = "signs with no drainer"
     PLAN = "a planned upgrade"
+    UPGRADE = "a NodeUpgrade under faults"
 
 
 class Surge(enum.StrEnum):
@@ -64,6 +65,18 @@ class DrainPlan:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class UpgradePlan:
+    platform: str  # Karpenter, Replace, Update, or none
+    max_nodes: int
+    has_destination: bool = False
+    canary: int = 0
+    soak: int = 0
+    approve: bool = False
+    windows: tuple[tuple[int, int], ...] = ()  # when each opens, and for how long, in seconds
+    whim: str = ""  # its user will `pause` or `delete` it, or a `stranger` brings unguarded data
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Scenario:
     seed: int
     nodes: int
@@ -78,10 +91,11 @@ class Scenario:
     kind: Kind = Kind.FAULTS
     given_database: str | None = None  # the first one's kind, if it was not drawn
     has_rollout: bool = False
+    upgrade: UpgradePlan | None = None
     only_faults: tuple[str, ...] = ()  # narrows the draw, to look for one kind of mistake
 
     def __str__(self) -> str:
-        head = f"{self.kind.capitalize()}: {self.nodes} nodes in {self.zones} zones, "
+        head = f"{self.kind[0].upper()}{self.kind[1:]}: {self.nodes} nodes in {self.zones} zones, "
         head += f"{self.replicas} replicas of the daemon"
         lines = [
             f"{d.name}: {d.size}{f' in {d.sets} sets' * (d.sets > 1)} on {d.volume} volumes, "
@@ -89,7 +103,7 @@ class Scenario:
             for d in self.databases
         ]
         lines += [f"{d.drainer}: {d.nodes} nodes, {d.at_once} at once" for d in self.drains]
-        return "\n".join([head, *lines])
+        return "\n".join([head, *lines, *([str(self.upgrade)] if self.upgrade else [])])
 
 
 _KINDS = {"hook": 36, "patroni": 22, "statefulset": 26, "deployment": 11, "foundationdb": 5}
@@ -138,6 +152,11 @@ DATABASES = tuple(_KINDS_WITHOUT_FAULTS)
 _IN_SEVERAL_SETS = {"statefulset": 0.35, "patroni": 0.1, "hook": 0.1}
 _MAY_BE_SINGLE = ("patroni", "statefulset", "deployment")
 _SIGN_FAULTS = ("kill", "freeze", "late_events", "lying_writes", "slow_calls", "bad_readings")
+_UPGRADE_FAULTS = (
+    *_SIGN_FAULTS,
+    *("kill", "cut_off", "second_leader", "lost_events", "lose_node", "crash_member"),
+    *("restart_pod", "pause", "revert", "force_release"),
+)
 # The seeds of tests/simulation, which keep the scenario that they were picked for.
 PINNED = frozenset(
     (3, 65, 77, 219, 238, 246, 294, 314, 455, 541, 777, 1234, 1941, 2312, 2552, 3176, 4680, 4969)
@@ -153,6 +172,8 @@ def draw(seed: int, database: str | None = None) -> Scenario:
         return _with_faults(seed, database)
     if seed % 4 == 0:
         return _planned(seed, database)
+    if seed % 20 in (9, 17):
+        return _with_an_upgrade(seed, database)
     if seed % 20 in (10, 13, 19):
         return _with_signs(seed, database)
     scenario, rng = _with_faults(seed, database), random.Random(f"variants {seed}")
@@ -217,6 +238,45 @@ def _with_signs(seed: int, database: str | None) -> Scenario:
         drains=drains,
         faults=rng.choice((0, 0, 1, 3)),
         only_faults=_SIGN_FAULTS,
+    )
+
+
+def _with_an_upgrade(seed: int, database: str | None) -> Scenario:
+    """Its policies let every member move, so that the upgrade must finish."""
+    rng, scenario = random.Random(f"upgrade {seed}"), _with_faults(seed, database)
+    platform = rng.choice(("", "", "Karpenter", "Replace", "Update"))
+    windows = [(120 * n, rng.choice((30, 60))) for n in range(1, 4)]
+    upgrade = UpgradePlan(
+        platform=platform,
+        max_nodes=rng.choice((1, 2, 2, 32)),
+        has_destination=rng.random() < 0.3,
+        canary=rng.choice((0, 0, 1, 1, 2)),
+        soak=rng.choice((0, 30)),
+        approve=rng.random() < 0.5,
+        windows=(*windows, (480, 86400)) if rng.random() < 0.25 else (),
+        whim=rng.choice(("", "", "", "pause", "delete", "stranger")),
+    )
+
+    def movable(plan: DatabasePlan) -> DatabasePlan:
+        policy = {key: value for key, value in plan.policy.items() if key != "gate"}
+        policy["deleteClaims"] = True
+        if plan.kind == "statefulset" and plan.volume is not Volume.NETWORK:
+            policy["strategy"] = "Rebuild"
+        if plan.kind == "foundationdb" and rng.random() < 0.5:
+            policy = {}
+        budget = None if plan.budget == {"maxUnavailable": 0} else plan.budget
+        return replace(plan, policy=policy, budget=budget, shares_nodes=False)
+
+    return replace(
+        scenario,
+        kind=Kind.UPGRADE,
+        nodes=min(scenario.nodes, LARGE),
+        databases=tuple(map(movable, scenario.databases[:3])),
+        drains=(DrainPlan(drainer="evacuate", nodes=rng.randint(2, 5), at_once=1, starts_after=0),),
+        faults=rng.choice((0, 0, 2, 4, 6, 9)),
+        only_faults=_UPGRADE_FAULTS,
+        reports=True,
+        upgrade=upgrade,
     )
 
 

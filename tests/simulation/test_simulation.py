@@ -17,6 +17,7 @@ from tests.simulation.prediction import FINISHED, STALLED
 from tests.simulation.run import run_seed
 from tests.simulation.scenario import LARGE, PINNED, Kind, draw
 from tests.simulation.signs import UNHARMED
+from tests.simulation.upgrades.user import SUCCEEDED
 
 FIXED_RANGE = range(60)
 WITH_FOUNDATIONDB_IN_MAINTENANCE = (219, 246)  # which the range lacks
@@ -65,6 +66,7 @@ def test_the_fixed_range_and_the_kept_seeds_keep_every_promise():
         "a rollout finished",
         "a drainer's DELETE refused",
         "a member moved with no drainer at work",
+        SUCCEEDED,
         UNHARMED,
         FINISHED,
         STALLED,
@@ -92,7 +94,8 @@ def test_the_seeds_that_were_picked_for_their_scenario_are_pinned():
 def test_each_kind_of_seed_draws_every_value_of_delete_claims():
     scenarios = [draw(seed) for seed in range(400)]
     drawn = {(s.kind, each.delete_claims) for s in scenarios for each in s.databases}
-    assert drawn == {(kind, value) for kind in Kind for value in (None, True, False)}
+    kinds = set(Kind) - {Kind.UPGRADE}  # its members must be able to move
+    assert drawn >= {(kind, value) for kind in kinds for value in (None, True, False)}
 
 
 def test_a_quarter_of_the_seeds_check_plan_and_half_of_those_have_default_policies():

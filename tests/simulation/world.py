@@ -3,8 +3,9 @@
 import asyncio
 import random
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from importlib import import_module
+from typing import Any
 
 from nodeevictor.drivers.registry import DRIVERS
 from nodeevictor.kube.client import Json
@@ -24,12 +25,14 @@ from tests.simulation.replica import NAMESPACE, Fleet, settings_for
 from tests.simulation.scenario import DatabasePlan, Kind, Scenario, Volume
 from tests.simulation.signs import HarmCheck, SignSetter
 from tests.simulation.store import Store
+from tests.simulation.upgrades.user import UpgradeUser
 
 # Each driver has a module whose `KINDS` gives the class of model for a `DatabasePlan.kind`.
 MODEL_MODULES = {name: import_module(f"tests.drivers.{name}.model") for name in DRIVERS}
 _KINDS: dict[str, Callable[[DatabasePlan, Setting], Database]] = {
     kind: model for module in MODEL_MODULES.values() for kind, model in module.KINDS.items()
 }
+_EXECUTORS: dict[Kind, type[Drainer]] = {Kind.SIGNS: SignSetter, Kind.UPGRADE: UpgradeUser}
 _PATIENCE = 300  # seconds with no fault and no node done
 _PATIENCE_WITH_FOUNDATIONDB = 1500
 _AT_REST_AFTER = 10
@@ -52,7 +55,7 @@ class World:
         }
         settings = settings_for(scenario.deadline, observe_only=False)
         self.fleet = Fleet(setting, self.databases, settings, scenario.timer_resolutions)
-        if scenario.kind is not Kind.PLAN:  # only `plan` reads the outcome
+        if scenario.kind not in (Kind.PLAN, Kind.UPGRADE):  # only `plan` reads the outcome
             self.fleet.without.add("webhook_probe")
         if not scenario.reports:  # no decision reads them, and they cost more than the rest
             self.fleet.without |= {"node_drain", "policy_status"}
@@ -69,13 +72,16 @@ class World:
         self._has_drained = False
 
     def run(self) -> None:
-        self.journal.watch(self.loop.spawn(self._story()))
+        self.spawn(self._story())
         self.loop.run_forever()
 
     @property
     def is_drained(self) -> bool:
         is_at_work = any(drainer.at_work or drainer.waiting for drainer in self.drainers)
         return not is_at_work and all(each.is_whole() for each in self.databases.values())
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        return self.journal.watch(self.loop.spawn(coroutine))
 
     def progressed(self) -> None:
         self._progress_at = self.loop.now
@@ -129,7 +135,7 @@ class World:
         if not (is_early and all(each.uses_webhook for each in self.databases.values())):
             await self.until(self.is_guarded)
         self._choose_nodes()
-        if self.scenario.kind is Kind.FAULTS:
+        if self.scenario.kind in (Kind.FAULTS, Kind.UPGRADE):
             await self._drain_under_faults()
         elif self.scenario.kind is Kind.SIGNS:
             await self._set_signs()
@@ -164,9 +170,7 @@ class World:
         return True
 
     async def _drain_under_faults(self) -> None:
-        drains = [self.loop.spawn(drainer.run()) for drainer in self.drainers]
-        for task in drains:
-            self.journal.watch(task)
+        drains = [self.spawn(drainer.run()) for drainer in self.drainers]
         await Faults(self).run()
         self.journal.note("the faults have ended")
         self.progressed()
@@ -192,7 +196,7 @@ class World:
         machines.sort(key=lambda machine: not machine.pods and self.scenario.nodes > 12)
         for plan in self.scenario.drains:
             chosen, machines = machines[: plan.nodes], machines[plan.nodes :]
-            executor = SignSetter if self.scenario.kind is Kind.SIGNS else Drainer
+            executor = _EXECUTORS.get(self.scenario.kind, Drainer)
             self.drainers.append(executor(self, plan, chosen))
             for machine in chosen:
                 if self.rng.random() < 0.3:

@@ -236,6 +236,7 @@ class World:
         self.evicted = []
         self.last_request_at = None
         self.paused = False
+        self.max_copying_nodes = None
         self.plan = {}
 
     def add(self, key, nodes, storage=Storage.NETWORK, traits=REBUILDS, **rules):
@@ -287,6 +288,7 @@ class World:
             databases=tuple(store.view(key) for key, store in self.stores.items()),
             last_request_at=self.last_request_at,
             paused=self.paused,
+            max_copying_nodes=self.max_copying_nodes,
         )
 
     def step(self, times=1, *, seconds=1, read=True, crash=None):
