@@ -36,6 +36,10 @@ rules:
     resources: [nodes]
     verbs: [get, list, watch, patch] # patch: our own taint and annotations
   - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: ["nodeevictor-system"]
+    verbs: [patch] # to say who paused it, and to end a pause on time
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
   - apiGroups: [policy]
@@ -238,7 +242,95 @@ rules:
     resourceNames: [nodeevictor]
     verbs: [get]
 ---
-# For those who also run evacuate, pause, resume, release and doctor. They can force a release.
+# For those who also run pause, resume, approve and evacuate. They cannot force a release: the verb
+# `pause` has the admission policy nodeevictor-pausers narrow each of these patches.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeevictor-pauser
+  labels:
+    app.kubernetes.io/name: nodeevictor
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [get, list]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, storageclasses]
+    verbs: [get, list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [nodeevictor.io]
+    resources: [drainpolicies, nodedrains, nodeupgrades]
+    verbs: [get, list, watch]
+  - apiGroups: [apps.foundationdb.org]
+    resources: [foundationdbclusters]
+    verbs: [get, list]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims, nodepools]
+    verbs: [get, list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [nodeevictor]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch, pause]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: ["nodeevictor-system"]
+    verbs: [patch, pause]
+  - apiGroups: [nodeevictor.io]
+    resources: [drainpolicies, nodeupgrades]
+    verbs: [patch, pause]
+---
+# For a person, or a GitOps tool, that starts and cancels upgrades.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeevictor-upgrader
+  labels:
+    app.kubernetes.io/name: nodeevictor
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [get, list]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, storageclasses]
+    verbs: [get, list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [nodeevictor.io]
+    resources: [drainpolicies, nodedrains, nodeupgrades]
+    verbs: [get, list, watch]
+  - apiGroups: [apps.foundationdb.org]
+    resources: [foundationdbclusters]
+    verbs: [get, list]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims, nodepools]
+    verbs: [get, list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [nodeevictor]
+    verbs: [get]
+  - apiGroups: [nodeevictor.io]
+    resources: [nodeupgrades]
+    verbs: [create, update, patch, delete]
+---
+# For those who do all of that, and run release and doctor. They can force a release.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -276,14 +368,17 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [patch]
+    verbs: [patch, force]
   - apiGroups: [""]
     resources: [namespaces]
     resourceNames: ["nodeevictor-system"]
-    verbs: [patch]
+    verbs: [patch, force]
   - apiGroups: [nodeevictor.io]
-    resources: [drainpolicies]
-    verbs: [patch]
+    resources: [drainpolicies, nodeupgrades]
+    verbs: [patch, force]
+  - apiGroups: [nodeevictor.io]
+    resources: [nodeupgrades]
+    verbs: [create, update, delete]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create] # doctor's dry runs, which RBAC cannot tell from real ones
@@ -559,12 +654,16 @@ spec:
       expression: request.userInfo.username == 'system:serviceaccount:nodeevictor-system:nodeevictor'
   validations:
     # A webhook is sent each object that it matches, Secrets too.
-    - message: nodeevictor's webhook may match only evictions, and deletions of pods, claims and nodes
+    - message: nodeevictor's webhook may match only evictions, deletions of pods, claims and nodes, and writes of what can be paused or forced
       expression: |-
         object.?webhooks.orValue([]).all(each,
           each.?rules.orValue([]).all(rule, rule.resources == ['pods/eviction'] ||
             rule.operations == ['DELETE'] && rule.apiGroups == [''] &&
-            rule.resources.all(kind, kind in ['pods', 'persistentvolumeclaims', 'nodes'])))
+            rule.resources.all(kind, kind in ['pods', 'persistentvolumeclaims', 'nodes']) ||
+            each.?failurePolicy.orValue('Fail') == 'Ignore' &&
+            (rule.apiGroups == ['nodeevictor.io'] ||
+              rule.operations == ['UPDATE'] && rule.apiGroups == [''] &&
+              rule.resources.all(kind, kind in ['pods', 'persistentvolumeclaims', 'nodes', 'namespaces']))))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -621,10 +720,19 @@ spec:
         oldObject != null && ['nodeevictor.io/requested'].exists(key,
           object.metadata.?annotations[?key].hasValue() &&
           object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
+  variables:
+    - name: patchesNodes
+      expression: authorizer.group('').resource('nodes').check('patch').allowed()
+    - name: pauses
+      expression: authorizer.group('').resource('nodes').check('pause').allowed()
+    - name: isFree
+      expression: |-
+        authorizer.group('').resource('nodes').check('force').allowed() ||
+        authorizer.group('').resource('nodes').check('update').allowed()
   validations:
     - message: only nodeevictor sets nodeevictor.io/released, anchor and requested on a pod
       reason: Forbidden
-      expression: authorizer.group('').resource('nodes').check('patch').allowed()
+      expression: variables.patchesNodes && (!variables.pauses || variables.isFree)
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -640,13 +748,22 @@ spec:
     resourceRules:
       - apiGroups: ["nodeevictor.io"]
         apiVersions: [v1alpha1]
-        resources: [drainpolicies/status]
+        resources: [drainpolicies/status, nodeupgrades/status]
         operations: [UPDATE]
-        scope: Namespaced
-  validations:
-    - message: only nodeevictor writes a DrainPolicy's status
-      reason: Forbidden
+        scope: '*'
+  variables:
+    - name: patchesNodes
       expression: authorizer.group('').resource('nodes').check('patch').allowed()
+    - name: pauses
+      expression: authorizer.group('').resource('nodes').check('pause').allowed()
+    - name: isFree
+      expression: |-
+        authorizer.group('').resource('nodes').check('force').allowed() ||
+        authorizer.group('').resource('nodes').check('update').allowed()
+  validations:
+    - message: only nodeevictor writes the status of a DrainPolicy or a NodeUpgrade
+      reason: Forbidden
+      expression: variables.patchesNodes && (!variables.pauses || variables.isFree)
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -696,6 +813,158 @@ spec:
         [object.spec.?taints.orValue([])].all(now, [oldObject.spec.?taints.orValue([])].all(was,
           now.all(t, t in was || (t.key in variables.taints && t.effect == 'NoSchedule')) &&
           was.all(t, t in now || t.key in variables.taints)))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeevictor-namespace
+  labels:
+    app.kubernetes.io/name: nodeevictor
+spec:
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [namespaces]
+        operations: [UPDATE]
+        scope: Cluster
+  matchConditions:
+    - name: by-the-daemon
+      expression: request.userInfo.username == 'system:serviceaccount:nodeevictor-system:nodeevictor'
+  validations:
+    - message: nodeevictor may change only its own keys on its namespace
+      expression: |-
+        [dyn(object).metadata.?labels.orValue({})].all(now, [dyn(oldObject).metadata.?labels.orValue({})].all(was,
+          now.all(k, k.startsWith('nodeevictor.io/') || (k in was && was[k] == now[k])) &&
+          was.all(k, k.startsWith('nodeevictor.io/') || k in now))) &&
+        [dyn(object).metadata.?annotations.orValue({})].all(now, [dyn(oldObject).metadata.?annotations.orValue({})].all(was,
+          now.all(k, k.startsWith('nodeevictor.io/') || (k in was && was[k] == now[k])) &&
+          was.all(k, k.startsWith('nodeevictor.io/') || k in now))) &&
+        dyn(object).metadata.?ownerReferences == dyn(oldObject).metadata.?ownerReferences &&
+        dyn(object).metadata.?finalizers == dyn(oldObject).metadata.?finalizers
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeevictor-pausers
+  labels:
+    app.kubernetes.io/name: nodeevictor
+spec:
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [namespaces, nodes]
+        operations: [UPDATE]
+        scope: '*'
+      - apiGroups: [nodeevictor.io]
+        apiVersions: [v1alpha1]
+        resources: [drainpolicies, nodeupgrades]
+        operations: [UPDATE]
+        scope: '*'
+  matchConditions:
+    - name: may-pause
+      expression: authorizer.requestResource.check('pause').allowed()
+  variables:
+    - name: isFree
+      expression: |-
+        authorizer.requestResource.check('force').allowed() ||
+        authorizer.requestResource.check('update').allowed()
+    - name: now
+      expression: object.metadata.?annotations.orValue({})
+    - name: mayChange
+      expression: |-
+        (['paused', 'pause-reason'] +
+          (request.resource.resource == 'nodes' ? ['evacuate', 'evacuate-to', 'confirm'] :
+            request.resource.resource == 'nodeupgrades' ? ['approved', 'resume'] : []) +
+          ['force-release', 'force-delete'].filter(k, !('nodeevictor.io/' + k in variables.now)) +
+          ('nodeevictor.io/paused' in variables.now ? [] : ['paused-by'])
+        ).map(k, 'nodeevictor.io/' + k)
+  validations:
+    - message: you may pause, resume, approve, cordon and evacuate. To force a release, or to change anything else, you need the role nodeevictor-operator
+      reason: Forbidden
+      expression: |-
+        variables.isFree ||
+        [dyn(object).?spec.orValue({})].all(now, [dyn(oldObject).?spec.orValue({})].all(was,
+          now.all(k, k == 'unschedulable' || (k in was && was[k] == now[k])) &&
+          was.all(k, k == 'unschedulable' || k in now))) &&
+        [dyn(object).metadata.?annotations.orValue({})].all(now, [dyn(oldObject).metadata.?annotations.orValue({})].all(was,
+          now.all(k, k in variables.mayChange || (k in was && was[k] == now[k])) &&
+          was.all(k, k in variables.mayChange || k in now))) &&
+        dyn(object).metadata.?labels == dyn(oldObject).metadata.?labels &&
+        dyn(object).metadata.?ownerReferences == dyn(oldObject).metadata.?ownerReferences &&
+        dyn(object).metadata.?finalizers == dyn(oldObject).metadata.?finalizers
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeevictor-records
+  labels:
+    app.kubernetes.io/name: nodeevictor
+spec:
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [namespaces, namespaces/finalize, namespaces/status, nodes, nodes/status, persistentvolumeclaims, pods]
+        operations: [UPDATE]
+        scope: '*'
+      - apiGroups: [nodeevictor.io]
+        apiVersions: [v1alpha1]
+        resources: [drainpolicies, nodeupgrades]
+        operations: [UPDATE]
+        scope: '*'
+  # It sees every pod of the cluster, and a fault in it must stop none.
+  failurePolicy: Ignore
+  matchConditions:
+    - name: changes-one
+      expression: |-
+        ['nodeevictor.io/paused', 'nodeevictor.io/approved', 'nodeevictor.io/resume',
+          'nodeevictor.io/force-release', 'nodeevictor.io/force-delete',
+          'nodeevictor.io/paused-by', 'nodeevictor.io/forced-by'].exists(k,
+          object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k])
+  variables:
+    - name: now
+      expression: object.metadata.?annotations.orValue({})
+    - name: was
+      expression: oldObject.metadata.?annotations.orValue({})
+  validations:
+    - message: only nodeevictor sets nodeevictor.io/paused-by and forced-by
+      reason: Forbidden
+      expression: |-
+        request.userInfo.username == 'system:serviceaccount:nodeevictor-system:nodeevictor' ||
+        ['nodeevictor.io/paused-by', 'nodeevictor.io/forced-by'].all(k,
+          !(k in variables.now) || variables.now[?k] == variables.was[?k])
+  auditAnnotations:
+    - key: paused
+      valueExpression: |-
+        variables.now[?'nodeevictor.io/paused'] == variables.was[?'nodeevictor.io/paused'] ? '' :
+        'nodeevictor.io/paused' in variables.now ? 'set to ' + string(variables.now['nodeevictor.io/paused']) : 'removed'
+    - key: approved
+      valueExpression: |-
+        variables.now[?'nodeevictor.io/approved'] == variables.was[?'nodeevictor.io/approved'] ? '' :
+        'nodeevictor.io/approved' in variables.now ? 'set to ' + string(variables.now['nodeevictor.io/approved']) : 'removed'
+    - key: resume
+      valueExpression: |-
+        variables.now[?'nodeevictor.io/resume'] == variables.was[?'nodeevictor.io/resume'] ? '' :
+        'nodeevictor.io/resume' in variables.now ? 'set to ' + string(variables.now['nodeevictor.io/resume']) : 'removed'
+    - key: force-release
+      valueExpression: |-
+        variables.now[?'nodeevictor.io/force-release'] == variables.was[?'nodeevictor.io/force-release'] ? '' :
+        'nodeevictor.io/force-release' in variables.now ? 'set to ' + string(variables.now['nodeevictor.io/force-release']) : 'removed'
+    - key: force-delete
+      valueExpression: |-
+        variables.now[?'nodeevictor.io/force-delete'] == variables.was[?'nodeevictor.io/force-delete'] ? '' :
+        'nodeevictor.io/force-delete' in variables.now ? 'set to ' + string(variables.now['nodeevictor.io/force-delete']) : 'removed'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -795,4 +1064,34 @@ metadata:
     app.kubernetes.io/name: nodeevictor
 spec:
   policyName: nodeevictor-nodes
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeevictor-namespace
+  labels:
+    app.kubernetes.io/name: nodeevictor
+spec:
+  policyName: nodeevictor-namespace
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeevictor-pausers
+  labels:
+    app.kubernetes.io/name: nodeevictor
+spec:
+  policyName: nodeevictor-pausers
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeevictor-records
+  labels:
+    app.kubernetes.io/name: nodeevictor
+spec:
+  policyName: nodeevictor-records
   validationActions: [Deny]

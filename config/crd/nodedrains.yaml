@@ -125,6 +125,9 @@ spec:
                     message:
                       description: What happened.
                       type: string
+                    user:
+                      type: string
+                      description: Who forced it, as the API server knows them.
                   required:
                   - time
                   - kind

@@ -103,12 +103,15 @@ admissionPolicies:
   deletions: true
   pods: true
   nodes: true
+  namespace: true
   exec: true
   foundationdb: true
   webhook: true
   secrets: true
   marks: true
   status: true
+  records: true
+  pausers: true # without it, there is no role nodeevictor-pauser
 
 crds:
   # They are upgraded with the chart, and kept when it is uninstalled.

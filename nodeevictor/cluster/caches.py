@@ -334,8 +334,9 @@ class Cluster:
 
 def annotations_of(subject: objects.Named | None) -> Annotations:
     """Return what an object's nodeevictor.io annotations say. A missing object says nothing."""
-    annotations = subject.metadata.annotations if subject else None
-    return read_annotations(annotations) if annotations else Annotations()
+    if subject is None or not subject.metadata.annotations:
+        return Annotations()
+    return read_annotations(subject.metadata.annotations, subject.metadata.uid)
 
 
 def describe_lag(watch: Watch[Any]) -> str:

@@ -66,7 +66,7 @@ def read_signals(node: objects.Node, table: Table, claim: NodeClaim | None = Non
     platforms, marks = rows("platform"), rows("marks")
     shown = (sign for name in marks for sign in table[name].marks if _shows(node, conditions, sign))
     return DrainSignals(
-        annotations=read_annotations(node.metadata.annotations),
+        annotations=read_annotations(node.metadata.annotations, node.metadata.uid),
         cordoned=node.spec.unschedulable,
         tainted_by_us=any(taint.key in names.EMPTYING_TAINTS for taint in node.spec.taints),
         notices=rows("notices"),

@@ -39,7 +39,7 @@ class NodeUpgrade:
         except ValidationError as error:
             found = problems(error, NodeUpgradeSpec)
             problem = "; ".join(f"spec.{key}: {text}" for key, text in found)
-        annotations = read_annotations(source.metadata.annotations)
+        annotations = read_annotations(source.metadata.annotations, source.metadata.uid)
         return cls(
             source=source, spec=spec, status=status, problem=problem, annotations=annotations
         )

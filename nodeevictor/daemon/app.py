@@ -15,6 +15,7 @@ from nodeevictor.cluster.caches import Cluster
 from nodeevictor.cluster.storage import volumes_of
 from nodeevictor.daemon.admission.endpoint import Webhook
 from nodeevictor.daemon.admission.gate import Gate
+from nodeevictor.daemon.admission.recorder import ActionRecorder
 from nodeevictor.daemon.admission.views import Views
 from nodeevictor.daemon.controllers.anchor_pods.controller import AnchorPodController
 from nodeevictor.daemon.controllers.certificates import CertificateController
@@ -30,9 +31,11 @@ from nodeevictor.daemon.controllers.node_upgrade.steps import Surroundings
 from nodeevictor.daemon.controllers.notifications.controller import NotificationController
 from nodeevictor.daemon.controllers.notifications.receiver import Post, post_json
 from nodeevictor.daemon.controllers.other_workloads import OtherWorkloadsLister
+from nodeevictor.daemon.controllers.pause_expiry import PauseExpiryController
 from nodeevictor.daemon.controllers.permissions import PermissionController
 from nodeevictor.daemon.controllers.placeholder_pods.controller import PlaceholderPodController
 from nodeevictor.daemon.controllers.taints import TaintController
+from nodeevictor.daemon.controllers.upgrade_history import UpgradeHistoryController
 from nodeevictor.daemon.controllers.webhook_config import WebhookConfigController
 from nodeevictor.daemon.controllers.webhook_probe import WebhookProbeController
 from nodeevictor.daemon.policy.registry import PolicyRegistry
@@ -165,8 +168,19 @@ def build_daemon(
     def webhook_problem() -> str:
         return "" if "webhook_config" in without else key_store.problem or webhook_config.problem
 
+    history = UpgradeHistoryController(kube, cluster.upgrades, clock)
+    recorder = ActionRecorder(
+        kube=kube,
+        policies=policies,
+        credential=credential,
+        clock=clock,
+        events=events,
+        metrics=metrics,
+        add_history=history.add,
+    )
     on_every_replica: dict[str, Controller[Any]] = {
         "drain": drain,
+        "upgrade_history": history,
         "webhook_probe": WebhookProbeController(
             kube=kube,
             policies=policies,
@@ -202,7 +216,15 @@ def build_daemon(
             kube=kube, cluster=cluster, policies=policies, leadership=leadership, events=events
         ),
         "node_drain": lambda: NodeDrainController(
-            kube=kube, cluster=cluster, policies=policies, requests=requests, clock=clock
+            kube=kube,
+            cluster=cluster,
+            policies=policies,
+            requests=requests,
+            clock=clock,
+            metrics=metrics,
+        ),
+        "pause_expiry": lambda: PauseExpiryController(
+            kube=kube, cluster=cluster, clock=clock, events=events, add_history=history.add
         ),
         "taints": lambda: TaintController(
             kube=kube, cluster=cluster, policies=policies, leadership=leadership, clock=clock
@@ -261,6 +283,7 @@ def build_daemon(
     manager = Manager(leadership, metrics)
     manager.term_started.subscribe(policies.replan)
     manager.add_task(events.run)
+    manager.add_task(recorder.run)
     for name, controller in on_every_replica.items():
         if name not in without:
             manager.add(controller)
@@ -330,7 +353,15 @@ def build_daemon(
         requests=requests,
         policies=policies,
         gate=gate,
-        webhook=Webhook(gate, key_store, credential, metrics, clock, url=settings.webhook_url),
+        webhook=Webhook(
+            gate,
+            key_store,
+            credential,
+            metrics,
+            clock,
+            url=settings.webhook_url,
+            review_write=recorder.review,
+        ),
         webhook_problem=webhook_problem,
         manager=manager,
         essential_tasks=(

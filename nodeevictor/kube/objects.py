@@ -13,6 +13,7 @@ Annotations = TypedDict(
     {
         "nodeevictor.io/paused": str,
         "nodeevictor.io/pause-reason": str,
+        "nodeevictor.io/paused-by": str,
         "nodeevictor.io/evacuate": str,
         "nodeevictor.io/intent": str,
         "nodeevictor.io/deadline": str,

@@ -62,3 +62,13 @@ NODE_POOLS = Resource("karpenter.sh/v1", "nodepools")
 POLICIES = Resource("nodeevictor.io/v1alpha1", "drainpolicies")
 NODE_DRAINS = Resource("nodeevictor.io/v1alpha1", "nodedrains")
 NODE_UPGRADES = Resource("nodeevictor.io/v1alpha1", "nodeupgrades")
+
+# The kinds on which a person pauses, approves or forces.
+BY_KIND = {
+    "Node": NODES,
+    "Namespace": NAMESPACES,
+    "Pod": PODS,
+    "PersistentVolumeClaim": CLAIMS,
+    "DrainPolicy": POLICIES,
+    "NodeUpgrade": NODE_UPGRADES,
+}

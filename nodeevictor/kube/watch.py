@@ -155,12 +155,9 @@ class Watch(Generic[T]):
             "GET", self.path, params=params, timeout=self._period * 1.25 + 1, is_watch=True
         ) as response:
             async for line in _lines(response):
-                self._handle(msgspec.json.decode(line, type=_Event))
+                self._handle(_event(line))
 
     def _handle(self, event: _Event) -> None:
-        if event.type == "ERROR":
-            code = msgspec.json.decode(event.object, type=_Failure).code
-            raise refusal(code, bytes(event.object))
         if event.type == "BOOKMARK":
             bookmark = msgspec.json.decode(event.object, type=_Bookmark)
             self._version = bookmark.metadata.resource_version
@@ -182,6 +179,40 @@ class Watch(Generic[T]):
             self.items[key] = new
         if old != new:
             self._on_change(old, new)
+
+
+async def first_change(
+    kube: Kube, path: str, shape: type[T], *, fields: str, after: str, seconds: int
+) -> T | None:
+    """Return the first version of an object that is stored after the resource version `after`.
+
+    Returns None if the object is deleted first, or does not change within `seconds`.
+    """
+    params = {
+        "watch": "true",
+        "resourceVersion": after,
+        "timeoutSeconds": str(seconds),
+        "fieldSelector": fields,
+    }
+    async with kube.stream(
+        "GET", path, params=params, timeout=seconds * 1.25 + 1, is_watch=True
+    ) as response:
+        async for line in _lines(response):
+            event = _event(line)
+            if event.type == "DELETED":
+                break
+            if event.type != "BOOKMARK":
+                return msgspec.json.decode(event.object, type=shape)
+    return None
+
+
+def _event(line: bytes) -> _Event:
+    """Return one line of a watch, or raise the error that it carries."""
+    event = msgspec.json.decode(line, type=_Event)
+    if event.type == "ERROR":
+        code = msgspec.json.decode(event.object, type=_Failure).code
+        raise refusal(code, bytes(event.object))
+    return event
 
 
 def _key(item: _Object) -> tuple[str, str]:

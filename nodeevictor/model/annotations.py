@@ -1,16 +1,20 @@
 """Reads the annotations that users set. A value that makes no sense gets the safe meaning."""
 
+import math
 import re
 from collections.abc import Mapping
 
 from msgspec import Struct
 
 from nodeevictor.model import names
-from nodeevictor.model.units import parse_instant
+from nodeevictor.model.authors import present_authors
+from nodeevictor.model.units import format_instant, parse_instant
 
 _TRUE = frozenset({"true", "t", "yes", "y", "on", "1"})
 _FALSE = frozenset({"false", "f", "no", "n", "off", "0"})
 _LONGEST_QUOTE = 200
+# A pause's end is part of its value, so that no end can be left over for a later pause.
+_UNTIL = "until "
 # A reason that starts with one of these declines a forced release, once punctuation is taken out.
 _DECLINES = re.compile(
     r"|0[0 ]*|(no+|none|nope|nah|nein|non|nil|null|nan|n a|na|not|nothing|never|undefined|unset|"
@@ -37,10 +41,33 @@ class Annotations(Struct, frozen=True):
     is_upgrade_turn: bool = False  # that upgrade is emptying it, so `evacuate` is true
     evacuate_to: str = ""  # the label selector of the only nodes that its members may land on
     replacing_platform: str = ""  # the node's platform, if it replaces nodes whatever `intent` says
+    paused_until: float | None = None  # `paused` stays true until the leader has removed it
+    paused_by: str = ""
+    forced_by: str = ""
+
+    @property
+    def pause_end(self) -> float:
+        """When the pause ends, which is never if it has no end."""
+        return math.inf if self.paused_until is None else self.paused_until
+
+    @property
+    def pause_details(self) -> str:
+        """The pause's owner, end and reason, as in " by ann until <time> (backup)", or ""."""
+        by = f" by {self.paused_by}" if self.paused_by else ""
+        end = "" if self.paused_until is None else f" until {format_instant(self.paused_until)}"
+        return by + end + (f" ({self.pause_reason})" if self.pause_reason else "")
 
 
-def read_annotations(annotations: Mapping[str, str]) -> Annotations:
-    """Return the meaning of an object's annotations, with a warning for each unreadable value."""
+def pause_value(until: float | None) -> str:
+    """Return the value of the annotation `paused` for a pause with this end, or with none."""
+    return "true" if until is None else _UNTIL + format_instant(until)
+
+
+def read_annotations(annotations: Mapping[str, str], uid: str = "") -> Annotations:
+    """Return the meaning of an object's annotations, with a warning for each unreadable value.
+
+    Who paused or forced is known only with the object's `uid`.
+    """
     warnings: list[str] = []
 
     def word(key: str, default: str) -> str:
@@ -49,8 +76,16 @@ def read_annotations(annotations: Mapping[str, str]) -> Annotations:
     def warn(key: str, consequence: str) -> None:
         warnings.append(f"{key} is {annotations[key][:_LONGEST_QUOTE]!r}, {consequence}")
 
-    paused = word(names.PAUSED, "false")
-    if paused not in _TRUE | _FALSE:
+    def author(record: str) -> str:
+        return next((each.user for each in present_authors(annotations, record, uid)), "")
+
+    paused, paused_until = word(names.PAUSED, "false"), None
+    if paused.startswith(_UNTIL):
+        try:
+            paused_until = parse_instant(paused.removeprefix(_UNTIL))
+        except ValueError:
+            warn(names.PAUSED, "whose end is no RFC 3339 time, so it pauses with no end")
+    elif paused not in _TRUE | _FALSE:
         warn(names.PAUSED, "which is neither true nor false, so it pauses")
 
     intent = word(names.INTENT, "replace")
@@ -84,6 +119,9 @@ def read_annotations(annotations: Mapping[str, str]) -> Annotations:
         is_upgrade_turn=is_upgrade_turn,
         evacuate_to=annotations.get(names.EVACUATE_TO, "").strip(),
         paused=paused not in _FALSE,
+        paused_until=paused_until,
+        paused_by=author(names.PAUSED_BY),
+        forced_by=author(names.FORCED_BY),
         reboots=intent == "reboot",
         force_release=why,
         deadline=deadline,

@@ -36,6 +36,7 @@ class Incident(Schema):
     pod: str = Field(description="The member's pod.")
     zone: str | None = Field(None, description="Its fault domain.")
     message: str = Field(description="What happened.")
+    user: str | None = Field(None, description="Who forced it, as the API server knows them.")
 
 
 class MemberOutlook(Outlook):

@@ -207,6 +207,7 @@ class Database(Struct, frozen=True, kw_only=True):
     budgets: tuple[UnmanagedPdb, ...] = ()
     holds_rollouts: bool = False  # the webhook can refuse a StatefulSet's DELETE of a member
     paused: bool = False
+    annotations: Annotations = Annotations()  # the policy's, for the words of a pause's hold
     deleted: bool = False
     disks_at_risk: bool = False  # the database still exists, and a bare disk is on a marked node
     mode: Mode = Mode.ENFORCING
@@ -255,3 +256,4 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     last_request_at: float | None = None  # by any drainer, anywhere
     max_copying_nodes: int | None = None
     paused: bool = False
+    annotations: Annotations = Annotations()  # likewise, those of the daemon's namespace

@@ -383,8 +383,9 @@ def _yield_zones(batch: MoveBatch, holds: dict[DecisionBuilder, Hold]) -> None:
 
 def _force(candidate: Candidate) -> None:
     _count_as_away(MoveBatch([candidate]), only_recorded=False)
-    why = candidate.node.annotations.force_release
-    forcing = Hold(Reason.FORCED, f"{candidate.move.pod} is being forced off: {why}")
+    why, user = candidate.node.annotations.force_release, candidate.node.annotations.forced_by
+    by = f" by {user}" if user else ""
+    forcing = Hold(Reason.FORCED, f"{candidate.move.pod} is being forced off{by}: {why}")
     # It is still an eviction. It is tried all the same, since our copy of the PDB may be old.
     _let_go(candidate, budget_refusal(candidate.builder, [candidate.move]) or forcing)
 

@@ -75,14 +75,18 @@ def mark_not_due(
 def standstill(snapshot: Snapshot, database: Database, node: Node) -> Hold | None:
     """Return the hold of a pause on the node, the policy or the daemon.
 
-    It outranks a forced release.
+    It outranks a forced release. Of several pauses, the hold names the one that ends last.
     """
-    why = f" ({node.annotations.pause_reason})" if node.annotations.pause_reason else ""
-    for paused, where in (
-        (node.annotations.paused, f"node {node.name}{why}"),
-        (database.paused, f"DrainPolicy {database.key}"),
-        (snapshot.paused, "the daemon's namespace"),
-    ):
-        if paused:
-            return Hold(Reason.PAUSED, f"drains are paused on {where}")
-    return None
+    places = (
+        (node.annotations.paused, f"node {node.name}", node.annotations),
+        (database.paused, f"DrainPolicy {database.key}", database.annotations),
+        (snapshot.paused, "the daemon's namespace", snapshot.annotations),
+    )
+    pauses = [(where, annotations) for is_paused, where, annotations in places if is_paused]
+    if not pauses:
+        return None
+    where, last = max(pauses, key=lambda pause: pause[1].pause_end)
+    # A forecast knows only that there is a pause, which may be one that nobody should lift.
+    is_open_ended = last.paused and last.paused_until is None
+    remedy = "" if is_open_ended else "The drain goes on by itself when the pause ends"
+    return Hold(Reason.PAUSED, f"drains are paused on {where}{last.pause_details}", remedy)

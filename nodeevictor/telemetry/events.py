@@ -19,6 +19,7 @@ log = structlog.get_logger()
 _BACKLOG = 1000
 _REPEAT_AFTER = 300.0
 _LONGEST_MESSAGE = 1000
+_LOG_FIELDS = {"DrainPolicy": "policy"}
 _API_VERSIONS = {
     "DrainPolicy": names.API_VERSION,
     "NodeUpgrade": names.API_VERSION,
@@ -34,6 +35,11 @@ class ObjectReference:
     name: str
     uid: str
     namespace: str = ""
+
+    @property
+    def key(self) -> str:
+        """The name, after the namespace if there is one."""
+        return f"{self.namespace}/{self.name}".lstrip("/")
 
 
 class Events:
@@ -56,27 +62,24 @@ class Events:
         *subjects: ObjectReference,
         warning: bool = False,
         any_replica: bool = False,
+        user: str = "",
     ) -> None:
         """Log a message, and queue an Event for each subject. A repeat within five minutes is
         dropped.
 
         Every replica sees the same things, so only the leader emits. `any_replica` is for what this
-        replica alone has seen.
+        replica alone has seen. What a `user` did is said by any replica, and every time.
         """
-        if not (any_replica or self._speaks()):
+        if not (any_replica or user or self._speaks()):
             return
         now, key = self._clock(), (reason, message, subjects)
         while self._said and now - self._said[oldest := next(iter(self._said))] > _REPEAT_AFTER:
             del self._said[oldest]
-        if key in self._said:
+        if key in self._said and not user:
             return
         self._said[key] = now
-        about = {
-            "policy"
-            if each.namespace
-            else each.kind.lower(): f"{each.namespace}/{each.name}".lstrip("/")
-            for each in subjects
-        }
+        about = {_LOG_FIELDS.get(each.kind, each.kind.lower()): each.key for each in subjects}
+        about |= {"user": user} if user else {}
         (log.warning if warning else log.info)(reason, detail=message, **about)
         for subject in subjects:
             with contextlib.suppress(asyncio.QueueFull):

@@ -65,6 +65,8 @@ class MetricValues:
     decisions_by_node: Mapping[str, Sequence[MemberDecision]] = field(default_factory=dict)
     holds: Sequence[HoldFigures] = ()
     pauses: Sequence[tuple[str, str]] = ()  # scope and name
+    pause_ends: Mapping[tuple[str, str], float | None] = field(default_factory=dict)  # likewise
+    paused_hold_ends: Mapping[tuple[str, str], float] = field(default_factory=dict)  # node, policy
     upgrades: Sequence[UpgradeFigures] = ()
 
 
@@ -91,9 +93,21 @@ def cluster_gauges(figures: MetricValues | None) -> Iterator[GaugeMetricFamily]:
     yield from _upgrades(known.upgrades)
     yield gauge(
         "paused",
-        "1 for each paused node, policy or namespace.",
+        "1 for each paused node, policy, upgrade or namespace.",
         ["scope", "name"],
         [(pause, 1) for pause in known.pauses],
+    )
+    yield gauge(
+        "pause_end_timestamp_seconds",
+        "When the pause ends by itself.",
+        ["scope", "name"],
+        known.pause_ends.items(),
+    )
+    yield gauge(
+        "paused_hold_end_timestamp_seconds",
+        "When the last of the pauses that hold the node ends by itself.",
+        ["node", "policy"],
+        known.paused_hold_ends.items(),
     )
 
 

@@ -29,7 +29,7 @@ ERROR_SOURCES = (
     "webhook",
 )
 _MET_BY_EVERY_REPLICA = ("planning", "reading", "rights")
-_BYPASS_SHOWN_FOR = 24 * 3600.0
+_INCIDENT_SHOWN_FOR = 24 * 3600.0
 _TAKEOVER_SEEN_WITHIN = 120.0  # the Lease's expiry, and then a scrape
 
 
@@ -67,8 +67,8 @@ class _Errors:
         return _Count(counter, self._leads) if source in _MET_BY_EVERY_REPLICA else counter
 
 
-class _Bypasses:
-    """The counter of bypasses, and the time of each policy's last.
+class _Incidents:
+    """The counter of bypasses or of forced releases, and the time of each policy's last.
 
     An alert can see the time in a single scrape, while a counter needs two.
     """
@@ -88,8 +88,12 @@ class _Bypasses:
         else:
             self._as_follower[policy] = self._clock()
 
+    def note(self, policy: str, at: float) -> None:
+        """Record the time of one that is not counted, on the leader or on a follower."""
+        self._last[policy] = max(at, self._last.get(policy, at))
+
     def recent(self) -> dict[str, float]:
-        """Return the time of each policy's last bypass within a day.
+        """Return the time of each policy's last one within a day.
 
         A new leader includes those that it has just seen as a follower, because the old leader may
         have been lost with the same node.
@@ -97,7 +101,7 @@ class _Bypasses:
         self._as_follower = self._within(self._as_follower, _TAKEOVER_SEEN_WITHIN)
         if self._leads():
             self._last |= self._as_follower
-        self._last = self._within(self._last, _BYPASS_SHOWN_FOR)
+        self._last = self._within(self._last, _INCIDENT_SHOWN_FOR)
         return self._last
 
     def _within(self, times: dict[str, float], seconds: float) -> dict[str, float]:
@@ -134,10 +138,12 @@ class Metrics:
             registry=self.registry,
         )
         self.evictions = counter("evictions", "Pods that the daemon evicted.")
-        self.forced_releases = _Count(
-            counter("forced_releases", "Members released with no evidence."), leads
+        self.forced_releases = _Incidents(
+            counter("forced_releases", "Members released with no evidence."),
+            leads,
+            lambda: self.replica.clock(),
         )
-        self.bypasses = _Bypasses(
+        self.bypasses = _Incidents(
             counter("bypasses", "Members that were deleted or lost past the guard."),
             leads,
             lambda: self.replica.clock(),
@@ -189,5 +195,11 @@ class Metrics:
             "When a member of the policy last went past the guard.",
             ["policy"],
             [([policy], at) for policy, at in self.bypasses.recent().items()],
+        )
+        yield gauge(
+            "last_forced_release_timestamp_seconds",
+            "When a member of the policy was last released by force.",
+            ["policy"],
+            [([policy], at) for policy, at in self.forced_releases.recent().items()],
         )
         yield from cluster_gauges(replica.figures() if leads else None)

@@ -36,7 +36,7 @@ class PublishedPolicy:
         meta = source.metadata
         self.source, self.namespace, self.name = source, meta.namespace, meta.name
         self.key = f"{meta.namespace}/{meta.name}"
-        self.annotations = read_annotations(meta.annotations)
+        self.annotations = read_annotations(meta.annotations, meta.uid)
         self.summary: PolicySummary | None = decode_summary(source.status.get("outline"))
         self.conditions: dict[str, Condition] = {}
         for raw in source.status.get("conditions", ()):

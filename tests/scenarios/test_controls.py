@@ -114,6 +114,14 @@ async def test_force_release_evicts_with_no_evidence_and_loudly(env, lab, nodes)
     assert not stored["metadata"].get("annotations")
     assert await env.is_untouched(*pods[1:])
 
+    await env.daemon.kill()
+    await env.daemon.start()
+
+    async def pages():
+        return any("last_forced_release" in name for name in await env.daemon.metrics())
+
+    await env.until(pages, "a new replica shows the forced release to the alert")
+
 
 async def test_a_force_release_ends_with_its_drain_even_while_the_daemon_is_away(env, pods):
     async def is_stored():

@@ -13,6 +13,7 @@ from nodeevictor.lab.objects import Object
 # In the order of removal: first what could refuse or undo the removal of the rest.
 _SWEPT = (
     resources.WEBHOOKS,
+    resources.NODE_UPGRADES,
     resources.POLICIES,
     Resource("leaderworkerset.x-k8s.io/v1", "leaderworkersets"),
     Resource("serving.knative.dev/v1", "revisions"),

@@ -49,6 +49,52 @@ groups:
             data may be gone. Stop the upgrade, and run: nodeevictor report --since 1h
           runbook: docs/alerts.md#nodeevictorguardbypassed
 
+      - alert: NodeevictorForcedRelease
+        expr: |
+          time() - max by (cluster, namespace, policy) (
+            max_over_time(nodeevictor_last_forced_release_timestamp_seconds[30m])
+          ) < 30 * 60
+        labels:
+          severity: critical
+        annotations:
+          summary: Someone has forced a release.
+          description: >-
+            A member of {{ $labels.policy }} was let go with no evidence that its data is safe.
+            To see who did it, and why, run: nodeevictor report --since 1h
+          runbook: docs/alerts.md#nodeevictorforcedrelease
+
+      - alert: NodeevictorUpgradeHalted
+        expr: |
+          max by (cluster, namespace, upgrade) (nodeevictor_upgrade_phase{phase="Halted"}) == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: An upgrade has halted.
+          description: >-
+            The NodeUpgrade {{ $labels.upgrade }} met a loss or a failure, and waits for a person.
+            Run: nodeevictor status
+          runbook: docs/alerts.md#nodeevictorupgradehalted
+
+      # A pause keeps an upgrade Pending, and one with an end needs nobody.
+      - alert: NodeevictorUpgradeStalled
+        expr: |
+          max by (cluster, namespace, upgrade) (max_over_time(nodeevictor_upgrade_stalled[2m])) == 1
+          unless on (cluster, namespace, upgrade) (
+            nodeevictor_upgrade_phase{phase=~"Halted|Paused"} == 1
+            or
+            nodeevictor_upgrade_phase{phase="Pending"} == 1
+              and on (cluster, namespace) nodeevictor_pause_end_timestamp_seconds > time()
+          )
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: An upgrade has stalled.
+          description: >-
+            The NodeUpgrade {{ $labels.upgrade }} cannot go on until a person acts.
+            Run: nodeevictor status
+          runbook: docs/alerts.md#nodeevictorupgradestalled
+
       - alert: NodeevictorDatabaseUnreadable
         expr: max by (cluster, namespace, policy) (nodeevictor_policy_readable) == 0
         for: 5m
@@ -107,7 +153,10 @@ groups:
           runbook: docs/alerts.md#nodeevictornoleader
 
       - alert: NodeevictorPausedTooLong
-        expr: max by (cluster, namespace, scope, name) (max_over_time(nodeevictor_paused[2m])) == 1
+        expr: |
+          max by (cluster, namespace, scope, name) (max_over_time(nodeevictor_paused[2m])) == 1
+          unless on (cluster, namespace, scope, name)
+          max_over_time(nodeevictor_pause_end_timestamp_seconds[2m]) > time()
         for: 4h
         labels:
           severity: warning
@@ -127,6 +176,7 @@ groups:
             or nodeevictor_zone_open
             or nodeevictor_copy_left_bytes
             or nodeevictor_hold_age_seconds < 12 * 3600
+            or nodeevictor_paused_hold_end_timestamp_seconds > time()
           )
         for: 30m
         labels:

@@ -18,8 +18,8 @@ _found = Topic.MARKS.found
 def check(published: PublishedState, target: Target) -> Iterator[Finding]:
     """Yield a finding for each pause, blocked or forgotten drain, and leftover annotation."""
     for pause in overview.pauses_of(published):
-        why = f": {pause.reason}" if pause.reason else ""
-        yield _found(WARN, f"{pause.subject} is paused{why}", pause.resume_command(target))
+        command = pause.resume_command(target) or None
+        yield _found(WARN, f"{pause.subject} is paused{pause.details}", command)
     for name in sorted(published.nodes):
         yield from _drain(published, name, target)
         yield from _annotations(published, name, target)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from nodeevictor.cli import options
-from nodeevictor.cli.completion import node_names, nodes_and_policies, policy_names
+from nodeevictor.cli.completion import node_labels, node_names, nodes_and_policies, policy_names
 from nodeevictor.cli.exits import Exit, fail
 
 _LONGEST_REASON = 200  # the daemon reads no more
@@ -19,6 +19,22 @@ Policy = Annotated[
         metavar="NAME",
         autocompletion=policy_names,
         help="A DrainPolicy, as NAME or NAMESPACE/NAME.",
+    ),
+]
+Paused = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="NODE", help="Nodes, or a NodeUpgrade as upgrade/NAME.", autocompletion=node_names
+    ),
+]
+Selector = Annotated[
+    str | None,
+    typer.Option(
+        "--selector",
+        "-l",
+        metavar="SELECTOR",
+        autocompletion=node_labels,
+        help="The nodes that have these labels now.",
     ),
 ]
 Everything = Annotated[bool, typer.Option("--all", help="Every drain, present and future.")]
@@ -98,12 +114,22 @@ def explain(
 
 
 def pause(
-    nodes: options.Nodes = None,
+    named: Paused = None,
+    selector: Selector = None,
     policy: Policy = None,
     everything: Everything = False,
     reason: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Why. `status` shows it.")
     ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="End at this time, as in 2030-01-04T08:00Z.")
+    ] = None,
+    duration: Annotated[
+        str | None, typer.Option("--for", metavar="DURATION", help="End after this long, as in 2h.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Shorten a longer pause that is already there.")
+    ] = False,
     namespace: PolicyNamespace = None,
     daemon_namespace: options.DaemonNamespace = None,
     kubeconfig: options.Kubeconfig = None,
@@ -111,42 +137,69 @@ def pause(
 ) -> None:
     """Keep holding, and start nothing new.
 
-    Annotates the nodes, the policy, or with --all the daemon's namespace. Exclusions that were
-    already requested go on, and so does the platform's deadline.
+    Annotates the nodes, the upgrade, the policy, or with --all the daemon's namespace. Exclusions
+    that were already requested go on, and so does the platform's deadline. The daemon ends a pause
+    that has --until or --for.
 
     Exits 0 once it is paused, also if it was already.
     """
-    _check_choice(nodes, policy, everything, namespace)
+    _check_choice(named, selector, policy, everything, namespace)
+    if until is not None and duration is not None:
+        fail("give either --until or --for", Exit.USAGE)
     reason = None if reason is None else _checked_reason(reason)
     from nodeevictor.cli import session
     from nodeevictor.cli.on_call import pausing
+    from nodeevictor.model.units import parse_duration
 
-    choice = pausing.Choice(nodes or (), policy, namespace, daemon_namespace)
-    session.run(kubeconfig, context, lambda s: pausing.pause(s, choice, reason))
+    end = options.parsed("--until", until, _parse_end)
+    terms = pausing.Terms(reason, end, options.parsed("--for", duration, parse_duration), overwrite)
+    choice = pausing.Choice(named or (), selector, policy, namespace, daemon_namespace)
+    session.run(kubeconfig, context, lambda s: pausing.pause(s, choice, terms))
 
 
 def resume(
-    nodes: options.Nodes = None,
+    named: Paused = None,
+    selector: Selector = None,
     policy: Policy = None,
     everything: Annotated[bool, typer.Option("--all", help="End a `pause --all`.")] = False,
+    yes: options.Yes = False,
     namespace: PolicyNamespace = None,
     daemon_namespace: options.DaemonNamespace = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
 ) -> None:
-    """End a pause.
+    """End a pause, or lift an upgrade's halt.
 
     It ends only the pause that you name, since another may be someone else's, and lists those
-    that remain.
+    that remain. For a halted upgrade, it shows why that halted, and asks.
 
-    Exits 0 once that pause is gone, also if there was none.
+    Exits 0 once that pause is gone, also if there was none. Exits 1 if you decline.
     """
-    _check_choice(nodes, policy, everything, namespace)
+    _check_choice(named, selector, policy, everything, namespace)
     from nodeevictor.cli import session
     from nodeevictor.cli.on_call import pausing
 
-    choice = pausing.Choice(nodes or (), policy, namespace, daemon_namespace)
-    session.run(kubeconfig, context, lambda s: pausing.resume(s, choice))
+    choice = pausing.Choice(named or (), selector, policy, namespace, daemon_namespace)
+    session.run(kubeconfig, context, lambda s: pausing.resume(s, choice, yes=yes))
+
+
+def approve(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A NodeUpgrade's name.")],
+    early: Annotated[
+        bool, typer.Option("--early", help="Approve before the canary's nodes are done.")
+    ] = False,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+) -> None:
+    """Let an upgrade go on after its canary.
+
+    Exits 0 once it is approved, also if it was already. Exits 1 if it asks for no approval, or if
+    its canary is not done.
+    """
+    from nodeevictor.cli import session
+    from nodeevictor.cli.on_call import approving
+
+    session.run(kubeconfig, context, lambda s: approving.approve(s, name, early=early))
 
 
 def release(
@@ -175,12 +228,29 @@ def release(
 
 
 def _check_choice(
-    nodes: list[str] | None, policy: str | None, everything: bool, namespace: str | None
+    named: list[str] | None,
+    selector: str | None,
+    policy: str | None,
+    everything: bool,
+    namespace: str | None,
 ) -> None:
-    if [bool(nodes), policy is not None, everything].count(True) != 1:
-        fail("give exactly one of NODE..., --policy NAME and --all", Exit.USAGE)
+    if [bool(named), selector is not None, policy is not None, everything].count(True) != 1:
+        fail("give exactly one of NODE..., upgrade/NAME, -l, --policy NAME and --all", Exit.USAGE)
+    if selector is not None and not selector.strip():
+        fail("--selector is empty: for every drain, pass --all", Exit.USAGE)
     if namespace and policy is None:
         fail("-n goes only with --policy: nodes and --all are in no namespace", Exit.USAGE)
+
+
+def _parse_end(text: str) -> float:
+    from nodeevictor.model.units import parse_instant
+
+    try:
+        return parse_instant(text)
+    except ValueError:
+        raise ValueError(
+            f"{text[:40]!r} is not a time with its zone, such as 2030-01-04T08:00+01:00"
+        ) from None
 
 
 def _checked_reason(text: str) -> str:

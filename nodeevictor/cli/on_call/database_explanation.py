@@ -207,7 +207,7 @@ def page_of(explanation: DatabaseExplanation, target: Target) -> Page:
     )
     drain_lines.describe_reading(page, database, explanation.findings, now)
     for pause in explanation.pauses:
-        field(page, "Paused", (f"{pause.subject}: {pause.reason or 'no reason given'}", WARN))
+        field(page, "Paused", (pause.summary, WARN))
     if explanation.upgrades:
         field(page, "Upgrade", ", ".join(explanation.upgrades))
     _describe_members(page, explanation.zones)

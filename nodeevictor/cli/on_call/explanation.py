@@ -196,8 +196,9 @@ def page_of(explanation: Explanation, target: Target) -> Page:
             said = (_STEPS[step] for step, nodes in steps.items() if explanation.node in nodes)
             field(page, "Upgrade", " ".join([f"It belongs to {explanation.upgrade_name}.", *said]))
     for pause in explanation.pauses:
-        if not (drain and pause.reason and pause.reason in drain.message):
-            field(page, "Paused", (f"{pause.subject}: {pause.reason or 'no reason given'}", WARN))
+        facts = pause.reason, pause.owner, pause.until
+        if not (drain and pause.reason and all((each or "") in drain.message for each in facts)):
+            field(page, "Paused", (pause.summary, WARN))
     if len(explanation.timeline) > 1:
         changes = explanation.timeline[-_MOST_CHANGES:]
         since = ago(parse_instant(changes[-1].time), now)

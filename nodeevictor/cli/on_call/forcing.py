@@ -6,6 +6,7 @@ from nodeevictor.cli import screen
 from nodeevictor.cli.exits import Exit, fail
 from nodeevictor.cli.nodes import named_node
 from nodeevictor.cli.on_call import overview
+from nodeevictor.cli.on_call.annotating import TO_FORCE, annotate
 from nodeevictor.cli.on_call.drain_lines import field
 from nodeevictor.cli.screen import BAD, STRONG, WARN, Page
 from nodeevictor.cli.session import Session
@@ -41,6 +42,9 @@ async def release(session: Session, own: str | None, node: str, reason: str, *, 
     identity = named_node(published, node).metadata
     node = identity.name
     impacts = _impacts_or_fail(session, published, node)
+    path, changes = resources.NODES.path(name=node), {names.FORCE_RELEASE: reason}
+    if not yes:  # nobody should weigh the risk only to be refused
+        await annotate(session, path, changes, role=TO_FORCE, dry_run=True)
     page_of(node, impacts).show()
     screen.confirm(f"Release {node} with no evidence that its data is safe?", yes=yes)
     if not yes:  # the question may have stood for hours
@@ -50,14 +54,13 @@ async def release(session: Session, own: str | None, node: str, reason: str, *, 
             if impact.policy not in agreed or impact.down - agreed[impact.policy]:
                 fail(f"nothing was changed: the risk to {impact.policy} has grown", Exit.NO)
 
-    # The UID makes it fail on a new node of the same name.
-    metadata = {"uid": identity.uid, "annotations": {names.FORCE_RELEASE: reason}}
-    await session.kube.patch(resources.NODES.path(name=node), {"metadata": metadata})
+    await annotate(session, path, changes, role=TO_FORCE, uid=identity.uid)
     page = Page()
-    page.line(f"{node} is annotated. The daemon evicts its members, and records why.")
+    page.line(f"{node} is annotated. The daemon evicts its members, and records who and why.")
     for pause in overview.pauses_over(published, [node], [impact.policy for impact in impacts]):
-        page.line((f"Nothing happens while {pause.subject} is paused:", WARN))
-        page.command(pause.resume_command(session.target), indent=2)
+        page.line((f"Nothing happens while {pause.subject} is paused{pause.details}", WARN))
+        if command := pause.resume_command(session.target):
+            page.command(command, indent=2)
     page.line("To take it back, for the members that have not gone yet:")
     undo = "kubectl", "annotate", "node", node, f"{names.FORCE_RELEASE}-"
     page.command(session.target.command(*undo), indent=2)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from nodeevictor.cli.on_call.overview import Drain, Step, pauses_over
+from nodeevictor.cli.on_call.overview import Drain, Pause, Step, pauses_over
 from nodeevictor.cli.session import Target
 from nodeevictor.model import names
 from nodeevictor.model.annotations import read_annotations
@@ -36,14 +36,14 @@ def next_steps(
     published: PublishedState, node: str, drain: Drain | None, target: Target
 ) -> list[Step]:
     """Return the commands that would help with the node, the most useful one first."""
-    policies = [policy.key for policy in published.policies_by_node.get(node, ())]
-    pauses = pauses_over(published, [node], [*policies, *(drain.policies if drain else ())])
     steps = [
         Step(purpose=purpose, command=target.command(*words))
         for purpose, *words in _steps(published, node, drain)
     ]
     resumes = [
-        Step(purpose=f"End {pause.noun}", command=pause.resume_command(target)) for pause in pauses
+        Step(purpose=f"End {pause.noun}", command=command)
+        for pause in _pauses(published, node, drain)
+        if (command := pause.resume_command(target))
     ]
     return steps + resumes if published.daemon.is_down else resumes + steps
 
@@ -52,6 +52,11 @@ def with_first_step(published: PublishedState, drain: Drain, target: Target) -> 
     """Return the drain with its most useful command, if it needs a person to act."""
     steps = next_steps(published, drain.node, drain, target) if drain.held else []
     return replace(drain, next=next((s for s in steps if s.purpose != _BY_ITSELF), None))
+
+
+def _pauses(published: PublishedState, node: str, drain: Drain | None) -> list[Pause]:
+    policies = [policy.key for policy in published.policies_by_node.get(node, ())]
+    return pauses_over(published, [node], [*policies, *(drain.policies if drain else ())])
 
 
 _Words = tuple[str, ...]  # a purpose, and then its command
@@ -68,6 +73,9 @@ def _steps(published: PublishedState, node: str, drain: Drain | None) -> Iterato
     reason = _REASONS.get(drain.reason)
     if reason is None:  # not reported on, or by a newer daemon
         yield "Check the daemon and its webhook", "nodeevictor", "doctor"
+        return
+    if reason is _R.PAUSED and all(each.ends_by_itself for each in _pauses(published, node, drain)):
+        yield _BY_ITSELF, "nodeevictor", "status", "--watch"
         return
     yield from _remedies(published, node, reason, _culprit(published, node, drain))
     if reason.phase is Phase.BLOCKED and node in published.nodes and published.is_marked(node):

@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Self
 
 import msgspec
 
 from nodeevictor.cli.session import Target
+from nodeevictor.cluster.caches import annotations_of
 from nodeevictor.model import names
-from nodeevictor.model.annotations import read_annotations
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.node_drain import NodeDrainStatus
 from nodeevictor.model.observation import Health
@@ -40,18 +42,45 @@ class Daemon(Data, frozen=True, kw_only=True):
 
 
 class Pause(Data, frozen=True, kw_only=True):
-    """A pause of one node, of one policy, or of every drain."""
+    """A pause of one node, one policy, one upgrade, or every drain."""
 
-    kind: str  # Namespace, DrainPolicy or Node
+    kind: str  # Namespace, DrainPolicy, NodeUpgrade or Node
     name: str
     reason: str | None
+    owner: str | None = None
+    until: str | None = None
+    ends_by_itself: bool = False  # it has an end, which is still to come
+
+    @classmethod
+    def of(cls, kind: str, name: str, annotations: Annotations, now: float) -> Self:
+        """Return the pause that an object's annotations describe."""
+        end = annotations.paused_until
+        return cls(
+            kind=kind,
+            name=name,
+            reason=annotations.pause_reason or None,
+            owner=annotations.paused_by or None,
+            until=None if end is None else format_instant(end),
+            ends_by_itself=end is not None and end > now,
+        )
+
+    @property
+    def details(self) -> str:
+        """Its owner, end and reason, to follow the word "paused"."""
+        parts = (" by ", self.owner), (" until ", self.until), (": ", self.reason)
+        return "".join(word + value for word, value in parts if value)
 
     @property
     def subject(self) -> str:
         """What is paused, as the subject of a sentence."""
         if self.kind == "Namespace":
             return "every drain"
-        return f"node {self.name}" if self.kind == "Node" else f"DrainPolicy {self.name}"
+        return f"node {self.name}" if self.kind == "Node" else f"{self.kind} {self.name}"
+
+    @property
+    def summary(self) -> str:
+        """What is paused, by whom, until when and why."""
+        return self.subject + self.details + ("" if self.reason else ": no reason given")
 
     @property
     def noun(self) -> str:
@@ -60,8 +89,14 @@ class Pause(Data, frozen=True, kw_only=True):
         return "the cluster-wide pause" if is_total else f"the pause of {self.subject}"
 
     def resume_command(self, target: Target) -> str:
-        """Return the command that ends this pause."""
-        flags = {"Namespace": ["--all"], "DrainPolicy": ["--policy", self.name]}
+        """Return the command that ends this pause, or "" if it ends by itself."""
+        if self.ends_by_itself:
+            return ""
+        flags = {
+            "Namespace": ["--all"],
+            "DrainPolicy": ["--policy", self.name],
+            "NodeUpgrade": [f"upgrade/{self.name}"],
+        }
         return target.command("nodeevictor", "resume", *flags.get(self.kind, [self.name]))
 
 
@@ -215,13 +250,14 @@ def pauses_over(
     places += [
         ("DrainPolicy", p.key, p.annotations) for p in published.policies if p.key in policies
     ]
-    places += [
-        ("Node", name, read_annotations(published.nodes[name].metadata.annotations))
-        for name in nodes
-        if name in published.nodes
-    ]
+    nodes = [name for name in nodes if name in published.nodes]
+    upgrades = {each.name: each for each in map(published.upgrade_of, nodes) if each}
+    if len(nodes) == len(published.nodes):  # an upgrade that is Pending has no nodes yet
+        upgrades = {each.name: each for each in published.upgrades}
+    places += [("NodeUpgrade", name, each.annotations) for name, each in upgrades.items()]
+    places += [("Node", name, annotations_of(published.nodes[name])) for name in nodes]
     return [
-        Pause(kind=kind, name=name, reason=annotations.pause_reason or None)
+        Pause.of(kind, name, annotations, published.now)
         for kind, name, annotations in places
         if annotations.paused
     ]

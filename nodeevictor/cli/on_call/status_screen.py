@@ -209,10 +209,11 @@ def _headline(overview: Overview, held: Sequence[Drain]) -> list[Span]:
 def _pauses(page: Page, overview: Overview, target: Target) -> None:
     for pause in overview.pauses:
         page.gap()
-        why = f": {pause.reason}" if pause.reason else ", with no reason given."
+        why = pause.details + ("" if pause.reason else ", with no reason given.")
         page.line((f"{sentence(pause.subject)[:-1]} is paused", WARN), why)
         command = pause.resume_command(target)
-        if not any(drain.next and drain.next.command == command for drain in overview.nodes):
+        steps = [each.next for each in overview.nodes] + [each.next for each in overview.upgrades]
+        if command and not any(step and step.command == command for step in steps):
             command_field(page, "To go on", command)
 
 

@@ -41,7 +41,8 @@ def _next_step(upgrade: NodeUpgrade, summary: UpgradeSummary, target: Target) ->
         return None
     if summary.phase == "Halted" and not is_resumed(upgrade):
         return Step(purpose="Once you know that the databases are safe, go on", command=resume)
-    if summary.phase == "Paused" and upgrade.annotations.paused:
+    pause = upgrade.annotations
+    if summary.phase == "Paused" and pause.paused and pause.paused_until is None:
         return Step(purpose="When the pause may end, go on", command=resume)
     if summary.state == "Waiting: Approval" and not upgrade.is_approved:
         approve = target.command("nodeevictor", "approve", upgrade.name)

@@ -4,16 +4,19 @@ import asyncio
 import dataclasses
 import time
 from collections import deque
+from collections.abc import Awaitable, Callable
 
 import msgspec
 import structlog
 from aiohttp import web
 from yarl import URL
 
+from nodeevictor.daemon.admission.annotation_review import ProposedWrite, read_annotation_review
 from nodeevictor.daemon.admission.gate import Answer, Gate, Outcome, held
 from nodeevictor.daemon.admission.review import read_review
 from nodeevictor.daemon.admission.table import Deletion, Eviction
 from nodeevictor.daemon.runtime.credential import Credential
+from nodeevictor.daemon.webhook import annotation_entry
 from nodeevictor.daemon.webhook.key_store import KeyStore
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.errors import KubeError
@@ -33,7 +36,11 @@ FLOOD = 50  # calls in a second. A few times as many TLS handshakes would take a
 
 
 class Webhook:
-    """The HTTP application that the API server calls. `url` is the setting `webhookUrl`."""
+    """The HTTP application that the API server calls.
+
+    `url` is the setting `webhookUrl`. `review_write` is given each write of an annotation that goes
+    on record, and returns why it is refused, if it is.
+    """
 
     def __init__(
         self,
@@ -44,6 +51,7 @@ class Webhook:
         clock: Clock,
         *,
         url: str | None,
+        review_write: Callable[[ProposedWrite], Awaitable[str]],
     ):
         self.application = web.Application(client_max_size=LARGEST_BODY)
         self.application.router.add_post("/{path:.*}", self._review)
@@ -53,6 +61,7 @@ class Webhook:
         self._clock = clock
         self._gate = gate
         self._keys = keys
+        self._review_write = review_write
         self._folder = URL(url or "").raw_path.rstrip("/")
         self._open: dict[object, float] = {}
         self._arrivals: deque[float] = deque(maxlen=FLOOD)
@@ -65,32 +74,40 @@ class Webhook:
     async def _review(self, http: web.Request) -> web.Response:
         # The API server does not authenticate itself, so knowing the path is the proof.
         folder, _, secret = http.raw_path.partition("?")[0].rpartition("/")
-        if folder != self._folder or not self._keys.knows_path(secret):
+        is_write = folder == self._folder + annotation_entry.FOLDER
+        if not (is_write or folder == self._folder) or not self._keys.knows_path(secret):
             return _closing(web.Response(status=404, text="404: Not Found"))
         self._open[key := object()] = now = self._clock()
         self._arrivals.append(now)
         is_flooded = len(self._arrivals) == FLOOD and 0 <= now - self._arrivals[0] < 1
         try:
-            response = await self._respond(http)
+            response = await self._respond(http, is_write=is_write)
         finally:
             del self._open[key]
         # In a flood, new TLS handshakes would fail more calls than a stale connection could.
         keeps_open = is_flooded and response.status == 200 and not self.is_stopping
         return response if keeps_open else _closing(response)
 
-    async def _respond(self, http: web.Request) -> web.Response:
+    async def _respond(self, http: web.Request, *, is_write: bool) -> web.Response:
         metrics, began = self._metrics, time.perf_counter()
         if (http.content_length or 0) > LARGEST_BODY:
             return _too_large()
         try:
             async with asyncio.timeout(_BODY_WITHIN):
-                uid, request = read_review(await http.read())
+                body = await http.read()
+            uid, request = read_annotation_review(body) if is_write else read_review(body)
         except web.HTTPRequestEntityTooLarge:
             return _too_large()
         except TimeoutError:
             return web.Response(status=408, text=f"the body took more than {_BODY_WITHIN:g} s")
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             return web.Response(status=400, text=f"not an AdmissionReview: {error}")
+        if isinstance(request, ProposedWrite):
+            why = await self._review_write(request)
+            status = {"code": 403, "reason": "Forbidden", "message": why}
+            return _reviewed(
+                uid, {"allowed": False, "status": status} if why else {"allowed": True}
+            )
         if isinstance(request, Eviction) and self._keys.knows_token(request.token):
             # While the keys are renewed, the leader may use another valid token than this replica.
             request = dataclasses.replace(request, token=self._credential.token)
@@ -102,12 +119,16 @@ class Webhook:
             metrics.answer_seconds.observe(time.perf_counter() - began)
         if answer.outcome is Outcome.UNDECIDED:  # the entry's failurePolicy then decides
             return web.Response(status=503, text=answer.message)
-        body = {
-            "apiVersion": "admission.k8s.io/v1",
-            "kind": "AdmissionReview",
-            "response": {"uid": uid, **_response(answer)},
-        }
-        return web.Response(body=msgspec.json.encode(body), content_type="application/json")
+        return _reviewed(uid, _response(answer))
+
+
+def _reviewed(uid: str, response: Json) -> web.Response:
+    body = {
+        "apiVersion": "admission.k8s.io/v1",
+        "kind": "AdmissionReview",
+        "response": {"uid": uid, **response},
+    }
+    return web.Response(body=msgspec.json.encode(body), content_type="application/json")
 
 
 def _closing(response: web.Response) -> web.Response:

@@ -18,6 +18,7 @@ from nodeevictor.daemon.runtime.installation import EPOCH, HOME, stamped_epoch
 from nodeevictor.daemon.runtime.leadership import Leadership
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.daemon.webhook import keys
+from nodeevictor.daemon.webhook.annotation_entry import annotation_entry
 from nodeevictor.daemon.webhook.deletion_entries import Draining, deletion_entries
 from nodeevictor.daemon.webhook.entry import (
     build_entry,
@@ -50,6 +51,7 @@ class _Needs:
     guarded: PodNames
     draining: Draining
     fails_open: bool
+    namespaces: frozenset[str]  # of all policies, whatever their gate
 
 
 class WebhookConfigController(Controller[None]):
@@ -168,6 +170,7 @@ class WebhookConfigController(Controller[None]):
             guarded=pod_names(views, others),
             draining=Draining(pod_names(busy, others), claims, nodes, is_partial),
             fails_open=self._settings.observe_only and all(view.is_observing for view in views),
+            namespaces=frozenset(view.namespace for view in self._policies.views()),
         )
 
     async def _register(self) -> float | None:
@@ -204,7 +207,9 @@ class WebhookConfigController(Controller[None]):
         if needs.fails_open:
             return [evictions]
         deleters = Deleters.of(self._settings)
-        return [evictions, *deletion_entries(evictions, needs.guarded, needs.draining, deleters)]
+        deletions = deletion_entries(evictions, needs.guarded, needs.draining, deleters)
+        annotations = annotation_entry(evictions, needs.namespaces, self._settings.namespace)
+        return [evictions, *deletions, annotations]
 
     async def _register_for(self, needs: _Needs) -> float | None:
         live, ours = self._registration, self._entries(needs)

@@ -1,5 +1,7 @@
 """Our entry in the ValidatingWebhookConfiguration, and what others may add to it. Pure."""
 
+from collections.abc import Iterable
+
 from nodeevictor.cluster.webhook_entry import ENTRY_NAME
 from nodeevictor.daemon.policy.anchors import MARK
 from nodeevictor.daemon.settings import Settings
@@ -34,7 +36,6 @@ def build_entry(
         }
     # An objectSelector would test the Eviction's labels, not the pod's.
     by_name = f"request.name.contains('{MARK}') || {pods.as_cel('request.name')}"
-    namespaces = sorted({*pods.included, settings.namespace})
     return {
         "name": ENTRY_NAME,
         "clientConfig": client,
@@ -47,7 +48,7 @@ def build_entry(
                 "scope": "*",
             }
         ],
-        "namespaceSelector": {"matchExpressions": [_BY_NAMESPACE | {"values": namespaces}]},
+        "namespaceSelector": namespace_selector({*pods.included, settings.namespace}),
         "objectSelector": {},
         "matchConditions": [{"name": "guarded-name", "expression": by_name}],
         "matchPolicy": "Equivalent",
@@ -56,6 +57,11 @@ def build_entry(
         "admissionReviewVersions": ["v1"],
         "timeoutSeconds": TIMEOUT_SECONDS,
     }
+
+
+def namespace_selector(namespaces: Iterable[str]) -> Json:
+    """Return the selector of an entry for these namespaces."""
+    return {"matchExpressions": [_BY_NAMESPACE | {"values": sorted(namespaces)}]}
 
 
 def with_added_selectors(ours: Json, live: Json) -> Json:

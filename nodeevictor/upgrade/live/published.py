@@ -128,4 +128,6 @@ async def server_time(kube: Kube) -> float:
 
 async def _annotations_of_namespace(kube: Kube, name: str) -> Annotations:
     found = await kube.find(resources.NAMESPACES.path(name=name), Named, attempts=ATTEMPTS)
-    return read_annotations(found.metadata.annotations if found else {})
+    if found is None:
+        return Annotations()
+    return read_annotations(found.metadata.annotations, found.metadata.uid)

@@ -145,8 +145,12 @@ async def test_its_webhook_and_its_secret_cannot_be_turned_to_read_secrets(env, 
 
     await lab.apply(manifest(f"{ADMISSION}/v1", "ValidatingWebhookConfiguration", "nodeevictor"))
     path = WEBHOOKS.path(name="nodeevictor")
-    for rule in (("secrets",), ("secrets", "DELETE"), ("pods",)):
+    for rule in (("secrets",), ("secrets", "DELETE"), ("pods",), ("nodes", "UPDATE")):
         await assert_refused(lab, "webhook", account, "PATCH", path, configuration(*rule))
+    for resource, is_allowed in (("nodes", True), ("secrets", False)):
+        fails_open = configuration(resource, "UPDATE")
+        fails_open["webhooks"][0]["failurePolicy"] = "Ignore"
+        assert (await refusal(account, "PATCH", path, fails_open) == "") == is_allowed
     assert await refusal(account, "PATCH", path, configuration("pods", "DELETE")) == ""
     assert await refusal(account, "PATCH", path, configuration("pods/eviction")) == ""
 
@@ -208,7 +212,7 @@ async def test_it_can_run_only_the_ceph_drivers_commands(env, lab, nodes, accoun
         assert await is_refused(line) != is_ours, line
 
 
-@pytest.mark.parametrize("role", ["viewer", "operator"])
+@pytest.mark.parametrize("role", ["viewer", "pauser", "upgrader", "operator"])
 async def test_people_who_run_the_commands_get_no_exec_and_no_secrets(env, lab, role):
     await bind(lab, role, f"nodeevictor-{role}")
     never = (
@@ -222,4 +226,5 @@ async def test_people_who_run_the_commands_get_no_exec_and_no_secrets(env, lab, 
     )
     async with connect(lab.kubeconfig_of_user(role, groups=())) as kube:
         missing = await missing_permissions(kube, "", never + operating)
-    assert missing == (never + operating if role == "viewer" else never)
+    lacks = {"operator": (), "pauser": operating[1:]}.get(role, operating)
+    assert missing == never + lacks

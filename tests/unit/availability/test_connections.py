@@ -20,7 +20,9 @@ class HoldingGate:
 async def test_only_a_flood_keeps_connections_open_and_never_to_a_replica_that_stops():
     now = 0.0
     keys = SimpleNamespace(knows_path="secret".__eq__, knows_token=lambda token: False)
-    webhook = Webhook(HoldingGate(), keys, Credential("", ""), Metrics(), lambda: now, url=None)
+    webhook = Webhook(
+        HoldingGate(), keys, Credential("", ""), Metrics(), lambda: now, url=None, review_write=None
+    )
 
     async def closes(count, pause, path="/secret", body=REVIEW):
         nonlocal now

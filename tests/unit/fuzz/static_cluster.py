@@ -100,7 +100,9 @@ class StaticCluster(Kube):
         daemon.leadership.lead(3, until=NOW + 60)
         self.requests = daemon.requests
         keys = SimpleNamespace(knows_path=lambda _: True, knows_token=TOKEN.__eq__)
-        webhook = Webhook(daemon.gate, keys, credential, daemon.metrics, clock, url=None)
+        webhook = Webhook(
+            daemon.gate, keys, credential, daemon.metrics, clock, url=None, review_write=None
+        )
         [route] = webhook.application.router.routes()
         tasks = [
             asyncio.create_task(run()) for run in (daemon.manager.run, *daemon.essential_tasks)

@@ -49,6 +49,15 @@ IDLE = series("progress_age_seconds", **NODE, **DB)
 AT_RISK = series("deadline_at_risk", **NODE)
 BYPASS = series("last_bypass_timestamp_seconds", **DB)
 PAUSE = {"scope": "node", "name": "n1"}
+PAUSE_END = series("pause_end_timestamp_seconds", **PAUSE)
+HELD_UNTIL = series("paused_hold_end_timestamp_seconds", node="n2", **DB)
+FORCED = series("last_forced_release_timestamp_seconds", **DB)
+UPGRADE = {"upgrade": "january"}
+STALLED = series("upgrade_stalled", **UPGRADE)
+
+
+def phase(name):
+    return series("upgrade_phase", phase=name, **UPGRADE)
 
 
 @dataclass
@@ -94,6 +103,21 @@ CASES = {
         Case("a second, much later", {BYPASS: "10x59 3590 3590"}, 61, DB),
         Case("long ago", {BYPASS: 10}, 31),
     ],
+    "NodeevictorForcedRelease": [
+        Case("before the first scrape of a new replica", {FORCED: "_x40 2390 2390"}, 40, DB),
+        Case("the replica has gone since", {FORCED: "_ 50 stale"}, 20, DB),
+        Case("long ago", {FORCED: 10}, 31),
+    ],
+    "NodeevictorUpgradeHalted": [
+        Case("halted, which is not also a stall", {phase("Halted"): 1, STALLED: 1}, 20, UPGRADE),
+        Case("running", {phase("Halted"): 0, phase("Running"): 1}, 20),
+    ],
+    "NodeevictorUpgradeStalled": [
+        Case("no room", {phase("Waiting"): 1, STALLED: 1, PAUSE_END: DAY}, 15, UPGRADE),
+        Case("blockers", {phase("Pending"): 1, STALLED: 1}, 15, UPGRADE),
+        Case("room came", {phase("Waiting"): 1, STALLED: "1x9 0x9"}, 16),
+        Case("a pause with an end", {phase("Pending"): 1, STALLED: 1, PAUSE_END: DAY}, 60),
+    ],
     "NodeevictorDatabaseUnreadable": [
         Case("never read", {READABLE: 0}, 5, DB),
         Case("a short outage", {READABLE: "1 0 0 0 0 1 1"}, 6),
@@ -124,6 +148,8 @@ CASES = {
             240,
             PAUSE,
         ),
+        Case("it has an end", {series("paused", **PAUSE): 1, PAUSE_END: DAY}, 300),
+        Case("its end is long past", {series("paused", **PAUSE): 1, PAUSE_END: 60}, 242, PAUSE),
         Case("not yet", {series("paused", **PAUSE): 1}, 239),
         Case("resumed", {series("paused", **PAUSE): "1x200 stale"}, 241),
     ],
@@ -134,6 +160,11 @@ CASES = {
             {TIGHT: 1, hold("Waiting", "NeedsRequest"): f"{DAY // 2}+60x60"},
             30,
             DB,
+        ),
+        Case(
+            "a long pause with an end",
+            {TIGHT: 1, hold("Paused", "Paused"): f"{DAY}+60x60", HELD_UNTIL: DAY},
+            60,
         ),
         Case("a drain is waiting", {TIGHT: 1, COPYING: COUNTING}, 60),
         Case("a long copy", {TIGHT: 1, series("copy_left_bytes", node="n", **DB): 1}, 60),

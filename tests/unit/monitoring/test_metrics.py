@@ -38,6 +38,8 @@ FIGURES = MetricValues(
         for age in (9, 5)
     ],
     pauses=[("node", "n3")],
+    pause_ends={("node", "n3"): 2000},
+    paused_hold_ends={("n3", DB): 2000},
     upgrades=[
         UpgradeFigures(
             upgrade="may", phase="Running", nodes_done=1, nodes_total=3, bytes_left=7, estimate=99
@@ -203,6 +205,17 @@ def ages_after(*passes, at):
 
 DOWN, STALE = verdict(Reason.MEMBER_DOWN), verdict(Reason.STALE_READING)
 MARKED, QUEUED = verdict(Reason.NEEDS_REQUEST), verdict(Reason.OTHER_ZONE_OPEN)
+
+
+def test_no_progress_is_expected_behind_a_pause_with_an_end():
+    def progress_ages(held):
+        ages = HoldAges()
+        for time, frozen in ((0, ()), (10, {DB}), (5000, ())):
+            ages.update([held], {DB: DrainState()}, time, frozen)
+            yield ages.figures(time + 1)[0].progress_age
+
+    assert list(progress_ages(QUEUED)) == [1, None, 1]
+    assert list(progress_ages(DOWN)) == [1, 11, 5001]
 
 
 def copying(left):

@@ -38,6 +38,16 @@ matchConstraints:
       scope: {{ index . 2 }}
 {{- end }}
 
+{{/* Likewise, for updates of these core resources, of DrainPolicies and of NodeUpgrades. */}}
+{{- define "nodeevictor.matchingAnnotated" -}}
+{{ include "nodeevictor.matching" (list "" "v1" "'*'" . "UPDATE") }}
+    - apiGroups: [nodeevictor.io]
+      apiVersions: [v1alpha1]
+      resources: [drainpolicies, nodeupgrades]
+      operations: [UPDATE]
+      scope: '*'
+{{- end }}
+
 {{- define "nodeevictor.byTheDaemon" -}}
 matchConditions:
   - name: by-the-daemon

@@ -88,12 +88,16 @@ validations:
 {{ include "nodeevictor.byTheDaemon" . }}
 validations:
   # A webhook is sent each object that it matches, Secrets too.
-  - message: nodeevictor's webhook may match only evictions, and deletions of pods, claims and nodes
+  - message: nodeevictor's webhook may match only evictions, deletions of pods, claims and nodes, and writes of what can be paused or forced
     expression: |-
       object.?webhooks.orValue([]).all(each,
         each.?rules.orValue([]).all(rule, rule.resources == ['pods/eviction'] ||
           rule.operations == ['DELETE'] && rule.apiGroups == [''] &&
-          rule.resources.all(kind, kind in ['pods', 'persistentvolumeclaims', 'nodes'])))
+          rule.resources.all(kind, kind in ['pods', 'persistentvolumeclaims', 'nodes']) ||
+          each.?failurePolicy.orValue('Fail') == 'Ignore' &&
+          (rule.apiGroups == ['nodeevictor.io'] ||
+            rule.operations == ['UPDATE'] && rule.apiGroups == [''] &&
+            rule.resources.all(kind, kind in ['pods', 'persistentvolumeclaims', 'nodes', 'namespaces']))))
 {{- end }}
 
 {{- define "nodeevictor.admission.secrets" -}}

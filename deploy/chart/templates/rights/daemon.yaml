@@ -21,6 +21,10 @@ rules:
     resources: [nodes]
     verbs: [get, list, watch, patch] # patch: our own taint and annotations
   - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [{{ .Release.Namespace | quote }}]
+    verbs: [patch] # to say who paused it, and to end a pause on time
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
   - apiGroups: [policy]

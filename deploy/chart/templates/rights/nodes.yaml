@@ -1,4 +1,4 @@
-{{- /* What the daemon's account may change on a node. */}}
+{{- /* What the daemon's account may change on a node, and on its own namespace. */}}
 
 {{- define "nodeevictor.admission.nodes" -}}
 {{ include "nodeevictor.matching" (list "" "v1" "Cluster" "nodes" "UPDATE") }}
@@ -27,4 +27,15 @@ validations:
         was.all(t, t in now || t.key in variables.taints)))
 {{- end }}
 
-{{- include "nodeevictor.admissionPolicy" (list $ "nodes") }}
+{{- define "nodeevictor.admission.namespace" -}}
+{{ include "nodeevictor.matching" (list "" "v1" "Cluster" "namespaces" "UPDATE") }}
+{{ include "nodeevictor.byTheDaemon" . }}
+validations:
+  - message: nodeevictor may change only its own keys on its namespace
+    expression: |-
+      {{- include "nodeevictor.onlyOurMetadata" . | nindent 6 }}
+{{- end }}
+
+{{- range list "nodes" "namespace" }}
+{{- include "nodeevictor.admissionPolicy" (list $ .) }}
+{{- end }}

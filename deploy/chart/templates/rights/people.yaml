@@ -5,8 +5,33 @@ metadata:
   name: nodeevictor-viewer
   labels: {{- include "nodeevictor.labels" . | nindent 4 }}
 rules: {{- include "nodeevictor.viewerRules" . | nindent 2 }}
+{{- if .Values.admissionPolicies.pausers }}
 ---
-# For those who also run evacuate, pause, resume, release and doctor. They can force a release.
+# For those who also run pause, resume, approve and evacuate. They cannot force a release: the verb
+# `pause` has the admission policy nodeevictor-pausers narrow each of these patches.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeevictor-pauser
+  labels: {{- include "nodeevictor.labels" . | nindent 4 }}
+rules:
+  {{- include "nodeevictor.viewerRules" . | nindent 2 }}
+  {{- include "nodeevictor.patchRules" (list . "pause") | nindent 2 }}
+{{- end }}
+---
+# For a person, or a GitOps tool, that starts and cancels upgrades.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeevictor-upgrader
+  labels: {{- include "nodeevictor.labels" . | nindent 4 }}
+rules:
+  {{- include "nodeevictor.viewerRules" . | nindent 2 }}
+  - apiGroups: [nodeevictor.io]
+    resources: [nodeupgrades]
+    verbs: [create, update, patch, delete]
+---
+# For those who do all of that, and run release and doctor. They can force a release.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -14,16 +39,10 @@ metadata:
   labels: {{- include "nodeevictor.labels" . | nindent 4 }}
 rules:
   {{- include "nodeevictor.viewerRules" . | nindent 2 }}
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [patch]
-  - apiGroups: [""]
-    resources: [namespaces]
-    resourceNames: [{{ .Release.Namespace | quote }}]
-    verbs: [patch]
+  {{- include "nodeevictor.patchRules" (list . "force") | nindent 2 }}
   - apiGroups: [nodeevictor.io]
-    resources: [drainpolicies]
-    verbs: [patch]
+    resources: [nodeupgrades]
+    verbs: [create, update, delete]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create] # doctor's dry runs, which RBAC cannot tell from real ones
@@ -34,6 +53,20 @@ rules:
     resources: [validatingwebhookconfigurations]
     resourceNames: [nodeevictor]
     verbs: [get] # not for viewers, since it shows the webhook's secret path
+
+{{- /* From (list $ verb): the right to patch all that can be paused, with that verb beside it. */}}
+{{- define "nodeevictor.patchRules" -}}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [patch, {{ last . }}]
+- apiGroups: [""]
+  resources: [namespaces]
+  resourceNames: [{{ (first .).Release.Namespace | quote }}]
+  verbs: [patch, {{ last . }}]
+- apiGroups: [nodeevictor.io]
+  resources: [drainpolicies, nodeupgrades]
+  verbs: [patch, {{ last . }}]
+{{- end }}
 
 {{- define "nodeevictor.viewerRules" -}}
 - apiGroups: [""]

@@ -169,6 +169,7 @@ class DrainController(Controller[None]):
             last_request_at=requests.last_drainer_request,
             max_copying_nodes=settings.max_copying_nodes,
             paused=annotations_of(cluster.own_namespace).paused,
+            annotations=annotations_of(cluster.own_namespace),
         )
 
     def summary(self, key: str) -> PolicySummary:

@@ -58,7 +58,7 @@ class MoveNarrator:
             if was and was.is_active and (now is None or now.stage is Stage.WITHDRAWN):
                 emit("MoveWithdrawn", f"{move.member} stays on {move.node}", *subjects)
             if now and now.forced and not (was and was.forced):
-                self._metrics.forced_releases.inc()
+                self._metrics.forced_releases.inc(policy=policy.key)
                 on_forced(now)
             if _ended_early(now) and not _ended_early(was):
                 away = f"maintenance has ended with {move.member} still away"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from msgspec.structs import replace
 
 from nodeevictor.cluster import fit
-from nodeevictor.cluster.caches import Cluster
+from nodeevictor.cluster.caches import Cluster, annotations_of
 from nodeevictor.daemon.policy import disks
 from nodeevictor.daemon.policy.budgets.matching import MatchedPdbs
 from nodeevictor.daemon.policy.tracker import PolicyTracker
@@ -54,6 +54,7 @@ def database_of(
         budgets=matched.unmanaged,
         holds_rollouts=view.holds_rollouts and view.uses_webhook,
         paused=view.is_paused,
+        annotations=annotations_of(view.policy),
         deleted=view.is_deleted,
         disks_at_risk=disks.are_at_risk(view, cluster.marked_since),
         mode=mode,

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.controllers.node_drain import drain_status
+from nodeevictor.daemon.controllers.node_drain.forcers import Forcers
 from nodeevictor.daemon.policy import disks
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.policy.requests import EvictionRequests
@@ -16,7 +17,7 @@ from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.daemon.runtime.controller import Controller, Unsubscribe
 from nodeevictor.kube.client import Kube
 from nodeevictor.kube.errors import KubeError
-from nodeevictor.kube.objects import NodeDrain
+from nodeevictor.kube.objects import Node, NodeDrain
 from nodeevictor.kube.resources import NODE_DRAINS
 from nodeevictor.model import names
 from nodeevictor.model.clock import Clock
@@ -30,6 +31,7 @@ from nodeevictor.model.node_drain import (
 from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.text import as_plain_text
 from nodeevictor.model.units import format_instant, parse_instant
+from nodeevictor.telemetry.metrics import Metrics
 
 _KEPT_AFTER_NODE = 7 * 24 * 3600.0
 _SWEEP_EVERY = 3600.0
@@ -62,6 +64,7 @@ class NodeDrainController(Controller[None]):
         policies: PolicyRegistry,
         requests: EvictionRequests,
         clock: Clock,
+        metrics: Metrics,
     ):
         super().__init__()
         self._kube = kube
@@ -69,6 +72,8 @@ class NodeDrainController(Controller[None]):
         self._policies = policies
         self._requests = requests
         self._clock = clock
+        self._metrics = metrics
+        self._forcers = Forcers()
         self._open: dict[str, tuple[NodeDrainStatus, float]] = {}  # with when it was written
         self._reported_incidents: set[tuple[str, Incident]] = set()  # each with its node
         self._unheld: set[str] = set()  # nodes that the last plan to see them did not hold
@@ -82,7 +87,12 @@ class NodeDrainController(Controller[None]):
     def start(self) -> Iterable[Unsubscribe]:
         """Look at the drains soon after the term begins, and after each plan."""
         self.queue.add_after(None, _SHORTEST_GAP)
-        return [self._policies.subscribe(self._note_plan)]
+        for node in self._cluster.nodes.items.values():
+            self._note_node(None, node)
+        return [
+            self._policies.subscribe(self._note_plan),
+            self._cluster.changes.node.subscribe(self._note_node),
+        ]
 
     async def reconcile(self, key: None) -> float:
         """Write each NodeDrain that is out of date."""
@@ -93,6 +103,10 @@ class NodeDrainController(Controller[None]):
                 self._sweep_at = self._clock() + _WRITE_LANDS_WITHIN
                 raise
         return _RETRY_AFTER if self._has_swept else _SHORTEST_GAP
+
+    def _note_node(self, _old: Node | None, new: Node | None) -> None:
+        if new and self._forcers.note(new, self._clock()):
+            self.queue.add(None)
 
     def _note_plan(self) -> None:
         # A drainer may delete a node between its release and our next write.
@@ -128,6 +142,9 @@ class NodeDrainController(Controller[None]):
         """Pick up the drains that were open at a restart, and expire reports of deleted nodes."""
         for report in await self._kube.list_all(NODE_DRAINS.path(), NodeDrain):
             name, status = report.metadata.name, _parsed(report)
+            for each in (status and status.incidents) or ():
+                if each.kind == "ForcedRelease":  # the last leader may not have been scraped since
+                    self._metrics.forced_releases.note(each.policy, parse_instant(each.time))
             if status is None or name in self._open:
                 continue
             if status.ended_at is None:
@@ -147,7 +164,8 @@ class NodeDrainController(Controller[None]):
             stored = await self._kube.find(NODE_DRAINS.path(name=name), NodeDrain)
             before = _parsed(stored) if stored else None
         member_decisions = self._member_decisions(name, before)
-        has_new_incident = self._incidents(name, before) != (before.incidents if before else None)
+        known = _unnamed(before.incidents if before else None)
+        has_new_incident = _unnamed(self._incidents(name, before)) != known
         if not member_decisions and before is None and not has_new_incident:
             return
         hold = (
@@ -278,7 +296,8 @@ class NodeDrainController(Controller[None]):
 
     def _recent_incidents(self) -> set[tuple[str, Incident]]:
         seen = (each for view in self._policies.views() for each in view.disruptions.recent)
-        return {(node, each) for node, each in seen if each.time >= self._incidents_from}
+        named = self._forcers.named
+        return {(n, named(n, each)) for n, each in seen if each.time >= self._incidents_from}
 
     def _incidents(self, name: str, before: NodeDrainStatus | None) -> list[Incident] | None:
         seen = (each for node, each in self._recent_incidents() if node == name)
@@ -296,6 +315,10 @@ class NodeDrainController(Controller[None]):
 
 def _holds(member_decisions: Sequence[MemberDecision]) -> bool:
     return any(decision.holds_node for decision in member_decisions)
+
+
+def _unnamed(incidents: list[Incident] | None) -> list[tuple[str, ...]]:
+    return [(each.time, each.kind, each.policy, each.pod) for each in incidents or ()]
 
 
 def _needs(view: PolicyView, node: str) -> bool:

@@ -90,17 +90,22 @@ def progress(
 def incidents(stored: Iterable[Incident], seen: Iterable[Incident]) -> list[Incident] | None:
     """Return the stored and the newly seen incidents, in order of time.
 
-    Two replicas may have seen the same incident a moment apart, and it is then listed once.
+    Two replicas may have seen the same incident a moment apart, and it is then listed once. It
+    gets the name of its user when that becomes known.
     """
     known = list(stored)
     for new in sorted(seen, key=lambda each: (each.time, each.pod, each.kind)):
-        if not any(
-            (old.kind, old.policy, old.pod) == (new.kind, new.policy, new.pod)
-            and abs(parse_instant(old.time) - parse_instant(new.time)) <= _REPLICAS_DIFFER
-            for old in known
-        ):
+        place = next((i for i, old in enumerate(known) if _is_same(old, new)), None)
+        if place is None:
             known.append(new)
+        elif new.user and not known[place].user:
+            known[place] = new.model_copy(update={"time": known[place].time})
     return sorted(known, key=lambda each: each.time)[-TIMELINE_LENGTH:] or None
+
+
+def _is_same(old: Incident, new: Incident) -> bool:
+    is_near = abs(parse_instant(old.time) - parse_instant(new.time)) <= _REPLICAS_DIFFER
+    return is_near and (old.kind, old.policy, old.pod) == (new.kind, new.policy, new.pod)
 
 
 def member_outlook(decision: MemberDecision) -> MemberOutlook:

@@ -1,7 +1,7 @@
 """Times each hold, and how long it has seen no progress. Pure."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -26,6 +26,8 @@ _AT_REST = frozenset(
         Reason.SHARED_NODE,
     }
 )
+# Holds that wait for the turn of another node to end.
+_QUEUED = frozenset({Reason.OTHER_ZONE_OPEN, Reason.MAX_UNAVAILABLE, Reason.MAX_EXCLUDED_NODES})
 # Holds that interrupt a copy, and may come without its figures.
 _INTERRUPTING = frozenset(
     {
@@ -63,10 +65,12 @@ class HoldAges:
         decisions: Iterable[MemberDecision],
         progress: Mapping[str, DrainState],
         now: float,
+        frozen: Container[str] = (),
     ) -> None:
         """Take in the decisions of a plan.
 
         A drain makes progress when a member leaves or recovers, or has less data left than ever.
+        The `frozen` policies have a node under a pause with an end, behind which none is expected.
         """
         absent = {
             policy: {move.key for move in each.moves if move.stage is Stage.RELEASED}
@@ -87,6 +91,8 @@ class HoldAges:
             )
             held = self._held[key] = before.get(key) or _Held(hold.reason, now, now)
             _note_reason(held, hold.reason, now)
+            if held.reason in _QUEUED and decision.database in frozen:
+                held.waiting_since = None
             transfer = decision.transfer or hold.transfer
             if transfer or hold.reason not in _INTERRUPTING:
                 held.transfer = transfer

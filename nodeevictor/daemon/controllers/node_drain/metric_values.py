@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 
 from nodeevictor.cluster.caches import Cluster, annotations_of
 from nodeevictor.cluster.upgrades import NodeUpgrade
@@ -11,6 +12,7 @@ from nodeevictor.daemon.policy.conditions import guarded
 from nodeevictor.daemon.policy.disruptions import open_zones
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.policy.view import PolicyView
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.units import parse_instant
@@ -32,13 +34,17 @@ class MetricValueSource:
 
     def time_holds(self) -> None:
         """Update the age of each hold. To be called after each plan."""
-        decisions = itertools.chain.from_iterable(self._policies.decisions_by_node.values())
+        decisions = list(itertools.chain.from_iterable(self._policies.decisions_by_node.values()))
+        is_any_paused = any(each.hold.reason is Reason.PAUSED for each in decisions)
+        ends = self._paused_hold_ends(dict(self._pauses())) if is_any_paused else ()
+        frozen = {policy for (_, policy), _ in ends}
         drain_states = {view.key: view.drain_state for view in self._policies.views()}
-        self._ages.update(decisions, drain_states, self._clock())
+        self._ages.update(decisions, drain_states, self._clock(), frozen)
 
     def values(self) -> MetricValues:
         """Return the present values."""
         now, exists = self._clock(), self._cluster.nodes.get
+        pauses = dict(self._pauses())
         return MetricValues(
             policies=[self._policy(view, now) for view in self._policies.views()],
             decisions_by_node={
@@ -47,7 +53,9 @@ class MetricValueSource:
                 if exists(node)
             },
             holds=self.holds(),
-            pauses=list(self._pauses()),
+            pauses=list(pauses),
+            pause_ends={place: each.paused_until for place, each in pauses.items()},
+            paused_hold_ends=dict(self._paused_hold_ends(pauses)),
             upgrades=[upgrade_figures(each) for each in self._cluster.upgrades.by_name.values()],
         )
 
@@ -56,14 +64,29 @@ class MetricValueSource:
         figures = self._ages.figures(self._clock())
         return [hold for hold in figures if self._cluster.nodes.get(hold.node)]
 
-    def _pauses(self) -> Iterator[tuple[str, str]]:
-        if annotations_of(self._cluster.own_namespace).paused:
-            yield "namespace", self._namespace
-        for view in self._policies.views():
-            if view.is_paused:
-                yield "policy", view.key
-        for node in sorted(self._cluster.paused):
-            yield "node", node
+    def _pauses(self) -> Iterator[tuple[tuple[str, str], Annotations]]:
+        """Yield the scope and name of each pause, with its annotations."""
+        cluster = self._cluster
+        places = (
+            ("namespace", self._namespace, cluster.own_namespace),
+            *(("policy", view.key, view.policy) for view in self._policies.views()),
+            *(("node", name, cluster.nodes.get(name)) for name in sorted(cluster.paused)),
+            *(("upgrade", name, each.source) for name, each in cluster.upgrades.by_name.items()),
+        )
+        for scope, name, subject in places:
+            if (annotations := annotations_of(subject)).paused:
+                yield (scope, name), annotations
+
+    def _paused_hold_ends(
+        self, pauses: Mapping[tuple[str, str], Annotations]
+    ) -> Iterator[tuple[tuple[str, str], float]]:
+        """Yield the node and policy of each hold whose pauses all have an end, with the last."""
+        for node, decisions in self._policies.decisions_by_node.items():
+            for policy in {each.database for each in decisions if each.holds_node}:
+                places = ("node", node), ("policy", policy), ("namespace", self._namespace)
+                ends = (pauses[place].pause_end for place in places if place in pauses)
+                if math.isfinite(end := max(ends, default=math.inf)):
+                    yield (node, policy), end
 
     def _policy(self, view: PolicyView, now: float) -> PolicyFigures:
         matched = self._policies.matched_pdbs(view.key)
