@@ -5,12 +5,13 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 from botocore.loaders import Loader
 from botocore.model import ServiceModel
 from botocore.validate import validate_parameters
 
 from nodeevictor.kube.objects import Node, NodeMeta
-from nodeevictor.model.node_upgrade import Eks
+from nodeevictor.model.node_upgrade import Eks, NodeUpgradeSpec
 from nodeevictor.platforms.contract import UpdateOutcome
 from nodeevictor.platforms.eks import groups
 from nodeevictor.platforms.eks.update import state_of_update
@@ -153,3 +154,10 @@ def test_the_iam_policy_names_the_calls_and_what_eks_checks_of_a_creator():
     assert sorted(granted) == sorted({each.strip('"') for each in calls} | checked)
     for each in statements:
         assert "*" not in each["Resource"] or all(":Describe" in a for a in each["Action"])
+
+
+def test_the_recipe_in_the_docs_selects_its_own_group():
+    page = (ROOT / "docs" / "platforms.md").read_text().partition("## EKS managed")[2]
+    recipe = yaml.safe_load(re.search(r"<<EOF\n(.*?)\nEOF", page, re.DOTALL)[1])
+    upgrade = NodeUpgradeSpec.model_validate(recipe["spec"])
+    assert upgrade.nodes.match_labels == {groups.GROUP_LABEL: upgrade.platform.eks.nodegroup}
