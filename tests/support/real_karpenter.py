@@ -15,7 +15,7 @@ import yaml
 
 from nodeevictor.kube.client import Json
 from nodeevictor.kube.errors import NotFoundError
-from nodeevictor.kube.resources import EVENTS, NODE_CLAIMS, NODES, Resource
+from nodeevictor.kube.resources import EVENTS, NODE_CLAIMS, NODE_POOLS, NODES, Resource
 from nodeevictor.lab.drainers import Karpenter
 from nodeevictor.lab.drainers.client import Client
 from nodeevictor.lab.host.processes import FRUGAL_GO, bare_environment, last_line
@@ -25,7 +25,6 @@ from tests.support import own_network
 
 VARIABLE = "NODEEVICTOR_LAB_KARPENTER"
 ZONES = ["test-zone-a", "test-zone-b", "test-zone-c"]
-POOLS = Resource("karpenter.sh/v1", "nodepools")
 _PROGRAM, _CRDS = "karpenter-kwok", "karpenter-crds"
 _POOL = "db"
 _BOOTING = {"key": "lab.nodeevictor.io/booting", "effect": "NoSchedule"}
@@ -50,6 +49,7 @@ class RealKarpenter:
 
     def __init__(self, lab, folder, log):
         self.launched = []
+        self.versions = {}  # by node: a resource version from before it was open to pods
         self._lab, self._folder, self._log = lab, folder, log
         self._definitions = [
             yaml.safe_load(path.read_text()) for path in sorted((folder / _CRDS).glob("*.yaml"))
@@ -113,10 +113,10 @@ class RealKarpenter:
             "budgets": [{"nodes": str(at_once)}],
         }
         spec = {"template": {"spec": template}, "disruption": disruption}
-        await self._lab.apply(manifest(POOLS.api_version, "NodePool", _POOL, spec=spec))
+        await self._lab.apply(manifest(NODE_POOLS.api_version, "NodePool", _POOL, spec=spec))
 
     async def change_pool(self, **spec):
-        await self._lab.kube.patch(POOLS.path(name=_POOL), {"spec": spec})
+        await self._lab.kube.patch(NODE_POOLS.path(name=_POOL), {"spec": spec})
 
     async def drift(self):
         """Changes the pool's template, so that every node of today has drifted."""
@@ -161,7 +161,8 @@ class RealKarpenter:
     async def _boot(self, node):
         # kwok gives the node its claim's name as a host name. A kubelet would give its own.
         labels = {"metadata": {"labels": {HOSTNAME_LABEL: node}}}
-        await self._lab.kube.patch(NODES.path(name=node), labels)
+        labelled = await self._lab.kube.patch(NODES.path(name=node), labels)
+        self.versions[node] = int(labelled["metadata"]["resourceVersion"])
         await self._lab.adopt_node(node)
         await Client(self._lab.kube).taint(node, _BOOTING, on=False)
         self.launched.append(node)

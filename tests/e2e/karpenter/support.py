@@ -3,9 +3,10 @@
 from nodeevictor.lab.objects import ZONE_LABEL
 
 
-async def database(env, storage="zonal", **pod_spec):
+async def database(env, storage="zonal", container=None, **pod_spec):
     """Three members with a PDB, each on a node that Karpenter launches for it."""
-    pods = await env.stateful_set(storage=storage, pod_spec=in_three_zones("db") | pod_spec)
+    pod_spec = in_three_zones("db") | pod_spec
+    pods = await env.stateful_set(storage=storage, container=container, pod_spec=pod_spec)
     await env.add_budget(maxUnavailable=1)
     return pods
 
