@@ -40,7 +40,6 @@ def placeholder(*pods, labels=POOL, **spec):
         upgrade=NodeUpgrade.of(msgspec.convert(source, objects.NodeUpgrade)),
         node=node(labels, DEDICATED, OURS),
         pods=pods,
-        databases=(),
         lacking_room=(),
         has_local_disks=True,
     )

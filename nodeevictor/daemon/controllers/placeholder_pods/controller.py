@@ -1,5 +1,6 @@
 """`PlaceholderPodController`: creates, replaces and deletes the placeholder pods."""
 
+import asyncio
 import contextlib
 import math
 from collections import defaultdict
@@ -64,7 +65,7 @@ class PlaceholderPodController(Controller[None]):
     failure_message = "placeholder pods not updated"
     error_label = "placeholder"
     backoff = tenacity.wait_exponential(max=30)
-    min_interval = 0.2
+    min_interval = 0.02  # a requesting placeholder must be gone before a member's next pod comes
 
     def __init__(
         self,
@@ -121,8 +122,9 @@ class PlaceholderPodController(Controller[None]):
             if (owner := pod.metadata.controller) and owner.kind == node_upgrade.KIND:
                 by_node[pod.metadata.labels[names.PLACEHOLDER]].append(pod)
         self._has_pods = bool(by_node)
-        for old_uid, pods in by_node.items():
-            await self._keep(old_uid, pods)
+        steps = (self._keep(old_uid, pods) for old_uid, pods in by_node.items())
+        for error in filter(None, await asyncio.gather(*steps, return_exceptions=True)):
+            raise error
         if not by_node:
             return None
         return _LOOK_SOON if self._clock() - self._changed_at < _ALERT_FOR else _LOOK_EVERY
@@ -236,16 +238,10 @@ class PlaceholderPodController(Controller[None]):
         current = self._needs().get(need.node.metadata.uid)
         if not (pods and current and current.wanting):
             return
-        selectors = {
-            view.key: (view.namespace, view.pod_selector.selector)
-            for view, _ in current.members
-            if view.pod_selector and view.pod_selector.selector
-        }
         request = manifests.Request(
             upgrade=current.upgrade,
             node=current.node,
             pods=pods,
-            databases=list(selectors.values()),
             lacking_room=sorted(current.wanting & current.unmoved),
             has_local_disks=any(m.storage is Storage.LOCAL for _, m in current.members),
         )

@@ -45,7 +45,6 @@ class Request:
     upgrade: NodeUpgrade
     node: Node  # the old one
     pods: Sequence[fit.FullPod]  # its members'
-    databases: Sequence[tuple[str, Selector]]  # the namespace and the pods of each
     lacking_room: Sequence[str]  # the members that have yet to start their move for want of it
     has_local_disks: bool
 
@@ -65,7 +64,7 @@ def requesting(request: Request, image: Image, nodes: Iterable[Node], drainers: 
     }
     affinity = {
         "nodeAffinity": _node_affinity(request, destination),
-        "podAntiAffinity": _anti_affinity(request.databases),
+        "podAntiAffinity": _anti_affinity(),
     }
     body = _spec(image, _resources(request.pods), _tolerations(request.pods, pool, drainers))
     return {"metadata": metadata, "spec": body | {"affinity": affinity}}
@@ -196,10 +195,13 @@ def _term(requirements: Iterable[Requirement]) -> Json:
     return {"matchExpressions": msgspec.to_builtins(tests)}
 
 
-def _anti_affinity(databases: Iterable[tuple[str, Selector]]) -> Json:
-    """Return the rule against nodes with a placeholder, a needed local disk, or a fellow member."""
-    ours = (Requirement(key, "Exists") for key in (names.PLACEHOLDER, names.ANCHOR))
-    terms: list[Json] = [{"labelSelector": Selector(match_expressions=(each,))} for each in ours]
-    terms += [{"labelSelector": pods, "namespaces": [namespace]} for namespace, pods in databases]
-    apart = [msgspec.to_builtins(term) | {"topologyKey": HOSTNAME} for term in terms]
+def _anti_affinity() -> Json:
+    """Return the rule against nodes with a placeholder, or with a needed local disk.
+
+    It selects no member, because the scheduler would then keep the members away from it too.
+    """
+    ours = ({"key": key, "operator": "Exists"} for key in (names.PLACEHOLDER, names.ANCHOR))
+    apart = [
+        {"labelSelector": {"matchExpressions": [each]}, "topologyKey": HOSTNAME} for each in ours
+    ]
     return {"requiredDuringSchedulingIgnoredDuringExecution": apart}
