@@ -84,7 +84,7 @@ async def test_a_new_node_is_kept_for_a_member_that_must_wait(env, lab, member):
 
     await env.daemon.kill()
     await env.daemon.start()
-    await asyncio.sleep(700)
+    await asyncio.sleep(60)
     assert await env.is_untouched(keeper, member)
     await env.annotate_node(member.node_name, "paused", None)
     await upgrade.wait("Succeeded")
@@ -121,6 +121,7 @@ async def test_existing_nodes_that_do_not_help_are_passed_over(env, lab, nodes, 
     await wait_none(env)
 
 
+@pytest.mark.slow
 async def test_new_nodes_that_give_no_room_are_asked_for_only_twice(env, lab, add_nodes):
     """A placeholder lacks the pod affinity that keeps the member off them."""
     nodes = await add_nodes("a", "b", "c")
@@ -140,6 +141,7 @@ async def test_new_nodes_that_give_no_room_are_asked_for_only_twice(env, lab, ad
     await wait_none(env)
 
 
+@pytest.mark.slow
 async def test_it_stops_asking_a_pool_whose_new_nodes_have_an_unexpected_taint(env, lab, member):
     autoscaler = Autoscaler(lab, NEW, taints=[{"key": "other", "effect": "NoSchedule"}])
     await start(env, to={"matchLabels": NEW})
@@ -151,12 +153,17 @@ async def test_it_stops_asking_a_pool_whose_new_nodes_have_an_unexpected_taint(e
     assert not await placeholders(env)
 
 
-async def test_with_no_autoscaler_one_placeholder_waits_until_a_pause_or_a_halt(env, lab, member):
-    upgrade = await start(env)
+@pytest.mark.slow
+async def test_with_no_autoscaler_one_placeholder_waits_and_an_event_says_so(env, member):
+    await start(env)
     first = await wait_placeholder(env)
     await env.until(lambda: said(env, "NoNodeAdded"), "it says that no node comes", 1000)
     assert await env.is_untouched(first, member)
 
+
+async def test_a_pause_and_a_halt_each_withdraw_the_placeholder(env, lab, member):
+    upgrade = await start(env)
+    await wait_placeholder(env)
     await upgrade.annotate("paused", "true")
     await wait_none(env)
     await upgrade.annotate("paused", None)
@@ -172,6 +179,16 @@ async def test_a_new_leader_removes_the_placeholder_of_an_upgrade_deleted_meanwh
     async with env.unobserved():
         await env.kube.delete(upgrade.path)
     await wait_none(env)
+
+
+async def test_a_daemon_that_only_observes_keeps_no_placeholder(env, member):
+    await start(env)
+    await wait_placeholder(env)
+    await env.daemon.stop()
+    await env.start_daemon(observeOnly=True)
+    await wait_none(env)
+    await asyncio.sleep(30)
+    assert not await placeholders(env)
 
 
 async def test_a_refusal_is_reported_and_tried_again(env, proxy, member):

@@ -6,6 +6,7 @@ import pytest
 from nodeevictor.cluster import fit
 from nodeevictor.cluster.upgrades import NodeUpgrade
 from nodeevictor.daemon.controllers.placeholder_pods.manifests import Request, requesting
+from nodeevictor.daemon.controllers.placeholder_pods.needs import takes_placeholders
 from nodeevictor.daemon.policy.sleeping_pods import Image
 from nodeevictor.kube import objects
 from nodeevictor.model import names
@@ -34,10 +35,14 @@ def any_of(*tests):
     return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
 
 
-def placeholder(*pods, labels=POOL, **spec):
+def upgrade(**spec):
     source = {"metadata": {"name": "u"}, "spec": {"nodes": {"matchLabels": {"a": "b"}}, **spec}}
+    return NodeUpgrade.of(msgspec.convert(source, objects.NodeUpgrade))
+
+
+def placeholder(*pods, labels=POOL, **spec):
     request = Request(
-        upgrade=NodeUpgrade.of(msgspec.convert(source, objects.NodeUpgrade)),
+        upgrade=upgrade(**spec),
         node=node(labels, DEDICATED, OURS),
         pods=pods,
         lacking_room=(),
@@ -104,3 +109,8 @@ def test_it_leaves_room_for_a_member_that_would_preempt_it():
     assert fit.lacking(member(size, priority=-10), machine, residents)
     assert fit.lacking(member(size, preemptionPolicy="Never"), machine, residents)
     assert fit.lacking(member(size), machine, [member(size, priority=-10)])
+
+
+def test_an_upgrade_on_eks_has_no_placeholders():
+    assert takes_placeholders(upgrade(platform={"karpenter": {}}))
+    assert not takes_placeholders(upgrade(platform={"eks": {"cluster": "c", "nodegroup": "g"}}))

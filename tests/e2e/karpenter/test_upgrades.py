@@ -97,8 +97,16 @@ async def test_drift_leaves_the_nodes_of_a_halted_upgrade_alone(env, karpenter, 
     canarys = karpenter.launched[3]
     await karpenter.drift()
     await karpenter.wait_ended(canarys)  # which is not the upgrade's, so drift takes it
-    said = await karpenter.said_of(spared.node_name, "DisruptionBlocked")
-    assert any("do-not-disrupt" in message for message in said)
+    await karpenter.stop()  # or it would not say a second time why it passes over a node
+    earlier = len(await karpenter.said_of(spared.node_name, "DisruptionBlocked"))
+    await karpenter.start()
+
+    async def is_passed_over():
+        said = await karpenter.said_of(spared.node_name, "DisruptionBlocked")
+        return any("do-not-disrupt" in message for message in said[earlier:])
+
+    await env.until(is_passed_over, "Karpenter passes over the upgrade's node")
+    assert (await karpenter.claim_of(spared.node_name)).condition("Drifted")["status"] == "True"
     assert spared.node_name not in karpenter.terminating()
     assert await env.is_untouched(spared)
 

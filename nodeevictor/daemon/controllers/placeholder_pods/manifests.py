@@ -17,7 +17,6 @@ from dataclasses import dataclass
 import msgspec
 
 from nodeevictor.cluster import fit
-from nodeevictor.cluster.durability import HOSTNAME
 from nodeevictor.cluster.upgrades import NodeUpgrade
 from nodeevictor.daemon.policy import sleeping_pods
 from nodeevictor.daemon.policy.sleeping_pods import NO_REQUESTS, Image, sleeping_spec
@@ -191,7 +190,7 @@ def _equal_to(labels: dict[str, str]) -> list[Requirement]:
 
 def _term(requirements: Iterable[Requirement]) -> Json:
     """Return a node selector term, without the tests of a host name that no new node has yet."""
-    tests = [each for each in dict.fromkeys(requirements) if each.key != HOSTNAME]
+    tests = [each for each in dict.fromkeys(requirements) if each.key != names.HOSTNAME_LABEL]
     return {"matchExpressions": msgspec.to_builtins(tests)}
 
 
@@ -202,6 +201,7 @@ def _anti_affinity() -> Json:
     """
     ours = ({"key": key, "operator": "Exists"} for key in (names.PLACEHOLDER, names.ANCHOR))
     apart = [
-        {"labelSelector": {"matchExpressions": [each]}, "topologyKey": HOSTNAME} for each in ours
+        {"labelSelector": {"matchExpressions": [each]}, "topologyKey": names.HOSTNAME_LABEL}
+        for each in ours
     ]
     return {"requiredDuringSchedulingIgnoredDuringExecution": apart}
