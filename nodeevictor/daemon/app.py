@@ -71,6 +71,7 @@ log = structlog.get_logger()
 OptionalController = Literal[
     "certificates",
     "node_drain",
+    "node_upgrade",
     "notifications",
     "permissions",
     "policy_status",
@@ -414,7 +415,14 @@ async def uninstall(
         _steady_clock(),
         transport=NetworkTransport(),
         credential=await _identify(kube),
-        without=("certificates", "notifications", "permissions", "webhook_config", "webhook_probe"),
+        without=(
+            "certificates",
+            "node_upgrade",
+            "notifications",
+            "permissions",
+            "webhook_config",
+            "webhook_probe",
+        ),
     )
     await Uninstaller(
         kube=kube,

@@ -54,13 +54,15 @@ class Remover:
         await self._pods({policy.metadata.namespace for policy in policies})
         for budget in await self._list(BUDGETS, Budget):
             await self._budget(budget)
-        for node in await self._list(NODES, Node):
+        nodes = await self._list(NODES, Node)
+        for node in nodes:
             await self._node(node)
         for policy in policies:
             release = functools.partial(self._release, _path(POLICIES, policy))
             await self.attempt(f"let go of DrainPolicy {_key(policy)}", release)
         for upgrade in await self._list(NODE_UPGRADES, NodeUpgrade):
-            release = functools.partial(self._release_upgrade, _path(NODE_UPGRADES, upgrade))
+            uids = {node.metadata.uid for node in nodes}
+            release = functools.partial(self._release_upgrade, _path(NODE_UPGRADES, upgrade), uids)
             await self.attempt(f"let go of NodeUpgrade {_key(upgrade)}", release)
         for report in await self._list(NODE_DRAINS, Named):
             await self._delete("NodeDrain", NODE_DRAINS, report)
@@ -82,15 +84,16 @@ class Remover:
 
     async def _pods(self, namespaces: set[str]) -> None:
         pods = []
-        for label in (names.ANCHOR, names.RELEASED):
+        for label in (names.ANCHOR, names.PLACEHOLDER, names.RELEASED):
             pods += await self._kube.list_all(PODS.path(), Named, selector=label)
         for namespace in namespaces:
             pods += await self._kube.list_all(PODS.path(namespace), Named)
         for pod in {pod.metadata.uid: pod for pod in pods}.values():
             meta = pod.metadata
-            if names.ANCHOR in meta.labels and _is_ours(pod):
+            if meta.labels.keys() & {names.ANCHOR, names.PLACEHOLDER} and _is_ours(pod):
                 # Its node may be dead, and it has nothing to shut down.
-                await self._delete("anchor pod", PODS, pod, gracePeriodSeconds=0)
+                kind = "anchor pod" if names.ANCHOR in meta.labels else "placeholder pod"
+                await self._delete(kind, PODS, pod, gracePeriodSeconds=0)
             elif names.RELEASED in meta.labels or names.REQUESTED in meta.annotations:
                 ours = {"labels": {names.RELEASED: None}, "annotations": {names.REQUESTED: None}}
                 await self.attempt(
@@ -144,8 +147,17 @@ class Remover:
             await self._kube.patch(path, {"metadata": {"annotations": {names.DELETING: None}}})
         await remove_finalizer(self._kube, await self._kube.get(path, Policy))
 
-    async def _release_upgrade(self, path: str) -> None:
-        """Remove an upgrade's finalizer. It stays as a record, and goes on after a new install."""
+    async def _release_upgrade(self, path: str, nodes: set[str]) -> None:
+        """Remove an upgrade's finalizer. It stays as a record, and goes on after a new install.
+
+        If one of its nodes, by UID, is still there, that is open again, so it shows no success.
+        """
+        upgrade = await self._kube.get(path, Json)
+        status = upgrade.get("status", {})
+        if any(each["uid"] in nodes for each in status.get("nodes", ())):
+            status |= {"phase": "Waiting", "reason": "Uninstalled", "conditions": []}
+            status["message"] = "nodeevictor has been uninstalled, so its nodes take pods again"
+            await self._kube.replace(f"{path}/status", upgrade)
         await set_finalizer(self._kube, await self._kube.get(path, NodeUpgrade), present=False)
 
     async def _delete(self, kind: str, resource: Resource, item: Named, **options: object) -> None:
@@ -163,7 +175,7 @@ class Remover:
 def _is_ours(item: Named) -> bool:
     """Whether the object has an owner of the daemon's choosing. Our label could be on anyone's."""
     owners = item.metadata.owner_references
-    return any(owner.kind in ("DrainPolicy", "Namespace") for owner in owners)
+    return any(owner.kind in ("DrainPolicy", "Namespace", "NodeUpgrade") for owner in owners)
 
 
 def _path(resource: Resource, item: Named) -> str:

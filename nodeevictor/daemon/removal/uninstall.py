@@ -170,7 +170,8 @@ class Uninstaller:
             if not forced and waited > self._timeout and (is_certain or waited > _LEADER_WITHIN):
                 raise UninstallError(
                     f"gave up after {format_duration(waited)}, and removed nothing. Finish or"
-                    " uncordon these drains, or add --force, which can lose their data",
+                    " uncordon these drains or delete their NodeUpgrade, or add --force, which can"
+                    " lose their data",
                     list(obstacles.values()),
                 )
             if waited > _QUIET_START:
