@@ -66,9 +66,8 @@ def _upgrade(page: Page, upgrade: UpgradeAccount, now: float) -> None:
         page.table(heads, map(_upgrade_node, upgrade.nodes), indent=2)
     page.gap()
     for each in upgrade.history:
-        user = f" by {each.user}" if each.user else ""
         stamp = f"{_date(each.time)}  "
-        said = (each.reason, STRONG), f"{user}: {each.message}"
+        said = (each.reason, STRONG), f": {each.told}"
         page.line((stamp, FAINT), *said, indent=2, hang=len(stamp))
 
 

@@ -114,7 +114,7 @@ class _Follower:
         known = self.upgrade.status.history if self.upgrade.status else []
         for entry in found.status.history if found.status else ():
             if entry.user and entry not in known:
-                self._log.line(self.now, f"{entry.reason} by {entry.user}")
+                self._log.line(self.now, entry.message)
 
     def _show(self) -> None:
         shown = self.shown

@@ -77,6 +77,12 @@ class Happening(Data, frozen=True, kw_only=True):
     message: str
     user: str | None
 
+    @property
+    def told(self) -> str:
+        """The message, with the user unless it names them already."""
+        is_named = not self.user or self.user in self.message
+        return self.message if is_named else f"{self.message} (by {self.user})"
+
 
 class UpgradeAccount(UpgradeSummary, frozen=True, kw_only=True):
     """The whole record of one NodeUpgrade."""

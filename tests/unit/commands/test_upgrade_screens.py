@@ -114,7 +114,7 @@ def test_a_report_has_the_nodes_and_the_users_with_no_node_drain_left():
     report = report_of([], [source], now=NOW)
     text, page = text_of(lay_out(report)), render_page(report)
     assert "gone  x     Done (canary)  2030-01-01 02:00:00  10 min" in text
-    assert "2030-01-01 02:26:40  Approved by ana<i>: <b>Go on." in text
+    assert "2030-01-01 02:26:40  Approved: <b>Go on. (by ana<i>)" in text
     assert "<td>ana&lt;i&gt;</td>" in page
     assert "<td>gone (canary)</td>" in page
     assert "<dd>1 of 3</dd>" in page
