@@ -18,7 +18,14 @@ from nodeevictor.cli.nodes import Selection, select
 from nodeevictor.cli.on_call import drain_lines, upgrade_lines
 from nodeevictor.cli.on_call.drain_lines import command_field, field
 from nodeevictor.cli.on_call.next_steps import with_first_step
-from nodeevictor.cli.on_call.overview import MERELY_MARKED, Database, Drain, Overview, overview_of
+from nodeevictor.cli.on_call.overview import (
+    MERELY_MARKED,
+    Database,
+    Drain,
+    Overview,
+    Pause,
+    overview_of,
+)
 from nodeevictor.cli.options import Format
 from nodeevictor.cli.screen import BAD, FAINT, GOOD, STRONG, WARN, Page, Span
 from nodeevictor.cli.session import Session, Target, describe
@@ -26,7 +33,7 @@ from nodeevictor.cli.text import sentence
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.model.holds import Phase
 from nodeevictor.model.text import one_line
-from nodeevictor.model.units import ago, counted, parse_instant
+from nodeevictor.model.units import ago, counted, format_names, parse_instant
 from nodeevictor.upgrade.live.published import read_published, with_upgrades
 from nodeevictor.upgrade.published import PublishedState
 
@@ -207,12 +214,19 @@ def _headline(overview: Overview, held: Sequence[Drain]) -> list[Span]:
 
 
 def _pauses(page: Page, overview: Overview, target: Target) -> None:
-    for pause in overview.pauses:
+    steps = [each.next for each in overview.nodes] + [each.next for each in overview.upgrades]
+    groups: dict[object, list[Pause]] = {}
+    for pause in overview.pauses:  # a freeze of a whole pool is one line
+        is_shared = pause.kind == "Node" and pause.ends_by_itself
+        groups.setdefault(pause.details if is_shared else pause, []).append(pause)
+    for pause, *others in groups.values():
         page.gap()
+        subject = f"{sentence(pause.subject)[:-1]} is"
+        if others:
+            subject = f"Nodes {format_names(each.name for each in (pause, *others))} are"
         why = pause.details + ("" if pause.reason else ", with no reason given.")
-        page.line((f"{sentence(pause.subject)[:-1]} is paused", WARN), why)
+        page.line((f"{subject} paused", WARN), why)
         command = pause.resume_command(target)
-        steps = [each.next for each in overview.nodes] + [each.next for each in overview.upgrades]
         if command and not any(step and step.command == command for step in steps):
             command_field(page, "To go on", command)
 

@@ -20,6 +20,7 @@ from nodeevictor.kube.errors import ConflictError, KubeError, NotFoundError
 from nodeevictor.kube.objects import Budget, Named, Node, NodeUpgrade, Policy
 from nodeevictor.kube.resources import (
     BUDGETS,
+    NAMESPACES,
     NODE_DRAINS,
     NODE_UPGRADES,
     NODES,
@@ -28,6 +29,7 @@ from nodeevictor.kube.resources import (
     Resource,
 )
 from nodeevictor.model import names
+from nodeevictor.model.authors import RECORDS
 from nodeevictor.model.clock import Clock
 from nodeevictor.model.conditions import Condition
 from nodeevictor.model.units import format_instant
@@ -66,6 +68,12 @@ class Remover:
             await self.attempt(f"let go of NodeUpgrade {_key(upgrade)}", release)
         for report in await self._list(NODE_DRAINS, Named):
             await self._delete("NodeDrain", NODE_DRAINS, report)
+        for resource in (NAMESPACES, POLICIES, NODE_UPGRADES):
+            for item in await self._list(resource, Named):
+                if names.PAUSED_BY in item.metadata.annotations:
+                    patch = {"metadata": {"annotations": {names.PAUSED_BY: None}}}
+                    clear = functools.partial(self._kube.patch, _path(resource, item), patch)
+                    await self.attempt(f"take our note off {_key(item)}", clear)
 
     async def attempt(self, what: str, action: Callable[[], Awaitable[object]]) -> None:
         """Run one removal, again after a conflict, and report or record its outcome."""
@@ -111,7 +119,7 @@ class Remover:
         if names.PROTECTED in annotations:
             unprotect = functools.partial(set_protection, self._kube, name, present=False)
             await self.attempt(f"take our do-not-disrupt annotations off node {name}", unprotect)
-        if notes := annotations.keys() & {names.SEEN, names.UPGRADE, names.UPGRADE_TURN}:
+        if notes := annotations.keys() & {names.SEEN, names.UPGRADE, names.UPGRADE_TURN, *RECORDS}:
             patch = {"metadata": {"annotations": dict.fromkeys(notes)}}
             clear = functools.partial(self._kube.patch, _path(NODES, node), patch)
             await self.attempt(f"take our note off node {name}", clear)

@@ -100,6 +100,9 @@ async def test_a_selector_pauses_its_nodes_and_shortens_no_other_pause(
     assert f"{nodes[0]} stays paused (bad disk)" in capsys.readouterr().out
     await pausing.pause(session, old, Terms(until=end, overwrite=True))
     assert await values() == [until, until, None]
+    await pausing.pause(session, old, Terms("audit", until=end))
+    await status_screen.show(session, status_screen.Scope(), None)
+    assert f"Nodes {nodes[0]}, {nodes[1]} are paused {until}: audit" in capsys.readouterr().out
     await pausing.pause(session, Choice([nodes[1]]), Terms())
     assert await values() == [until, "true", None]
     with pytest.raises(typer.Exit):
