@@ -453,7 +453,16 @@ MUTATIONS = {
             "daemon.controllers.taints.TaintController._closed_for_others": _gives(set()),
             f"{_LIMITS}._unready": _gives(None),
         },
-        _upgrade(lambda u: u.max_nodes == 1 and not u.has_destination),
+        _all(
+            _upgrade(lambda u: u.max_nodes == 1 and not u.platform),
+            lambda s: not s.faults and s.drains[0].nodes > s.databases[0].size + 1,
+        ),
+        kind=Kind.UPGRADE,
+    ),
+    "upgrade-ignores-its-destination": Mutation(
+        "An upgrade lets members land outside `to`",
+        {"daemon.policy.closed_nodes.nodes_outside": _gives(set())},
+        _all(_upgrade(lambda u: u.has_destination), lambda s: not s.faults and s.nodes > 8),
         kind=Kind.UPGRADE,
     ),
     "upgrade-keeps-its-nodes": Mutation(
