@@ -55,6 +55,15 @@ class NodeUpgrade:
         return self.source.metadata.uid
 
     @property
+    def fixed_spec(self) -> NodeUpgradeSpec | None:
+        """The spec or, if an edit has spoilt it, only the fields that cannot be edited."""
+        fixed = {key: self.source.spec.get(key) for key in ("nodes", "platform")}
+        try:
+            return self.spec or NodeUpgradeSpec.model_validate(fixed)
+        except ValidationError:
+            return None
+
+    @property
     def is_deleted(self) -> bool:
         """Whether it has been deleted, and waits only for its finalizer."""
         return self.source.metadata.deletion_timestamp is not None

@@ -96,8 +96,11 @@ class NodeProtectionController(Controller[str]):
         halted = (each.status for each in upgrades if each.status and not each.is_deleted)
         waiting = (node for status in halted if status.halt for node in status.nodes)
         return {
-            n.name for n in waiting if n.step in ("Queued", "Emptying")
-        } & self._cluster.upgraded
+            each.name
+            for each in waiting
+            if each.step in ("Queued", "Emptying")
+            if (node := self._cluster.nodes.get(each.name)) and node.metadata.uid == each.uid
+        }
 
     def _in_doubt(self, view: PolicyView) -> Iterable[str | None]:
         """Return the nodes that a policy may still want protected, if it cannot tell at present."""

@@ -4,7 +4,11 @@ from collections.abc import Iterable
 
 from nodeevictor.cluster.caches import Cluster
 from nodeevictor.daemon.policy import disks
-from nodeevictor.daemon.policy.closed_nodes import destinations, needed_by_members
+from nodeevictor.daemon.policy.closed_nodes import (
+    destinations,
+    needed_by_members,
+    needed_in_their_turn,
+)
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.daemon.runtime.controller import Controller, Unsubscribe
@@ -78,7 +82,8 @@ class TaintController(Controller[None]):
             emptying -= {m.node for m in view.without_pod if disks.is_kept_from_data(view, m)}
         wanted = closed.union(*(view.nodes_to_taint for view in views))
         if self._leadership.is_enforcing or any(view.state.drain_active for view in views):
-            wanted |= (cluster.evacuated - self._awaited()) | self._closed_for_others(views)
+            needed = self._awaited() | needed_in_their_turn(cluster, views, self._clock())
+            wanted |= (cluster.evacuated - needed) | self._closed_for_others(views)
         missing = (wanted | (emptying - cluster.drained)) - cluster.tainted_by_us
         # Until every policy has been planned, a taint may be one that it will want.
         is_known = all(view.plan and not view.pods_unsynced for view in views)

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 
 from nodeevictor.cluster.caches import Cluster, annotations_of
 from nodeevictor.cluster.destinations import could_take, nodes_outside
+from nodeevictor.cluster.storage import lasting_affinities, volumes_of
 from nodeevictor.daemon.policy import disks
 from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.kube.objects import Pod
 from nodeevictor.model import names
+from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.label_selector import parse_selector
 from nodeevictor.model.selectors import Selector
@@ -32,7 +34,8 @@ class Destinations:
 def destinations(cluster: Cluster, views: Sequence[PolicyView]) -> Destinations:
     """Return the nodes to close for the members that have yet to move, and who waits for that.
 
-    Two destinations that would close each other take turns.
+    Two destinations that would close each other take turns. Nothing is closed while no member
+    could move, since that may last for days, and may be every other node of the cluster.
     """
     holds: dict[str, Hold] = {}
     leaving: dict[str, set[str]] = defaultdict(set)  # by the destination's text
@@ -53,8 +56,15 @@ def destinations(cluster: Cluster, views: Sequence[PolicyView]) -> Destinations:
         if not (pods := list(_pods_leaving(views, leaving[text]))):
             continue
         selector = selectors[text]
-        closed = nodes_outside(selector, pods, nodes) - cluster.evacuated
         used = {node.metadata.name for node in nodes if selector.matches(node.metadata.labels)}
+        if moving.isdisjoint(leaving[text]):
+            if all(_stands_still(cluster, name) for name in leaving[text]):
+                continue
+            if not used - cluster.evacuated - cluster.upgraded:
+                cause = f"no node that stays matches {text}"
+                holds |= dict.fromkeys(leaving[text], Hold(Reason.NO_ROOM, cause, wants_node=True))
+                continue
+        closed = nodes_outside(selector, pods, nodes) - cluster.evacuated
         if closed & inside or used & outside:
             cause = f"the nodes of {text} are closed for an evacuation to other nodes"
             hold = Hold(Reason.WAITING_FOR_TURN, cause, "The move starts once that has ended")
@@ -86,14 +96,54 @@ def needed_by_members(
             if member.node and member.pod_uid and not member.scheduled
             if member.id not in moving and not disks.is_empty(view, member)
         }
-        if moving or closed.isdisjoint(view.placement.nodes):
+    return (needed & closed) | _fit_for_pending(cluster, views, closed, now)
+
+
+def needed_in_their_turn(cluster: Cluster, views: Sequence[PolicyView], now: float) -> set[str]:
+    """Return the nodes that an upgrade has yet to empty, and that a Pending member needs.
+
+    A turn can last for days while the upgrade waits for room, or is paused or halted.
+    """
+    statuses = (each.status for each in cluster.upgrades.by_name.values() if each.status)
+    in_turn = {node.name for each in statuses for node in each.nodes if node.step == "Emptying"}
+    in_turn -= {move.node for view in views for move in view.drain_state.moves}
+    return _fit_for_pending(cluster, views, in_turn & cluster.upgraded, now)
+
+
+def _fit_for_pending(
+    cluster: Cluster, views: Sequence[PolicyView], closed: set[str], now: float
+) -> set[str]:
+    """Return the closed nodes that could take a member which has long been Pending."""
+    statuses = (each.status for each in cluster.upgrades.by_name.values() if each.status)
+    upgraded = {key for each in statuses if not each.ended_at for key in each.databases}
+    fitting: set[str] = set()
+    for view in views if closed else ():
+        if view.key not in upgraded and closed.isdisjoint(view.placement.nodes):
             continue
-        unplaced = (view.pods.get(m.id) for m in view.members.values() if m.node is None)
-        if pods := [pod for pod in unplaced if pod and _age_of(pod, now) > _PENDING_AT_MOST]:
-            needed |= {
-                n for n in closed if (node := cluster.nodes.get(n)) and could_take(node, pods)
-            }
-    return needed & closed
+        moves = view.drain_state.moves
+        if any(move.strategy is Strategy.EXCLUSION for move in moves):
+            continue  # the pod may be a successor, which has another name
+        moving = {move.member for move in moves}
+        unplaced = (m for m in view.members.values() if m.node is None and m.id not in moving)
+        for pod in filter(None, (view.pods.get(member.id) for member in unplaced)):
+            if _age_of(pod, now) > _PENDING_AT_MOST:
+                volumes = lasting_affinities(volumes_of(pod, cluster), cluster.catalog)
+                nodes = filter(None, map(cluster.nodes.get, closed))
+                fitting |= {n.metadata.name for n in nodes if could_take(n, [pod], volumes)}
+    return fitting
+
+
+def _stands_still(cluster: Cluster, name: str) -> bool:
+    """Return whether a pause, or a halt of its upgrade, keeps every move off the node."""
+    if name in cluster.paused or annotations_of(cluster.own_namespace).paused:
+        return True
+    node = cluster.nodes.get(name)
+    upgrade = cluster.upgrades.by_name.get(annotations_of(node).upgrade)
+    if node is None or upgrade is None:
+        return False
+    is_halted = upgrade.status is not None and upgrade.status.halt is not None
+    is_asked_for = names.EVACUATE in node.metadata.annotations  # which no halt holds
+    return upgrade.annotations.paused or (is_halted and not is_asked_for)
 
 
 def _destination_of(cluster: Cluster, name: str) -> Selector | None:

@@ -67,9 +67,8 @@ class LimitsNow:
         if upgrade is None:
             return Limits(start=Hold(Reason.CHECKING, f"NodeUpgrade {name} is not known")), set()
         spec, nodes = upgrade.spec, upgrade.status.nodes if upgrade.status else []
-        limits = Limits(
-            bind_drainers=bool(spec and spec.platform and spec.platform.drains_by_itself)
-        )
+        platform = fixed.platform if (fixed := upgrade.fixed_spec) else None
+        limits = Limits(bind_drainers=bool(platform and platform.drains_by_itself))
         if upgrade.annotations.paused:
             cause = f"drains are paused on NodeUpgrade {name}"
             limits = replace(limits, standstill=Hold(Reason.PAUSED, cause))

@@ -1,8 +1,9 @@
-"""Finds what must halt an upgrade: a bypass, a forced release or a lost node. Pure."""
+"""Finds what must halt an upgrade, and what keeps its canary from passing. Pure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from nodeevictor.daemon.policy.view import PolicyView
+from nodeevictor.model.observation import Health
 from nodeevictor.model.units import parse_instant
 
 _OWN_REASONS = ("ForcedRelease", "NodeLost")  # any other kind of incident is a bypass
@@ -30,3 +31,18 @@ def what_trips(
             if loss.at > armed_at:
                 return "NodeLost", f"{key} lost {member} on {loss.node}"
     return None
+
+
+def what_ails(views: Iterable[PolicyView], old_nodes: Container[str]) -> str:
+    """Return why the members that have moved are not known to be well, or ""."""
+    for view in views:
+        if view.observation is None:
+            return f"{view.key} has not been read"
+        if view.observation.blocker:
+            return f"{view.key}: {view.observation.blocker.cause}"
+        for member in view.members.values():
+            status = view.observation.members.get(member.id)
+            has_left = member.node not in old_nodes and not member.scaled_down
+            if has_left and status and status.health is Health.DOWN:
+                return f"{view.key}: {member.id} is down"
+    return ""

@@ -82,9 +82,16 @@ class Clearance:
             yield from (o for o in blockers.live_obstacles(state, contents) if o.node in some)
 
         clear, more = self._sift(clear, by_everything)
-        if clear or not more:
-            self._last = self._clock(), clear, set(databases)
+        self._last = self._clock() if clear or not more else 0, clear, set(databases)
         return clear, found + more
+
+    async def with_unguarded_data(self, nodes: Collection[str]) -> set[str | None]:
+        """Return those of the nodes that are known to have a local claim with no policy."""
+        state = self._state()
+        if any(blind_spot(policy, state.now) for policy in state.policies):
+            return set()
+        unguarded = await read_unguarded(self._kube, state)
+        return {each.node for each in blockers.unguarded_obstacles(unguarded, nodes)}
 
     async def why_unguarded(self, nodes: Collection[str]) -> str:
         """Return why a platform's own drain of the nodes could destroy data, or ""."""

@@ -9,7 +9,7 @@ from nodeevictor.daemon.controllers.node_upgrade import progress
 from nodeevictor.daemon.controllers.node_upgrade.node_annotations import set_annotations
 from nodeevictor.daemon.controllers.node_upgrade.preflight import Preflight, preflight
 from nodeevictor.daemon.controllers.node_upgrade.record import Record
-from nodeevictor.daemon.controllers.node_upgrade.standing import PAUSED, Standing
+from nodeevictor.daemon.controllers.node_upgrade.standing import PAUSED, Standing, halted
 from nodeevictor.daemon.controllers.node_upgrade.steps import FailedCheck, Steps, Surroundings
 from nodeevictor.daemon.runtime.controller import Controller, Unsubscribe
 from nodeevictor.kube import objects
@@ -91,23 +91,26 @@ class NodeUpgradeController(Controller[str]):
         await self._store(upgrade, record, standing, memory)
         await set_annotations(around.kube, around.cluster, key, _wanted(upgrade, record))
         if standing.phase == "Succeeded":
-            return None
+            return _WHILE_WAITING if record.present else None
         return _WHILE_RUNNING if standing.phase in ("Pending", "Running") else _WHILE_WAITING
 
     async def _pass(self, upgrade: NodeUpgrade, record: Record, memory: _Memory) -> Standing | None:
         """Return how the upgrade stands now, or None if it was deleted and nothing is left."""
-        if upgrade.spec is None:
+        spec = upgrade.fixed_spec if record.status.started_at else upgrade.spec
+        if spec is None:
             phase: UpgradePhase = "Waiting" if record.status.started_at else "Pending"
             invalid = Standing(phase, "InvalidSpec", upgrade.problem, needs_a_person=True)
             return None if upgrade.is_deleted else invalid
-        steps = Steps(upgrade, upgrade.spec, record, self._around, memory.failed_check)
+        steps = Steps(upgrade, spec, record, self._around, memory.failed_check)
         try:
             if upgrade.is_deleted:
                 return await steps.cancel()
             if record.status.started_at:
                 return await steps.advance()
-            return await self._start(upgrade, upgrade.spec, steps, record, memory)
+            return await self._start(upgrade, spec, steps, record, memory)
         except PlatformError as error:
+            if record.status.halt and not upgrade.is_deleted:
+                return halted(upgrade.name, record.status.halt)
             return Standing("Running", "PlatformError", str(error), needs_a_person=True)
 
     async def _start(

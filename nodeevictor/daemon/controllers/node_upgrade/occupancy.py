@@ -7,10 +7,13 @@ from nodeevictor.daemon.policy import disks
 from nodeevictor.daemon.policy.view import PolicyView
 from nodeevictor.kube.objects import Node
 from nodeevictor.model import names
+from nodeevictor.model.drain_state import Move, Stage, Strategy, duration_key
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.node_upgrade import NodesToAdd
 from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.snapshot import Member, Storage
+
+_UNTIMED_COPY = 3600.0  # allowed for a copy that shows no progress, until one has been timed
 
 
 class Occupancy:
@@ -19,16 +22,17 @@ class Occupancy:
     def __init__(self, views: Iterable[PolicyView], nodes: Mapping[str, Node]):
         self.policies: set[str] = set()  # the keys of those that have a member there
         self.members: dict[str, list[tuple[PolicyView, Member]]] = defaultdict(list)
-        self.moving: set[str] = set()  # nodes with a move on record
         self.holds: list[MemberDecision] = []
+        self._moves: list[tuple[PolicyView, Move]] = []
         self._nodes = nodes
         for view in views:
             for member in view.members.values() if view.placement.nodes & nodes.keys() else ():
                 if member.node and member.node in nodes and not disks.is_empty(view, member):
                     self.policies.add(view.key)
                     self.members[member.node].append((view, member))
-            self.moving |= {move.node for move in view.drain_state.moves if move.node in nodes}
+            self._moves += ((view, move) for move in view.drain_state.moves if move.node in nodes)
             self.holds += (d for d in view.member_decisions if d.node in nodes and d.holds_node)
+        self.moving = {move.node for _, move in self._moves}  # nodes with a move on record
 
     @property
     def with_members(self) -> set[str]:
@@ -43,6 +47,14 @@ class Occupancy:
         """Return whether the node still has members, and none of them is half moved."""
         members = self.members.get(node, ())
         return bool(members) and node not in self.moving and all(m.scheduled for _, m in members)
+
+    def recovering(self) -> list[str]:
+        """Return the members that have left, and whose moves have yet to end."""
+        return [move.member for _, move in self._moves if move.stage is Stage.RELEASED]
+
+    def last_moved_at(self, now: float) -> float:
+        """Return when a move was last known to advance, or 0. To be on record is not enough."""
+        return min(now, max((_last_moved_at(*each, now) for each in self._moves), default=0))
 
     def zone_of(self, node: str) -> str:
         """Return the zone of the node's members, or else the node's own."""
@@ -88,3 +100,14 @@ class Occupancy:
 
     def _label(self, node: str, key: str) -> str:
         return self._nodes[node].metadata.labels.get(key, "")
+
+
+def _last_moved_at(view: PolicyView, move: Move, now: float) -> float:
+    """A move that shows no progress is taken to advance for as long as the last of its kind."""
+    decisions = (each for each in view.member_decisions if each.member == move.member)
+    if transfer := next((each.transfer for each in decisions if each.transfer), None):
+        return now - transfer.idle_seconds
+    since = move.released_at or move.started_at
+    if last := view.drain_state.durations.get(duration_key(move.strategy)):
+        return since + max(last.total_seconds, last.scaled(move.data_bytes)[1])
+    return since + (_UNTIMED_COPY if move.strategy in (Strategy.REBUILD, Strategy.EXCLUSION) else 0)

@@ -17,7 +17,7 @@ from nodeevictor.model.node_upgrade import (
     NodeUpgradeStatus,
     UpgradeNode,
 )
-from nodeevictor.model.units import counted, format_instant, format_names
+from nodeevictor.model.units import counted, format_instant, format_names, parse_instant
 
 
 class Record:
@@ -60,6 +60,12 @@ class Record:
         """Record that something is moving, so that the upgrade does not count as stalled."""
         self.change(progress_at=self._stamp)
 
+    def note_moves(self) -> None:
+        """Count the progress of the moves that are under way."""
+        moved_at, known = self.occupancy.last_moved_at(self._clock()), self.status.progress_at
+        if known and moved_at > parse_instant(known):
+            self.change(progress_at=format_instant(moved_at))
+
     def start(self, nodes: Sequence[Node], planned_seconds: float | None) -> None:
         """Fix the upgrade's nodes."""
         self.add(nodes)
@@ -100,11 +106,11 @@ class Record:
             self._set(nodes, step=step, done_at=self._stamp)
             self.note_progress()
 
-    def reopen(self, nodes: Sequence[UpgradeNode]) -> None:
-        """Record that these nodes have a member again, so that no green light stays on."""
+    def reopen(self, nodes: Sequence[UpgradeNode], reason: str, what: str) -> None:
+        """Record that these nodes are no longer empty, so that no green light stays on."""
         self._set(nodes, step="Emptying", done_at=None)
         self.change(ended_at=None)
-        self.note("MemberReturned", f"{format_names(n.name for n in nodes)} has a member again")
+        self.note(reason, f"{format_names(n.name for n in nodes)} has {what}")
 
     def pass_canary(self) -> None:
         """Let the rest of the nodes go on."""

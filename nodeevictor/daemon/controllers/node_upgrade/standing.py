@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nodeevictor.daemon.controllers.node_upgrade.record import Record
 from nodeevictor.model.holds import Phase, Reason
-from nodeevictor.model.node_upgrade import UpgradePhase
+from nodeevictor.model.node_upgrade import Halt, UpgradePhase
 from nodeevictor.model.units import counted, format_names
 from nodeevictor.upgrade.blockers import Obstacle
 
@@ -50,6 +50,12 @@ def under_way(
     return Standing("Running", "Emptying", "its nodes are being closed to new pods")
 
 
+def halted(upgrade: str, halt: Halt) -> Standing:
+    """Return the standing of an upgrade whose breaker has tripped."""
+    how = f"To go on, run: nodeevictor resume upgrade/{upgrade}"
+    return Standing("Halted", halt.reason, f"{halt.message}. {how}")
+
+
 def succeeded(record: Record, *, has_platform: bool) -> Standing:
     """Return the standing of an upgrade that has ended."""
     count = counted(len(record.status.nodes), "node")
@@ -81,6 +87,8 @@ def _emptying(
         return Standing("Running", "Emptying", first_of(lasting), needs_a_person=True)
     emptying = f"emptying {format_names(in_turn)}"
     if record.occupancy.moving:
+        if left := record.occupancy.recovering():
+            emptying += f". The database has yet to recover from the move of {format_names(left)}"
         return Standing("Running", "Emptying", emptying)
     if blocked and not is_retried:
         message = f"{_nodes_to_add(record)}. {blocked[0].node}: {blocked[0].hold.cause}"

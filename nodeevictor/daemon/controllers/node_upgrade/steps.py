@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from nodeevictor.cluster.caches import Cluster, annotations_of
 from nodeevictor.cluster.upgrades import NodeUpgrade
 from nodeevictor.daemon.controllers.node_upgrade import own_update, turns
-from nodeevictor.daemon.controllers.node_upgrade.breaker import what_trips
+from nodeevictor.daemon.controllers.node_upgrade.breaker import what_ails, what_trips
 from nodeevictor.daemon.controllers.node_upgrade.clearance import Clearance
 from nodeevictor.daemon.controllers.node_upgrade.record import Record
 from nodeevictor.daemon.controllers.node_upgrade.standing import (
     PAUSED,
     Standing,
     first_of,
+    halted,
     succeeded,
     under_way,
 )
@@ -34,6 +35,7 @@ from nodeevictor.upgrade.blockers import Obstacle
 
 _NODES_GO_WITHIN = 600.0  # after the platform's update has succeeded
 _LONGEST_CHECK_PAUSE = 60.0
+_CHECK_AFTER_SUCCESS_EVERY = 120.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,17 +92,21 @@ class Steps:
         """Take the upgrade as far as it can go now. Raises `PlatformError`."""
         record = self._record
         await self._follow_nodes()
+        if record.status.ended_at and not self._spec.platform:
+            await self._look_for_new_data()
         if record.status.ended_at and not record.nodes_in("Queued", "Emptying"):
             return succeeded(record, has_platform=bool(self._spec.platform))
         self._resume_if_asked()
-        if mishap := self._mishap():
-            record.halt(*mishap)
-        stopped = self._stopped()
-        await self._follow_update(may_start=stopped is None)
+        if spec := self._upgrade.spec:  # in a pause too, or moves would start as it ends
+            record.requeue(
+                turns.beyond_the_limits(spec, record.status, record.occupancy.is_at_rest)
+            )
+        stopped = self._halted_or_stopped() or await self._unsafe_to_update()
+        stopped = self._halted_or_stopped() or stopped
+        await self._follow_update(may_start=not (stopped or self._outside_window()))
         if stopped := stopped or self._stopped():
             return stopped
-        if record.occupancy.moving:
-            record.note_progress()
+        record.note_moves()
         shut = self._outside_window()
         if not record.status.closed_at:
             if shut:
@@ -110,6 +116,8 @@ class Steps:
             record.close()
         obstacles = await self._check_emptied_nodes()
         removing = await self._remove_empty_nodes()
+        if stopped := self._halted_or_stopped():  # those two take time
+            return stopped
         if not record.nodes_in("Queued", "Emptying", "Empty"):
             return await self._finish(shut)
         wait = self._await_canary() or shut
@@ -129,6 +137,7 @@ class Steps:
         """Undo what can be undone, and return None once nothing is left. Raises `PlatformError`."""
         record = self._record
         await self._follow_update(may_start=False)
+        record.note_moves()
         awaited = ""
         if (update := record.status.update) and update.id and not update.ended_at:
             awaited = "the platform's update cannot be stopped, so it is held until it fails"
@@ -155,7 +164,16 @@ class Steps:
         if back := [
             n for n in record.nodes_in("Empty", "Done") if record.occupancy.has_pods(n.name)
         ]:
-            record.reopen(back)
+            record.reopen(back, "MemberReturned", "a member again")
+
+    async def _look_for_new_data(self) -> None:
+        """Take a success back if a pod that tolerates our taint has put data on a node since."""
+        record, failed, now = self._record, self._failed, self._around.clock()
+        if record.present and now >= failed.due_at:
+            found = await self._around.clearance.with_unguarded_data(record.present)
+            failed.nodes, failed.due_at = (), now + _CHECK_AFTER_SUCCESS_EVERY
+            if used := [n for n in record.nodes_in("Done") if n.name in found & {*record.present}]:
+                record.reopen(used, "UnguardedData", "local data that no policy guards")
 
     def _resume_if_asked(self) -> None:
         halt = self._record.status.halt
@@ -170,12 +188,18 @@ class Steps:
         views = {view.key: view for view in self._around.policies.views()}
         return what_trips(status.databases, views, parse_instant(status.armed_at or ""))
 
+    def _halted_or_stopped(self) -> Standing | None:
+        if mishap := self._mishap():
+            self._record.halt(*mishap)
+        return self._stopped()
+
     def _stopped(self) -> Standing | None:
         """Return why the upgrade may neither start nor remove anything, if that is so."""
         cluster, mode = self._around.cluster, self._around.leadership.mode
         if halt := self._record.status.halt:
-            how = f"To go on, run: nodeevictor resume upgrade/{self._upgrade.name}"
-            return Standing("Halted", halt.reason, f"{halt.message}. {how}")
+            return halted(self._upgrade.name, halt)
+        if self._upgrade.spec is None:
+            return Standing("Waiting", "InvalidSpec", self._upgrade.problem, needs_a_person=True)
         latest = cluster.upgrades.by_name.get(self._upgrade.name, self._upgrade)
         if self._upgrade.annotations.paused or latest.annotations.paused:
             return PAUSED
@@ -255,6 +279,9 @@ class Steps:
         if canary.approve and not self._upgrade.is_approved:
             how = f"To go on, run: nodeevictor approve {self._upgrade.name}"
             return Standing("Waiting", "Approval", f"{done} is done. {how}")
+        views = filter(None, map(self._around.policies.view, record.status.databases))
+        if turns.canary_nodes(record.status) and (why := what_ails(views, record.present)):
+            return Standing("Running", "Emptying", f"{done} has not passed: {why}")
         record.pass_canary()
         return None
 
@@ -274,6 +301,18 @@ class Steps:
             self._spec, record.status, eligible=eligible, with_members=with_members
         )
         record.begin(chosen, as_canary=bool(turns.pending_canary(self._spec, record.status)))
+
+    async def _unsafe_to_update(self) -> Standing | None:
+        """Check again before a stored attempt starts, since a pause or an error can delay it."""
+        stored = self._record.status.update
+        if stored is None or stored.id or self._outside_window():
+            return None
+        return await self._unguarded()
+
+    async def _unguarded(self) -> Standing | None:
+        if why := await self._around.clearance.why_unguarded(self._record.present):
+            return Standing("Running", "Updating", f"the update is not started: {why}", True)
+        return None
 
     async def _follow_update(self, *, may_start: bool) -> None:
         """Start the stored attempt of the platform's own update, or learn how it stands."""
@@ -308,8 +347,8 @@ class Steps:
         if (due_at := own_update.next_due_at(last)) > now:
             message = f"the last attempt moved nothing. The next starts at {format_instant(due_at)}"
             return None if blocked else Standing("Running", "Updating", message)
-        if why := await self._around.clearance.why_unguarded(record.present):
-            return Standing("Running", "Updating", f"the update is not started: {why}", True)
+        if unguarded := await self._unguarded():
+            return unguarded
         # Only a drain can move what is blocked there, and the platform may pick another node first.
         record.requeue(node for node in record.nodes_in("Emptying") if node.name in blocked)
         record.change(update=own_update.following(last, now))

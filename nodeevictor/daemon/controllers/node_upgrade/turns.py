@@ -1,7 +1,7 @@
 """The order of an upgrade's nodes, and which of them may be emptied next. Pure."""
 
 import itertools
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from nodeevictor.model.node_upgrade import Canary, NodeUpgradeSpec, NodeUpgradeStatus, UpgradeNode
 from nodeevictor.model.units import parse_duration, parse_instant
@@ -50,6 +50,20 @@ def next_turns(
         is_alone = all(other.zone == zone for other in (*busy, *chosen))
         return chosen + (nodes[:room] if is_alone else [])
     return chosen
+
+
+def beyond_the_limits(
+    spec: NodeUpgradeSpec, status: NodeUpgradeStatus, is_at_rest: Callable[[str], bool]
+) -> list[UpgradeNode]:
+    """Return the nodes that must wait again, since an edit has tightened the cap or the canary."""
+    busy = [n for n in status.nodes if n.step != "Queued" and not is_finished(n, spec)]
+    idle = [n for n in reversed(busy) if n.step == "Emptying" and is_at_rest(n.name)]
+    excess = len(busy) - spec.max_nodes
+    if (canary := pending_canary(spec, status)) is None:
+        return idle[: max(0, excess)]
+    others = [n for n in idle if not n.canary]
+    excess = max(0, excess - len(others), len(canary_nodes(status)) - canary.nodes)
+    return others + [n for n in idle if n.canary][:excess]
 
 
 def canary_nodes(status: NodeUpgradeStatus) -> list[UpgradeNode]:
