@@ -14,20 +14,26 @@ from nodeevictor.lab.host.processes import Process, import_path, pod_user
 
 CACHE_VARIABLE = "NODEEVICTOR_LAB_CACHE"
 COMPLETE_MARK = ".complete"
+JARS_FOLDER = "jars"
+JAVA = ("openjdk==17.0.18", "maven==3.9.16")
 
 
 @dataclass(frozen=True, slots=True)
 class Bundle:
-    """Programs that are installed together, from conda-forge and then by the bundle's own pip."""
+    """Programs that are installed together, from conda-forge and then by the bundle's own pip.
+
+    `jars` are Maven coordinates, GROUP:ARTIFACT:VERSION[:CLASSIFIER]. They need `JAVA` in `conda`.
+    """
 
     name: str
     conda: tuple[str, ...]
     pip: tuple[str, ...] = ()
     runs_in_pods: bool = False
+    jars: tuple[str, ...] = ()
 
     @property
     def folder_name(self) -> str:
-        digest = hashlib.sha256(" ".join(self.conda + self.pip).encode()).hexdigest()
+        digest = hashlib.sha256(" ".join(self.conda + self.pip + self.jars).encode()).hexdigest()
         return f"{self.name}-{digest[:10]}"
 
 
@@ -42,6 +48,12 @@ PATRONI = Bundle(
     runs_in_pods=True,
 )
 OPENSEARCH = Bundle("opensearch", ("opensearch==3.5.0",), runs_in_pods=True)
+KAFKA = Bundle(
+    "kafka",
+    JAVA,
+    runs_in_pods=True,
+    jars=("org.apache.kafka:kafka_2.13:4.4.0", "org.slf4j:slf4j-simple:1.7.36"),
+)
 
 
 async def install(bundle: Bundle) -> Path:
@@ -66,6 +78,11 @@ async def install(bundle: Bundle) -> Path:
         finally:
             os.close(lock)
     return prefix / "bin"
+
+
+def jars_folder(bin_folder: Path) -> Path:
+    """Where an installed bundle's jars are, each named GROUP.ARTIFACT-VERSION.jar."""
+    return bin_folder.with_name(JARS_FOLDER)
 
 
 def cache_folder() -> Path:
@@ -132,6 +149,8 @@ async def _run_installer(bundle: Bundle, prefix: Path) -> None:
             *bundle.conda,
             "--",
             *bundle.pip,
+            "--",
+            *bundle.jars,
         ],
         env=environment | import_path(),
         cwd=prefix.parent,
@@ -145,7 +164,8 @@ async def _run_installer(bundle: Bundle, prefix: Path) -> None:
     finally:
         await installer.kill()
     if not (prefix / COMPLETE_MARK).exists():
+        sources = "conda-forge and Maven Central" if bundle.jars else "conda-forge"
         raise LabError(
             f"cannot install {bundle.name}: {problem or f'exit code {code}'}; run this again "
-            f"where conda-forge can be reached, which installs it into {prefix.parent}"
+            f"where {sources} can be reached, which installs it into {prefix.parent}"
         )

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from nodeevictor.lab.errors import LabError
-from nodeevictor.lab.host import programs
+from nodeevictor.lab.host import jars, programs
 
 SMALL = programs.Bundle("small", ("bzip2==1.0.8",))
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be misled in this way")
@@ -49,6 +49,16 @@ async def test_a_failed_install_says_why_in_one_line(cache):
     ):
         await programs.install(programs.Bundle("small", ("bzip2==0.0.1",)))
     assert not list(cache.glob(f"*/{programs.COMPLETE_MARK}"))
+
+
+def test_maven_is_given_the_users_proxy_without_its_password():
+    environment = {"HTTPS_PROXY": "http://me:secret@proxy.test:3128", "no_proxy": ".corp.test"}
+    assert jars.proxy_options(environment)[1:] == [
+        "-Dhttps.proxyHost=proxy.test",
+        "-Dhttps.proxyPort=3128",
+        "-Dhttp.nonProxyHosts=corp.test|*.corp.test",
+    ]
+    assert jars.proxy_options({}) == jars.proxy_options(environment | {"no_proxy": "*"}) == []
 
 
 def test_a_new_cache_is_open_to_pods_and_existing_folders_keep_their_mode(cache):
