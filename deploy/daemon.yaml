@@ -95,6 +95,10 @@ spec:
         - name: settings
           configMap:
             name: nodeevictor-settings
+      # Only the daemon lifts its taint, so that must never keep it from starting.
+      tolerations:
+        - key: status-taint.cluster-autoscaler.kubernetes.io/nodeevictor-emptying
+          operator: Exists
       terminationGracePeriodSeconds: 30
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from aiohttp import web
 
 from nodeevictor.daemon.controllers.node_upgrade import progress, steps
 from nodeevictor.kube.client import Json
@@ -213,3 +214,23 @@ async def test_a_member_can_start_again_while_another_is_slow_to_recover(
     await env.delete_pod(pods[nodes[2]])
     await asyncio.sleep(90)
     assert await node_of(env, pods[nodes[2]]) == nodes[2]
+
+
+async def test_a_loss_stops_the_moves_before_the_controller_has_stored_the_halt(
+    env, lab, proxy, nodes, add_nodes
+):
+    await label(env, nodes, OLD)
+    pods = await env.stateful_set(storage="zonal")
+    await add_nodes("a", "b", "b", "c")
+    await env.start_daemon_behind(proxy)
+    await env.apply_policy(settle="20s")
+    await env.wait_guarded()
+    await Upgrade(env).create()
+    await env.wait_successor(next(pod for pod in pods if pod.node_name == nodes[0]))
+    proxy.intercept = lambda call: (
+        web.Response(status=500) if call.path.endswith("nodeupgrades/january/status") else None
+    )
+    await lab.destroy_node(nodes[1])
+    await env.wait_reason(nodes[2], "UpgradeHalted")
+    await asyncio.sleep(120)
+    assert await env.is_untouched(next(pod for pod in pods if pod.node_name == nodes[2]))

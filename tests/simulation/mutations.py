@@ -430,7 +430,10 @@ MUTATIONS = {
     ),
     "upgrade-has-no-breaker": Mutation(
         "An upgrade goes on after a node is lost",
-        {f"{_UPGRADE}.steps.what_trips": _gives(None)},
+        {
+            f"{_UPGRADE}.steps.what_trips": _gives(None),
+            "daemon.controllers.drain.limits.what_trips": _gives(None),
+        },
         _all(_is_rough, _upgrade(lambda u: u.max_nodes < 3)),
         ("lose_node",),
         kind=Kind.UPGRADE,

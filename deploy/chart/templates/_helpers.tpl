@@ -31,11 +31,14 @@ volumes:
   - name: settings
     configMap:
       name: nodeevictor-settings
-{{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" }}
+{{- range $field := list "imagePullSecrets" "nodeSelector" }}
 {{- with get $.Values $field }}
 {{ $field }}: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
+# Only the daemon lifts its taint, so that must never keep it from starting.
+{{- $own := dict "key" "status-taint.cluster-autoscaler.kubernetes.io/nodeevictor-emptying" "operator" "Exists" }}
+tolerations: {{- append (.Values.tolerations | default list) $own | toYaml | nindent 2 }}
 {{- end }}
 
 {{- define "nodeevictor.container" -}}

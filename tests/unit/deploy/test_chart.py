@@ -12,6 +12,7 @@ from nodeevictor.api import crds
 from nodeevictor.cluster.permissions import needed_permissions
 from nodeevictor.daemon.settings import load_settings
 from nodeevictor.drivers.registry import DRIVERS
+from nodeevictor.model import names
 
 VALUES = yaml.safe_load((render.CHART / "values.yaml").read_text())
 EVERY_OPTION = {
@@ -165,6 +166,7 @@ def test_the_options_for_pods_reach_the_daemon_and_the_hook(chart):
     )
     daemon, hook = pod_of(objects), pod_of(objects, "Job/nodeevictor-uninstall")
     for pod in (daemon["spec"], hook["spec"]):
+        assert pod["tolerations"].pop() == {"key": names.EMPTYING_TAINT, "operator": "Exists"}
         assert {key: pod[key] for key in shared} == shared
         assert pod["containers"][0]["image"] == "mirror/nodeevictor:7"
         assert pod["priorityClassName"] == "theirs"

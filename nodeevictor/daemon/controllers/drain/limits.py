@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from nodeevictor.cluster.caches import Cluster, annotations_of, describe_lag
 from nodeevictor.cluster.upgrades import NodeUpgrade
 from nodeevictor.daemon.policy import closed_nodes
+from nodeevictor.daemon.policy.breaker import what_trips
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.kube.objects import Node
 from nodeevictor.model import names
@@ -24,8 +25,8 @@ _NONE = Limits()
 class LimitsNow:
     """The limits of every node at one moment.
 
-    They come straight from the cached NodeUpgrade, so a pause or the end of a window takes effect
-    without a write by its controller.
+    They come straight from the cached NodeUpgrade, so a pause, a loss or the end of a window takes
+    effect without a write by its controller.
     """
 
     def __init__(self, cluster: Cluster, policies: PolicyRegistry, now: float):
@@ -66,7 +67,8 @@ class LimitsNow:
         upgrade = upgrades.by_name.get(name)
         if upgrade is None:
             return Limits(start=Hold(Reason.CHECKING, f"NodeUpgrade {name} is not known")), set()
-        spec, nodes = upgrade.spec, upgrade.status.nodes if upgrade.status else []
+        spec, status = upgrade.spec, upgrade.status
+        nodes = status.nodes if status else []
         platform = fixed.platform if (fixed := upgrade.fixed_spec) else None
         limits = Limits(bind_drainers=bool(platform and platform.drains_by_itself))
         if upgrade.annotations.paused:
@@ -76,6 +78,9 @@ class LimitsNow:
             limits = replace(limits, start=Hold(Reason.NOT_SYNCED, describe_lag(upgrades.watch)))
         elif hold := _stopped(upgrade):
             limits = replace(limits, start=hold)
+        elif status and not status.ended_at and (mishap := what_trips(status, self._policies.view)):
+            cause = f"NodeUpgrade {name} is about to be halted: {mishap[1]}"
+            limits = replace(limits, start=Hold(Reason.UPGRADE_HALTED, cause))
         elif spec:
             limits = self._with_windows(limits, name, spec)
             limits = limits if limits.start else replace(limits, start=self._unready(nodes))

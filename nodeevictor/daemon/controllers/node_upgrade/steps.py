@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from nodeevictor.cluster.caches import Cluster, annotations_of
 from nodeevictor.cluster.upgrades import NodeUpgrade
 from nodeevictor.daemon.controllers.node_upgrade import own_update, turns
-from nodeevictor.daemon.controllers.node_upgrade.breaker import what_ails, what_trips
 from nodeevictor.daemon.controllers.node_upgrade.clearance import Clearance
 from nodeevictor.daemon.controllers.node_upgrade.record import Record
 from nodeevictor.daemon.controllers.node_upgrade.standing import (
@@ -17,6 +16,7 @@ from nodeevictor.daemon.controllers.node_upgrade.standing import (
     succeeded,
     under_way,
 )
+from nodeevictor.daemon.policy.breaker import what_ails, what_trips
 from nodeevictor.daemon.policy.registry import PolicyRegistry
 from nodeevictor.daemon.policy.requests import EvictionRequests
 from nodeevictor.daemon.runtime.leadership import Leadership
@@ -184,9 +184,7 @@ class Steps:
             self._record.resume()
 
     def _mishap(self) -> tuple[str, str] | None:
-        status = self._record.status
-        views = {view.key: view for view in self._around.policies.views()}
-        return what_trips(status.databases, views, parse_instant(status.armed_at or ""))
+        return what_trips(self._record.status, self._around.policies.view)
 
     def _halted_or_stopped(self) -> Standing | None:
         if mishap := self._mishap():

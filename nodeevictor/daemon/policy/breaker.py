@@ -1,8 +1,10 @@
 """Finds what must halt an upgrade, and what keeps its canary from passing. Pure."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Container, Iterable
 
 from nodeevictor.daemon.policy.view import PolicyView
+from nodeevictor.model.node_upgrade import NodeUpgradeStatus
 from nodeevictor.model.observation import Health
 from nodeevictor.model.units import parse_instant
 
@@ -10,14 +12,15 @@ _OWN_REASONS = ("ForcedRelease", "NodeLost")  # any other kind of incident is a 
 
 
 def what_trips(
-    databases: Sequence[str], views: Mapping[str, PolicyView], armed_at: float
+    status: NodeUpgradeStatus, view_of: Callable[[str], PolicyView | None]
 ) -> tuple[str, str] | None:
-    """Return the reason and message of a mishap among the databases since `armed_at`, if any.
+    """Return the reason and message of a mishap among its databases since it was armed, if any.
 
     An incident is known only to the process that saw it, and a loss is stored, so both count.
     """
-    for key in databases:
-        view = views.get(key)
+    armed_at = parse_instant(status.armed_at) if status.armed_at else math.inf
+    for key in status.databases:
+        view = view_of(key)
         if view is None or view.is_deleted:
             return "PolicyDeleted", f"DrainPolicy {key} was deleted, so its data cannot be followed"
         for _, incident in view.disruptions.recent:
