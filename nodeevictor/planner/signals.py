@@ -4,6 +4,7 @@ import math
 
 from msgspec.structs import replace
 
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.snapshot import Database, Member, Node, Request, Snapshot
 from nodeevictor.model.units import format_duration, format_instant
@@ -85,8 +86,12 @@ def standstill(snapshot: Snapshot, database: Database, node: Node) -> Hold | Non
     pauses = [(where, annotations) for is_paused, where, annotations in places if is_paused]
     if not pauses:
         return None
-    where, last = max(pauses, key=lambda pause: pause[1].pause_end)
+    return pause_hold(*max(pauses, key=lambda pause: pause[1].pause_end))
+
+
+def pause_hold(where: str, annotations: Annotations) -> Hold:
+    """Return the hold of one pause, with its owner, its reason and its end."""
     # A forecast knows only that there is a pause, which may be one that nobody should lift.
-    is_open_ended = last.paused and last.paused_until is None
+    is_open_ended = annotations.paused and annotations.paused_until is None
     remedy = "" if is_open_ended else "The drain goes on by itself when the pause ends"
-    return Hold(Reason.PAUSED, f"drains are paused on {where}{last.pause_details}", remedy)
+    return Hold(Reason.PAUSED, f"drains are paused on {where}{annotations.pause_details}", remedy)

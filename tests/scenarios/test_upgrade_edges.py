@@ -234,3 +234,15 @@ async def test_a_loss_stops_the_moves_before_the_controller_has_stored_the_halt(
     await env.wait_reason(nodes[2], "UpgradeHalted")
     await asyncio.sleep(120)
     assert await env.is_untouched(next(pod for pod in pods if pod.node_name == nodes[2]))
+
+
+async def test_a_freeze_before_it_starts_is_no_stall(env, nodes, add_nodes):
+    await label(env, nodes, OLD)
+    await env.stateful_set(storage="zonal")
+    await add_nodes("a", "b", "c")
+    await env.guard()
+    await env.annotate_node(nodes[0], "paused", "true")
+    upgrade = await Upgrade(env).create()
+    await asyncio.sleep(120)
+    assert "paused" in (await upgrade.wait("Pending"))["message"]
+    assert await upgrade.condition("Stalled") == "False"

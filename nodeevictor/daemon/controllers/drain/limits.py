@@ -18,6 +18,7 @@ from nodeevictor.model.node_upgrade import NodeUpgradeSpec, UpgradeNode
 from nodeevictor.model.snapshot import Limits
 from nodeevictor.model.units import format_instant
 from nodeevictor.model.windows import openings
+from nodeevictor.planner.signals import pause_hold
 
 _NONE = Limits()
 
@@ -72,8 +73,9 @@ class LimitsNow:
         platform = fixed.platform if (fixed := upgrade.fixed_spec) else None
         limits = Limits(bind_drainers=bool(platform and platform.drains_by_itself))
         if upgrade.annotations.paused:
-            cause = f"drains are paused on NodeUpgrade {name}"
-            limits = replace(limits, standstill=Hold(Reason.PAUSED, cause))
+            limits = replace(
+                limits, standstill=pause_hold(f"NodeUpgrade {name}", upgrade.annotations)
+            )
         if not upgrades.watch.synced:
             limits = replace(limits, start=Hold(Reason.NOT_SYNCED, describe_lag(upgrades.watch)))
         elif hold := _stopped(upgrade):

@@ -9,12 +9,13 @@ from nodeevictor.daemon.controllers.node_upgrade import progress
 from nodeevictor.daemon.controllers.node_upgrade.node_annotations import set_annotations
 from nodeevictor.daemon.controllers.node_upgrade.preflight import Preflight, preflight
 from nodeevictor.daemon.controllers.node_upgrade.record import Record
-from nodeevictor.daemon.controllers.node_upgrade.standing import PAUSED, Standing, halted
+from nodeevictor.daemon.controllers.node_upgrade.standing import Standing, halted, paused
 from nodeevictor.daemon.controllers.node_upgrade.steps import FailedCheck, Steps, Surroundings
 from nodeevictor.daemon.runtime.controller import Controller, Unsubscribe
 from nodeevictor.kube import objects
 from nodeevictor.kube.resources import NODE_UPGRADES, can_be_a_name
 from nodeevictor.model import names
+from nodeevictor.model.holds import Reason
 from nodeevictor.model.node_upgrade import KIND, NodeUpgradeSpec, NodeUpgradeStatus, UpgradePhase
 from nodeevictor.platforms.contract import PlatformError
 from nodeevictor.telemetry.events import Events, ObjectReference
@@ -122,7 +123,7 @@ class NodeUpgradeController(Controller[str]):
         memory: _Memory,
     ) -> Standing:
         if upgrade.annotations.paused:
-            return PAUSED
+            return paused(upgrade.annotations)
         now, generation = self._around.clock(), upgrade.source.metadata.generation
         if memory.generation != generation:
             memory.generation, memory.first_seen_at, memory.preflight = generation, now, None
@@ -136,6 +137,8 @@ class NodeUpgradeController(Controller[str]):
             memory.preflight = checked if checked.blockers else None  # a green light is used once
         blockers = list(checked.blockers[:_MOST_BLOCKERS])
         record.change(blockers=blockers or None, nodes_total=len(checked.nodes))
+        if frozen := [each for each in blockers if each.startswith(f"{Reason.PAUSED.label}:")]:
+            return Standing("Pending", "Blocked", frozen[0])  # a person has asked for that wait
         if blockers:
             has_lasted = now - memory.first_seen_at > _SETTLES_WITHIN or _is_stalled(record.status)
             return Standing("Pending", "Blocked", "; ".join(blockers), needs_a_person=has_lasted)

@@ -4,9 +4,11 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from nodeevictor.daemon.controllers.node_upgrade.record import Record
+from nodeevictor.model.annotations import Annotations
 from nodeevictor.model.holds import Phase, Reason
 from nodeevictor.model.node_upgrade import Halt, UpgradePhase
 from nodeevictor.model.units import counted, format_names
+from nodeevictor.planner.signals import pause_hold
 from nodeevictor.upgrade.blockers import Obstacle
 
 
@@ -25,7 +27,9 @@ class Standing:
         return self.phase == "Running" or self.reason == "Room"
 
 
-PAUSED = Standing("Paused", "Paused", "drains are paused on this NodeUpgrade")
+def paused(annotations: Annotations, where: str = "this NodeUpgrade") -> Standing:
+    """Return the standing of an upgrade under a pause."""
+    return Standing("Paused", "Paused", pause_hold(where, annotations).cause)
 
 
 def under_way(
@@ -45,8 +49,8 @@ def under_way(
         return wait
     if update := record.status.update:
         return Standing("Running", "Updating", f"attempt {update.attempt} of the platform's update")
-    if paused := {node.name for node in record.nodes_in("Queued")} & paused_nodes:
-        return Standing("Paused", "Paused", f"drains are paused on {format_names(paused)}")
+    if waiting := {node.name for node in record.nodes_in("Queued")} & paused_nodes:
+        return Standing("Paused", "Paused", f"drains are paused on {format_names(waiting)}")
     return Standing("Running", "Emptying", "its nodes are being closed to new pods")
 
 

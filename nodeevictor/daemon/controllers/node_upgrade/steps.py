@@ -9,10 +9,10 @@ from nodeevictor.daemon.controllers.node_upgrade import own_update, turns
 from nodeevictor.daemon.controllers.node_upgrade.clearance import Clearance
 from nodeevictor.daemon.controllers.node_upgrade.record import Record
 from nodeevictor.daemon.controllers.node_upgrade.standing import (
-    PAUSED,
     Standing,
     first_of,
     halted,
+    paused,
     succeeded,
     under_way,
 )
@@ -128,9 +128,9 @@ class Steps:
             record.requeue(node for node in record.nodes_in("Emptying") if is_at_rest(node.name))
         if self._drains_by_itself and not wait and (standing := await self._update_again()):
             return standing
-        paused = self._around.cluster.paused
+        frozen = self._around.cluster.paused
         return under_way(
-            record, obstacles=obstacles, removing=removing, wait=wait, paused_nodes=paused
+            record, obstacles=obstacles, removing=removing, wait=wait, paused_nodes=frozen
         )
 
     async def cancel(self) -> Standing | None:
@@ -199,10 +199,11 @@ class Steps:
         if self._upgrade.spec is None:
             return Standing("Waiting", "InvalidSpec", self._upgrade.problem, needs_a_person=True)
         latest = cluster.upgrades.by_name.get(self._upgrade.name, self._upgrade)
-        if self._upgrade.annotations.paused or latest.annotations.paused:
-            return PAUSED
-        if annotations_of(cluster.own_namespace).paused:
-            return Standing("Paused", "Paused", "drains are paused on the daemon's namespace")
+        for annotations in (self._upgrade.annotations, latest.annotations):
+            if annotations.paused:
+                return paused(annotations)
+        if (annotations := annotations_of(cluster.own_namespace)).paused:
+            return paused(annotations, "the daemon's namespace")
         if not self._around.leadership.is_enforcing:
             return Standing("Waiting", "StandingDown", f"{mode}, so it starts nothing", True)
         for view in self._around.policies.views():
