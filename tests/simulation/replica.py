@@ -25,7 +25,7 @@ from nodeevictor.daemon.runtime.controller import run_controller
 from nodeevictor.daemon.runtime.credential import Credential
 from nodeevictor.daemon.settings import Settings
 from nodeevictor.drivers.common.endpoint import ClosedError, SilenceError
-from nodeevictor.drivers.common.transport import HttpRequest, NetworkTransport
+from nodeevictor.drivers.common.transport import ClientRequest, HttpRequest, NetworkTransport
 from nodeevictor.kube.client import Json
 from nodeevictor.model import names
 from nodeevictor.model.plan import MemberDecision
@@ -65,6 +65,25 @@ class SimulatedTransport(NetworkTransport):
 
     async def http(self, request: HttpRequest) -> Reply:
         return await self._fleet.call_member(request)
+
+    async def call(self, request: ClientRequest) -> Json:
+        """A model answers its own protocol as it would a GET with no path."""
+        code, body = await self._fleet.call_member(
+            HttpRequest(
+                address=request.address,
+                port=request.port,
+                tls=None,
+                method="GET",
+                path="",
+                query=None,
+                headers={},
+                body=None,
+                is_write=False,
+                seconds=request.seconds,
+                max_bytes=0,
+            )
+        )
+        return msgspec.json.decode(body, type=Json) if code == 200 and body[:1] == b"{" else {}
 
 
 class Replica(Process):

@@ -9,11 +9,12 @@ from nodeevictor.drivers.common.discovery import Discovery
 from nodeevictor.drivers.common.exec_commands import ExecCommand
 from nodeevictor.drivers.common.rbac import Permissions
 from nodeevictor.drivers.common.transport import (
+    ClientRequest,
     ExecRequest,
     HttpRequest,
     Transport,
 )
-from nodeevictor.kube.client import Kube
+from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.exec import Completed
 from nodeevictor.model.schema import Schema
 
@@ -52,6 +53,9 @@ class _RestrictedTransport:
 
     async def http(self, request: HttpRequest) -> tuple[int, bytes]:
         return await self.inner.http(request)
+
+    async def call(self, request: ClientRequest) -> Json:
+        return await self.inner.call(request)
 
     async def exec(self, kube: Kube, request: ExecRequest) -> Completed:
         if not any(

@@ -1,17 +1,17 @@
-"""The only two ways in which a driver reaches a database: an HTTP request, and exec in a pod.
+"""The only ways in which a driver reaches a database: HTTP, exec, and a client of its protocol.
 
 A driver is given its transport, so that the simulation can pass one that uses no network.
 """
 
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import aiohttp
 from yarl import URL
 
-from nodeevictor.kube.client import Kube
+from nodeevictor.kube.client import Json, Kube
 from nodeevictor.kube.exec import Completed, run_in_pod
 
 
@@ -44,6 +44,16 @@ class ExecRequest:
     max_bytes: int  # of the output
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClientRequest:
+    """One exchange with a member, in its database's own protocol. It changes nothing."""
+
+    address: str
+    port: int
+    seconds: float  # the time limit that `send` keeps
+    send: Callable[[], Awaitable[Json]]  # dials that address alone, and raises `DriverError`
+
+
 class AnswerTooLargeError(Exception):
     """An HTTP answer is larger than its request allows."""
 
@@ -56,6 +66,9 @@ class Transport(Protocol):
 
     async def exec(self, kube: Kube, request: ExecRequest) -> Completed:
         """Run the command through the API server, and return its exit code and output."""
+
+    async def call(self, request: ClientRequest) -> Json:
+        """Carry out the exchange, and return the answer as JSON values."""
 
 
 class NetworkTransport:
@@ -107,3 +120,7 @@ class NetworkTransport:
             timeout=request.seconds,
             max_bytes=request.max_bytes,
         )
+
+    async def call(self, request: ClientRequest) -> Json:
+        """Let the driver's own client carry out the exchange."""
+        return await request.send()
