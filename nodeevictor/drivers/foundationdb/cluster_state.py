@@ -94,7 +94,7 @@ class ClusterState:
                 data_bytes=group.stored_bytes,
                 is_emptying=state is Health.DOWN
                 and not (name in self.faults or name in self.misaddressed or group.skips_exclusion),
-                is_removed=group.is_marked and bool(group.entry and group.entry.is_confirmed_empty),
+                is_removed=_is_removed(group, record),
             )
         return member_statuses
 
@@ -243,3 +243,13 @@ def _departure(group: Group) -> str:
     if group.is_marked or (group.is_excluded and not group.reports_nothing_held):
         return "is being excluded"
     return "is listed in processGroupsToRemove" if group.is_listed else ""
+
+
+def _is_removed(group: Group, record: Record) -> bool:
+    """Return whether the operator has excluded the group and calls it empty.
+
+    It forgets a marked group only after that, which can all happen between two readings.
+    """
+    if group.entry:
+        return group.is_marked and group.entry.is_confirmed_empty
+    return record.was_marked and not (record.skipped_exclusion or group.pod or group.processes)

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from aiohttp import web
+
 from nodeevictor.kube.client import Json
 from nodeevictor.lab.foundationdb import FaultDomain, Layout
 from nodeevictor.lab.machines import volumes
@@ -97,3 +99,27 @@ async def test_the_exclusion_of_a_node_costs_one_recovery_and_warns_of_nothing(
         await site.assert_whole()
         assert site.fdb.recoveries == 1
         assert not {"Irreversible", "Bypassed", "Disrupted"} & await event_reasons(lab)
+
+
+async def test_an_exclusion_that_ends_between_two_readings_is_no_incident(
+    lab, env, nodes, add_nodes, proxy
+):
+    await env.start_daemon_behind(proxy)
+    async with guarded(env, speed=8) as site:
+        fdb, node = site.fdb, site.fdb.node_of("storage-2")
+        await add_nodes("a", "b", "c")
+        fdb.hold_copying()
+        drain = await lab.drain(node)
+        await site.wait_excluded("storage-2")
+        await lab.until(lambda: "log-2" not in fdb.groups(), "its log has gone", 600)
+        await asyncio.sleep(20)  # for a reading in which it is marked
+        proxy.intercept = lambda call: (
+            web.Response(status=503) if "foundationdbclusters" in call.path else None
+        )
+        fdb.resume_copying()
+        await lab.until(lambda: "storage-2" not in fdb.groups(), "the operator forgets it", 600)
+        proxy.intercept = lambda call: None
+        assert await drain.wait(600) == 0
+        await asyncio.sleep(300)  # what was not seen to be emptied must be proven rebuilt
+        await site.assert_whole()
+        assert not {"Bypassed", "Disrupted", "AwaitingRebuild"} & await event_reasons(lab)
