@@ -111,6 +111,8 @@ def test_it_leaves_room_for_a_member_that_would_preempt_it():
     assert fit.lacking(member(size), machine, [member(size, priority=-10)])
 
 
-def test_an_upgrade_on_eks_has_no_placeholders():
+def test_only_the_platforms_own_update_has_no_placeholders():
     assert takes_placeholders(upgrade(platform={"karpenter": {}}))
-    assert not takes_placeholders(upgrade(platform={"eks": {"cluster": "c", "nodegroup": "g"}}))
+    eks = {"cluster": "c", "nodegroup": "g"}
+    assert takes_placeholders(upgrade(platform={"eks": eks}))
+    assert not takes_placeholders(upgrade(platform={"eks": eks | {"method": "Update"}}))

@@ -91,6 +91,9 @@ class EksReplace(EksPlatform):
             return ""
         if copy["status"] in ("CREATING", "DELETING"):
             return state_of(copy)
+        old = await self._group(self._spec.nodegroup)
+        if old and _replaces(copy, old) and old["status"] == "DELETING":
+            return state_of(old)  # its nodes must stay closed until they have gone
         machines = await self._machines(copy)
         why_kept = await self._why_needed(copy, machines) or await self._delete(copy, machines)
         if why_kept:

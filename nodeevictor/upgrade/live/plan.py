@@ -29,7 +29,9 @@ async def make_plan(kube: Kube, published: PublishedState, scenario: Scenario) -
     contents = await read_contents(kube, published, scenario.nodes)
     budgets = await list_objects(kube, resources.BUDGETS, Budget)
     no_room = await _search_for_room(kube, published, scenario, contents)
-    contested = [] if no_room else await _search_at_worst(kube, published, scenario, contents)
+    # A NodeUpgrade asks for another node whenever the scheduler has given one away.
+    is_moot = no_room or (scenario.evacuation and scenario.surge)
+    contested = [] if is_moot else await _search_at_worst(kube, published, scenario, contents)
     unguarded, periods = await read_unguarded(kube, published), await read_grace_periods(kube)
     closing = Closing()
     if closed := nodes_to_close(published, scenario, contents):

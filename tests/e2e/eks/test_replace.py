@@ -160,13 +160,16 @@ async def test_cancelling_deletes_only_a_copy_that_is_ours_and_unused(site, lab,
 
     for target, change in (
         (site.copy.description, {"tags": {"owner": "someone else"}}),
-        (site.old.description, {"status": "DELETING"}),
+        (site.old.description, {"status": "DELETE_FAILED"}),
         (vars(site), {"why_not_clear": "it holds data"}),
     ):
         before = {key: target[key] for key in change}
         target.update(change)
         assert (await platform.cancel(), site.deleted) == ("", []), change
         target.update(before)
+    site.old.description["status"] = "DELETING"
+    assert await platform.cancel() == "the node group pool is DELETING"
+    site.old.description["status"] = "ACTIVE"
     site.copy.strays.append("unjoined")
     assert (await platform.cancel(), site.deleted) == ("", [])
     site.copy.strays.clear()

@@ -28,9 +28,12 @@ class Need:
 
 
 def takes_placeholders(upgrade: NodeUpgrade) -> bool:
-    """Return whether the upgrade is under way, and leaves it to an autoscaler to add nodes."""
+    """Return whether the upgrade is under way, and an autoscaler may have to add its nodes.
+
+    That is so for a copy of a node group too, which an autoscaler shrinks while it is empty.
+    """
     spec, status = upgrade.spec, upgrade.status
-    if spec is None or status is None or (spec.platform and spec.platform.eks):
+    if spec is None or status is None or (spec.platform and spec.platform.drains_by_itself):
         return False
     is_stopped = upgrade.is_deleted or upgrade.annotations.paused or status.halt is not None
     return not is_stopped and status.phase != "Succeeded"
