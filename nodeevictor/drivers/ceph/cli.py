@@ -89,6 +89,7 @@ class Session:
     def __init__(self, cli: Cli, pod: Pod):
         self._cli = cli
         self._pod = pod
+        self.bytes_read = 0
 
     async def ask(self, command: str, kind: type[T]) -> T:
         """Run a command that changes nothing, and return its decoded output."""
@@ -109,6 +110,7 @@ class Session:
 
     async def _run(self, command: str, refusals: Collection[int] = ()) -> Completed:
         done, pod = await self._cli.run(self._pod, command), self._pod.metadata.name
+        self.bytes_read += len(done.stdout)
         if not done.exit_code or done.exit_code in refusals:
             return done
         self._cli.distrust(self._pod)

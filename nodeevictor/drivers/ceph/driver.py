@@ -7,7 +7,7 @@ from nodeevictor.drivers.ceph import actions, rook
 from nodeevictor.drivers.ceph.cli import Cli
 from nodeevictor.drivers.ceph.history import History, stored_proofs
 from nodeevictor.drivers.ceph.observation import evaluate, state_to_store
-from nodeevictor.drivers.ceph.raw_status import MapReader, RawStatus, inquire
+from nodeevictor.drivers.ceph.raw_status import Findings, MapReader, RawStatus, inquire
 from nodeevictor.drivers.ceph.spec import CephSpec
 from nodeevictor.drivers.common.contract import DriverContext, Members, MissingDatabaseError
 from nodeevictor.kube.objects import Pod
@@ -16,6 +16,12 @@ from nodeevictor.model.drain_state import Move, PrepareState, Strategy
 from nodeevictor.model.observation import Observation, Traits
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.selectors import PodSelector
+
+_BYTES_PER_SECOND = (
+    4 * 2**20
+)  # of output, all of which passes through the manager and the API server
+_SHORTEST_PAUSE = 0.1
+_LONGEST_READING = 8.0  # with its pause, so that one is still recent when the next arrives
 
 
 class CephDriver:
@@ -44,6 +50,8 @@ class CephDriver:
         self._maps = MapReader()
         self._deployments: list[rook.Deployment] = []
         self._is_absent = False
+        self._rest_until = 0.0
+        self._longest_pause = 0.0
         self._history = History()
         self._driver_state: Mapping[str, str] | None = None
         self._own_moves: set[tuple[str, float]] = set()  # whose writes the Cli has accounted for
@@ -74,8 +82,7 @@ class CephDriver:
     async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
         """Ask Ceph for its maps and statistics, and compare them with the earlier readings."""
         before, self._history = self._history, self._history.interrupted()  # unless this succeeds
-        session = await self._cli.session()
-        findings = await inquire(session, self._maps, moves, stored_proofs(members.driver_state))
+        findings = await self._inquire(members, moves)
         raw_status = RawStatus(
             **vars(findings),
             taken_at=taken_at,
@@ -106,3 +113,16 @@ class CephDriver:
                 self._own_moves |= begun
             self._cli.require_no_write_in_flight()
             await actions.finish(await self._cli.session(), self._maps, request)
+
+    async def _inquire(self, members: Members, moves: Sequence[Move]) -> Findings:
+        """Run the commands of one reading, after a pause if the last one's output was large."""
+        clock = self._context.clock
+        pause = min(self._rest_until - clock(), self._longest_pause)
+        if pause > _SHORTEST_PAUSE:
+            await asyncio.sleep(pause)
+        began, session = clock(), await self._cli.session()
+        try:
+            return await inquire(session, self._maps, moves, stored_proofs(members.driver_state))
+        finally:
+            self._rest_until = clock() + session.bytes_read / _BYTES_PER_SECOND
+            self._longest_pause = _LONGEST_READING - (clock() - began)

@@ -1,10 +1,13 @@
 """What later releases of Ceph and Rook, and their rarer layouts, do differently."""
 
+import asyncio
+
 import msgspec
 import pytest
 
 from nodeevictor.drivers.ceph.crush import Crush
 from nodeevictor.drivers.ceph.responses import CrushMap, Pool
+from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Reason
 from nodeevictor.model.observation import Health
@@ -76,6 +79,37 @@ def test_only_a_rule_that_backtracks_avoids_a_rack_with_too_few_hosts(op, places
     pool = Pool(pool=1, pool_name="p", size=6, min_size=5, crush_rule=0, pg_num=1)
     assert crush.places(pool, set(range(1, 8))) == places
     assert crush.places(pool, set(range(2, 8))) == 6  # a rack with no weight is never chosen
+
+
+async def test_two_zones_are_refused_even_if_ok_to_stop_has_missed_their_groups():
+    harness = DriverHarness()
+    harness.edits["osd ok-to-stop"] = 0, b'{"ok_to_stop":true,"osds":[2,3]}', b""
+    observation = await harness.read()
+    first, second = (move_of(observation, n, Strategy.MAINTENANCE) for n in ("osd.2", "osd.3"))
+    observation = await harness.read(first, second)
+    assert observation.check([first], []) is None
+    assert observation.check([second], [first]).reason is Reason.TOO_FEW_COPIES
+
+
+async def test_large_output_is_read_less_often_and_has_a_limit(monkeypatch):
+    harness, pauses = DriverHarness(), []
+
+    async def sleep(seconds):
+        pauses.append(round(seconds))
+        harness.wait(round(seconds))
+
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    await harness.watch(6)
+    assert pauses == []
+    for mebibytes, pause in ((20, 2), (60, 8)):  # beyond the usual 3 s
+        harness.edits["pg dump"] = lambda answer, n=mebibytes: answer.update(more="x" * (n << 20))
+        await harness.watch(3)
+        del harness.edits["pg dump"]
+        assert (await harness.watch(3))[0].blocker is None
+        assert pauses.pop() == pause
+    harness.edits["pg dump"] = 0, b" " * (65 << 20), b""
+    with pytest.raises(DriverError, match=f"printed more than {64 << 20} bytes"):
+        await harness.read()
 
 
 async def test_a_floating_monitor_is_a_member():
