@@ -49,6 +49,10 @@ notificationFormat: json
 # The cluster's name in each notification.
 clusterName: ""
 
+# The server that answers the policies' PromQL checks, such as http://prometheus.monitoring:9090.
+# Its series must have the label `namespace`, and be of this cluster alone.
+prometheusUrl: null
+
 # Defaults for every DrainPolicy that does not set these fields itself: markDelay, settle,
 # maintenanceLimit, maxUnavailable, startOnNotice, deleteClaims and zoneLabel. With
 # {markDelay: Never}, a cordon alone moves nothing anywhere in the cluster.

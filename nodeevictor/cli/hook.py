@@ -30,7 +30,9 @@ def schema() -> None:
 def check(
     urls: Annotated[
         list[str],
-        typer.Argument(metavar="URL", help="Each member's sidecar, as http://HOST:PORT."),
+        typer.Argument(
+            metavar="URL", help="Each sidecar, or each pod of the Service, as http://HOST:PORT."
+        ),
     ],
     credentials: Annotated[
         Path | None,
@@ -89,8 +91,8 @@ def check(
         if exercise and member and not found.is_at_rest:
             report(Result("fail", "nothing was exercised: that needs every member up and at rest"))
         elif exercise and member:
-            if member not in found.sidecars:
-                fail(f"--member must be one of {', '.join(sorted(found.sidecars))}", Exit.USAGE)
+            if member not in found.members:
+                fail(f"--member must be one of {', '.join(found.members)}", Exit.USAGE)
             await Exercise(found.sidecars, member, Strategy(exercise), stranger, wait, report).run()
         return found.is_reachable
 

@@ -122,6 +122,7 @@ def build_daemon(
             transport,
             lambda p: volumes_of(p, cluster),
             marked=lambda: cluster.marked_since,
+            prometheus_url=settings.prometheus_url,
         )
 
     # The registry subscribes to the caches first, so that later subscribers see current views.

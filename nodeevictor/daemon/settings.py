@@ -48,6 +48,14 @@ def _checked_url(text: str) -> str:
     return text
 
 
+def _checked_server(text: str) -> str:
+    url = URL(text)
+    has_extras = "@" in text or url.query or url.fragment
+    if url.scheme not in ("http", "https") or not url.host or not url.port or has_extras:
+        raise ValueError("must look like http://HOST:PORT/PREFIX, with no user, query or fragment")
+    return text
+
+
 def _not_a_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("input should be a valid integer")
@@ -110,6 +118,7 @@ class Settings(Schema):
     notification_secret: Annotated[ObjectName, AfterValidator(_not_our_own)] | None = None
     notification_format: Annotated[Literal["json", "slack"], _ANY_CASE] = "json"
     cluster_name: Annotated[str, Field(max_length=100)] = ""
+    prometheus_url: Annotated[str, AfterValidator(_checked_server)] | None = None
 
     policy_defaults: Annotated[PolicyDefaults, BeforeValidator(_as_in_a_policy)] = (
         PolicyDefaults.of()

@@ -16,6 +16,7 @@ FORCE_DELETE = f"{GROUP}/force-delete"
 DISPOSABLE = f"{GROUP}/disposable"
 STORAGE = f"{GROUP}/storage"
 CREDENTIALS = f"{GROUP}/credentials"
+CHECK = f"{GROUP}/check"  # a label: a policy's check may read this object's conditions
 EVACUATE_TO = f"{GROUP}/evacuate-to"  # a label selector
 APPROVED = f"{GROUP}/approved"  # on a NodeUpgrade: its UID
 RESUME = f"{GROUP}/resume"  # on a NodeUpgrade: its `status.halt.id`

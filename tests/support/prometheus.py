@@ -68,10 +68,10 @@ def _unpack_promtool(folder):
 
 class Prometheus:
     def __init__(self, port):
-        self._url = f"http://{LOOPBACK}:{port}"
+        self.url = f"http://{LOOPBACK}:{port}"
 
     async def api(self, path, **params):
-        url = f"{self._url}/api/v1/{path}"
+        url = f"{self.url}/api/v1/{path}"
         async with aiohttp.request("GET", url, params=params) as response:
             answer = await response.json()
         assert answer["status"] == "success", f"{params}: {answer}"
@@ -97,7 +97,7 @@ class Prometheus:
 
     async def is_ready(self):
         with contextlib.suppress(aiohttp.ClientError, OSError):
-            async with aiohttp.request("GET", f"{self._url}/-/ready") as response:
+            async with aiohttp.request("GET", f"{self.url}/-/ready") as response:
                 return response.status == 200
         return False
 

@@ -175,3 +175,10 @@ def test_defaults_for_policies_can_come_from_the_environment(load):
 def test_a_mistyped_default_for_policies_is_refused(load):
     with pytest.raises(SettingsError, match=r"policyDefaults\.markDely: .* markDelay"):
         load("policyDefaults: {markDely: 1m}")
+
+
+@pytest.mark.parametrize("url", ["prom:9090", "ftp://prom", "http://u:sesame@prom", "http://p?a=b"])
+def test_a_prometheus_url_that_cannot_be_used_is_refused_without_its_password(load, url):
+    with pytest.raises(SettingsError, match="prometheusUrl: must look like") as refusal:
+        load(f"prometheusUrl: {url}")
+    assert "sesame" not in str(refusal.value)

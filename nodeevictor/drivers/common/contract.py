@@ -79,6 +79,7 @@ class DriverContext:
     transport: Transport = field(default_factory=NetworkTransport)
     volumes_of: Callable[[Pod], Sequence[Volume]] = lambda _: ()  # those bound to a pod's claims
     marked: Callable[[], Container[str]] = frozenset  # the names of the marked nodes
+    prometheus_url: str | None = None  # from the daemon's settings, and never from a policy
 
 
 class Driver(Protocol):

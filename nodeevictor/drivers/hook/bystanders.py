@@ -21,10 +21,17 @@ def find_bystanders(members: Members, answers: Mapping[str, Answer]) -> dict[str
         name: pod
         for name, pod in pods.items()
         if listed and name not in listed and name not in members.driver_state
-        if isinstance(answer := answers[name], NoAnswer) and answer.fault is not Fault.UNABLE
+        if not _has_a_sidecar(answers.get(name))
         if not any(volume.is_persistent_kind for volume in members.by_id[name].volumes)
         if _owner_kind(pod) not in kinds
     }
+
+
+def _has_a_sidecar(answer: Answer | None) -> bool:
+    """A pod is not asked at all if the hook is a Service."""
+    if isinstance(answer, NoAnswer):
+        return answer.fault is Fault.UNABLE
+    return answer is not None and answer.is_member
 
 
 def _owner_kind(pod: Pod) -> str:

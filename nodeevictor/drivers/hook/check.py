@@ -12,6 +12,7 @@ from nodeevictor.drivers.hook.merged_state import (
     Fault,
     MergedState,
     NoAnswer,
+    find_responders,
     merge_responses,
 )
 from nodeevictor.drivers.hook.messages import State
@@ -40,6 +41,7 @@ class Inspection:
     sidecars: Mapping[str, Sidecar]  # by pod, those that passed
     is_reachable: bool
     is_at_rest: bool = False  # every member was asked, they agree, and a drain could start
+    members: tuple[str, ...] = ()
 
 
 async def inspect(by_url: Mapping[str, Sidecar], report: Report) -> Inspection:
@@ -63,7 +65,8 @@ async def inspect(by_url: Mapping[str, Sidecar], report: Report) -> Inspection:
     results = compare(states)
     for result in results:
         report(result)
-    return Inspection(sidecars, True, all(result.outcome == "ok" for result in results))
+    members = sorted({m.name for state in states for m in state.members if m.state == "Up"})
+    return Inspection(sidecars, True, all(each.outcome == "ok" for each in results), (*members,))
 
 
 def compare(states: list[State]) -> list[Result]:
@@ -100,18 +103,20 @@ def _disputes(merged: MergedState) -> list[Result]:
 
 def _summary(merged: MergedState) -> Result:
     leader = f"{merged.leader} leads" if merged.leader else "no single leader"
+    zone = ", or a whole zone" if merged.zones else ""
     return Result(
         "ok",
         f"the answers agree: members {format_names(merged.members)}; {leader}; "
-        f"maxDown {merged.max_down}; strategies [{', '.join(sorted(merged.strategies))}]",
+        f"maxDown {merged.max_down}{zone}; strategies [{', '.join(sorted(merged.strategies))}]",
     )
 
 
 def _warnings(merged: MergedState, answers: Mapping[str, Answer]) -> list[Result]:
     down = [name for name, each in merged.members.items() if each.health is Health.DOWN]
-    unasked = [name for name in down if name not in answers]
+    has_sidecars = all(each.is_member for each in find_responders(answers))
+    unasked = [name for name in down if has_sidecars and name not in answers]
     foreign = set_by_others(merged, ())
-    causes = [f"{name} {merged.members[name].detail}" for name in down if name in answers]
+    causes = [f"{name} {merged.members[name].detail}" for name in down if name not in unasked]
     causes += filter(None, (merged.problem, foreign.cause if foreign else ""))
     texts = [f"a drain would wait: {cause}" for cause in causes]
     if unasked:

@@ -17,7 +17,7 @@ from nodeevictor.model.units import format_names
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HookConstraint:
-    """The limits that the sidecars report: `maxDown`, `minMembers`, strategies and problems."""
+    """The limits that the sidecars report: `maxDown`, `canLoseZone`, `minMembers` and others."""
 
     merged: MergedState
     members: Mapping[str, MemberStatus]
@@ -36,16 +36,32 @@ class HookConstraint:
         theirs = [m for m in (*new, *self.known) if m.member in members and m.is_set_up]
         # A member that has just left is itself the usual problem, and must not hold its own disk.
         makes_it_worse = any(map(self._is_up, members)) or members != {m.member for m in theirs}
-        down = frozenset(n for n, each in self.members.items() if each.health is Health.DOWN)
         return (
             next(filter(None, map(self._unsupported, new)), None)
             or set_by_others(merged, [*leaving, *absent, *self.known])
             or self._no_room([move for move in new if excludes(move)], [*leaving, *absent])
-            or MaxDown(limit=merged.max_down, down=down).check(new, absent)
+            or self._too_many_down(new, absent)
             or self._starves_an_exclusion(new, absent)
             or next(filter(None, map(self._needed_after_all, theirs)), None)
             or (reported_problem(merged) if makes_it_worse else None)
         )
+
+    def _too_many_down(self, leaving: Sequence[Move], absent: Sequence[Move]) -> Hold | None:
+        down = frozenset(n for n, each in self.members.items() if each.health is Health.DOWN)
+        # One that is being excluded serves, and counts only if it is down.
+        moves = (*leaving, *(move for move in absent if move.zone is not None))
+        away = down | {move.member for move in moves if not excludes(move)}
+        zones = {self.merged.zones.get(member) for member in away}
+        if len(zones) == 1 and None not in zones:
+            return None
+        limit = self.merged.max_down
+        hold = MaxDown(limit=limit, down=down).check(leaving, absent)
+        own = {self.merged.zones.get(move.member) for move in leaving if not excludes(move)}
+        if hold and len(own) == 1 and None not in own:  # it could go if the others were up
+            others = format_names(name for name in away if self.merged.zones.get(name) not in own)
+            cause = f"the database can spare one zone, and {others} is down outside it"
+            return Hold(Reason.TOO_FEW_COPIES, cause, "The pod goes once that is up")
+        return hold
 
     def _is_up(self, member: str) -> bool:
         return member in self.members and self.members[member].health is Health.UP

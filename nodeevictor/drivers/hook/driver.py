@@ -1,21 +1,31 @@
-"""Reads a database through its members' sidecars, and asks one of them to prepare each move."""
+"""Reads a database through its sidecars or its hook's Service, and has each move prepared."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from nodeevictor.drivers.common import copying
 from nodeevictor.drivers.common.access import CredentialLoader, Credentials
-from nodeevictor.drivers.common.contract import DriverContext, DriverError, ExpectedMember, Members
+from nodeevictor.drivers.common.contract import DriverContext, DriverError, Members
 from nodeevictor.drivers.common.endpoint import Endpoint
 from nodeevictor.drivers.common.labelled import LabelledPods
 from nodeevictor.drivers.common.membership import members_of_pods
 from nodeevictor.drivers.common.volumes import Layout
 from nodeevictor.drivers.hook.bystanders import find_bystanders
-from nodeevictor.drivers.hook.merged_state import Answer, MergedState, merge_responses, recipient
+from nodeevictor.drivers.hook.merged_state import (
+    Answer,
+    MergedState,
+    NoAnswer,
+    merge_responses,
+    recipient,
+)
 from nodeevictor.drivers.hook.messages import Finish as Order
+from nodeevictor.drivers.hook.messages import State
 from nodeevictor.drivers.hook.moves import move_id
 from nodeevictor.drivers.hook.observation import DATABASE, evaluate
-from nodeevictor.drivers.hook.pods import why_not_called
+from nodeevictor.drivers.hook.pods import running_pod, why_not_called
+from nodeevictor.drivers.hook.rate_limit import RateLimit
+from nodeevictor.drivers.hook.service import ready_pods, require_usable
 from nodeevictor.drivers.hook.sidecar import MoveRef, Sidecar, ask_all
 from nodeevictor.drivers.hook.spec import HookSpec
 from nodeevictor.kube.objects import Pod
@@ -32,8 +42,16 @@ from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.selectors import PodSelector, Selector
 
 
+class _Reading(NamedTuple):
+    answers: Mapping[str, Answer]  # by the pod that was asked
+    sidecars: Mapping[str, Sidecar]
+    merged: MergedState | Hold
+    members: Members  # without the bystanders
+    bystanders: Mapping[str, MemberStatus]
+
+
 class HookDriver:
-    """The driver for any database whose pods have a sidecar that speaks the hook protocol."""
+    """The driver for any database whose sidecars, or whose Service, speak the hook protocol."""
 
     def __init__(self, spec: HookSpec, context: DriverContext):
         self.traits = Traits(
@@ -57,6 +75,7 @@ class HookDriver:
         self._witnesses: tuple[str, ...] = ()
         self._prepared_at: dict[str, float] = {}
         self._copying: dict[str, copying.Copying] = {}
+        self._rate_limits: dict[str, RateLimit] = {}
 
     async def resolve_selector(self) -> PodSelector:
         """Return the selector for the policy's labels."""
@@ -80,10 +99,7 @@ class HookDriver:
         self, membership: Members, moves: Sequence[Move], taken_at: float
     ) -> Observation:
         """Ask every sidecar for the database's state, and merge the answers."""
-        answers, membership, bystanders = await self._ask_members(
-            membership, await self._credentials()
-        )
-        merged = merge_responses(answers)
+        _, _, merged, membership, bystanders = await self._ask_members(membership)
         if isinstance(merged, Hold):
             return blocked(taken_at, merged, size=membership.size)
         self._witnesses = merged.responders
@@ -100,9 +116,8 @@ class HookDriver:
     async def prepare(self, request: Prepare, members: Members) -> None:
         """Send a prepare request for each move that needs one."""
         # Read again, so that a maintenance that has just vanished is not set a second time.
-        began, credentials = self._context.clock(), await self._credentials()
-        answers, members, _ = await self._ask_members(members, credentials)
-        merged = merge_responses(answers)
+        began = self._context.clock()
+        answers, sidecars, merged, members, _ = await self._ask_members(members)
         if isinstance(merged, Hold):
             raise DriverError(merged.cause)
         observation = self._evaluate(merged, members, request.moves, began, {})
@@ -113,7 +128,7 @@ class HookDriver:
                 move_ref = MoveRef(move_id(move), move.member, move.strategy)
                 to = recipient(move.member, answers)
                 prepare = move_ref.prepare(to.pod_uid, request.successors)
-                await self._send(members.by_id[to.pod], credentials, prepare)
+                await _send(to.pod, sidecars[to.pod], prepare)
                 self._prepared_at[move_ref.id] = began
 
     async def finish(self, request: Finish, members: Members) -> None:
@@ -123,13 +138,12 @@ class HookDriver:
         ):
             return  # the database has been deleted
         # It needs one healthy member, and no agreement: maintenance must end when things are bad.
-        credentials = await self._credentials()
-        answers = await self._ask_all(members, credentials)
+        answers, sidecars = await self._ask_all(members)
         for move in request.moves:
             if move.strategy:
                 move_ref = MoveRef(move_id(move), move.member, move.strategy)
                 to = recipient(move.member, answers)
-                await self._send(members.by_id[to.pod], credentials, move_ref.finish(to.pod_uid))
+                await _send(to.pod, sidecars[to.pod], move_ref.finish(to.pod_uid))
                 self._prepared_at.pop(move_ref.id, None)
 
     def _evaluate(
@@ -151,56 +165,57 @@ class HookDriver:
             bystanders=bystanders,
         )
 
-    async def _credentials(self) -> Credentials:
-        return (
-            await self._credential_loader.load(self._spec.secret)
-            if self._spec.secret
-            else Credentials()
-        )
-
-    async def _ask_members(
-        self, membership: Members, credentials: Credentials
-    ) -> tuple[dict[str, Answer], Members, dict[str, MemberStatus]]:
-        """Return the answers, the true members, and the status of each pod that is no member."""
-        answers = await self._ask_all(membership, credentials)
+    async def _ask_members(self, membership: Members) -> _Reading:
+        """Ask the hook, and tell the true members from the pods that only share their labels."""
+        answers, sidecars = await self._ask_all(membership)
         others = {
             name: MemberStatus(
                 health=Health.DRAINED, pod_uid=pod.metadata.uid, detail="is no member"
             )
             for name, pod in find_bystanders(membership, answers).items()
         }
-        expected_members = {
-            name: expected for name, expected in membership.by_id.items() if name not in others
-        }
-        members = dataclasses.replace(membership, by_id=expected_members)
-        return {name: answers[name] for name in expected_members}, members, others
+        by_id = {name: each for name, each in membership.by_id.items() if name not in others}
+        if not self._spec.service:
+            answers = {name: answers[name] for name in by_id}
+        merged = merge_responses(answers, {name: running_pod(by_id[name]) for name in by_id})
+        members = dataclasses.replace(membership, by_id=by_id)
+        return _Reading(answers, sidecars, merged, members, others)
 
-    async def _ask_all(self, members: Members, credentials: Credentials) -> dict[str, Answer]:
-        expected_members = members.by_id
-        uncalled = {
-            name: why
-            for name, expected in expected_members.items()
-            if (why := why_not_called(expected))
-        }
-        called = {
-            name: self._sidecar(expected_members[name], credentials)
-            for name in expected_members.keys() - uncalled
-        }
-        return await ask_all(called) | uncalled
+    async def _ask_all(self, members: Members) -> tuple[dict[str, Answer], dict[str, Sidecar]]:
+        """Return the answer of each pod that should have the hook, and the clients that asked."""
+        secret, service = self._spec.secret, self._spec.service
+        credentials = await self._credential_loader.load(secret) if secret else Credentials()
+        pods: dict[str, Pod | NoAnswer]
+        if service:
+            pods = {pod.metadata.name: pod for pod in await ready_pods(service, self._context)}
+        else:
+            pods = {name: running_pod(expected) for name, expected in members.by_id.items()}
+        self._rate_limits = {name: self._rate_limits.get(name) or RateLimit() for name in pods}
+        answers: dict[str, Answer] = {}
+        sidecars = {}
+        for name, pod in pods.items():
+            if isinstance(pod, NoAnswer):
+                answers[name] = pod
+            elif why := why_not_called(pod):
+                answers[name] = why
+            else:
+                sidecars[name] = self._sidecar(name, pod, credentials)
+        answers |= await ask_all(sidecars)
+        if service:
+            require_usable(service, answers)
+        elif stray := [n for n, a in answers.items() if isinstance(a, State) and not a.is_member]:
+            raise DriverError(f"{min(stray)} says isMember: false, and hook.service is not set")
+        return answers, sidecars
 
-    async def _send(self, expected: ExpectedMember, credentials: Credentials, order: Order) -> None:
-        try:
-            await self._sidecar(expected, credentials).carry_out(order)
-        except DriverError as error:
-            raise DriverError(f"{expected.id} {error}") from None
-
-    def _sidecar(self, expected: ExpectedMember, credentials: Credentials) -> Sidecar:
-        assert expected.pod is not None
+    def _sidecar(self, name: str, pod: Pod, credentials: Credentials) -> Sidecar:
         endpoint = Endpoint(
-            self._context.transport,
-            expected.pod.status.pod_ip,
-            self._spec.port,
-            credentials,
-            "hook.secret",
+            self._context.transport, pod.status.pod_ip, self._spec.port, credentials, "hook.secret"
         )
-        return Sidecar(endpoint, (expected.id, expected.pod.metadata.uid))
+        return Sidecar(endpoint, (name, pod.metadata.uid), self._rate_limits[name])
+
+
+async def _send(name: str, sidecar: Sidecar, order: Order) -> None:
+    try:
+        await sidecar.carry_out(order)
+    except DriverError as error:
+        raise DriverError(f"{name} {error}") from None

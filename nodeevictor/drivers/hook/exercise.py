@@ -36,7 +36,7 @@ class Exercise:
 
     def __post_init__(self) -> None:
         self._move_ref = self._new_move_ref()
-        self._successors = sorted(self.sidecars.keys() - {self.member})
+        self._successors: list[str] = []
         self._may_be_set = False
 
     async def run(self) -> None:
@@ -54,6 +54,7 @@ class Exercise:
 
     async def _check_that_it_is_safe(self) -> None:
         merged = await self._merged()
+        self._successors = sorted(set(merged.responders) - {self.member})
         up = sum(each.health is Health.UP for each in merged.members.values())
         if self.strategy not in merged.strategies:
             raise DriverError(f"nothing was exercised: the sidecar does not offer {self.strategy}")

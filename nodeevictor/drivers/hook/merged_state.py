@@ -1,12 +1,13 @@
 """Merges the sidecars' answers into one state, in which the worst answer wins. Does no I/O."""
 
 import enum
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from nodeevictor.drivers.common.contract import DriverError
 from nodeevictor.drivers.common.quoting import quoted
 from nodeevictor.drivers.hook.messages import Member, Move, State
+from nodeevictor.kube.objects import Pod
 from nodeevictor.model.drain_state import Strategy
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.observation import Health
@@ -60,45 +61,56 @@ class MergedState:
     database: str
     members: Mapping[str, Finding]
     moves: Mapping[str, ReportedMove]
-    responders: tuple[str, ...]
+    responders: tuple[str, ...]  # the members that call themselves Up, or that a Service does
     leader: str | None
     strategies: frozenset[Strategy]
     max_down: int
     min_members: int
     problem: str  # a clause
     age: float
+    # By member, if every responder says that a whole zone can go, and gives it the same zone.
+    zones: Mapping[str, str] = field(default_factory=dict)
 
 
-def merge_responses(answers: Mapping[str, Answer]) -> MergedState | Hold:
+def merge_responses(
+    answers: Mapping[str, Answer], pods: Mapping[str, Pod | NoAnswer] | None = None
+) -> MergedState | Hold:
     """Return the merged state, or a hold if the answers do not allow a conclusion.
 
-    `answers` has an entry for each pod that exists or should.
+    `answers` has an entry for each pod that exists or should. If they come from a Service's pods,
+    `pods` has each member's running pod, or why it has none.
     """
     responders = find_responders(answers)
     if hold := _unusable(answers, responders) or _disagreement(responders):
         return hold
     views = {each.pod: {member.name: member for member in each.members} for each in responders}
-    names = sorted({*answers, *(name for view in views.values() for name in view)})
-    members = {name: _find(name, answers.get(name), views) for name in names}
-    members |= _strangers(answers, responders, members)
+    listed = {name for view in views.values() for name in view}
+    if responders[0].is_member:
+        members = {n: _find(n, answers.get(n), views) for n in sorted({*answers, *listed})}
+        members |= _strangers(answers, responders, members)
+        witnesses = tuple(views)
+    else:
+        members = {n: _find_by_service(n, pods, views) for n in sorted({*(pods or ()), *listed})}
+        witnesses = tuple(name for name, each in members.items() if each.health is Health.UP)
     move_ids = sorted({move.id for each in responders for move in each.moves})
     worried = next((each for each in responders if each.problem), None)
     return MergedState(
         database=responders[0].database,
         members=members,
         moves={move_id: _merge_move(move_id, responders) for move_id in move_ids},
-        responders=tuple(views),
+        responders=witnesses,
         leader=responders[0].leader,
         strategies=frozenset.intersection(*(frozenset(each.strategies) for each in responders)),
         max_down=min(each.max_down for each in responders),
         min_members=max(each.min_members or 1 for each in responders),
         problem=f"{worried.pod} reports a problem{quoted(worried.problem)}" if worried else "",
         age=max(each.age_seconds for each in responders),
+        zones=_agreed_zones(views) if all(each.can_lose_zone for each in responders) else {},
     )
 
 
 def find_responders(answers: Mapping[str, Answer]) -> list[State]:
-    """Return the answers of the members that call themselves Up."""
+    """Return the answers of the members that call themselves Up, or of a Service's pods."""
     return [each for _, each in sorted(answers.items()) if isinstance(each, State) and each.is_up]
 
 
@@ -138,6 +150,8 @@ def _disagreement(responders: Sequence[State]) -> Hold | None:
     first, *others = responders
     for other in others:
         both = f"{first.pod} and {other.pod}"
+        if other.is_member != first.is_member:
+            return Hold(Reason.UNREADABLE, f"{both} disagree on isMember", "Mend the hook")
         if other.database != first.database:
             cause = f"{both} belong to different databases, {first.database} and {other.database}"
             return Hold(Reason.UNHEALTHY, cause)
@@ -156,8 +170,7 @@ def _disagreement(responders: Sequence[State]) -> Hold | None:
 
 def _find(name: str, own: Answer | None, views: Mapping[str, Mapping[str, Member]]) -> Finding:
     words = {responder: view.get(name) for responder, view in views.items()}
-    sizes = [word.data_bytes for word in words.values() if word and word.data_bytes is not None]
-    size = max(sizes, default=None)
+    size = _largest(words.values())
     # Being left out proves nothing, except of a name that has no pod and should have none.
     if all(word.state == "Retired" if word else own is None for word in words.values()):
         return Finding(Health.DRAINED, "is retired", size)
@@ -172,6 +185,42 @@ def _find(name: str, own: Answer | None, views: Mapping[str, Mapping[str, Member
             detail = f"calls itself Up, and {responder} calls it {word.state}{quoted(word.detail)}"
             return Finding(Health.DOWN, detail, size)
     return Finding(Health.UP, "", size)
+
+
+def _find_by_service(
+    name: str, pods: Mapping[str, Pod | NoAnswer] | None, views: Mapping[str, Mapping[str, Member]]
+) -> Finding:
+    """No member answers for itself, so the hook's word must be about the pod that runs now."""
+    words = {responder: view.get(name) for responder, view in views.items()}
+    size, pod = _largest(words.values()), (pods or {}).get(name)
+    if all(word.state == "Retired" if word else pod is None for word in words.values()):
+        return Finding(Health.DRAINED, "is retired", size)
+    if isinstance(pod, NoAnswer):
+        return Finding(Health.DOWN, pod.why, size)
+    if pod is None and pods is not None:
+        return Finding(Health.DOWN, "is in the database, and is no pod that is selected", size)
+    for responder, word in words.items():
+        if word is None:
+            return Finding(Health.DOWN, f"is not listed by {responder}", size)
+        if word.state != "Up":
+            detail = f"is called {word.state} by {responder}{quoted(word.detail)}"
+            return Finding(Health.DOWN, detail, size)
+        if pod and word.pod_uid != pod.metadata.uid:
+            return Finding(Health.DOWN, f"is in a pod that {responder} has not seen yet", size)
+    return Finding(Health.UP, "", size)
+
+
+def _largest(words: Iterable[Member | None]) -> int | None:
+    return max((w.data_bytes for w in words if w and w.data_bytes is not None), default=None)
+
+
+def _agreed_zones(views: Mapping[str, Mapping[str, Member]]) -> dict[str, str]:
+    first, *others = ({name: m.zone for name, m in view.items()} for view in views.values())
+    return {
+        name: zone
+        for name, zone in first.items()
+        if zone and all(other.get(name) == zone for other in others)
+    }
 
 
 def _strangers(

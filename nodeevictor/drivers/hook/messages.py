@@ -44,6 +44,13 @@ class Member(Message, frozen=True, kw_only=True):
     data_bytes: Annotated[Bytes | None, Meta(description="How much it holds, for estimates.")] = (
         None
     )
+    pod_uid: Annotated[
+        Id | None,
+        Meta(description="The UID of the pod that was seen Up. Needed if isMember is false."),
+    ] = None
+    zone: Annotated[
+        Id | None, Meta(description="The database's own fault domain for it, even while Down.")
+    ] = None
 
 
 class Move(Message, frozen=True, kw_only=True):
@@ -110,6 +117,16 @@ class State(Message, frozen=True, kw_only=True):
     problem: Annotated[
         str, Meta(description="If not empty, why no further member should go now, for people.")
     ] = ""
+    is_member: Annotated[
+        bool, Meta(description="False if the pod that answers is one of a Service, and no sidecar.")
+    ] = True
+    can_lose_zone: Annotated[
+        bool,
+        Meta(
+            description="All the members of any one zone may be down or lost at once, whatever "
+            "maxDown says, while no other member is."
+        ),
+    ] = False
 
     def member(self, name: str) -> Member | None:
         """Return the listed member of this name, if any."""
@@ -126,8 +143,8 @@ class State(Message, frozen=True, kw_only=True):
 
     @property
     def is_up(self) -> bool:
-        """Whether the member that answered lists itself as Up."""
-        return self.calls_up(self.pod)
+        """Whether the pod that answered lists itself as Up, or is no member."""
+        return not self.is_member or self.calls_up(self.pod)
 
 
 class Finish(Message, frozen=True, kw_only=True):

@@ -57,7 +57,7 @@ def evaluate(
         size=max(membership.size, needed + missing),
         blocker=_another_database(merged, membership, moves),
         unnamed_missing=missing,
-        spare_faults=max(0, merged.max_down - down),
+        spare_faults=max(int(bool(merged.zones) and not down), merged.max_down - down),
         # Shown at rest too, so that nobody learns of it in the middle of an upgrade.
         degraded=strategy_mismatch(allowed, merged)
         or set_by_others(merged, moves)

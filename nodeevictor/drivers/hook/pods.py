@@ -1,17 +1,23 @@
-"""What a member's pod says: whether it may be called. Does no I/O."""
+"""What a pod says: whether it runs, and whether it may be called. Does no I/O."""
 
 from nodeevictor.drivers.common.contract import ExpectedMember, why_not_running
 from nodeevictor.drivers.common.endpoint import is_pod_address
 from nodeevictor.drivers.hook.merged_state import Fault, NoAnswer
+from nodeevictor.kube.objects import Pod
 
 
-def why_not_called(expected: ExpectedMember) -> NoAnswer | None:
-    """Return why a member's sidecar cannot be called, or None if it can."""
+def running_pod(expected: ExpectedMember) -> Pod | NoAnswer:
+    """Return the member's pod if it runs, or else why it does not."""
     pod = expected.pod
     if expected.is_remembered:
         return NoAnswer("has no pod (if it was removed on purpose, set hook.members)")
     if pod is None or why_not_running(pod) or not pod.status.pod_ip:
         return NoAnswer(why_not_running(pod) or "has no address")
+    return pod
+
+
+def why_not_called(pod: Pod) -> NoAnswer | None:
+    """Return why the hook in a running pod cannot be called, or None if it can."""
     if pod.spec.host_network:
         return NoAnswer("is on its node's network, where the daemon calls nothing", Fault.BROKEN)
     if not is_pod_address(pod.status.pod_ip):

@@ -79,7 +79,8 @@ def refusal(code: int, body: bytes, call: str) -> str:
 
 def _words(state: State) -> Iterator[str]:
     yield from (state.pod, state.pod_uid, state.database, state.leader or "")
-    yield from (member.name for member in state.members)
+    for member in state.members:
+        yield from (member.name, member.pod_uid or "", member.zone or "")
     for move in state.moves:
         yield from (move.id, move.member)
 
@@ -88,8 +89,15 @@ def _contradictions(state: State) -> Iterator[str]:
     states = {member.name: member.state for member in state.members}
     for words in ((m.name for m in state.members), (m.id for m in state.moves)):
         yield from (f"it lists {word} twice" for word, n in Counter(words).items() if n > 1)
-    if state.pod not in states:
+    if state.is_member and state.pod not in states:
         yield "it does not list itself"
+    up = [member for member in state.members if member.state == "Up"]
+    if not state.is_member:
+        yield from (f"it calls {m.name} Up, and gives no podUid" for m in up if not m.pod_uid)
+    if state.is_up and state.can_lose_zone:
+        yield from (f"it says canLoseZone, and {m.name} has no zone" for m in up if not m.zone)
+        if len({m.zone for m in state.members if m.state != "Retired" and m.zone}) < 2:
+            yield "it says canLoseZone, and its members are in fewer than two zones"
     if state.leader and states.get(state.leader, "Retired") == "Retired":
         yield f"its leader, {state.leader}, is Retired or not listed"
     # A member that is joining or has left may know of no other.

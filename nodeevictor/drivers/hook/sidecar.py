@@ -12,6 +12,7 @@ from nodeevictor.drivers.common.endpoint import ClosedError, Endpoint, SilenceEr
 from nodeevictor.drivers.hook import messages
 from nodeevictor.drivers.hook.merged_state import Answer, Fault, NoAnswer
 from nodeevictor.drivers.hook.messages import Finish, Prepare, State
+from nodeevictor.drivers.hook.rate_limit import RateLimit
 from nodeevictor.drivers.hook.responses import CannotTellError, read_state, refusal
 from nodeevictor.model.drain_state import Strategy
 
@@ -46,13 +47,16 @@ class MoveRef:
 
 @dataclass(frozen=True, slots=True)
 class Sidecar:
-    """The client for one member's sidecar."""
+    """The client for one member's sidecar, or for one pod of the hook's Service."""
 
     endpoint: Endpoint
     pod: tuple[str, str] | None  # its name and UID, if they are known
+    rate_limit: RateLimit | None = None
 
     async def state(self) -> State:
         """Return the sidecar's state. A nonce proves that the answer comes from no cache."""
+        if self.rate_limit:
+            await self.rate_limit.wait()
         nonce = secrets.token_hex(16)
         code, body = await self.endpoint.call(
             messages.STATE_PATH, query={"nonce": nonce}, limit=READ_TIMEOUT

@@ -16,7 +16,12 @@ class HookSpec(Schema):
         max_length=16,
         description="Selects every member's pod, and no other. Never name a role label.",
     )
-    port: int = Field(9180, ge=1, le=65535, description="The sidecar's port.")
+    service: ObjectName | None = Field(
+        None, description="A Service whose pods answer for every member, in place of sidecars."
+    )
+    port: int = Field(
+        9180, ge=1, le=65535, description="The port of the sidecar, or of the Service's pods."
+    )
     strategies: list[Literal["Maintenance", "Exclusion", "Rebuild"]] = Field(
         ["Maintenance", "Exclusion", "Rebuild"],
         min_length=1,

@@ -13,6 +13,7 @@ from nodeevictor.drivers.common.contract import (
     check_size,
 )
 from nodeevictor.drivers.common.labelled import check_workloads, list_claims, nothing_picked, picked
+from nodeevictor.drivers.workload.checks.runner import CheckRunner
 from nodeevictor.drivers.workload.deployment import ResolvedDeployments
 from nodeevictor.drivers.workload.leader_worker_set import NAME_LABEL, ResolvedLeaderWorkerSet
 from nodeevictor.drivers.workload.leftovers import missing_members, stopped_members
@@ -49,7 +50,7 @@ _SERVICE_LABEL = "serving.knative.dev/service"
 
 
 class WorkloadDriver:
-    """The driver for a workload that is judged by its pods' readiness alone."""
+    """The driver for a workload that is judged by its pods' readiness, and by any checks."""
 
     def __init__(self, spec: WorkloadSpec, context: DriverContext):
         self.traits = Traits(
@@ -59,7 +60,7 @@ class WorkloadDriver:
             settle=0,  # its readiness probe and minReadySeconds say how long a pod needs
             drain_interval=1,
             rest_interval=60,
-            max_reading_age=5,
+            max_reading_age=10 if spec.checks else 5,
             read_timeout=20,
         )
         self._spec = spec
@@ -69,6 +70,7 @@ class WorkloadDriver:
         self._kube = context.kube
         self._namespace = context.namespace
         self._minimums = MinimumFinder(context, spec.minimum)
+        self._checks = CheckRunner(spec.checks, context) if spec.checks else None
         self._resolved: ResolvedWorkload | None = None
         self.fallback_selectors = (self._pod_selector(),)
 
@@ -114,11 +116,16 @@ class WorkloadDriver:
         return Members(expected_members, len(pods), driver_state)
 
     async def read(self, members: Members, moves: Sequence[Move], taken_at: float) -> Observation:
-        """Return the observation that follows from the pods' readiness."""
+        """Return the observation that follows from the pods' readiness and the checks."""
         assert self._resolved is not None
         cutoff = ReadinessCutoff(taken_at, parse_duration(self._spec.broken_after))
         state = self._resolved.evaluate(members, moves, cutoff)
-        return state.observation(taken_at, await self._namer.name(members))
+        observation = state.observation(taken_at, await self._namer.name(members))
+        if self._checks is None:
+            return observation
+        verdict = await self._checks.run(state, members, moves)
+        warnings = (*observation.warnings, *self._checks.warnings())
+        return dataclasses.replace(verdict.added_to(observation), warnings=warnings)
 
     async def prepare(self, request: Prepare, members: Members) -> None:
         """Do nothing, because a workload needs no preparation."""

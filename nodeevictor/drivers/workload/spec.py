@@ -2,8 +2,9 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from nodeevictor.drivers.workload.checks.spec import Check
 from nodeevictor.model.label_selector import LabelSelector
 from nodeevictor.model.schema import Duration, ObjectName, Schema
 
@@ -48,6 +49,9 @@ class WorkloadSpec(Schema):
         description="A pod that has been unready this long may go out of turn, if its data "
         "survives.",
     )
+    checks: list[Check] | None = Field(
+        None, max_length=8, description="What must also pass before a Ready pod goes."
+    )
 
     @model_validator(mode="after")
     def _check_one_way(self) -> Self:
@@ -56,3 +60,10 @@ class WorkloadSpec(Schema):
         if self.members is not None and self.selector is None:
             raise ValueError(_MEMBERS)
         return self
+
+    @field_validator("checks")
+    @classmethod
+    def _check_names(cls, checks: list[Check] | None) -> list[Check] | None:
+        if checks and len({each.name for each in checks}) < len(checks):
+            raise ValueError("two checks have the same name")
+        return checks

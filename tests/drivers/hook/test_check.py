@@ -244,3 +244,13 @@ async def test_tls_trusts_the_given_authority_alone(serve, exercise, credentials
     (credentials_folder / "ca.crt").write_bytes(authority.certificate)
     result = await exercise(store)
     assert result.exit_code == 0, result.output
+
+
+async def test_the_pod_of_a_service_is_checked_and_exercised(store, exercise):
+    def as_a_service(state):
+        members = [each | {"podUid": f"uid-{each['name']}"} for each in state["members"]]
+        return state | {"pod": "hook", "isMember": False, "members": members}
+
+    store.tampering["db-1"], store.urls = answering(as_a_service), store.urls[1:2]
+    result = await exercise(store)
+    assert (result.exit_code, store.leader, store.moves) == (0, "db-1", {}), result.output

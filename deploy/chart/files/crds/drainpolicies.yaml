@@ -134,6 +134,138 @@ spec:
                     x-kubernetes-validations:
                     - message: needs a unit, as in 30s or 5m
                       rule: type(self) == string || self == 0
+                  checks:
+                    items:
+                      description: One entry of `checks`.
+                      properties:
+                        name:
+                          description: Names the check in holds.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        condition:
+                          description: A condition on an object.
+                          properties:
+                            apiVersion:
+                              description: The object's group and version.
+                              maxLength: 317
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            resource:
+                              description: The plural of its kind, in lower case.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            name:
+                              description: 'Its name. It must be labelled nodeevictor.io/check: "true".'
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            type:
+                              description: The condition's type.
+                              maxLength: 316
+                              pattern: ^[A-Za-z0-9][-A-Za-z0-9_./]*$
+                              type: string
+                            status:
+                              default: 'True'
+                              description: The status that passes.
+                              enum:
+                              - 'True'
+                              - 'False'
+                              type: string
+                            trustAfter:
+                              pattern: ^( *(?:0 *|(?:([0-9]{1,6}(?:\.[0-9]{1,3})?|\.[0-9]{1,3}) *([mM][sS]|[mM][sS][eE][cC][sS]?|[mM][iI][lL][lL][iI][sS][eE][cC][oO][nN][dD][sS]?|[sS]|[sS][eE][cC][sS]?|[sS][eE][cC][oO][nN][dD][sS]?|[mM]|[mM][iI][nN][sS]?|[mM][iI][nN][uU][tT][eE][sS]?|[hH]|[hH][rR][sS]?|[hH][oO][uU][rR][sS]?|[dD]|[dD][aA][yY][sS]?|[wW]|[wW][kK][sS]?|[wW][eE][eE][kK][sS]?),?
+                                *){1,6}))$
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: needs a unit, as in 30s or 5m
+                                rule: type(self) == string || self == 0
+                              description: A condition that is older than the newest pod counts once the
+                                members have been Ready this long. By default it never does.
+                          required:
+                          - apiVersion
+                          - resource
+                          - name
+                          - type
+                          type: object
+                        http:
+                          description: An answer of HTTP 200 from each member.
+                          properties:
+                            port:
+                              description: The pods' port.
+                              maximum: 65535
+                              minimum: 1
+                              type: integer
+                            path:
+                              description: The path and query.
+                              maxLength: 256
+                              pattern: ^/[-A-Za-z0-9_.~/:,=&?]*$
+                              type: string
+                            field:
+                              maxLength: 128
+                              pattern: ^[^.]+([.][^.]+)*$
+                              type: string
+                              description: The dotted path of a value in a JSON answer, to compare in
+                                place of the body.
+                            equals:
+                              items:
+                                maxLength: 128
+                                type: string
+                              maxItems: 8
+                              minItems: 1
+                              type: array
+                              description: The values that pass. By default, any body that is not empty.
+                            secret:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                              description: 'A Secret labelled nodeevictor.io/credentials: "true", for
+                                TLS or a password.'
+                            allowPlaintextPassword:
+                              default: false
+                              description: Sends the Secret's password over plain HTTP if there is no
+                                ca.crt.
+                              type: boolean
+                          required:
+                          - port
+                          - path
+                          type: object
+                          x-kubernetes-validations:
+                          - message: field needs equals
+                            rule: '!has(self.field) || has(self.equals)'
+                        promql:
+                          description: A query to the server in the setting prometheusUrl.
+                          properties:
+                            query:
+                              description: An expression, compared with a number.
+                              maxLength: 1000
+                              type: string
+                            fromEachMember:
+                              default: true
+                              description: Each metric must have a series for each member, by the label
+                                pod.
+                              type: boolean
+                            maxAge:
+                              default: 90s
+                              description: The age at which a sample no longer counts.
+                              pattern: ^( *(?:0 *|(?:([0-9]{1,6}(?:\.[0-9]{1,3})?|\.[0-9]{1,3}) *([mM][sS]|[mM][sS][eE][cC][sS]?|[mM][iI][lL][lL][iI][sS][eE][cC][oO][nN][dD][sS]?|[sS]|[sS][eE][cC][sS]?|[sS][eE][cC][oO][nN][dD][sS]?|[mM]|[mM][iI][nN][sS]?|[mM][iI][nN][uU][tT][eE][sS]?|[hH]|[hH][rR][sS]?|[hH][oO][uU][rR][sS]?|[dD]|[dD][aA][yY][sS]?|[wW]|[wW][kK][sS]?|[wW][eE][eE][kK][sS]?),?
+                                *){1,6}))$
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: needs a unit, as in 30s or 5m
+                                rule: type(self) == string || self == 0
+                          required:
+                          - query
+                          type: object
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of condition, http and promql
+                        rule: '[has(self.condition), has(self.http), has(self.promql)].exists_one(x, x)'
+                    maxItems: 8
+                    type: array
+                    description: What must also pass before a Ready pod goes.
                 type: object
                 x-kubernetes-validations:
                 - message: set either kind and name, or selector
@@ -196,7 +328,7 @@ spec:
                 - cluster
                 type: object
               hook:
-                description: Any other database, through a sidecar in each member's pod.
+                description: Any other database, through a sidecar in each member's pod, or one Service.
                 properties:
                   matchLabels:
                     description: Selects every member's pod, and no other. Never name a role label.
@@ -212,9 +344,14 @@ spec:
                         && key.indexOf('/') <= 253)
                       message: 'every key must be a label''s: up to 63 letters, digits, ''-'', ''_'' and
                         ''.'', after an optional DNS name and ''/'''
+                  service:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: A Service whose pods answer for every member, in place of sidecars.
                   port:
                     default: 9180
-                    description: The sidecar's port.
+                    description: The port of the sidecar, or of the Service's pods.
                     maximum: 65535
                     minimum: 1
                     type: integer

@@ -1,0 +1,1 @@
+"""The checks that a workload policy can require beside its pods' readiness."""
