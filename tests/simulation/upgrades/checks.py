@@ -23,14 +23,14 @@ class UpgradeChecks:
 
     def __init__(self, world: "World", plan: UpgradePlan, machines: list[Machine]):
         self.approved_at = math.inf if plan.approve else -math.inf
-        self.paused_at = self.tripped_at = self.deleted_at = math.inf
+        self.paused_at = self.deleted_at = self._armed_at = self._tripped_at = math.inf
         self.with_strangers: set[Machine] = set()  # they have local data that no policy guards
         self.most_at_once = 0
         self._world, self._journal, self._plan = world, world.journal, plan
         self._machines = {machine.name: machine for machine in machines}
         self._emptying: dict[str, set[str]] = {}  # by database: the nodes with an active move
         self._last_active_at: dict[str, float] = {}  # by node, in the order of their first moves
-        self._seen: set[tuple[str, str, float]] = set()  # moves and losses
+        self._seen: set[tuple[str, str, float]] = set()  # the moves
         world.api.on_write.append(self._written)
         world.store.followers["nodes"].append(self._node_changed)
         world.store.followers["pods"].append(self._pod_changed)
@@ -63,11 +63,13 @@ class UpgradeChecks:
         self.most_at_once = max(self.most_at_once, len(at_once))
         if len(at_once) > self._plan.max_nodes and now < self.deleted_at:
             self._journal.fail(WITHIN_LIMITS, f"{sorted(at_once)} are being emptied at once")
-        for member, loss in state.get("losses", {}).items():
-            if (key := (database, member, loss["at"])) not in self._seen:
-                self._seen.add(key)
-                if any(key[0] == database and key[2] != loss["at"] for key in self._seen):
-                    self.tripped_at = min(self.tripped_at, now)  # it is one of its databases
+        is_its = any(key[0] == database for key in self._seen)
+        if is_its and any(at > self._armed_at for at in _times_of_losses(state)):
+            self._tripped_at = min(self._tripped_at, now)
+
+    def armed(self) -> None:
+        """The upgrade has started, or been resumed at its user's word. Earlier losses are known."""
+        self._armed_at, self._tripped_at = self._world.loop.now, math.inf
 
     def _move_starts(self, member: str, node: str, at: float) -> None:
         plan, what = self._plan, f"the move of {member} off {node} started"
@@ -76,11 +78,11 @@ class UpgradeChecks:
         if plan.windows and not any(start <= at < start + long for start, long in plan.windows):
             self._journal.fail(WITHIN_LIMITS, f"{what} outside the windows")
         calm_since = self._world.invariants.troubled_until
-        for since, when in ((self.paused_at, "in a pause"), (self.tripped_at, "after a loss")):
+        for since, when in ((self.paused_at, "in a pause"), (self._tripped_at, "after a loss")):
             if at > max(since, calm_since) + _LEARNS_WITHIN:
                 self._journal.fail(WITHIN_LIMITS, f"{what} {when}")
-        before = [name for name in self._last_active_at if self._machines[name].is_up]
-        is_first_of_the_rest = node not in self._last_active_at and len(before) == plan.canary
+        before = self._last_active_at
+        is_first_of_the_rest = node not in before and len(before) == plan.canary
         if plan.canary and is_first_of_the_rest and not self._has_lost_a_node():
             if at < self.approved_at:
                 self._journal.fail(WITHIN_LIMITS, f"{what} before the canary was approved")
@@ -129,3 +131,7 @@ class UpgradeChecks:
         if pool == "old" or (self._plan.has_destination and pool != "new"):
             what = f"{meta['name']} landed on {node['metadata']['name']}, of the pool {pool}"
             self._journal.fail(WITHIN_LIMITS, what)
+
+
+def _times_of_losses(state: Json) -> list[float]:
+    return [loss["at"] - EPOCH for loss in state.get("losses", {}).values()]

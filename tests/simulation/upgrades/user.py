@@ -93,7 +93,6 @@ class UpgradeUser(Drainer):
         if (halt := status.get("halt")) and world.rng.random() < 0.1:
             self._journal.note("the upgrade is resumed")
             self._journal.reach("a halted upgrade resumed")
-            self.checks.tripped_at = math.inf
             self._annotate(names.RESUME, halt["id"])
             world.progressed()
         is_untended = (
@@ -153,6 +152,12 @@ class UpgradeUser(Drainer):
         new: Json = change.new.body.get("status", {}) if change.new else {}
         if new and any(old.get(key) != new[key] for key in ("phase", "reason", "nodesDone")):
             self._journal.note(f"  Upgrade {new['phase']} {new['reason']}: {new['message'][:200]}")
+        said = change.new.body["metadata"].get("annotations", {}) if change.new else {}
+        is_resumed = (
+            "halt" in old and "halt" not in new and said.get(names.RESUME) == old["halt"]["id"]
+        )
+        if is_resumed or old.get("startedAt") != new.get("startedAt"):
+            self.checks.armed()
         if old.get("nodesDone") != new.get("nodesDone"):
             self._world.progressed()
         if new.get("phase") == "Succeeded" != old.get("phase"):  # its user's own upgrade follows
