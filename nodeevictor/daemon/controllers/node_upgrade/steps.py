@@ -293,7 +293,10 @@ class Steps:
         }
         if len(eligible) + len(cluster.paused & record.present.keys()) < len(record.present):
             return  # not all are closed yet, and the first batch would be split
-        with_members = record.occupancy.with_members
+        occupancy, with_members = record.occupancy, record.occupancy.with_members
+        # A node whose members were forced off starts no move, and the others may be waiting for it.
+        left = {name for name in occupancy.moving & with_members if not occupancy.has_pods(name)}
+        record.begin((n for n in record.nodes_in("Queued") if n.name in left), as_canary=False)
         if self._drains_by_itself:
             eligible &= with_members & self._around.requests.by_node().keys()
         chosen = turns.next_turns(
