@@ -103,6 +103,11 @@ class UpgradeUser(Drainer):
             self._added_at = now
             for _ in range(wanted["nodes"]):
                 self._cluster.add_machine(wanted["zone"])
+        lacks_room = any("Add a node in the zone" in each for each in status.get("blockers", ()))
+        if lacks_room and now - self._added_at > _ADDS_NODES_EVERY:
+            self._added_at = now
+            for zone in sorted({machine.zone for machine in self._machines}):
+                self._cluster.add_machine(zone)
         if any(map(self._is_right, status.get("blockers", ()))):
             self._journal.reach("an upgrade rightly kept Pending")
             self._delete()
