@@ -118,6 +118,24 @@ rules:
     resources: [revisions]
     verbs: [get, list]
 ---
+# Grant this too where Cassandra runs under cass-operator, or needs a password or TLS.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeevictor-cassandra
+  labels:
+    app.kubernetes.io/name: nodeevictor
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  - apiGroups: [cassandra.datastax.com]
+    resources: [cassandradatacenters]
+    verbs: [get]
+  - apiGroups: [cassandra.datastax.com]
+    resources: [cassandradatacenters/status]
+    verbs: [patch]
+---
 # Grant this too where there is a Ceph cluster.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

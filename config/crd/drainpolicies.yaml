@@ -518,6 +518,69 @@ spec:
                 required:
                 - matchLabels
                 type: object
+              cassandra:
+                description: A Cassandra datacenter, with all of its racks.
+                properties:
+                  datacenter:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: The name of cass-operator's CassandraDatacenter.
+                  matchLabels:
+                    maxProperties: 16
+                    minProperties: 1
+                    type: object
+                    description: 'With no operator: selects every node''s pod, in all racks, and no other.'
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                        && key.indexOf('/') <= 253)
+                      message: 'every key must be a label''s: up to 63 letters, digits, ''-'', ''_'' and
+                        ''.'', after an optional DNS name and ''/'''
+                  port:
+                    default: 9042
+                    description: The CQL port.
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                  secret:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: 'A Secret labelled nodeevictor.io/credentials: "true". It may hold username
+                      and password, and for TLS ca.crt, tls.crt and tls.key.'
+                  allowPlaintextPassword:
+                    default: false
+                    description: Sends the Secret's password without TLS if there is no ca.crt.
+                    type: boolean
+                  members:
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                    description: How many nodes there are at full health. By default, the replicas of
+                      their StatefulSets, plus the most other member pods seen at once.
+                  rejoinsWhenEmpty:
+                    default: false
+                    description: 'With no operator: asserts that a pod which starts on an empty disk replaces
+                      its old node. Only then may a drain destroy a disk.'
+                    type: boolean
+                  repairedHosts:
+                    items:
+                      maxLength: 36
+                      pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                      type: string
+                    maxItems: 1000
+                    minItems: 1
+                    type: array
+                    description: The host IDs of nodes that joined without streaming, and have since been
+                      repaired or restored.
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of datacenter and matchLabels
+                  rule: has(self.datacenter) != has(self.matchLabels)
               strategy:
                 default: Auto
                 description: How a member leaves. Auto picks by whether its data comes back.
@@ -624,9 +687,10 @@ spec:
                 type: string
             type: object
             x-kubernetes-validations:
-            - message: set exactly one of foundationdb, workload, patroni, hook, opensearch, ceph, etcd
+            - message: set exactly one of foundationdb, workload, patroni, hook, opensearch, ceph, etcd,
+                cassandra
               rule: '[has(self.foundationdb), has(self.workload), has(self.patroni), has(self.hook), has(self.opensearch),
-                has(self.ceph), has(self.etcd)].exists_one(x, x)'
+                has(self.ceph), has(self.etcd), has(self.cassandra)].exists_one(x, x)'
             - message: 'gate: Budget needs to write PDBs, so it cannot go with budgets: Leave'
               rule: '!(self.gate == ''Budget'' && self.budgets == ''Leave'')'
           status:

@@ -20,7 +20,8 @@ def rehearse(
     database: Annotated[
         str,
         typer.Option(
-            metavar="NAME", help="The database: patroni, foundationdb, ceph or opensearch."
+            metavar="NAME",
+            help="The database: patroni, foundationdb, ceph, opensearch or cassandra.",
         ),
     ] = "patroni",
     volumes: Volumes = "local",

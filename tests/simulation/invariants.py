@@ -142,7 +142,7 @@ class Invariants:
                 self._labelled_by.setdefault(label, caller)
         elif replica and target.kind == CLAIMS and new is None:
             self._claim_goes(caller, replica, database, target.name)
-        elif replica and target.subresource == "status" and new:
+        elif replica and (target.kind, target.subresource) == ("drainpolicies", "status") and new:
             self._decided(database, new["status"]["state"])
 
     def _stands_in_for(self, drainer: Caller, database: Database, pod: Pod, body: Json) -> Caller:

@@ -35,6 +35,7 @@ class Mutation:
     needs: Callable[[Scenario], bool] = lambda scenario: True  # other seeds are not worth a try
     only_faults: tuple[str, ...] = ()
     kind: Kind = Kind.FAULTS
+    database: str | None = None  # the first database, where no seed draws it
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
@@ -48,13 +49,16 @@ class Mutation:
 def hunt(name: str) -> tuple[str, run.Outcome | None]:
     """The first seed that breaks a promise with this mutation, and none without it."""
     mutation = MUTATIONS[name]
-    scenarios = map(draw, itertools.count())
+    scenarios = (draw(seed, mutation.database) for seed in itertools.count())
     suitable = (s.seed for s in scenarios if s.kind is mutation.kind and mutation.needs(s))
     for seed in itertools.islice(suitable, _MOST_SEEDS):
         with mutation.applied():
-            outcome = run.run_seed(seed, mutation.only_faults)
+            outcome = run.run_seed(seed, mutation.only_faults, mutation.database)
         is_caught = outcome.violation and outcome.violation.promise != NO_CRASH
-        if is_caught and run.run_seed(seed, mutation.only_faults).violation is None:
+        if (
+            is_caught
+            and run.run_seed(seed, mutation.only_faults, mutation.database).violation is None
+        ):
             return name, outcome
     return name, None
 
@@ -330,6 +334,19 @@ MUTATIONS = {
         "Takes a Ceph OSD with a weight of 0 for empty",
         {"drivers.ceph.history._empty": _empty_once_drained},
         _all(_only("ceph", Volume.LOCAL), lambda s: s.databases[0].copy_seconds > 8),
+    ),
+    "cassandra-ignores-replication": Mutation(
+        "Lets Cassandra nodes of one zone go together, whichever ranges they share",
+        {"drivers.cassandra.replication.Keyspace.copies_without": _gives(3)},
+        _all(_only("cassandra", Volume.NETWORK), lambda s: s.zones == 1),
+        database="cassandra",
+    ),
+    "cassandra-trusts-an-empty-node": Mutation(
+        "Takes an empty Cassandra node that is up and normal for a copy",
+        {"drivers.cassandra.observation._empty": _gives({})},
+        _all(_is_rough, _only("cassandra"), lambda s: s.databases[0].copy_seconds > 8),
+        ("crash_member",),
+        database="cassandra",
     ),
     "keep-a-force-release": Mutation(
         "Lets a force-release serve the node's next drain too",

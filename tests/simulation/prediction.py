@@ -24,7 +24,7 @@ UNTOLD = "plan could not tell"
 _ASKS, _ASKS_EVERY = 6, 5  # its user asks again while the daemon has yet to publish something
 # An upgrade has stalled once no pod has changed for this long. Each outlasts the driver's waits.
 _STILL_FOR = 150
-_STILL_FOR_BY_KIND = {"foundationdb": 500, "ceph": 300}
+_STILL_FOR_BY_KIND = {"foundationdb": 500, "ceph": 300, "cassandra": 300}
 # With no rate, `plan` cannot tell whether a node fits its deadline. These are the model's slowest.
 _BYTES_PER_SECOND = 2**26
 _RECOVERY_SECONDS = 10

@@ -148,7 +148,7 @@ _KINDS_WITHOUT_FAULTS = {
     "foundationdb": 4,
     "ceph": 3,
 }
-DATABASES = tuple(_KINDS_WITHOUT_FAULTS)
+DATABASES = (*_KINDS_WITHOUT_FAULTS, "cassandra")
 _IN_SEVERAL_SETS = {"statefulset": 0.35, "patroni": 0.1, "hook": 0.1}
 _MAY_BE_SINGLE = ("patroni", "statefulset", "deployment")
 _SIGN_FAULTS = ("kill", "freeze", "late_events", "lying_writes", "slow_calls", "bad_readings")
@@ -387,7 +387,7 @@ def _database(
     rng: random.Random, number: int, nodes: int, zones: int, given: str | None
 ) -> DatabasePlan:
     kind = given or _pick(rng, _KINDS)
-    is_sharded = kind in ("hook", "opensearch")
+    is_sharded = kind in ("hook", "opensearch", "cassandra")
     if kind == "foundationdb" and (nodes < 7 or zones < 3):
         kind = "hook"
     size = min(nodes, rng.choice((3, 4, 4, 5, 6) if is_sharded else (2, 3, 3, 3, 4, 5)))

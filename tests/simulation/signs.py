@@ -21,7 +21,7 @@ _UNKNOWN_TAINT = "example.com/unknown"
 _DEFAULT_MARK_DELAY = "5m"
 _ACTS_WITHIN = 45  # seconds from when a mark is due
 _BACK_WITHIN = 75  # the slowest copy takes 25 s for each shard
-_SLOWER_BY_KIND = {"foundationdb": 4, "ceph": 2}
+_SLOWER_BY_KIND = {"foundationdb": 4, "ceph": 2, "cassandra": 2}
 
 
 class SignSetter(Drainer):

@@ -124,10 +124,11 @@ def test_a_range_that_runs_backwards_is_refused():
 def test_a_drain_runs_to_its_end_under_each_mutation(name):
     """A mutation that the code has outgrown fails here, and not only in the slow tier."""
     mutation = MUTATIONS[name]
-    scenarios = (each for each in map(draw, itertools.count()) if each.kind is mutation.kind)
+    drawn = (draw(seed, mutation.database) for seed in itertools.count())
+    scenarios = (each for each in drawn if each.kind is mutation.kind)
     seed = next(each.seed for each in scenarios if mutation.needs(each) and each.nodes < 10)
     with mutation.applied():
-        violation = run_seed(seed, mutation.only_faults).violation
+        violation = run_seed(seed, mutation.only_faults, mutation.database).violation
     assert violation is None or violation.promise != NO_CRASH, violation.detail
 
 

@@ -50,6 +50,21 @@ roles:
       resource: secrets
       verbs:
       - get
+  cassandra:
+    neededWhere: Cassandra runs under cass-operator, or needs a password or TLS
+    rules:
+    - group: ''
+      resource: secrets
+      verbs:
+      - get
+    - group: cassandra.datastax.com
+      resource: cassandradatacenters
+      verbs:
+      - get
+    - group: cassandra.datastax.com
+      resource: cassandradatacenters/status
+      verbs:
+      - patch
 withoutRole:
 - workload
 exec:

@@ -54,6 +54,9 @@ KAFKA = Bundle(
     runs_in_pods=True,
     jars=("org.apache.kafka:kafka_2.13:4.4.0", "org.slf4j:slf4j-simple:1.7.36"),
 )
+CASSANDRA = Bundle(
+    "cassandra", JAVA, runs_in_pods=True, jars=("org.apache.cassandra:cassandra-all:5.0.9",)
+)
 
 
 async def install(bundle: Bundle) -> Path:

@@ -83,6 +83,15 @@ validations:
       {{- include "nodeevictor.onlyOurMetadata" . | nindent 6 }}
 {{- end }}
 
+{{- define "nodeevictor.admission.cassandra" -}}
+{{ include "nodeevictor.matching" (list "cassandra.datastax.com" "v1beta1" "Namespaced" "cassandradatacenters/status" "UPDATE") }}
+{{ include "nodeevictor.byTheDaemon" . }}
+validations:
+  - message: nodeevictor may change only status.nodeReplacements and status.conditions
+    expression: |-
+      {{- include "nodeevictor.changesOnly" (list "?status" "k in ['nodeReplacements', 'conditions']") | nindent 6 }}
+{{- end }}
+
 {{- define "nodeevictor.admission.webhook" -}}
 {{ include "nodeevictor.matching" (list "admissionregistration.k8s.io" "v1" "Cluster" "validatingwebhookconfigurations" "CREATE" "UPDATE") }}
 {{ include "nodeevictor.byTheDaemon" . }}
@@ -110,6 +119,6 @@ validations:
       object.metadata.name == 'nodeevictor' && object.type != 'kubernetes.io/service-account-token'
 {{- end }}
 
-{{- range list "anchors" "deletions" "pods" "exec" "foundationdb" "webhook" "secrets" }}
+{{- range list "anchors" "deletions" "pods" "exec" "foundationdb" "cassandra" "webhook" "secrets" }}
 {{- include "nodeevictor.admissionPolicy" (list $ .) }}
 {{- end }}

@@ -1,0 +1,98 @@
+"""cass-operator's CassandraDatacenter, and its list of the pods to replace. Does no I/O.
+
+The operator starts a pod that is in `status.nodeReplacements` in the place of its old node, and
+any other as a new node. Its own `replacenode` task adds the pod to that list, and then deletes the
+claims and the pod, at a time of its own and with no check of the other nodes. So the driver makes
+only the first of those writes, which can be undone, and leaves the rest to the planner.
+"""
+
+from collections.abc import Collection
+from datetime import datetime
+
+import msgspec
+
+from nodeevictor.kube.client import Json
+from nodeevictor.kube.objects import Compact, Named, Pod
+from nodeevictor.kube.resources import Resource
+from nodeevictor.model.units import format_instant
+
+DATACENTERS = Resource("cassandra.datastax.com/v1beta1", "cassandradatacenters")
+DATACENTER_LABEL = "cassandra.datastax.com/datacenter"
+REPLACING = "ReplacingNodes"
+# The operator drops a running pod from the list once the condition is 30 minutes old.
+_RENEW_AFTER = 15 * 60
+
+
+class NodeStatus(Compact, frozen=True):
+    """The node that the operator believes a pod to be."""
+
+    host_id: str = msgspec.field(default="", name="hostID")
+
+
+class Status(Compact, frozen=True):
+    """A CassandraDatacenter's status. The conditions are kept whole, to be written back."""
+
+    conditions: tuple[Json, ...] | None = None
+    node_replacements: tuple[str, ...] | None = None
+    node_statuses: dict[str, NodeStatus] | None = None
+
+
+class Datacenter(Named, frozen=True):
+    """A CassandraDatacenter."""
+
+    status: Status = Status()
+
+    @property
+    def replacements(self) -> frozenset[str]:
+        """The names of the pods that the operator is to replace."""
+        return frozenset(self.status.node_replacements or ())
+
+    @property
+    def host_ids(self) -> dict[str, str]:
+        """By pod, the node that a replacement would take the place of."""
+        return {pod: each.host_id for pod, each in (self.status.node_statuses or {}).items()}
+
+    def will_replace(self, name: str, pod: Pod | None, now: float) -> bool:
+        """Whether the pod is listed, and will stay so while it is evicted.
+
+        The operator takes a running pod that is no older than the condition for the replacement.
+        """
+        found = (each for each in self.status.conditions or () if each.get("type") == REPLACING)
+        condition = next(found, {})
+        since = _instant(condition.get("lastTransitionTime"))
+        is_running = pod is not None and bool(pod.spec.node_name)
+        created = _instant(pod.metadata.creation_timestamp) if pod and is_running else 0
+        is_fresh = condition.get("status") == "True" and max(created, now - _RENEW_AFTER) < since
+        return name in self.replacements and is_fresh
+
+    def adding(self, pods: Collection[str], now: float) -> Json:
+        """Return the patch of the status that lists these pods too."""
+        return self._patch(self.replacements.union(pods), now)
+
+    def removing(self, pods: Collection[str], now: float) -> Json:
+        """Return the patch of the status that no longer lists these pods."""
+        rest = self.replacements.difference(pods)
+        return self._patch(rest, None if rest else now)
+
+    def _patch(self, pods: frozenset[str], changed_at: float | None) -> Json:
+        status: Json = {"nodeReplacements": sorted(pods)}
+        if changed_at is not None:
+            condition = {
+                "type": REPLACING,
+                "status": str(bool(pods)),
+                "reason": "",
+                "message": "",
+                "lastTransitionTime": format_instant(changed_at),
+            }
+            others = (
+                each for each in self.status.conditions or () if each.get("type") != REPLACING
+            )
+            status["conditions"] = [*others, condition]
+        return {"metadata": {"resourceVersion": self.metadata.resource_version}, "status": status}
+
+
+def _instant(text: object) -> float:
+    try:
+        return datetime.fromisoformat(str(text)).timestamp()
+    except ValueError:
+        return 0

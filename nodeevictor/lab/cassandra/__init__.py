@@ -1,0 +1,1 @@
+"""Real Cassandra in the lab's pods, under a stand-in for cass-operator."""
