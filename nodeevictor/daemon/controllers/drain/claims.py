@@ -12,6 +12,8 @@ from nodeevictor.kube.objects import ClaimSpec, Named, Node, Pod, Volume
 from nodeevictor.kube.resources import CLAIMS, NODES, PODS, VOLUMES
 from nodeevictor.model.snapshot import Member
 
+_ATTEMPTS = 5
+
 
 class _Claim(Named, frozen=True):
     spec: ClaimSpec = ClaimSpec()
@@ -90,10 +92,16 @@ async def _is_used_by_others(kube: Kube, namespace: str, member: Member) -> bool
 
 
 async def _remake_pod(kube: Kube, namespace: str, name: str) -> None:
-    """Delete the unscheduled pod, since its controller makes a claim only along with a pod."""
-    pod = await kube.find(PODS.path(namespace, name), Pod)
-    if pod and not pod.spec.node_name:
+    """Delete the unscheduled pod, since its controller makes a claim only along with a pod.
+
+    The scheduler writes to the pod as its claim goes, so the first attempt often conflicts.
+    """
+    for _ in range(_ATTEMPTS):
+        pod = await kube.find(PODS.path(namespace, name), Pod)
+        if pod is None or pod.spec.node_name:
+            return
         # The version spares a pod that has been scheduled meanwhile, on a new claim.
         exactly = {"uid": pod.metadata.uid, "resourceVersion": pod.metadata.resource_version}
         with contextlib.suppress(ConflictError):
             await kube.delete(PODS.path(namespace, name), {"preconditions": exactly})
+            return
