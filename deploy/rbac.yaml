@@ -148,6 +148,24 @@ rules:
     resources: [pods/exec]
     verbs: [get, create]
 ---
+# Grant this too where there is a CloudNativePG cluster.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeevictor-cloudnativepg
+  labels:
+    app.kubernetes.io/name: nodeevictor
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  - apiGroups: [postgresql.cnpg.io]
+    resources: [clusters]
+    verbs: [get]
+  - apiGroups: [postgresql.cnpg.io]
+    resources: [clusters/status]
+    verbs: [patch]
+---
 # Grant this too where an etcd cluster needs TLS.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -252,6 +270,9 @@ rules:
   - apiGroups: [apps.foundationdb.org]
     resources: [foundationdbclusters]
     verbs: [get, list]
+  - apiGroups: [postgresql.cnpg.io]
+    resources: [clusters]
+    verbs: [get, list]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims, nodepools]
     verbs: [get, list, watch]
@@ -289,6 +310,9 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [apps.foundationdb.org]
     resources: [foundationdbclusters]
+    verbs: [get, list]
+  - apiGroups: [postgresql.cnpg.io]
+    resources: [clusters]
     verbs: [get, list]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims, nodepools]
@@ -337,6 +361,9 @@ rules:
   - apiGroups: [apps.foundationdb.org]
     resources: [foundationdbclusters]
     verbs: [get, list]
+  - apiGroups: [postgresql.cnpg.io]
+    resources: [clusters]
+    verbs: [get, list]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims, nodepools]
     verbs: [get, list, watch]
@@ -376,6 +403,9 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [apps.foundationdb.org]
     resources: [foundationdbclusters]
+    verbs: [get, list]
+  - apiGroups: [postgresql.cnpg.io]
+    resources: [clusters]
     verbs: [get, list]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims, nodepools]

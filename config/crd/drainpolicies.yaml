@@ -33,6 +33,22 @@ spec:
                 required:
                 - cluster
                 type: object
+              cloudnativepg:
+                description: A PostgreSQL cluster under the CloudNativePG operator.
+                properties:
+                  cluster:
+                    description: The name of the Cluster resource.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  maxLagBytes:
+                    default: 1048576
+                    description: A replica further behind than this in replay is down.
+                    minimum: 0
+                    type: integer
+                required:
+                - cluster
+                type: object
               workload:
                 description: A StatefulSet, a Deployment, a LeaderWorkerSet or a Knative Service, judged
                   from its pods.
@@ -687,10 +703,11 @@ spec:
                 type: string
             type: object
             x-kubernetes-validations:
-            - message: set exactly one of foundationdb, workload, patroni, hook, opensearch, ceph, etcd,
-                cassandra
-              rule: '[has(self.foundationdb), has(self.workload), has(self.patroni), has(self.hook), has(self.opensearch),
-                has(self.ceph), has(self.etcd), has(self.cassandra)].exists_one(x, x)'
+            - message: set exactly one of foundationdb, cloudnativepg, workload, patroni, hook, opensearch,
+                ceph, etcd, cassandra
+              rule: '[has(self.foundationdb), has(self.cloudnativepg), has(self.workload), has(self.patroni),
+                has(self.hook), has(self.opensearch), has(self.ceph), has(self.etcd), has(self.cassandra)].exists_one(x,
+                x)'
             - message: 'gate: Budget needs to write PDBs, so it cannot go with budgets: Leave'
               rule: '!(self.gate == ''Budget'' && self.budgets == ''Leave'')'
           status:

@@ -11,7 +11,17 @@ from typing import Any
 from nodeevictor.drivers.common.info import DriverInfo
 
 # Where two drivers recognise the same pod, `init` gives the pod to the one that is listed first.
-_NAMES = ("foundationdb", "workload", "patroni", "hook", "opensearch", "ceph", "etcd", "cassandra")
+_NAMES = (
+    "foundationdb",
+    "cloudnativepg",
+    "workload",
+    "patroni",
+    "hook",
+    "opensearch",
+    "ceph",
+    "etcd",
+    "cassandra",
+)
 
 DRIVERS: Mapping[str, DriverInfo] = {
     name: import_module(f"nodeevictor.drivers.{name}").DRIVER for name in _NAMES

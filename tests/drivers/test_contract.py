@@ -173,8 +173,8 @@ def test_it_never_gives_up_a_majority(name, strategy, together):
                 assert harness.model.shortage_without(pod) == "", (move.member, gone)
                 harness.model.crash(pod, 200, wipes=False)
                 gone.append(move)
-        # Patroni's members do not vote: its leader lock is kept outside the database.
-        most = len(holders) - 1 if name == "patroni" else len(holders) // 2
+        # PostgreSQL's members do not vote: something outside the database picks the leader.
+        most = len(holders) - 1 if name in ("patroni", "cloudnativepg") else len(holders) // 2
         assert 0 < sum(move.member in holders for move in gone) <= most
 
     DriverHarness(name).play(story)
@@ -190,7 +190,7 @@ def test_it_has_a_constraint_and_a_procedure_for_every_strategy_that_it_offers(n
     DriverHarness(name).play(story)
 
 
-@pytest.mark.parametrize("name", ["hook", "opensearch", "patroni", "workload"])
+@pytest.mark.parametrize("name", ["cloudnativepg", "hook", "opensearch", "patroni", "workload"])
 def test_two_readings_at_rest_are_equal_so_that_the_daemon_need_not_plan_again(name):
     async def story(harness):
         await harness.read_until(is_healthy)

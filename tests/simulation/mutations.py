@@ -330,6 +330,12 @@ MUTATIONS = {
         _all(_is_rough, _is_parallel, _only("patroni")),
         ("delete_policy",),
     ),
+    "cloudnativepg-trusts-readiness": Mutation(
+        "Takes every CloudNativePG replica for an up-to-date copy",
+        {"drivers.cloudnativepg.observation._why_unproven": _gives("")},
+        _all(_only("cloudnativepg", Volume.LOCAL), lambda s: s.databases[0].copy_seconds > 8),
+        database="cloudnativepg",
+    ),
     "ceph-weight-is-enough": Mutation(
         "Takes a Ceph OSD with a weight of 0 for empty",
         {"drivers.ceph.history._empty": _empty_once_drained},

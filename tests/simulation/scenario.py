@@ -148,7 +148,7 @@ _KINDS_WITHOUT_FAULTS = {
     "foundationdb": 4,
     "ceph": 3,
 }
-DATABASES = (*_KINDS_WITHOUT_FAULTS, "cassandra")
+DATABASES = (*_KINDS_WITHOUT_FAULTS, "cassandra", "cloudnativepg")
 _IN_SEVERAL_SETS = {"statefulset": 0.35, "patroni": 0.1, "hook": 0.1}
 _MAY_BE_SINGLE = ("patroni", "statefulset", "deployment")
 _SIGN_FAULTS = ("kill", "freeze", "late_events", "lying_writes", "slow_calls", "bad_readings")
@@ -391,7 +391,7 @@ def _database(
     if kind == "foundationdb" and (nodes < 7 or zones < 3):
         kind = "hook"
     size = min(nodes, rng.choice((3, 4, 4, 5, 6) if is_sharded else (2, 3, 3, 3, 4, 5)))
-    if nodes > LARGE and number == 0 and kind != "patroni":
+    if nodes > LARGE and number == 0 and kind not in ("patroni", "cloudnativepg"):
         size = rng.randint(size, 12)
     volume = rng.choices(list(Volume), (12, 5, 1, 0))[0]
     policy: Json = {

@@ -14,6 +14,21 @@ roles:
       - get
       - list
       - patch
+  cloudnativepg:
+    neededWhere: there is a CloudNativePG cluster
+    rules:
+    - group: ''
+      resource: secrets
+      verbs:
+      - get
+    - group: postgresql.cnpg.io
+      resource: clusters
+      verbs:
+      - get
+    - group: postgresql.cnpg.io
+      resource: clusters/status
+      verbs:
+      - patch
   patroni:
     neededWhere: a Patroni cluster needs TLS or a password
     rules:

@@ -1,4 +1,4 @@
-"""Installs one bundle. Usage: installer PREFIX CONDA_SPEC... -- PIP_SPEC... -- JAR...
+"""Installs one bundle. Usage: installer PREFIX CONDA_SPEC... -- PIP_SPEC... -- JAR... -- GO...
 
 It is a process of its own because rattler's threads cannot be interrupted, and can crash an
 interpreter that is shutting down. Progress goes to stderr, and a failure's cause to stdout.
@@ -16,6 +16,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from nodeevictor.lab.errors import LabError
+from nodeevictor.lab.host.go import build
 from nodeevictor.lab.host.jars import fetch
 from nodeevictor.lab.host.programs import COMPLETE_MARK
 
@@ -36,7 +37,7 @@ class _Bar(rattler.InstallerReporter):
 
 
 async def _install(
-    prefix: Path, conda: list[str], pip: list[str], jars: list[str], bar: _Bar
+    prefix: Path, conda: list[str], pip: list[str], jars: list[str], go: list[str], bar: _Bar
 ) -> None:
     downloads = prefix.with_name("downloads")
     for leftover in (prefix, downloads):  # of an interrupted install
@@ -47,13 +48,16 @@ async def _install(
         gateway=rattler.Gateway(cache_dir=downloads / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    bar.expect(len(records) + bool(pip) + bool(jars))
+    bar.expect(len(records) + bool(pip) + bool(jars) + bool(go))
     await rattler.install(records, prefix, cache_dir=downloads / "packages", reporter=bar)
     if pip:
         _pip_install(prefix, pip)
         bar.advance()
     if jars:
         fetch(prefix, jars, downloads / "maven")
+        bar.advance()
+    if go:
+        build(prefix, go)
         bar.advance()
     shutil.rmtree(downloads)
     (prefix / COMPLETE_MARK).touch()
@@ -76,8 +80,8 @@ def _pip_install(prefix: Path, specs: list[str]) -> None:
 def main() -> None:
     os.umask(0o022)  # pods may run as another user
     prefix, specs = Path(sys.argv[1]), sys.argv[2:]
-    first, second = (index for index, spec in enumerate(specs) if spec == "--")
-    conda, pip, jars = specs[:first], specs[first + 1 : second], specs[second + 1 :]
+    first, second, third = (index for index, spec in enumerate(specs) if spec == "--")
+    conda, pip, jars = specs[:first], specs[first + 1 : second], specs[second + 1 : third]
     console = Console(stderr=True)
     console.print(f"First use: installing into {prefix}", markup=False, soft_wrap=True)
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
@@ -85,7 +89,7 @@ def main() -> None:
         with Progress(*columns, console=console) as progress:
             title = prefix.name.rpartition("-")[0]
             bar = _Bar(progress, title)  # type: ignore[abstract]  # other callbacks do nothing
-            asyncio.run(_install(prefix, conda, pip, jars, bar))
+            asyncio.run(_install(prefix, conda, pip, jars, specs[third + 1 :], bar))
     except Exception as error:  # rattler's errors share no base class
         print(" ".join(str(error).split()), flush=True)
         os._exit(1)

@@ -72,6 +72,7 @@ class Process:
         assert supervisor.stdin
         self._supervisor = supervisor
         self._orders = supervisor.stdin
+        self.pid = supervisor.pid  # of the command's parent
         self.stdout = supervisor.stdout
         self.stderr = supervisor.stderr
 

@@ -23,6 +23,7 @@ class Bundle:
     """Programs that are installed together, from conda-forge and then by the bundle's own pip.
 
     `jars` are Maven coordinates, GROUP:ARTIFACT:VERSION[:CLASSIFIER]. They need `JAVA` in `conda`.
+    `go` are programs, MODULE@VERSION:FOLDER, which the machine's own Go builds.
     """
 
     name: str
@@ -30,10 +31,12 @@ class Bundle:
     pip: tuple[str, ...] = ()
     runs_in_pods: bool = False
     jars: tuple[str, ...] = ()
+    go: tuple[str, ...] = ()
 
     @property
     def folder_name(self) -> str:
-        digest = hashlib.sha256(" ".join(self.conda + self.pip + self.jars).encode()).hexdigest()
+        specs = self.conda + self.pip + self.jars + self.go
+        digest = hashlib.sha256(" ".join(specs).encode()).hexdigest()
         return f"{self.name}-{digest[:10]}"
 
 
@@ -56,6 +59,12 @@ KAFKA = Bundle(
 )
 CASSANDRA = Bundle(
     "cassandra", JAVA, runs_in_pods=True, jars=("org.apache.cassandra:cassandra-all:5.0.9",)
+)
+CLOUDNATIVEPG = Bundle(
+    "cloudnativepg",
+    ("postgresql==18.6", "bubblewrap==0.11.1"),
+    runs_in_pods=True,
+    go=("github.com/cloudnative-pg/cloudnative-pg@v1.30.2:cmd/manager",),
 )
 
 
@@ -154,6 +163,8 @@ async def _run_installer(bundle: Bundle, prefix: Path) -> None:
             *bundle.pip,
             "--",
             *bundle.jars,
+            "--",
+            *bundle.go,
         ],
         env=environment | import_path(),
         cwd=prefix.parent,
@@ -168,6 +179,7 @@ async def _run_installer(bundle: Bundle, prefix: Path) -> None:
         await installer.kill()
     if not (prefix / COMPLETE_MARK).exists():
         sources = "conda-forge and Maven Central" if bundle.jars else "conda-forge"
+        sources += " and Go's modules" if bundle.go else ""
         raise LabError(
             f"cannot install {bundle.name}: {problem or f'exit code {code}'}; run this again "
             f"where {sources} can be reached, which installs it into {prefix.parent}"

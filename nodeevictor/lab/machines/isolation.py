@@ -38,13 +38,18 @@ class Isolation:
         return [*map(str, words), "--chdir", "/tmp", "--"]
 
     async def start(self, launch: Launch, argv: Sequence[str], env: Mapping[str, str]) -> Container:
-        paths = (os.path.normpath(m["mountPath"]) for m in launch.spec.get("volumeMounts", ()))
-        prefix = self.command({path: launch.root / path.lstrip("/") for path in paths})
+        prefix = self.command(mounts_of(launch))
         whole = {**launch.env, **env}
         process = await Process.start_logged(
             [*prefix, *argv], env=whole, log=launch.log, cwd=launch.root, user=launch.user
         )
         return _IsolatedContainer(process, launch, whole, prefix)
+
+
+def mounts_of(launch: Launch) -> dict[str, Path]:
+    """The folders of a container's volumes, by the path where each appears."""
+    paths = (os.path.normpath(m["mountPath"]) for m in launch.spec.get("volumeMounts", ()))
+    return {path: launch.root / path.lstrip("/") for path in paths}
 
 
 class _IsolatedContainer(ProcessContainer):

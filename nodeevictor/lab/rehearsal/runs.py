@@ -55,7 +55,8 @@ async def rehearse(
             progress.heading(limit)
         unguarded, chaos = None, Chaos(seed)
         if not (guarded_only or scenario.chaos):
-            progress.heading("Run 1 of 2: behind a PodDisruptionBudget of N-1 alone")
+            budgets = database.budgets or "a PodDisruptionBudget of N-1"
+            progress.heading(f"Run 1 of 2: behind {budgets} alone")
             async with Lab(logs=logs and logs / "unguarded") as lab:
                 unguarded = await run_upgrade(
                     lab, database, seed, progress, guarded=False, scenario=scenario
@@ -108,7 +109,8 @@ async def run_upgrade(
         stack.push_async_callback(subject.close)
         await subject.start()
         await stack.enter_async_context(drainer)
-        await guarding.apply_budget(lab, subject)
+        if not database.budgets:
+            await guarding.apply_budget(lab, subject)
         daemon = eks = None
         if guarded and scenario.method:
             assert isinstance(drainer, Eks)

@@ -103,3 +103,5 @@ class Database:
     """How many times faster the drainer's own waits pass."""
     rights_of: str | None = None
     """A driver whose rights in the chart are all that the daemon gets. By default it gets all."""
+    budgets: str | None = None
+    """In words, the PDBs that it comes with. By default it is given one that keeps N-1 pods."""

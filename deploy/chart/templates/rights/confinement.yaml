@@ -83,6 +83,17 @@ validations:
       {{- include "nodeevictor.onlyOurMetadata" . | nindent 6 }}
 {{- end }}
 
+{{- define "nodeevictor.admission.cloudnativepg" -}}
+{{ include "nodeevictor.matching" (list "postgresql.cnpg.io" "v1" "Namespaced" "clusters/status" "UPDATE") }}
+{{ include "nodeevictor.byTheDaemon" . }}
+validations:
+  - message: nodeevictor may only ask for a switchover, and not while one is under way
+    expression: |-
+      oldObject.status.currentPrimary == oldObject.status.targetPrimary &&
+      object.status.targetPrimary in oldObject.status.instanceNames &&
+      {{- include "nodeevictor.changesOnly" (list "?status" "k in ['targetPrimary', 'targetPrimaryTimestamp', 'phase', 'phaseReason']") | nindent 6 }}
+{{- end }}
+
 {{- define "nodeevictor.admission.cassandra" -}}
 {{ include "nodeevictor.matching" (list "cassandra.datastax.com" "v1beta1" "Namespaced" "cassandradatacenters/status" "UPDATE") }}
 {{ include "nodeevictor.byTheDaemon" . }}
@@ -119,6 +130,6 @@ validations:
       object.metadata.name == 'nodeevictor' && object.type != 'kubernetes.io/service-account-token'
 {{- end }}
 
-{{- range list "anchors" "deletions" "pods" "exec" "foundationdb" "cassandra" "webhook" "secrets" }}
+{{- range list "anchors" "deletions" "pods" "exec" "foundationdb" "cassandra" "cloudnativepg" "webhook" "secrets" }}
 {{- include "nodeevictor.admissionPolicy" (list $ .) }}
 {{- end }}

@@ -1,0 +1,1 @@
+"""CloudNativePG's real operator, with real PostgreSQL in its pods."""

@@ -1,0 +1,76 @@
+"""The real daemon, in front of the simulation's CloudNativePG."""
+
+import asyncio
+
+from tests.support.story import LOCAL, Story
+
+
+def primary_of(story):
+    return story.pod(story.model.leader.name)
+
+
+def test_the_primary_goes_first_though_every_node_is_cordoned():
+    story = Story("cloudnativepg", budgets="Leave")
+
+    async def script():
+        primary, pods = primary_of(story), story.model.pods()
+        for machine in list(story.cluster.machines.values()):
+            story.cordon(machine)
+        await asyncio.sleep(60)
+        assert primary_of(story) is primary  # the operator has no candidate
+        assert await story.drain(primary.machine) == ""
+        assert story.model.status["phaseReason"].endswith("for nodeevictor")
+        assert story.is_untouched(*(pod for pod in pods if pod is not primary))
+
+    story.play(script)
+
+
+def test_an_evacuation_switches_over_and_rebuilds_a_local_disk():
+    story = Story("cloudnativepg", volume=LOCAL, budgets="Leave", deleteClaims=True)
+
+    async def script():
+        primary = primary_of(story)
+        story.annotate(primary.machine, "evacuate", "true")
+        await story.wait(lambda: not primary.disk.exists and story.model.is_whole())
+        assert story.pod(primary.name).machine is not primary.machine
+        assert story.model.status["phaseReason"].endswith("for nodeevictor")
+
+    story.play(script)
+
+
+def test_an_answer_from_another_instance_is_no_evidence():
+    story = Story("cloudnativepg", budgets="Leave")
+
+    async def script():
+        one, other = (pod for pod in story.model.pods() if pod is not primary_of(story))
+        story.cluster.by_address[other.address] = one
+        refusal = await story.drain(one.machine)
+        assert f"has an address at which {one.name} answers" in refusal
+        assert story.is_untouched(one)
+
+    story.play(script)
+
+
+def test_the_pending_pod_goes_with_its_claim_though_the_scheduler_writes_to_it():
+    story = Story("cloudnativepg", volume=LOCAL, budgets="Leave", deleteClaims=True)
+    story.model._clear_up = lambda *_: None  # the operator would wait for that pod for ever
+
+    async def script():
+        replica = next(pod for pod in story.model.pods() if pod is not primary_of(story))
+        delete, attempts = story.api.delete_if_admitted, []
+
+        async def after_the_scheduler(caller, target, options):
+            if target.kind == "persistentvolumeclaims":
+                await asyncio.sleep(2)  # the operator makes the next pod meanwhile
+            elif target.name == replica.name:
+                if not attempts:
+                    story.store.patch("pods", "db", replica.name, {"status": {"reason": "new"}})
+                attempts.append(target)
+            return await delete(caller, target, options)
+
+        story.api.delete_if_admitted = after_the_scheduler
+        story.annotate(replica.machine, "evacuate", "true")
+        await story.wait(lambda: not replica.disk.exists and story.model.is_whole())
+        assert len(attempts) == 2
+
+    story.play(script)
