@@ -14,7 +14,7 @@ RUN python -m venv --without-pip /opt/build \
 # The import compiles what the daemon loads, which is a small part of the Kubernetes client.
 RUN python -m venv --without-pip /opt/nodeevictor \
  && python -m pip --python /opt/nodeevictor install --quiet --no-compile \
-      --only-binary :all: -c constraints.txt "$(echo dist/*.whl)[cassandra,eks]" \
+      --only-binary :all: -c constraints.txt "$(echo dist/*.whl)[cassandra,eks,kafka]" \
  && /opt/nodeevictor/bin/python -I -c "import nodeevictor.cli.main, nodeevictor.daemon.app" \
  && /opt/nodeevictor/bin/python -I -c "import botocore.session"
 

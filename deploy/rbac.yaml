@@ -205,6 +205,21 @@ rules:
     resources: [secrets]
     verbs: [get]
 ---
+# Grant this too where Kafka runs under Strimzi, or needs TLS or a password.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeevictor-kafka
+  labels:
+    app.kubernetes.io/name: nodeevictor
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  - apiGroups: [core.strimzi.io]
+    resources: [strimzipodsets]
+    verbs: [list]
+---
 # Grant this too where an OpenSearch cluster needs TLS or a password.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -273,6 +288,9 @@ rules:
   - apiGroups: [postgresql.cnpg.io]
     resources: [clusters]
     verbs: [get, list]
+  - apiGroups: [kafka.strimzi.io]
+    resources: [kafkas]
+    verbs: [list]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims, nodepools]
     verbs: [get, list, watch]
@@ -314,6 +332,9 @@ rules:
   - apiGroups: [postgresql.cnpg.io]
     resources: [clusters]
     verbs: [get, list]
+  - apiGroups: [kafka.strimzi.io]
+    resources: [kafkas]
+    verbs: [list]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims, nodepools]
     verbs: [get, list, watch]
@@ -364,6 +385,9 @@ rules:
   - apiGroups: [postgresql.cnpg.io]
     resources: [clusters]
     verbs: [get, list]
+  - apiGroups: [kafka.strimzi.io]
+    resources: [kafkas]
+    verbs: [list]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims, nodepools]
     verbs: [get, list, watch]
@@ -407,6 +431,9 @@ rules:
   - apiGroups: [postgresql.cnpg.io]
     resources: [clusters]
     verbs: [get, list]
+  - apiGroups: [kafka.strimzi.io]
+    resources: [kafkas]
+    verbs: [list]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims, nodepools]
     verbs: [get, list, watch]
@@ -437,6 +464,10 @@ rules:
     resources: [validatingwebhookconfigurations]
     resourceNames: [nodeevictor]
     verbs: [get] # not for viewers, since it shows the webhook's secret path
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [strimzi-drain-cleaner]
+    verbs: [get] # for `doctor`
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -597,6 +597,68 @@ spec:
                 x-kubernetes-validations:
                 - message: set exactly one of datacenter and matchLabels
                   rule: has(self.datacenter) != has(self.matchLabels)
+              kafka:
+                description: A Kafka 4 cluster, under Strimzi or in plain StatefulSets.
+                properties:
+                  cluster:
+                    maxLength: 57
+                    minLength: 1
+                    pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                    type: string
+                    description: The name of Strimzi's Kafka resource.
+                  matchLabels:
+                    maxProperties: 16
+                    minProperties: 1
+                    type: object
+                    description: 'Without Strimzi: selects every broker''s and controller''s pod, and
+                      no other.'
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                        && key.indexOf('/') <= 253)
+                      message: 'every key must be a label''s: up to 63 letters, digits, ''-'', ''_'' and
+                        ''.'', after an optional DNS name and ''/'''
+                  port:
+                    default: 9092
+                    description: The port of a listener for clients.
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                  secret:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: 'A Secret labelled nodeevictor.io/credentials: "true", such as a KafkaUser''s.
+                      It may hold username and password, tls.crt and tls.key, and ca.crt. Without ca.crt,
+                      Strimzi''s own is used.'
+                  mechanism:
+                    default: SCRAM-SHA-512
+                    description: How the Secret's password is proven.
+                    enum:
+                    - SCRAM-SHA-512
+                    - SCRAM-SHA-256
+                    type: string
+                  allowPlaintextPassword:
+                    default: false
+                    description: Logs in without TLS if the Secret has no ca.crt.
+                    type: boolean
+                  mayBeUnavailable:
+                    items:
+                      maxLength: 249
+                      pattern: ^[A-Za-z0-9._*-]+$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                    description: Topics with no replica to spare, which may refuse clients while a broker
+                      is away. * matches anything. Their last copy is never given up.
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of cluster and matchLabels
+                  rule: has(self.cluster) != has(self.matchLabels)
               strategy:
                 default: Auto
                 description: How a member leaves. Auto picks by whether its data comes back.
@@ -704,10 +766,10 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: set exactly one of foundationdb, cloudnativepg, workload, patroni, hook, opensearch,
-                ceph, etcd, cassandra
+                ceph, etcd, cassandra, kafka
               rule: '[has(self.foundationdb), has(self.cloudnativepg), has(self.workload), has(self.patroni),
-                has(self.hook), has(self.opensearch), has(self.ceph), has(self.etcd), has(self.cassandra)].exists_one(x,
-                x)'
+                has(self.hook), has(self.opensearch), has(self.ceph), has(self.etcd), has(self.cassandra),
+                has(self.kafka)].exists_one(x, x)'
             - message: 'gate: Budget needs to write PDBs, so it cannot go with budgets: Leave'
               rule: '!(self.gate == ''Budget'' && self.budgets == ''Leave'')'
           status:

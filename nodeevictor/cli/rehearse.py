@@ -21,8 +21,8 @@ def rehearse(
         str,
         typer.Option(
             metavar="NAME",
-            help="The database: patroni, cloudnativepg, foundationdb, ceph, opensearch or "
-            "cassandra.",
+            help="The database: patroni, cloudnativepg, foundationdb, ceph, opensearch, "
+            "cassandra or kafka.",
         ),
     ] = "patroni",
     volumes: Volumes = "local",

@@ -21,6 +21,7 @@ _NAMES = (
     "ceph",
     "etcd",
     "cassandra",
+    "kafka",
 )
 
 DRIVERS: Mapping[str, DriverInfo] = {

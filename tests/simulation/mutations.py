@@ -287,6 +287,15 @@ MUTATIONS = {
         {f"{_SAFETY}._zone_taken": _gives(None)},
         _all(_is_parallel, _only("patroni")),
     ),
+    "kafka-ignores-partitions": Mutation(
+        "Lets Kafka brokers of one rack go together, whichever partitions they share",
+        {"drivers.kafka.constraints.PartitionsStay.check": _gives(None)},
+        _all(
+            _only("kafka", Volume.NETWORK),
+            lambda s: s.zones == 1 and s.databases[0].size > 3 and s.drains[0].at_once > 1,
+        ),
+        database="kafka",
+    ),
     "ignore-failures": Mutation(
         "Counts only its own evictions as zones that are down",
         {f"{_SAFETY}._unhealthy": _gives(None)},

@@ -67,7 +67,8 @@ class SimulatedTransport(NetworkTransport):
         return await self._fleet.call_member(request)
 
     async def call(self, request: ClientRequest) -> Json:
-        """A model answers its own protocol as it would a GET with no path."""
+        """A model answers its own protocol as it would a request with no path."""
+        asked: Json | None = {"calls": request.calls} if request.calls else None
         code, body = await self._fleet.call_member(
             HttpRequest(
                 address=request.address,
@@ -75,10 +76,10 @@ class SimulatedTransport(NetworkTransport):
                 tls=None,
                 method="GET",
                 path="",
-                query=None,
+                query=asked,
                 headers={},
-                body=None,
-                is_write=False,
+                body=asked,
+                is_write=request.is_write,
                 seconds=request.seconds,
                 max_bytes=0,
             )

@@ -148,7 +148,7 @@ _KINDS_WITHOUT_FAULTS = {
     "foundationdb": 4,
     "ceph": 3,
 }
-DATABASES = (*_KINDS_WITHOUT_FAULTS, "cassandra", "cloudnativepg")
+DATABASES = (*_KINDS_WITHOUT_FAULTS, "cassandra", "kafka", "cloudnativepg")
 _IN_SEVERAL_SETS = {"statefulset": 0.35, "patroni": 0.1, "hook": 0.1}
 _MAY_BE_SINGLE = ("patroni", "statefulset", "deployment")
 _SIGN_FAULTS = ("kill", "freeze", "late_events", "lying_writes", "slow_calls", "bad_readings")
@@ -387,7 +387,7 @@ def _database(
     rng: random.Random, number: int, nodes: int, zones: int, given: str | None
 ) -> DatabasePlan:
     kind = given or _pick(rng, _KINDS)
-    is_sharded = kind in ("hook", "opensearch", "cassandra")
+    is_sharded = kind in ("hook", "opensearch", "cassandra", "kafka")
     if kind == "foundationdb" and (nodes < 7 or zones < 3):
         kind = "hook"
     size = min(nodes, rng.choice((3, 4, 4, 5, 6) if is_sharded else (2, 3, 3, 3, 4, 5)))
@@ -438,5 +438,6 @@ def _database(
         policy=policy,
         excludes=kind in ("foundationdb", "ceph")
         or (kind == "opensearch" and "strategy" not in policy)
+        or (kind == "kafka" and rng.random() < 0.8)
         or (kind == "hook" and rng.random() < 0.6),
     )

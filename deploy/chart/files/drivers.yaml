@@ -80,6 +80,17 @@ roles:
       resource: cassandradatacenters/status
       verbs:
       - patch
+  kafka:
+    neededWhere: Kafka runs under Strimzi, or needs TLS or a password
+    rules:
+    - group: ''
+      resource: secrets
+      verbs:
+      - get
+    - group: core.strimzi.io
+      resource: strimzipodsets
+      verbs:
+      - list
 withoutRole:
 - workload
 exec:

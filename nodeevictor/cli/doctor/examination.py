@@ -10,6 +10,7 @@ from nodeevictor.cli.doctor import (
     daemon,
     databases,
     deadlines,
+    drain_cleaner,
     gate,
     marks,
     rights,
@@ -46,6 +47,7 @@ async def examine(session: Session, own: str | None, namespace: str | None) -> l
         *daemon.check_daemon(published, target),
         *daemon.check_certificate(published, target),
         *of_gate,
+        *await drain_cleaner.check(session, published, inventory.pods),
         *of_rights,
         *databases.check_readings(published, target),
         *_or_else(

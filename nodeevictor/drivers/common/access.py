@@ -119,7 +119,8 @@ def secret_access(secret: Secret) -> Credentials:
 class CredentialLoader:
     """A reader of credentials, which fetches the Secret again at each use.
 
-    A Secret must have our label, unless `is_exempt` accepts it.
+    A Secret must have our label, unless `is_exempt` accepts it. `translate` gives an operator's
+    own keys their standard names.
     """
 
     def __init__(
@@ -129,11 +130,13 @@ class CredentialLoader:
         allows_plaintext: bool = False,
         read: Callable[[Secret], Credentials] = secret_access,
         is_exempt: Callable[[Secret], bool] = lambda _: False,
+        translate: Callable[[Secret], Secret] = lambda secret: secret,
     ):
         self._context = context
         self._allows_plaintext = allows_plaintext
         self._read = read
         self._is_exempt = is_exempt
+        self._translate = translate
         # Secret: (its version, what it gives).
         self._known: dict[str, tuple[object, Credentials]] = {}
 
@@ -149,7 +152,7 @@ class CredentialLoader:
         # Otherwise a policy's author could have any Secret sent to a pod of their choosing.
         if secret.metadata.labels.get(names.CREDENTIALS) != "true" and not self._is_exempt(secret):
             raise DriverError(f"Secret {name} is not labelled {names.CREDENTIALS}=true")
-        borrowed = None
+        secret, borrowed = self._translate(secret), None
         if operators and not (secret.data.get("ca.crt") or self._allows_plaintext):
             borrowed = await self._authority_of(operators)
         version = secret.metadata.resource_version, borrowed

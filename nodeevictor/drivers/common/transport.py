@@ -44,14 +44,19 @@ class ExecRequest:
     max_bytes: int  # of the output
 
 
+Call = tuple[str, Json]  # the name of a request in a database's own protocol, and its fields
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClientRequest:
-    """One exchange with a member, in its database's own protocol. It changes nothing."""
+    """One exchange with a member, in its database's own protocol."""
 
     address: str
     port: int
     seconds: float  # the time limit that `send` keeps
     send: Callable[[], Awaitable[Json]]  # dials that address alone, and raises `DriverError`
+    calls: Sequence[Call] = ()  # what `send` asks, unless that is always the same
+    is_write: bool = False  # a call changes something in the database
 
 
 class AnswerTooLargeError(Exception):

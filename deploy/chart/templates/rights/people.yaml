@@ -53,6 +53,10 @@ rules:
     resources: [validatingwebhookconfigurations]
     resourceNames: [nodeevictor]
     verbs: [get] # not for viewers, since it shows the webhook's secret path
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [strimzi-drain-cleaner]
+    verbs: [get] # for `doctor`
 
 {{- /* From (list $ verb): the right to patch all that can be paused, with that verb beside it. */}}
 {{- define "nodeevictor.patchRules" -}}
@@ -93,6 +97,9 @@ rules:
 - apiGroups: [postgresql.cnpg.io]
   resources: [clusters]
   verbs: [get, list]
+- apiGroups: [kafka.strimzi.io]
+  resources: [kafkas]
+  verbs: [list]
 - apiGroups: [karpenter.sh]
   resources: [nodeclaims, nodepools]
   verbs: [get, list, watch]

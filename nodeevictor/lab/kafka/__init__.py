@@ -1,0 +1,1 @@
+"""Real Kafka in the lab's pods."""

@@ -1,0 +1,256 @@
+"""The driver on what real Kafka 4.4 answered.
+
+Brokers 0 to 2 are also the controllers, in three racks. Broker 3 shares a rack with its twin, 0.
+Every partition has three replicas, and needs two in sync.
+"""
+
+import sys
+
+import pytest
+from msgspec.structs import replace
+
+from nodeevictor.drivers.common.contract import DriverError
+from nodeevictor.drivers.kafka import wire
+from nodeevictor.model.drain_state import PrepareState, Stage, Strategy
+from nodeevictor.model.holds import Reason
+from nodeevictor.model.observation import Health
+from nodeevictor.model.plan import Finish, Prepare
+from tests.drivers.kafka.recording import Replay, move_of
+
+MAINTENANCE, EXCLUSION, REBUILD = Strategy.MAINTENANCE, Strategy.EXCLUSION, Strategy.REBUILD
+TWIN, X, Y = 0, 1, 2
+
+
+def name(node):
+    return f"kafka-{node}"
+
+
+def check(observation, leaving, strategy=MAINTENANCE, absent=()):
+    def moves(nodes):
+        return [move_of(observation, name(node), strategy) for node in nodes]
+
+    return observation.check(moves(leaving), moves(absent))
+
+
+def partitions(replay, topic):
+    (metadata,) = replay.answers("Metadata")
+    return next(each for each in metadata["topics"] if each["name"] == topic)["partitions"]
+
+
+def place(replay, replicas, minimum):
+    """Gives the one partition of the topic `other` these replicas, all in sync."""
+    changes = {"replica_nodes": replicas, "isr_nodes": replicas, "leader_id": replicas[0]}
+    partitions(replay, "other")[0].update(changes)
+    for answer in replay.answers("DescribeConfigs"):
+        for each in answer["results"]:
+            if each["resource_name"] == "other":
+                each["configs"][0]["value"] = str(minimum)
+
+
+def ordered(replay):
+    return {
+        (topic["name"], each["partition_index"]): each["replicas"]
+        for order in replay.orders
+        for topic in order["topics"]
+        for each in topic["partitions"]
+    }
+
+
+async def excludable(replay):
+    await replay.read()
+    return {member for member, each in replay.members.by_id.items() if each.is_excludable}
+
+
+async def exclusion_of_3(**fields):
+    move = move_of(await Replay("healthy").read(), name(3), EXCLUSION, keeps_serving=True)
+    return replace(move, **{"prepare_state": PrepareState.DONE} | fields)
+
+
+@pytest.mark.parametrize("strategy", [MAINTENANCE, REBUILD])
+async def test_a_whole_rack_may_go_but_no_second_one(strategy):
+    observation = await Replay("healthy").read()
+    assert {each.health for each in observation.members.values()} == {Health.UP}
+    assert check(observation, [TWIN, 3], strategy) is None
+    assert check(observation, [3], strategy, absent=[TWIN]) is None
+    assert check(observation, [3], strategy, absent=[X]).reason is Reason.TOO_FEW_COPIES
+    assert check(observation, [3, X], strategy).reason is Reason.CROWDED_NODE
+
+
+async def test_a_rack_that_holds_two_replicas_of_a_partition_goes_one_broker_at_a_time():
+    replay = Replay("healthy")
+    place(replay, [TWIN, 3, X], 2)
+    observation = await replay.read()
+    assert check(observation, [3]) is None
+    assert "other-0 would have 1 in-sync" in check(observation, [3], absent=[TWIN]).cause
+
+
+async def test_only_the_pods_own_addresses_are_dialled_whatever_is_advertised():
+    replay = Replay("healthy")
+    await replay.read()
+    assert replay.dialled == {pod["status"]["podIP"] for pod in replay.scene["pods"]}
+    replay = Replay("healthy")
+    replay.scene["pods"][3]["status"]["podIP"] = "127.0.0.1"
+    assert (await replay.read()).members[name(3)].health is Health.DOWN
+    assert "127.0.0.1" not in replay.dialled
+
+
+async def test_a_broker_that_does_not_answer_is_no_copy_though_it_is_in_every_isr():
+    replay = Replay("healthy")
+    replay.scene["answers"][replay.scene["pods"][3]["status"]["podIP"]]["failure"] = "is silent"
+    observation = await replay.read()
+    assert observation.members[name(3)].health is Health.DOWN
+    assert check(observation, [X]).reason is Reason.TOO_FEW_COPIES
+
+
+async def test_a_frozen_broker_is_down_and_may_itself_go():
+    observation = await Replay("frozen").read()
+    assert "does not answer" in observation.members[name(3)].detail
+    assert check(observation, [X]).reason is Reason.TOO_FEW_COPIES
+    assert check(observation, [3], REBUILD) is None
+
+
+async def test_a_wiped_broker_that_is_ready_is_down_until_it_is_in_sync():
+    replay = Replay("wiped")
+    assert all(each.pod.is_ready for each in replay.members.by_id.values())
+    observation = await replay.read()
+    assert "is out of sync for" in observation.members[name(X)].detail
+    for strategy in (MAINTENANCE, REBUILD):
+        assert check(observation, [Y], strategy).reason is Reason.TOO_FEW_COPIES
+
+
+@pytest.mark.parametrize(
+    ("scene", "words"),
+    [("no quorum", "no broker reports a quorum"), ("hidden topic", "the brokers store other")],
+)
+async def test_what_would_look_healthy_is_unreadable(scene, words):
+    with pytest.raises(DriverError, match=words):
+        await Replay(scene).read()
+
+
+async def test_a_voter_that_is_still_listed_counts_only_while_it_keeps_up():
+    replay = Replay("healthy")
+    logs = [each["topics"][0]["partitions"][0] for each in replay.answers("DescribeQuorum")]
+    stale, other = (node for node in range(3) if node != logs[0]["leader_id"])
+    for voter in (each for log in logs for each in log["current_voters"]):
+        voter["last_caught_up_timestamp"] -= 6000 * (voter["replica_id"] == stale)
+    observation = await replay.read()
+    assert observation.members[name(stale)].detail == "is behind on the metadata log"
+    hold = observation.constraints[1].check([move_of(observation, name(other), MAINTENANCE)], [])
+    assert "1 of 3 controllers would be up" in hold.cause
+
+
+async def test_a_controller_of_a_dynamic_quorum_keeps_its_disk():
+    observation = await Replay("dynamic quorum").read()
+    assert {each.health for each in observation.members.values()} == {Health.UP}
+    hold = observation.check([move_of(observation, "main-votes-0", REBUILD)], [])
+    assert hold.reason is Reason.NO_SAFE_STRATEGY
+
+
+@pytest.mark.parametrize(("replicas", "minimum"), [([3], 1), ([3], 2), ([3, X], 2)])
+async def test_a_topic_with_no_replica_to_spare_holds_unless_the_policy_names_it(replicas, minimum):
+    """Strimzi's own rule lets all of these go."""
+    for section, may_restart in (({}, False), ({"mayBeUnavailable": ["oth*"]}, True)):
+        replay = Replay("healthy", **section)
+        place(replay, replicas, minimum)
+        observation = await replay.read()
+        restart, wipe = check(observation, [3]), check(observation, [3], REBUILD)
+        assert (restart and restart.reason) is (None if may_restart else Reason.LAST_COPY)
+        may_wipe = may_restart and len(replicas) > 1
+        assert (wipe and wipe.reason) is (None if may_wipe else Reason.LAST_COPY)
+        assert check(observation, [3], EXCLUSION) is None
+
+
+async def test_a_disk_is_given_up_only_with_two_other_copies_whatever_the_minimum():
+    replay = Replay("healthy")
+    place(replay, [3, X, Y], 1)
+    partitions(replay, "other")[0]["isr_nodes"] = [3, X]
+    observation = await replay.read()
+    assert check(observation, [3]) is None
+    assert check(observation, [3], REBUILD).reason is Reason.TOO_FEW_COPIES
+
+
+async def test_a_broker_is_emptied_only_if_another_can_take_its_replicas():
+    assert await excludable(Replay("healthy")) == {name(TWIN), name(3)}
+    assert await excludable(Replay("may not reassign")) == set()
+    assert "may not Alter" in (await Replay("may not reassign").read()).warnings[0]
+    replay = Replay("healthy")
+    replay.marked.add(f"node-of-{name(TWIN)}")
+    assert await excludable(replay) == {name(TWIN)}
+    replay = Replay("healthy")
+    for answer in replay.answers("DescribeLogDirs"):
+        answer["results"][0].update(total_bytes=10**9, usable_bytes=10**8 + 1000)
+    assert await excludable(replay) == set()
+
+
+async def test_a_restart_of_the_daemon_changes_no_strategy():
+    replay = Replay("healthy")
+    await excludable(replay)
+    replay.restart()
+    assert replay.members.by_id[name(3)].is_excludable
+
+
+async def test_an_exclusion_keeps_racks_and_leaders_and_holds_until_no_partition_names_it():
+    replay, move = Replay("healthy"), await exclusion_of_3()
+    request = Prepare((move,), ())
+    assert (await replay.read(move)).needs_prepare(request)
+    await replay.driver.prepare(request, replay.members)
+    assert ordered(replay) == {("rows", 0): (TWIN, X, Y), ("rows", 1): (X, Y, TWIN)}
+
+    replay.turn_to("emptying")
+    observation = await replay.read(move, at=10)
+    hold = observation.status(move).hold
+    assert hold.reason is Reason.REPLICATING
+    assert 0 < hold.transfer.bytes_left < hold.transfer.bytes_total
+    assert hold.transfer.bytes_per_second > 0
+    assert not observation.needs_prepare(request)
+    assert {each.health for each in observation.members.values()} == {Health.UP}
+    assert (await replay.read(move, at=700)).status(move).hold.reason is Reason.STALLED
+
+    replay.turn_to("emptied")
+    observation = await replay.read(move, at=710)
+    assert observation.status(move).hold is None
+    assert observation.members[name(3)].health is Health.DRAINED
+
+
+async def test_an_exclusion_says_when_a_partition_has_no_leader_to_copy_from():
+    replay, move = Replay("emptying"), await exclusion_of_3()
+    partitions(replay, "rows")[0]["leader_id"] = -1
+    assert "has no leader" in (await replay.read(move)).status(move).hold.cause
+
+
+async def test_a_withdrawn_exclusion_puts_each_replica_back_in_its_place():
+    replay, move = Replay("emptying"), await exclusion_of_3(stage=Stage.WITHDRAWN)
+    await replay.driver.finish(Finish((move,), ()), replay.members)
+    assert [each["replicas"] for each in replay.orders[0]["topics"][0]["partitions"]] == [None] * 2
+    assert ordered(replay) == {("rows", 0): (3, X, Y), ("rows", 1): (X, Y, 3)}
+
+
+@pytest.mark.parametrize(("scene", "orders"), [("back and empty", 2), ("healthy", 0)])
+async def test_a_broker_that_is_back_gets_its_share_once(scene, orders):
+    replay, move = Replay(scene), await exclusion_of_3(stage=Stage.RECOVERED)
+    await replay.driver.finish(Finish((move,), ()), replay.members)
+    racks = {b["broker_id"]: b["rack"] for b in replay.answers("DescribeCluster")[0]["brokers"]}
+    assert len(ordered(replay)) == orders
+    assert all(3 in new and len({racks[n] for n in new}) == 3 for new in ordered(replay).values())
+
+
+async def test_a_broker_that_no_pod_accounts_for_stops_new_zones_and_proves_nobody_empty():
+    replay = Replay("emptied")
+    place(replay, [X, Y, 7], 2)
+    replay.scene["pods"][3]["status"]["phase"] = "Pending"
+    observation = await replay.read()
+    assert "node 7, for which the policy selects no pod" in observation.degraded.cause
+    assert observation.members[name(3)].health is Health.DOWN
+
+
+async def test_pods_of_two_clusters_are_unreadable():
+    replay = Replay("healthy")
+    replay.answers("DescribeCluster")[-1]["cluster_id"] = "another"
+    with pytest.raises(DriverError, match="different Kafka clusters"):
+        await replay.read()
+
+
+def test_a_missing_library_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "kafka.protocol.admin", None)
+    with pytest.raises(DriverError, match=r"install nodeevictor\[kafka\]"):
+        wire._message("DescribeCluster", "Request")
