@@ -167,6 +167,7 @@ class Hold(Struct, frozen=True):
     transfer: Transfer | None = None
     warning: str = ""  # whole sentences, on a deadline that will be missed
     wants_node: bool = False  # one more node like the member's own would lift it
+    wants_uncordon: tuple[str, ...] = ()  # nodes that keep out a member which it may need
     until: float | None = None  # when it ends by itself, if nothing else goes wrong
 
     @property

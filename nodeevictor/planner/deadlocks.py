@@ -121,8 +121,9 @@ def _advise_on_outage(builder: DecisionBuilder) -> None:
         return
     own = {member.id for member in pinned}
     down = {name for name, each in observation.members.items() if each.health is Health.DOWN}
-    nodes = format_names({member.node or "" for member in pinned})
-    advice = f"If it needs {format_names(each.pod for each in pinned)} for that, uncordon {nodes}"
+    nodes = tuple(sorted({member.node or "" for member in pinned}))
+    pods = format_names(each.pod for each in pinned)
+    advice = f"If it needs {pods} for that, uncordon {format_names(nodes)}"
     for key, member_decision in builder.member_decisions.items():
         hold = member_decision.hold
         waits_for_another = (
@@ -130,7 +131,8 @@ def _advise_on_outage(builder: DecisionBuilder) -> None:
         )
         may_lack_a_home = hold.reason in _COPYING and (own & down) - {member_decision.member}
         if hold == observation.blocker or waits_for_another or may_lack_a_home:
-            builder.member_decisions[key] = _with_advice(member_decision, advice)
+            wanting = replace(member_decision, hold=replace(hold, wants_uncordon=nodes))
+            builder.member_decisions[key] = _with_advice(wanting, advice)
 
 
 def _pinned(builder: DecisionBuilder) -> list[Member]:

@@ -86,15 +86,14 @@ def being_closed(nodes: set[str]) -> Hold:
 def needed_by_members(
     cluster: Cluster, views: Sequence[PolicyView], closed: set[str], now: float
 ) -> set[str]:
-    """Return the closed nodes without which a member that is not moving could not start again."""
+    """Return the closed nodes without which a member could not start again."""
     needed: set[str] = set()
     for view in views if closed else ():
-        moving = {move.member for move in view.drain_state.moves}
         needed |= {
             member.node
             for member in view.without_pod
             if member.node and member.pod_uid and not member.scheduled
-            if member.id not in moving and not disks.is_empty(view, member)
+            if not disks.is_empty(view, member)
         }
     return (needed & closed) | _fit_for_pending(cluster, views, closed, now)
 

@@ -12,8 +12,10 @@ from nodeevictor.model.holds import Reason
 from nodeevictor.model.node_upgrade import NodesToAdd
 from nodeevictor.model.plan import MemberDecision
 from nodeevictor.model.snapshot import Member, Storage
+from nodeevictor.model.units import parse_instant
 
 _UNTIMED_COPY = 3600.0  # allowed for a copy that shows no progress, until one has been timed
+_PENDING_AT_MOST = 60.0  # by then, its claim would have been deleted if that were safe
 
 
 class Occupancy:
@@ -51,6 +53,28 @@ class Occupancy:
     def recovering(self) -> list[str]:
         """Return the members that have left, and whose moves have yet to end."""
         return [move.member for _, move in self._moves if move.stage is Stage.RELEASED]
+
+    def forced_empty(self) -> set[str]:
+        """Return the nodes that have only the disks of members which were forced off."""
+        forced = {move.node for _, move in self._moves if move.forced}
+        return {node for node in forced & self.with_members if not self.has_pods(node)}
+
+    def pending_since(self) -> dict[str, float]:
+        """Return the nodes that have the disk of a Pending member, with its pod's creation time."""
+        return {
+            node: parse_instant(pod.metadata.creation_timestamp)
+            for node, members in self.members.items()
+            for view, member in members
+            if not member.scheduled and (pod := view.pods.get(member.id))
+        }
+
+    def needed_back(self, now: float) -> set[str]:
+        """Return the nodes that have long kept out a member which its database may need."""
+        wanted = {node for each in self.holds for node in each.hold.wants_uncordon}
+        kept_out = {
+            n for n, since in self.pending_since().items() if now - since > _PENDING_AT_MOST
+        }
+        return (wanted & kept_out) - self.forced_empty()
 
     def last_moved_at(self, now: float) -> float:
         """Return when a move was last known to advance, or 0. To be on record is not enough."""

@@ -97,6 +97,9 @@ class Steps:
         if record.status.ended_at and not record.nodes_in("Queued", "Emptying"):
             return succeeded(record, has_platform=bool(self._spec.platform))
         self._resume_if_asked()
+        # After a second failure, the disk of a member that has left may be the database's last.
+        needed = record.occupancy.needed_back(self._around.clock())
+        record.requeue(node for node in record.nodes_in("Emptying") if node.name in needed)
         if spec := self._upgrade.spec:  # in a pause too, or moves would start as it ends
             record.requeue(
                 turns.beyond_the_limits(spec, record.status, record.occupancy.is_at_rest)
@@ -295,8 +298,9 @@ class Steps:
             return  # not all are closed yet, and the first batch would be split
         occupancy, with_members = record.occupancy, record.occupancy.with_members
         # A node whose members were forced off starts no move, and the others may be waiting for it.
-        left = {name for name in occupancy.moving & with_members if not occupancy.has_pods(name)}
+        left = occupancy.forced_empty()
         record.begin((n for n in record.nodes_in("Queued") if n.name in left), as_canary=False)
+        eligible -= occupancy.moving.union(occupancy.pending_since())  # until the member is back
         if self._drains_by_itself:
             eligible &= with_members & self._around.requests.by_node().keys()
         chosen = turns.next_turns(
