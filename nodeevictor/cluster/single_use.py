@@ -71,9 +71,13 @@ class SingleUseAnnotations:
                     value=value, at=self._clock(), node_uid=node.metadata.uid, boot_id=node.boot_id
                 )
                 why = "" if is_watching else UNSEEN
-            recorded = _recorded(node).get(key) if why == UNSEEN else None
+            recorded = _recorded(node).get(key)
             if recorded and (recorded.value, recorded.node_uid) == (value, node.metadata.uid):
-                sighting, why = recorded, ""
+                if why == UNSEEN:
+                    sighting, why = recorded, ""
+                elif 0 < sighting.at - recorded.at < _CLOCKS_DIFFER:
+                    # Another replica saw it first. Two leaders would each keep writing their time.
+                    sighting = replace(sighting, at=recorded.at)
             if not (why or is_watching or _outlasts_a_gap(key, sighting)):
                 why = _UNPROVEN
             why = why or self._why_over(key, sighting, node, signals)
