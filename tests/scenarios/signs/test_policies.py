@@ -12,7 +12,7 @@ def add_policy(story, name, spec):
 
 
 @pytest.mark.parametrize(
-    "spec", [{"hook": {"matchLabels": {"app ": "etcd"}}}, {"kafka": {"cluster": "events"}}]
+    "spec", [{"hook": {"matchLabels": {"app ": "etcd"}}}, {"mongodb": {"cluster": "events"}}]
 )
 def test_a_policy_whose_pods_cannot_be_told_holds_no_stranger(spec):
     story = Story()
