@@ -714,6 +714,62 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: nodeevictor-cassandra
+  labels:
+    app.kubernetes.io/name: nodeevictor
+spec:
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: ["cassandra.datastax.com"]
+        apiVersions: [v1beta1]
+        resources: [cassandradatacenters/status]
+        operations: [UPDATE]
+        scope: Namespaced
+  matchConditions:
+    - name: by-the-daemon
+      expression: request.userInfo.username == 'system:serviceaccount:nodeevictor-system:nodeevictor'
+  validations:
+    - message: nodeevictor may change only status.nodeReplacements and status.conditions
+      expression: |-
+        [dyn(object).?status.orValue({})].all(now, [dyn(oldObject).?status.orValue({})].all(was,
+          now.all(k, k in ['nodeReplacements', 'conditions'] || (k in was && was[k] == now[k])) &&
+          was.all(k, k in ['nodeReplacements', 'conditions'] || k in now)))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeevictor-cloudnativepg
+  labels:
+    app.kubernetes.io/name: nodeevictor
+spec:
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: ["postgresql.cnpg.io"]
+        apiVersions: [v1]
+        resources: [clusters/status]
+        operations: [UPDATE]
+        scope: Namespaced
+  matchConditions:
+    - name: by-the-daemon
+      expression: request.userInfo.username == 'system:serviceaccount:nodeevictor-system:nodeevictor'
+  validations:
+    - message: nodeevictor may only ask for a switchover, and not while one is under way
+      expression: |-
+        oldObject.status.currentPrimary == oldObject.status.targetPrimary &&
+        object.status.targetPrimary in oldObject.status.instanceNames &&
+        [dyn(object).?status.orValue({})].all(now, [dyn(oldObject).?status.orValue({})].all(was,
+          now.all(k, k in ['targetPrimary', 'targetPrimaryTimestamp', 'phase', 'phaseReason'] || (k in was && was[k] == now[k])) &&
+          was.all(k, k in ['targetPrimary', 'targetPrimaryTimestamp', 'phase', 'phaseReason'] || k in now)))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: nodeevictor-webhook
   labels:
     app.kubernetes.io/name: nodeevictor
@@ -1093,6 +1149,26 @@ metadata:
     app.kubernetes.io/name: nodeevictor
 spec:
   policyName: nodeevictor-foundationdb
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeevictor-cassandra
+  labels:
+    app.kubernetes.io/name: nodeevictor
+spec:
+  policyName: nodeevictor-cassandra
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeevictor-cloudnativepg
+  labels:
+    app.kubernetes.io/name: nodeevictor
+spec:
+  policyName: nodeevictor-cloudnativepg
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

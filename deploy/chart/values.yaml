@@ -106,6 +106,8 @@ admissionPolicies:
   namespace: true
   exec: true
   foundationdb: true
+  cassandra: true
+  cloudnativepg: true
   webhook: true
   secrets: true
   marks: true

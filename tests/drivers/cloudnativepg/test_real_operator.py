@@ -19,13 +19,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.lab, pytest.mark.timeout(2400)]
 
 async def test_the_primary_leaves_first_though_every_node_is_cordoned(env, lab, nodes, add_nodes):
     cluster = PostgresCluster(lab, "pg", env.namespace, storage_class="zonal")
-    async with contextlib.aclosing(cluster):
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(cluster.close)
         await cluster.start()
         await env.start_daemon()
         await guard_as_proposed(env)
         budgets, user, pods = await env.budgets(), User(lab.kubeconfig), cluster.members()
         assert set(budgets) == {"pg", "pg-primary"}
-        assert "PDB" not in await user.out("doctor", "-n", env.namespace, code=None)
+        assert "no PDB overlaps another" in await user.out("doctor", "-n", env.namespace)
         await add_nodes("a", "b", "c")
         print(await user.out("plan", *nodes))
 

@@ -3,12 +3,14 @@
 import pytest
 
 from nodeevictor.cluster.permissions import Permission, missing_permissions
+from nodeevictor.drivers.cassandra.datacenter import DATACENTERS, Datacenter
 from nodeevictor.drivers.foundationdb.commands import PROGRAM
 from nodeevictor.drivers.foundationdb.resource import CLUSTERS
 from nodeevictor.kube.client import connect
 from nodeevictor.kube.errors import KubeError
 from nodeevictor.kube.exec import run_in_pod
 from nodeevictor.kube.resources import NODES, PODS, SECRETS, WEBHOOKS
+from nodeevictor.lab.cassandra import operator as cassandra_operator
 from nodeevictor.lab.foundationdb import Data, ModelFoundationDB
 from nodeevictor.lab.objects import manifest
 from tests.integration.security.attempts import assert_refused, refusal
@@ -184,6 +186,18 @@ async def test_it_can_run_only_fdbcli_and_only_ask_for_removals(env, lab, nodes,
         for argv in (["true"], [*PROGRAM[:-1], "sh", "--timeout", "5", "--exec", "maintenance"]):
             with pytest.raises(KubeError, match="403"):
                 await run(*argv)
+
+
+async def test_it_can_only_list_a_cassandra_datacenters_replacements(env, lab, account):
+    await lab.install_definitions(cassandra_operator.definition())
+    made = manifest(DATACENTERS.api_version, "CassandraDatacenter", "dc1", env.namespace, spec={})
+    await lab.apply(made)
+    path = DATACENTERS.path(env.namespace, "dc1", "status")
+    await env.kube.patch(path, {"status": {"nodeStatuses": {"db-0": {"hostID": "a"}}}})
+    forged = {"status": {"nodeStatuses": {"db-0": {"hostID": "b"}}}}
+    await assert_refused(lab, "cassandra", account, "PATCH", path, forged)
+    datacenter = await account.get(DATACENTERS.path(env.namespace, "dc1"), Datacenter)
+    assert await refusal(account, "PATCH", path, datacenter.adding(["db-0"], 0)) == ""
 
 
 async def test_it_can_run_only_the_ceph_drivers_commands(env, lab, nodes, account):

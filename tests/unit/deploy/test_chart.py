@@ -241,6 +241,9 @@ def test_the_docs_give_every_value():
     assert VALUES.keys() - named == set()
     policies = re.findall(r"^\| `nodeevictor-(\w+)`", (docs / "security.md").read_text(), re.M)
     assert VALUES["admissionPolicies"].keys() <= set(policies)
+    templates = "".join(file.read_text() for file in render.CHART.glob("templates/rights/*.yaml"))
+    defined = re.findall(r'define "nodeevictor\.admission\.(\w+)"', templates)
+    assert set(defined) == VALUES["admissionPolicies"].keys()  # one with no value is left out
 
 
 def test_the_threat_model_names_each_security_test_and_no_other():
