@@ -92,9 +92,9 @@ class PartitionsStay:
             copies = partition.copies_among(staying)
             if copies >= needed:
                 continue
-            if not loses_a_copy and not own & state.serving & (
-                partition.in_sync | partition.adding
-            ):
+            # A broker that does not answer us may still replicate. A dead one soon leaves the ISR.
+            counted = partition.in_sync | (partition.adding & state.serving)
+            if not loses_a_copy and own.isdisjoint(counted):
                 continue  # it has lost these replicas already
             if needed >= len(partition.target):
                 return _none_to_spare(partition, who, loses_the_last=loses_a_copy)

@@ -28,7 +28,7 @@ from nodeevictor.drivers.kafka.spec import KafkaSpec
 from nodeevictor.drivers.kafka.wire import Broker, login_from
 from nodeevictor.kube.errors import NotFoundError
 from nodeevictor.kube.objects import Pod
-from nodeevictor.model.drain_state import Move, Strategy
+from nodeevictor.model.drain_state import Move, Stage, Strategy
 from nodeevictor.model.observation import Observation, Traits
 from nodeevictor.model.plan import Finish, Prepare
 from nodeevictor.model.selectors import PodSelector, Selector
@@ -141,7 +141,9 @@ class KafkaDriver:
         placement = Placement(state, self._racks(state, members))
         for move in moves:
             if state.may_reassign and state.ids.get(move.member) in state.serving:
-                placement.refill(state.ids[move.member], Share.of(move).replicas)
+                # Once a broker has been emptied, a move off it is someone else's.
+                cancels = move.stage is Stage.WITHDRAWN or move.forced
+                placement.refill(state.ids[move.member], Share.of(move).replicas, cancels=cancels)
         await reader.reassign(placement.changes, placement.cancelled)
 
     async def _list_pod_sets(self) -> list[strimzi.PodSet]:

@@ -64,13 +64,13 @@ class Placement:
                 homeless.append(each)
         return homeless
 
-    def refill(self, broker: int, count: int) -> None:
+    def refill(self, broker: int, count: int, *, cancels: bool) -> None:
         """Give the broker up to `count` replicas again, since Kafka never rebalances by itself.
 
-        Moves off it that are in progress are cancelled first. The rest come from the brokers with
-        the most, for as long as that makes the two more even.
+        If `cancels`, moves off it that are in progress are cancelled first. The rest come from the
+        brokers with the most, for as long as that makes the two more even.
         """
-        for each in self._state.held.get(broker, ()):
+        for each in self._state.held.get(broker, ()) if cancels else ():
             if each.removing == {broker} and len(each.adding) == 1 and self._load[broker] < count:
                 self.cancelled.add(each.key)
                 # Cancelling leaves the broker last, though it may have been the preferred leader.

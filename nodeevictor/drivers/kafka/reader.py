@@ -225,9 +225,7 @@ def _require_one_cluster(proofs: Mapping[str, _Proof], cluster_id: str) -> None:
 def _require_every_topic(state: ClusterState) -> None:
     """Kafka leaves out a topic that we may not describe, but still lists it on the disks."""
     described = {partition.key[0] for partition in state.partitions}
-    stored = {
-        key[0] for n, disks in state.disks.items() if n in state.serving for key in disks.sizes
-    }
+    stored = {key[0] for disks in state.disks.values() for key in disks.sizes}
     if hidden := stored - described:
         raise DriverError(
             f"the brokers store {format_names(map(plain, hidden))}, which Kafka does not describe: "

@@ -254,3 +254,37 @@ def test_a_missing_library_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "kafka.protocol.admin", None)
     with pytest.raises(DriverError, match=r"install nodeevictor\[kafka\]"):
         wire._message("DescribeCluster", "Request")
+
+
+def silence(replay, node):
+    """The node no longer answers us, and still works for the rest of the cluster."""
+    replay.scene["answers"][replay.scene["pods"][node]["status"]["podIP"]]["failure"] = "is silent"
+
+
+async def test_a_silent_broker_that_is_still_in_sync_is_kept_while_a_partition_needs_it():
+    replay = Replay("healthy")
+    place(replay, [3, X, Y], 2)
+    partitions(replay, "other")[0]["isr_nodes"] = [3, X]
+    silence(replay, 3)
+    assert check(await replay.read(), [3]).reason is Reason.TOO_FEW_COPIES
+    partitions(replay, "other")[0].update(isr_nodes=[X], leader_id=X)
+    assert check(await replay.read(), [3]) is None
+
+
+async def test_a_hidden_topic_on_a_fenced_broker_does_not_make_it_empty():
+    replay = Replay("emptied")
+    answers = replay.scene["answers"][replay.scene["pods"][3]["status"]["podIP"]]
+    hidden = {"name": "hidden", "partitions": [{"partition_index": 0, "partition_size": 9}]}
+    answers["DescribeLogDirs"]["results"][0]["topics"] = [hidden]
+    for broker in (
+        each for answer in replay.answers("DescribeCluster") for each in answer["brokers"]
+    ):
+        broker["is_fenced"] = broker["broker_id"] == 3
+    with pytest.raises(DriverError, match="the brokers store hidden"):
+        await replay.read()
+
+
+async def test_a_reassignment_off_a_broker_that_is_back_is_someone_elses_and_goes_on():
+    replay, move = Replay("emptying"), await exclusion_of_3(stage=Stage.RECOVERED)
+    await replay.driver.finish(Finish((move,), ()), replay.members)
+    assert not ordered(replay).keys() & {("rows", 0), ("rows", 1)}
