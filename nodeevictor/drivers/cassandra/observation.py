@@ -184,7 +184,10 @@ def _empty(
     for name, view in views.items():
         me, streamed = view.me, {each.keyspace_name for each in view.streamed}
         older = {each for each in replicated[me.data_center] if since.get(each, me.born) < me.born}
-        if any(each.status in ("init", "start") for each in view.rebuilds):
+        rebuilds = {each.status for each in view.rebuilds}
+        if rebuilds == {"failure"}:
+            streamed = set()  # a keyspace is listed as soon as one peer has sent its ranges
+        if rebuilds & {"init", "start"}:
             found[name] = "is being rebuilt"
         elif older - streamed and me.host_id not in repaired:
             found[name] = (

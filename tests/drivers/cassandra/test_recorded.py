@@ -170,6 +170,17 @@ async def test_it_stays_no_copy_once_its_old_node_is_removed_until_it_is_rebuilt
     assert down(await Replay().read(answers)) == {C: "is being rebuilt"}
 
 
+async def test_a_rebuild_that_failed_after_some_ranges_came_makes_no_copy():
+    answers = without_the_old_node(recorded("seed rebuilt"))
+    answers[C]["rebuilds"] = [{"status": "failure"}]
+    observation = await Replay().read(answers)
+    assert list(down(observation)) == [C]
+    assert observation.check([move(A)], []).reason is Reason.TOO_FEW_COPIES
+    assert down(await Replay(repairedHosts=[host_of(answers, C)]).read(answers)) == {}
+    answers[C]["rebuilds"].append({"status": "success"})
+    assert down(await Replay().read(answers)) == {}
+
+
 async def test_an_old_node_that_still_owns_tokens_counts_as_down():
     observation = await Replay().read(recorded("seed rebuilt"))
     assert down(observation) == {}
