@@ -41,6 +41,16 @@ def selector_of(spec: CassandraSpec) -> Selector:
     return Selector(dict(spec.match_labels or {DATACENTER_LABEL: spec.datacenter or ""}))
 
 
+def _has_stayed(move: Move, members: Members) -> bool:
+    """A pod that someone else deleted may have lost its claims too, as in a `replacenode` task."""
+    if move.released_at is not None:
+        return False
+    if (expected := members.by_id.get(move.member)) is None:
+        return True
+    pod = expected.pod
+    return pod is not None and pod.metadata.uid == move.pod_uid and not pod.is_terminating
+
+
 class CassandraDriver:
     """The driver for one Cassandra datacenter."""
 
@@ -117,7 +127,7 @@ class CassandraDriver:
 
     async def finish(self, request: Finish, members: Members) -> None:
         """Take back the pods that never left. The operator drops the others once they are back."""
-        stayed = {move.member for move in rebuilt(request.moves) if move.released_at is None}
+        stayed = {move.member for move in rebuilt(request.moves) if _has_stayed(move, members)}
         pods = stayed - {move.member for move in rebuilt(request.remaining)}
         if pods and (datacenter := await self._datacenter()) and pods & datacenter.replacements:
             await self._patch(datacenter.removing(pods, self._context.clock()))

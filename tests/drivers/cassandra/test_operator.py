@@ -73,6 +73,18 @@ def test_a_withdrawn_move_takes_back_only_its_own_entry_and_a_released_one_none(
     DriverHarness("cassandra").play(story)
 
 
+def test_a_withdrawn_move_leaves_the_entry_of_a_pod_that_someone_else_deleted():
+    async def story(harness):
+        await listed_for_a_rebuild(harness)
+        harness.delete_pod(harness.move.member)  # as a replacenode task does, with its claims
+        await harness.read()
+        harness.advance(stage=Stage.WITHDRAWN)
+        await harness.finish()
+        assert harness.model.listed == [harness.move.member]
+
+    DriverHarness("cassandra").play(story)
+
+
 def test_an_entry_is_renewed_before_the_operator_would_drop_it():
     async def story(harness):
         await listed_for_a_rebuild(harness)
