@@ -1,6 +1,7 @@
 """What each kind of check accepts, and what a policy may ask of it."""
 
 import json
+import re
 
 import msgspec
 import pytest
@@ -224,3 +225,43 @@ def test_a_partial_result_holds_and_a_servers_clock_makes_no_sample_newer():
     assert "no instant vector" in judged(data={"resultType": "scalar", "result": [NOW, "0"]})
     failed = judged(status="error", errorType="execution", error="store 10.1.2.3 is down")
     assert failed == 'Prometheus answers with HTTP 200 ("execution")'
+
+
+def judged_with_gaps(text, has_series, **fields):
+    """The verdict on members a and b. `has_series` gives the pods of each part of the request."""
+    check = PromqlCheck(query=text, **fields)
+    query = promql.parse(text, "db")
+    parts = re.findall(
+        rf'label_replace\((.*?), "{prometheus.PART}", "(.*?)"', prometheus.request_for(query)
+    )
+    result = tuple(
+        prometheus.Series(
+            {prometheus.PART: part} | ({"pod": name} if name else {}),
+            (NOW, NOW - 1 if "timestamp(" in expression else 0),
+        )
+        for expression, part in parts
+        for name in has_series(expression)
+    )
+    answer = prometheus.Answer("success", prometheus.Data(result))
+    hold = prometheus.judge(
+        check, query, answer, members={"a", "b"}, changed_at=NOW - 5, asked_at=NOW
+    )
+    return cause(hold)
+
+
+@pytest.mark.parametrize("text", ["rate(errors[1m]) < 1", "max(rate(errors[1m])) < 1"])
+def test_a_new_member_with_one_sample_has_no_rate_and_does_not_pass(text):
+    def pods(with_rate):
+        return lambda part: [""] if part.startswith("max") else with_rate if "[" in part else "ab"
+
+    assert "for b" in judged_with_gaps(text, pods("a"))
+    assert judged_with_gaps(text, pods("ab")) == "passes"
+
+
+def test_a_member_whose_labels_do_not_match_across_an_operator_does_not_pass():
+    def pods(part):
+        return "ab" if "timestamp(" in part else "a"
+
+    assert "no value for b" in judged_with_gaps("sent - applied < 1", pods)
+    assert judged_with_gaps("sent - applied < 1", pods, fromEachMember=False) == "passes"
+    assert judged_with_gaps("(lag and is_replica == 1) < 1", pods) == "passes", "as its author asks"

@@ -23,7 +23,7 @@ from nodeevictor.kube.objects import Compact
 from nodeevictor.model.holds import Hold, Reason
 from nodeevictor.model.units import format_names, parse_duration
 
-PART = "nodeevictor_part"  # a label: "value", or the number of a selector
+PART = "nodeevictor_part"  # a label: "value", the number of a selector, or "range" and a number
 _TIMEOUT = 5.0
 
 
@@ -60,6 +60,8 @@ def request_for(query: Query) -> str:
         str(number): f"min by (pod) (timestamp({each})) + sum by (pod) (0 * {each})"
         for number, each in enumerate(query.selectors)
     }
+    for number, call in enumerate(query.over_ranges):
+        parts[f"range{number}"] = f"count by (pod) ({call})"
     return " or ".join(
         f'label_replace({text}, "{PART}", "{part}", "", "")' for part, text in parts.items()
     )
@@ -130,6 +132,8 @@ def judge(
             return Hold(Reason.STALE_READING, cause, "The drain goes on after the next scrape")
     if not parts["value"]:
         return Hold(Reason.UNHEALTHY, "the query's result is empty")
+    if check.from_each_member and (gap := _gap(query, parts, set(members))):
+        return Hold(Reason.UNHEALTHY, gap)
     for series in parts["value"]:
         pod, value = series.metric.get("pod"), series.value[1]
         subject = f"the query's value for {pod}" if pod in members else "the query's value"
@@ -138,6 +142,21 @@ def judge(
         if not query.accepts(value):
             return Hold(Reason.UNHEALTHY, f"{subject} is not {query.comparison} {query.bound:g}")
     return None
+
+
+def _gap(query: Query, parts: Mapping[str, Sequence[Series]], members: set[str]) -> str:
+    """Why the result leaves out a member that has samples. Prometheus does that with no warning."""
+
+    def missing(part: str) -> set[str]:
+        return members - {each.metric.get("pod", "") for each in parts.get(part, ())}
+
+    for number, call in enumerate(query.over_ranges):
+        if left_out := missing(f"range{number}"):
+            return f"{call.partition('{')[0]}) has too few samples for {format_names(left_out)}"
+    left_out = missing("value")
+    if left_out and left_out != members and not query.filters:  # an aggregate names no member
+        return f"the query has no value for {format_names(left_out)}, though it has samples"
+    return ""
 
 
 def _sample_times(found: Sequence[Series], asked_at: float) -> Mapping[str, float]:

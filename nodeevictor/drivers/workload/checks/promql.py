@@ -56,6 +56,8 @@ class Query:
     selectors: tuple[str, ...]
     comparison: str
     bound: float
+    over_ranges: tuple[str, ...]  # calls such as `rate`, which drop a series with too few samples
+    filters: bool  # it has an operator by which its author drops series
 
     def accepts(self, value: float) -> bool:
         """Whether one value of the expression passes the comparison."""
@@ -85,6 +87,8 @@ class _Parser:
         self._rest = [("end", ""), *reversed(_tokens(text))]
         self._namespace = namespace
         self._selectors: dict[str, None] = {}
+        self._over_ranges: dict[str, None] = {}
+        self._filters = False
 
     def query(self) -> Query:
         expression = self._expression(0)
@@ -95,7 +99,9 @@ class _Parser:
             raise ValueError(_FORM)
         if not 1 <= len(self._selectors) <= _MOST_SELECTORS:
             raise ValueError(f"must select between 1 and {_MOST_SELECTORS} metrics")
-        return Query(expression, tuple(self._selectors), comparison, float(sign + self._next))
+        selectors, over_ranges = tuple(self._selectors), tuple(self._over_ranges)
+        bound = float(sign + self._next)
+        return Query(expression, selectors, comparison, bound, over_ranges, self._filters)
 
     def _expression(self, depth: int) -> str:
         """Operators keep their order, so their precedence is left to Prometheus."""
@@ -104,7 +110,9 @@ class _Parser:
         operators = {*_ARITHMETIC, *_COMPARISONS, *_SET_OPERATORS} if depth else _ARITHMETIC
         parts = [self._operand(depth)]
         while sign := self._accept(*operators):
-            parts += sign, self._accept("bool"), self._labels("on", "ignoring")
+            modifier = self._accept("bool")
+            self._filters |= not (modifier or sign in _ARITHMETIC)
+            parts += sign, modifier, self._labels("on", "ignoring")
             parts += self._labels("group_left", "group_right"), self._operand(depth)
         return " ".join(filter(None, parts))
 
@@ -124,7 +132,10 @@ class _Parser:
             return sign + self._selector(name)
         if name not in _FUNCTIONS:
             raise ValueError(f"has the function {name}, which a check may not use")
-        return sign + name + self._arguments(depth)
+        call = name + self._arguments(depth)
+        if call.endswith("])"):
+            self._over_ranges[call] = None
+        return sign + call
 
     def _selector(self, metric: str) -> str:
         if ":" in metric:
