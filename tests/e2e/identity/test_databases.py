@@ -36,7 +36,8 @@ def operators_pod(name, namespace, zone, labels, owner=None):
     pod["metadata"]["labels"] = labels
     if owner:
         kind, owner_name = owner.split("/")
-        reference = {"apiVersion": "example.com/v1", "kind": kind, "name": owner_name}
+        # No test may define this group, or the garbage collector would delete the pod.
+        reference = {"apiVersion": "undefined.example/v1", "kind": kind, "name": owner_name}
         pod["metadata"]["ownerReferences"] = [reference | {"uid": owner_name, "controller": True}]
     return claim(f"data-{name}", namespace), pod
 
